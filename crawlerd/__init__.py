@@ -1,0 +1,6 @@
+"""crawlerd: Beckn catalog sync and polite web crawling.
+
+The public Python interface is `crawlerd.site` and `crawlerd.site.postgres`. Every other module is private.
+"""
+
+__version__ = "1.0.0"

@@ -1,0 +1,3 @@
+from crawlerd.cli import main
+
+main()

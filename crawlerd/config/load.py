@@ -1,0 +1,81 @@
+"""Joins the sources of settings. Flags beat the environment, which beats the file."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from crawlerd.config import onix
+from crawlerd.config.settings import KEYS, MIB, Key, Settings
+from crawlerd.config.values import UseDefault
+from crawlerd.errors import ConfigError
+from crawlerd.text import printable, read_saved, without_credentials
+
+MAX_FILE_BYTES = MIB
+
+
+def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple[Settings, list[str]]:
+    """The settings and the warnings about them. Raises one ConfigError that names every bad value."""
+    found = onix.read(read_saved(path, MAX_FILE_BYTES), path) if path else onix.Found()
+    parsed: dict[str, Any] = {}
+    for key in KEYS:
+        label, typed = "", None
+        try:
+            label, typed = next(_sources(key, found, environ, flags), ("", None))
+            if label:
+                parsed[key.attribute] = key.parse(typed)
+        except UseDefault as ignored:
+            found.warnings += [f"{label}: {ignored}"] if str(ignored) else []
+        except ConfigError as error:
+            found.problems.append(f"{key.name}: {error}")
+        except ValueError as error:
+            shown = "" if key.secret or not isinstance(typed, str) else f', got "{printable(typed, 80)}"'
+            found.problems.append(without_credentials(f"{label}: {error}{shown}"))
+    settings = Settings(**parsed)
+    if not found.has_endpoints and "crawl_path" not in parsed:
+        settings = replace(settings, crawl_path="")
+    if problems := found.problems or list(_contradictions(settings)):
+        raise ConfigError(problems)
+    return settings, found.warnings
+
+
+def _sources(
+    key: Key, found: onix.Found, environ: Mapping[str, str], flags: Mapping[str, object]
+) -> Iterator[tuple[str, object]]:
+    """Every value given for a key, strongest first, with the name it was given under."""
+    if flags.get(key.attribute) is not None:
+        yield key.name, "true" if flags[key.attribute] is True else str(flags[key.attribute])
+    for variable in (key.variable, *key.hermes_variables):
+        if environ.get(variable, "").strip():
+            yield variable, environ[variable]
+    if key.secret and (path := environ.get(f"{key.variable}_FILE")):
+        yield f"{key.variable}_FILE", read_saved(path, MAX_FILE_BYTES)
+    credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
+    if key.secret and credential.is_absolute() and credential.exists():
+        yield f"the credential {key.name}", read_saved(credential, MAX_FILE_BYTES)
+    if key.attribute in found.values:
+        yield found.values[key.attribute]
+    if in_file := found.values.get(f"{key.attribute}_file"):
+        yield in_file[0], read_saved(str(in_file[1]), MAX_FILE_BYTES)
+    if key.attribute == "db_dsn" and environ.get("DATABASE_URL", "").strip():
+        yield "DATABASE_URL", environ["DATABASE_URL"]
+
+
+def _contradictions(settings: Settings) -> Iterator[str]:
+    if not settings.discovery_push_url and (settings.networks or settings.static_index_urls):
+        yield "discoveryPushUrl: required for catalog sync"
+    if settings.registry_id == "registry":
+        if not settings.registry_url:
+            yield "plugins.registry.config.url: required for the classic registry"
+        if settings.networks:
+            yield "networks: the classic registry cannot list a network; use dediregistry or staticIndexUrls"
+    elif settings.registry_retry_wait_min > settings.registry_retry_wait_max:
+        yield "plugins.registry.config.retry_wait_min: must not be above retry_wait_max"
+    if settings.signing_key and not (settings.signing_key_id and settings.participant_id):
+        yield "signingKey: needs signingKeyId and participantId, which name the key in the registry"
+    if settings.signing_key_id and not settings.signing_key:
+        yield "signingKeyId: needs the key itself, from signingKeyFile or the credential signingKey"
+    if not settings.roles:
+        yield "roles: expected worker, web or both"
+    if not settings.db_dsn and not settings.embedded_database:
+        yield "dbDsn: required, because embeddedDatabase is off; set it or DATABASE_URL"

@@ -1,0 +1,1 @@
+"""Postgres: connections, migrations, the embedded cluster, the queue and the leader lock."""

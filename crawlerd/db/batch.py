@@ -1,0 +1,71 @@
+"""Group commit: threads that need the same statement at the same time share one round trip."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from crawlerd.db.database import DatabaseUnavailable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Call(Generic[Item, Result]):
+    result: Result
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.error: BaseException | None = None
+        self.answered = False
+        self.turn = threading.Lock()
+        self.turn.acquire()
+
+
+class Batched(Generic[Item, Result]):
+    """Turns a function of many items into a function of one. A lone caller waits for no one.
+
+    The first caller runs the function; those who arrive meanwhile form the next batch. If a batch fails,
+    its items are tried one by one, so that a bad item fails alone. The function must be all or nothing.
+    """
+
+    def __init__(self, run_all: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
+        self._run_all = run_all
+        self._lock = threading.Lock()
+        self._waiting: list[_Call[Item, Result]] = []
+        self._running = False
+
+    def __call__(self, item: Item) -> Result:
+        call: _Call[Item, Result] = _Call(item)
+        with self._lock:
+            self._waiting.append(call)
+            must_wait, self._running = self._running, True
+        if must_wait:
+            call.turn.acquire()
+        if not call.answered:
+            self._lead()
+        if call.error:
+            raise call.error
+        return call.result
+
+    def _lead(self) -> None:
+        with self._lock:
+            batch, self._waiting = self._waiting, []
+        self._answer(batch)
+        for call in batch:
+            call.answered = True
+            call.turn.release()
+        with self._lock:
+            self._running = bool(self._waiting)
+            if self._waiting:
+                self._waiting[0].turn.release()
+
+    def _answer(self, batch: list[_Call[Item, Result]]) -> None:
+        try:
+            for call, result in zip(batch, self._run_all([call.item for call in batch]), strict=True):
+                call.result = result
+        except BaseException as error:
+            for call in batch:
+                if len(batch) > 1 and not isinstance(error, DatabaseUnavailable):
+                    self._answer([call])
+                else:
+                    call.error = error

@@ -1,0 +1,20 @@
+-- name: lead
+SELECT pg_try_advisory_lock(hashtext('crawlerd.leader'), hashtext(%(duty)s)) AS won;
+
+-- name: claim_chore
+-- Returns a row if the chore is due. Rolling back its transaction leaves it due.
+INSERT INTO crawlerd.chore AS chore VALUES (%(name)s, now())
+ON CONFLICT (name) DO UPDATE SET ran_at = now() WHERE chore.ran_at <= now() - %(every)s * interval '1s'
+RETURNING name;
+
+-- name: report
+WITH forgotten AS (DELETE FROM crawlerd.node WHERE seen_at < now() - interval '1 hour' AND id <> %(id)s)
+INSERT INTO crawlerd.node (id, host, version, fetchers, leads)
+VALUES (%(id)s, %(host)s, %(version)s, %(fetchers)s, %(leads)s::text[])
+ON CONFLICT (id) DO UPDATE SET leads = excluded.leads, seen_at = now();
+
+-- name: leave
+DELETE FROM crawlerd.node WHERE id = %(id)s;
+
+-- name: nodes
+SELECT *, seen_at > now() - interval '10s' AS alive FROM crawlerd.node ORDER BY alive DESC, host, id LIMIT 200;

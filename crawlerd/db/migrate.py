@@ -1,0 +1,82 @@
+"""Applies the numbered SQL files. Nodes that start together take turns under an advisory lock."""
+
+from importlib.resources import files
+from typing import NamedTuple
+
+import psycopg
+
+from crawlerd import __version__
+from crawlerd.db.database import Database, Session
+from crawlerd.errors import CrawlerdError
+
+_LOCK = 0x63726177_6C640001
+_OLDEST_POSTGRES = 14
+# A migration that starts with this line leaves the schema usable by the releases before it.
+_COMPATIBLE = "-- compatible\n"
+
+
+class SchemaError(CrawlerdError):
+    pass
+
+
+class Migration(NamedTuple):
+    version: int
+    name: str
+    sql: str
+
+
+def shipped() -> list[Migration]:
+    found = (each for each in files("crawlerd.migrations").iterdir() if each.name.endswith(".sql"))
+    return sorted(Migration(int(each.name[:4]), each.name, each.read_text("utf-8")) for each in found)
+
+
+def pending(session: Session) -> list[Migration]:
+    """What is left to apply. Raises SchemaError if this release cannot use the database."""
+    if session.info.server_version < _OLDEST_POSTGRES * 10000:
+        raise SchemaError(f"crawlerd needs Postgres {_OLDEST_POSTGRES} or later")
+    migrations = shipped()
+    # A query, not to_regclass, whose cache can miss a table made while this session waited for the lock.
+    if not session.rows("SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('crawlerd', 'migration')"):
+        return migrations
+    applied = session.rows("SELECT version, compatible, applied_by FROM crawlerd.migration ORDER BY 1")
+    for row in applied:
+        if row.version > migrations[-1].version and not row.compatible:
+            raise SchemaError(
+                f"the database has schema version {row.version}, written by crawlerd {row.applied_by}; this is"
+                f" crawlerd {__version__}, which knows only {migrations[-1].version}. Upgrade this node."
+            )
+    return [each for each in migrations if each.version not in {row.version for row in applied}]
+
+
+def migrate(database: Database) -> list[str]:
+    """Returns the names of the migrations that it applied."""
+    with database.direct() as session:
+        session.patience = None
+        try:
+            if not pending(session):
+                return []
+            with session.transaction():
+                session.rows("SELECT pg_advisory_xact_lock(%(lock)s)", {"lock": _LOCK})
+                return _apply(session, pending(session))
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise SchemaError(
+                f"{error.diag.message_primary}. Have an administrator run:"
+                f' CREATE SCHEMA crawlerd AUTHORIZATION "{session.info.user}"'
+            ) from None
+
+
+def _apply(session: Session, migrations: list[Migration]) -> list[str]:
+    # Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the owner of a ready-made schema may lack.
+    if not session.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'crawlerd'"):
+        session.execute("CREATE SCHEMA crawlerd")
+    session.execute(
+        "CREATE TABLE IF NOT EXISTS crawlerd.migration (version integer PRIMARY KEY,"
+        " compatible boolean NOT NULL, applied_by text NOT NULL, applied_at timestamptz DEFAULT now())"
+    )
+    for each in migrations:
+        session.execute(each.sql, prepare=False)
+        session.execute(
+            "INSERT INTO crawlerd.migration VALUES (%s, %s, %s)",
+            (each.version, each.sql.startswith(_COMPATIBLE), __version__),
+        )
+    return [each.name for each in migrations]

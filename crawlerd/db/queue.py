@@ -1,0 +1,216 @@
+"""The job queue. It knows kinds and keys, and nothing of what they mean."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, Protocol
+
+from crawlerd.db.sql import Statements, as_json
+
+SQL = Statements(__file__)
+CHANNEL = "crawlerd"
+AHEAD_OF_ALL = -1.0
+SUSPECTS = "!"
+STALLED = -1
+MAX_DEATHS = 5
+"""A job that was running at this many deaths in a row is taken to be their cause."""
+
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # counts a suspended machine's time too
+
+
+class Runs(Protocol):
+    """A Database, or a Session inside a transaction."""
+
+    def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]: ...
+
+
+class Job(NamedTuple):
+    key: str
+    owner: str
+    delay: float = 0.0
+
+
+class LeaseLost(Exception):
+    """The job may have a new holder, so this one must do no more."""
+
+
+@dataclass(eq=False)
+class Lease:
+    kind: str
+    key: str
+    lane: str
+    token: int
+    attempts: int
+    deaths: int
+    memo: Any
+    age: float
+    """Seconds since the job was queued."""
+    clock_offset: float
+    """The database's clock, less this process's monotonic one."""
+    safe_until: float
+    stalled: bool = False
+    """Set by a job whose owner timed out; that owner then gets fewer threads."""
+
+    def check(self) -> None:
+        """Call before anything that the outside world sees. No one can take a lease before it expires."""
+        if lease_clock() >= self.safe_until:
+            raise LeaseLost
+
+
+class Verdict(NamedTuple):
+    """`retry` and `park` count an attempt; `later` does not."""
+
+    fate: Literal["done", "retry", "later", "park"]
+    delay: float = 0.0
+    memo: object = None
+
+
+DONE = Verdict("done")
+
+
+@dataclass(frozen=True)
+class JobKind:
+    """What a fetcher needs to run one kind of job. `run` settles its lease."""
+
+    name: str
+    run: Callable[[Lease], None]
+    admit: Callable[[int], int] = lambda free: free
+    """How many of the free threads may start this kind now."""
+
+
+def lease_clock() -> float:
+    return time.clock_gettime(_CLOCK)
+
+
+def _safe_until(asked_at: float, seconds: float) -> float:
+    return asked_at + seconds * 0.9  # the rest allows for a request that is already on its way
+
+
+def _jobs(jobs: Iterable[Job]) -> list[dict[str, object]]:
+    return [job._asdict() for job in {job.key: job for job in jobs}.values()]
+
+
+def enqueue(db: Runs, kind: str, jobs: Iterable[Job], *, rearm: bool = False) -> None:
+    """Adds jobs or brings them forward, parked ones too. `rearm` gives them a full retry budget."""
+    if rows := _jobs(jobs):
+        db.rows(SQL["enqueue"], {"kind": kind, "jobs": as_json(rows), "rearm": rearm})
+
+
+def ensure(db: Runs, kind: str, jobs: Iterable[Job]) -> None:
+    """Adds the jobs that are absent and leaves the others as they are."""
+    if rows := _jobs(jobs):
+        db.rows(SQL["ensure"], {"kind": kind, "jobs": as_json(rows)})
+
+
+@dataclass
+class Leaser:
+    """Leases one kind of job for one holder: the earliest first, unless a few owners crowd the front."""
+
+    db: Runs
+    kind: str
+    holder: str
+    seconds: float
+    untried_since: datetime | None = None
+    next_due: float | None = field(default=None, init=False)
+    """Seconds from the last call of `take` until a waiting job falls due; 0 if more may be due already."""
+    _crowded: bool = field(default=False, init=False)
+    _after_lane: str = field(default="", init=False)
+
+    def take(self, limit: int, rooms: Mapping[str, int], stalled_room: int = 0) -> list[Lease]:
+        """At most `limit` jobs, and of each lane at most its room, which is 1 unless it is given."""
+        by_lane = self._crowded
+        asked_at = lease_clock()
+        rows = self.db.rows(
+            SQL["lease_by_lane" if by_lane else "lease_earliest"],
+            {
+                "kind": self.kind,
+                "holder": self.holder,
+                "seconds": float(self.seconds),
+                "untried_since": self.untried_since,
+                "limit": limit,
+                "rooms": as_json(rooms),
+                "stalled_room": stalled_room,
+                "after": self._after_lane,
+            },
+        )
+        seen = rows[0]
+        offset, safe_until = seen.clock - time.monotonic(), _safe_until(asked_at, self.seconds)
+        leases = [
+            Lease(self.kind, r.key, r.lane, r.token, r.attempts, r.deaths, r.memo, r.age, offset, safe_until)
+            for r in rows
+            if r.key is not None
+        ]
+        more = seen.candidates == limit
+        if by_lane:
+            began_midway, self._after_lane = bool(self._after_lane), seen.last_lane if more else ""
+            more = more or (began_midway and bool(leases))
+            # A lane that was skipped on the way to the end is seen again from the start, once.
+            if began_midway and not seen.candidates:
+                return self.take(limit, rooms, stalled_room)
+            self._crowded = len(leases) < limit and (more or bool(leases))
+        else:
+            self._crowded = more and len(leases) < limit
+        self.next_due = 0.0 if more else seen.next_due
+        return leases
+
+
+def _leases(settled: Iterable[tuple[Lease, Verdict]]) -> dict[str, str]:
+    rows = [
+        {"kind": it.kind, "key": it.key, "token": it.token, **verdict._asdict()} for it, verdict in settled
+    ]
+    return {"leases": as_json(rows)}
+
+
+def hold(db: Runs, leases: Iterable[Lease]) -> set[int]:
+    """Locks the leases that are still held until the transaction ends, and returns their tokens."""
+    return {row.token for row in db.rows(SQL["hold"], _leases((lease, DONE) for lease in leases))}
+
+
+def settle(db: Runs, settled: Iterable[tuple[Lease, Verdict]]) -> set[int]:
+    """Ends the leases that are still held, and returns their tokens."""
+    return {row.token for row in db.rows(SQL["settle"], _leases(settled))}
+
+
+def renew(db: Runs, holder: str, leases: Collection[Lease], seconds: float) -> None:
+    asked_at = lease_clock()
+    parameters = {"holder": holder, "tokens": [lease.token for lease in leases], "seconds": float(seconds)}
+    renewed = {row.token for row in db.rows(SQL["renew"], parameters)}
+    for lease in leases:
+        if lease.token in renewed:
+            lease.safe_until = _safe_until(asked_at, seconds)
+
+
+def free(db: Runs, holder: str | None = None, *, died: bool = True) -> int:
+    """Frees expired leases, and all those of `holder`."""
+    return sum(row.freed for row in db.rows(SQL["free"], {"holder": holder, "died": died}))
+
+
+def forgive(db: Runs, kind: str, keys: Sequence[str]) -> None:
+    """Takes back attempts that turned out not to be the jobs' fault."""
+    db.rows(SQL["forgive"], {"kind": kind, "keys": list(keys)})
+
+
+def sweep(db: Runs, older_than: float, park_limit: int) -> None:
+    """Revives parked jobs, or abandons those that were parked too often."""
+    db.rows(SQL["sweep"], {"older_than": float(older_than), "park_limit": park_limit})
+
+
+def hurry(db: Runs, kind: str) -> None:
+    """Makes the jobs that wait in backoff due now."""
+    db.rows(SQL["hurry"], {"kind": kind})
+
+
+def untried(db: Runs, kinds: Sequence[str], since: datetime, limit: int | None = None) -> int:
+    """How many queued jobs are running or were not tried since then."""
+    return int(db.rows(SQL["untried"], {"kinds": list(kinds), "since": since, "limit": limit})[0].count)
+
+
+def census(db: Runs) -> list[Any]:
+    """For each kind: `queued`, `running`, `parked`, `abandoned` and `oldest_age`."""
+    return db.rows(SQL["census"])
+
+
+def now(db: Runs) -> datetime:
+    moment: datetime = db.rows("SELECT clock_timestamp() AS now")[0].now
+    return moment

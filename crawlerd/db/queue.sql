@@ -1,0 +1,189 @@
+-- name: arriving
+-- Rows are locked in key order everywhere, and before any other table's, which avoids deadlocks.
+-- A negative delay puts a job ahead of all others.
+INSERT INTO crawlerd.job AS job (kind, key, owner, due_at)
+SELECT %(kind)s, key, owner, CASE WHEN delay < 0 THEN to_timestamp(0) ELSE now() + delay * interval '1s' END
+FROM json_to_recordset(%(jobs)s::json) AS new (key text, owner text, delay float8)
+ORDER BY key COLLATE "C";
+
+-- name: ensure
+WITH added AS ({arriving} ON CONFLICT DO NOTHING)
+SELECT pg_notify('crawlerd', %(kind)s);
+
+-- name: enqueue
+WITH added AS (
+    {arriving}
+    ON CONFLICT (kind, key) DO UPDATE SET
+        due_at = CASE WHEN job.state = 'queued' AND (job.token IS NULL OR job.again)
+                      THEN least(job.due_at, excluded.due_at) ELSE excluded.due_at END,
+        enqueued_at = CASE WHEN job.state = 'queued' THEN job.enqueued_at ELSE now() END,
+        again = job.token IS NOT NULL,
+        attempts = CASE WHEN %(rearm)s OR job.state <> 'queued' THEN 0 ELSE job.attempts END,
+        park_count = CASE WHEN %(rearm)s THEN 0 ELSE job.park_count END,
+        state = 'queued', abandoned_at = NULL, tried_at = NULL
+)
+SELECT pg_notify('crawlerd', %(kind)s);
+
+-- name: waiting
+kind = %(kind)s AND state = 'queued' AND token IS NULL;
+
+-- name: due
+{waiting} AND due_at <= now() AND (tried_at < %(untried_since)s::timestamptz) IS NOT FALSE;
+
+-- name: room
+-- How many more jobs a lane may start: 1 unless listed, and -1 for a stalled lane that is idle.
+coalesce((%(rooms)s::jsonb ->> lane)::integer, 1);
+
+-- name: take
+-- Leases the candidates that have room. It returns a row even when it leases nothing.
+placed AS (
+    SELECT *, row_number() OVER (PARTITION BY lane ORDER BY due_at) AS place, {room} AS room FROM candidate
+), chosen AS (
+    SELECT key FROM placed WHERE place <= room
+    UNION ALL
+    (SELECT key FROM placed WHERE place = 1 AND room = -1 ORDER BY due_at LIMIT %(stalled_room)s)
+), leased AS (
+    UPDATE crawlerd.job
+    SET token = nextval('crawlerd.lease_token'), holder = %(holder)s, tried_at = now(),
+        leased_until = now() + %(seconds)s * interval '1s'
+    WHERE kind = %(kind)s AND key = ANY (ARRAY(SELECT key FROM chosen))
+    RETURNING key, lane, token, attempts, deaths, memo, extract(epoch FROM now() - enqueued_at)::float8 AS age
+)
+SELECT seen.*, leased.*
+FROM (
+    SELECT count(*) AS candidates, max(lane) AS last_lane, extract(epoch FROM clock_timestamp())::float8 AS clock,
+           (SELECT extract(epoch FROM due_at - now())::float8 FROM crawlerd.job
+            WHERE {waiting} AND due_at > now() ORDER BY due_at LIMIT 1) AS next_due
+    FROM candidate
+) AS seen LEFT JOIN leased ON true;
+
+-- name: lease_earliest
+WITH candidate AS MATERIALIZED (
+    SELECT key, lane, due_at FROM crawlerd.job WHERE {due}
+    ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+), {take};
+
+-- name: lease_by_lane
+-- Steps from lane to lane through the index, so one owner's million rows cost one probe.
+WITH RECURSIVE lanes AS (
+    (SELECT lane FROM crawlerd.job WHERE {waiting} AND lane > %(after)s ORDER BY lane LIMIT 1)
+    UNION ALL
+    SELECT (SELECT lane FROM crawlerd.job WHERE {waiting} AND lane > lanes.lane ORDER BY lane LIMIT 1)
+    FROM lanes WHERE lane IS NOT NULL
+), candidate AS MATERIALIZED (
+    SELECT first.*
+    FROM (SELECT lane AS name, abs({room}) AS room FROM lanes) AS each,
+    LATERAL (
+        SELECT key, lane, due_at FROM crawlerd.job WHERE {due} AND lane = each.name
+        ORDER BY due_at LIMIT each.room FOR UPDATE SKIP LOCKED
+    ) AS first
+    LIMIT %(limit)s
+), {take};
+
+-- name: held
+-- Every write of a result starts here: a lease that is missing from the result has a new holder.
+SELECT mine.*, job.again
+FROM (SELECT * FROM json_to_recordset(%(leases)s::json)
+      AS lease (kind text, key text, token bigint, fate text, delay float8, memo json)
+      ORDER BY kind COLLATE "C", key COLLATE "C") AS mine,
+LATERAL (SELECT again FROM crawlerd.job
+         WHERE (kind, key) = (mine.kind, mine.key) AND token = mine.token FOR UPDATE) AS job;
+
+-- name: hold
+SELECT token FROM ({held}) AS held;
+
+-- name: settle
+WITH held AS MATERIALIZED ({held}),
+finished AS (
+    DELETE FROM crawlerd.job USING held
+    WHERE (job.kind, job.key) = (held.kind, held.key) AND fate = 'done' AND NOT held.again
+), kept AS (
+    UPDATE crawlerd.job SET
+        state = CASE WHEN fate = 'park' AND NOT held.again THEN 'parked' ELSE 'queued' END,
+        due_at = CASE WHEN held.again THEN due_at ELSE clock_timestamp() + delay * interval '1s' END,
+        enqueued_at = CASE WHEN fate = 'done' THEN now() ELSE enqueued_at END,
+        attempts = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'later' OR held.again THEN attempts ELSE attempts + 1 END,
+        park_count = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'park' AND NOT held.again THEN park_count + 1
+                          ELSE park_count END,
+        parked_at = CASE WHEN fate = 'park' THEN now() END,
+        memo = coalesce(held.memo, job.memo),
+        token = NULL, holder = NULL, leased_until = NULL, again = false, deaths = 0
+    FROM held
+    WHERE (job.kind, job.key) = (held.kind, held.key) AND (fate <> 'done' OR held.again)
+)
+SELECT token FROM held;
+
+-- name: renew
+-- It skips a row that is being written, because a renewal must never wait.
+UPDATE crawlerd.job SET leased_until = now() + %(seconds)s * interval '1s'
+WHERE (kind, key) IN (
+    SELECT kind, key FROM crawlerd.job
+    WHERE token IS NOT NULL AND holder = %(holder)s AND token = ANY (%(tokens)s::bigint[]) AND leased_until > now()
+    FOR UPDATE SKIP LOCKED
+)
+RETURNING token;
+
+-- name: free
+-- Frees the leases that expired, and all those of one holder.
+WITH freed AS (
+    UPDATE crawlerd.job
+    SET token = NULL, holder = NULL, leased_until = NULL, again = false, tried_at = NULL,
+        due_at = least(due_at, now()), deaths = deaths + (%(died)s OR leased_until < now())::integer
+    WHERE (kind, key) IN (
+        SELECT kind, key FROM crawlerd.job
+        WHERE token IS NOT NULL AND (leased_until < now() OR holder = %(holder)s) FOR UPDATE SKIP LOCKED
+    )
+    RETURNING kind
+)
+SELECT count(*) AS freed, pg_notify('crawlerd', kind) FROM freed GROUP BY kind;
+
+-- name: forgive
+WITH forgiven AS (
+    UPDATE crawlerd.job
+    SET attempts = 0, park_count = greatest(0, park_count - (state = 'parked')::integer), state = 'queued'
+    WHERE (kind, key) IN (
+        SELECT kind, key FROM crawlerd.job
+        WHERE kind = %(kind)s AND key = ANY (%(keys)s::text[]) AND state <> 'abandoned' ORDER BY key FOR UPDATE
+    )
+)
+SELECT pg_notify('crawlerd', %(kind)s);
+
+-- name: sweep
+WITH swept AS (
+    UPDATE crawlerd.job SET
+        state = CASE WHEN park_count >= %(park_limit)s THEN 'abandoned' ELSE 'queued' END,
+        abandoned_at = CASE WHEN park_count >= %(park_limit)s THEN now() END,
+        attempts = 0, due_at = now(), enqueued_at = now(), tried_at = NULL
+    WHERE (kind, key) IN (
+        SELECT kind, key FROM crawlerd.job
+        WHERE state = 'parked' AND parked_at <= now() - %(older_than)s * interval '1s' FOR UPDATE SKIP LOCKED
+    )
+    RETURNING kind
+)
+SELECT pg_notify('crawlerd', kind) FROM swept GROUP BY kind;
+
+-- name: hurry
+WITH hurried AS (
+    UPDATE crawlerd.job SET due_at = now() WHERE (kind, key) IN (
+        SELECT kind, key FROM crawlerd.job WHERE {waiting} AND due_at > now() FOR UPDATE SKIP LOCKED
+    )
+)
+SELECT pg_notify('crawlerd', %(kind)s);
+
+-- name: untried
+SELECT count(*) FROM (
+    SELECT FROM crawlerd.job
+    WHERE kind = ANY (%(kinds)s::text[]) AND state = 'queued'
+      AND (token IS NOT NULL OR (tried_at < %(since)s) IS NOT FALSE)
+    LIMIT %(limit)s
+) AS some_of_them;
+
+-- name: census
+SELECT kind,
+       count(*) FILTER (WHERE state = 'queued') AS queued,
+       count(*) FILTER (WHERE token IS NOT NULL) AS running,
+       count(*) FILTER (WHERE state = 'parked') AS parked,
+       count(*) FILTER (WHERE state = 'abandoned') AS abandoned,
+       coalesce(extract(epoch FROM now() - min(greatest(due_at, enqueued_at))
+                FILTER (WHERE state = 'queued' AND token IS NULL AND due_at <= now())), 0)::float8 AS oldest_age
+FROM crawlerd.job GROUP BY kind ORDER BY kind;

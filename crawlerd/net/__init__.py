@@ -1,0 +1,1 @@
+"""Outbound HTTP: the address guard, deadlines and capped decompression."""

@@ -1,0 +1,256 @@
+"""The one HTTP client: a guard on every connection, a deadline on every attempt, and kept-alive sockets."""
+
+import base64
+import http.client
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self, cast
+from urllib.parse import unquote_to_bytes
+
+import urllib3.exceptions
+from urllib3 import BaseHTTPResponse
+
+from crawlerd import __version__
+from crawlerd.config.settings import Settings
+from crawlerd.net import sockets
+from crawlerd.net.errors import Broken, NetError, Timeout, TlsFailure, UnknownHost, Unreachable
+from crawlerd.net.guard import NO_GUARD, Guard, HostList
+from crawlerd.net.sockets import Connection, DeadlineSocket, Resolver
+from crawlerd.net.target import Target
+
+_CHUNK = 256 * 1024
+_MAX_IDLE = 128
+_IDLE_SECONDS = 30.0
+_DRAIN_BYTES = 16 * 1024
+_FAILURES = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
+_AGENT = {"User-Agent": f"crawlerd/{__version__}"}
+
+
+@dataclass(frozen=True)
+class Egress:
+    """How connections leave a company network: an http:// proxy, its exceptions, and extra authorities."""
+
+    proxy_url: str = field(default="", repr=False)
+    no_proxy: tuple[str, ...] = ()
+    ca_file: str = ""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.proxy_url, settings.no_proxy, settings.ca_file)
+
+
+class Response:
+    def __init__(self, raw: BaseHTTPResponse) -> None:
+        self._raw = raw
+        self.status = raw.status
+        self.headers = raw.headers
+        self.received = 0
+        self.complete = False
+
+    def chunks(self) -> Iterator[bytes]:
+        """The body as it came, still compressed."""
+        try:
+            while not self.complete:
+                chunk = self._raw.read1(_CHUNK, decode_content=False)
+                self.received += len(chunk)
+                self.complete = not chunk or self._raw.length_remaining == 0
+                yield chunk
+        except _FAILURES as error:
+            raise _explain(error) from error
+
+    def _finish(self) -> None:
+        """Reads a short unread body, which lets the connection be used again."""
+        left = self._raw.length_remaining
+        if left == 0 or (left is not None and left <= _DRAIN_BYTES and not 200 <= self.status < 300):
+            with suppress(NetError):
+                for _ in self.chunks():
+                    pass
+        self._raw.close()
+
+
+class Client:
+    """Safe to share between threads. It follows no redirects and reads no proxy variables."""
+
+    def __init__(
+        self,
+        guard: Guard = NO_GUARD,
+        egress: Egress | None = None,
+        resolver: Resolver = sockets.system_resolver,
+    ) -> None:
+        self._guard = guard
+        self._egress = egress or Egress()
+        self._resolver = resolver
+        self._proxy = Target.parse(self._egress.proxy_url) if self._egress.proxy_url else None
+        self._direct = HostList.of(self._egress.no_proxy)
+        self._lock = threading.Lock()
+        self._idle: list[tuple[str, float, Connection]] = []
+        self._busy: dict[int, socket.socket] = {}
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return sockets.tls_context(self._egress.ca_file)
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        target: Target,
+        deadline: float,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        *,
+        replay: bool = False,
+    ) -> Iterator[Response]:
+        """One request, which must end, body and all, by `deadline` on the monotonic clock.
+
+        With `replay`, a request that meets a kept-alive connection just as it closes is sent once more.
+        """
+        connection = self._take_idle(target.origin)
+        try:
+            try:
+                replay = replay and connection is not None
+                connection = connection or self._connect(target, deadline)
+                response = self._send(connection, method, target, deadline, headers or {}, body)
+            except Broken:
+                if not (replay and connection):
+                    raise
+                connection.close()
+                connection = self._connect(target, deadline)
+                response = self._send(connection, method, target, deadline, headers or {}, body)
+            try:
+                yield response
+            finally:
+                if connection.sock is not None:
+                    connection.sock.deadline = min(deadline, time.monotonic() + 0.05)  # type: ignore[attr-defined]
+                response._finish()
+            if response.complete and connection.sock is not None:
+                self._keep(target.origin, connection)
+                connection = None
+        finally:
+            self._busy.pop(threading.get_ident(), None)
+            if connection:
+                connection.close()
+
+    def interrupt(self, threads: Collection[int]) -> None:
+        """Breaks off the requests that these threads are waiting on."""
+        for thread in threads:
+            if sock := self._busy.get(thread):
+                with suppress(OSError):
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for _, _, connection in idle:
+            connection.close()
+
+    def _proxy_for(self, target: Target) -> Target | None:
+        return self._proxy if self._proxy and not self._direct.has_host(target.host) else None
+
+    def _connect(self, target: Target, deadline: float) -> Connection:
+        self._guard.check(target.host)
+        proxy = self._proxy_for(target)
+        try:
+            addresses = sockets.resolve(target.host, self._resolver, deadline)
+        except UnknownHost:
+            if not proxy:  # behind a proxy, outside names often resolve only there
+                raise
+            addresses = []
+        self._guard.check(target.host, addresses)
+        peer = proxy or target
+        if proxy:
+            addresses = sockets.resolve(proxy.host, self._resolver, deadline)
+
+        connection: Connection
+        if target.scheme == "https":
+            connection = sockets.TlsConnection(peer.host.strip("[]"), peer.port, ssl_context=self._tls)
+            if proxy:
+                connection.set_tunnel(target.host, target.port, _basic("Proxy-Authorization", proxy))
+        else:
+            connection = Connection(peer.host.strip("[]"), peer.port)
+        connection.opened = sockets.connect(addresses, peer.port, deadline)
+        try:
+            connection.connect()
+        except _FAILURES as error:
+            connection.close()
+            connection.opened.close()
+            raise _explain_handshake(error) from error
+        return connection
+
+    def _send(
+        self,
+        connection: Connection,
+        method: str,
+        target: Target,
+        deadline: float,
+        headers: Mapping[str, str],
+        body: bytes | None,
+    ) -> Response:
+        path, sent = target.path, {"Host": target.authority, **_AGENT, **_basic("Authorization", target)}
+        if target.scheme == "http" and (proxy := self._proxy_for(target)):
+            path = target.origin + path
+            sent |= _basic("Proxy-Authorization", proxy)
+        sock = self._busy[threading.get_ident()] = cast(DeadlineSocket, connection.sock)
+        sock.deadline = deadline
+        try:
+            connection.timeout = sockets.remaining(deadline)
+            # A server may refuse a large body and close before reading it; its reply still counts.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(
+                    method, path, body, {**sent, **headers}, preload_content=False, decode_content=False
+                )
+            return Response(connection.getresponse())
+        except _FAILURES as error:
+            raise _explain(error) from error
+
+    def _take_idle(self, origin: str) -> Connection | None:
+        while True:
+            with self._lock:
+                place = next((i for i in range(len(self._idle))[::-1] if self._idle[i][0] == origin), None)
+                if place is None:
+                    return None
+                _, since, connection = self._idle.pop(place)
+            if time.monotonic() - since < _IDLE_SECONDS and connection.is_connected:
+                return connection
+            connection.close()
+
+    def _keep(self, origin: str, connection: Connection) -> None:
+        now = time.monotonic()
+        with self._lock:
+            self._idle.append((origin, now, connection))
+            while len(self._idle) > _MAX_IDLE or now - self._idle[0][1] > _IDLE_SECONDS:
+                self._idle.pop(0)[2].close()
+
+
+def _basic(header: str, target: Target) -> dict[str, str]:
+    if not target.userinfo:
+        return {}
+    pair = target.userinfo if ":" in target.userinfo else f"{target.userinfo}:"
+    return {header: f"Basic {base64.b64encode(unquote_to_bytes(pair)).decode()}"}
+
+
+def _explain(error: Exception) -> NetError:
+    # The error's own text may quote what the server sent, so it is for the operator only.
+    if isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
+        return Timeout("timed out")
+    return Broken("the connection broke before the reply was whole", detail=repr(error))
+
+
+def _explain_handshake(error: Exception) -> NetError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        reason = (error.verify_message or "").rstrip(".")
+        fix = "the host needs a current certificate for this name"
+        if "issuer" in reason or "self" in reason:
+            fix = "the host must send its full chain, or the operator must add its authority with caFile"
+        return TlsFailure(f"TLS certificate refused ({reason}): {fix}")
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        return TlsFailure(f"TLS handshake failed ({error.reason}): the host must offer TLS 1.2 or later")
+    if "Tunnel connection failed" in str(error):
+        return Unreachable("the proxy refused the connection", detail=str(error))
+    return Unreachable("the connection ended or timed out during the handshake", detail=repr(error))

@@ -1,0 +1,69 @@
+"""Streaming decompression. Each step has a bounded output, so a bomb costs only what is read from it."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from crawlerd.net.errors import Corrupt, TooLarge
+
+GZIP_MAGIC = b"\x1f\x8b"
+_STEP = 256 * 1024
+
+
+def capped(chunks: Iterable[bytes], limit: int, what: str) -> Iterator[bytes]:
+    total = 0
+    for chunk in chunks:
+        total += len(chunk)
+        if total > limit:
+            raise TooLarge(f"{what} is over the limit of {limit} bytes")
+        yield chunk
+
+
+def prefix(chunks: Iterable[bytes], limit: int) -> tuple[bytes, bool]:
+    """At most `limit` bytes, and whether there were more."""
+    kept, total = [], 0
+    for chunk in chunks:
+        kept.append(chunk)
+        total += len(chunk)
+        if total > limit:
+            return b"".join(kept)[:limit], True
+    return b"".join(kept), False
+
+
+def gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Unpacks one layer if the bytes start as gzip does, whatever any header claims."""
+    head, stream = _peek(chunks)
+    return _inflate(stream, 16 + zlib.MAX_WBITS) if head == GZIP_MAGIC else stream
+
+
+def deflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """`Content-Encoding: deflate`, which servers send with and without the zlib wrapper."""
+    head, stream = _peek(chunks)
+    wrapped = len(head) == 2 and head[0] & 0x0F == 8 and int.from_bytes(head) % 31 == 0
+    return _inflate(stream, zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS) if head else stream
+
+
+def _peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    stream, start = iter(chunks), b""
+    while len(start) < 2 and (chunk := next(stream, None)) is not None:
+        start += chunk
+    return start[:2], chain([start], stream)
+
+
+def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(window)
+    for pending in chunks:
+        while pending:
+            if inflater.eof:
+                if not GZIP_MAGIC.startswith(pending[:2]):
+                    return  # padding after the last member, which gzip itself ignores
+                inflater = zlib.decompressobj(window)
+            try:
+                yield inflater.decompress(pending, _STEP)
+            except zlib.error as error:
+                raise Corrupt("the compressed data is corrupt", detail=str(error)) from None
+            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    if not inflater.eof:
+        yield inflater.flush()
+    if not inflater.eof:
+        raise Corrupt("the compressed data ends early")

@@ -1,0 +1,26 @@
+"""How long to wait before another try. No I/O."""
+
+import random
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+LONGEST_PAUSE = 3600.0
+
+
+def backoff(failures: int, first: float, longest: float, jitter: float = 0.25) -> float:
+    """`first` after one failure, then doubling; never above `longest`."""
+    wait = min(first * 2.0 ** min(failures - 1, 40), longest)
+    return min(wait * random.uniform(1 - jitter, 1 + jitter), longest)
+
+
+def retry_after(header: str | None, now: datetime | None = None) -> float:
+    """The seconds that Retry-After asks for (RFC 9110 section 10.2.3); 0 if it is absent, bad or past."""
+    value = (header or "").strip()
+    if value.isascii() and value.isdigit():
+        return float(value.lstrip("0")[:15] or 0)
+    try:
+        moment = parsedate_to_datetime(value)
+    except (ValueError, OverflowError):
+        return 0.0
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return max(0.0, (moment - (now or datetime.now(UTC))).total_seconds())

@@ -1,0 +1,55 @@
+"""A URL, taken apart once, so that the host which is checked is the host which is contacted."""
+
+import re
+from typing import NamedTuple
+
+from ada_url import join_url, normalize_url
+
+from crawlerd.net.errors import Forbidden
+
+MAX_URL_BYTES = 8192
+REDIRECTS = (301, 302, 303, 307, 308)
+
+# Matches only what the WHATWG serialiser writes.
+_PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]+\]|[^/:]+)(?::([0-9]+))?)(/[^#]*)")
+
+
+class Target(NamedTuple):
+    scheme: str
+    userinfo: str
+    authority: str
+    host: str
+    port: int
+    path: str
+    """With the query."""
+
+    @classmethod
+    def parse(cls, url: str) -> "Target":
+        try:
+            serialised = normalize_url(url)
+        except ValueError:
+            raise Forbidden("not a valid URL") from None
+        if len(serialised) > MAX_URL_BYTES:
+            raise Forbidden(f"the URL is longer than {MAX_URL_BYTES} bytes")
+        return cls.split(serialised)
+
+    @classmethod
+    def split(cls, serialised: str) -> "Target":
+        """As `parse`, for a URL that is already in standard form."""
+        if not (parts := _PARTS.match(serialised)):
+            raise Forbidden("not an http or https URL")
+        scheme, userinfo, authority, host, port, path = parts.groups("")
+        return cls(scheme, userinfo, authority, host, int(port or (443 if scheme == "https" else 80)), path)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+
+def redirect_url(url: str, location: str) -> str:
+    """Where a Location header leads. Its bytes are escaped as they came, never decoded."""
+    escaped = re.sub("[\x80-\xff]", lambda byte: f"%{ord(byte[0]):02X}", location.strip(" \t"))
+    try:
+        return join_url(url, escaped)
+    except ValueError:
+        raise Forbidden("the redirect does not name a valid URL") from None

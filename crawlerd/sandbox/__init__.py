@@ -1,0 +1,1 @@
+"""A Beckn network on loopback, for the demo, the tests and the benchmarks."""

@@ -1,0 +1,59 @@
+"""Outside text and times, made safe to read, print and store."""
+
+import codecs
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+from crawlerd.errors import ConfigError
+
+# Controls, line separators, bidirectional overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
+
+
+def printable(text: str, limit: int = 2000) -> str:
+    """One line that a terminal, a log and a Postgres column all take as plain text."""
+    shown = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text[:limit])
+    return shown + "…" if len(text) > limit else shown
+
+
+def is_printable(text: str) -> bool:
+    return not _UNPRINTABLE.search(text)
+
+
+def without_credentials(text: str) -> str:
+    return _USERINFO.sub("", text)
+
+
+def decode_saved(raw: bytes) -> str:
+    """Text as editors save it: UTF-8 with or without a BOM, or UTF-16 with one."""
+    return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+
+
+def read_saved(path: str | Path, limit: int) -> str:
+    """The text of a file that the user named, or a ConfigError that says why not."""
+    try:
+        with Path(path).open("rb") as file:
+            raw = file.read(limit + 1)
+        if len(raw) > limit:
+            raise ConfigError([f"{path} is larger than the limit of {limit} bytes"])
+        return decode_saved(raw)
+    except OSError as error:
+        raise ConfigError([f"cannot read {path}: {error.strerror}"]) from None
+    except UnicodeDecodeError as error:
+        raise ConfigError([f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8"]) from None
+
+
+def parse_time(value: object) -> datetime | None:
+    """An RFC 3339 time, or None for anything else. A time without an offset is UTC."""
+    try:
+        moment = datetime.fromisoformat(str(value).strip().upper())
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def format_time(moment: datetime, *, fraction: bool = False) -> str:
+    precision = "auto" if fraction else "seconds"
+    return moment.astimezone(UTC).isoformat(timespec=precision).removesuffix("+00:00") + "Z"

@@ -1,0 +1,1 @@
+"""The HTTP API: it reads state and inserts jobs, and never crawls."""
