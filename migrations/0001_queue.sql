@@ -15,6 +15,8 @@ CREATE TABLE crawlerd.job (
     leased_until timestamptz,
     -- Work arrived during the lease; it is due at due_at, whatever becomes of the lease.
     again boolean NOT NULL DEFAULT false,
+    -- The last lease ended without a settle, so what its holder did last is not known.
+    interrupted boolean NOT NULL DEFAULT false,
     attempts integer NOT NULL DEFAULT 0,
     deaths integer NOT NULL DEFAULT 0,
     park_count integer NOT NULL DEFAULT 0,

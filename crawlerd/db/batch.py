@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.database import Database, DatabaseUnavailable, Session
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,3 +69,9 @@ class Batched(Generic[Item, Result]):
                     self._answer([call])
                 else:
                     call.error = error
+
+
+def batched_transaction(
+    database: Database, run_all: Callable[[Session, Sequence[Item]], Sequence[Result]]
+) -> Batched[Item, Result]:
+    return Batched(lambda items: database.transact(lambda session: run_all(session, items)))

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import namedtuple_row
+from psycopg.types.json import set_json_loads
 from psycopg_pool import ConnectionPool
 
 from crawlerd.errors import ConfigError, CrawlerdError
@@ -85,13 +87,13 @@ class Database:
     def __init__(self, dsn: Dsn, size: int = 2, patience: float = 30, *, keyed: bool = False) -> None:
         self.dsn = dsn
         self._patience = patience
-        self._idle_limit = f"idle_in_transaction_session_timeout = {int(patience * 1000)}"
+        self._idle_limit = f"idle_in_transaction_session_timeout = {int(min(patience / 2, 10) * 1000)}"
         self._keyed = keyed
         self._pool = ConnectionPool(
             dsn.main,
             connection_class=Session,
             kwargs=self._options(dsn.main),
-            configure=self._configure_pooled,
+            configure=lambda session: self._configure(session, shared=bool(dsn.direct)),
             # A busy worker learns of a dead connection soon enough; others should not fail a request on one.
             check=None if keyed else ConnectionPool.check_connection,
             min_size=0,
@@ -99,7 +101,7 @@ class Database:
             timeout=patience,
             reconnect_timeout=1,
             num_workers=1,
-            open=True,
+            open=False,  # it starts threads, which a process that forks must not have
         )
 
     def __enter__(self) -> Self:
@@ -160,6 +162,8 @@ class Database:
         raise DatabaseUnavailable("the database kept cancelling a transaction to end a deadlock")
 
     def _borrow(self) -> Session:
+        if self._pool.closed:
+            self._pool.open()
         # The pool reconnects only when asked, so ask often: work then resumes as soon as Postgres does.
         deadline = time.monotonic() + self._patience
         while True:
@@ -184,12 +188,10 @@ class Database:
             "prepare_threshold": None if self.dsn.direct else 1,
         }
 
-    def _configure(self, session: Session) -> None:
+    def _configure(self, session: Session, *, shared: bool = False) -> None:
         session.patience = self._patience
+        set_json_loads(orjson.loads, session)
+        if shared:  # behind a transaction pooler, SET would leak to other clients
+            return
         plans = _KEYED_PLANS if self._keyed else ""
         session.execute(f"SET {self._idle_limit}; SET jit = off; {plans}", prepare=False)
-
-    def _configure_pooled(self, session: Session) -> None:
-        session.patience = self._patience
-        if not self.dsn.direct:  # behind a transaction pooler, SET would leak to other clients
-            self._configure(session)

@@ -16,11 +16,15 @@ PRUNE_BATCH = 2000
 
 
 class Chore(NamedTuple):
-    """Short, idempotent SQL. With `every` 0 it runs at each tick."""
+    """Short, idempotent SQL. With `every` 0 it runs at each tick. It returns True if it has more to do."""
 
     name: str
     every: float
     run: Callable[[Session], object]
+
+
+def prune_every(history_seconds: float) -> float:
+    return min(60.0, history_seconds / 4)
 
 
 def stand(session: Session) -> None:
@@ -34,10 +38,9 @@ def try_to_lead(session: Session, duty: str) -> bool:
 
 def run_if_due(session: Session, chore: Chore) -> None:
     with session.transaction():
-        if not chore.every or session.rows(
-            SQL["claim_chore"], {"name": chore.name, "every": float(chore.every)}
-        ):
-            chore.run(session)
+        about = {"name": chore.name, "every": float(chore.every)}
+        if (not chore.every or session.rows(SQL["claim_chore"], about)) and chore.run(session) is True:
+            session.rows(SQL["keep_due"], about)
 
 
 def report(db: Runs, node_id: str, fetchers: int, leads: Collection[str]) -> None:

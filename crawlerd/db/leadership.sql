@@ -7,6 +7,9 @@ INSERT INTO crawlerd.chore AS chore VALUES (%(name)s, now())
 ON CONFLICT (name) DO UPDATE SET ran_at = now() WHERE chore.ran_at <= now() - %(every)s * interval '1s'
 RETURNING name;
 
+-- name: keep_due
+DELETE FROM crawlerd.chore WHERE name = %(name)s;
+
 -- name: report
 WITH forgotten AS (DELETE FROM crawlerd.node WHERE seen_at < now() - interval '1 hour' AND id <> %(id)s)
 INSERT INTO crawlerd.node (id, host, version, fetchers, leads)

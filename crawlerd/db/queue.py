@@ -43,6 +43,7 @@ class Lease:
     token: int
     attempts: int
     deaths: int
+    interrupted: bool
     memo: Any
     age: float
     """Seconds since the job was queued."""
@@ -51,10 +52,16 @@ class Lease:
     safe_until: float
     stalled: bool = False
     """Set by a job whose owner timed out; that owner then gets fewer threads."""
+    wanted_back: bool = False
+    """Set when the process is stopping, so that a job which can end early does."""
+    _revoked: bool = False
+
+    def revoke(self) -> None:
+        self._revoked = True
 
     def check(self) -> None:
         """Call before anything that the outside world sees. No one can take a lease before it expires."""
-        if lease_clock() >= self.safe_until:
+        if self._revoked or lease_clock() >= self.safe_until:
             raise LeaseLost
 
 
@@ -137,7 +144,19 @@ class Leaser:
         seen = rows[0]
         offset, safe_until = seen.clock - time.monotonic(), _safe_until(asked_at, self.seconds)
         leases = [
-            Lease(self.kind, r.key, r.lane, r.token, r.attempts, r.deaths, r.memo, r.age, offset, safe_until)
+            Lease(
+                self.kind,
+                r.key,
+                r.lane,
+                r.token,
+                r.attempts,
+                r.deaths,
+                r.interrupted,
+                r.memo,
+                r.age,
+                offset,
+                safe_until,
+            )
             for r in rows
             if r.key is not None
         ]
@@ -181,9 +200,12 @@ def renew(db: Runs, holder: str, leases: Collection[Lease], seconds: float) -> N
             lease.safe_until = _safe_until(asked_at, seconds)
 
 
-def free(db: Runs, holder: str | None = None, *, died: bool = True) -> int:
-    """Frees expired leases, and all those of `holder`."""
-    return sum(row.freed for row in db.rows(SQL["free"], {"holder": holder, "died": died}))
+def free(
+    db: Runs, holder: str | None = None, tokens: list[int] | None = None, *, died: bool, delay: float = 0.0
+) -> int:
+    """Frees expired leases, and those of `holder`: all of them, or the ones with these tokens."""
+    rows = db.rows(SQL["free"], {"holder": holder, "tokens": tokens, "died": died, "delay": float(delay)})
+    return sum(row.freed for row in rows)
 
 
 def forgive(db: Runs, kind: str, keys: Sequence[str]) -> None:

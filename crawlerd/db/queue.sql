@@ -47,7 +47,8 @@ placed AS (
     SET token = nextval('crawlerd.lease_token'), holder = %(holder)s, tried_at = now(),
         leased_until = now() + %(seconds)s * interval '1s'
     WHERE kind = %(kind)s AND key = ANY (ARRAY(SELECT key FROM chosen))
-    RETURNING key, lane, token, attempts, deaths, memo, extract(epoch FROM now() - enqueued_at)::float8 AS age
+    RETURNING key, lane, token, attempts, deaths, interrupted, memo,
+              extract(epoch FROM now() - enqueued_at)::float8 AS age
 )
 SELECT seen.*, leased.*
 FROM (
@@ -106,8 +107,9 @@ finished AS (
         park_count = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'park' AND NOT held.again THEN park_count + 1
                           ELSE park_count END,
         parked_at = CASE WHEN fate = 'park' THEN now() END,
+        tried_at = CASE WHEN fate <> 'later' AND NOT held.again THEN tried_at END,
         memo = coalesce(held.memo, job.memo),
-        token = NULL, holder = NULL, leased_until = NULL, again = false, deaths = 0
+        token = NULL, holder = NULL, leased_until = NULL, again = false, deaths = 0, interrupted = false
     FROM held
     WHERE (job.kind, job.key) = (held.kind, held.key) AND (fate <> 'done' OR held.again)
 )
@@ -124,14 +126,17 @@ WHERE (kind, key) IN (
 RETURNING token;
 
 -- name: free
--- Frees the leases that expired, and all those of one holder.
+-- Frees the leases that expired, and those of one holder: all of them, or the ones with these tokens.
 WITH freed AS (
     UPDATE crawlerd.job
-    SET token = NULL, holder = NULL, leased_until = NULL, again = false, tried_at = NULL,
-        due_at = least(due_at, now()), deaths = deaths + (%(died)s OR leased_until < now())::integer
+    SET token = NULL, holder = NULL, leased_until = NULL, again = false, tried_at = NULL, interrupted = true,
+        due_at = CASE WHEN %(delay)s > 0 THEN now() + %(delay)s * interval '1s' ELSE least(due_at, now()) END,
+        deaths = deaths + (%(died)s OR leased_until < now())::integer
     WHERE (kind, key) IN (
         SELECT kind, key FROM crawlerd.job
-        WHERE token IS NOT NULL AND (leased_until < now() OR holder = %(holder)s) FOR UPDATE SKIP LOCKED
+        WHERE token IS NOT NULL
+          AND (leased_until < now() OR (holder = %(holder)s AND (token = ANY (%(tokens)s::bigint[])) IS NOT FALSE))
+        FOR UPDATE SKIP LOCKED
     )
     RETURNING kind
 )

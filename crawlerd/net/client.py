@@ -28,6 +28,7 @@ _CHUNK = 256 * 1024
 _MAX_IDLE = 128
 _IDLE_SECONDS = 30.0
 _DRAIN_BYTES = 16 * 1024
+_DRAIN_SECONDS = 0.05
 _FAILURES = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
 _AGENT = {"User-Agent": f"crawlerd/{__version__}"}
 
@@ -127,7 +128,9 @@ class Client:
                 yield response
             finally:
                 if connection.sock is not None:
-                    connection.sock.deadline = min(deadline, time.monotonic() + 0.05)  # type: ignore[attr-defined]
+                    cast(DeadlineSocket, connection.sock).deadline = min(
+                        deadline, time.monotonic() + _DRAIN_SECONDS
+                    )
                 response._finish()
             if response.complete and connection.sock is not None:
                 self._keep(target.origin, connection)

@@ -73,7 +73,7 @@ _PRIVATE = HostList(("localhost",), _GUARDED)
 @dataclass(frozen=True)
 class Guard:
     allow_all: bool = False
-    allowed: HostList = HostList()  # noqa: RUF009
+    allowed: HostList = HostList()
 
     def check(self, host: str, addresses: Iterable[Address] = ()) -> None:
         """Refuses a host that is private by its spelling, or by any address that it resolved to."""

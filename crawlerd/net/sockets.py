@@ -53,7 +53,7 @@ class DeadlineSocket(socket.socket):
         super().sendall(*arguments)
 
 
-class _DeadlineTlsSocket(DeadlineSocket, ssl.SSLSocket):  # type: ignore[misc]
+class _DeadlineTlsSocket(DeadlineSocket, ssl.SSLSocket):
     pass
 
 

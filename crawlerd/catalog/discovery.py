@@ -1,0 +1,74 @@
+"""Sends messages to Discovery."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.messages import Message, Sender, classify
+from crawlerd.catalog.signing import Signer
+from crawlerd.config.settings import Settings
+from crawlerd.metrics import Metrics
+from crawlerd.net.client import Client, Egress
+from crawlerd.net.errors import NetError, Unreachable
+from crawlerd.net.inflate import prefix
+from crawlerd.net.retry import retry_after
+from crawlerd.net.target import Target
+
+_MAX_REPLY_BYTES = 1024 * 1024
+_GATEWAY_GAVE_UP = (502, 504)
+
+
+class UnknownOutcome(Fault):
+    """The push may have been applied, or may be yet."""
+
+
+def signer_of(settings: Settings) -> Signer | None:
+    if not settings.signing_key:
+        return None
+    return Signer(settings.participant_id, settings.signing_key_id, settings.signing_key)
+
+
+class Discovery:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        # Discovery keeps pushes in order only under a non-empty bppId.
+        self.sender = Sender(settings.participant_id or "crawlerd", settings.bpp_uri, settings.max_push_bytes)
+        self._target = Target.parse(settings.discovery_push_url)
+        self._timeout = settings.fetch_timeout_seconds
+        self._signer = signer_of(settings)
+        self._client = Client(egress=Egress.of(settings))
+        self._slots = threading.Semaphore(settings.max_concurrent_pushes)
+        self._metrics = metrics
+        self._bytes = metrics.catalog_bytes.labels("pushed")
+        self._accepted = metrics.pushes.labels("accepted")
+
+    def send(self, message: Message, last_check: Callable[[], None]) -> Fault | None:
+        """Returns a warning or None, and raises any other Fault. `last_check` runs after all waiting."""
+        with self._slots:
+            body = message.body(self.sender)
+            headers = {"Content-Type": "application/json"}
+            if self._signer:
+                headers["Authorization"] = self._signer.authorization(body, time.time())
+            last_check()
+            started = time.monotonic()
+            remark = self._post(body, headers, message.discovery_id, started + self._timeout)
+        self._metrics.push.observe(time.monotonic() - started)
+        if remark and remark.severity != "warning":
+            self._metrics.pushes.labels("failed" if remark.transient else "refused").inc()
+            raise remark
+        self._accepted.inc()
+        self._bytes.inc(len(body))
+        return remark
+
+    def _post(self, body: bytes, headers: dict[str, str], discovery_id: str, deadline: float) -> Fault | None:
+        try:
+            with self._client.open("POST", self._target, deadline, headers, body) as response:
+                reply, _ = prefix(response.chunks(), _MAX_REPLY_BYTES)
+        except NetError as error:
+            kind = Fault if isinstance(error, Unreachable) else UnknownOutcome
+            return kind("discovery_unavailable", f"no reply from Discovery: {error}", detail=error.detail)
+        if response.status in _GATEWAY_GAVE_UP:
+            return UnknownOutcome("discovery_unavailable", f"Discovery answered HTTP {response.status}")
+        return classify(
+            response.status, reply, discovery_id, retry_after(response.headers.get("Retry-After"))
+        )

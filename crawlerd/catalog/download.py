@@ -1,0 +1,122 @@
+"""Fetches indexes and files from publishers' hosts, none of which is trusted."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from tempfile import SpooledTemporaryFile
+from typing import NamedTuple, Self
+
+from crawlerd.catalog import limits
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.memory import SMALL
+from crawlerd.config.settings import Settings
+from crawlerd.metrics import Metrics
+from crawlerd.net import errors
+from crawlerd.net.client import Client, Egress, Response
+from crawlerd.net.guard import Guard, HostList
+from crawlerd.net.inflate import capped, gunzipped
+from crawlerd.net.retry import retry_after
+from crawlerd.net.target import REDIRECTS, Target, redirect_url
+from crawlerd.text import is_printable
+
+_CODES: dict[type[errors.NetError], str] = {
+    errors.Timeout: "timeout",
+    errors.Broken: "cut_short",
+    errors.Forbidden: "forbidden_address",
+    errors.TooLarge: "too_large",
+    errors.Corrupt: "corrupt_gzip",
+}
+_MAX_VALIDATOR_BYTES = 1024
+
+
+class Download(NamedTuple):
+    """Where a decompressed file lies in a spool, and what its host said about it."""
+
+    start: int
+    length: int
+    sha256: str
+    served_bytes: int
+    etag: str | None
+    last_modified: str | None
+
+
+class Spool:
+    """Downloads wait here, on disk if they are large, so that a slow host never ties up memory."""
+
+    def __init__(self) -> None:
+        self.file = SpooledTemporaryFile(SMALL)  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    def read(self, download: Download) -> bytes:
+        self.file.seek(download.start)
+        return self.file.read(download.length)
+
+
+class Downloader:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._seconds = metrics.catalog_fetch
+        self._bytes = metrics.catalog_bytes.labels("fetched")
+        guard = Guard(settings.allow_private_hosts, HostList.of(settings.private_hosts))
+        self._client = Client(guard, Egress.of(settings))
+
+    def fetch(self, url: str, spool: Spool) -> Download:
+        download = self.fetch_if_changed(url, spool, None, None)
+        assert download is not None
+        return download
+
+    def fetch_if_changed(
+        self, url: str, spool: Spool, etag: str | None, modified: str | None
+    ) -> Download | None:
+        conditions = {k: v for k, v in (("If-None-Match", etag), ("If-Modified-Since", modified)) if v}
+        started = time.monotonic()
+        try:
+            return self._follow(url, spool, conditions, started + self._settings.fetch_timeout_seconds)
+        except errors.NetError as error:
+            raise Fault(
+                _CODES.get(type(error), "unreachable"), str(error), url=url, detail=error.detail
+            ) from None
+        except Fault as fault:
+            raise fault.at(url) from None
+        finally:
+            self._seconds.observe(time.monotonic() - started)
+
+    def _follow(
+        self, url: str, spool: Spool, conditions: Mapping[str, str], deadline: float
+    ) -> Download | None:
+        headers = {"Accept": "application/json, */*", "Accept-Encoding": "gzip", **conditions}
+        for _ in range(limits.MAX_REDIRECTS + 1):
+            with self._client.open("GET", Target.parse(url), deadline, headers, replay=True) as response:
+                if response.status == 200:
+                    return self._save(response, spool)
+                if response.status == 304 and conditions:
+                    return None
+                if response.status not in REDIRECTS or not response.headers.get("Location"):
+                    wait = retry_after(response.headers.get("Retry-After"))
+                    raise Fault("http_error", f"the host answered HTTP {response.status}", retry_after=wait)
+                url = redirect_url(url, response.headers["Location"])
+        raise Fault("http_error", f"there are more than {limits.MAX_REDIRECTS} redirects")
+
+    def _save(self, response: Response, spool: Spool) -> Download:
+        chunks = capped(response.chunks(), self._settings.max_fetch_bytes, "the file as served")
+        for _ in range(2):  # hosts wrap .gz files in Content-Encoding: gzip once more
+            chunks = capped(gunzipped(chunks), self._settings.max_decompressed_bytes, "the decompressed file")
+        digest, start = hashlib.sha256(), spool.file.seek(0, 2)
+        try:
+            for chunk in chunks:
+                digest.update(chunk)
+                spool.file.write(chunk)
+        finally:
+            self._bytes.inc(response.received)
+        validators = (response.headers.get(name, "") for name in ("ETag", "Last-Modified"))
+        etag, modified = (
+            v if 0 < len(v) <= _MAX_VALIDATOR_BYTES and is_printable(v) else None for v in validators
+        )
+        return Download(
+            start, spool.file.tell() - start, digest.hexdigest(), response.received, etag, modified
+        )

@@ -1,0 +1,143 @@
+"""Everything that can be wrong with a catalog: a stable code, what it leads to, and how to fix it."""
+
+from typing import Literal, NamedTuple
+
+from crawlerd.errors import CrawlerdError
+from crawlerd.text import printable, without_credentials
+
+Severity = Literal["transient", "permanent", "skipped", "warning"]
+
+
+class Code(NamedTuple):
+    severity: Severity
+    fix: str
+
+
+_RESIGN = "Sign it again with a key that is live in the registry."
+_OPERATOR = "Nothing on your side; if it lasts, tell the crawler's operator."
+
+CODES: dict[str, Code] = {
+    "unreachable": Code("transient", "Check the host's DNS, TLS certificate and firewall."),
+    "timeout": Code("transient", "Serve the whole file more quickly, or make it smaller."),
+    "cut_short": Code("transient", "Check the host or CDN, which closed the connection early."),
+    "http_error": Code("transient", "Make the URL answer 200 to anyone. Upload files before the index."),
+    "latest_race": Code("transient", "Publish an index whose digest matches the current latest file."),
+    "registry_unavailable": Code("transient", _OPERATOR),
+    "discovery_unavailable": Code("transient", _OPERATOR),
+    "internal_error": Code("transient", _OPERATOR),
+    "forbidden_address": Code("permanent", "Use a public http or https URL."),
+    "too_large": Code("permanent", "Split the catalog or index, or ask the operator for a higher limit."),
+    "too_deep": Code("permanent", "Nest arrays and objects less deeply."),
+    "over_limit": Code(
+        "permanent", "Stay within the limit: compact changes, or spread entries over indexes."
+    ),
+    "corrupt_gzip": Code("permanent", "Compress the file again and upload it in binary mode."),
+    "not_json": Code("permanent", "Serve the JSON file itself, as UTF-8."),
+    "bad_shape": Code("permanent", "Correct the field, sign again and publish."),
+    "missing_signature": Code("permanent", "Add a signature with keyId and value."),
+    "unsupported_signature": Code("permanent", "Sign with Ed25519 over JCS, as keyId and value."),
+    "bad_signature": Code("permanent", "Sign again after the last edit, with the key that keyId names."),
+    "unknown_key": Code("permanent", "Register the key under this nodeId and keyId, or correct them."),
+    "revoked_key": Code("permanent", _RESIGN),
+    "expired_key": Code("permanent", _RESIGN),
+    "malformed_key": Code("permanent", "Register the base64 of the 32-byte Ed25519 public key."),
+    "key_not_allowed": Code("permanent", "Join a network that this crawler accepts keys from."),
+    "digest_mismatch": Code(
+        "permanent", "List the SHA-256 of the uncompressed file; never edit one in place."
+    ),
+    "gap": Code("permanent", "List the missing change file, or publish a new baseline."),
+    "rollback": Code("permanent", "Publish higher versions, or ask the operator to reset the catalog."),
+    "relisted": Code("permanent", "Retirement is final: publish under a new catalogId."),
+    "node_mismatch": Code("permanent", "Set the index's nodeId to the subscriber id that lists it."),
+    "id_conflict": Code(
+        "permanent", "Use ids that start with your nodeId and a slash, one for each catalog."
+    ),
+    "resource_too_large": Code("permanent", "Make the resource, or the offers that name it, smaller."),
+    "discovery_refused": Code("permanent", "Correct what Discovery objects to and publish again."),
+    "crashes_worker": Code("permanent", "Make the catalog smaller, and tell the crawler's operator."),
+    "not_a_member": Code("skipped", "Have the network list your subscriber, or remove it from networkIds."),
+    "blocked": Code("skipped", "Contact the crawler's operator."),
+    "missing": Code("warning", "List the catalog again, or publish a tombstone to retire it."),
+    "network_dropped": Code(
+        "warning", "Have the network list your subscriber, or remove it from networkIds."
+    ),
+    "out_of_scope": Code("warning", "Name a network that this crawler serves in networkIds."),
+    "id_replaced": Code("warning", "Give the catalog the same id as its entry."),
+    "same_version": Code("warning", "Raise entryVersion with every edit."),
+    "other_route": Code("warning", "Repair the file; other crawlers may depend on it."),
+    "partly_stored": Code("warning", "Correct what Discovery objects to and publish again."),
+    "master_not_synced": Code("warning", "Check the master's id, and that its publisher is on this network."),
+    "foreign_resource": Code("warning", "Name only this catalog's resources, unless you mean a master's."),
+    "past_next_update": Code("warning", "Publish again with a later next_update."),
+    "wrong_size": Code("warning", "List the number of bytes as served."),
+    "no_etag": Code("warning", "Have the host send an ETag, so that polls of an unchanged index are cheap."),
+    "one_canonical_form": Code(
+        "warning", "Avoid &, <, > and -0 in signed text, or sign in the reference form."
+    ),
+    "no_offers": Code("warning", "Add at least one offer."),
+    "unoffered_resources": Code("warning", "Name each resource in an offer's resourceIds."),
+    "no_type": Code("warning", "Give each resource resourceAttributes with @context and @type."),
+    "nameless_resources": Code("warning", "Give each resource a descriptor.name."),
+    "schema_violation": Code("warning", "Keep to the Beckn Catalog schema."),
+    "latest_differs": Code("permanent", "Publish a latest file that equals the baseline plus its changes."),
+    "not_listed": Code(
+        "permanent", "Add the index to meta.catalog_index_urls of a live record in the network."
+    ),
+}
+
+UNAUTHENTICATED = frozenset(
+    code
+    for code, about in CODES.items()
+    if about.severity == "permanent" and code not in ("rollback", "relisted")
+)
+"""When one of these refuses an entry, the sweep has the entry checked again."""
+
+
+class Fault(CrawlerdError):
+    """Everything but `detail` may be shown to the publisher, so it holds no address and no reply body."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        url: str = "",
+        expected: object = "",
+        found: object = "",
+        detail: str = "",
+        retry_after: float = 0.0,
+    ) -> None:
+        self.code = code
+        self.severity, self.fix = CODES[code]
+        self.message = printable(message, 600)
+        self.url = url
+        self.expected = printable(str(expected), 200)
+        self.found = printable(str(found), 200)
+        self.detail = printable(detail, 600)
+        self.retry_after = retry_after
+        super().__init__(code)
+
+    @property
+    def transient(self) -> bool:
+        return self.severity == "transient"
+
+    @property
+    def shown_url(self) -> str:
+        return printable(without_credentials(self.url), 600)
+
+    def at(self, url: str) -> "Fault":
+        """A copy that names the file; one fault about a key may be shared by many."""
+        return Fault(
+            self.code,
+            self.message,
+            url=self.url or url,
+            expected=self.expected,
+            found=self.found,
+            detail=self.detail,
+            retry_after=self.retry_after,
+        )
+
+    def __str__(self) -> str:
+        facts = ", ".join(f"{k} {v}" for k, v in (("expected", self.expected), ("found", self.found)) if v)
+        where = f" at {self.shown_url}" if self.url else ""
+        return f"{self.code}: {self.message}{where}{f' ({facts})' if facts else ''}. {self.fix}"

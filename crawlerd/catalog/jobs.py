@@ -1,0 +1,53 @@
+"""Puts the three catalog jobs together for one fetcher process."""
+
+import logging
+
+from crawlerd.catalog.breaker import Breaker
+from crawlerd.catalog.discovery import Discovery
+from crawlerd.catalog.download import Downloader
+from crawlerd.catalog.list_job import ListJob
+from crawlerd.catalog.memory import MemoryBudget
+from crawlerd.catalog.poll_job import PollJob
+from crawlerd.catalog.registry import Registry
+from crawlerd.catalog.resolve import Resolver
+from crawlerd.catalog.store import LIST, POLL, SYNC
+from crawlerd.catalog.store.catalogs import CatalogStore
+from crawlerd.catalog.store.indexes import IndexStore
+from crawlerd.catalog.sync_job import SyncJob
+from crawlerd.config.settings import Settings
+from crawlerd.db.database import Database
+from crawlerd.db.queue import JobKind
+from crawlerd.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+
+def job_kinds(
+    settings: Settings,
+    database: Database,
+    metrics: Metrics,
+    *,
+    one_pass: bool,
+    discovery: Discovery | None = None,
+) -> list[JobKind]:
+    """One pass tries every catalog once, so it does not pause for an outage of Discovery."""
+
+    def announce(down: bool) -> None:
+        metrics.pushes_paused.set(down)
+        log.warning("Discovery is down; pushes wait behind one probe" if down else "Discovery is back")
+
+    registry, downloader, budget = Registry(settings, metrics), Downloader(settings, metrics), MemoryBudget()
+    catalogs = CatalogStore(database, confirm_after=2 * settings.fetch_timeout_seconds)
+    resolver = Resolver(downloader, registry, budget, catalogs.content, settings.max_decompressed_bytes)
+    breaker = None if one_pass else Breaker(announce)
+    metrics.pushes_paused.set(False)
+    discovery = discovery or Discovery(settings, metrics)
+    sync = SyncJob(settings, database, catalogs, resolver, discovery, budget, metrics, breaker)
+    # A poll asks again about any key whose answer would be older than allowed by the time of the next poll.
+    key_max_age = float("inf") if one_pass else settings.registry_cache_ttl - settings.index_interval_seconds
+    poll = PollJob(settings, IndexStore(database), downloader, registry, budget, metrics, key_max_age)
+    return [
+        JobKind(LIST, ListJob(settings, database, registry)),
+        JobKind(POLL, poll),
+        JobKind(SYNC, sync, breaker.admit) if breaker else JobKind(SYNC, sync),
+    ]

@@ -1,0 +1,44 @@
+"""A process's budget for large JSON, which takes up to twenty times its size once parsed."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from crawlerd.config.settings import MIB
+from crawlerd.process import return_freed_memory
+
+SMALL = 256 * 1024
+"""Work of up to this many bytes needs no room: every thread can hold that much at once."""
+_BUDGET = 24 * MIB
+_WORTH_TRIMMING = 2 * MIB
+
+
+class MemoryBudget:
+    """First come, first served. Work larger than the whole budget runs alone."""
+
+    def __init__(self, total: int = _BUDGET) -> None:
+        self._total = self._free = total
+        self._changed = threading.Condition()
+        self._line: deque[object] = deque()
+
+    @contextmanager
+    def room(self, size: int) -> Iterator[None]:
+        if size <= SMALL:
+            yield
+            return
+        share, ticket = min(size, self._total), object()
+        with self._changed:
+            self._line.append(ticket)
+            self._changed.wait_for(lambda: self._line[0] is ticket and self._free >= share)
+            self._line.popleft()
+            self._free -= share
+            self._changed.notify_all()
+        try:
+            yield
+        finally:
+            if size >= _WORTH_TRIMMING:
+                return_freed_memory()
+            with self._changed:
+                self._free += share
+                self._changed.notify_all()

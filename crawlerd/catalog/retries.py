@@ -1,0 +1,50 @@
+"""What becomes of a job after a fault."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from crawlerd.catalog.faults import Fault
+from crawlerd.config.settings import Settings
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.queue import DONE, MAX_DEATHS, Lease, Verdict
+from crawlerd.net.retry import LONGEST_PAUSE, backoff
+
+log = logging.getLogger(__name__)
+
+
+def retry(fault: Fault, attempts: int, settings: Settings) -> Verdict:
+    wait = backoff(attempts + 1, 1, 10 * settings.catalog_interval_seconds)
+    return Verdict("retry", max(wait, min(fault.retry_after, LONGEST_PAUSE)))
+
+
+def sync_verdict(fault: Fault | None, attempts: int, settings: Settings) -> Verdict:
+    if fault is None or fault.severity == "skipped":
+        return DONE
+    if not fault.transient or 0 < settings.max_attempts <= attempts + 1:
+        return Verdict("park")
+    return retry(fault, attempts, settings)
+
+
+def poll_verdict(fault: Fault | None, attempts: int, settings: Settings) -> Verdict:
+    """Polls and listings never park: the next regular one comes anyway, and is never put off by a retry."""
+    if fault is None or not fault.transient:
+        return DONE
+    verdict = retry(fault, attempts, settings)
+    return verdict._replace(
+        delay=max(min(verdict.delay, settings.index_interval_seconds), min(fault.retry_after, LONGEST_PAUSE))
+    )
+
+
+@contextmanager
+def as_faults(lease: Lease, *passing: type[Exception]) -> Iterator[None]:
+    """Turns a job that kills workers, or one that meets a bug, into a Fault of that job alone."""
+    if lease.deaths >= MAX_DEATHS:
+        raise Fault("crashes_worker", f"a worker died {lease.deaths} times in a row while processing it")
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, (Fault, DatabaseUnavailable, *passing)):
+            raise
+        log.exception("unexpected error in a %s job", lease.kind)
+        raise Fault("internal_error", f"the crawler met an unexpected {type(error).__name__}") from None

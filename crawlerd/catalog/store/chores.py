@@ -1,0 +1,85 @@
+"""The leader's part in catalog sync: queue what is due, sweep what is parked, prune what is old."""
+
+from functools import partial
+
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, feedback, triggers
+from crawlerd.catalog.store.feedback import Note
+from crawlerd.config.settings import Settings
+from crawlerd.db import queue
+from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
+from crawlerd.db.queue import Job, Runs
+from crawlerd.db.sql import Statements, from_column
+
+SQL = Statements(__file__)
+_BATCH = {"limit": PRUNE_BATCH}
+
+
+def chores(settings: Settings) -> list[Chore]:
+    return [Chore("catalog.schedule", 0, partial(schedule, settings=settings)), *housekeeping(settings)]
+
+
+def housekeeping(settings: Settings) -> list[Chore]:
+    """The chores that one pass does too, since there may be no daemon to do them."""
+    return [
+        Chore("catalog.follow_up", 0, partial(follow_up, settings=settings)),
+        Chore("catalog.sweep", settings.park_sweep_interval_seconds, partial(sweep, settings=settings)),
+        Chore("catalog.masters", settings.index_interval_seconds, warn_of_absent_masters),
+        Chore("catalog.prune", prune_every(settings.history_seconds), partial(prune, settings=settings)),
+    ]
+
+
+def schedule(db: Runs, settings: Settings) -> None:
+    interval = {"interval": float(settings.index_interval_seconds)}
+    queue.ensure(
+        db, LIST, (Job(r.id, r.id) for r in db.rows(SQL["due_networks"], {**interval, "all": False}))
+    )
+    due = db.rows(SQL["due_indexes"], interval | _BATCH)
+    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
+
+
+def queue_everything(db: Runs, settings: Settings) -> None:
+    """Starts one pass: every network and index, and every catalog that waits in backoff."""
+    networks = db.rows(SQL["due_networks"], {"interval": float(settings.index_interval_seconds), "all": True})
+    queue.enqueue(db, LIST, (Job(row.id, row.id) for row in networks))
+    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["all_indexes"])))
+    for kind in KINDS:
+        queue.hurry(db, kind)
+
+
+def follow_up(db: Runs, settings: Settings) -> None:
+    """Queues the catalogs that have been missing for too long, and the confirming pushes that are due."""
+    due = db.rows(SQL["due_confirmations"], _BATCH)
+    if settings.hide_missing_after_seconds:
+        due += db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
+    queue.enqueue(db, SYNC, (Job(*row) for row in due))
+    triggers.close_finished(db)
+
+
+def sweep(db: Runs, settings: Settings) -> None:
+    queue.sweep(db, settings.park_older_than_seconds, settings.park_limit)
+    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["recheck_refused"])))
+
+
+def warn_of_absent_masters(db: Runs) -> None:
+    message = "a MASTER catalog that it extends is not in Discovery"
+    notes = (
+        Note(
+            row.node_id,
+            from_column(row.catalog_id),
+            Fault("master_not_synced", message, expected=from_column(row.master)),
+        )
+        for row in db.rows(SQL["absent_masters"])
+    )
+    feedback.record(db, notes)
+
+
+def prune(db: Runs, settings: Settings) -> bool:
+    """Returns whether there is more to prune."""
+    seconds = float(settings.history_seconds)
+    triggers.prune(db, seconds)
+    db.rows(SQL["prune_indexes"], _BATCH)
+    db.rows(SQL["prune_networks"])
+    db.rows(SQL["prune_keys"])
+    events = len(db.rows(SQL["prune_events"], {"seconds": seconds, **_BATCH}))
+    return PRUNE_BATCH in (events, feedback.prune(db, seconds))

@@ -1,0 +1,84 @@
+-- name: due_networks
+UPDATE crawlerd.network SET next_list_at = now() + %(interval)s * interval '1s'
+WHERE configured AND (next_list_at <= now() OR %(all)s) RETURNING id;
+
+-- name: matters
+-- An index is polled while it is configured or listed, and while Discovery holds a catalog of it.
+(static
+ OR EXISTS (SELECT FROM crawlerd.lister JOIN crawlerd.network ON network.id = lister.network
+            WHERE index_id = ix.id AND configured)
+ OR EXISTS (SELECT FROM crawlerd.catalog JOIN crawlerd.claim ON claim.catalog = catalog.id
+            WHERE index_id = ix.id AND held));
+
+-- name: due_indexes
+-- Each index has its own moment in the interval, taken from its id, so that polls are spread evenly.
+UPDATE crawlerd.catalog_index AS ix SET next_poll_at = now() + interval '1s' * %(interval)s * (
+    1 - mod(extract(epoch FROM now()) / %(interval)s::numeric + (hashtext(id::text) & 65535) / 65536.0, 1))
+WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.catalog_index WHERE next_poll_at <= now() LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+RETURNING id::text, owner, {matters} AS matters;
+
+-- name: all_indexes
+SELECT id::text, owner FROM crawlerd.catalog_index AS ix WHERE {matters};
+
+-- name: lapse
+UPDATE crawlerd.catalog SET lapsed = true WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.catalog
+    WHERE missing_since <= now() - %(after)s * interval '1s' AND NOT lapsed LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+RETURNING id::text, node_id;
+
+-- name: due_confirmations
+UPDATE crawlerd.claim SET confirm_queued = true WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.claim WHERE confirm_at <= now() AND NOT confirm_queued LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+RETURNING catalog::text, node_id;
+
+-- name: recheck_refused
+UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL
+WHERE id IN (SELECT refused_in FROM crawlerd.catalog WHERE refusal_code IS NOT NULL AND refusal_parks)
+RETURNING id::text, owner;
+
+-- name: absent_masters
+SELECT node_id, catalog_id, master FROM crawlerd.catalog, unnest(masters) AS master
+WHERE masters <> '{}' AND state = 'live'
+  AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE claim.id = master AND held);
+
+-- name: prune_events
+DELETE FROM crawlerd.sync_event WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM crawlerd.sync_event WHERE at < now() - %(seconds)s * interval '1s' LIMIT %(limit)s
+))
+RETURNING 1;
+
+-- name: prune_indexes
+WITH gone AS (
+    DELETE FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
+        SELECT id FROM crawlerd.catalog_index AS ix
+        WHERE NOT {matters} AND polled_at < now() - interval '1 hour'
+          AND NOT EXISTS (SELECT FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+                          WHERE index_id = ix.id AND job.state = 'queued')
+        LIMIT %(limit)s
+    ))
+    RETURNING id
+), forgotten AS (
+    DELETE FROM crawlerd.catalog WHERE index_id IN (SELECT id FROM gone) AND entry IS NULL
+)
+UPDATE crawlerd.catalog SET listed_in = array_remove(listed_in, index_id), refusal = NULL, refusal_code = NULL,
+                            refused_in = NULL, refusal_parks = false
+WHERE index_id IN (SELECT id FROM gone) AND entry IS NOT NULL;
+
+-- name: prune_networks
+DELETE FROM crawlerd.network
+WHERE NOT configured AND tried_at < now() - interval '1 minute' AND trigger_clock < now() - interval '1 minute'
+  AND NOT EXISTS (SELECT FROM crawlerd.lister WHERE lister.network = network.id)
+  AND NOT EXISTS (SELECT FROM crawlerd.job WHERE (kind, key) = ('list', network.id));
+
+-- name: prune_keys
+DELETE FROM crawlerd.signing_key AS key
+WHERE added_at < now() - interval '1 day'
+  AND node_id IN (SELECT node_id FROM crawlerd.signing_key GROUP BY 1 HAVING count(*) > 1)
+  AND NOT EXISTS (
+    SELECT FROM crawlerd.catalog LEFT JOIN crawlerd.catalog_copy ON catalog_copy.catalog = catalog.id
+    WHERE catalog.node_id = key.node_id AND NOT tombstone AND (catalog.key_id = key.key_id OR key.key_id = ANY (key_ids))
+  );

@@ -1,0 +1,24 @@
+-- name: record
+INSERT INTO crawlerd.feedback AS feedback (id, node_id, catalog_id, code, message, url, expected, found)
+SELECT * FROM json_to_recordset(%(notes)s::json)
+    AS note (id uuid, node_id text, catalog_id text, code text, message text, url text, expected text, found text)
+ORDER BY id
+ON CONFLICT (id) DO UPDATE SET
+    count = feedback.count + 1, last_at = now(),
+    message = excluded.message, expected = excluded.expected, found = excluded.found;
+
+-- name: page
+SELECT * FROM crawlerd.feedback
+WHERE node_id = %(node_id)s AND (%(catalog_id)s::text IS NULL OR catalog_id = %(catalog_id)s)
+  AND (last_at, id) < (coalesce(%(before)s::timestamptz, 'infinity'), %(before_id)s::uuid)
+ORDER BY last_at DESC, id DESC LIMIT %(limit)s;
+
+-- name: prune
+DELETE FROM crawlerd.feedback WHERE id = ANY (ARRAY(
+    SELECT id FROM (
+        SELECT id, last_at, row_number() OVER (PARTITION BY node_id ORDER BY last_at DESC) AS place
+        FROM crawlerd.feedback
+    ) AS ranked
+    WHERE place > %(per_node)s OR last_at < now() - %(seconds)s * interval '1s' LIMIT %(limit)s
+))
+RETURNING 1;

@@ -1,0 +1,94 @@
+-- name: load
+SELECT id::text, url, static, node_id, etag, last_modified, standings,
+       ARRAY(SELECT DISTINCT subscriber FROM crawlerd.lister WHERE index_id = ix.id) AS listers,
+       (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, signing_key.url))
+        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS keys
+FROM crawlerd.catalog_index AS ix WHERE id = ANY (%(ids)s::uuid[]);
+
+-- name: record
+UPDATE crawlerd.catalog_index AS ix SET
+    polled_at = now(), error = poll.error, etag = poll.etag, last_modified = poll.last_modified,
+    node_id = coalesce(poll.node_id, ix.node_id), owner = coalesce(poll.node_id, ix.owner),
+    entry_error = CASE WHEN poll.node_id IS NULL THEN ix.entry_error ELSE poll.entry_error END,
+    standings = coalesce(poll.standings, ix.standings)
+FROM json_to_recordset(%(polls)s::json)
+    AS poll (id uuid, error text, etag text, last_modified text, node_id text, entry_error text, standings json)
+WHERE ix.id = poll.id;
+
+-- name: entry_hashes
+SELECT id::text, entry_hash::text FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]);
+
+-- name: lock_node
+-- Two indexes of one node may list the same catalog, so their polls take turns.
+SELECT pg_advisory_xact_lock(hashtext('crawlerd.node'), hashtext(%(node_id)s));
+
+-- name: rows
+SELECT id::text, node_id, catalog_id, entry_hash::text, entry_version, key_id, tombstone, entry_synced,
+       (SELECT version FROM crawlerd.catalog_copy WHERE catalog = id) AS copy_version,
+       %(index)s::uuid = ANY (listed_in) AS listed_here,
+       array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
+       index_id = %(index)s::uuid AS entry_is_from_here,
+       coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal,
+       NOT entry_synced AND state = 'new' AND error_code IS NULL AS untouched
+FROM crawlerd.catalog
+WHERE node_id = ANY (%(nodes)s::text[])
+  AND (%(index)s::uuid = ANY (listed_in) OR id IN (SELECT unnest(%(ids)s::uuid[])));
+
+-- name: listed_here
+listed_in = array_remove(catalog.listed_in, %(index)s::uuid) || %(index)s::uuid, missing_since = NULL, lapsed = false;
+
+-- name: accept
+INSERT INTO crawlerd.catalog AS catalog
+    (id, catalog_id, entry, entry_hash, entry_version, key_id, tombstone, network_ids, masters,
+     node_id, index_id, listed_in)
+SELECT *, %(node_id)s, %(index)s::uuid, ARRAY[%(index)s::uuid]
+FROM json_to_recordset(%(entries)s::json) AS new (
+    id uuid, catalog_id text, entry text, entry_hash uuid, entry_version bigint, key_id text, tombstone boolean,
+    network_ids text[], masters text[])
+ON CONFLICT (id) DO UPDATE SET
+    {listed_here}, index_id = excluded.index_id,
+    entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version,
+    key_id = excluded.key_id, tombstone = catalog.tombstone OR excluded.tombstone, entry_synced = false,
+    network_ids = excluded.network_ids, masters = excluded.masters,
+    refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false;
+
+-- name: restate
+INSERT INTO crawlerd.catalog AS catalog
+    (id, catalog_id, refusal, refusal_code, refusal_parks, refused_in, updated_at, node_id, index_id, listed_in)
+SELECT *, CASE WHEN refusal IS NOT NULL THEN %(index)s::uuid END, CASE WHEN refusal IS NOT NULL THEN now() END,
+       %(node_id)s, %(index)s::uuid, ARRAY[%(index)s::uuid]
+FROM json_to_recordset(%(entries)s::json)
+    AS new (id uuid, catalog_id text, refusal text, refusal_code text, refusal_parks boolean)
+ON CONFLICT (id) DO UPDATE SET
+    {listed_here}, index_id = CASE WHEN catalog.listed_in = '{}' THEN excluded.index_id ELSE catalog.index_id END,
+    refusal = excluded.refusal, refusal_code = excluded.refusal_code, refused_in = excluded.refused_in,
+    refusal_parks = excluded.refusal_parks, updated_at = coalesce(excluded.updated_at, catalog.updated_at);
+
+-- name: unlist
+-- A row that never had a verified entry is forgotten once no index shows it.
+WITH forgotten AS (
+    DELETE FROM crawlerd.catalog
+    WHERE id = ANY (%(ids)s::uuid[]) AND entry IS NULL AND listed_in = ARRAY[%(index)s::uuid]
+)
+UPDATE crawlerd.catalog SET
+    listed_in = array_remove(listed_in, %(index)s::uuid),
+    index_id = coalesce((array_remove(listed_in, %(index)s::uuid))[1], index_id),
+    missing_since = CASE WHEN listed_in = ARRAY[%(index)s::uuid] AND NOT tombstone THEN now() END,
+    refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false
+WHERE id = ANY (%(ids)s::uuid[]) AND (entry IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
+
+-- name: catalogs_of_index
+SELECT id::text, node_id FROM crawlerd.catalog WHERE index_id = %(index)s::uuid AND entry IS NOT NULL AND NOT tombstone;
+
+-- name: new_keys
+INSERT INTO crawlerd.signing_key (node_id, key_id, revoked, memberships, url)
+SELECT * FROM json_to_recordset(%(keys)s::json)
+    AS seen (node_id text, key_id text, revoked boolean, memberships text[], url text)
+ORDER BY node_id, key_id;
+
+-- name: add_keys
+{new_keys} ON CONFLICT DO NOTHING;
+
+-- name: set_keys
+{new_keys} ON CONFLICT (node_id, key_id) DO UPDATE
+SET revoked = excluded.revoked, memberships = excluded.memberships, url = excluded.url;

@@ -1,0 +1,74 @@
+"""The scope, and what each network's listing says."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from crawlerd.catalog.listing import Listing
+from crawlerd.catalog.store import POLL, SYNC
+from crawlerd.catalog.wire import fingerprint
+from crawlerd.config.settings import Settings
+from crawlerd.db import queue
+from crawlerd.db.queue import Job, Runs
+from crawlerd.db.sql import Statements, as_json
+
+SQL = Statements(__file__)
+
+
+class Listed(NamedTuple):
+    """One attempt to list a network. Only a whole listing can drop a subscriber."""
+
+    listing: Listing
+    whole: bool
+    error: str | None
+
+
+def set_scope(db: Runs, settings: Settings) -> None:
+    """Makes this start's networks and static indexes those of the whole fleet. Run it in a transaction."""
+    db.rows(SQL["lock_scope"])
+    interval = {"interval": float(settings.index_interval_seconds)}
+    changed = db.rows(SQL["configure"], {"ids": list(settings.networks)})
+    static = as_json([{"id": fingerprint(url), "url": url} for url in settings.static_index_urls])
+    indexes = [row.id for row in db.rows(SQL["set_static"], {"indexes": static, **interval})]
+    db.rows(SQL["shorten_waits"], interval)
+    _poll(db, [*indexes, *(index for network in changed for index in network.indexes)])
+    if changed:
+        queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["verified_catalogs"])))
+
+
+def record(db: Runs, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
+    """Stores a listing and queues what follows from it. Returns whether the network is in the scope."""
+    about = {"id": network, "whole": listed.whole}
+    rows = db.rows(SQL["record_try"], {**about, "error": listed.error})
+    if not rows:
+        return False
+    urls = {(fingerprint(url), who): url for who, urls in listed.listing.items() for url in urls}
+    before = {tuple(row) for row in db.rows(SQL["listers"], about)}
+    added, dropped = urls.keys() - before, before - urls.keys() if listed.whole else set()
+    if added:
+        listers = as_json([{"id": index, "subscriber": who, "url": urls[index, who]} for index, who in added])
+        db.rows(SQL["add_listers"], {**about, "listers": listers, "interval": float(interval)})
+    if dropped:
+        listers = as_json([{"id": index, "subscriber": who} for index, who in dropped])
+        db.rows(SQL["drop_listers"], {**about, "listers": listers})
+    due = added | dropped | (before if triggered else set())
+    _poll(db, {index for index, _ in due}, queue.AHEAD_OF_ALL if triggered else 0)
+
+    if rows[0].configured:
+        members = {**about, "subscribers": as_json(list(listed.listing))}
+        nodes = [row.subscriber for row in db.rows(SQL["set_members"], members)]
+        if rows[0].never_listed and listed.whole:
+            nodes += [row.node_id for row in db.rows(SQL["strangers_naming"], about)]
+        _sync_catalogs_naming(db, network, nodes)
+    return bool(rows[0].configured)
+
+
+def _poll(db: Runs, index_ids: Collection[object], delay: float = 0) -> None:
+    if index_ids:
+        owners = db.rows(SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
+        queue.enqueue(db, POLL, (Job(row.id, row.owner, delay) for row in owners))
+
+
+def _sync_catalogs_naming(db: Runs, network: str, nodes: Iterable[str]) -> None:
+    if nodes := list(nodes):
+        rows = db.rows(SQL["catalogs_naming"], {"id": network, "nodes": nodes})
+        queue.enqueue(db, SYNC, (Job(*row) for row in rows))

@@ -1,0 +1,87 @@
+-- name: lock_scope
+SELECT pg_advisory_xact_lock(hashtext('crawlerd.scope'), 0);
+
+-- name: configure
+-- Returns the networks that joined or left the scope. What they listed before no longer counts.
+WITH joined AS (
+    INSERT INTO crawlerd.network AS network (id, configured) SELECT unnest(%(ids)s::text[]), true
+    ON CONFLICT (id) DO UPDATE SET configured = true, next_list_at = now(), tried_at = NULL, listed_at = NULL
+    WHERE NOT network.configured
+    RETURNING id
+), gone AS (
+    DELETE FROM crawlerd.network WHERE configured AND id <> ALL (%(ids)s::text[]) RETURNING id
+)
+SELECT id, ARRAY[]::uuid[] AS indexes FROM joined
+UNION ALL
+SELECT id, ARRAY(SELECT index_id FROM crawlerd.lister WHERE network = gone.id) FROM gone;
+
+-- name: set_static
+-- Returns the indexes that became static or ceased to be.
+WITH given AS (SELECT * FROM json_to_recordset(%(indexes)s::json) AS given (id uuid, url text)),
+added AS (
+    INSERT INTO crawlerd.catalog_index AS ix (id, url, static, owner, next_poll_at)
+    SELECT id, url, true, id::text, now() + %(interval)s * interval '1s' FROM given
+    ON CONFLICT (id) DO UPDATE SET static = true, etag = NULL, last_modified = NULL WHERE NOT ix.static
+    RETURNING id
+), removed AS (
+    UPDATE crawlerd.catalog_index SET static = false WHERE static AND id NOT IN (SELECT id FROM given) RETURNING id
+)
+SELECT id FROM added UNION ALL SELECT id FROM removed;
+
+-- name: shorten_waits
+-- For an interval that is shorter than at the last start.
+WITH networks AS (
+    UPDATE crawlerd.network SET next_list_at = now() WHERE next_list_at > now() + %(interval)s * interval '1s'
+)
+UPDATE crawlerd.catalog_index SET next_poll_at = now() + random() * %(interval)s * interval '1s'
+WHERE next_poll_at > now() + %(interval)s * interval '1s';
+
+-- name: verified_catalogs
+SELECT id::text, node_id FROM crawlerd.catalog WHERE entry IS NOT NULL AND state <> 'retired';
+
+-- name: index_owners
+SELECT id::text, owner FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]);
+
+-- name: record_try
+UPDATE crawlerd.network AS network SET
+    tried_at = now(), error = %(error)s, listed_at = CASE WHEN %(whole)s THEN now() ELSE network.listed_at END
+FROM (SELECT listed_at FROM crawlerd.network WHERE id = %(id)s FOR UPDATE) AS before
+WHERE id = %(id)s
+RETURNING configured, before.listed_at IS NULL AS never_listed;
+
+-- name: set_members
+-- Returns the subscribers who joined or left.
+WITH given AS MATERIALIZED (SELECT json_array_elements_text(%(subscribers)s::json) AS subscriber),
+joined AS (
+    INSERT INTO crawlerd.member SELECT %(id)s, subscriber FROM given ON CONFLICT DO NOTHING RETURNING subscriber
+), gone AS (
+    DELETE FROM crawlerd.member
+    WHERE network = %(id)s AND %(whole)s AND subscriber NOT IN (SELECT subscriber FROM given) RETURNING subscriber
+)
+SELECT subscriber FROM joined UNION ALL SELECT subscriber FROM gone;
+
+-- name: listers
+SELECT index_id::text, subscriber FROM crawlerd.lister WHERE network = %(id)s;
+
+-- name: add_listers
+WITH given AS (SELECT * FROM json_to_recordset(%(listers)s::json) AS given (id uuid, url text, subscriber text)),
+indexes AS (
+    INSERT INTO crawlerd.catalog_index (id, url, owner, next_poll_at)
+    SELECT DISTINCT ON (id) id, url, subscriber, now() + %(interval)s * interval '1s' FROM given ORDER BY id
+    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL
+)
+INSERT INTO crawlerd.lister SELECT id, %(id)s, subscriber FROM given;
+
+-- name: drop_listers
+DELETE FROM crawlerd.lister USING json_to_recordset(%(listers)s::json) AS gone (id uuid, subscriber text)
+WHERE (index_id, network, lister.subscriber) = (gone.id, %(id)s, gone.subscriber);
+
+-- name: catalogs_naming
+SELECT id::text, node_id FROM crawlerd.catalog
+WHERE node_id = ANY (%(nodes)s::text[]) AND %(id)s = ANY (network_ids) AND NOT tombstone;
+
+-- name: strangers_naming
+-- Publishers who name a network that does not list them.
+SELECT DISTINCT node_id FROM crawlerd.catalog
+WHERE %(id)s = ANY (network_ids)
+  AND NOT EXISTS (SELECT FROM crawlerd.member WHERE (network, subscriber) = (%(id)s, node_id));

@@ -1,0 +1,93 @@
+"""Reads of stored state, for the status route, the commands and the metrics."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from crawlerd.db.queue import Runs
+from crawlerd.db.sql import Statements, from_column, to_column
+from crawlerd.text import format_time, without_credentials
+
+SQL = Statements(__file__)
+
+
+class Failure(NamedTuple):
+    kind: str
+    node_id: str
+    name: str
+    error: str
+    row_id: str | None
+
+    @property
+    def code(self) -> str:
+        return self.error.partition(":")[0]
+
+
+def catalogs(
+    db: Runs, node_id: str | None, catalog_id: str | None, *, more: bool = False
+) -> list[dict[str, Any]]:
+    """The reply of GET /crawl/status. `more` adds `nodeId` and `state`, which the reference lacks."""
+    name = "of_all" if node_id is None else "of_catalog" if catalog_id else "of_node"
+    wanted = {
+        "node_id": node_id and to_column(node_id),
+        "catalog_id": to_column(catalog_id) if catalog_id else None,
+    }
+    return [
+        ({"nodeId": row.node_id, "state": row.shown} if more else {}) | _item(row)
+        for row in db.rows(SQL[name], wanted)
+    ]
+
+
+def _item(row: Any) -> dict[str, Any]:
+    queued, abandoned = row.job_state == "queued", row.job_state == "abandoned"
+    parked = row.job_state == "parked" or (row.job_state is None and row.refusal_parks)
+    item = {
+        "catalogId": from_column(row.catalog_id),
+        "indexUrl": row.url and without_credentials(row.url),
+        "everSynced": row.synced_version is not None,
+        "entryVersion": row.synced_version or 0,
+        "retired": row.shown == "retired",
+        "queued": queued,
+        "attempts": row.attempts if queued else None,
+        "nextAttemptAt": row.due_at if queued and (row.attempts or row.last_error) else None,
+        "parked": parked or None,
+        "parkCount": row.park_count or int(parked) or None,
+        "abandoned": abandoned or None,
+        "abandonedAt": row.abandoned_at,
+        "lastError": row.last_error,
+        "updatedAt": row.updated_at,
+        "indexLastPolledAt": row.polled_at,
+    }
+    return {k: format_time(v) if isinstance(v, datetime) else v for k, v in item.items() if v is not None}
+
+
+def failures(db: Runs, limit: int | None = None) -> list[Failure]:
+    """Every network, index and catalog that is not in order, with the cause."""
+    rows = db.rows(SQL["failures"], {"limit": limit})
+    return [
+        Failure(r.kind, r.node_id, without_credentials(from_column(r.name)), r.error, r.row_id) for r in rows
+    ]
+
+
+def states(db: Runs) -> dict[str, int]:
+    return dict(db.rows(SQL["states"]))
+
+
+def outcomes_since(db: Runs, since: datetime) -> dict[str, int]:
+    return dict(db.rows(SQL["outcomes_since"], {"since": since}))
+
+
+def indexes(db: Runs) -> Any:
+    """`total`, `failing` and `oldest_poll_age` of the indexes that are polled regularly."""
+    return db.rows(SQL["indexes"])[0]
+
+
+def refused_entries(db: Runs) -> int:
+    return int(db.rows(SQL["refused_entries"])[0].count)
+
+
+def scope(db: Runs) -> set[str]:
+    return {row.id for row in db.rows(SQL["scope"])}
+
+
+def knows_key(db: Runs, node_id: str, key_id: str) -> bool:
+    return bool(db.rows(SQL["knows_key"], {"node_id": node_id, "key_id": key_id}))

@@ -1,0 +1,66 @@
+"""Triggered runs: asking for one, and following it."""
+
+import uuid
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from crawlerd.catalog.store import LIST
+from crawlerd.catalog.wire import fingerprint
+from crawlerd.db import queue
+from crawlerd.db.queue import Job, Runs
+from crawlerd.db.sql import Statements
+from crawlerd.errors import OverLimit
+from crawlerd.text import format_time
+
+SQL = Statements(__file__)
+MAX_OPEN_RUNS = 1000
+KEPT_RUNS = 1000
+
+
+def request(db: Runs, network_ids: Collection[str]) -> str:
+    """Returns the id of the run that will list these networks next. Run it in a transaction."""
+    networks = sorted(set(network_ids))
+    if db.rows(SQL["open_runs"])[0].count >= MAX_OPEN_RUNS:
+        raise OverLimit(f"{MAX_OPEN_RUNS} triggered runs are under way; try again later")
+    waits = db.rows(SQL["waits"], {"networks": networks})
+    queue.enqueue(
+        db, LIST, (Job(name, name, wait if wait > 0 else queue.AHEAD_OF_ALL) for name, wait in waits)
+    )
+    return str(db.rows(SQL["join_or_add"], {"networks": networks, "hash": fingerprint(*networks)})[0].id)
+
+
+def start(db: Runs, network: str) -> list[str]:
+    """The runs that were waiting for this network to be listed."""
+    return [row.id for row in db.rows(SQL["start"], {"network": network})]
+
+
+def listed(db: Runs, run_ids: Sequence[str], network: str, error: str | None) -> None:
+    if run_ids:
+        db.rows(SQL["listed"], {"ids": list(run_ids), "network": network, "error": error})
+
+
+def read(db: Runs, run_id: uuid.UUID) -> dict[str, Any] | None:
+    """The reply of GET /crawl/runs/{runId}."""
+    for run in db.rows(SQL["read"], {"id": run_id}):
+        times = {
+            "createdAt": run.created_at,
+            "startedAt": run.started_at,
+            "finishedAt": run.finished and run.finished_at,
+        }
+        return {
+            "runId": run.id,
+            "networkIds": run.networks,
+            "state": "finished" if run.finished else "running" if run.started_at else "pending",
+            **{name: format_time(moment) for name, moment in times.items() if moment},
+            "networkErrors": run.errors,
+            **run.counts,
+        }
+    return None
+
+
+def close_finished(db: Runs) -> None:
+    db.rows(SQL["close_finished"])
+
+
+def prune(db: Runs, seconds: float) -> None:
+    db.rows(SQL["prune"], {"seconds": float(seconds), "kept": KEPT_RUNS})

@@ -1,0 +1,79 @@
+-- name: open_runs
+SELECT count(*) FROM crawlerd.trigger_run WHERE finished_at IS NULL;
+
+-- name: join_or_add
+INSERT INTO crawlerd.trigger_run AS run (id, networks, networks_hash, unlisted)
+VALUES (gen_random_uuid(), %(networks)s::text[], %(hash)s, %(networks)s::text[])
+ON CONFLICT (networks_hash) WHERE started_at IS NULL DO UPDATE SET unlisted = run.unlisted
+RETURNING id::text;
+
+-- name: waits
+-- Each triggered listing moves trigger_clock a second ahead. Three may start at once, then one a second.
+WITH added AS (INSERT INTO crawlerd.network (id) SELECT unnest(%(networks)s::text[]) ON CONFLICT DO NOTHING)
+SELECT name, coalesce(extract(epoch FROM trigger_clock - now())::float8 - 2, 0) AS wait
+FROM unnest(%(networks)s::text[]) AS name LEFT JOIN crawlerd.network ON id = name;
+
+-- name: start
+WITH started AS (
+    UPDATE crawlerd.trigger_run SET started_at = coalesce(started_at, now())
+    WHERE finished_at IS NULL AND %(network)s = ANY (unlisted) RETURNING id::text
+), spent AS (
+    UPDATE crawlerd.network SET trigger_clock = greatest(trigger_clock, now()) + interval '1s'
+    WHERE id = %(network)s AND EXISTS (SELECT FROM started)
+)
+SELECT id FROM started;
+
+-- name: listed
+UPDATE crawlerd.trigger_run SET
+    unlisted = array_remove(unlisted, %(network)s),
+    errors = errors || jsonb_strip_nulls(jsonb_build_object(%(network)s::text, %(error)s::text))
+WHERE id = ANY (%(ids)s::uuid[]);
+
+-- name: progress
+-- Progress is read off the indexes and catalogs, so a run writes nothing for each of them.
+LATERAL (
+    WITH ix AS (
+        SELECT id, coalesce(polled_at >= run.started_at, false) AS polled, error FROM crawlerd.catalog_index
+        WHERE id IN (SELECT index_id FROM crawlerd.lister WHERE network = ANY (run.networks))
+    ), touched AS (
+        SELECT (SELECT outcome FROM crawlerd.sync_event WHERE catalog = catalog.id AND at >= run.started_at
+                ORDER BY at DESC LIMIT 1) AS outcome,
+               EXISTS (SELECT FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)
+                       AND state = 'queued' AND (token IS NOT NULL OR tried_at IS NULL)) AS pending,
+               refusal IS NOT NULL AS refused
+        FROM crawlerd.catalog WHERE index_id IN (SELECT id FROM ix WHERE polled)
+    )
+    SELECT run.unlisted = '{}' AND indexes.polled = indexes.total AND catalogs.pending = 0 AS finished,
+           json_build_object('indexes', to_json(indexes), 'catalogs', to_json(catalogs)) AS counts
+    FROM (SELECT count(*) AS total, count(*) FILTER (WHERE polled) AS polled,
+                 count(*) FILTER (WHERE polled AND error IS NOT NULL) AS failed FROM ix) AS indexes,
+         (SELECT count(*) FILTER (WHERE pending) AS pending,
+                 count(*) FILTER (WHERE NOT pending AND outcome = 'pushed') AS pushed,
+                 count(*) FILTER (WHERE NOT pending AND outcome = 'wiped') AS wiped,
+                 count(*) FILTER (WHERE NOT pending AND outcome = 'skipped') AS skipped,
+                 count(*) FILTER (WHERE NOT pending AND outcome = 'failed') AS failed,
+                 count(*) FILTER (WHERE refused) AS refused FROM touched) AS catalogs
+) AS progress;
+
+-- name: read
+SELECT id::text, networks, errors, created_at, started_at, finished_at, run.counts, true AS finished
+FROM crawlerd.trigger_run AS run WHERE id = %(id)s AND finished_at IS NOT NULL
+UNION ALL
+SELECT id::text, networks, errors, created_at, started_at, now(), progress.counts, progress.finished
+FROM crawlerd.trigger_run AS run, {progress} WHERE id = %(id)s AND finished_at IS NULL;
+
+-- name: close_finished
+-- Freezes the counts, which later work would change.
+UPDATE crawlerd.trigger_run SET finished_at = now(), counts = done.counts
+FROM (
+    SELECT id, progress.counts, progress.finished, created_at
+    FROM (SELECT * FROM crawlerd.trigger_run WHERE finished_at IS NULL AND unlisted = '{}'
+          ORDER BY random() LIMIT 20) AS run, {progress}
+) AS done
+WHERE trigger_run.id = done.id AND (done.finished OR done.created_at < now() - interval '1 hour');
+
+-- name: prune
+DELETE FROM crawlerd.trigger_run WHERE finished_at IS NOT NULL AND (
+    finished_at < now() - %(seconds)s * interval '1s'
+    OR created_at < (SELECT created_at FROM crawlerd.trigger_run ORDER BY created_at DESC OFFSET %(kept)s LIMIT 1)
+);

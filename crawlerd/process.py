@@ -1,0 +1,71 @@
+"""What a process can ask of the operating system. Each call does nothing where it is not supported."""
+
+import ctypes
+import math
+import os
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+_LIBC = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+_M_ARENA_MAX = -8
+
+
+def die_with(parent: int) -> None:
+    if hasattr(_LIBC, "prctl"):
+        _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """The cores that this process may run on, less what a container's or a unit's CPU quota takes away."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [
+        [cgroups / "cpu" / "cpu.cfs_quota_us", cgroups / "cpu" / "cpu.cfs_period_us"],
+        [cgroups / "cpu.max"],
+    ]
+    with suppress(OSError):
+        group = Path(own.read_text().strip().rpartition("::/")[2])
+        quotas += [[cgroups / each / "cpu.max"] for each in (group, *group.parents)]
+    for files in quotas:
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def pin_to_core(number: int) -> None:
+    """Threads that share one core hand the interpreter lock over far more cheaply."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        with suppress(OSError):
+            os.sched_setaffinity(0, {cores[number % len(cores)]})
+
+
+def resident_bytes() -> int:
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each keeps what was freed in it."""
+    if hasattr(_LIBC, "mallopt"):
+        _LIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory() -> None:
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
+
+
+def notify_systemd(address: str | None, state: str) -> None:
+    """The sd_notify protocol: one datagram to the socket that NOTIFY_SOCKET names."""
+    if address:
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.sendto(
+                state.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address
+            )
