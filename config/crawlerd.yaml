@@ -1,0 +1,30 @@
+# The short layout. Commented keys show their defaults; docs/configuration.md explains them all.
+# Any key can also be set in the environment: maxAttempts is CRAWLERD_MAX_ATTEMPTS.
+catalogCrawler:
+  id: catalogcrawler
+  config:
+    # Without dbDsn or DATABASE_URL, crawlerd runs a private Postgres of its own.
+    # dbDsn: "postgres://crawlerd:password@db.internal:5432/crawlerd"
+
+    discoveryPushUrl: "http://discovery.internal:8080/beckn/catalog/push"
+    networks: "agri.example/prod"         # where indexes are found, and the scope
+    # staticIndexUrls: ""                 # indexes to poll whatever the registry says
+    participantId: "crawler.ds.example"   # this crawler's bppId in pushes
+    bppUri: "https://crawler.ds.example/beckn"
+
+    # indexIntervalSeconds: 300           # how often networks are listed and indexes polled
+    # catalogIntervalSeconds: 30          # retries back off to ten times this
+    # fetchTimeoutSeconds: 30             # for one whole fetch or push
+    # maxFetchBytes: 10485760             # a file as served
+    # maxDecompressedBytes: 20971520      # a file after gunzip
+    # maxPushBytes: 10485760              # one request to Discovery
+
+    # maxAttempts: 0                      # passing failures before a catalog parks; 0 is no limit
+    # parkSweepIntervalSeconds: 900       # how often parked catalogs get another try
+    # parkOlderThanSeconds: 0
+    # maxParkCount: 0                     # parks before it is abandoned; 0 is about twelve hours' worth
+    # hideMissingAfterSeconds: 3600       # 0 never hides a catalog that has left its index
+
+    # privateHosts: ""                    # private names and ranges that publishers may use
+    # allowPrivateHosts: false            # turns the address guard off; for tests only
+    # authDisabled: false                 # true lets anyone read any publisher's status

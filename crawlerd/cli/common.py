@@ -1,0 +1,102 @@
+"""What the commands share: options, settings, the database, and plain output."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from crawlerd import logs
+from crawlerd.config.load import load
+from crawlerd.config.settings import Settings
+from crawlerd.errors import ConfigError
+from crawlerd.text import printable
+
+if TYPE_CHECKING:
+    from crawlerd.db.database import Database
+
+log = logging.getLogger("crawlerd")
+
+_DATABASE_WAIT_SECONDS = 30
+_held_warnings: list[str] = []
+
+config_option = click.option(
+    "--config",
+    metavar="FILE",
+    type=click.Path(),
+    envvar="CRAWLERD_CONFIG",
+    help="The YAML file, in either ONIX layout.",
+)
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Fetcher processes. Default: one per core, up to 8.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def example(*commands: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+def load_settings(
+    config: str | None, *, daemon: bool = False, catalogs: bool = False, **flags: object
+) -> Settings:
+    """Also sets up logging: the daemon's goes to stdout, a command's to stderr and by default as text."""
+    settings, warnings = load(config, os.environ, **flags)
+    if not daemon and not {"LOG_FORMAT", "CRAWLERD_LOG_FORMAT"} & os.environ.keys():
+        settings = replace(settings, log_format="text")
+    logs.configure(settings.log_level, settings.log_format, sys.stdout if daemon else sys.stderr)
+    if catalogs and not settings.syncs_catalogs:
+        raise ConfigError(
+            [*warnings, "discoveryPushUrl: required for catalog sync; give it in the file named by --config"]
+        )
+    # The first log line names the database, so these wait for it, or for the end of the command.
+    _held_warnings.extend(warnings)
+    click.get_current_context().call_on_close(_release_warnings)
+    return settings
+
+
+def _release_warnings() -> None:
+    while _held_warnings:
+        log.warning("%s", _held_warnings.pop(0))
+
+
+def quieten(settings: Settings) -> None:
+    """For a command whose summary says everything that its log would."""
+    if settings.log_level != "debug":
+        log.setLevel(logging.ERROR)
+
+
+@contextmanager
+def open_database(settings: Settings, *, migrated: bool = True) -> Iterator["Database"]:
+    from crawlerd.db import embedded, migrate
+    from crawlerd.db.database import Database, Dsn
+
+    with ExitStack() as stack:
+        if settings.db_dsn:
+            dsn = Dsn(settings.db_dsn, settings.db_direct_dsn)
+            log.info("database: %s", dsn)
+        else:
+            log.info("database: embedded, in %s", folder := embedded.default_folder())
+            dsn = Dsn(stack.enter_context(embedded.Cluster(folder).running()))
+        _release_warnings()
+        database = stack.enter_context(Database(dsn, patience=300))
+        database.wait_until_ready(_DATABASE_WAIT_SECONDS)
+        for name in migrate.migrate(database) if migrated else ():
+            log.debug("applied %s", name)
+        yield database
+
+
+def say(line: str = "") -> None:
+    click.echo(printable(line))
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))

@@ -1,0 +1,131 @@
+"""`crawlerd status`: from the database for an operator, or over HTTP for a publisher."""
+
+import time
+from typing import Any
+from urllib.parse import urlencode
+
+import click
+import orjson
+
+from crawlerd.catalog.signing import Signer
+from crawlerd.catalog.store import feedback as feedback_store
+from crawlerd.catalog.store import status as status_store
+from crawlerd.cli import common
+from crawlerd.config.settings import MIB, Settings
+from crawlerd.errors import CrawlerdError
+from crawlerd.net.client import Client, Egress
+from crawlerd.net.errors import NetError
+from crawlerd.net.inflate import capped
+from crawlerd.net.target import Target
+from crawlerd.text import read_saved
+
+_FEEDBACK_SHOWN = 200
+
+
+@click.command(
+    epilog=common.example(
+        "crawlerd status --config crawlerd.yaml --node mill.example --feedback",
+        "crawlerd status --url https://crawler.example/crawl --node mill.example --key-id key-1 --key-file key",
+    )
+)
+@common.config_option
+@click.option("--node", "--subscriber", metavar="ID", help="Only this publisher.")
+@click.option("--catalog", metavar="ID", help="Only this catalog.")
+@click.option("--feedback", is_flag=True, help="Show the publisher's refusals and warnings. Needs --node.")
+@click.option(
+    "--url", metavar="URL", help="Ask the crawler at this URL instead of the database. Needs --node."
+)
+@click.option("--key-id", metavar="ID", help="With --url: the registry's id of the key to sign with.")
+@click.option(
+    "--key-file", metavar="FILE", type=click.Path(), help="With --url: that key's base64 seed, or PEM."
+)
+@common.json_option
+def status(
+    config: str | None,
+    node: str | None,
+    catalog: str | None,
+    feedback: bool,
+    url: str | None,
+    key_id: str | None,
+    key_file: str | None,
+    as_json: bool,
+) -> None:
+    """Show where each catalog stands, and why."""
+    if (feedback or url) and not node:
+        raise click.UsageError("--feedback and --url need --node")
+    if bool(key_id) != bool(key_file) or (key_file and not url):
+        raise click.UsageError("--key-id and --key-file go together, with --url")
+    settings = common.load_settings(config)
+    others: list[status_store.Failure] = []
+    if url and node:
+        signer = Signer(node, key_id, read_saved(key_file, MIB)) if key_id and key_file else None
+        query = {"subscriberId": node, "catalogId": catalog or "", "limit": _FEEDBACK_SHOWN}
+        reply = _ask(settings, url, "feedback" if feedback else "status", query, signer)
+    else:
+        with common.open_database(settings) as database:
+            if feedback and node:
+                reply = feedback_store.page(database, node, catalog, None, _FEEDBACK_SHOWN)
+            else:
+                reply = status_store.catalogs(database, node, catalog, more=True)
+                others = [
+                    f
+                    for f in status_store.failures(database)
+                    if f.kind != "catalog" and node in (None, f.node_id)
+                ]
+    if catalog and not reply:
+        raise CrawlerdError(
+            f"catalog not found: {catalog}. --node ID --feedback shows why an index was not read."
+        )
+    if as_json:
+        common.print_json(reply)
+    elif feedback:
+        _print_feedback(reply["items"])
+    else:
+        _print_catalogs(reply, others)
+
+
+def _ask(settings: Settings, url: str, route: str, query: dict[str, object], signer: Signer | None) -> Any:
+    try:
+        base = Target.parse(url)
+        prefix = base.path.rstrip("/").removesuffix("/status").removesuffix("/feedback") or "/crawl"
+        target = base._replace(path=f"{prefix}/{route}?{urlencode(query)}")
+        headers = {"Authorization": signer.authorization(b"", time.time())} if signer else {}
+        deadline = time.monotonic() + settings.fetch_timeout_seconds
+        with Client(egress=Egress.of(settings)).open("GET", target, deadline, headers) as response:
+            body = b"".join(capped(response.chunks(), 256 * MIB, "the reply"))
+        if response.status != 200:
+            raise CrawlerdError(
+                f"the crawler answered HTTP {response.status}: {body[:300].decode(errors='replace').strip()}"
+            )
+        return orjson.loads(body)
+    except (NetError, orjson.JSONDecodeError) as error:
+        raise CrawlerdError(f"no usable reply from the crawler: {error}") from None
+
+
+def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:
+    width = min(60, max((len(item["catalogId"]) for item in items), default=0))
+    if items:
+        common.say(f"{'CATALOG':{width}}  STATE      VERSION  UPDATED")
+    for item in items:
+        flags = [name for name in ("abandoned", "parked", "queued", "retired") if item.get(name)]
+        state = flags[0] if flags else "refused" if "lastError" in item else item.get("state", "synced")
+        common.say(
+            f"{item['catalogId']:{width}}  {state:9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
+        )
+        if "lastError" in item:
+            common.say(f"    {item['lastError']}")
+    if not items:
+        common.say("No catalogs.")
+    for failure in others:
+        common.say(f"{failure.kind} {failure.name}: {failure.error}")
+
+
+def _print_feedback(items: list[dict[str, Any]]) -> None:
+    for item in items:
+        repeats = f" ({item['count']} times)" if item["count"] > 1 else ""
+        common.say(f"{item['time']}  {item['code']}  {item['catalogId']}{repeats}")
+        for name in ("message", "url", "expected", "found", "fix"):
+            if item[name]:
+                common.say(f"    {name}: {item[name]}")
+    if not items:
+        common.say("No feedback.")

@@ -1,0 +1,75 @@
+"""Who may call what."""
+
+import hmac
+import threading
+import time
+from urllib.parse import urlsplit
+
+from falcon import Request, Response
+
+from crawlerd.config.settings import Settings, is_loopback
+
+from .replies import Refusal
+
+PROBES = ("/healthz", "/readyz", "/version", "/metrics")
+
+
+def has_api_key(req: Request, settings: Settings) -> bool:
+    scheme, _, given = (req.auth or "").partition(" ")
+    return scheme.lower() == "bearer" and is_api_key(given.strip(), settings)
+
+
+def is_api_key(given: str, settings: Settings) -> bool:
+    return bool(settings.api_key) and hmac.compare_digest(given.encode(), settings.api_key.encode())
+
+
+def unauthorized() -> Refusal:
+    return Refusal(401, "unauthorized", headers={"WWW-Authenticate": 'Bearer realm="crawld"'})
+
+
+def _names_loopback(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
+
+
+class Access:
+    """Middleware. Probes and /crawl have rules of their own; all else needs the key, or loopback."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def process_request(self, req: Request, resp: Response) -> None:
+        settings = self._settings
+        if req.path in PROBES or req.context.get("is_crawl"):
+            return
+        if settings.api_key:
+            if not has_api_key(req, settings):
+                raise unauthorized()
+        elif not is_loopback(settings.listen[0]):
+            raise Refusal(
+                403, "this node listens beyond loopback, so this route needs CRAWLD_API_KEY to be set"
+            )
+        # A web page can make a browser call loopback, directly or through a name that it rebinds.
+        elif not _names_loopback(f"//{req.get_header('Host') or 'localhost'}") or not _names_loopback(
+            req.get_header("Origin") or "//localhost"
+        ):
+            raise Refusal(403, "without CRAWLD_API_KEY, Host and Origin must name loopback")
+
+
+class RateLimit:
+    """A token bucket."""
+
+    def __init__(self, per_second: float, burst: int, message: str) -> None:
+        self._rate, self._burst, self._message = per_second, burst, message
+        self._tokens, self._at = float(burst), time.monotonic()
+        self._lock = threading.Lock()
+
+    def spend(self, count: int = 1) -> None:
+        with self._lock:
+            now = time.monotonic()
+            self._tokens, self._at = min(self._burst, self._tokens + (now - self._at) * self._rate), now
+            if self._tokens < count:
+                raise Refusal(429, self._message, headers={"Retry-After": "1"})
+            self._tokens -= count

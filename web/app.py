@@ -1,0 +1,77 @@
+"""The Falcon app: routes, access, errors and request counts."""
+
+import logging
+from typing import Any
+
+import falcon
+from falcon import Request, Response
+
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.errors import OverLimit
+
+from . import crawl, probes
+from .access import Access
+from .context import Context
+from .replies import Refusal, send_json, send_text
+
+log = logging.getLogger(__name__)
+
+
+class _Bookkeeping:
+    def __init__(self, context: Context) -> None:
+        self._requests = context.metrics.api_requests
+        self._crawl_path = context.settings.crawl_path
+
+    def process_request(self, req: Request, resp: Response) -> None:
+        name = req.path.removeprefix(self._crawl_path)
+        # Under the prefix `/`, only the crawler's own routes may skip the API key.
+        req.context.is_crawl = name != req.path and (self._crawl_path != "/" or crawl.is_route(name))
+
+    def process_response(self, req: Request, resp: Response, resource: object, succeeded: bool) -> None:
+        resp.set_header("X-Content-Type-Options", "nosniff")
+        self._requests.labels(req.uri_template or "other", str(resp.status_code)).inc()
+
+
+def create_app(context: Context) -> falcon.App[Request, Response]:
+    app: falcon.App[Request, Response] = falcon.App(
+        middleware=[_Bookkeeping(context), Access(context.settings)]
+    )
+    app.add_error_handler(Exception, _on_error)
+    app.add_error_handler(falcon.HTTPError, _on_error)
+    probes.add_routes(app, context)
+    if "web" in context.settings.roles:
+        crawl.add_routes(app, context)
+    return app
+
+
+def _on_error(req: Request, resp: Response, error: Exception, params: dict[str, Any]) -> None:
+    refusal = _as_refusal(req, error)
+    resp.set_headers(refusal.headers)
+    if refusal.plain:
+        send_text(resp, f"{refusal}\n", refusal.status)
+    else:
+        send_json(resp, {"error": str(refusal)}, refusal.status)
+
+
+def _as_refusal(req: Request, error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, OverLimit):
+        return Refusal(429, str(error), headers={"Retry-After": "1"})
+    if isinstance(error, falcon.HTTPError):
+        headers = dict(error.headers or {})
+        if req.context.get("is_crawl") and error.status_code in (404, 405):
+            message = (
+                "404 page not found" if error.status_code == 404 else f"method not allowed: {req.method}"
+            )
+            return Refusal(error.status_code, message, plain=True, headers=headers)
+        return Refusal(
+            error.status_code, falcon.code_to_http_status(error.status_code)[4:].lower(), headers=headers
+        )
+    if isinstance(error, DatabaseUnavailable):
+        log.warning("%s", error)
+        return Refusal(
+            500, "database unavailable" if req.context.get("is_crawl") else "internal server error"
+        )
+    log.error("a request to %s failed", req.uri_template, exc_info=error)
+    return Refusal(500, "internal server error")

@@ -1,0 +1,35 @@
+"""What the routes share."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from crawlerd.config.settings import Settings
+from crawlerd.db.database import Database
+from crawlerd.errors import OverLimit
+from crawlerd.metrics import Metrics
+
+THREADS = 64
+MAX_WAITING_CALLS = 48
+
+
+@dataclass
+class Context:
+    settings: Settings
+    database: Database
+    metrics: Metrics
+    metrics_folder: Path
+    stopping: threading.Event = field(default_factory=threading.Event)
+    _waiting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_WAITING_CALLS))
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a call that waits on a run or on the registry. The cap leaves threads for the probes."""
+        if not self._waiting.acquire(blocking=False):
+            raise OverLimit(f"{MAX_WAITING_CALLS} calls are already waiting on this node; try again shortly")
+        try:
+            yield
+        finally:
+            self._waiting.release()

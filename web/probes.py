@@ -1,0 +1,115 @@
+"""Health, readiness, version and metrics. They never need a key."""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from falcon import App, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from crawlerd import __version__
+from crawlerd.catalog.store import KINDS, status
+from crawlerd.db import queue
+from crawlerd.db.database import Database, DatabaseUnavailable, Session
+
+from .context import Context
+from .replies import Refusal, send_json, send_text
+
+_PATIENCE = 2.0
+_STATES = ("new", "live", "paused", "hidden", "withdrawn", "retired")
+
+
+def _gauge(name: str, about: str, values: dict[str, float] | float, label: str = "") -> Metric:
+    family = GaugeMetricFamily(f"crawler_{name}", about, labels=[label] if label else [])
+    for key, value in values.items() if isinstance(values, dict) else [("", values)]:
+        family.add_metric([key] if label else [], value)
+    return family
+
+
+def _cluster_gauges(db: Session) -> Iterator[Metric]:
+    """Every node reports the same values here, so queries take their max and never their sum."""
+    census = {row.kind: row for row in queue.census(db)}
+    for name, column, about in (
+        ("queue_depth", "queued", "Jobs that wait or run, in the whole cluster."),
+        ("queue_running", "running", "Jobs under a lease, in the whole cluster."),
+        ("queue_oldest_age_seconds", "oldest_age", "How long the oldest due job has waited."),
+    ):
+        yield _gauge(name, about, {kind: getattr(census.get(kind), column, 0) for kind in KINDS}, "kind")
+    yield _gauge("catalogs_parked", "Parked catalogs.", sum(row.parked for row in census.values()))
+    yield _gauge("catalogs_abandoned", "Abandoned catalogs.", sum(row.abandoned for row in census.values()))
+    yield _gauge("entries_refused", "Catalogs whose listed entry is refused.", status.refused_entries(db))
+    yield _gauge("catalogs", "Catalogs by state.", dict.fromkeys(_STATES, 0.0) | status.states(db), "state")
+    indexes = status.indexes(db)
+    yield _gauge("indexes", "Indexes that are polled.", indexes.total)
+    yield _gauge("indexes_failing", "Indexes whose last poll failed.", indexes.failing)
+    yield _gauge(
+        "index_oldest_poll_age_seconds", "Time since the least recent poll.", indexes.oldest_poll_age
+    )
+
+
+class _FromDatabase(Collector):
+    """Asks at most once a second, since anyone may call /metrics."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._asked_at = float("-inf")
+        self._families: list[Metric] = []
+
+    def collect(self) -> list[Metric]:
+        with self._lock:
+            if time.monotonic() - self._asked_at > 1:
+                try:
+                    self._families = self._context.database.transact(lambda db: list(_cluster_gauges(db)))
+                except DatabaseUnavailable:
+                    self._families = []
+                self._asked_at = time.monotonic()
+            interval = self._context.settings.index_interval_seconds
+            return [
+                *self._families,
+                _gauge("database_up", "1 if this node reaches the database.", bool(self._families)),
+                _gauge("index_interval_seconds", "The configured period of polls.", interval),
+            ]
+
+
+class _Probes:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # Its own connection, so that slow requests cannot make the node look unready.
+        self._database = Database(context.database.dsn, size=1, patience=_PATIENCE)
+        self._registry = CollectorRegistry(auto_describe=False)
+        MultiProcessCollector(self._registry, str(context.metrics_folder))  # type: ignore[no-untyped-call]
+        self._registry.register(_FromDatabase(context))
+
+    def on_get_health(self, req: Request, resp: Response) -> None:
+        send_text(resp, "ok")
+
+    def on_get_ready(self, req: Request, resp: Response) -> None:
+        try:
+            self._database.rows("SELECT 1")
+        except DatabaseUnavailable:
+            raise Refusal(503, "database unavailable") from None
+        send_text(resp, "ok")
+
+    def on_get_version(self, req: Request, resp: Response) -> None:
+        send_json(resp, {"version": __version__})
+
+    def on_get_metrics(self, req: Request, resp: Response) -> None:
+        resp.content_type, resp.data = CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)
+
+    on_head_health, on_head_ready = on_get_health, on_get_ready
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    probes = _Probes(context)
+    for path, suffix in (
+        ("/healthz", "health"),
+        ("/readyz", "ready"),
+        ("/version", "version"),
+        ("/metrics", "metrics"),
+    ):
+        app.add_route(path, probes, suffix=suffix)

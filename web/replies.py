@@ -1,0 +1,54 @@
+"""Reading request bodies and writing replies, in the two Go servers' conventions."""
+
+import orjson
+from falcon import Request, Response
+
+TEXT = "text/plain; charset=utf-8"
+
+
+class Refusal(Exception):
+    """Ends a request with `{"error": message}`, or with the bare message if `plain`."""
+
+    def __init__(
+        self, status: int, message: str, *, plain: bool = False, headers: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.plain = plain
+        self.headers = headers or {}
+
+
+def send_json(resp: Response, value: object, status: int = 200) -> None:
+    resp.status, resp.content_type = status, "application/json"
+    resp.data = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def send_text(resp: Response, text: str, status: int = 200) -> None:
+    resp.status, resp.content_type, resp.data = status, TEXT, text.encode()
+
+
+def read_body(req: Request, limit: int) -> bytes:
+    """Raises ValueError past the limit. The raw stream is used so that chunked bodies work too."""
+    if len(body := req.stream.read(limit + 1)) > limit:
+        raise ValueError(f"the body is over the limit of {limit} bytes")
+    return body.removeprefix(b"\xef\xbb\xbf")
+
+
+def read_object(body: bytes) -> dict[str, object]:
+    """A JSON object as Go decodes one: keys in any letter case, and null as absent. Raises ValueError."""
+    value = orjson.loads(body)
+    if not isinstance(value, dict | None):
+        raise ValueError("expected a JSON object")
+    return {key.lower(): item for key, item in (value or {}).items()}
+
+
+def param(req: Request, name: str) -> str:
+    """The first value of a query parameter, as in Go."""
+    return next(iter(req.get_param_as_list(name) or ()), "")
+
+
+def page_size(req: Request, default: int = 100, most: int = 1000) -> int:
+    typed = param(req, "limit") or str(default)
+    if not (typed.isascii() and typed.isdigit() and len(typed) < 6 and 1 <= int(typed) <= most):
+        raise Refusal(400, f"limit must be a number from 1 to {most}")
+    return int(typed)

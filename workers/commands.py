@@ -1,0 +1,84 @@
+"""The commands that run the worker pool."""
+
+import sys
+import time
+from collections import Counter
+
+import click
+
+from crawlerd.catalog.discovery import signer_of
+from crawlerd.cli import common
+from crawlerd.cli.progress import progress_bar
+from crawlerd.config.settings import Settings
+from crawlerd.net.sockets import tls_context
+
+from . import one_pass
+
+_FAILURES_SHOWN = 200
+
+
+def check_files(settings: Settings) -> None:
+    """Finds a bad key or CA file before any child process does."""
+    signer_of(settings)
+    if settings.ca_file:
+        tls_context(settings.ca_file)
+
+
+@click.command(epilog=common.example("crawlerd serve --config /etc/crawlerd/crawlerd.yaml"))
+@common.config_option
+@common.workers_option
+@click.option(
+    "--roles", metavar="LIST", help="worker, web or both (the default). A worker still serves probes."
+)
+def serve(config: str | None, workers: int | None, roles: str | None) -> None:
+    """Run the daemon: catalog sync, web crawling and the HTTP API."""
+    from . import daemon
+
+    settings = common.load_settings(config, daemon=True, workers=workers, roles=roles)
+    check_files(settings)
+    with daemon.listen(settings) as listener, common.open_database(settings) as database:
+        daemon.serve(settings, database, listener)
+
+
+@click.command(epilog=common.example("crawlerd sync --config crawlerd.yaml --json"))
+@common.config_option
+@common.workers_option
+@common.json_option
+def sync(config: str | None, workers: int | None, as_json: bool) -> None:
+    """Sync every catalog once, then exit. Exits 1 if any is not in order."""
+    started = time.monotonic()
+    settings = common.load_settings(config, catalogs=True, workers=workers)
+    check_files(settings)
+    with common.open_database(settings) as database, progress_bar("Syncing") as bar:
+        common.quieten(settings)
+        summary = one_pass.sync_once(
+            settings, database, bar and (lambda done, left: bar(done, done + left, ""))
+        )
+    _print_summary(summary, time.monotonic() - started, as_json=as_json)
+    sys.exit(1 if summary.failures else 0)
+
+
+def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) -> None:
+    pushed, wiped = summary.outcomes.get("pushed", 0), summary.outcomes.get("wiped", 0)
+    if as_json:
+        failures = [
+            {
+                "kind": each.kind,
+                "nodeId": each.node_id,
+                "name": each.name,
+                "code": each.code,
+                "error": each.error,
+            }
+            for each in summary.failures
+        ]
+        counts = {"pushed": pushed, "wiped": wiped, "failed": len(failures), "catalogs": summary.states}
+        common.print_json({**counts, "failures": failures, "seconds": round(seconds, 3)})
+        return
+    states = ", ".join(f"{count} {state}" for state, count in sorted(summary.states.items())) or "none"
+    common.say(
+        f"{pushed} pushed, {wiped} wiped, {len(summary.failures)} failed in {seconds:.1f} s. Catalogs: {states}."
+    )
+    for each in summary.failures[:_FAILURES_SHOWN]:
+        common.say(f"  {each.kind} {each.name}: {each.error}")
+    for code, count in Counter(each.code for each in summary.failures[_FAILURES_SHOWN:]).items():
+        common.say(f"  and {count} more with {code}; --json lists them all")

@@ -1,0 +1,124 @@
+"""`crawlerd serve`: one node's fetchers, leader candidate and web server under a supervisor."""
+
+import logging
+import os
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from crawlerd import __version__, metrics, process
+from crawlerd.catalog import jobs as catalog_jobs
+from crawlerd.catalog.store import chores as catalog_chores
+from crawlerd.catalog.store import networks
+from crawlerd.config.settings import Settings, is_loopback
+from crawlerd.db.database import Database
+from crawlerd.db.leadership import Chore
+from crawlerd.db.queue import JobKind
+from crawlerd.errors import CrawlerdError
+from crawlerd.logs import fields
+from crawlerd.metrics import Metrics
+
+from .leader import Leader
+from .pool import Pool
+from .supervisor import Beat, Child, Supervisor
+
+log = logging.getLogger(__name__)
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.listen
+    try:
+        if not host and socket.has_dualstack_ipv6():
+            return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True, backlog=1024)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise CrawlerdError(
+            f"cannot listen on {settings.http_addr}: {why}. Set HTTP_ADDR or http.port."
+        ) from None
+
+
+def serve(
+    settings: Settings,
+    database: Database,
+    listener: socket.socket,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """Returns after SIGTERM or SIGINT, once every child has ended."""
+    systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
+    _warn_of_open_doors(settings)
+    works = "worker" in settings.roles
+    if works and settings.syncs_catalogs:
+        with database.direct() as session, session.transaction():
+            networks.set_scope(session, settings)
+    # Loaded by name because workers and web are separate packages to the type checker.
+    web = import_module("crawlerd.web.server")
+
+    with tempfile.TemporaryDirectory(prefix="crawlerd-metrics-") as name:
+        folder = Path(name)
+        pool = Pool(settings, database.dsn, partial(_job_kinds, settings), metrics_folder=folder)
+        children = [Child("web", "web", partial(web.serve, settings, database.dsn, listener, folder))]
+        if works:
+            children += [Child("leader", "leader", partial(_lead, pool, folder)), *pool.children()]
+        metrics.share_in(folder, "supervisor")
+        restarts = Metrics().restarts
+        for child in children:
+            restarts.labels(child.role, "died")  # so that the first death shows as an increase
+        with Supervisor(
+            children,
+            settings.shutdown_grace_seconds,
+            pool.silence,
+            lambda *labels: restarts.labels(*labels).inc(),
+        ) as supervisor:
+            while not supervisor.all_beating and not supervisor.stop_requests:
+                supervisor.tend(0.02)
+            port = listener.getsockname()[1]
+            about = fields(
+                version=__version__, node=pool.node_id, port=port, fetchers=pool.size if works else 0
+            )
+            log.info("ready", extra=about)
+            process.notify_systemd(systemd, "READY=1")
+            if on_ready:
+                on_ready()
+            while not supervisor.stop_requests:
+                process.notify_systemd(systemd, "WATCHDOG=1")
+                supervisor.tend(0.25)
+            log.info("stopping")
+            process.notify_systemd(systemd, "STOPPING=1")
+            listener.close()
+
+
+def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[JobKind]:
+    return (
+        catalog_jobs.job_kinds(settings, database, counts, one_pass=False) if settings.syncs_catalogs else []
+    )
+
+
+def _lead(pool: Pool, folder: Path, beat: Beat) -> None:
+    settings, stop = pool.settings, threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
+    metrics.share_in(folder, "leader")
+    duties: dict[str, list[Chore]] = {}
+    if settings.syncs_catalogs:
+        duties["catalog"] = catalog_chores.chores(settings)
+    Leader(Database(pool.dsn, patience=pool.patience), duties, pool.node_id, pool.size, Metrics()).run(
+        stop, beat
+    )
+
+
+def _warn_of_open_doors(settings: Settings) -> None:
+    if settings.allow_private_hosts or settings.web_allow_private_hosts:
+        log.warning("the address guard is off: strangers' URLs can reach private hosts")
+    if settings.web_ignore_robots:
+        log.warning("robots.txt is ignored")
+    if "web" in settings.roles and not settings.api_key and not is_loopback(settings.listen[0]):
+        log.warning(
+            "listening beyond loopback without CRAWLD_API_KEY: anyone can trigger a crawl of any network,"
+            " and /v1 and /console are refused"
+        )

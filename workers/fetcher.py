@@ -1,0 +1,165 @@
+"""The fetcher loop: lease jobs in batches, run each on a thread, and keep the leases alive."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime
+from queue import Empty, SimpleQueue
+
+from crawlerd.config.settings import Settings
+from crawlerd.db import queue
+from crawlerd.db.database import Database, DatabaseUnavailable, Session
+from crawlerd.db.queue import JobKind, Lease, LeaseLost, Leaser
+
+from .shares import Shares
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.5
+_LONGEST_SLEEP = 2.0  # a job that another process put off sends no notice when it falls due
+
+
+class Fetcher:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        kinds: Sequence[JobKind],
+        holder: str,
+        untried_since: datetime | None = None,
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._holder = holder
+        self._kinds = kinds
+        self._leasers = {
+            k.name: Leaser(database, k.name, holder, settings.lease_seconds, untried_since) for k in kinds
+        }
+        self._shares = Shares(settings.fetch_threads, len(kinds))
+        self._threads = ThreadPoolExecutor(settings.fetch_threads, "job")
+        # Finished leases, and the names of kinds that have new work. Only the loop touches the state below.
+        self._inbox: SimpleQueue[Lease | str] = SimpleQueue()
+        self._wake_at = dict.fromkeys(self._leasers, 0.0)
+        self._running: set[Lease] = set()
+        self._unsettled: SimpleQueue[tuple[Lease, bool]] = SimpleQueue()
+        self._stop_by: float | None = None
+        self._stopped = threading.Event()
+
+    def stop(self, grace: float) -> None:
+        """Safe in a signal handler. Running jobs get `grace` seconds; the rest are handed back."""
+        self._stop_by = min(self._stop_by or float("inf"), time.monotonic() + grace)
+        self._inbox.put("")
+
+    def run(self, beat: Callable[[], None]) -> None:
+        self._free_predecessors_leases(beat)
+        threading.Thread(target=self._keep, name="keeper", daemon=True).start()
+        while self._stop_by is None:
+            beat()
+            try:
+                self._hand_back_unsettled()
+                wake_at = self._lease()
+            except DatabaseUnavailable as error:
+                log.warning("%s", error)
+                wake_at = time.monotonic() + _RETRY_SECONDS
+            self._read_inbox(min(wake_at, time.monotonic() + 1))
+        for lease in self._running:
+            lease.wanted_back = True
+        while self._running and time.monotonic() < self._stop_by:
+            beat()
+            self._read_inbox(min(self._stop_by, time.monotonic() + 1))
+        self._stopped.set()
+        for lease in self._running:
+            lease.revoke()
+        if self._running or not self._unsettled.empty():
+            with suppress(DatabaseUnavailable):
+                queue.free(self._database, self._holder, died=False)
+        self._threads.shutdown(wait=False)
+
+    def _free_predecessors_leases(self, beat: Callable[[], None]) -> None:
+        while self._stop_by is None:
+            beat()
+            try:
+                if freed := queue.free(self._database, self._holder, died=True):
+                    log.warning("freed %d jobs of a dead worker", freed)
+                return
+            except DatabaseUnavailable as error:
+                log.warning("%s", error)
+                time.sleep(_RETRY_SECONDS)
+
+    def _lease(self) -> float:
+        """Starts what it can, and returns when it should be called again."""
+        longest = min(_LONGEST_SLEEP, self._settings.catalog_interval_seconds)
+        for kind in sorted(self._kinds, key=lambda each: self._shares.by_kind[each.name]):
+            now, free = time.monotonic(), self._shares.free(kind.name)
+            if now < self._wake_at[kind.name] or not free:
+                continue
+            if not (limit := kind.admit(free)):
+                self._wake_at[kind.name] = now + 0.1
+                continue
+            leaser = self._leasers[kind.name]
+            for lease in leaser.take(limit, *self._shares.rooms(kind.name, now)):
+                self._running.add(lease)
+                self._shares.started(lease)
+                self._threads.submit(self._work, kind, lease)
+            wait = longest if leaser.next_due is None else min(longest, leaser.next_due)
+            self._wake_at[kind.name] = time.monotonic() + wait
+        return min(
+            (at for name, at in self._wake_at.items() if self._shares.free(name)), default=float("inf")
+        )
+
+    def _read_inbox(self, until: float) -> None:
+        with suppress(Empty):
+            news = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
+            while True:
+                if isinstance(news, Lease):
+                    self._running.remove(news)
+                    self._shares.finished(news, time.monotonic())
+                    news = news.kind
+                if news in self._wake_at:
+                    self._wake_at[news] = 0.0
+                news = self._inbox.get_nowait()
+
+    def _work(self, kind: JobKind, lease: Lease) -> None:
+        try:
+            kind.run(lease)
+        except (DatabaseUnavailable, LeaseLost):
+            self._unsettled.put((lease, False))
+        except BaseException:
+            log.exception("a %s job failed unexpectedly", kind.name)
+            self._unsettled.put((lease, True))
+        self._inbox.put(lease)
+
+    def _hand_back_unsettled(self) -> None:
+        # If this fails too, the lease is no longer renewed and expires.
+        while not self._unsettled.empty():
+            lease, crashed = self._unsettled.get()
+            queue.free(self._database, self._holder, [lease.token], died=crashed, delay=_RETRY_SECONDS)
+
+    def _keep(self) -> None:
+        """Listens and renews on a connection of its own, so that renewal never waits for the pool."""
+        while not self._stopped.is_set():
+            try:
+                with self._database.direct() as session:
+                    self._listen_and_renew(session)
+            except DatabaseUnavailable:
+                self._stopped.wait(_RETRY_SECONDS)
+            except Exception:
+                log.exception("lease renewal failed")
+                self._stopped.wait(_RETRY_SECONDS)
+
+    def _listen_and_renew(self, session: Session) -> None:
+        session.execute(f"LISTEN {queue.CHANNEL}")
+        for name in self._leasers:
+            self._inbox.put(name)
+        seconds, renew_at = self._settings.lease_seconds, 0.0
+        while not self._stopped.is_set():
+            if time.monotonic() >= renew_at:
+                renew_at = time.monotonic() + seconds / 5
+                if leases := self._running.copy():
+                    queue.renew(session, self._holder, leases, seconds)
+            queue.free(session, died=True)
+            for notice in session.notifies(timeout=min(1.0, seconds / 5)):
+                self._inbox.put(notice.payload)

@@ -1,0 +1,89 @@
+"""One pass of catalog sync on the worker pool: discover, poll, and try every queued catalog once."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from crawlerd.catalog import jobs
+from crawlerd.catalog.discovery import Discovery
+from crawlerd.catalog.store import KINDS, chores, networks, status
+from crawlerd.catalog.store.status import Failure
+from crawlerd.config.settings import Settings
+from crawlerd.db import leadership, queue
+from crawlerd.db.database import Database, Session
+from crawlerd.metrics import Metrics
+
+from .fetcher import Fetcher
+from .pool import Pool
+
+Progress = Callable[[int, int], None]
+"""Gets the number of catalogs done and of jobs left."""
+
+_CHECK_SECONDS = 0.02
+_CHECKS_PER_REPORT = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    outcomes: dict[str, int]
+    states: dict[str, int]
+    failures: list[Failure]
+
+
+def begin(session: Session, settings: Settings) -> datetime:
+    since = queue.now(session)
+    with session.transaction():
+        networks.set_scope(session, settings)
+        chores.queue_everything(session, settings)
+    housekeep(session, settings)
+    return since
+
+
+def housekeep(session: Session, settings: Settings) -> None:
+    for chore in chores.housekeeping(settings):
+        leadership.run_if_due(session, chore)
+
+
+def summarise(session: Session, since: datetime) -> Summary:
+    chores.warn_of_absent_masters(session)
+    return Summary(status.outcomes_since(session, since), status.states(session), status.failures(session))
+
+
+def sync_once(settings: Settings, database: Database, progress: Progress | None = None) -> Summary:
+    with database.direct() as session:
+        since = begin(session, settings)
+        pool = Pool(
+            settings,
+            database.dsn,
+            lambda db, counts: jobs.job_kinds(settings, db, counts, one_pass=True),
+            since,
+        )
+        with pool.working(settings.shutdown_grace_seconds) as wait:
+            checks = 0
+            while queue.untried(session, KINDS, since, limit=1):
+                if progress and checks % _CHECKS_PER_REPORT == 0:
+                    progress(
+                        sum(status.outcomes_since(session, since).values()),
+                        queue.untried(session, KINDS, since),
+                    )
+                checks += 1
+                wait(_CHECK_SECONDS)
+        return summarise(session, since)
+
+
+def sync_in_process(settings: Settings, database: Database, discovery: Discovery | None = None) -> Summary:
+    """The same pass on threads of this process, for a database that no other process can see."""
+    since = database.transact(lambda session: begin(session, settings))
+    kinds = jobs.job_kinds(settings, database, Metrics(), one_pass=True, discovery=discovery)
+    fetcher = Fetcher(settings, database, kinds, "in-process", since)
+    loop = threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)
+    loop.start()
+    try:
+        while queue.untried(database, KINDS, since, limit=1):
+            time.sleep(_CHECK_SECONDS)
+    finally:
+        fetcher.stop(0)
+        loop.join()
+    return database.transact(lambda session: summarise(session, since))

@@ -1,0 +1,166 @@
+"""Forks child processes, and replaces any that dies or stops beating. It has no threads."""
+
+import gc
+import logging
+import mmap
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+from crawlerd import process
+from crawlerd.logs import fields
+
+log = logging.getLogger(__name__)
+
+Beat = Callable[[], None]
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_SIGNALS = (*_STOP_SIGNALS, signal.SIGCHLD)
+_CRASHED = 70
+_HANDBACK_SECONDS = 5.0
+
+
+@dataclass
+class Child:
+    role: str
+    slot: str
+    main: Callable[[Beat], None]
+    pid: int = 0
+    started_at: float = 0.0
+    start_at: float = 0.0
+    quick_deaths: int = 0
+    silenced: bool = False
+
+
+class Supervisor:
+    def __init__(
+        self, children: Sequence[Child], grace: float, silence: float, on_restart: Callable[[str, str], None]
+    ) -> None:
+        """`on_restart` gets the child's role and the reason: `died`, `crashed`, `silent` or `recycled`."""
+        self._children = children
+        self._grace = grace
+        self._silence = silence
+        self._on_restart = on_restart
+        self._beats = memoryview(mmap.mmap(-1, 8 * len(children))).cast("d")
+        self._tended_at = time.monotonic()
+        self._stopping = False
+        self.stop_requests = 0
+
+    def __enter__(self) -> Self:
+        self._wakeup, self._wakeup_sender = socket.socketpair()
+        self._wakeup_sender.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_sender.fileno(), warn_on_full_buffer=False)
+        # A signal that the caller ignores, as nohup does SIGHUP, stays ignored.
+        wanted = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in wanted}
+        gc.freeze()  # children then share the parent's pages instead of copying them at each collection
+        self.tend(0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping = True
+        self._signal_all(signal.SIGTERM)
+        deadline, requests = time.monotonic() + self._grace + _HANDBACK_SECONDS, self.stop_requests
+        while any(child.pid for child in self._children):
+            if time.monotonic() > deadline:
+                self._signal_all(signal.SIGKILL)
+            elif self.stop_requests > requests:  # a second Ctrl-C ends the grace period
+                self._signal_all(signal.SIGTERM)
+                requests = self.stop_requests
+            self.tend(0.1)
+        signal.set_wakeup_fd(-1)
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        self._wakeup.close()
+        self._wakeup_sender.close()
+
+    @property
+    def all_beating(self) -> bool:
+        return all(
+            child.pid and self._beats[at] > child.started_at for at, child in enumerate(self._children)
+        )
+
+    def tend(self, timeout: float) -> None:
+        """Waits for a signal or the timeout, then reaps and replaces children."""
+        if select.select([self._wakeup], [], [], timeout)[0]:
+            self._wakeup.recv(4096)
+        self._reap()
+        now = time.monotonic()
+        was_frozen, self._tended_at = now - self._tended_at > self._silence / 2, now
+        for at, child in enumerate(self._children):
+            if was_frozen:  # then its children may have been too
+                self._beats[at] = now
+            if child.pid and now - self._beats[at] > self._silence:
+                child.silenced = True
+                os.kill(child.pid, signal.SIGKILL)
+            if not child.pid and not self._stopping and not self.stop_requests and now >= child.start_at:
+                self._fork(at, child)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self.stop_requests += number in _STOP_SIGNALS
+
+    def _signal_all(self, number: int) -> None:
+        for child in self._children:
+            if child.pid:
+                os.kill(child.pid, number)
+                os.kill(child.pid, signal.SIGCONT)
+
+    def _reap(self) -> None:
+        # As PID 1 it also inherits orphans, which nobody else would reap.
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                for child in self._children:
+                    if child.pid == ended[0]:
+                        self._note_end(child, os.waitstatus_to_exitcode(ended[1]))
+
+    def _note_end(self, child: Child, code: int) -> None:
+        now, child.pid = time.monotonic(), 0
+        if self._stopping or self.stop_requests:
+            return
+        reason = "silent" if child.silenced else {0: "recycled", _CRASHED: "crashed"}.get(code, "died")
+        child.quick_deaths = child.quick_deaths + 1 if now - child.started_at < 1 else 0
+        child.start_at = now + min(2.0, 0.1 * child.quick_deaths)
+        log.warning("replacing a child", extra=fields(slot=child.slot, reason=reason, exit=code))
+        self._on_restart(child.role, reason)
+
+    def _fork(self, at: int, child: Child) -> None:
+        child.started_at = self._beats[at] = time.monotonic()
+        child.silenced = False
+        sys.stdout.flush()
+        parent, mask = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        child.pid = os.fork()
+        if not child.pid:
+            self._become(at, child, parent)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        log.info("started a child", extra=fields(slot=child.slot, child=child.pid))
+
+    def _become(self, at: int, child: Child, parent: int) -> NoReturn:
+        def beat() -> None:
+            if os.getppid() not in (parent, own_pid):  # for systems without a parent-death signal
+                os._exit(1)
+            self._beats[at] = time.monotonic()
+
+        code, own_pid = _CRASHED, os.getpid()
+        try:
+            process.die_with(parent)
+            signal.set_wakeup_fd(-1)
+            for number in _SIGNALS:  # Ctrl-C reaches the whole group, but only the supervisor acts on it
+                signal.signal(
+                    number, signal.SIG_IGN if number in (signal.SIGINT, signal.SIGHUP) else signal.SIG_DFL
+                )
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+            child.main(beat)
+            code = 0
+        except SystemExit as ending:
+            code = _CRASHED if ending.code else 0
+        except BaseException:
+            log.exception("%s crashed", child.slot)
+        finally:
+            os._exit(code)
