@@ -1,0 +1,1 @@
+"""Each module is one command. docs/performance.md describes them."""

@@ -1,0 +1,64 @@
+"""The catalog workload, and the commands that sync it."""
+
+import json
+import random
+import sys
+
+from benchmarks.harness import CRAWLERD, check, timed
+from crawlerd.sandbox.network import NETWORK
+from crawlerd.sandbox.publisher import catalog, resource
+
+WORDS = ["fresh", "organic", "stone-ground", "salt", "&", "pepper", "crème", "brûlée", "बासमती", "चावल", "café", "<fine>", "whole", "grain", "daily", "local"]
+
+
+def content(catalog_id, resources):
+    """About 550 bytes for each resource, the same for the same id."""
+    chance = random.Random(catalog_id)
+
+    def item(number):
+        made = resource(
+            f"sku-{number}",
+            " ".join(chance.choices(WORDS, k=4)),
+            price={"value": chance.choice([25.0, 99.0, 12.5, 149.99]), "currency": "INR"},
+            location={"type": "Point", "coordinates": [round(chance.uniform(8, 88), 6) for _ in "xy"]},
+            stock=chance.randrange(500),
+        )
+        made["descriptor"]["longDesc"] = " ".join(chance.choices(WORDS, k=20))
+        return made
+
+    return catalog(catalog_id, [item(number) for number in range(resources)])
+
+
+def populate(sandbox, publishers, catalogs, resources):
+    """Returns the size of the files in bytes."""
+    for number in range(publishers):
+        publisher = sandbox.publisher(f"seller{number}.example")
+        publisher.auto_index = False
+        for each in range(catalogs):
+            publisher.publish(content(f"{publisher.node_id}/c{each}", resources))
+        publisher.write_index()
+    sandbox.host.keeps_log = sandbox.discovery.keeps_log = False
+    return sum(len(file.body) for file in sandbox.host.files.values())
+
+
+def check_pushes(sandbox, count, resources):
+    """Every catalog arrived once, whole and unchanged. Empties Discovery's queue."""
+    seen = set()
+    while sandbox.discovery.accepted:
+        pushed = json.loads(sandbox.discovery.accepted.pop())["message"]["catalogs"][0]
+        check(pushed["id"] not in seen, f"{pushed['id']} was pushed twice")
+        check(content(pushed["id"], resources).items() <= pushed.items(), f"{pushed['id']} differs")
+        seen.add(pushed["id"])
+    check(len(seen) == count, f"{len(seen)} catalogs arrived, not {count}")
+
+
+def sync(config):
+    return timed(*CRAWLERD, "sync", "--config", config)
+
+
+def floor(sandbox):
+    timing = timed(
+        sys.executable, "-m", "benchmarks.floor", sandbox.dedi.url, NETWORK, sandbox.discovery.push_url
+    )
+    sandbox.discovery.accepted.clear()
+    return timing

@@ -1,0 +1,122 @@
+"""What the benchmarks share: a real Postgres with fsync on, timing of whole commands, and the report."""
+
+import argparse
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psycopg
+
+from crawlerd.db.embedded import throwaway_cluster
+
+CRAWLERD = [sys.executable, "-m", "crawlerd"]
+# A child's peak memory starts from that of whoever forked it, so a small process does the forking.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+code = subprocess.run(sys.argv[2:]).returncode
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+open(sys.argv[1], "w").write(f"{time.perf_counter() - started} {used.ru_maxrss / 1024} {used.ru_utime + used.ru_stime}")
+sys.exit(code)
+"""
+
+
+class Timing(NamedTuple):
+    seconds: float
+    peak_mb: float
+    """Of the largest process."""
+    cpu_seconds: float
+
+
+def arguments(description, **defaults):
+    parser = argparse.ArgumentParser(description=description)
+    for name, default in {"repeat": 3, **defaults}.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    return parser.parse_args()
+
+
+def timed(*command, **env):
+    with tempfile.NamedTemporaryFile("r") as report:
+        launch = [sys.executable, "-c", _LAUNCHER, report.name, *map(str, command)]
+        done = subprocess.run(launch, capture_output=True, text=True, env=os.environ | env)
+        check(done.returncode == 0, f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        return Timing(*map(float, report.read().split()))
+
+
+def check(condition, message):
+    if not condition:
+        sys.exit(f"WRONG: {message}")
+
+
+def spread(values, unit="", digits=2):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:.{digits}f}{unit} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def report(name, ours, yardstick, theirs, target):
+    """Times from the same rounds, and their ratio round by round."""
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    print(f"{name}: {spread(ours, ' s', 3)}; {yardstick}: {spread(theirs, ' s', 3)}")
+    print(f"  ratio {spread(ratios)}; target {target}")
+
+
+class Postgres:
+    def __init__(self, dsn):
+        self.dsn = dsn
+
+    def sql(self, statement, parameters=None):
+        with psycopg.connect(self.dsn, autocommit=True) as session:
+            cursor = session.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def reset(self):
+        self.sql("DROP SCHEMA IF EXISTS crawlerd CASCADE")
+        self.sql("CHECKPOINT")
+
+    def spent(self):
+        """CPU seconds of the server's processes, those that have ended included, and bytes of WAL."""
+        [(folder, wal)] = self.sql("SELECT current_setting('data_directory'), pg_current_wal_lsn() - '0/0'")
+        postmaster, ticks = Path(folder, "postmaster.pid").read_text().split()[0], 0
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            try:
+                fields = stat.read_text().rpartition(")")[2].split()
+            except OSError:
+                continue
+            if postmaster in (stat.parent.name, fields[1]):
+                ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK"), float(wal)
+
+    @contextmanager
+    def metered(self, costs, items):
+        """Appends the milliseconds of CPU and the kilobytes of WAL spent for each item."""
+        cpu, wal = self.spent()
+        yield
+        cpu_after, wal_after = self.spent()
+        costs.append(((cpu_after - cpu) * 1000 / items, (wal_after - wal) / 1000 / items))
+
+
+def report_costs(costs, item):
+    cpu, wal = zip(*costs, strict=True)
+    print(f"  Postgres for each {item}: {spread(cpu, ' ms of CPU')}, {spread(wal, ' kB of WAL', 1)}")
+
+
+@contextmanager
+def bench():
+    """A database with Postgres's default settings, and a folder."""
+    with throwaway_cluster() as (_, dsn), tempfile.TemporaryDirectory() as folder:
+        yield Postgres(dsn), Path(folder)
+
+
+def wait_for(condition, seconds=120, step=0.002):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        check(time.monotonic() < deadline, f"timed out waiting for {condition}")
+        time.sleep(step)

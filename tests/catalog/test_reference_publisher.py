@@ -1,0 +1,78 @@
+"""The Go publisher's real output, through the real command."""
+
+import json
+
+import pytest
+
+from crawlerd.sandbox.host import Host
+from crawlerd.sandbox.network import NETWORK
+from tests.support import shared_data
+
+pytestmark = pytest.mark.xdist_group("the port in the signed URLs")
+SCENARIOS = ["lifecycle", "gzip-latest", "scope", "text", "numbers"]
+
+
+@pytest.fixture(scope="module")
+def site():
+    with Host(port=18471) as host:
+        yield host
+
+
+def steps(scenario):
+    return sorted(shared_data(f"publisher/{scenario}").glob("step-*"), key=lambda path: int(path.name[5:]))
+
+
+def show(world, site, step):
+    key = json.loads((step.parent / "key.json").read_text())
+    site.files.clear()
+    for file in step.rglob("*.*"):
+        site.put(f"/{step.parent.name}/{file.relative_to(step)}", file.read_bytes())
+    world.dedi.add_key(key["nodeId"], key["keyId"], key["publicKey"])
+    world.dedi.enlist(NETWORK, key["nodeId"], f"{site.url}/{step.parent.name}/index/becknCatalogs.index.json")
+
+
+def check(world, step):
+    for catalog_id, expected in json.loads((step / "expected.json").read_text())["catalogs"].items():
+        networks = expected.get("networkIds") or [NETWORK]
+        if expected["retired"] or NETWORK not in networks:
+            world.assert_gone(catalog_id)
+            assert world.status(catalog_id).get("retired", False) == expected["retired"]
+            continue
+        world.assert_holds(expected["catalog"])
+        assert world.status(catalog_id)["entryVersion"] == expected["entryVersion"]
+        assert all(row.networks == networks for row in world.discovery.storage.rows[catalog_id].values())
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("stride", [1, 3], ids=["step by step", "skipping steps"])
+def test_the_command_follows_a_scenario(world, site, scenario, stride):
+    for step in dict.fromkeys([*steps(scenario)[::stride], steps(scenario)[-1]]):
+        show(world, site, step)
+        world.run("sync", "--workers", 1)
+        check(world, step)
+    pushes = len(world.discovery.accepted)
+    assert json.loads(world.run("sync", "--json").stdout)["pushed"] == 0
+    assert len(world.discovery.accepted) == pushes
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_command_reaches_every_step_from_nothing(new_world, site, scenario):
+    for step in steps(scenario):
+        with new_world() as world:
+            show(world, site, step)
+            world.run("sync", "--workers", 1)
+            check(world, step)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_every_step_is_reached_from_every_earlier_one(world, site, scenario):
+    for place, first in enumerate(steps(scenario)):
+        for later in steps(scenario)[place + 1 :]:
+            world.sql(
+                "TRUNCATE crawlerd.catalog, crawlerd.catalog_copy, crawlerd.claim, crawlerd.catalog_index CASCADE"
+            )
+            world.discovery.lose_everything()
+            for step in (first, later):
+                show(world, site, step)
+                assert world.sync() == {}
+            check(world, later)

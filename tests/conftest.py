@@ -1,0 +1,108 @@
+import os
+import secrets
+from contextlib import ExitStack, contextmanager
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, settings
+from psycopg.conninfo import make_conninfo
+
+from crawlerd.db.database import Database, Dsn
+from crawlerd.db.embedded import throwaway_cluster
+from crawlerd.db.migrate import migrate
+from crawlerd.sandbox.host import Host
+from tests.support import World
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+QUICK = ["fsync = off", "max_connections = 300"]
+
+
+def docker_answers():
+    import docker
+
+    try:
+        return docker.from_env(timeout=2).ping()
+    except Exception:
+        return False
+
+
+@pytest.fixture(scope="session")
+def server_dsn():
+    if url := os.environ.get("CRAWLERD_TEST_DATABASE_URL"):
+        yield url
+    elif docker_answers():
+        from testcontainers.postgres import PostgresContainer
+
+        command = "postgres " + " ".join(f"-c {option.replace(' ', '')}" for option in QUICK)
+        with PostgresContainer("postgres:16-alpine", driver=None).with_command(command) as container:
+            yield container.get_connection_url()
+    else:
+        with throwaway_cluster(QUICK) as (_, dsn):
+            yield dsn
+
+
+@contextmanager
+def new_database(server_dsn, template="template0"):
+    name = f"crawlerd_test_{secrets.token_hex(6)}"
+    with psycopg.connect(server_dsn, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        try:
+            yield name, make_conninfo(server_dsn, dbname=name)
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def template(server_dsn):
+    with new_database(server_dsn) as (name, dsn):
+        migrate(Database(Dsn(dsn)))
+        yield name
+
+
+@pytest.fixture
+def empty_dsn(server_dsn):
+    with new_database(server_dsn) as (_, dsn):
+        yield dsn
+
+
+@pytest.fixture
+def dsn(server_dsn, template):
+    with new_database(server_dsn, template) as (_, dsn):
+        yield dsn
+
+
+@pytest.fixture
+def database(dsn):
+    with Database(Dsn(dsn), size=4, keyed=True) as database:
+        yield database
+
+
+@pytest.fixture
+def world(database, tmp_path):
+    with World(database, tmp_path) as world:
+        yield world
+
+
+@pytest.fixture
+def new_world(server_dsn, template, tmp_path):
+    """For tests that need several worlds, one after the other."""
+
+    @contextmanager
+    def make():
+        with ExitStack() as stack:
+            _, dsn = stack.enter_context(new_database(server_dsn, template))
+            database = stack.enter_context(Database(Dsn(dsn), size=4, keyed=True))
+            yield stack.enter_context(World(database, tmp_path))
+
+    return make
+
+
+@pytest.fixture
+def host():
+    """Four sites, since a site is an address whatever its port."""
+    with Host([f"127.0.0.{n}" for n in (1, 2, 3, 4)]) as host:
+        yield host

@@ -1,0 +1,39 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from crawlerd.db.binaries import find_binaries
+from tests.support import Daemon, crawlerd
+
+
+@pytest.fixture
+def state():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder, "a long name, with spaces" * 4)
+
+
+def test_the_embedded_database_is_shared_and_stops_with_its_last_user(state):
+    pid_file = state / "crawlerd" / "postgres" / "postmaster.pid"
+    with Daemon(XDG_STATE_HOME=state) as daemon:
+        assert daemon.logged("database: embedded")
+        assert "up to date" in crawlerd("migrate", XDG_STATE_HOME=state).stdout
+        assert daemon.get("/readyz").status == 200
+        assert pid_file.exists()
+    assert not pid_file.exists()
+    assert "up to date" in crawlerd("migrate", XDG_STATE_HOME=state).stdout
+
+
+def test_without_postgres_the_message_says_what_to_install(state, tmp_path):
+    assert (find_binaries() / "initdb").exists()
+    assert (
+        "apt-get install"
+        in crawlerd("migrate", XDG_STATE_HOME=state, CRAWLERD_POSTGRES_BIN=tmp_path, expect=1).stderr
+    )
+
+
+def test_the_demo_tells_its_story_whatever_the_environment_says():
+    printed = crawlerd("demo", CRAWLERD_NETWORKS="elsewhere/x").stdout
+    assert "refused mill.example/flour: digest_mismatch" in printed
+    assert "Rye flour 2.90" in printed

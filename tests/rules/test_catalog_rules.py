@@ -1,0 +1,281 @@
+import copy
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crawlerd.catalog import messages, plan, scope, split
+from crawlerd.catalog.breaker import Breaker
+from crawlerd.catalog.content import Folded, indexed_types, read_catalog, read_change
+from crawlerd.catalog.decide import Stored, supersedes
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.messages import Presentation, Sender
+from crawlerd.catalog.wire import Entry, Fields, FileRef, read_entry
+from crawlerd.db.sql import from_column, to_column
+from crawlerd.sandbox.publisher import catalog, resource
+from crawlerd.sandbox.storage import Storage
+
+SHOWN = Presentation("n/c", "n", "", None, "REGULAR", ("net/a",), ())
+ids = st.sampled_from("abcdefgh")
+resources = st.lists(
+    st.builds(resource, ids, kind=st.sampled_from("AAAB"), price=st.integers(1, 2), pad=st.just("x" * 150)),
+    unique_by=lambda each: each["id"],
+)
+offers = st.lists(
+    st.fixed_dictionaries(
+        {"id": st.sampled_from("pqrs"), "resourceIds": st.lists(ids, max_size=3), "off": st.integers(1, 2)}
+    ),
+    unique_by=lambda each: each["id"],
+)
+catalogs = st.builds(catalog, st.just("n/c"), resources, offers)
+
+
+def deliver(storage, parts, sender):
+    for part in parts:
+        body = part.body(sender)
+        assert len(body) <= sender.max_bytes
+        storage.apply(json.loads(body))
+
+
+@given(catalogs, catalogs, st.integers(1400, 4000))
+def test_a_split_push_ends_exact_whatever_was_there(old, new, limit):
+    storage, sender = Storage(), Sender("me", "", limit)
+    deliver(storage, messages.full_push(old, SHOWN, sender, ()), sender)
+    deliver(storage, messages.full_push(new, SHOWN, sender, indexed_types(old)), sender)
+    assert storage.differences("n/c", new) == []
+    assert storage.discarded == []
+
+
+@given(catalogs, resources, offers)
+def test_a_merge_is_offered_only_when_it_ends_as_a_full_would(old, more_resources, more_offers):
+    folded = Folded(old)
+    folded.apply(
+        read_change(
+            Fields({"resources": {"upserts": more_resources[:2]}, "offers": {"upserts": more_offers[:1]}})
+        )
+    )
+    new, storage, sender = folded.result(), Storage(), Sender("me", "", 10**6)
+    deliver(storage, messages.full_push(old, SHOWN, sender, ()), sender)
+    merge = messages.merge_push(old, new, 10**6, SHOWN, sender)
+    deliver(storage, merge or messages.full_push(new, SHOWN, sender, indexed_types(old)), sender)
+    assert storage.differences("n/c", new) == []
+
+
+def test_resources_that_share_an_offer_stay_together():
+    items = [resource(name, pad="x" * 300) for name in "abcd"]
+    pairs = [{"id": "ad", "resourceIds": ["a", "d"]}, {"id": "bc", "resourceIds": ["b", "c"]}]
+    parts = split.split(catalog("n/c", items, pairs), 1400)
+    assert [[each["id"] for each in part["resources"]] for part in parts] == [["a", "d"], ["b", "c"]]
+
+
+def test_a_resource_that_cannot_fit_is_found_before_anything_is_sent():
+    with pytest.raises(Fault, match="resource_too_large: big"):
+        split.split(catalog("n/c", [resource("small"), resource("big", pad="x" * 5000)]), 2000)
+
+
+edits = st.fixed_dictionaries(
+    {"upserts": st.lists(st.builds(resource, ids, price=st.integers(1, 9))), "removals": st.lists(ids)}
+)
+
+
+@given(catalogs, st.lists(edits, max_size=4))
+def test_folding_agrees_with_a_plain_model(start, changes):
+    untouched, folded, model = copy.deepcopy(start), Folded(start), list(start["resources"])
+    for change in changes:
+        folded.apply(read_change(Fields({"resources": change})))
+        existed = [each["id"] for each in model]
+        for item in change["upserts"]:
+            known = any(each["id"] == item["id"] for each in model)
+            model = (
+                [item if each["id"] == item["id"] else each for each in model] if known else [*model, item]
+            )
+        model = [each for each in model if not (each["id"] in change["removals"] and each["id"] in existed)]
+    assert folded.result() == untouched | {"resources": model}
+    assert start == untouched
+
+
+def test_a_change_replaces_top_level_fields_but_never_the_id_or_the_lists():
+    start = {"id": "c", "descriptor": {"name": "a", "code": "x"}, "provider": {}, "resources": []}
+    folded = Folded(read_catalog(start))
+    top = {"id": "other", "resources": [1], "descriptor": {"name": "b"}, "provider": None}
+    folded.apply(read_change(Fields({"catalog": top, "offers": {"removals": ["o"]}})))
+    assert folded.result() == start | {"descriptor": {"name": "b"}}
+
+
+def file(role, start, end, size=10):
+    return FileRef(role, f"{role}-{start}-{end}", f"digest-{start}-{end}", size, start, end)
+
+
+def entry(version=5, baseline=1, changes=(), latest=None, **fields):
+    spans = tuple(file("change", *each) for each in changes)
+    return Entry(
+        "n/c",
+        version,
+        baseline=file("baseline", None, baseline, 100_000),
+        changes=spans,
+        latest=latest,
+        **fields,
+    )
+
+
+LIVE = Stored(5, False, 1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("stored", "new", "action"),
+    [
+        (LIVE._replace(retired=True), entry(9, retired=True), False),
+        (LIVE._replace(retired=True), entry(9), "relisted"),
+        (LIVE, entry(1, retired=True), True),
+        (None, entry(1), True),
+        (LIVE, entry(4), "rollback"),
+        (LIVE._replace(copy_version=2), entry(6), "rollback"),
+        (LIVE, entry(5), False),
+        (LIVE._replace(synced=False), entry(5), True),
+        (LIVE._replace(key_revoked=True), entry(5), True),
+        (LIVE, entry(6), True),
+    ],
+)
+def test_the_decision_table(stored, new, action):
+    try:
+        assert supersedes(new, stored) is action
+    except Fault as fault:
+        assert fault.code == action
+
+
+def urls(route):
+    return [each.url for each in route.files]
+
+
+def test_the_cheapest_route_comes_first():
+    steps = [(n, n + 1) for n in range(1, 20)]
+    with_latest = entry(changes=steps, latest=file("latest", None, 20, 100_000))
+    assert urls(plan.routes(with_latest, 19)[0]) == ["change-19-20"]
+    assert urls(plan.routes(with_latest, 1)[0]) == ["latest-None-20"]
+    assert urls(plan.routes(entry(changes=[*steps, (1, 19)]), 1)[0]) == ["change-1-19", "change-19-20"]
+
+
+def test_old_changes_that_miss_a_new_baseline_are_no_gap():
+    assert [urls(each) for each in plan.routes(entry(baseline=6, changes=[(4, 5)]), 4)] == [
+        ["baseline-None-6"]
+    ]
+    with pytest.raises(Fault, match="gap"):
+        plan.routes(entry(changes=[(2, 3)]), None)
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6))), st.integers(0, 6))
+def test_a_chain_is_found_exactly_when_one_exists(spans, start):
+    listed, reached = entry(changes=spans), {start}
+    for _ in range(7):
+        reached |= {end for begin, end in spans if begin in reached and end > begin}
+    chain = plan.chain(listed, start)
+    assert (chain is not None) == (listed.content_version in reached)
+    versions = [start, *(each.version for each in chain or ())]
+    assert [each.from_version for each in chain or ()] == versions[:-1]
+
+
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=3), lambda x: st.lists(x, max_size=2)
+)
+names = (
+    "catalogId entryVersion catalogType networkIds isActive baseline changes latest retiredAt dependencies"
+)
+
+
+@given(st.dictionaries(st.sampled_from(names.split()), junk, max_size=2))
+def test_any_entry_is_read_or_refused_by_field(damage):
+    try:
+        read = read_entry(
+            {"catalogId": "c", "entryVersion": 1, "baseline": {"version": 1, "url": "u"}, **damage}
+        )
+    except Fault as fault:
+        assert any(name in fault.message for name in damage)
+    else:
+        assert read.retired or read.baseline.url == "u"
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "code"),
+    [
+        (200, {"message": {"status": "ACK"}}, None),
+        (202, {"status": "ACK"}, None),
+        (200, "<html>", None),
+        (204, "", None),
+        (200, {"message": {"results": [{"catalogId": "c", "status": "ACCEPTED"}]}}, None),
+        (200, {"message": {"results": [{"catalogId": "other", "status": "REJECTED"}]}}, None),
+        (
+            200,
+            {"message": {"results": [{"catalogId": "c", "status": "PARTIAL", "errors": [{"code": "X"}]}]}},
+            "partly_stored",
+        ),
+        (200, {"message": {"results": [{"catalogId": "c", "status": "REJECTED"}]}}, "discovery_refused"),
+        (
+            200,
+            {
+                "message": {
+                    "results": [{"catalogId": "c", "status": "REJECTED", "errors": [{"code": "NET_X"}]}]
+                }
+            },
+            "discovery_unavailable",
+        ),
+        (200, {"message": {"status": "NACK"}}, "discovery_refused"),
+        (200, {"status": "NACK", "error": {"errorCode": "NET_INTERNAL_ERROR"}}, "discovery_unavailable"),
+        (202, {"message": {"status": "ACK", "error": {"code": "BIZ"}}}, "discovery_refused"),
+        *[(status, "", "discovery_refused") for status in (400, 409, 413, 422)],
+        *[
+            (status, "", "discovery_unavailable")
+            for status in (301, 401, 403, 404, 405, 408, 425, 429, 500, 503)
+        ],
+    ],
+)
+def test_every_shape_of_reply(status, body, code):
+    fault = messages.classify(status, (body if isinstance(body, str) else json.dumps(body)).encode(), "c")
+    assert (fault and fault.code) == code
+
+
+def test_a_refusal_does_not_pass_on_internal_addresses():
+    body = {"error": {"code": "X", "message": "see http://disc.internal/x or 10.1.2.3 or kafka:9092"}}
+    assert "see [address] or [address] or [address]" in str(
+        messages.classify(400, json.dumps(body).encode(), "c")
+    )
+
+
+@pytest.mark.parametrize(
+    ("claimed", "unlisted", "memberships", "visible_to", "code"),
+    [
+        ((), ("a",), (), ("a", "b"), None),
+        (("a", "x"), (), None, ("a", "x"), None),
+        (("x",), (), None, None, "out_of_scope"),
+        (("a", "b"), ("b",), None, ("a",), "network_dropped"),
+        (("a", "x"), (), ("a",), ("a",), "network_dropped"),
+        (("b", "x"), ("b",), None, None, "not_a_member"),
+    ],
+)
+def test_placement(claimed, unlisted, memberships, visible_to, code):
+    placed = scope.place(claimed, ("a", "b"), unlisted, memberships)
+    assert (placed.visible_to, placed.remark and placed.remark.code) == (visible_to, code)
+
+
+@given(st.text("\0\ufdd001a", max_size=8))
+def test_any_id_survives_a_text_column(identifier):
+    assert "\0" not in to_column(identifier)
+    assert from_column(to_column(identifier)) == identifier
+
+
+def test_the_breaker_opens_for_several_publishers_and_never_for_one():
+    now, changes = [0.0], []
+    breaker = Breaker(changes.append, lambda: now[0])
+    assert [breaker.failed(f"c{n}", "one") for n in range(50)] == [[]] * 50
+    breaker.answered()
+    assert [breaker.failed(name, name) for name in "abc"] == [[], [], ["a", "b", "c"]]
+    assert breaker.admit(9) == 0
+    now[0] += 1
+    assert [breaker.admit(9), breaker.admit(9), breaker.may_push("a"), breaker.may_push("b")] == [
+        1,
+        0,
+        True,
+        False,
+    ]
+    breaker.answered()
+    assert (breaker.admit(9), changes) == (9, [True, False])

@@ -1,0 +1,221 @@
+"""Helpers that tests share: waiting, running the command, a daemon, and a sandbox with a database."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from crawlerd.catalog.store import feedback, status
+from crawlerd.config.load import load
+from crawlerd.sandbox.network import Sandbox
+from crawlerd.sandbox.publisher import catalog, resource
+from crawlerd.workers.one_pass import sync_in_process
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "crawlerd"]
+
+
+def shared_data(name):
+    path = Path(os.environ.get("CRAWLERD_TEST_DATA", ROOT.parent / "shared" / "data"), name)
+    if not path.exists():
+        pytest.skip(f"the conformance data is not beside the checkout: {path} is absent")
+    return path
+
+
+def cases(name):
+    return [json.loads(line) for line in shared_data(name).read_text().splitlines()]
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {condition}"
+        time.sleep(0.02)
+    return result
+
+
+def environment(**extra):
+    theirs = (
+        "CRAWLERD_",
+        "CRAWLER_",
+        "CRAWLD_",
+        "HTTP_ADDR",
+        "HTTP_API_KEY",
+        "DATABASE_URL",
+        "LOG_",
+        "NOTIFY_",
+    )
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(theirs) or k == "CRAWLERD_POSTGRES_BIN"}
+    return kept | {name: str(value) for name, value in extra.items()}
+
+
+def crawlerd(*arguments, expect=0, **env):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=environment(**env)
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert expect is None or done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def children_of(pid):
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+        except OSError:
+            continue
+        if int(parent) == pid and state != "Z":
+            found.append(int(stat.parent.name))
+    return sorted(found)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def goods(catalog_id, count=2, **attributes):
+    return catalog(catalog_id, [resource(f"r{n}", **attributes) for n in range(count)])
+
+
+class Daemon:
+    """A real `crawlerd serve` on a free port."""
+
+    def __init__(self, *arguments, prefix=(), **env):
+        self.process = subprocess.Popen(
+            [*prefix, *COMMAND, "serve", *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=environment(**{"HTTP_ADDR": "127.0.0.1:0", "CRAWLERD_WORKERS": 1, **env}),
+        )
+        self.output = []
+        self._reader = threading.Thread(
+            target=lambda: [self.output.append(x) for x in self.process.stdout], daemon=True
+        )
+        self._reader.start()
+        wait_for(lambda: self.logged("ready") or self.process.poll() is not None)
+        assert self.logged("ready"), "".join(self.output)
+        self.url = f"http://127.0.0.1:{self.logged('ready')[0]['port']}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def logged(self, message):
+        lines = [json.loads(line) for line in list(self.output) if line.startswith("{")]
+        return [line for line in lines if line["msg"].startswith(message)]
+
+    def child(self, slot):
+        """The process id of `web`, `leader` or `fetcher-N`."""
+        return [line["child"] for line in self.logged("started") if line["slot"] == slot][-1]
+
+    def request(self, method, path, **options):
+        options = {"retries": False, "timeout": 60, "redirect": False, **options}
+        return urllib3.request(method, self.url + path, **options)
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def post(self, path, body, **options):
+        return self.request(
+            "POST", path, body=body if isinstance(body, str | bytes) else json.dumps(body), **options
+        )
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").data.decode())
+        samples = [s for family in families for s in family.samples if s.name == name]
+        return sum(s.value for s in samples if labels.items() <= s.labels.items())
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.terminate()
+        code = self.process.wait(30)
+        self._reader.join(10)
+        assert not any("raceback" in line for line in self.output), "".join(self.output)
+        return code
+
+
+class World(Sandbox):
+    def __init__(self, database, folder):
+        super().__init__()
+        self.database = database
+        self.folder = folder
+        self.keys = {"fetchThreads": 16, "shutdownGraceSeconds": 1}
+        self._daemons = []
+
+    def __exit__(self, *_):
+        super().__exit__()
+        for daemon in self._daemons:
+            daemon.stop()
+
+    def config(self, **keys):
+        return self.write_config(self.folder / "crawlerd.yaml", self.database.dsn.main, **self.keys | keys)
+
+    def sync(self, **keys):
+        """One pass in this process. Returns the code of each failure by name."""
+        summary = sync_in_process(load(str(self.config(**keys)), {})[0], self.database)
+        return {failure.name: failure.code for failure in summary.failures}
+
+    def run(self, command, *arguments, **options):
+        return crawlerd(command, "--config", self.config(), *arguments, **options)
+
+    def daemon(self, *arguments, env=None, **keys):
+        self._daemons.append(Daemon("--config", self.config(**keys), *arguments, **env or {}))
+        return self._daemons[-1]
+
+    def status(self, catalog_id, node=None):
+        items = status.catalogs(self.database, node or catalog_id.partition("/")[0], catalog_id)
+        return items[0] if items else {}
+
+    def feedback(self, node):
+        return feedback.page(self.database, node, None, None, 1000)["items"]
+
+    def told(self, node):
+        return {item["code"] for item in self.feedback(node)}
+
+    def sql(self, statement, **parameters):
+        return self.database.rows(statement, parameters or None)
+
+    def sweep_next_time(self):
+        self.sql("DELETE FROM crawlerd.chore")
+
+    def holds(self, content):
+        return not self.discovery.storage.differences(content["id"], content)
+
+    def assert_holds(self, *contents):
+        storage = self.discovery.storage
+        assert [line for each in contents for line in storage.differences(each["id"], each)] == []
+        assert storage.discarded == []
+
+    def assert_gone(self, catalog_id):
+        assert self.discovery.storage.differences(catalog_id, None) == []
+
+    def on_sale(self, network=None):
+        storage = self.discovery.storage
+        assert storage.search(network) == storage.search(network, text=True)
+        return set(storage.search(network))
+
+    def modes(self):
+        return [push["message"]["publishDirectives"][0]["updateMode"] for push in self.discovery.pushes()]
+
+    def path(self, file):
+        return file["url"].removeprefix(self.host.url)
