@@ -2,13 +2,16 @@
 
 import json
 import random
+import re
 import sys
 
 from benchmarks.harness import CRAWLERD, check, timed
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import catalog, resource
 
-WORDS = ["fresh", "organic", "stone-ground", "salt", "&", "pepper", "crème", "brûlée", "बासमती", "चावल", "café", "<fine>", "whole", "grain", "daily", "local"]
+WORDS = re.split(
+    " ", "fresh organic stone-ground salt & pepper crème brûlée बासमती चावल café <fine> wholegrain"
+)
 
 
 def content(catalog_id, resources):
@@ -23,7 +26,7 @@ def content(catalog_id, resources):
             location={"type": "Point", "coordinates": [round(chance.uniform(8, 88), 6) for _ in "xy"]},
             stock=chance.randrange(500),
         )
-        made["descriptor"]["longDesc"] = " ".join(chance.choices(WORDS, k=20))
+        made["descriptor"]["longDesc"] = " ".join(chance.choices(WORDS, k=19))
         return made
 
     return catalog(catalog_id, [item(number) for number in range(resources)])

@@ -13,7 +13,7 @@ def main():
     with bench() as (postgres, folder), Sandbox() as sandbox:
         size = catalogs.populate(sandbox, given.publishers, given.catalogs, given.resources)
         print(
-            f"{given.publishers} publishers x {given.catalogs} catalogs x {given.resources} resources, {size / 1e6:.0f} MB"
+            f"{given.publishers} x {given.catalogs} catalogs x {given.resources} resources, {size / 1e6:.0f} MB"
         )
         config = sandbox.write_config(folder / "config.yaml", postgres.dsn)
         floors, runs, slow_runs, costs = [], [], [], []
