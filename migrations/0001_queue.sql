@@ -24,6 +24,7 @@ CREATE TABLE crawlerd.job (
     abandoned_at timestamptz,
     -- Kept for the job's next holder; the queue does not read it.
     memo json,
+    memo_at timestamptz,
     PRIMARY KEY (kind, key),
     CONSTRAINT lease_is_whole CHECK (num_nulls(token, holder, leased_until) IN (0, 3)),
     CONSTRAINT only_queued_jobs_are_leased CHECK (token IS NULL OR state = 'queued')

@@ -1,5 +1,5 @@
 -- Publishers' catalog ids are stored through crawlerd.db.sql.to_column, because they may hold NUL.
--- Ids of type uuid are hashes of what they name (crawlerd.catalog.wire.fingerprint).
+-- Ids of type uuid are hashes of what they name (crawlerd.ids.fingerprint).
 
 -- The configured networks are the scope. The others were named by a trigger.
 CREATE TABLE crawlerd.network (

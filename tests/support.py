@@ -1,5 +1,6 @@
 """Helpers that tests share: waiting, running the command, a daemon, and a sandbox with a database."""
 
+import itertools
 import json
 import os
 import signal
@@ -219,3 +220,21 @@ class World(Sandbox):
 
     def path(self, file):
         return file["url"].removeprefix(self.host.url)
+
+
+def page(host, path, *links, text="", **headers):
+    body = text + "".join(f'<a href="{link}">{link[:20]}</a>' for link in links)
+    return host.put(path, body, "text/html", **headers)
+
+
+def other_site(host, number):
+    return f"http://127.0.0.{number}:{host.port}"
+
+
+def pages_requested(host):
+    return [request.target for request in host.log if request.path != "/robots.txt"]
+
+
+def gaps(host, address="127.0.0.1"):
+    times = sorted(request.time for request in host.log if request.address == address)
+    return [later - earlier for earlier, later in itertools.pairwise(times)]

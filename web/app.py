@@ -9,7 +9,7 @@ from falcon import Request, Response
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.errors import OverLimit
 
-from . import crawl, probes
+from . import crawl, documents, probes, runs
 from .access import Access
 from .context import Context
 from .replies import Refusal, send_json, send_text
@@ -40,7 +40,8 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
     app.add_error_handler(falcon.HTTPError, _on_error)
     probes.add_routes(app, context)
     if "web" in context.settings.roles:
-        crawl.add_routes(app, context)
+        for family in (crawl, runs, documents):
+            family.add_routes(app, context)
     return app
 
 

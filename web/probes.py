@@ -15,6 +15,7 @@ from crawlerd import __version__
 from crawlerd.catalog.store import KINDS, status
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
+from crawlerd.site.durable import VISIT, runs
 
 from .context import Context
 from .replies import Refusal, send_json, send_text
@@ -38,11 +39,14 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
         ("queue_running", "running", "Jobs under a lease, in the whole cluster."),
         ("queue_oldest_age_seconds", "oldest_age", "How long the oldest due job has waited."),
     ):
-        yield _gauge(name, about, {kind: getattr(census.get(kind), column, 0) for kind in KINDS}, "kind")
+        yield _gauge(
+            name, about, {kind: getattr(census.get(kind), column, 0) for kind in (*KINDS, VISIT)}, "kind"
+        )
     yield _gauge("catalogs_parked", "Parked catalogs.", sum(row.parked for row in census.values()))
     yield _gauge("catalogs_abandoned", "Abandoned catalogs.", sum(row.abandoned for row in census.values()))
     yield _gauge("entries_refused", "Catalogs whose listed entry is refused.", status.refused_entries(db))
     yield _gauge("catalogs", "Catalogs by state.", dict.fromkeys(_STATES, 0.0) | status.states(db), "state")
+    yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
     indexes = status.indexes(db)
     yield _gauge("indexes", "Indexes that are polled.", indexes.total)
     yield _gauge("indexes_failing", "Indexes whose last poll failed.", indexes.failing)

@@ -32,10 +32,13 @@ def check_files(settings: Settings) -> None:
 )
 def serve(config: str | None, workers: int | None, roles: str | None) -> None:
     """Run the daemon: catalog sync, web crawling and the HTTP API."""
+    from crawlerd.site.config import config_from
+
     from . import daemon
 
     settings = common.load_settings(config, daemon=True, workers=workers, roles=roles)
     check_files(settings)
+    config_from(settings)
     with daemon.listen(settings) as listener, common.open_database(settings) as database:
         daemon.serve(settings, database, listener)
 

@@ -17,11 +17,11 @@ from crawlerd.catalog.store import chores as catalog_chores
 from crawlerd.catalog.store import networks
 from crawlerd.config.settings import Settings, is_loopback
 from crawlerd.db.database import Database
-from crawlerd.db.leadership import Chore
 from crawlerd.db.queue import JobKind
 from crawlerd.errors import CrawlerdError
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
+from crawlerd.site.durable import job as site_job
 
 from .leader import Leader
 from .pool import Pool
@@ -95,16 +95,17 @@ def serve(
 
 
 def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[JobKind]:
-    return (
+    catalog = (
         catalog_jobs.job_kinds(settings, database, counts, one_pass=False) if settings.syncs_catalogs else []
     )
+    return [*catalog, *site_job.job_kinds(settings, database, counts)]
 
 
 def _lead(pool: Pool, folder: Path, beat: Beat) -> None:
     settings, stop = pool.settings, threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
     metrics.share_in(folder, "leader")
-    duties: dict[str, list[Chore]] = {}
+    duties = {"web": site_job.chores(settings)}
     if settings.syncs_catalogs:
         duties["catalog"] = catalog_chores.chores(settings)
     Leader(Database(pool.dsn, patience=pool.patience), duties, pool.node_id, pool.size, Metrics()).run(

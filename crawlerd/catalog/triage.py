@@ -11,7 +11,8 @@ from crawlerd.catalog.decide import Stored, supersedes
 from crawlerd.catalog.faults import Fault
 from crawlerd.catalog.jsonio import Json
 from crawlerd.catalog.verify import Keyring, VerifiedEntry, verify_entry
-from crawlerd.catalog.wire import Fields, Index, fingerprint
+from crawlerd.catalog.wire import Fields, Index
+from crawlerd.ids import fingerprint
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The index and its entries, read as forgivingly as their meaning allows. Nothing here is trusted yet."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -122,16 +121,6 @@ def is_path_safe(name: str) -> bool:
     """Whether a publisher's name for a node or a key can be one segment of a registry URL."""
     plain = is_printable(name) and len(name.encode()) <= limits.MAX_ID_BYTES
     return plain and name.strip() not in ("", ".", "..")
-
-
-def fingerprint(*parts: str | bytes) -> str:
-    """A row id, in the shape of a UUID, that any process can work out without asking the database."""
-    digest = hashlib.blake2b(digest_size=16)
-    for part in parts:
-        data = part.encode() if isinstance(part, str) else part
-        digest.update(b"%d:%s" % (len(data), data))
-    text = digest.hexdigest()
-    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def read_index(raw: bytes) -> Index:

@@ -14,6 +14,7 @@ _COMMANDS = {
     "demo": "crawlerd.workers.demo:demo",
     "sync": "crawlerd.workers.commands:sync",
     "serve": "crawlerd.workers.commands:serve",
+    "crawl": "crawlerd.cli.crawl:crawl",
     "status": "crawlerd.cli.status:status",
     "migrate": "crawlerd.cli.operate:migrate",
 }

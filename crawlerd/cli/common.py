@@ -94,9 +94,9 @@ def open_database(settings: Settings, *, migrated: bool = True) -> Iterator["Dat
         yield database
 
 
-def say(line: str = "") -> None:
-    click.echo(printable(line))
+def say(line: str = "", *, err: bool = False) -> None:
+    click.echo(printable(line), err=err)
 
 
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+def print_json(value: object, *, err: bool = False) -> None:
+    click.echo(json.dumps(value, indent=2), err=err)

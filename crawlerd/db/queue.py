@@ -47,8 +47,8 @@ class Lease:
     memo: Any
     age: float
     """Seconds since the job was queued."""
-    clock_offset: float
-    """The database's clock, less this process's monotonic one."""
+    memo_time: float
+    """When the memo was written, on this process's monotonic clock; never too early."""
     safe_until: float
     stalled: bool = False
     """Set by a job whose owner timed out; that owner then gets fewer threads."""
@@ -142,7 +142,7 @@ class Leaser:
             },
         )
         seen = rows[0]
-        offset, safe_until = seen.clock - time.monotonic(), _safe_until(asked_at, self.seconds)
+        clock, safe_until = time.monotonic(), _safe_until(asked_at, self.seconds)
         leases = [
             Lease(
                 self.kind,
@@ -154,7 +154,7 @@ class Leaser:
                 r.interrupted,
                 r.memo,
                 r.age,
-                offset,
+                clock - r.memo_age,
                 safe_until,
             )
             for r in rows

@@ -48,11 +48,12 @@ placed AS (
         leased_until = now() + %(seconds)s * interval '1s'
     WHERE kind = %(kind)s AND key = ANY (ARRAY(SELECT key FROM chosen))
     RETURNING key, lane, token, attempts, deaths, interrupted, memo,
+              coalesce(extract(epoch FROM now() - memo_at), 0)::float8 AS memo_age,
               extract(epoch FROM now() - enqueued_at)::float8 AS age
 )
 SELECT seen.*, leased.*
 FROM (
-    SELECT count(*) AS candidates, max(lane) AS last_lane, extract(epoch FROM clock_timestamp())::float8 AS clock,
+    SELECT count(*) AS candidates, max(lane) AS last_lane,
            (SELECT extract(epoch FROM due_at - now())::float8 FROM crawlerd.job
             WHERE {waiting} AND due_at > now() ORDER BY due_at LIMIT 1) AS next_due
     FROM candidate
@@ -108,7 +109,7 @@ finished AS (
                           ELSE park_count END,
         parked_at = CASE WHEN fate = 'park' THEN now() END,
         tried_at = CASE WHEN fate <> 'later' AND NOT held.again THEN tried_at END,
-        memo = coalesce(held.memo, job.memo),
+        memo = held.memo, memo_at = clock_timestamp(),
         token = NULL, holder = NULL, leased_until = NULL, again = false, deaths = 0, interrupted = false
     FROM held
     WHERE (job.kind, job.key) = (held.kind, held.key) AND (fate <> 'done' OR held.again)

@@ -1,1 +1,88 @@
-"""Polite web crawling."""
+"""Polite web crawling, with no database and no global state.
+
+    from crawlerd.site import crawl
+
+    for document in crawl("example.org", max_pages=50):
+        print(document.url, document.title)
+
+The names in `__all__` are public. The modules inside this package are not, except `postgres`.
+"""
+
+from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.net.client import Client as HttpClient
+from crawlerd.site.config import Budget, Config, Depth
+from crawlerd.site.crawler import Crawl, Crawler, CrawlError, crawl
+from crawlerd.site.credentials import Cookie, read_cookies
+from crawlerd.site.document import Document, Link
+from crawlerd.site.fetcher import Fetcher
+from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
+from crawlerd.site.html import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.media import (
+    DEFAULT_CONTENT_TYPES,
+    is_html,
+    is_retryable_status,
+    is_xml,
+    parse_content_type,
+    status_text,
+)
+from crawlerd.site.pace import Limiter
+from crawlerd.site.plan import CrawlOptions
+from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
+from crawlerd.site.result import FetchError, Result
+from crawlerd.site.robots import Robots
+from crawlerd.site.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
+from crawlerd.site.store import Closed, MemoryStore, NotFound, Stats, Store
+from crawlerd.site.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
+
+__all__ = [
+    "DEFAULT_CONTENT_TYPES",
+    "Budget",
+    "Closed",
+    "Config",
+    "ConfigError",
+    "Cookie",
+    "Crawl",
+    "CrawlError",
+    "CrawlMetrics",
+    "CrawlOptions",
+    "Crawler",
+    "CrawlerdError",
+    "Depth",
+    "Document",
+    "FetchError",
+    "FetchRequest",
+    "FetchResult",
+    "Fetcher",
+    "Fetches",
+    "Frontier",
+    "HtmlLinkExtractor",
+    "HttpClient",
+    "InvalidUrl",
+    "Item",
+    "Limiter",
+    "Link",
+    "LinkExtractor",
+    "MemoryFrontier",
+    "MemoryStore",
+    "NotASitemap",
+    "NotFound",
+    "Outcome",
+    "Result",
+    "Robots",
+    "Sitemap",
+    "SitemapEntry",
+    "Stats",
+    "Store",
+    "crawl",
+    "is_html",
+    "is_retryable_status",
+    "is_same_site",
+    "is_xml",
+    "normalize_url",
+    "parse_content_type",
+    "parse_sitemap",
+    "public_url",
+    "read_cookies",
+    "registrable_domain",
+    "status_text",
+]

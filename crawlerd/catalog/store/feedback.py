@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.faults import CODES, Fault
-from crawlerd.catalog.wire import fingerprint
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.queue import Runs
 from crawlerd.db.sql import Statements, as_json, from_column, to_column
+from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
 
 SQL = Statements(__file__)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from crawlerd.catalog.listing import Listing
 from crawlerd.catalog.store import POLL, SYNC
-from crawlerd.catalog.wire import fingerprint
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.queue import Job, Runs
 from crawlerd.db.sql import Statements, as_json
+from crawlerd.ids import fingerprint
 
 SQL = Statements(__file__)
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from crawlerd.catalog.store import LIST
-from crawlerd.catalog.wire import fingerprint
 from crawlerd.db import queue
 from crawlerd.db.queue import Job, Runs
 from crawlerd.db.sql import Statements
 from crawlerd.errors import OverLimit
+from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
 
 SQL = Statements(__file__)

@@ -1,0 +1,96 @@
+"""Headers and cookies that the user supplies. They go to the seeds' origins and nowhere else."""
+
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from crawlerd.config.settings import MIB
+from crawlerd.errors import ConfigError
+from crawlerd.net.target import Target
+from crawlerd.text import read_saved
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
+
+
+class Cookie(NamedTuple):
+    domain: str
+    subdomains: bool
+    path: str
+    secure: bool
+    expires: float
+    """A Unix time, or 0 for none."""
+    name: str
+    value: str
+
+    def __repr__(self) -> str:
+        return f"Cookie({self.name} for {self.domain})"
+
+    def is_for(self, target: Target) -> bool:
+        path = target.path.partition("?")[0]
+        return (
+            (target.host == self.domain or (self.subdomains and target.host.endswith(f".{self.domain}")))
+            and f"{path}/".startswith(f"{self.path.rstrip('/')}/")
+            and (target.scheme == "https" or not self.secure)
+            and not 0 < self.expires < time.time()
+        )
+
+
+def read_cookies(path: str | Path) -> list[Cookie]:
+    """From a cookies.txt file (the Netscape format that browsers' extensions, curl and wget write)."""
+    cookies, problems = [], []
+    for number, typed in enumerate(read_saved(path, 10 * MIB).splitlines(), 1):
+        line = typed.strip().removeprefix("#HttpOnly_")
+        if not line or line.startswith("#"):
+            continue
+        parts = [part.strip() for part in (line.split("\t") if "\t" in line else line.split(None, 6))]
+        domain, subdomains, prefix, secure, expires, name, value = (*parts, *[""] * 7)[:7]
+        if (
+            len(parts) in (6, 7)
+            and {subdomains.upper(), secure.upper()} <= {"TRUE", "FALSE"}
+            and re.fullmatch(r"(-?[0-9]{1,19}(\.[0-9]*)?)?", expires)
+            and _HEADER_VALUE.fullmatch(name + value)
+        ):
+            wide, host = subdomains.upper() == "TRUE", re.sub(":[0-9]+$", "", domain.lower().lstrip("."))
+            cookies.append(
+                Cookie(host, wide, prefix, secure.upper() == "TRUE", float(expires or 0), name, value)
+            )
+        else:
+            problems.append(f"{path} line {number}: expected the seven fields of cookies.txt, in ASCII")
+    if problems:
+        raise ConfigError(problems[:10])
+    return cookies
+
+
+def header_problems(headers: Mapping[str, str]) -> list[str]:
+    """The messages never quote a value, or a name that may be part of one."""
+    return [
+        f"header {place}: expected a name and one line of ASCII, and none of {', '.join(_OWN_HEADERS)}"
+        for place, (name, value) in enumerate(headers.items(), 1)
+        if not _HEADER_NAME.fullmatch(name)
+        or not _HEADER_VALUE.fullmatch(value)
+        or name.lower() in _OWN_HEADERS
+    ]
+
+
+@dataclass(frozen=True)
+class Credentials:
+    origins: Collection[str]
+    headers: Mapping[str, str] = field(repr=False)
+    cookies: Sequence[Cookie]
+
+    def headers_for(self, target: Target) -> dict[str, str]:
+        if target.origin not in self.origins:
+            return {}
+        headers = {name.title(): value for name, value in self.headers.items()}
+        add_cookies(headers, [f"{each.name}={each.value}" for each in self.cookies if each.is_for(target)])
+        return headers
+
+
+def add_cookies(headers: dict[str, str], pairs: Sequence[str]) -> None:
+    if pairs:
+        headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), *pairs)))

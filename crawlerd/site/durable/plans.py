@@ -1,0 +1,48 @@
+"""A run's plan as JSON. It carries the behaviour that it was started with; how to reach the network is each node's."""
+
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+from crawlerd.site.config import Budget, Config
+from crawlerd.site.credentials import Cookie
+from crawlerd.site.plan import CrawlOptions, Plan
+
+_OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "link_filter")
+_OPTIONS = (
+    *("seeds", "sitemaps", "run_id", "follow_links", "scope", "include", "exclude"),
+    *("robots_sitemaps", "widen_on_redirect", "follow_refresh"),
+)
+
+
+def to_json(plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The plan and, apart from it, its secrets."""
+    options = plan.options
+    public = {
+        "options": {name: getattr(options, name) for name in _OPTIONS},
+        "hops": plan.hops,
+        "budget": asdict(plan.budget),
+        "config": {
+            f.name: getattr(plan.config, f.name) for f in fields(Config) if f.name not in _OF_THE_NODE
+        },
+        "single": plan.single,
+        "needs_body": plan.needs_body,
+    }
+    secrets = {"headers": dict(options.headers), "cookies": [list(each) for each in options.cookies]}
+    return public, secrets if plan.credentials else None
+
+
+def known_fields(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """During an upgrade, a newer node may have written fields that this one does not know."""
+    return {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
+
+
+def from_json(public: dict[str, Any], secrets: dict[str, Any] | None, node: Config) -> Plan:
+    options = CrawlOptions(
+        **known_fields(CrawlOptions, public["options"]),
+        depth=public["hops"],
+        budget=Budget(**known_fields(Budget, public["budget"])),
+        headers=secrets["headers"] if secrets else {},
+        cookies=[Cookie(*each) for each in secrets["cookies"]] if secrets else (),
+    )
+    config = replace(node, **known_fields(Config, public["config"]))
+    return Plan(options, config, single=public["single"], needs_body=public["needs_body"])

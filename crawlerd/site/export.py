@@ -1,0 +1,98 @@
+"""Writes documents as JSON Lines or WARC."""
+
+import base64
+import io
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from http import HTTPStatus
+from pathlib import Path
+from typing import BinaryIO
+
+import orjson
+
+from crawlerd import __version__
+from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.site.document import Document
+from crawlerd.site.media import is_html
+from crawlerd.text import format_time
+
+Write = Callable[[Document], None]
+_UNDONE_HEADERS = ("content-encoding", "transfer-encoding", "content-length")
+
+
+def main_content(form: str) -> Callable[[Document], str]:
+    try:
+        import trafilatura
+    except ImportError:
+        raise ConfigError(
+            ["--content needs an extra: in crawlerd's checkout, run pip install '.[content]'"]
+        ) from None
+
+    def extract(document: Document) -> str:
+        if not is_html(document.content_type):
+            return document.text
+        output = "markdown" if form == "markdown" else "txt"
+        return trafilatura.extract(document.text, url=document.url, output_format=output) or ""
+
+    return extract
+
+
+@contextmanager
+def writer(path: str, content: Callable[[Document], str] | None = None) -> Iterator[Write]:
+    """WARC if the name ends in .warc or .warc.gz, else JSON Lines; `-` is stdout."""
+    is_warc = path.lower().endswith((".warc", ".warc.gz"))
+    if is_warc and content:
+        raise ConfigError(["--content works with JSON Lines, not with WARC"])
+    try:
+        with nullcontext(sys.stdout.buffer) if path == "-" else Path(path).open("wb") as file:
+            yield (
+                _warc(file, compress=path.lower().endswith(".gz")) if is_warc else _json_lines(file, content)
+            )
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CrawlerdError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _json_lines(file: BinaryIO, content: Callable[[Document], str] | None) -> Write:
+    def write(document: Document) -> None:
+        line = document.to_json() | {"change": document.change}
+        if document.raw is not None and document.charset:
+            line["body"] = document.text
+        elif document.raw is not None:
+            line |= {"body": base64.b64encode(document.raw).decode(), "body_encoding": "base64"}
+        if content:
+            line["content"] = content(document)
+        file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+        file.flush()
+
+    return write
+
+
+def _warc(file: BinaryIO, *, compress: bool) -> Write:
+    from warcio.statusandheaders import StatusAndHeaders
+    from warcio.warcwriter import WARCWriter
+
+    warc = WARCWriter(file, gzip=compress, warc_version="1.1")
+    warc.write_record(warc.create_warcinfo_record("", {"software": f"crawlerd/{__version__}"}))
+
+    def write(document: Document) -> None:
+        if document.raw is None:
+            return
+        # The body is kept unpacked, so the headers that describe its packing no longer apply.
+        headers = [(name, value) for name, value in document.headers if name.lower() not in _UNDONE_HEADERS]
+        headers.append(("Content-Length", str(len(document.raw))))
+        status = HTTPStatus(document.status if 200 <= document.status <= 208 else 200)
+        about = {"WARC-Date": format_time(document.fetched_at, fraction=True)}
+        record = warc.create_warc_record(
+            document.url,
+            "response",
+            payload=io.BytesIO(document.raw),
+            length=len(document.raw),
+            http_headers=StatusAndHeaders(f"{status.value} {status.phrase}", headers, protocol="HTTP/1.1"),
+            warc_headers_dict=about | ({"WARC-Truncated": "length"} if document.body_truncated else {}),
+        )
+        warc.write_record(record)
+
+    return write

@@ -1,0 +1,252 @@
+"""The URLs that a run has yet to fetch: the contract, and its in-memory form."""
+
+import heapq
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, Protocol
+
+from crawlerd.ids import fingerprint
+from crawlerd.site.request import Progress
+from crawlerd.site.store import Closed
+from crawlerd.site.urls import duplicate_key, site_of
+
+
+@dataclass(slots=True)
+class Item:
+    """`url` must be normalised. `key` and `site` are worked out from it."""
+
+    url: str
+    run_id: str = ""
+    depth: int = 0
+    priority: int = 0
+    source_hint: str = ""
+    kind: Literal["page", "sitemap", "seen"] = "page"
+    """`seen` marks a URL that a redirect has already brought: it is remembered, and never claimed."""
+    key: str = ""
+    site: str = ""
+    """Where its next request goes."""
+    enqueued_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    attempts: int = 0
+    """Rounds that ended in a failure worth another try."""
+    started: bool = False
+    """It has its place in the run's budget, and goes before items that have none."""
+    anchor: str = ""
+    """Where its seed redirected to, if that joins the scope."""
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        self.key = self.key or fingerprint(
+            "sitemap" if self.kind == "sitemap" else "", duplicate_key(self.url)
+        )
+        self.site = self.site or site_of(self.url)
+
+
+class Frontier(Protocol):
+    """A run takes each key once, and remembers it when it is done. Safe to share between threads."""
+
+    def enqueue(self, items: Iterable[Item]) -> int:
+        """Returns how many were new. A waiting item that is found again nearer to a seed moves up."""
+
+    def claim(
+        self,
+        run_id: str,
+        count: int = 1,
+        lease: float = 600,
+        *,
+        skip_sites: Collection[str] = (),
+        started_only: bool = False,
+    ) -> list[Item]:
+        """Higher priority first, then older first. An item not settled within `lease` seconds comes back."""
+
+    def complete(self, item: Item) -> None: ...
+
+    def release(self, item: Item, delay: float = 0) -> None:
+        """Gives a claimed item back, with its changes, to be claimed again after `delay` seconds."""
+
+    def depth(self, run_id: str | None = None) -> int:
+        """Items that wait or are claimed."""
+
+    def pending(self, run_id: str) -> float | None:
+        """Seconds until an item can be claimed, or None if none is left."""
+
+    def reset(self, run_id: str | None = None) -> None:
+        """Forgets one run, or all."""
+
+    def close(self) -> None:
+        """Any later use raises Closed."""
+
+
+_Rank = tuple[bool, int, int, str]
+
+
+class _Run:
+    """Heaps drop an entry only when it reaches the top, so `ranks` says which entries still count."""
+
+    def __init__(self) -> None:
+        self.seen: set[str] = set()
+        self.items: dict[str, Item] = {}
+        self.ranks: dict[str, _Rank] = {}
+        self.by_site: dict[str, list[_Rank]] = {}
+        self.heads: list[tuple[_Rank, str]] = []
+        self.head_of: dict[str, _Rank] = {}
+        self.away: dict[str, float] = {}
+        """Claimed or backing off, with the time of return."""
+        self.returns: list[tuple[float, str]] = []
+
+    def offer(self, site: str) -> None:
+        """Puts the site's best item among the heads."""
+        heap = self.by_site.get(site, [])
+        while heap and self.ranks.get(heap[0][3]) != heap[0]:
+            heapq.heappop(heap)
+        if not heap:
+            self.by_site.pop(site, None)
+            self.head_of.pop(site, None)
+        elif self.head_of.get(site) != heap[0]:
+            self.head_of[site] = heap[0]
+            heapq.heappush(self.heads, (heap[0], site))
+
+    def send_away(self, key: str, until: float) -> None:
+        self.away[key] = until
+        heapq.heappush(self.returns, (until, key))
+
+
+class MemoryFrontier:
+    """Past `capacity` it drops the waiting item of the lowest priority, and counts it in `evictions`."""
+
+    def __init__(self, capacity: int = 200_000) -> None:
+        self.evictions = 0
+        self._capacity = capacity
+        self._lock = threading.Lock()
+        self._runs: dict[str, _Run] = {}
+        self._evictable: dict[int, dict[tuple[str, str], None]] = {}
+        self._sizes: Counter[str] = Counter()
+        self._order = itertools.count()
+        self._closed = False
+
+    def enqueue(self, items: Iterable[Item]) -> int:
+        added = 0
+        with self._open():
+            for item in items:
+                run = self._runs.get(item.run_id) or self._runs.setdefault(item.run_id, _Run())
+                if item.key in run.seen:
+                    waiting = run.items[item.key] if item.key in run.ranks else None
+                    if waiting and item.kind != "seen" and item.depth < waiting.depth:
+                        self._take(run, waiting)
+                        waiting.depth, waiting.priority = item.depth, item.priority
+                        self._put(run, waiting)
+                    continue
+                run.seen.add(item.key)
+                if item.kind != "seen":
+                    added += 1
+                    self._sizes[item.run_id] += 1
+                    self._put(run, item)
+                    if self._sizes.total() > self._capacity:
+                        self._evict()
+        return added
+
+    def claim(
+        self,
+        run_id: str,
+        count: int = 1,
+        lease: float = 600,
+        *,
+        skip_sites: Collection[str] = (),
+        started_only: bool = False,
+    ) -> list[Item]:
+        with self._open():
+            run, claimed, skipped = self._ready(run_id), list[Item](), []
+            while run.heads and len(claimed) < count:
+                rank, site = head = heapq.heappop(run.heads)
+                if run.head_of.get(site) != rank:
+                    continue
+                item = run.items[rank[3]]
+                if started_only and not item.started:
+                    skipped.append(head)
+                    break
+                if site in skip_sites:
+                    skipped.append(head)
+                    continue
+                self._take(run, item)
+                run.send_away(item.key, time.monotonic() + lease)
+                claimed.append(item)
+            for head in skipped:
+                heapq.heappush(run.heads, head)
+            return claimed
+
+    def complete(self, item: Item) -> None:
+        with self._open():
+            run = self._runs.get(item.run_id)
+            if run and run.away.pop(item.key, None) is not None:
+                del run.items[item.key]
+                self._sizes[item.run_id] -= 1
+
+    def release(self, item: Item, delay: float = 0) -> None:
+        with self._open():
+            if (run := self._runs.get(item.run_id)) and item.key in run.away:
+                run.items[item.key] = item
+                run.send_away(item.key, time.monotonic() + delay)
+
+    def depth(self, run_id: str | None = None) -> int:
+        with self._open():
+            return self._sizes.total() if run_id is None else self._sizes[run_id]
+
+    def pending(self, run_id: str) -> float | None:
+        with self._open():
+            run = self._ready(run_id)
+            return 0.0 if run.ranks else max(0.0, run.returns[0][0] - time.monotonic()) if run.away else None
+
+    def reset(self, run_id: str | None = None) -> None:
+        with self._open():
+            for name in list(self._runs) if run_id is None else [run_id]:
+                run = self._runs.pop(name, _Run())
+                for key in list(run.ranks):
+                    self._take(run, run.items[key])
+                del self._sizes[name]
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _ready(self, run_id: str) -> _Run:
+        run, now = self._runs.get(run_id) or _Run(), time.monotonic()
+        while run.returns and (
+            run.returns[0][0] <= now or run.away.get(run.returns[0][1]) != run.returns[0][0]
+        ):
+            until, key = heapq.heappop(run.returns)
+            if run.away.get(key) == until:
+                del run.away[key]
+                self._put(run, run.items[key])
+        return run
+
+    def _put(self, run: _Run, item: Item) -> None:
+        rank = run.ranks[item.key] = (not item.started, -item.priority, next(self._order), item.key)
+        run.items[item.key] = item
+        heapq.heappush(run.by_site.setdefault(item.site, []), rank)
+        run.offer(item.site)
+        if not item.started:
+            self._evictable.setdefault(item.priority, {})[item.run_id, item.key] = None
+
+    def _take(self, run: _Run, item: Item) -> None:
+        del run.ranks[item.key]
+        run.offer(item.site)
+        if (peers := self._evictable.get(item.priority)) is not None:
+            peers.pop((item.run_id, item.key), None)
+            if not peers:
+                del self._evictable[item.priority]
+
+    def _evict(self) -> None:
+        if self._evictable:
+            run_id, key = next(reversed(self._evictable[min(self._evictable)]))
+            run = self._runs[run_id]
+            self._take(run, run.items.pop(key))
+            self._sizes[run_id] -= 1
+            self.evictions += 1
+
+    def _open(self) -> threading.Lock:
+        if self._closed:
+            raise Closed("the frontier is closed")
+        return self._lock

@@ -1,0 +1,152 @@
+"""When a site may next be asked. `Pace` is the rule; `Limiter` makes threads keep it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+from crawlerd.net.retry import LONGEST_PAUSE
+from crawlerd.site.config import Config
+
+_LONG_AGO = -1e9
+_NOTICEABLE_LATENCY = 0.3
+_MAX_SITES = 50_000
+_TIMES = ("last", "hold", "bucket")
+
+
+@dataclass(slots=True)
+class Pace:
+    """One site's history. Gaps run from the end of a request, so they hold on the server's clock too."""
+
+    last: float = _LONG_AGO
+    hold: float = _LONG_AGO
+    """No request before this, whatever the next run's own delay."""
+    bucket: float = _LONG_AGO
+    crawl_delay: float = 0.0
+    latency: float = 0.0
+    usual_latency: float = 0.0
+    refusal_rate: float = 0.0
+    in_flight: int = 0
+
+    @property
+    def slowdown(self) -> float:
+        """The gap that a site's rising latency, or its share of 429 and 503 replies, calls for."""
+        strain = self.latency - 2 * self.usual_latency if self.latency > _NOTICEABLE_LATENCY else 0.0
+        wanted = max(min(strain, 10.0), 4 * self.refusal_rate**3)
+        return wanted if wanted > 0.02 else 0.0
+
+    def gap(self, config: Config) -> float:
+        return max(config.per_host_delay, self.crawl_delay, self.slowdown)
+
+    def ready_at(self, config: Config) -> float:
+        ready = max(self.hold, self.last + self.gap(config))
+        return (
+            max(ready, self.bucket - (config.host_burst - 1) / config.host_rate)
+            if config.host_rate
+            else ready
+        )
+
+    def start(self, now: float, config: Config) -> None:
+        self.in_flight += 1
+        if config.host_rate:
+            self.bucket = max(self.bucket, now) + 1 / config.host_rate
+
+    def finish(self, now: float, config: Config, turn: "Turn") -> None:
+        self.in_flight -= 1
+        self.last = now
+        self.refusal_rate += 0.2 * ((turn.status in (429, 503)) - self.refusal_rate)
+        if 200 <= turn.status < 400:  # a quick error page says nothing of the load
+            self.latency += (0.3 if self.latency else 1) * (turn.latency - self.latency)
+            self.usual_latency = min(self.latency, self.usual_latency * 1.02 or self.latency)
+        self.hold = max(self.ready_at(config), now + min(turn.retry_after, LONGEST_PAUSE))
+
+    def to_memo(self, now: float) -> dict[str, float]:
+        kept = (name for name in self.__slots__ if name != "in_flight")
+        return {name: getattr(self, name) - (now if name in _TIMES else 0) for name in kept}
+
+    @classmethod
+    def from_memo(cls, memo: dict[str, float] | None, written_at: float) -> Self:
+        pace = cls()
+        for name, value in (memo or {}).items():
+            if name in cls.__slots__:
+                setattr(pace, name, value + (written_at if name in _TIMES else 0))
+        return pace
+
+
+@dataclass(slots=True)
+class Turn:
+    """What the fetcher tells the limiter about the request that it made."""
+
+    status: int = 0
+    latency: float = 0.0
+    retry_after: float = 0.0
+
+
+class Postponed(Exception):
+    """The request must wait for longer than its caller wants to block."""
+
+    def __init__(self, site: str, wait: float) -> None:
+        self.site = site
+        self.wait = wait
+
+
+class Limiter:
+    """Spaces requests to each site. Crawlers that share one are polite together."""
+
+    def __init__(
+        self, clock: Callable[[], float] = time.monotonic, sleep: Callable[[float], object] = time.sleep
+    ) -> None:
+        self._clock = clock
+        self._sleep = sleep
+        self._lock = threading.Lock()
+        self._sites: dict[str, Pace] = {}
+
+    def wait(self, site: str, config: Config) -> float:
+        """Seconds until the site may be asked; 0 if it may be now."""
+        pace = self._sites.get(site)
+        if pace is None:
+            return 0.0
+        gap = pace.gap(config) if pace.in_flight else 0.0
+        return max(gap, pace.ready_at(config) - self._clock())
+
+    def is_paced(self, site: str, config: Config) -> bool:
+        """Whether its requests must go one at a time."""
+        return (self._sites.get(site) or Pace()).gap(config) > 0
+
+    def note_crawl_delay(self, site: str, seconds: float) -> None:
+        with self._lock:
+            pace = self._pace(site)
+            pace.crawl_delay = max(pace.crawl_delay, seconds)
+            pace.hold = max(pace.hold, pace.last + seconds)
+
+    @contextmanager
+    def turn(
+        self, site: str, config: Config, after: float = 0.0, patience: float = float("inf")
+    ) -> Iterator[Turn]:
+        """Blocks until a request may go, and for at least `after` seconds."""
+        earliest = self._clock() + after
+        give_up_at = self._clock() + patience
+        while True:
+            with self._lock:
+                now = self._clock()
+                wait = max(self.wait(site, config), earliest - now)
+                if wait <= 0:
+                    (pace := self._pace(site)).start(now, config)
+                    break
+            if now + wait > give_up_at:
+                raise Postponed(site, max(0.0, earliest - now))
+            self._sleep(wait)
+        turn = Turn()
+        try:
+            yield turn
+        finally:
+            with self._lock:
+                pace.finish(self._clock(), config, turn)
+
+    def _pace(self, site: str) -> Pace:
+        if site not in self._sites and len(self._sites) % _MAX_SITES == _MAX_SITES - 1:
+            stale = self._clock() - 60
+            self._sites = {name: p for name, p in self._sites.items() if p.in_flight or p.hold > stale}
+        return self._sites.get(site) or self._sites.setdefault(site, Pace())

@@ -1,0 +1,107 @@
+"""What a fetcher is asked for, and what it answers."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Protocol
+
+from crawlerd.site.credentials import Credentials
+from crawlerd.site.document import Document
+from crawlerd.site.pace import Limiter
+from crawlerd.text import format_time
+
+
+class Outcome(StrEnum):
+    FETCHED = "fetched"
+    NOT_MODIFIED = "not_modified"
+    FILTERED = "filtered"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    POSTPONED = "postponed"
+    """Only for a request with a `patience`, as a crawl's are. It is never a URL's last outcome."""
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far a fetch has come, so that another thread or node can go on with it."""
+
+    url: str
+    chain: list[str] = field(default_factory=list)
+    cookies: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    retries: int = 0
+    robots_url: str = ""
+    robots_hops: int = 0
+
+
+@dataclass(slots=True)
+class FetchRequest:
+    url: str
+    depth: int = 0
+    priority: int = 0
+    etag: str = ""
+    if_modified_since: datetime | None = None
+    source_hint: str = ""
+    take_links: bool = True
+    is_sitemap: bool = False
+    """Keeps the body whatever its type, and leaves it as it is."""
+    revalidate: bool = True
+    """Whether to look in the store for a copy of the URL."""
+    needs_body: bool = False
+    """Fetches again, rather than revalidating, if the stored body has expired."""
+    credentials: Credentials | None = None
+    limiter: Limiter | None = None
+    patience: float = float("inf")
+    """The longest wait for the site's pace or for a retry; past it the outcome is POSTPONED."""
+    progress: Progress | None = None
+
+
+@dataclass(slots=True)
+class FetchResult:
+    """A failed fetch is a result, not an exception."""
+
+    document: Document
+    outcome: Outcome
+    reason: str = ""
+    error: Exception | None = None
+    """None for a failure that is only an HTTP status."""
+    retryable: bool = False
+    progress: Progress | None = None
+    wait: float = 0.0
+    next_site: str = ""
+    """With POSTPONED: where the next request goes."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The reply of POST /v1/fetch."""
+        document, fetched = self.document, self.outcome == Outcome.FETCHED
+        modified = document.last_modified and format_time(document.last_modified)
+        optional = {"etag": document.etag, "last_modified": modified, "reason": self.reason}
+        return {
+            "outcome": self.outcome.value,
+            "url": document.url,
+            "status": document.status,
+            "status_text": document.status_text,
+            "content_type": document.content_type,
+            "content_hash": document.content_hash if fetched else "",
+            "not_modified": document.not_modified,
+            "filtered": document.filtered,
+            "body_truncated": document.body_truncated and fetched,
+            "bytes": document.size if fetched else 0,
+            "elapsed_ms": document.elapsed_ms,
+            **{name: value for name, value in optional.items() if value},
+        }
+
+
+class Fetches(Protocol):
+    """A replacement for `Fetcher`. It keeps the pace by making each request inside `request.limiter.turn`."""
+
+    def fetch(self, request: FetchRequest) -> FetchResult: ...
+
+
+class CrawlMetrics:
+    """Subclass this to count. The methods are called from several threads."""
+
+    def request(self, outcome: str, seconds: float) -> None:
+        """One HTTP request. `outcome` is a status text, or `not_modified`, `filtered_type`, `error`, `robots`."""
+
+    def finished(self, result: FetchResult) -> None:
+        """One URL's last outcome in a crawl."""

@@ -1,0 +1,162 @@
+"""Where documents are kept: the contract, and its in-memory form."""
+
+import threading
+import time
+import uuid
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Protocol
+
+from crawlerd.errors import CrawlerdError
+from crawlerd.site.document import Document
+from crawlerd.text import format_time
+
+
+class NotFound(CrawlerdError, LookupError):
+    """No document has that id."""
+
+
+class Closed(CrawlerdError):
+    """The store or frontier was closed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """The counts of one run or, with only documents and bytes, of a whole store."""
+
+    documents: int = 0
+    bytes_retained: int = 0
+    skipped: int = 0
+    failed: int = 0
+    not_modified: int = 0
+    filtered: int = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    run_id: str = ""
+    stopped_by: str = ""
+
+    @property
+    def duration_ms(self) -> int:
+        return (
+            round((self.finished_at - self.started_at).total_seconds() * 1000)
+            if self.started_at and self.finished_at
+            else 0
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The `stats` of GET /v1/stats."""
+        counts = (
+            "documents",
+            "bytes_retained",
+            "skipped",
+            "failed",
+            "not_modified",
+            "filtered",
+            "duration_ms",
+        )
+        times = {"started_at": self.started_at, "finished_at": self.finished_at}
+        return {
+            **{name: getattr(self, name) for name in counts},
+            **{
+                name: format_time(at, fraction=True) if at else "0001-01-01T00:00:00Z"
+                for name, at in times.items()
+            },
+            **{name: value for name in ("run_id", "stopped_by") if (value := getattr(self, name))},
+        }
+
+
+class Store(Protocol):
+    """One document for each final URL. Implementations are safe to share between threads."""
+
+    def save(self, document: Document, retention: float = 72 * 3600) -> str:
+        """Sets and returns the id, which a URL keeps. The body is kept for `retention` seconds."""
+
+    def last(self, url: str) -> Document | None:
+        """The document stored under a normalised URL."""
+
+    def get(self, document_id: str) -> Document:
+        """Raises NotFound."""
+
+    def has_content(self, content_hash: str) -> bool: ...
+
+    def stats(self) -> Stats: ...
+
+    def close(self) -> None:
+        """Any later use raises Closed."""
+
+
+def document_id(url: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, url))
+
+
+class MemoryStore:
+    """Iterating gives the documents in the order in which their URLs were first saved."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._documents: dict[str, Document] = {}
+        self._bodies: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
+        self._hashes: Counter[str] = Counter()
+        self._closed = False
+
+    def __iter__(self) -> Iterator[Document]:
+        with self._open():
+            return iter([self._whole(each) for each in self._documents.values()])
+
+    def save(self, document: Document, retention: float = 72 * 3600) -> str:
+        document.id, now = document_id(document.url), time.monotonic()
+        with self._open():
+            if earlier := self._documents.get(document.id):
+                self._hashes[earlier.content_hash] -= 1
+            self._hashes[document.content_hash] += 1
+            self._documents[document.id] = replace(document, raw=None)
+            self._bodies.pop(document.id, None)
+            if document.raw is not None and retention > 0:
+                self._bodies[document.id] = (now + retention, document.raw)
+            while self._bodies and next(iter(self._bodies.values()))[0] <= now:
+                self._bodies.popitem(last=False)
+        return document.id
+
+    def last(self, url: str) -> Document | None:
+        with self._open():
+            found = self._documents.get(document_id(url))
+            return found and self._whole(found)
+
+    def get(self, document_id: str) -> Document:
+        with self._open():
+            if document_id not in self._documents:
+                raise NotFound("no document with that id")
+            return self._whole(self._documents[document_id])
+
+    def has_content(self, content_hash: str) -> bool:
+        with self._open():
+            return self._hashes[content_hash] > 0
+
+    def stats(self) -> Stats:
+        with self._open():
+            times = [each.fetched_at for each in self._documents.values()]
+            size = sum(each.size for each in self._documents.values())
+        first, last = min(times, default=None), max(times, default=None)
+        return Stats(documents=len(times), bytes_retained=size, started_at=first, finished_at=last)
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _whole(self, document: Document) -> Document:
+        expires, raw = self._bodies.get(document.id, (0, None))
+        return replace(document, raw=raw if time.monotonic() < expires else None)
+
+    def _open(self) -> threading.Lock:
+        if self._closed:
+            raise Closed("the store is closed")
+        return self._lock
+
+
+class ForgetfulStore(MemoryStore):
+    """For a crawl that only streams its documents, so that its memory does not grow with them."""
+
+    def save(self, document: Document, retention: float = 0) -> str:
+        document.id = document_id(document.url)
+        return document.id

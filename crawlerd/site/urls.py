@@ -1,0 +1,138 @@
+"""URLs: resolving, normalising, telling duplicates and finding the site. No I/O."""
+
+import re
+from functools import cache, lru_cache
+
+import ada_url
+from publicsuffixlist import PublicSuffixList
+
+from crawlerd.errors import CrawlerdError
+from crawlerd.net.errors import Forbidden
+from crawlerd.net.guard import Guard, literal_address
+from crawlerd.net.target import MAX_URL_BYTES, Target
+
+TRACKING_PARAMETERS = frozenset(
+    (
+        *("utm_source", "utm_medium", "utm_campaign", "utm_term", "utm_content", "utm_id", "gclid", "fbclid"),
+        *("msclkid", "mc_cid", "mc_eid", "ref", "referrer", "_ga", "_gl", "yclid", "igshid", "s_kwcid"),
+        *("vero_id", "wickedid"),
+    )
+)
+_ESCAPE = re.compile("%[0-9A-Fa-f]{2}|%")
+_UNRESERVED = re.compile("[A-Za-z0-9._~-]")
+_CONTROL = re.compile("[\x00-\x1f\x7f]")
+_ABSOLUTE = re.compile(r"https?://[^/\\?#]", re.IGNORECASE)
+_MAX_HOST_BYTES = 253
+
+
+class InvalidUrl(CrawlerdError, ValueError):
+    """Not an http or https URL that can be fetched."""
+
+
+def resolve(reference: str, base: str | None = None) -> str:
+    """The WHATWG URL Standard's parse and serialisation, as a browser does it."""
+    try:
+        return ada_url.normalize_url(reference) if base is None else ada_url.join_url(base, reference)
+    except ValueError:
+        raise InvalidUrl("it cannot be parsed as a URL") from None
+
+
+def tidy_escapes(text: str) -> str:
+    """Decodes escaped unreserved characters and upper-cases other escapes (RFC 3986 section 6.2.2)."""
+
+    def tidy(escape: re.Match[str]) -> str:
+        if escape[0] == "%":  # left bare, it could form a new escape with what is decoded after it
+            return "%25"
+        char = chr(int(escape[0][1:], 16))
+        return char if _UNRESERVED.match(char) else escape[0].upper()
+
+    return _ESCAPE.sub(tidy, text) if "%" in text else text
+
+
+def normalize_resolved(url: str) -> str:
+    """As `normalize_url`, for the result of `resolve`."""
+    try:
+        target = Target.split(url)
+    except Forbidden:
+        raise InvalidUrl("the scheme must be http or https") from None
+    path, mark, query = target.path.partition("?")
+    normal = f"{target.origin}{tidy_escapes(path)}{mark}{query}"
+    if len(normal) > MAX_URL_BYTES or len(target.host) > _MAX_HOST_BYTES:
+        raise InvalidUrl(
+            f"it is longer than {MAX_URL_BYTES} bytes, or its host longer than {_MAX_HOST_BYTES}"
+        )
+    return normal
+
+
+def normalize_url(url: str) -> str:
+    """The one spelling of an absolute http(s) URL. Raises InvalidUrl for any other text.
+
+    Scheme and host become lower case (and punycode); a default port, the fragment and any credentials go;
+    dot segments are resolved. The path's case, `//`, `%2F` and the query are kept.
+    """
+    url = url.strip()
+    if _CONTROL.search(url):
+        raise InvalidUrl("it holds a control character")
+    if not _ABSOLUTE.match(url):
+        raise InvalidUrl("it must start with http:// or https:// and a host")
+    return normalize_resolved(resolve(url))
+
+
+def public_url(url: str) -> str:
+    """Vets a stranger's URL without DNS, and returns it normalised.
+
+    Raises InvalidUrl for other schemes, embedded credentials, and hosts that are private by their spelling.
+    """
+    normal = normalize_url(url)
+    try:
+        if (target := Target.parse(url)).userinfo:
+            raise InvalidUrl("it holds credentials")
+        Guard().check(target.host)
+    except Forbidden as error:
+        raise InvalidUrl(str(error)) from None
+    return normal
+
+
+def duplicate_key(url: str) -> str:
+    """A normalised URL with its parameters sorted by name, and those that only track visitors left out."""
+    base, mark, query = url.partition("?")
+    if not mark:
+        return url
+    pairs = [pair for pair in query.split("&") if pair and pair.partition("=")[0] not in TRACKING_PARAMETERS]
+    return f"{base}?{'&'.join(sorted(pairs, key=lambda pair: pair.partition('=')[0]))}" if pairs else base
+
+
+@cache
+def _suffixes() -> PublicSuffixList:
+    return PublicSuffixList()
+
+
+@lru_cache(maxsize=8192)
+def registrable_domain(host: str) -> str:
+    """The site that a host belongs to, by the Public Suffix List: lower case, punycode, without a port.
+
+    An IP address, or a host that has no registrable domain (`localhost`, `co.uk`), is its own site.
+    """
+    name = host.strip()
+    if name.count(":") > 1 and not name.startswith("["):
+        name = f"[{name}]"
+    try:
+        name = Target.parse(f"http://{name}/").host.rstrip(".")
+    except Forbidden:
+        return name.lower()
+    if literal_address(name):
+        return name.strip("[]")
+    return str(_suffixes().privatesuffix(name) or name)
+
+
+def site_of(url: str) -> str:
+    """For a normalised URL."""
+    return registrable_domain(url.split("/", 3)[2])
+
+
+def is_same_site(one: str, other: str) -> bool:
+    """Whether two URLs or hosts share a registrable domain. Scheme and port do not matter."""
+    sites = [
+        site_of(normalize_url(each)) if "://" in each else registrable_domain(each) for each in (one, other)
+    ]
+    return sites[0] == sites[1]

@@ -1,0 +1,306 @@
+import base64
+import gzip
+import re
+from contextlib import suppress
+from xml.sax.saxutils import escape
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crawlerd import site
+from crawlerd.site import Budget, Config, Document, Item, Robots, charsets, html, urls
+from crawlerd.site.pace import Pace, Turn
+from crawlerd.site.tally import HostTally, Tally
+from tests.support import cases
+
+
+def test_robots_conformance():
+    overrides = {case["id"]: case["allowed"] for case in cases("conformance/robots_overrides.jsonl")}
+    standard = [case for case in cases("conformance/robots.jsonl") if case["type"] == "STANDARD"]
+    wrong = [
+        case["id"]
+        for case in standard
+        if Robots.parse(base64.b64decode(case["robots_b64"])).allows(case["agent"], case["url"])
+        != overrides.get(case["id"], case["allowed"])
+    ]
+    assert (len(standard), wrong) == (378, [])
+
+
+def test_url_conformance():
+    def resolved(case):
+        with suppress(site.InvalidUrl):
+            return urls.resolve(case["input"], case["base"])
+
+    every = cases("conformance/urls.jsonl")
+    assert (len(every), [case["id"] for case in every if resolved(case) != case["href"]]) == (445, [])
+
+
+def test_public_suffix_conformance():
+    every = cases("conformance/public_suffix.jsonl")
+    for case in every:
+        # A host with no registrable domain is its own site.
+        expected = case["registrable"].encode("idna").decode() if case["registrable"] else None
+        own = ".".join(label.encode("idna").decode() for label in case["host"].lower().split("."))
+        assert site.registrable_domain(case["host"]) == (expected or own), case
+    assert len(every) == 77
+
+
+def test_encoding_conformance():
+    within = [case for case in cases("conformance/encodings.jsonl") if not case["beyond_prescan"]]
+
+    def detected(body):
+        if body.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+            return charsets.detect(body, "", is_html=True)
+        return charsets.declared_in_markup(body[: charsets.PRESCAN_BYTES]) or "windows-1252"
+
+    wrong = [
+        case["id"] for case in within if detected(base64.b64decode(case["body_b64"])) != case["encoding"]
+    ]
+    assert (len(within), wrong) == (75, [])
+
+
+def test_sitemap_conformance():
+    def read(case):
+        with suppress(site.NotASitemap):
+            sitemap = site.parse_sitemap(base64.b64decode(case["body_b64"]))
+            return sitemap.kind, [entry.loc for entry in sitemap.pages + sitemap.sitemaps]
+        return "invalid", []
+
+    every = cases("conformance/sitemaps.jsonl")
+    assert {c["id"]: read(c) for c in every} == {c["id"]: (c["kind"], c["urls"]) for c in every}
+    assert len(every) == 25
+
+
+@pytest.mark.parametrize(
+    ("typed", "normal"),
+    [
+        ("HTTP://Site.Example:80", "http://site.example/"),
+        ("https://site.example:443/a/./b/../C/?z=1&a=2#top", "https://site.example/a/C/?z=1&a=2"),
+        ("https://site.example/%7eme/caf%c3%a9 x", "https://site.example/~me/caf%C3%A9%20x"),
+        ("https://site.example:8443/a%2Fb//c", "https://site.example:8443/a%2Fb//c"),
+        ("https://user:pw@Bücher.example/é?q=%7e", "https://xn--bcher-kva.example/%C3%A9?q=%7e"),
+    ],
+)
+def test_normalisation(typed, normal):
+    assert site.normalize_url(typed) == normal
+
+
+@given(st.text("/%2eE41.?#&\\ é\0[]:@", max_size=12))
+def test_normalising_twice_changes_nothing(rest):
+    try:
+        normal = site.normalize_url(f"http://a.example/{rest}")
+    except site.InvalidUrl:
+        assert "\0" in rest
+    else:
+        assert site.normalize_url(normal) == normal
+
+
+def test_url_helpers():
+    assert urls.duplicate_key("http://a/p?z=1&utm_source=x&a=2&a=1&ref") == "http://a/p?a=2&a=1&z=1"
+    assert urls.duplicate_key("http://a/p?gclid=1") == "http://a/p"
+    assert site.registrable_domain("WWW.Shop.Example.co.uk.:8080") == "example.co.uk"
+    assert [site.registrable_domain(each) for each in ("10.0.0.1:80", "[::1]:80", "::1")] == [
+        "10.0.0.1",
+        "::1",
+        "::1",
+    ]
+    assert site.is_same_site("http://a.example.org:81/", "b.example.org")
+    assert not site.is_same_site("a.github.io", "b.github.io")
+    assert site.public_url("HTTPS://Example.org") == "https://example.org/"
+    for bad in (
+        "ftp://a.example",
+        "http:///x",
+        "http://u:p@a.example/",
+        "http://2130706433/",
+        "http://x.localhost",
+    ):
+        with pytest.raises(site.InvalidUrl):
+            site.public_url(bad)
+
+
+@given(st.text("ab*/", max_size=6), st.booleans(), st.text("ab/", max_size=8))
+def test_wildcards_match_as_a_regular_expression_would(pattern, anchored, path):
+    robots = Robots.parse(f"User-agent: *\nDisallow: /{pattern}{'$' * anchored}".encode())
+    assert robots.allows("x", f"/{path}") == (not re.match(pattern.replace("*", ".*") + "$" * anchored, path))
+
+
+def test_a_pattern_that_would_make_a_backtracker_hang():
+    assert Robots.parse(b"User-agent: *\nDisallow: /" + b"*a" * 4000 + b"*b$").allows("x", "/" + "a" * 8000)
+
+
+def test_robots_groups_delays_and_dump():
+    text = "User-agent: other\nCrawl-delay: 30\nUser-agent: *\nDisallow: /b\n\nAllow: /b/c\nSitemap: http://a/s\n"
+    robots = Robots.parse(
+        f"{text}User-agent: *\nDisallow: /a\nUser-agent: Me\nCrawl-delay: 1.5\nDisallow:".encode()
+    )
+    assert robots.rules("bot/1.0") == ["user-agent: *", "disallow: /a", "disallow: /b", "allow: /b/c"]
+    assert [robots.crawl_delay(each) for each in ("bot", "other", "ME/2")] == [None, 30, 1.5]
+    assert (robots.allows("me", "/a"), robots.sitemaps) == (True, ["http://a/s"])
+
+
+MARKUP = [
+    "<",
+    ">",
+    "</",
+    "/>",
+    "urlset",
+    "url",
+    "loc",
+    "<!--",
+    "-->",
+    "<![CDATA[",
+    "]]>",
+    "&",
+    "&#xD800;",
+    "\0",
+    " ",
+    "a",
+]
+MARKUP += [
+    "<a href=",
+    "<meta ",
+    "charset=",
+    "'",
+    "<base href=",
+    "http://x/",
+    "User-agent: *\n",
+    "Allow: ",
+    "%",
+    "é",
+]
+
+
+@given(st.lists(st.sampled_from(MARKUP), max_size=25).map("".join), st.binary(max_size=5))
+def test_no_parser_fails_on_junk(text, tail):
+    raw = text.encode() + tail
+    assert Robots.parse(raw).allows("x", "/robots.txt")
+    with suppress(site.NotASitemap):
+        assert all(entry.loc for entry in site.parse_sitemap(b"<urlset><url><loc>" + raw).pages)
+    body = charsets.to_utf8(raw, charsets.detect(raw, "", is_html=True))
+    for link in site.HtmlLinkExtractor().extract(body.decode(), "http://a.example/"):
+        assert site.normalize_url(link.href) == link.href
+
+
+@given(st.lists(st.text("a&<>/?=é", min_size=1, max_size=8), max_size=5), st.booleans())
+def test_a_sitemap_gives_back_what_was_written(paths, packed):
+    locs = [f"http://a/{path}" for path in paths]
+    entries = "".join(f"<url><loc>\r\n{escape(loc)} </loc><priority>0.5</priority></url>" for loc in locs)
+    raw = f"<urlset>{entries}</urlset>".encode()
+    assert site.parse_sitemap(gzip.compress(raw) if packed else raw).pages == [
+        (loc, None, None, 0.5) for loc in locs
+    ]
+
+
+def test_entities_are_never_expanded():
+    raw = b'<!DOCTYPE u [<!ENTITY x SYSTEM "file:///etc/passwd">]><urlset><url><loc>http://a/&x;</loc></url></urlset>'
+    assert [entry.loc for entry in site.parse_sitemap(raw).pages] == ["http://a/&x;"]
+
+
+def described(markup, extractor=None):
+    document = Document(url="http://a.example/dir/page?q=1")
+    html.describe(document, markup.encode(), "crawlerd", extractor or site.HtmlLinkExtractor(3))
+    return document
+
+
+def test_links():
+    markup = f"""<a href="#top">t</a><a href="mailto:x@y">m</a><a name=x></a><a href=" data.html#x" rel="NoOpener"> A
+        <b>b</b></a><a href="data.html">again</a><a href="/ad" rel="sponsored nofollow">n</a>
+        <a href="?q=2">{"é" * 300}</a><a href="//a.example:81/">port</a>"""
+    assert described(markup).links == [
+        ("http://a.example/dir/data.html", "A b", "noopener", True, False),
+        ("http://a.example/dir/page?q=2", "é" * 100, "", True, False),
+        ("http://a.example:81/", "port", "", False, False),
+    ]
+    wider = described(markup, site.HtmlLinkExtractor(3, include_nofollow=True))
+    assert (wider.links[1].nofollow, wider.links_capped, described(markup).links_capped) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_what_a_page_says_about_itself():
+    document = described(
+        """<html lang=de><title> A\n title</title><meta name=Description content="About"><link rel=canonical href=/c>
+        <meta name=robots content="NOINDEX, noai"><meta name=otherbot content=nofollow><script src=app.js></script>
+        <script type="application/ld+json">{"a": 1}</script><script type="application/ld+json">{broken</script>
+        <meta http-equiv=refresh content="0; URL='next'"><div id=root></div>"""
+    )
+    assert (document.title, document.description, document.language) == ("A title", "About", "de")
+    assert (document.canonical_url, document.refresh_url) == (
+        "http://a.example/c",
+        "http://a.example/dir/next",
+    )
+    assert (document.noindex, document.noai, document.nofollow) == (True, True, False)
+    assert (document.json_ld, document.needs_javascript) == ([{"a": 1}], True)
+
+
+@pytest.mark.parametrize(
+    "trap",
+    ["<div>" * 1_000_000, "".join(f"<b id={n}>" for n in range(1500)) + "<p>x" * 300_000],
+    ids=["nested", "reopened"],
+)
+def test_a_page_built_to_exhaust_the_parser_is_read_only_in_part(trap):
+    assert [link.href for link in described(f"<a href=/first></a>{trap}<a href=/last></a>").links] == [
+        "http://a.example/first"
+    ]
+
+
+def test_the_pace_slows_for_a_struggling_site_and_never_goes_below_the_delay():
+    config, pace, seen = Config(per_host_delay=0.25), Pace(), []
+    for turns in (
+        [Turn(200, 0.05)] * 5,
+        [Turn(200, 2.0)] * 5,
+        [Turn(200, 0.05)] * 20,
+        [Turn(429)] * 5,
+        [Turn(200, 0.05)] * 20,
+    ):
+        for turn in turns:
+            pace.start(0, config)
+            pace.finish(0, config, turn)
+        seen.append(pace.gap(config))
+    assert seen[::2] == [0.25] * 3
+    assert min(seen[1::2]) > 1
+
+
+def test_the_token_bucket_with_an_injected_clock():
+    now, starts = [0.0], []
+    limiter = site.Limiter(lambda: now[0], lambda seconds: now.__setitem__(0, now[0] + seconds))
+    for _ in range(5):
+        with limiter.turn("a", Config(per_host_delay=0, host_rate=2, host_burst=2)):
+            starts.append(now[0])
+    assert starts == [0, 0, 0.5, 1, 1.5]
+
+
+def test_budgets_are_tested_in_order():
+    tally, budget, item = Tally(), Budget(pages=1, bytes=1, duration=1), Item("http://a/")
+    assert [tally.admit(item, budget, HostTally()) for _ in range(2)] == [None, None]
+    assert (tally.started, tally.stop_reason(budget, 1, 0, drained=False)) == (1, None)
+    tally.count(
+        item, site.FetchResult(Document(url="u", size=5), site.Outcome.FETCHED), HostTally(), final=True
+    )
+    budgets = (budget, Budget(bytes=1, duration=1), Budget(duration=1), Budget(pages=-1))
+    reasons = [tally.stop_reason(each, 1, 2, drained=True) for each in budgets]
+    assert reasons == ["max_pages", "max_bytes", "max_duration", "frontier_drained"]
+
+
+def test_config_reports_every_problem_and_answers_questions():
+    with pytest.raises(site.ConfigError) as caught:
+        Config(concurrency=0, per_host_delay=-1, user_agent="a\nb", denied_hosts="x")
+    assert len(caught.value.problems) == 4
+    config = Config.screen(denied_hosts=[".bad.example"])
+    assert [config.allows_host(each) for each in ("a.bad.example:80", "notbad.example", "10.0.0.1")] == [
+        False,
+        True,
+        False,
+    ]
+    assert (config.allows_content_type("TEXT/HTML; charset=x"), config.allows_content_type("")) == (
+        True,
+        False,
+    )
+    assert [(str(d), d.hops, d.suggested_pages) for d in map(site.Depth.parse, ("0", " ", "DEEP"))] == [
+        ("screen", 0, 5),
+        ("standard", 2, 60),
+        ("deep", 4, 300),
+    ]

@@ -1,0 +1,110 @@
+"""The routes that read what web crawls have stored."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from falcon import App, Request, Response
+
+from crawlerd.net.errors import Forbidden
+from crawlerd.net.target import Target
+from crawlerd.site.document import Document
+from crawlerd.site.durable import robots, runs
+from crawlerd.site.postgres import store
+from crawlerd.site.robots import Robots
+from crawlerd.site.store import document_id
+from crawlerd.site.urls import InvalidUrl, normalize_url
+from crawlerd.text import is_printable
+
+from .context import Context
+from .replies import TEXT, Refusal, page_size, param, send_json
+from .runs import find_run
+
+
+def place_cursor(req: Request) -> int:
+    if not re.fullmatch("[0-9]{0,18}", cursor := param(req, "cursor")):
+        raise Refusal(400, "cursor must be the `next` of an earlier page")
+    return int(cursor or 0)
+
+
+def _is_parseable(url: str) -> bool:
+    try:
+        return is_printable(url) and (
+            not re.match("https?://[^/]", url, re.IGNORECASE) or bool(Target.parse(url))
+        )
+    except Forbidden:
+        return False
+
+
+class _Documents:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._database = context.database
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        if not (typed := param(req, "url").strip()):
+            raise Refusal(400, "url query parameter is required")
+        try:
+            url = normalize_url(typed)
+        except InvalidUrl as error:
+            raise Refusal(
+                400, f"url is not fetchable: {error}" if _is_parseable(typed) else "url is not parseable"
+            ) from None
+        if (document := store.read(self._database, document_id(url), body=False)) is None:
+            raise Refusal(404, "that URL has never been fetched")
+        send_json(resp, document.to_json())
+
+    def on_get_one(self, req: Request, resp: Response, id: str) -> None:
+        send_json(resp, self._find(id, body=False).to_json())
+
+    def on_get_body(self, req: Request, resp: Response, id: str) -> None:
+        document = self._find(id, body=True)
+        if document.raw is None:
+            raise Refusal(410, "that document's body has expired or was never stored")
+        # A stranger's page must never run with this API's origin.
+        resp.content_type = TEXT if document.charset else "application/octet-stream"
+        resp.set_header("Content-Disposition", "attachment")
+        resp.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
+        resp.set_header("X-Original-Content-Type", document.content_type)
+        resp.data = document.body
+
+    def on_get_of_run(self, req: Request, resp: Response, id: str) -> None:
+        run, limit, after = find_run(self._context, id), page_size(req), place_cursor(req)
+        page = list(runs.documents(self._database, run.id, after, limit, bodies=False))
+        more = run.state != "finished" or len(page) == limit
+        cursor = {"next": str(page[-1][0] if page else after)} if more else {}
+        send_json(
+            resp, {"documents": [each.to_json() | {"change": each.change} for _, each in page], **cursor}
+        )
+
+    def on_get_robots(self, req: Request, resp: Response, host: str) -> None:
+        origins = []
+        for scheme in ("https", "http"):
+            with suppress(Forbidden):
+                origins.append(Target.parse(f"{scheme}://{host}/").origin)
+        cached = next((row for row in robots.read(self._database, origins) if row and not row.failure), None)
+        if cached is None:
+            raise Refusal(404, "robots.txt has not been fetched for that host yet")
+        parsed, agent = Robots.parse(cached.body), self._context.settings.web_user_agent
+        rules = {
+            "rules": parsed.rules(agent) or None,
+            "crawl_delay_ms": round((parsed.crawl_delay(agent) or 0) * 1000),
+        }
+        send_json(
+            resp,
+            {"origin": cached.origin, "host": cached.origin, **rules, "sitemaps": parsed.sitemaps or None},
+        )
+
+    def _find(self, identifier: str, *, body: bool) -> Document:
+        if (document := store.read(self._database, identifier, body=body)) is None:
+            raise Refusal(404, "no document with that id")
+        return document
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    resource = _Documents(context)
+    app.add_route("/v1/documents", resource)
+    app.add_route("/v1/documents/{id}", resource, suffix="one")
+    app.add_route("/v1/documents/{id}/body", resource, suffix="body")
+    app.add_route("/v1/runs/{id}/documents", resource, suffix="of_run")
+    app.add_route("/v1/hosts/{host}/robots", resource, suffix="robots")

@@ -1,0 +1,185 @@
+"""The routes that start web crawls and follow them."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from falcon import App, Request, Response
+
+from crawlerd.config.values import go_duration
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.errors import ConfigError
+from crawlerd.site.config import Budget, Config, Depth, config_from
+from crawlerd.site.durable import runs
+from crawlerd.site.durable.runs import Run
+from crawlerd.site.plan import CrawlOptions, Plan
+from crawlerd.site.postgres import store
+from crawlerd.site.request import Outcome
+from crawlerd.site.store import Stats
+from crawlerd.site.urls import InvalidUrl, normalize_url
+from crawlerd.site.visit import unfetched
+
+from .context import Context
+from .replies import Refusal, page_size, param, read_body, read_object, send_json
+
+MAX_CRAWL_BYTES = 1024 * 1024
+MAX_FETCH_BYTES = 64 * 1024
+FETCH_SECONDS = 150
+"""Time for robots.txt and the page to use up all their attempts."""
+
+_CRAWL_KEYS: dict[str, type] = {
+    **dict.fromkeys(("seeds", "sitemaps"), list),
+    **dict.fromkeys(("depth", "max_duration", "scope"), str),
+    **dict.fromkeys(("follow_links", "robots_sitemaps", "skip_noindex"), bool),
+    **dict.fromkeys(("max_pages", "max_bytes", "max_host_pages"), int),
+}
+_FETCH_KEYS = (
+    *("outcome", "url", "status", "status_text", "content_type", "content_hash", "etag", "last_modified"),
+    *("not_modified", "filtered", "body_truncated", "bytes", "elapsed_ms", "reason"),
+)
+
+
+def _read_request(req: Request, keys: dict[str, type], limit: int) -> dict[str, Any]:
+    try:
+        given = read_object(read_body(req, limit))
+    except ValueError:
+        raise Refusal(400, "invalid request body") from None
+    for name, value in given.items():
+        if (
+            name not in keys
+            or (value is not None and type(value) is not keys[name])
+            or (isinstance(value, list) and not all(isinstance(each, str | None) for each in value))
+            or (isinstance(value, int) and abs(value) >= 2**63)
+        ):
+            raise Refusal(400, "invalid request body")
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def plan_crawl(given: dict[str, Any], config: Config) -> Plan:
+    """Makes the contract's checks, in the contract's order."""
+    seeds, sitemaps = given.get("seeds", []), given.get("sitemaps", [])
+    if not seeds and not sitemaps:
+        raise Refusal(400, "at least one of seeds or sitemaps is required")
+    try:
+        depth = Depth.parse(given.get("depth", ""))
+    except ValueError as error:
+        raise Refusal(400, f"invalid depth: {error}") from None
+    try:
+        duration = go_duration(given.get("max_duration") or "0")
+    except ValueError as error:
+        raise Refusal(400, f"invalid max_duration: {error}") from None
+    for place, url in enumerate((*seeds, *sitemaps)):
+        try:
+            normalize_url(url or "")
+        except InvalidUrl:
+            raise Refusal(400, f"seeds[{place}] is not a fetchable http(s) URL") from None
+    limits = {name: given.get(f"max_{name}", 0) for name in ("pages", "bytes", "host_pages")}
+    options = CrawlOptions(
+        seeds=seeds,
+        sitemaps=sitemaps,
+        depth=depth,
+        budget=Budget(**limits, duration=duration),
+        follow_links=given.get("follow_links", False),
+        scope=given.get("scope", "site"),
+        robots_sitemaps=given.get("robots_sitemaps", False),
+    )
+    try:
+        return Plan(options, replace(config, skip_noindex=given.get("skip_noindex", False)))
+    except ConfigError as error:
+        raise Refusal(400, error.problems[0]) from None
+
+
+def find_run(context: Context, run_id: str) -> Run:
+    if (run := runs.read(context.database, run_id)) is None:
+        raise Refusal(404, "no run with that id")
+    return run
+
+
+class _Runs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._database = context.database
+        self._config = config_from(context.settings)
+
+    def on_post_crawl(self, req: Request, resp: Response) -> None:
+        plan = plan_crawl(_read_request(req, _CRAWL_KEYS, MAX_CRAWL_BYTES), self._config)
+        try:
+            run = self._run_to_the_end(plan)
+            if run.stopped_by == "cancelled":
+                raise Refusal(504, f"crawl cancelled: run {run.id} was cancelled by a caller")
+            send_json(resp, run.result(runs.errors(self._database, run)).to_json())
+        except DatabaseUnavailable:
+            raise Refusal(500, "crawl failed") from None
+
+    def on_post_fetch(self, req: Request, resp: Response) -> None:
+        try:
+            url = normalize_url(_read_request(req, {"url": str}, MAX_FETCH_BYTES).get("url", ""))
+        except InvalidUrl:
+            raise Refusal(400, "url must be an absolute http or https URL") from None
+        options = CrawlOptions(seeds=[url], follow_links=False, budget=Budget(duration=FETCH_SECONDS))
+        run = self._run_to_the_end(plan := Plan(options, self._config, single=True))
+        late = unfetched(
+            plan.first_items()[0], Outcome.SKIPPED, "the site's pace left no time for it"
+        ).result.to_json()
+        report = next(iter(runs.finished_urls(self._database, run.id, runs.OUTCOMES, 0, 1)), late)
+        send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
+
+    def on_post(self, req: Request, resp: Response) -> None:
+        plan = plan_crawl(_read_request(req, _CRAWL_KEYS, MAX_CRAWL_BYTES), self._config)
+        self._database.transact(lambda db: runs.start(db, plan))
+        resp.location = f"/v1/runs/{plan.run_id}"
+        send_json(resp, find_run(self._context, plan.run_id).to_json(), 202)
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        limit = page_size(req)
+        found = runs.newest(self._database, param(req, "cursor"), limit + 1)
+        more = {"next": found[limit - 1].id} if len(found) > limit else {}
+        send_json(resp, {"runs": [run.to_json() for run in found[:limit]], **more})
+
+    def on_get_one(self, req: Request, resp: Response, id: str) -> None:
+        run = find_run(self._context, id)
+        send_json(resp, run.to_json(runs.errors(self._database, run)))
+
+    def on_delete_one(self, req: Request, resp: Response, id: str) -> None:
+        runs.cancel(self._database, id)
+        self.on_get_one(req, resp, id)
+
+    def on_post_cancel(self, req: Request, resp: Response, id: str) -> None:
+        self.on_delete_one(req, resp, id)
+
+    def on_get_stats(self, req: Request, resp: Response) -> None:
+        if run_id := param(req, "run_id"):
+            run = runs.read(self._database, run_id)
+            stats = run.result().stats if run else Stats()
+        else:
+            stats = store.stats(self._database)
+        totals = runs.totals(self._database, run_id)
+        counts = {"frontier_depth": totals.depth, "frontier_failed": totals.failed}
+        send_json(resp, {**counts, "run_id": run_id, "stats": stats.to_json()})
+
+    def _run_to_the_end(self, plan: Plan) -> Run:
+        with self._context.waiting():
+            self._database.transact(lambda db: runs.start(db, plan))
+            pause, give_up_at = 0.005, float("inf")
+            while time.monotonic() < give_up_at:
+                time.sleep(pause := min(0.25, pause * 1.2))
+                with suppress(DatabaseUnavailable):  # the run outlives an outage, and so can the wait
+                    if (run := find_run(self._context, plan.run_id)).state == "finished":
+                        return run
+                if self._context.stopping.is_set():
+                    give_up_at = min(
+                        give_up_at, time.monotonic() + self._context.settings.shutdown_grace_seconds - 1
+                    )
+        raise Refusal(
+            504, f"crawl cancelled: this node is stopping; the run goes on at /v1/runs/{plan.run_id}"
+        )
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    resource = _Runs(context)
+    app.add_route("/v1/runs", resource)
+    app.add_route("/v1/runs/{id}", resource, suffix="one")
+    app.add_route("/v1/runs/{id}/cancel", resource, suffix="cancel")
+    for name in ("crawl", "fetch", "stats"):
+        app.add_route(f"/v1/{name}", resource, suffix=name)
