@@ -220,10 +220,10 @@ class Crawl:
     def _enqueue(self, items: Sequence[Item]) -> None:
         frontier = self._crawler.frontier
         evicted = getattr(frontier, "evictions", 0)
+        if others := [item for item in items if item.kind != "page"]:
+            frontier.enqueue(others)
         if pages := [item for item in items if item.kind == "page"]:
             self._tally.enqueued += frontier.enqueue(pages)
-        if len(pages) < len(items):
-            frontier.enqueue(item for item in items if item.kind != "page")
         self._visitor.note_queued(pages)
         self._tally.note("URLs dropped from a full frontier", getattr(frontier, "evictions", 0) - evicted)
 

@@ -338,7 +338,8 @@ def test_22_the_pause_is_capped_at_an_hour(host):
 
 
 def test_23_nul_bytes(crawl, host):
-    markup = b'<title>a\0b</title><a href="/file.pdf">x\0y&#0;</a><script type="application/ld+json">["\\u0000"]</script>'
+    markup = b'<title>a\0b</title><a href="/file.pdf">x\0y&#0;</a>'
+    markup += b'<script type="application/ld+json">["\\u0000"]</script>'
     host.put("/file.pdf", b"%PDF\0\xff", "application/pdf")
     crawl(host.put("/", markup, "text/html"))
     stored, pdf = crawl.store.last(host.url + "/"), crawl.store.last(host.url + "/file.pdf")

@@ -78,7 +78,8 @@ def test_seeds_and_cookies_as_people_save_them(host, tmp_path):
     (tmp_path / "seeds").write_bytes(
         f'\ufeff# mine\r\n\r\n "{page(host, "/a")}" \r\n{page(host, "/b").upper()[:-1]}b'.encode()
     )
-    jar = "\ufeff# Netscape\r\n#HttpOnly_127.0.0.1\tfalse\t/\tFALSE\t0\tid\tsecret\r\n127.0.0.1 FALSE / FALSE 1 old secret\r\n"
+    jar = "\ufeff# Netscape\r\n#HttpOnly_127.0.0.1\tfalse\t/\tFALSE\t0\tid\tsecret\r\n"
+    jar += "127.0.0.1 FALSE / FALSE 1 old secret\r\n"
     (tmp_path / "jar").write_bytes(jar.encode())
     files = ("--seeds-file", tmp_path / "seeds", "--cookies", tmp_path / "jar", "-H", "X-Token: secret")
     done = crawlerd("crawl", *LOCAL, *files, "--user-agent", "mine/1", "-o", "-", LOG_LEVEL="debug")
@@ -141,5 +142,5 @@ def test_it_finds_the_pages_that_wget_finds(host, tmp_path, manual):
     host.intercept = serve
     subprocess.run(["wget", "-q", "-r", "-l", "inf", "--no-proxy", "-P", tmp_path, f"{host.url}/index.html"])
     by_wget = pages_found()
-    crawlerd("crawl", f"{host.url}/index.html", *LOCAL, "--max-pages", -1)
+    crawlerd("crawl", f"{host.url}/index.html", *LOCAL, "--scope", "host", "--max-pages", -1)
     assert (pages_found(), len(by_wget) > 400) == (by_wget, True)
