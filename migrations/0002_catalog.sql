@@ -89,6 +89,8 @@ CREATE TABLE crawlerd.catalog (
 
     -- The cursor: NULL until Discovery has acknowledged a sync or a retirement is complete.
     synced_version bigint,
+    -- The content version that the Go crawler had pushed. It guards against a rollback until there is a copy.
+    imported_version bigint,
     state text NOT NULL DEFAULT 'new' CHECK (state IN ('new', 'live', 'paused', 'hidden', 'withdrawn', 'retired')),
     error text,
     error_code text,
@@ -140,6 +142,8 @@ CREATE TABLE crawlerd.block (
     node_id text COLLATE "C",
     catalog_id text COLLATE "C",
     reason text NOT NULL,
+    -- Wiped instead of hidden, which frees its ids for others.
+    wipes boolean NOT NULL DEFAULT false,
     blocked_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (node_id, catalog_id)
 );

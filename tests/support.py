@@ -199,6 +199,15 @@ class World(Sandbox):
     def sweep_next_time(self):
         self.sql("DELETE FROM crawlerd.chore")
 
+    def pass_time(self, seconds=7200):
+        """Ages what waits on the database's clock: missing entries, confirmations and parked jobs."""
+        earlier = f"- interval '{seconds}s'"
+        self.sql(
+            f"UPDATE crawlerd.catalog SET missing_since = missing_since {earlier} WHERE missing_since < now()"
+        )
+        self.sql(f"UPDATE crawlerd.claim SET confirm_at = confirm_at {earlier}")
+        self.sweep_next_time()
+
     def holds(self, content):
         return not self.discovery.storage.differences(content["id"], content)
 

@@ -46,17 +46,24 @@ def serve(config: str | None, workers: int | None, roles: str | None) -> None:
 @click.command(epilog=common.example("crawlerd sync --config crawlerd.yaml --json"))
 @common.config_option
 @common.workers_option
+@click.option(
+    "--dry-run", is_flag=True, help="List the pushes and wipes that would happen, and change nothing."
+)
 @common.json_option
-def sync(config: str | None, workers: int | None, as_json: bool) -> None:
+def sync(config: str | None, workers: int | None, dry_run: bool, as_json: bool) -> None:
     """Sync every catalog once, then exit. Exits 1 if any is not in order."""
     started = time.monotonic()
     settings = common.load_settings(config, catalogs=True, workers=workers)
     check_files(settings)
-    with common.open_database(settings) as database, progress_bar("Syncing") as bar:
+    with common.open_database(settings, migrated=not dry_run) as database:
         common.quieten(settings)
-        summary = one_pass.sync_once(
-            settings, database, bar and (lambda done, left: bar(done, done + left, ""))
-        )
+        if dry_run:
+            summary = one_pass.rehearse(settings, database)
+        else:
+            with progress_bar("Syncing") as bar:
+                summary = one_pass.sync_once(
+                    settings, database, bar and (lambda done, left: bar(done, done + left, ""))
+                )
     _print_summary(summary, time.monotonic() - started, as_json=as_json)
     sys.exit(1 if summary.failures else 0)
 
@@ -75,8 +82,16 @@ def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) 
             for each in summary.failures
         ]
         counts = {"pushed": pushed, "wiped": wiped, "failed": len(failures), "catalogs": summary.states}
-        common.print_json({**counts, "failures": failures, "seconds": round(seconds, 3)})
+        rehearsed = {} if summary.rehearsed is None else {"dryRun": True, "requests": summary.rehearsed}
+        common.print_json({**counts, "failures": failures, "seconds": round(seconds, 3), **rehearsed})
         return
+    for request in summary.rehearsed or ():
+        facts = f"{request['updateMode']}, {request['resources']} resources, {request['bytes']} bytes"
+        common.say(
+            f"would {request['action']} {request['catalogId']} ({facts}{'' if request['isActive'] else ', inactive'})"
+        )
+    if summary.rehearsed is not None:
+        common.say("This was a dry run: nothing was sent or stored. A real one would end with:")
     states = ", ".join(f"{count} {state}" for state, count in sorted(summary.states.items())) or "none"
     common.say(
         f"{pushed} pushed, {wiped} wiped, {len(summary.failures)} failed in {seconds:.1f} s. Catalogs: {states}."

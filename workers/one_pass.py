@@ -3,16 +3,18 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from crawlerd.catalog import jobs
-from crawlerd.catalog.discovery import Discovery
-from crawlerd.catalog.store import KINDS, chores, networks, status
+from crawlerd.catalog.discovery import Discovery, Rehearsal
+from crawlerd.catalog.store import KINDS, STATE_TABLES, chores, networks, status
 from crawlerd.catalog.store.status import Failure
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Session
+from crawlerd.db.scratch import ScratchDatabase
 from crawlerd.metrics import Metrics
 
 from .fetcher import Fetcher
@@ -30,6 +32,8 @@ class Summary:
     outcomes: dict[str, int]
     states: dict[str, int]
     failures: list[Failure]
+    rehearsed: list[dict[str, Any]] | None = None
+    """The requests that a dry run did not send."""
 
 
 def begin(session: Session, settings: Settings) -> datetime:
@@ -87,3 +91,13 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
         fetcher.stop(0)
         loop.join()
     return database.transact(lambda session: summarise(session, since))
+
+
+def rehearse(settings: Settings, database: Database) -> Summary:
+    """A pass that fetches and verifies as usual, but changes neither Discovery nor the database."""
+    # With one connection there are no renewals and no notices of new work.
+    settings = replace(settings, lease_seconds=86400, catalog_interval_seconds=0.05)
+    discovery = Rehearsal(settings)
+    with ScratchDatabase(database, STATE_TABLES) as scratch:
+        summary = sync_in_process(settings, scratch, discovery)
+    return replace(summary, rehearsed=sorted(discovery.requests, key=lambda request: request["catalogId"]))

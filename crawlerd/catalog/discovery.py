@@ -3,6 +3,9 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
+
+import orjson
 
 from crawlerd.catalog.faults import Fault
 from crawlerd.catalog.messages import Message, Sender, classify
@@ -71,4 +74,27 @@ class Discovery:
             return UnknownOutcome("discovery_unavailable", f"Discovery answered HTTP {response.status}")
         return classify(
             response.status, reply, discovery_id, retry_after(response.headers.get("Retry-After"))
+        )
+
+
+class Rehearsal(Discovery):
+    """Notes what would be sent, and sends nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, Metrics())
+        self.requests: list[dict[str, Any]] = []
+
+    def send(self, message: Message, last_check: Callable[[], None]) -> None:
+        last_check()
+        catalog = orjson.loads(message.catalog)
+        self.requests.append(
+            {
+                "action": message.purpose,
+                "catalogId": message.discovery_id,
+                "updateMode": message.mode,
+                "isActive": catalog.get("isActive") is not False,
+                "visibleTo": message.visible_to,
+                "resources": len(catalog.get("resources", ())),
+                "bytes": len(message.body(self.sender)),
+            }
         )

@@ -36,6 +36,7 @@ class Download(NamedTuple):
     length: int
     sha256: str
     served_bytes: int
+    packed_in_transit: bool
     etag: str | None
     last_modified: str | None
 
@@ -117,6 +118,5 @@ class Downloader:
         etag, modified = (
             v if 0 < len(v) <= _MAX_VALIDATOR_BYTES and is_printable(v) else None for v in validators
         )
-        return Download(
-            start, spool.file.tell() - start, digest.hexdigest(), response.received, etag, modified
-        )
+        length, packed = spool.file.tell() - start, "Content-Encoding" in response.headers
+        return Download(start, length, digest.hexdigest(), response.received, packed, etag, modified)

@@ -72,7 +72,7 @@ CODES: dict[str, Code] = {
     "wrong_size": Code("warning", "List the number of bytes as served."),
     "no_etag": Code("warning", "Have the host send an ETag, so that polls of an unchanged index are cheap."),
     "one_canonical_form": Code(
-        "warning", "Avoid &, <, > and -0 in signed text, or sign in the reference form."
+        "warning", "crawlerd takes either form; for other verifiers, avoid &, <, > and -0 in signed text."
     ),
     "no_offers": Code("warning", "Add at least one offer."),
     "unoffered_resources": Code("warning", "Name each resource in an offer's resourceIds."),

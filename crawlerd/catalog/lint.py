@@ -1,15 +1,24 @@
-"""Warnings about content that Discovery acknowledges and then drops, hides or misfiles."""
+"""Warnings that block nothing, mostly of content that Discovery acknowledges and then drops or hides."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from crawlerd.catalog.content import is_nameless, named_resources, resource_type
 from crawlerd.catalog.faults import Fault
 from crawlerd.catalog.jsonio import Json
+from crawlerd.text import parse_time
 
 _CATALOG_KEYS = {"id", "descriptor", "provider", "resources", "offers", "isActive", "validity", "bppId"}
 _CATALOG_KEYS |= {"bppUri", "publishDirectives"}
 _PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
 _DESCRIPTOR_KEYS = {"name", "code", "shortDesc", "longDesc", "thumbnailImage", "docs", "mediaFile"}
+
+
+def staleness_warnings(next_update: object, url: str, now: datetime) -> Iterator[Fault]:
+    promised = parse_time(next_update)
+    # Go writes an unset time as the year 1.
+    if promised and promised.year > 1 and promised < now:
+        yield Fault("past_next_update", "next_update has passed", url=url, found=promised.isoformat())
 
 
 def content_warnings(catalog: Json) -> Iterator[Fault]:

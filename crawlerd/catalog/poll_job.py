@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 from functools import partial
 
-from crawlerd.catalog import retries, triage
+from crawlerd.catalog import lint, retries, scope, triage
 from crawlerd.catalog.download import Downloader, Spool
 from crawlerd.catalog.faults import Fault
 from crawlerd.catalog.keys import PublicKey, Standing
@@ -17,16 +17,8 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.queue import DONE, Lease
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
-from crawlerd.text import parse_time
 
 log = logging.getLogger(__name__)
-
-
-def staleness_warning(index: Index, url: str) -> list[Fault]:
-    promised = parse_time(index.next_update)
-    if promised and promised < datetime.now(UTC):
-        return [Fault("past_next_update", "next_update has passed", url=url, found=promised.isoformat())]
-    return []
 
 
 class PollJob:
@@ -107,9 +99,7 @@ class PollJob:
 
     def _verify(self, poll: Poll, stored: StoredIndex, index: Index) -> None:
         if not stored.may_carry(index.node_id):
-            message = "the index's nodeId is not the subscriber that lists it"
-            expected = stored.listers[0] if len(stored.listers) == 1 else ""
-            raise Fault("node_mismatch", message, expected=expected, detail=f"nodeId is {index.node_id}")
+            raise scope.node_mismatch(stored.listers[0] if len(stored.listers) == 1 else "", index.node_id)
         sightings, nameless = triage.sight(index)
         keyring = Keyring(partial(self._registry.key, index.node_id))
         is_known = index.node_id == stored.node_id
@@ -118,7 +108,7 @@ class PollJob:
         poll.standings = used | (poll.standings if is_known else {})
         poll.node_id, poll.sightings = index.node_id, sightings
         poll.entry_faults = [fault.at(stored.url) for fault in nameless[:1]]
-        poll.warnings = staleness_warning(index, stored.url)
+        poll.warnings = list(lint.staleness_warnings(index.next_update, stored.url, datetime.now(UTC)))
 
     def _settle(self, lease: Lease, poll: Poll) -> None:
         fault = poll.fault

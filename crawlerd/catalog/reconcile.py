@@ -6,8 +6,8 @@ from crawlerd.catalog import messages, scope
 from crawlerd.catalog.content import indexed_types
 from crawlerd.catalog.faults import Fault
 from crawlerd.catalog.jsonio import Json
-from crawlerd.catalog.messages import Envelope, Presentation, Sender
-from crawlerd.catalog.state import CatalogState, Claim, Copy, Resolved, Step
+from crawlerd.catalog.messages import Envelope, Message, Presentation, Sender
+from crawlerd.catalog.state import CatalogState, Claim, Copy, Resolved, Step, imported_revision
 
 
 def holders(rivals: Mapping[str, Claim]) -> dict[str, str]:
@@ -20,6 +20,8 @@ def delivered(state: CatalogState) -> Presentation | None:
 
 
 def placement(state: CatalogState) -> scope.Placement:
+    if state.evicted:
+        return scope.Placement(None, freeze(state))
     claimed, standing = state.entry.network_ids, state.standings.get(state.key_id)
     if not state.listed and (told := delivered(state)):
         # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
@@ -38,7 +40,7 @@ def placement(state: CatalogState) -> scope.Placement:
 def freeze(state: CatalogState) -> Fault | None:
     """Why the catalog must be hidden and take no new content, if it must."""
     if state.block_reason is not None:
-        return Fault("blocked", f"the operator has hidden it: {state.block_reason}")
+        return scope.blocked(state.block_reason)
     if state.key_id in state.revoked_keys:
         return Fault("revoked_key", f"key {state.key_id} is revoked or suspended, so the catalog is hidden")
     return None
@@ -77,6 +79,12 @@ def is_current(claim: Claim | None, shown: Presentation, copy: Copy | None) -> b
     return (claim.presentation, claim.revision) == (shown, copy.revision)
 
 
+def _was_pushed_before_import(claim: Claim, state: CatalogState, shown: Presentation) -> bool:
+    """The Go crawler loses a pause that only the entry states, so a paused catalog is always pushed."""
+    same = claim.revision == imported_revision(state.entry.version, state.entry.content_version)
+    return same and claim.confirm_at is None and shown.is_active is not False
+
+
 def push_step(
     state: CatalogState,
     copy: Copy,
@@ -86,8 +94,10 @@ def push_step(
     sender: Sender,
 ) -> Step:
     content = source.content if isinstance(source, Resolved) else source()
-    parts = None
-    if (
+    parts: list[Message] | None = None
+    if before and before.catalog == state.id and _was_pushed_before_import(before, state, shown):
+        parts = []
+    elif (
         isinstance(source, Resolved)
         and source.previous is not None
         and before is not None
@@ -95,7 +105,8 @@ def push_step(
         and is_current(state.claims.get(shown.discovery_id), shown, state.copy)
     ):
         parts = messages.merge_push(source.previous, content, copy.size, shown, sender)
-    parts = parts or messages.full_push(content, shown, sender, before.types if before else ())
+    if parts is None:
+        parts = messages.full_push(content, shown, sender, before.types if before else ())
     envelope = Envelope(content["descriptor"], content["provider"], shown.catalog_type)
     types = frozenset(indexed_types(content))
     return Step(shown.discovery_id, parts, True, before, shown, envelope, types, copy.revision)

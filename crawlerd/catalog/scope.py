@@ -46,6 +46,20 @@ def is_open(node_id: str, identifier: str, holders: Mapping[str, str]) -> bool:
     return holder is None or (holder != node_id and is_rightful(node_id, identifier))
 
 
+def blocked(reason: str) -> Fault:
+    return Fault("blocked", f"the operator has taken it off sale: {reason}")
+
+
+def node_mismatch(lister: str, node_id: str) -> Fault:
+    """What an index says is not repeated to its lister, who may have named a URL that only the crawler can read."""
+    message = "the index's nodeId is not the subscriber that lists it"
+    return Fault("node_mismatch", message, expected=lister, detail=f"nodeId is {node_id}")
+
+
+def replaced(inner_id: str, target: str) -> Fault:
+    return Fault("id_replaced", "the catalog's own id is taken", expected=target, found=inner_id)
+
+
 def conflict(identifier: str) -> Fault:
     return Fault("id_conflict", "the id belongs to another catalog", found=identifier)
 

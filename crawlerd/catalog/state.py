@@ -13,6 +13,11 @@ from crawlerd.catalog.wire import Entry
 Shown = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
 
 
+def imported_revision(entry_version: int, content_version: int) -> str:
+    """Names what the Go crawler pushed, in place of a copy's revision."""
+    return f"onix-{entry_version}-{content_version}"
+
+
 class Copy(NamedTuple):
     """About a verified copy of a catalog's content."""
 
@@ -67,6 +72,8 @@ class CatalogState:
     listed: bool
     lapsed: bool
     block_reason: str | None
+    evicted: bool
+    """The operator has taken its id away."""
     networks: list[str]
     """The configured ones."""
     unlisted_in: list[str]
@@ -76,6 +83,11 @@ class CatalogState:
     claims: dict[str, Claim]
     rivals: dict[str, Claim]
     """Another catalog's claim on this entry's id, if there is one."""
+
+    @property
+    def is_imported(self) -> bool:
+        """Its entry only stands in for the Go crawler's cursor; no index has shown a verified one yet."""
+        return not self.key_id
 
     @property
     def revoked_keys(self) -> set[str]:

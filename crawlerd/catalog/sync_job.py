@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import ExitStack, suppress
 
-from crawlerd.catalog import lint, messages, reconcile, retries
+from crawlerd.catalog import lint, messages, reconcile, retries, scope
 from crawlerd.catalog.breaker import PROBE_SECONDS, Breaker
 from crawlerd.catalog.discovery import Discovery, UnknownOutcome
 from crawlerd.catalog.faults import Fault
@@ -92,7 +92,7 @@ class SyncJob:
         if visible_to is None or (never_shown and (sync.fault or not state.listed)):
             return self._withdraw(lease, sync)
 
-        if not sync.fault:
+        if not sync.fault and not state.is_imported:
             try:
                 resolved = self._resolver.resolve(state, room, sync.warnings)
                 plan = self._plan(sync, resolved, visible_to, room)
@@ -155,12 +155,10 @@ class SyncJob:
         if resolved:
             sync.warnings += lint.content_warnings(resolved.content)
             if target != inner:
-                sync.warnings.append(
-                    Fault("id_replaced", "the catalog's own id is taken", expected=target, found=inner)
-                )
-        return steps, "hidden" if reconcile.is_hidden(
-            state, copy
-        ) else "paused" if shown.is_active is False else "live"
+                sync.warnings.append(scope.replaced(inner, target))
+        if reconcile.is_hidden(state, copy):
+            return steps, "hidden"
+        return steps, "paused" if shown.is_active is False else "live"
 
     def _retire(self, lease: Lease, sync: Sync) -> None:
         sync.steps, sync.retires = reconcile.retire_steps(sync.state), True

@@ -15,7 +15,14 @@ _COMMANDS = {
     "sync": "crawlerd.workers.commands:sync",
     "serve": "crawlerd.workers.commands:serve",
     "crawl": "crawlerd.cli.crawl:crawl",
+    "check": "crawlerd.cli.check:check",
     "status": "crawlerd.cli.status:status",
+    **{
+        name: f"crawlerd.cli.operate:{name}"
+        for name in ("retry", "resync", "block", "unblock", "release", "reset")
+    },
+    "export": "crawlerd.cli.export:export",
+    "import-onix": "crawlerd.cli.import_onix:import_onix",
     "migrate": "crawlerd.cli.operate:migrate",
 }
 

@@ -25,6 +25,14 @@ log = logging.getLogger("crawlerd")
 _DATABASE_WAIT_SECONDS = 30
 _held_warnings: list[str] = []
 
+
+def given_text(value: str) -> str:
+    """An unset shell variable must not turn "this one" into "all"."""
+    if not value.strip() or value != value.encode(errors="replace").decode():
+        raise click.BadParameter("expected UTF-8 text that is not empty")
+    return value
+
+
 config_option = click.option(
     "--config",
     metavar="FILE",
@@ -38,6 +46,8 @@ workers_option = click.option(
     metavar="N",
     help="Fetcher processes. Default: one per core, up to 8.",
 )
+node_option = click.option("--node", "--subscriber", type=given_text, metavar="ID", help="This publisher.")
+catalog_option = click.option("--catalog", type=given_text, metavar="ID", help="This catalog.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -100,3 +110,7 @@ def say(line: str = "", *, err: bool = False) -> None:
 
 def print_json(value: object, *, err: bool = False) -> None:
     click.echo(json.dumps(value, indent=2), err=err)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

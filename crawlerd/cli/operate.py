@@ -1,9 +1,18 @@
 """Commands that change stored state and leave the work to the daemon or the next `crawlerd sync`."""
 
+from collections.abc import Callable
+
 import click
 
+from crawlerd.catalog.store import repairs
+from crawlerd.catalog.store.repairs import Selection
 from crawlerd.cli import common
+from crawlerd.db import leadership
 from crawlerd.db import migrate as migrations
+from crawlerd.db.queue import Runs
+from crawlerd.text import format_time
+
+_all_option = click.option("--all", "everything", is_flag=True, help="Every catalog.")
 
 
 @click.command(epilog=common.example("crawlerd migrate --config crawlerd.yaml"))
@@ -13,3 +22,109 @@ def migrate(config: str | None) -> None:
     with common.open_database(common.load_settings(config), migrated=False) as database:
         applied = migrations.migrate(database)
     common.say(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
+
+
+@click.command(epilog=common.example("crawlerd retry --config crawlerd.yaml --node mill.example"))
+@common.config_option
+@common.catalog_option
+@common.node_option
+@_all_option
+def retry(config: str | None, catalog: str | None, node: str | None, everything: bool) -> None:
+    """Try parked, abandoned and refused catalogs again, now."""
+    chosen = _selection(node, catalog, everything)
+    _repair(config, lambda db: repairs.retry(db, repairs.find(db, chosen)), "to be tried again")
+
+
+@click.command(epilog=common.example("crawlerd resync --config crawlerd.yaml --all"))
+@common.config_option
+@common.catalog_option
+@common.node_option
+@_all_option
+def resync(config: str | None, catalog: str | None, node: str | None, everything: bool) -> None:
+    """Push again from the stored copies, after Discovery lost data. No publisher need be reachable."""
+    chosen = _selection(node, catalog, everything)
+    _repair(config, lambda db: repairs.resync(db, repairs.find(db, chosen)), "to be pushed again")
+
+
+@click.command(
+    epilog=common.example(
+        "crawlerd block --config crawlerd.yaml --node fraud.example --reason 'counterfeit goods'",
+        "crawlerd block --config crawlerd.yaml --list",
+    )
+)
+@common.config_option
+@common.catalog_option
+@common.node_option
+@click.option("--reason", metavar="TEXT", default="no reason was given", help="The publisher can read it.")
+@click.option("--list", "only_list", is_flag=True, help="Show the blocks, and change nothing.")
+def block(config: str | None, catalog: str | None, node: str | None, reason: str, only_list: bool) -> None:
+    """Hide a catalog, or all that a node publishes now and later, until `crawlerd unblock`."""
+    if not only_list:
+        chosen = _selection(node, catalog)
+        _repair(config, lambda db: repairs.block(db, _with_node(db, chosen), reason), "to be hidden")
+        return
+    with common.open_database(common.load_settings(config)) as database:
+        found = repairs.blocks(database)
+    for row in found:
+        what = f"{row.catalog_id or 'every catalog'} of {row.node_id}"
+        common.say(
+            f"{format_time(row.blocked_at)}  {'released' if row.wipes else 'hidden'}  {what}: {row.reason}"
+        )
+    if not found:
+        common.say("No blocks.")
+
+
+@click.command(epilog=common.example("crawlerd unblock --config crawlerd.yaml --node fraud.example"))
+@common.config_option
+@common.catalog_option
+@common.node_option
+def unblock(config: str | None, catalog: str | None, node: str | None) -> None:
+    """Undo `crawlerd block` or `crawlerd release`."""
+    chosen = _selection(node, catalog)
+    _repair(config, lambda db: repairs.unblock(db, _with_node(db, chosen)), "to be restored")
+
+
+@click.command(epilog=common.example("crawlerd release cat-ev-001 --config crawlerd.yaml"))
+@click.argument("identifier", metavar="ID", type=common.given_text)
+@common.config_option
+@click.option("--reason", metavar="TEXT", default="its id was released", help="The holder can read it.")
+def release(identifier: str, config: str | None, reason: str) -> None:
+    """Take an id from the catalog that holds it. That one is wiped and blocked; one that waits gets the id."""
+
+    def take(db: Runs) -> int:
+        holder = repairs.release(db, identifier, reason)
+        common.say(f"{identifier} is held by {holder.catalog_id} of {holder.node_id}.")
+        return 1
+
+    _repair(config, take, "to be wiped")
+
+
+@click.command(epilog=common.example("crawlerd reset --config crawlerd.yaml --node mill.example"))
+@common.config_option
+@common.catalog_option
+@common.node_option
+def reset(config: str | None, catalog: str | None, node: str | None) -> None:
+    """Accept lower versions once, from a publisher that lost its history. Retired catalogs stay retired."""
+    chosen = _selection(node, catalog)
+    _repair(config, lambda db: repairs.reset(db, repairs.find(db, chosen)), "to be read afresh")
+
+
+def _selection(node: str | None, catalog: str | None, everything: bool | None = None) -> Selection:
+    if bool(everything) == bool(node or catalog):
+        raise click.UsageError(f"give --catalog or --node{'' if everything is None else ', or else --all'}")
+    return Selection(node, catalog)
+
+
+def _with_node(db: Runs, chosen: Selection) -> Selection:
+    """A block may come ahead of the catalogs, so a node need not be known."""
+    return chosen if chosen.node_id else repairs.find(db, chosen)
+
+
+def _repair(config: str | None, work: Callable[[Runs], int], purpose: str) -> None:
+    with common.open_database(common.load_settings(config)) as database:
+        count = database.transact(work)
+        has_daemon = any(node.alive and "catalog" in node.leads for node in leadership.nodes(database))
+    who = (
+        "The daemon is doing it now." if has_daemon else "No daemon is running, so run `crawlerd sync` next."
+    )
+    common.say(f"{common.counted(count, 'catalog')} {purpose}. {who if count else ''}".strip())

@@ -29,8 +29,8 @@ _FEEDBACK_SHOWN = 200
     )
 )
 @common.config_option
-@click.option("--node", "--subscriber", metavar="ID", help="Only this publisher.")
-@click.option("--catalog", metavar="ID", help="Only this catalog.")
+@common.node_option
+@common.catalog_option
 @click.option("--feedback", is_flag=True, help="Show the publisher's refusals and warnings. Needs --node.")
 @click.option(
     "--url", metavar="URL", help="Ask the crawler at this URL instead of the database. Needs --node."

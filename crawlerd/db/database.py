@@ -84,6 +84,8 @@ def _translated() -> Iterator[None]:
 class Database:
     """A small pool. `patience` bounds every wait, and how long a frozen process keeps its locks."""
 
+    session_class = Session
+
     def __init__(self, dsn: Dsn, size: int = 2, patience: float = 30, *, keyed: bool = False) -> None:
         self.dsn = dsn
         self._patience = patience
@@ -91,7 +93,7 @@ class Database:
         self._keyed = keyed
         self._pool = ConnectionPool(
             dsn.main,
-            connection_class=Session,
+            connection_class=self.session_class,
             kwargs=self._options(dsn.main),
             configure=lambda session: self._configure(session, shared=bool(dsn.direct)),
             # A busy worker learns of a dead connection soon enough; others should not fail a request on one.

@@ -14,11 +14,6 @@ from tests.support import goods
 ID = "mill.example/flour"
 
 
-@pytest.fixture
-def mill(world):
-    return world.publisher("mill.example")
-
-
 def fetched(world):
     names = [
         request.path.rpartition("flour.")[2] for request in world.host.log if "index" not in request.path

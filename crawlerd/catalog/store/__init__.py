@@ -4,3 +4,9 @@ LIST = "list"
 POLL = "poll"
 SYNC = "sync"
 KINDS = (LIST, POLL, SYNC)
+
+STATE_TABLES = (
+    *("job", "chore", "network", "member", "catalog_index", "lister", "signing_key"),
+    *("catalog", "catalog_copy", "claim", "block"),
+)
+"""The tables that decide what a sync does; the others only record what it did."""

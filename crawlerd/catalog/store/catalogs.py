@@ -124,6 +124,9 @@ class CatalogStore:
                 notes += [Note(sync.state.node_id, sync.state.catalog_id, fault) for fault in faults]
         if steps:
             session.rows(SQL["settle_claims"], {"steps": as_json(steps)})
+        if freed := [step["id"] for step in steps if step["done"] and not step["keeps_claim"]]:
+            waiting = session.rows(SQL["waiting_for"], {"ids": freed})
+            queue.enqueue(session, SYNC, (Job(*row) for row in waiting), rearm=True)
         if doubtful:
             session.rows(SQL["confirm_later"], {"steps": as_json(doubtful), **self._confirm_after})
         if results:
@@ -156,6 +159,7 @@ def _state(row: Any) -> CatalogState:
         listed=row.listed,
         lapsed=row.lapsed,
         block_reason=row.block_reason,
+        evicted=row.evicted,
         networks=row.networks,
         unlisted_in=row.unlisted_in or [],
         awaits_listing=row.awaits_listing,

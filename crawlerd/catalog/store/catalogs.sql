@@ -24,6 +24,8 @@ SELECT catalog.id::text, node_id, catalog_id, entry, entry_hash::text, key_id, t
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
        (SELECT min(reason) FROM crawlerd.block
         WHERE node_id = catalog.node_id AND catalog_id IN ('', catalog.catalog_id)) AS block_reason,
+       EXISTS (SELECT FROM crawlerd.block
+               WHERE (node_id, catalog_id) = (catalog.node_id, catalog.catalog_id) AND wipes) AS evicted,
        (SELECT coalesce(json_agg(id ORDER BY id), '[]') FROM crawlerd.network WHERE configured) AS networks,
        (SELECT json_agg(id) FROM crawlerd.network
         WHERE id = ANY (network_ids) AND configured AND listed_at IS NOT NULL AND NOT EXISTS (
@@ -88,6 +90,12 @@ FROM json_to_recordset(%(steps)s::json) AS step (
     id text, catalog uuid, done boolean, wiped boolean, keeps_claim boolean, revision text, envelope text, types text[],
     confirms timestamptz)
 WHERE claim.id = step.id AND claim.catalog = step.catalog;
+
+-- name: waiting_for
+-- The catalogs that were refused one of these ids, as their own or as their inner one.
+SELECT id::text, node_id FROM crawlerd.catalog
+WHERE error_code = 'id_conflict' AND EXISTS (
+    SELECT FROM unnest(%(ids)s::text[]) AS freed WHERE catalog_id = freed OR strpos(error, '(found ' || freed || ')') > 0);
 
 -- name: confirm_later
 -- Needs no token: it is for the pusher who has lost its lease, and whoever holds the id now will act on it.

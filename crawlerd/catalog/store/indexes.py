@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from crawlerd.catalog import scope
 from crawlerd.catalog.faults import UNAUTHENTICATED, Fault
 from crawlerd.catalog.keys import Standing
 from crawlerd.catalog.store import SYNC, feedback
@@ -98,6 +99,11 @@ def _finish(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | Non
         told = [poll.node_id] if poll.node_id else poll.index.listers or filter(None, [node_id])
         remarks = [fault for fault in (poll.fault, *poll.entry_faults[:1], *poll.warnings) if fault]
         notes += [Note(node, "", fault) for node in told for fault in remarks]
+        if poll.node_id:
+            others = (lister for lister in poll.index.listers if lister != poll.node_id)
+            notes += [
+                Note(each, "", scope.node_mismatch(each, poll.node_id).at(poll.index.url)) for each in others
+            ]
         if node_id is None:
             continue
         before = poll.index.standings if node_id == poll.index.node_id else {}

@@ -24,7 +24,7 @@ SELECT pg_advisory_xact_lock(hashtext('crawlerd.node'), hashtext(%(node_id)s));
 
 -- name: rows
 SELECT id::text, node_id, catalog_id, entry_hash::text, entry_version, key_id, tombstone, entry_synced,
-       (SELECT version FROM crawlerd.catalog_copy WHERE catalog = id) AS copy_version,
+       coalesce((SELECT version FROM crawlerd.catalog_copy WHERE catalog = id), imported_version) AS copy_version,
        %(index)s::uuid = ANY (listed_in) AS listed_here,
        array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
        index_id = %(index)s::uuid AS entry_is_from_here,

@@ -1,0 +1,236 @@
+"""A publisher's rehearsal: the daemon's own checks on every entry and file, with no database and no push."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from crawlerd.catalog import canonical, jsonio, limits, lint, messages, plan, scope, triage, verify
+from crawlerd.catalog.content import LISTS, Folded
+from crawlerd.catalog.download import Downloader, Spool
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.jsonio import Json
+from crawlerd.catalog.keys import PublicKey
+from crawlerd.catalog.memory import MemoryBudget
+from crawlerd.catalog.messages import Presentation, Sender
+from crawlerd.catalog.registry import Registry
+from crawlerd.catalog.triage import Sighting
+from crawlerd.catalog.verify import Keyring, VerifiedFile
+from crawlerd.catalog.wire import Entry, Fields, FileRef, read_index
+from crawlerd.config.settings import Settings
+from crawlerd.metrics import Metrics
+
+_THREADS = 4
+
+
+@dataclass
+class Report:
+    """Findings are pairs of a catalog's id, which is empty for an index, and a fault or a warning."""
+
+    findings: list[tuple[str, Fault]] = field(default_factory=list)
+    indexes: int = 0
+    entries: int = 0
+    files: int = 0
+
+    @property
+    def passed(self) -> bool:
+        return all(fault.severity == "warning" for _, fault in self.findings)
+
+
+@dataclass
+class _Catalog:
+    """What was found for one entry."""
+
+    node_id: str
+    catalog_id: str
+    index_url: str
+    keyring: Keyring
+    faults: list[Fault] = field(default_factory=list)
+    files: int = 0
+    inner_id: str | None = None
+
+    @contextmanager
+    def noting(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            self.faults.append(fault.at(url))
+
+
+class Checker:
+    def __init__(self, settings: Settings, given_key: Callable[[str], PublicKey | None]) -> None:
+        """`given_key` answers for the keys that the registry is not to be asked about."""
+        metrics = Metrics()
+        self.report = Report()
+        self._settings = settings
+        self._given_key = given_key
+        self._registry = Registry(settings, metrics)
+        self._downloader = Downloader(settings, metrics)
+        self._budget = MemoryBudget()
+        self._networks: Sequence[str] = settings.networks
+
+    def subscriber(self, subscriber: str, network: str) -> None:
+        """Starts at the registry, as the daemon does."""
+        self._networks = [network]
+        try:
+            listing, whole = self._registry.network(network)
+            if subscriber not in listing and not whole:
+                raise Fault("registry_unavailable", "the registry did not serve every page of the network")
+            if subscriber not in listing:
+                raise Fault("not_listed", f"{network} has no live record for {subscriber}")
+            if not listing[subscriber]:
+                raise Fault("not_listed", f"the record of {subscriber} in {network} lists no index")
+        except Fault as fault:
+            self.report.findings.append(("", fault))
+            return
+        for url in listing[subscriber][: limits.MAX_INDEXES_PER_PUBLISHER]:
+            self.index(url, subscriber)
+
+    def index(self, url: str, lister: str | None = None) -> None:
+        report = self.report
+        report.indexes += 1
+        try:
+            with Spool() as spool:
+                download = self._downloader.fetch(url, spool)
+                index = read_index(spool.read(download))
+        except Fault as fault:
+            report.findings.append(("", fault.at(url)))
+            return
+        sightings, faults = triage.sight(index)
+        faults += lint.staleness_warnings(index.next_update, url, datetime.now(UTC))
+        if lister and index.node_id != lister:
+            faults.append(scope.node_mismatch(lister, index.node_id))
+        if not download.etag:
+            faults.append(Fault("no_etag", "the index is served without an ETag"))
+        report.findings += [("", fault.at(url)) for fault in faults]
+        report.entries += len(index.entries)
+        keyring = Keyring(lambda key_id: self._given_key(key_id) or self._registry.key(index.node_id, key_id))
+        catalogs = [_Catalog(index.node_id, each.catalog_id, url, keyring) for each in sightings]
+        with ThreadPoolExecutor(_THREADS) as threads:
+            list(threads.map(self._entry, catalogs, sightings))
+        _check_ids(catalogs)
+        report.files += sum(each.files for each in catalogs)
+        report.findings += [(each.catalog_id, fault) for each in catalogs for fault in each.faults]
+
+    def _entry(self, found: _Catalog, sighting: Sighting) -> None:
+        with found.noting(found.index_url):
+            if sighting.fault:
+                raise sighting.fault
+            entry, key_id = verify.verify_entry(sighting.document, found.keyring)
+            found.faults += _form_warnings(sighting.document, found.keyring, found.index_url)
+            if entry.retired:
+                return
+            if self._networks:
+                placed = scope.place(
+                    entry.network_ids, self._networks, (), found.keyring.key(key_id).memberships
+                )
+                found.faults += [placed.remark.at(found.index_url)] if placed.remark else []
+            with found.noting(found.index_url):
+                plan.routes(entry, None)
+            files = [each for each in (entry.baseline, *entry.changes, entry.latest) if each]
+            with self._budget.room(sum(each.size for each in files)):
+                if (content := self._content(found, entry)) is not None:
+                    found.inner_id = content["id"]
+                    found.faults += lint.content_warnings(content)
+                    self._check_push(found.node_id, entry, content)
+
+    def _content(self, found: _Catalog, entry: Entry) -> Json | None:
+        """Verifies every listed file, and returns what a crawler would push."""
+        assert entry.baseline
+        chain = plan.chain(entry, entry.baseline.version)
+        baseline = self._file(found, entry, entry.baseline)
+        folded = Folded(baseline.snapshot) if baseline and baseline.snapshot and chain is not None else None
+        for file in chain or ():
+            if (verified := self._file(found, entry, file)) and verified.change and folded:
+                folded.apply(verified.change)
+            else:
+                folded = None
+        for file in dict.fromkeys(entry.changes):
+            if file not in (chain or ()):
+                self._file(found, entry, file)
+        content = folded.result() if folded else None
+        latest = entry.latest and self._file(found, entry, entry.latest)
+        if not (
+            latest and latest.snapshot and entry.latest and entry.latest.version == entry.content_version
+        ):
+            return content
+        if content and (differing := _first_difference(content, latest.snapshot)):
+            message = "latest is not the baseline with its changes applied"
+            found.faults.append(Fault("latest_differs", message, url=entry.latest.url, found=differing))
+        return content or latest.snapshot
+
+    def _file(self, found: _Catalog, entry: Entry, file: FileRef) -> VerifiedFile | None:
+        found.files += 1
+        with found.noting(file.url), Spool() as spool:
+            download = self._downloader.fetch(file.url, spool)
+            verified = verify.verify_file(spool.read(download), file, entry, found.keyring)
+            if file.size not in (
+                download.served_bytes,
+                download.length if download.packed_in_transit else None,
+            ):
+                wrong = Fault(
+                    "wrong_size", "size is not the file's", expected=file.size, found=download.served_bytes
+                )
+                found.faults.append(wrong.at(file.url))
+            found.faults += _form_warnings(verified.document, found.keyring, file.url)
+            # Older files of a chain keep the promise that they were published with.
+            if file.version == entry.content_version:
+                promised = Fields(verified.document).get("next_update")
+                found.faults += lint.staleness_warnings(promised, file.url, datetime.now(UTC))
+            return verified
+        return None
+
+    def _check_push(self, node_id: str, entry: Entry, content: Json) -> None:
+        """Raises if the catalog is too large to keep, or cannot be cut into pushes."""
+        most = self._settings.max_decompressed_bytes * limits.CATALOG_SIZE_FACTOR
+        if len(jsonio.dump(content)) > most:
+            raise Fault("too_large", f"the catalog with its changes is over the limit of {most} bytes")
+        shown = Presentation(
+            content["id"],
+            node_id,
+            "",
+            entry.is_active,
+            entry.catalog_type,
+            entry.network_ids,
+            entry.schema_types,
+        )
+        messages.full_push(content, shown, Sender("", "", self._settings.max_push_bytes), ())
+
+
+def _form_warnings(document: Json, keyring: Keyring, url: str) -> Iterator[Fault]:
+    key_id, signature, signed = verify.read_signature(document)
+    forms = {"the Go reference's form": canonical.reference_form, "RFC 8785": canonical.rfc8785_form}
+    failing = [
+        name
+        for name, form in forms.items()
+        if not verify.is_signed(form(signed), signature, keyring.key(key_id))
+    ]
+    if failing:
+        yield Fault("one_canonical_form", f"the signature does not hold over {' or '.join(failing)}", url=url)
+
+
+def _first_difference(one: Json, other: Json) -> str | None:
+    """Discovery keeps no order of resources or offers, so neither does this."""
+
+    def parts(catalog: Json) -> dict[str, object]:
+        items = {f"{name} {item['id']}": item for name in LISTS for item in catalog.get(name, ())}
+        return items | {
+            key: value for key, value in catalog.items() if key not in LISTS and value is not None
+        }
+
+    ours, theirs = parts(one), parts(other)
+    return next((f"{name} differs" for name in ours | theirs if ours.get(name) != theirs.get(name)), None)
+
+
+def _check_ids(catalogs: Sequence[_Catalog]) -> None:
+    """Two entries never share an id in Discovery."""
+    holders = {each.catalog_id: each.node_id for each in catalogs}
+    for each in catalogs:
+        if each.inner_id is None or each.inner_id == each.catalog_id:
+            continue
+        with each.noting(each.index_url):
+            target = scope.discovery_id(each.node_id, each.catalog_id, each.inner_id, holders)
+            holders[target] = each.node_id
+            if target != each.inner_id:
+                raise scope.replaced(each.inner_id, target)

@@ -1,0 +1,53 @@
+-- name: exists
+SELECT to_regclass(%(table)s) IS NOT NULL AS found;
+
+-- name: catalogs
+-- Rows come as JSON, so columns that an early build lacks are simply absent, and 'infinity' is only text.
+SELECT to_jsonb(source)::text AS row FROM crawler_catalog AS source;
+
+-- name: queue
+SELECT to_jsonb(source)::text AS row FROM crawler_queue AS source;
+
+-- name: indexes
+SELECT to_jsonb(source)::text AS row FROM crawler_index AS source;
+
+-- name: nodes_of_indexes
+SELECT url, node_id FROM crawlerd.catalog_index WHERE node_id IS NOT NULL;
+
+-- name: add_indexes
+-- Until a whole listing says otherwise, each counts as listed in every network, so an outage hides nothing.
+WITH given AS (SELECT * FROM json_to_recordset(%(rows)s::json) AS given (id uuid, url text, node_id text, listed boolean)),
+indexes AS (
+    INSERT INTO crawlerd.catalog_index AS ix (id, url, owner, node_id, next_poll_at)
+    SELECT DISTINCT ON (id) id, url, node_id, node_id, now() FROM given
+    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL, next_poll_at = now()
+)
+INSERT INTO crawlerd.lister SELECT given.id, network.id, node_id FROM given, crawlerd.network
+WHERE listed AND configured AND listed_at IS NULL ON CONFLICT DO NOTHING;
+
+-- name: add_catalogs
+-- Returns the rows that it took. What crawlerd has verified itself stays as it is.
+WITH given AS (
+    SELECT * FROM json_to_recordset(%(rows)s::json) AS given (
+        id uuid, node_id text, catalog_id text, index_id uuid, entry text, entry_version bigint, version bigint,
+        tombstone boolean, state text, updated_at timestamptz, envelope text, presentation text, types text[],
+        revision text)
+), added AS (
+    INSERT INTO crawlerd.catalog AS catalog (
+        id, node_id, catalog_id, index_id, listed_in, entry, entry_hash, entry_version, key_id, tombstone,
+        synced_version, imported_version, state, updated_at)
+    SELECT id, node_id, catalog_id, index_id, ARRAY[index_id], entry, gen_random_uuid(), entry_version, '', tombstone,
+           CASE WHEN state <> 'new' THEN entry_version END, version, state, updated_at
+    FROM given
+    ON CONFLICT (id) DO UPDATE SET
+        entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version, key_id = '',
+        tombstone = excluded.tombstone, synced_version = excluded.synced_version, state = excluded.state,
+        imported_version = excluded.imported_version
+    WHERE catalog.entry IS NULL
+    RETURNING id
+), claims AS (
+    INSERT INTO crawlerd.claim (id, catalog, node_id, held, envelope, presentation, types, revision)
+    SELECT catalog_id, id, node_id, true, envelope, presentation, types, revision
+    FROM given JOIN added USING (id) WHERE state = 'live' ON CONFLICT DO NOTHING
+)
+SELECT id::text FROM added;

@@ -1,0 +1,134 @@
+"""`crawlerd check`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from crawlerd.catalog.check import Checker, Report
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.keys import PublicKey, decode_public_key
+from crawlerd.cli import common
+from crawlerd.config.settings import MIB
+from crawlerd.errors import ConfigError
+from crawlerd.text import read_saved
+
+_ANY_KEY_ID = ""
+
+
+@click.command(
+    epilog=common.example(
+        "crawlerd check https://files.mill.example/index.json",
+        "crawlerd check http://localhost:8000/index.json --allow-private-hosts --public-key key.pub",
+        "crawlerd check --subscriber mill.example --network agri.example/prod",
+    )
+)
+@click.argument("url", metavar="[INDEX_URL]", required=False)
+@common.config_option
+@click.option(
+    "--public-key",
+    "public_keys",
+    metavar="[KEY_ID=]KEY",
+    multiple=True,
+    help="Use this key instead of the registry's: base64, PEM, or a file that holds either.",
+)
+@click.option("--subscriber", "--node", metavar="ID", help="With --network: start at the registry's record.")
+@click.option("--network", metavar="ID", help="The network that should list the subscriber.")
+@click.option(
+    "--registry", metavar="URL", help="The DeDi base URL. Default: the config's, or the public one."
+)
+@click.option("--allow-private-hosts", is_flag=True, help="Allow loopback and private addresses.")
+@common.json_option
+def check(
+    url: str | None,
+    config: str | None,
+    public_keys: tuple[str, ...],
+    subscriber: str | None,
+    network: str | None,
+    registry: str | None,
+    allow_private_hosts: bool,
+    as_json: bool,
+) -> None:
+    """Verify a publisher's index and every file in it, as the daemon would. Warnings alone exit 0."""
+    if bool(url) == bool(subscriber) or bool(subscriber) != bool(network):
+        raise click.UsageError("give INDEX_URL, or else --subscriber and --network")
+    settings = common.load_settings(
+        config, registry_url=registry, allow_private_hosts=allow_private_hosts or None
+    )
+    keys = dict(map(_read_key, public_keys))
+    checker = Checker(settings, lambda key_id: keys.get(key_id) or keys.get(_ANY_KEY_ID))
+    if subscriber and network:
+        checker.subscriber(subscriber, network)
+    elif url:
+        checker.index(url)
+    if as_json:
+        common.print_json(_as_json(checker.report))
+    else:
+        _print(checker.report)
+    sys.exit(0 if checker.report.passed else 1)
+
+
+def _read_key(typed: str) -> tuple[str, PublicKey]:
+    """Base64 ends in `=` too, so the whole text gets the first try."""
+    key_id, _, rest = typed.partition("=")
+    for name, text in ((_ANY_KEY_ID, typed), (key_id, rest)):
+        try:
+            return name, PublicKey(decode_public_key(read_saved(text, MIB) if _is_file(text) else text))
+        except Fault:
+            continue
+    raise ConfigError(
+        ["--public-key: expected an Ed25519 public key as base64 or PEM, or a file that holds one"]
+    )
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except OSError:  # a key can be too long for a name
+        return False
+
+
+def _as_json(report: Report) -> dict[str, object]:
+    def listed(findings: Iterable[tuple[str, Fault]]) -> list[dict[str, str]]:
+        texts = ("code", "message", "expected", "found", "detail", "fix")
+        return [
+            {
+                "catalogId": catalog_id,
+                "url": fault.shown_url,
+                **{name: getattr(fault, name) for name in texts},
+            }
+            for catalog_id, fault in findings
+        ]
+
+    return {
+        "ok": report.passed,
+        **{name: getattr(report, name) for name in ("indexes", "entries", "files")},
+        "faults": listed(each for each in report.findings if each[1].severity != "warning"),
+        "warnings": listed(each for each in report.findings if each[1].severity == "warning"),
+    }
+
+
+def _print(report: Report) -> None:
+    warnings = 0
+    for catalog_id, fault in report.findings:
+        warnings += (is_warning := fault.severity == "warning")
+        where = f" in {catalog_id}" if catalog_id else ""
+        common.say(f"{'warning' if is_warning else 'FAULT'} {fault.code}{where}: {fault.message}")
+        facts = {
+            "url": fault.shown_url,
+            "expected": fault.expected,
+            "found": fault.found,
+            "detail": fault.detail,
+        }
+        for name, value in (facts | {"fix": fault.fix}).items():
+            if value:
+                common.say(f"    {name}: {value}")
+    if any(fault.code == "forbidden_address" for _, fault in report.findings):
+        common.say("To check files on your own machine or network, add --allow-private-hosts.")
+    counts = (
+        f"{common.counted(len(report.findings) - warnings, 'fault')}, {common.counted(warnings, 'warning')}"
+    )
+    common.say(
+        f"Checked {common.counted(report.entries, 'catalog')} and {common.counted(report.files, 'file')}: {counts}."
+    )

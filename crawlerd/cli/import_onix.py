@@ -1,0 +1,91 @@
+"""`crawlerd import-onix`."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+
+import click
+
+from crawlerd.catalog import limits, onix
+from crawlerd.catalog.download import Downloader, Spool
+from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.onix import Cursor
+from crawlerd.catalog.store import STATE_TABLES, networks
+from crawlerd.catalog.store import onix as store
+from crawlerd.catalog.wire import is_path_safe, read_index
+from crawlerd.cli import common
+from crawlerd.config.settings import Settings
+from crawlerd.db.database import Database, Dsn, Session
+from crawlerd.db.scratch import ScratchDatabase
+from crawlerd.metrics import Metrics
+from crawlerd.text import without_credentials
+
+
+@click.command("import-onix", epilog=common.example("crawlerd import-onix --config adapter.yaml --dry-run"))
+@common.config_option
+@click.option(
+    "--from",
+    "source",
+    metavar="DSN",
+    envvar="CRAWLERD_IMPORT_FROM",
+    help="The Go crawler's database, which is only read. Default: dbDsn.",
+)
+@click.option("--repush", is_flag=True, help="Have the next sync push every active catalog once more.")
+@click.option("--dry-run", is_flag=True, help="Report what would be imported, and change nothing.")
+@common.json_option
+def import_onix(config: str | None, source: str | None, repush: bool, dry_run: bool, as_json: bool) -> None:
+    """Take over the cursors of the Go crawler. Stop that first. It is safe to repeat."""
+    settings = common.load_settings(config, catalogs=True)
+    with common.open_database(settings, migrated=not dry_run) as real:
+        with (Database(Dsn(source), patience=300) if source else real).direct() as session:
+            cursors = list(onix.cursors(store.read_tables(session)))
+        tables = set(STATE_TABLES) - {"catalog_copy"}
+        with ScratchDatabase(real, tables) if dry_run else nullcontext(real) as database:
+            owned, skipped = _with_nodes(cursors, store.nodes_of_indexes(database), settings)
+
+            def take_over(session: Session) -> list[Cursor]:
+                networks.set_scope(session, settings)
+                return store.add(session, owned, repush=repush)
+
+            added = database.transact(take_over)
+    retired, retiring = sum(each.retired for each in added), sum(each.must_retire for each in added)
+    active, known = len(added) - retired - retiring, len(owned) - len(added)
+    if as_json:
+        counts = {"active": active, "retired": retired, "toRetire": retiring, "alreadyKnown": known}
+        common.print_json({"dryRun": dry_run, **counts, "skipped": skipped})
+    else:
+        verb = "Would import" if dry_run else "Imported"
+        common.say(
+            f"{verb} {active} active, {retired} retired and {retiring} waiting to be retired; {known} known already."
+        )
+        for name, why in skipped.items():
+            common.say(f"  skipped {name}: {why}")
+        if active and not repush:
+            common.say(
+                "Unchanged catalogs are not pushed again, though the Go crawler may have left out offers or visibleTo."
+            )
+            common.say("To repair that, import with --repush, or run `crawlerd resync --all` afterwards.")
+    sys.exit(1 if skipped else 0)
+
+
+def _with_nodes(
+    cursors: Iterable[Cursor], nodes: dict[str, str], settings: Settings
+) -> tuple[list[tuple[str, Cursor]], dict[str, str]]:
+    """Each cursor with its node, and why the others have none. A static index has no owner, so it is asked."""
+    owned, skipped, downloader = [], {}, Downloader(settings, Metrics())
+    for cursor in cursors:
+        url, (prefix, slash, _) = cursor.index_url, cursor.catalog_id.partition("/")
+        if not cursor.owner and url not in nodes:
+            nodes[url] = ""
+            with suppress(Fault), Spool() as spool:
+                nodes[url] = read_index(spool.read(downloader.fetch(url, spool))).node_id
+        node_id = cursor.owner or nodes[url] or (prefix if slash else "")
+        if not cursor.catalog_id.strip() or len(cursor.catalog_id.encode()) > limits.MAX_ID_BYTES:
+            skipped[cursor.catalog_id] = f"the id is empty or longer than {limits.MAX_ID_BYTES} bytes"
+        elif not is_path_safe(node_id):
+            skipped[cursor.catalog_id] = (
+                f"its node is unknown; import again when {without_credentials(url)} answers"
+            )
+        else:
+            owned.append((node_id, cursor))
+    return owned, skipped

@@ -1,0 +1,133 @@
+import json
+
+import pytest
+
+from crawlerd.sandbox.server import Reply
+from tests.catalog.test_operating import dump
+from tests.support import goods
+
+ID = "mill.example/flour"
+EARLY = """
+CREATE TABLE crawler_catalog (catalog_id text PRIMARY KEY, index_url text NOT NULL, participant_id text,
+    version bigint, status text NOT NULL, reason text, updated_at timestamptz NOT NULL DEFAULT now(), push_status text);
+CREATE TABLE crawler_queue (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), catalog_id text NOT NULL UNIQUE,
+    index_url text NOT NULL, op text NOT NULL, status text NOT NULL, attempts integer NOT NULL DEFAULT 0,
+    next_attempt_at timestamptz NOT NULL DEFAULT 'infinity', to_version bigint NOT NULL DEFAULT 0);
+CREATE TABLE crawler_index (index_url text PRIMARY KEY, participant_id text, etag text)"""
+LATER = """
+ALTER TABLE crawler_catalog ADD entry_version bigint, ADD descriptor jsonb, ADD provider jsonb, ADD catalog_type text;
+ALTER TABLE crawler_queue ADD park_count integer NOT NULL DEFAULT 0, ADD abandoned_at timestamptz;
+ALTER TABLE crawler_index ADD last_modified text"""
+
+
+class GoCrawler:
+    """Leaves the tables, and Discovery, as the Go crawler would."""
+
+    def __init__(self, world, late):
+        self.world, self.late = world, late
+        for statement in (f"{EARLY};{LATER}" if late else EARLY).split(";"):
+            world.sql(statement)
+
+    def insert(self, table, **row):
+        values = ", ".join(f"%({name})s" for name in row)
+        self.world.sql(
+            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) ON CONFLICT DO NOTHING", **row
+        )
+
+    def synced(self, publisher, name, *, static=False):
+        content, entry = publisher.contents[name], publisher.entries[name]
+        self.insert(
+            "crawler_index",
+            index_url=publisher.index_url,
+            participant_id=None if static else publisher.node_id,
+        )
+        later = {
+            "entry_version": entry["entryVersion"],
+            **{k: json.dumps(content[k]) for k in ("descriptor", "provider")},
+        }
+        row = {"catalog_id": name, "index_url": publisher.index_url, "version": publisher.version(name)}
+        self.insert("crawler_catalog", **row, status="active", **later if self.late else {})
+        message = {"catalogs": [content], "publishDirectives": [{"catalogId": name, "updateMode": "FULL"}]}
+        self.world.discovery.accepted.append(
+            json.dumps({"context": {"bppId": "go"}, "message": message}).encode()
+        )
+
+
+@pytest.fixture(params=["early", "late"])
+def go(request, world):
+    return GoCrawler(world, request.param == "late")
+
+
+def test_cursors_tombstones_and_pending_work_carry_over(world, go, mill, rival):
+    for name in (ID, "edited", "retiring", "rolled-back", "vanished"):
+        mill.publish(goods(name))
+        mill.publish(goods(name, 3))
+        go.synced(mill, name)
+    here = {"index_url": mill.index_url}
+    go.insert("crawler_catalog", catalog_id="retired", version=0, status="retired", **here)
+    go.insert("crawler_catalog", catalog_id="failed", status="active", reason="digest mismatch", **here)
+    go.insert("crawler_queue", catalog_id="retiring", op="retire", status="failed", **here)
+    go.insert("crawler_queue", catalog_id="edited", op="sync", status="in_progress", **here)
+    go.insert("crawler_queue", catalog_id=ID, op="retire", status="queued", index_url=rival.index_url)
+    for name in ("retiring", "rolled-back", "vanished"):
+        del mill.entries[name], mill.contents[name]
+    for name in ("edited", "retired", "failed", "rolled-back"):
+        mill.publish(goods(name, 1, kind="New"))
+    rival.publish(goods("vanished", 1))
+
+    before = dump(world)
+    counts = {"active": 4, "retired": 1, "toRetire": 1, "alreadyKnown": 0, "skipped": {}}
+    assert json.loads(world.run("import-onix", "--dry-run", "--json").stdout) == {"dryRun": True, **counts}
+    assert dump(world) == before
+    assert json.loads(world.run("import-onix", "--json").stdout) == {"dryRun": False, **counts}
+    assert world.status(ID)["everSynced"]
+
+    pushes = len(world.discovery.accepted)
+    assert world.sync() == {"retired": "relisted", "rolled-back": "rollback", "vanished": "id_conflict"}
+    world.assert_holds(
+        goods(ID, 3), goods("rolled-back", 3), *(goods(n, 1, kind="New") for n in ("edited", "failed"))
+    )
+    world.assert_gone("retiring")
+    assert any(ID.encode() in body for body in world.discovery.accepted[pushes:]) != go.late
+
+    before = dump(world)
+    assert "6 known already" in world.run("import-onix").stdout
+    assert dump(world) == before
+    world.pass_time()
+    world.sync()
+    assert world.on_sale() == {ID, "edited", "failed", "rolled-back"}
+
+
+def test_repush_repairs_what_the_go_crawler_delivered(world, go, mill):
+    mill.publish(goods(ID))
+    go.synced(mill, ID)
+    world.discovery.lose_everything()
+    world.run("import-onix", "--repush")
+    world.sync()
+    world.assert_holds(goods(ID))
+
+
+def test_a_registry_outage_after_the_import_hides_nothing(world, go, mill):
+    mill.publish(goods(ID))
+    go.synced(mill, ID)
+    world.run("import-onix")
+    world.dedi.intercept = lambda request: Reply(503)
+    for _ in range(2):
+        world.sync()
+        world.pass_time()
+    assert world.on_sale() == {ID}
+
+
+def test_a_static_index_is_asked_for_its_node(world, go, empty_dsn):
+    mill = world.publisher("mill.example", network=None)
+    mill.publish(goods("cat-1"))
+    go.synced(mill, "cat-1", static=True)
+    world.keys["staticIndexUrls"] = mill.index_url
+    world.host.intercept = lambda request: Reply(503)
+    assert "skipped cat-1: its node is unknown" in world.run("import-onix", expect=1).stdout
+    world.host.intercept = None
+    assert "--from" in world.run("import-onix", "--from", empty_dsn, expect=1).stderr
+    world.run("import-onix")
+    mill.retire("cat-1")
+    assert world.sync() == {}
+    world.assert_gone("cat-1")
