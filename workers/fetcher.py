@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from queue import Empty, SimpleQueue
+from typing import Literal
 
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -20,6 +21,9 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
 _LONGEST_SLEEP = 2.0  # a job that another process put off sends no notice when it falls due
+
+
+Ending = Literal["settled", "cut off", "crashed"]
 
 
 class Fetcher:
@@ -41,10 +45,11 @@ class Fetcher:
         self._shares = Shares(settings.fetch_threads, len(kinds))
         self._threads = ThreadPoolExecutor(settings.fetch_threads, "job")
         # Finished leases, and the names of kinds that have new work. Only the loop touches the state below.
-        self._inbox: SimpleQueue[Lease | str] = SimpleQueue()
+        self._inbox: SimpleQueue[tuple[Lease, Ending] | str] = SimpleQueue()
         self._wake_at = dict.fromkeys(self._leasers, 0.0)
         self._running: set[Lease] = set()
-        self._unsettled: SimpleQueue[tuple[Lease, bool]] = SimpleQueue()
+        self._strays: Ending = "settled"
+        """Anything else says why the database may show leases of this holder that no thread has."""
         self._stop_by: float | None = None
         self._stopped = threading.Event()
 
@@ -59,9 +64,10 @@ class Fetcher:
         while self._stop_by is None:
             beat()
             try:
-                self._hand_back_unsettled()
+                self._hand_back_strays()
                 wake_at = self._lease()
             except DatabaseUnavailable as error:
+                self._strays = "cut off"  # a lease may have been granted, and only the reply lost
                 log.warning("%s", error)
                 wake_at = time.monotonic() + _RETRY_SECONDS
             self._read_inbox(min(wake_at, time.monotonic() + 1))
@@ -73,7 +79,7 @@ class Fetcher:
         self._stopped.set()
         for lease in self._running:
             lease.revoke()
-        if self._running or not self._unsettled.empty():
+        if self._running or self._strays != "settled":
             with suppress(DatabaseUnavailable):
                 queue.free(self._database, self._holder, died=False)
         self._threads.shutdown(wait=False)
@@ -114,29 +120,32 @@ class Fetcher:
         with suppress(Empty):
             news = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
             while True:
-                if isinstance(news, Lease):
-                    self._running.remove(news)
-                    self._shares.finished(news, time.monotonic())
-                    news = news.kind
+                if not isinstance(news, str):
+                    lease, ending = news
+                    self._running.remove(lease)
+                    self._shares.finished(lease, time.monotonic())
+                    self._strays = self._strays if ending == "settled" else ending
+                    news = lease.kind
                 if news in self._wake_at:
                     self._wake_at[news] = 0.0
                 news = self._inbox.get_nowait()
 
     def _work(self, kind: JobKind, lease: Lease) -> None:
+        ending: Ending = "settled"
         try:
             kind.run(lease)
         except (DatabaseUnavailable, LeaseLost):
-            self._unsettled.put((lease, False))
+            ending = "cut off"
         except BaseException:
             log.exception("a %s job failed unexpectedly", kind.name)
-            self._unsettled.put((lease, True))
-        self._inbox.put(lease)
+            ending = "crashed"
+        self._inbox.put((lease, ending))
 
-    def _hand_back_unsettled(self) -> None:
-        # If this fails too, the lease is no longer renewed and expires.
-        while not self._unsettled.empty():
-            lease, crashed = self._unsettled.get()
-            queue.free(self._database, self._holder, [lease.token], died=crashed, delay=_RETRY_SECONDS)
+    def _hand_back_strays(self) -> None:
+        if self._strays != "settled":
+            died = self._strays == "crashed"
+            queue.free(self._database, self._holder, self._running, died=died, delay=_RETRY_SECONDS)
+            self._strays = "settled"
 
     def _keep(self) -> None:
         """Listens and renews on a connection of its own, so that renewal never waits for the pool."""

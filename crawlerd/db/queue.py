@@ -201,10 +201,11 @@ def renew(db: Runs, holder: str, leases: Collection[Lease], seconds: float) -> N
 
 
 def free(
-    db: Runs, holder: str | None = None, tokens: list[int] | None = None, *, died: bool, delay: float = 0.0
+    db: Runs, holder: str | None = None, spare: Iterable[Lease] = (), *, died: bool, delay: float = 0.0
 ) -> int:
-    """Frees expired leases, and those of `holder`: all of them, or the ones with these tokens."""
-    rows = db.rows(SQL["free"], {"holder": holder, "tokens": tokens, "died": died, "delay": float(delay)})
+    """Frees expired leases, and all those of `holder` except `spare`."""
+    tokens = [lease.token for lease in spare]
+    rows = db.rows(SQL["free"], {"holder": holder, "spare": tokens, "died": died, "delay": float(delay)})
     return sum(row.freed for row in rows)
 
 

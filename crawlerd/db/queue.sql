@@ -127,7 +127,6 @@ WHERE (kind, key) IN (
 RETURNING token;
 
 -- name: free
--- Frees the leases that expired, and those of one holder: all of them, or the ones with these tokens.
 WITH freed AS (
     UPDATE crawlerd.job
     SET token = NULL, holder = NULL, leased_until = NULL, again = false, tried_at = NULL, interrupted = true,
@@ -136,7 +135,7 @@ WITH freed AS (
     WHERE (kind, key) IN (
         SELECT kind, key FROM crawlerd.job
         WHERE token IS NOT NULL
-          AND (leased_until < now() OR (holder = %(holder)s AND (token = ANY (%(tokens)s::bigint[])) IS NOT FALSE))
+          AND (leased_until < now() OR (holder = %(holder)s AND token <> ALL (%(spare)s::bigint[])))
         FOR UPDATE SKIP LOCKED
     )
     RETURNING kind

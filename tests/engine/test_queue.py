@@ -54,7 +54,7 @@ def test_only_a_renewal_that_reached_the_row_extends_a_lease(database):
     queue.enqueue(database, "k", [Job("a", "o"), Job("b", "o")])
     kept, lost = take(database)
     kept.safe_until = lost.safe_until = 0
-    queue.free(database, "me", [lost.token], died=False)
+    queue.free(database, "me", [kept], died=False)
     queue.renew(database, "me", [kept, lost], 60)
     kept.check()
     with pytest.raises(LeaseLost):
