@@ -1,12 +1,31 @@
 """The Prometheus metrics that a node's processes count. No label takes a publisher's or a site's text."""
 
+import fcntl
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, values
 
+_FOLDER_PREFIX = "crawlerd-metrics-"
 _FETCH_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _LAG_BUCKETS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 21600)
+
+
+@contextmanager
+def node_folder() -> Iterator[Path]:
+    """A folder for one node's counts. It also clears away those of nodes that were killed."""
+    for other in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*/lock"):
+        with suppress(OSError), other.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(other.parent)
+    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX) as name, Path(name, "new").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Path(name, "new").rename(Path(name, "lock"))
+        yield Path(name)
 
 
 def share_in(folder: Path, slot: str) -> None:
@@ -54,3 +73,9 @@ class Metrics:
         self.web_bytes = counter("response_bytes", "Web bytes kept.", "content_type")
         self.web_skipped = counter("skipped", "Web URLs left out.", "reason")
         self.web_errors = counter("errors", "Web crawl errors.", "reason")
+
+        # A series that first appears with the value 1 shows no increase, so those that alerts read start at 0.
+        for outcome in ("accepted", "refused", "failed"):
+            self.pushes.labels(outcome)
+        for outcome in ("ok", "failed"):
+            self.registry_requests.labels(outcome)

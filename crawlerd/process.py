@@ -5,8 +5,11 @@ import math
 import os
 import signal
 import socket
+import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from crawlerd.errors import CrawlerdError
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
@@ -60,6 +63,16 @@ def share_one_heap() -> None:
 def return_freed_memory() -> None:
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)
+
+
+def find_temporary_folder() -> None:
+    """A container with a read-only file system may have nothing to write in but /dev/shm."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        if not os.access("/dev/shm", os.W_OK):
+            raise CrawlerdError("there is no folder for temporary files; set TMPDIR to one") from None
+        tempfile.tempdir = "/dev/shm"
 
 
 def notify_systemd(address: str | None, state: str) -> None:

@@ -3,11 +3,14 @@
 import itertools
 import json
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -29,6 +32,31 @@ def shared_data(name):
     if not path.exists():
         pytest.skip(f"the conformance data is not beside the checkout: {path} is absent")
     return path
+
+
+def program(name):
+    if not (found := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")):
+        pytest.skip(f"{name} is not installed; .ci/run lists the Debian packages that the tests can use")
+    return found
+
+
+@contextmanager
+def running(*command, **options):
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def cases(name):
@@ -93,22 +121,27 @@ def goods(catalog_id, count=2, **attributes):
 class Daemon:
     """A real `crawlerd serve` on a free port."""
 
-    def __init__(self, *arguments, prefix=(), **env):
+    def __init__(self, *arguments, command=COMMAND, **env):
         self.process = subprocess.Popen(
-            [*prefix, *COMMAND, "serve", *map(str, arguments)],
+            [*command, "serve", *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             env=environment(**{"HTTP_ADDR": "127.0.0.1:0", "CRAWLERD_WORKERS": 1, **env}),
         )
-        self.output = []
-        self._reader = threading.Thread(
-            target=lambda: [self.output.append(x) for x in self.process.stdout], daemon=True
-        )
+        self.output, self._records = [], []
+        self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
-        wait_for(lambda: self.logged("ready") or self.process.poll() is not None)
+        wait_for(lambda: self.logged("ready") or self.process.poll() is not None, 60)
         assert self.logged("ready"), "".join(self.output)
-        self.url = f"http://127.0.0.1:{self.logged('ready')[0]['port']}"
+        [ready] = self.logged("ready")
+        self.url, self.node_id = f"http://127.0.0.1:{ready['port']}", ready["node"]
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.output.append(line)
+            with suppress(ValueError):  # a line that a kill cut short
+                self._records += [json.loads(line)] if line.startswith("{") else []
 
     def __enter__(self):
         return self
@@ -117,12 +150,18 @@ class Daemon:
         self.stop()
 
     def logged(self, message):
-        lines = [json.loads(line) for line in list(self.output) if line.startswith("{")]
-        return [line for line in lines if line["msg"].startswith(message)]
+        return [line for line in self._records if line["msg"].startswith(message)]
 
     def child(self, slot):
         """The process id of `web`, `leader` or `fetcher-N`."""
         return [line["child"] for line in self.logged("started") if line["slot"] == slot][-1]
+
+    def family(self):
+        """The supervisor and all that descend from it."""
+        pids = [self.process.pid]
+        for pid in pids:
+            pids += children_of(pid)
+        return pids
 
     def request(self, method, path, **options):
         options = {"retries": False, "timeout": 60, "redirect": False, **options}

@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import socket
-import tempfile
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -53,6 +52,7 @@ def serve(
     """Returns after SIGTERM or SIGINT, once every child has ended."""
     systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
     _warn_of_open_doors(settings)
+    process.find_temporary_folder()
     works = "worker" in settings.roles
     if works and settings.syncs_catalogs:
         with database.direct() as session, session.transaction():
@@ -60,8 +60,7 @@ def serve(
     # Loaded by name because workers and web are separate packages to the type checker.
     web = import_module("crawlerd.web.server")
 
-    with tempfile.TemporaryDirectory(prefix="crawlerd-metrics-") as name:
-        folder = Path(name)
+    with metrics.node_folder() as folder:
         pool = Pool(settings, database.dsn, partial(_job_kinds, settings), metrics_folder=folder)
         children = [Child("web", "web", partial(web.serve, settings, database.dsn, listener, folder))]
         if works:

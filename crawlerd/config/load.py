@@ -51,8 +51,10 @@ def _sources(
     if key.secret and (path := environ.get(f"{key.variable}_FILE")):
         yield f"{key.variable}_FILE", read_saved(path, MAX_FILE_BYTES)
     credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
-    if key.secret and credential.is_absolute() and credential.exists():
-        yield f"the credential {key.name}", read_saved(credential, MAX_FILE_BYTES)
+    is_passed = key.secret and credential.is_absolute() and credential.exists()
+    # The units pass a blank credential for each one that has no file.
+    if is_passed and (secret := read_saved(credential, MAX_FILE_BYTES)).strip():
+        yield f"the credential {key.name}", secret
     if key.attribute in found.values:
         yield found.values[key.attribute]
     if in_file := found.values.get(f"{key.attribute}_file"):

@@ -40,14 +40,15 @@ class Discovery(Server):
         self.accepted: list[bytes] = []
         self._applied = 0
         self._storage = Storage()
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
+        """Hold it to read `storage` while other threads do."""
         super().__init__()
         self.push_url = self.url + PUSH_PATH
 
     @property
     def storage(self) -> Storage:
         """The state once the queue has drained."""
-        with self._lock:
+        with self.lock:
             queued = [json.loads(body) for body in self.accepted[self._applied :]]
             self._applied += len(queued)
             # Pushes without an ordering key can overtake each other, so here they always do.
@@ -66,18 +67,18 @@ class Discovery(Server):
     def forget_pushes(self) -> None:
         """Applies the queue and empties it, for long runs."""
         _ = self.storage
-        with self._lock:
+        with self.lock:
             del self.accepted[: self._applied]
             self._applied = 0
 
     def lose_everything(self) -> None:
-        with self._lock:
+        with self.lock:
             self._storage, self._applied = Storage(), len(self.accepted)
 
     def handle(self, request: Request) -> Answer:
         if (request.method, request.path) != ("POST", PUSH_PATH):
             return Reply(404)
-        with self._lock:
+        with self.lock:
             scripted = self.script.popleft() if self.script else None
         if scripted is None:
             return self.accept(request)

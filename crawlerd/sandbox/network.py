@@ -16,6 +16,7 @@ class Sandbox:
     def __init__(self) -> None:
         self.host, self.dedi, self.discovery = Host(), Dedi(), Discovery()
         self.dedi.networks[NETWORK] = {}
+        self.publishers: dict[str, Publisher] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -26,7 +27,7 @@ class Sandbox:
 
     def publisher(self, node_id: str, network: str | None = NETWORK) -> Publisher:
         """A new publisher with an empty index, listed in `network`."""
-        publisher = Publisher(node_id, self.host, self.dedi)
+        publisher = self.publishers[node_id] = Publisher(node_id, self.host, self.dedi)
         publisher.write_index()
         if network:
             self.dedi.enlist(network, node_id, publisher.index_url)

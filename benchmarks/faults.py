@@ -1,0 +1,227 @@
+"""Three nodes sync catalogs and crawl sites under injected faults; the servers' records are then checked."""
+
+import json
+import random
+import sys
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks import mishaps
+from benchmarks.fleet import SITES, Fleet
+from benchmarks.harness import CRAWLERD, arguments
+from benchmarks.mishaps import LEASE_SECONDS, POISON, within
+from crawlerd.sandbox.server import Reply
+from tests.support import gaps, is_alive
+
+DELAY = 0.1
+PAGES_PER_SITE = 5
+KEYS = {
+    "leaseSeconds": LEASE_SECONDS,
+    "fetchTimeoutSeconds": 5,
+    "indexIntervalSeconds": 1,
+    "catalogIntervalSeconds": 0.2,
+    "registryCacheTtl": "3s",
+    "maxPushBytes": 4000,
+    "shutdownGraceSeconds": 2,
+    "webPerHostDelay": f"{DELAY}s",
+}
+WITHOUT_TOKEN_CHECKS = """
+from crawlerd.cli import main
+from crawlerd.db import queue
+settle = queue.settle
+queue.Lease.check = lambda lease: None
+queue.hold = lambda db, leases: {lease.token for lease in leases}
+queue.settle = lambda db, settled: settle(db, settled) | {lease.token for lease, _ in settled}
+main()
+"""
+
+
+class Trial(Fleet):
+    def __enter__(self):
+        super().__enter__()
+        self.on_push, self.down_until, self.budgets = {}, defaultdict(float), {}
+        self.sandbox.dedi.intercept = lambda request: self._outage("registry")
+        self.sandbox.discovery.intercept = self._at_discovery
+        self.web.intercept = self._page
+        return self
+
+    def _outage(self, name):
+        return Reply(503) if time.monotonic() < self.down_until[name] else None
+
+    def _at_discovery(self, request):
+        self.on_push.get(json.loads(request.body)["message"]["catalogs"][0]["id"], lambda: None)()
+        return self._outage("discovery")
+
+    def _page(self, request):
+        """/RUN/N links to the next page of every site."""
+        if request.path == "/robots.txt":
+            return None
+        _, run, number = request.path.split("/")
+        urls = [f"http://{site}:{self.web.port}/{run}/{(int(number) + 1) % PAGES_PER_SITE}" for site in SITES]
+        return Reply(
+            200, "".join(f'<a href="{url}">next</a>' for url in urls).encode(), {"Content-Type": "text/html"}
+        )
+
+    def keep_editing(self, chance, stop):
+        while not stop.wait(0.15):
+            catalog_id = f"shop{chance.randrange(6)}.example/c{chance.randrange(4)}"
+            publisher = self.publisher(catalog_id.partition("/")[0])
+            if publisher.entries.get(catalog_id, {}).get("retiredAt"):
+                continue
+            if chance.random() < 0.02:
+                with self.publishing:
+                    publisher.retire(catalog_id)
+            else:
+                self.publish(catalog_id, chance.randrange(40), compact=chance.random() < 0.2)
+
+    def keep_crawling(self, chance, stop):
+        while not stop.wait(3):
+            name, budget = f"run{len(self.budgets)}", chance.choice([5, 13, 100])
+            self.budgets[name] = budget
+            wanted = {
+                "seeds": [f"http://{site}:{self.web.port}/{name}/0" for site in SITES],
+                "max_pages": budget,
+            }
+            self.call("POST", "/v1/runs", wanted | {"follow_links": True, "depth": "deep"})
+
+    def inject(self, faults, chance):
+        with ThreadPoolExecutor(len(faults)) as threads:
+            started = []
+            for fault in faults:
+                started.append(threads.submit(fault, self, random.Random(chance.getrandbits(64))))
+                time.sleep(chance.uniform(0.2, 1.2))
+        return Counter(fault.__name__ for fault, each in zip(faults, started, strict=True) if each.result())
+
+    def is_quiet(self):
+        return self.sql(
+            "SELECT NOT EXISTS (SELECT FROM crawlerd.job WHERE state = 'queued' AND kind IN ('sync', 'visit'))"
+            " AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE confirm_at IS NOT NULL)"
+            " AND NOT EXISTS (SELECT FROM crawlerd.crawl_run WHERE state = 'running')"
+        ) == [(True,)]
+
+    def settle(self):
+        """Waits until every index was polled after the last edit, and nothing is left to do."""
+        [(since,)] = self.postgres.sql("SELECT now() + interval '1s'")
+        polled = "SELECT count(*) FROM crawlerd.catalog_index WHERE polled_at > %s AND error IS NULL"
+        for _ in range(2):  # a poll that was under way at the last edit may end after it
+            if not within(
+                90,
+                lambda since=since: (
+                    self.sql(polled, since) == [(len(self.sandbox.publishers),)] and self.is_quiet()
+                ),
+            ):
+                yield f"the work did not end: {self.sql('SELECT * FROM crawlerd.job')}"
+                return
+            [(since,)] = self.postgres.sql("SELECT now()")
+
+    def check_catalogs(self):
+        yield from (
+            f"Discovery differs on {name}"
+            for name in self.signed
+            if POISON not in name and not self.holds(name)
+        )
+        for push in self.sandbox.discovery.pushes():
+            [catalog] = push["message"]["catalogs"]
+            if {each["resourceAttributes"]["edition"] for each in catalog["resources"]} - self.signed[
+                catalog["id"]
+            ]:
+                yield f"an unsigned edition of {catalog['id']} was pushed"
+        parked = self.postgres.sql(
+            "SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.sync_event ON catalog = id"
+            " WHERE starts_with(sync_event.error, 'crashes_worker')"
+            " UNION SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.job ON key = id::text"
+            " WHERE job.state <> 'queued'"
+        )
+        if wrong := {name for (name,) in parked} ^ {name for name in self.signed if POISON in name}:
+            yield f"healthy and parked, or poison and not parked: {wrong}"
+
+    def check_crawls(self):
+        for site in SITES:
+            if (closest := min(gaps(self.web, site), default=DELAY)) < DELAY:
+                yield f"two requests to {site} came {closest:.3f} s apart"
+        requested = defaultdict(set)
+        for request in self.web.log:
+            requested[request.path.split("/")[1]].add((request.address, request.path))
+        runs = self.postgres.sql(
+            "SELECT split_part(first_seed, '/', 4), tally -> 'fetched' FROM crawlerd.crawl_run"
+        )
+        for name, fetched in runs:
+            wanted = min(self.budgets[name], PAGES_PER_SITE * len(SITES))
+            # A start that was not answered is made again, and such twins may differ in their last pages.
+            most = wanted * sum(other == name for other, _ in runs)
+            if fetched != wanted or not wanted <= len(requested[name]) <= most:
+                yield f"{name} fetched {fetched} and requested {len(requested[name])} pages, not {wanted}"
+
+    def check_shutdown(self):
+        yield from ("a node did not exit with 0" for node in self.nodes if node.stop())
+        everyone = [*self.nodes, *self.ended]
+        yield from (line for node in everyone for line in node.output if "raceback" in line)
+        if leases := self.postgres.sql("SELECT kind, key FROM crawlerd.job WHERE token IS NOT NULL"):
+            yield f"leases were left to expire: {leases}"
+        if not within(5, lambda: not self.processes()):
+            yield f"processes were left behind: {self.processes()}"
+
+    def processes(self):
+        """Every process that was started with one of this fleet's config files."""
+        found = []
+        for command_line in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                found += [int(command_line.parent.name)] * (bytes(self.folder) in command_line.read_bytes())
+        return list(filter(is_alive, found))
+
+
+def run_trial(seed, faults, command=CRAWLERD):
+    """Returns how many of each fault happened, and what went wrong."""
+    chance, stop = random.Random(seed), threading.Event()
+    with Trial(3, command, **KEYS) as trial, ThreadPoolExecutor() as threads:
+        chores = [
+            threads.submit(each, random.Random(seed), stop)
+            for each in (trial.keep_editing, trial.keep_crawling)
+        ]
+        try:
+            happened = trial.inject(faults, chance)
+        finally:
+            stop.set()
+        for chore in chores:
+            chore.result()
+        trial.sandbox.discovery.script.clear()
+        return happened, [
+            *trial.settle(),
+            *trial.check_catalogs(),
+            *trial.check_crawls(),
+            *trial.check_shutdown(),
+        ]
+
+
+def draw(seed, count):
+    chance, kinds = random.Random(seed), list(mishaps.WEIGHTS)
+    faults = kinds + chance.choices(kinds, mishaps.WEIGHTS.values(), k=max(0, count - len(kinds)))
+    chance.shuffle(faults)
+    return faults
+
+
+def main():
+    given = arguments(__doc__, repeat=20, first_seed=1, faults=58, break_tokens=0)
+    command = [sys.executable, "-c", WITHOUT_TOKEN_CHECKS] if given.break_tokens else CRAWLERD
+    total, failed = Counter(), 0
+    for seed in range(given.first_seed, given.first_seed + given.repeat):
+        happened, problems = run_trial(seed, draw(seed, given.faults), command)
+        total, failed = total + happened, failed + bool(problems)
+        print(
+            f"seed {seed}: {happened.total()} faults, {len(problems)} problems",
+            *problems,
+            sep="\n  ",
+            flush=True,
+        )
+    print(
+        f"{total.total()} faults in {given.repeat} seeds, of which {failed} failed: {dict(total.most_common())}"
+    )
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Several real nodes on one Postgres, each behind a relay of its own, with publishers and sites to work on."""
+
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psycopg
+import urllib3
+
+from benchmarks.harness import CRAWLERD, Postgres
+from crawlerd.db.embedded import throwaway_cluster
+from crawlerd.sandbox.host import Host
+from crawlerd.sandbox.network import NETWORK, Sandbox
+from tests.relay import Relay
+from tests.support import Daemon, goods
+
+SITES = [f"127.0.0.{number}" for number in (1, 2, 3)]
+
+
+class Fleet(ExitStack):
+    def __init__(self, size, command=CRAWLERD, postgres_options=(), **keys):
+        super().__init__()
+        self.size, self._command, self._keys, self._options = size, command, keys, postgres_options
+        self.nodes, self.ended = [], []
+        self.signed = defaultdict(set)
+        """The editions of each catalog that its publisher has signed."""
+        self.publishing = threading.RLock()
+
+    def __enter__(self):
+        self.cluster, dsn = self.enter_context(throwaway_cluster(self._options))
+        self.postgres = Postgres(dsn)
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.sandbox, self.web = self.enter_context(Sandbox()), self.enter_context(Host(SITES))
+        self.relays = [self.enter_context(Relay(dsn)) for _ in range(self.size)]
+        self.callback(lambda: [node.kill() for node in self.nodes])
+        self.nodes += [self.start(number) for number in range(self.size)]
+        return self
+
+    def start(self, number):
+        keys = {"webPrivateHosts": "127.0.0.0/8", **self._keys}
+        config = self.sandbox.write_config(self.folder / f"{number}.yaml", self.relays[number].dsn, **keys)
+        return Daemon("--config", config, command=self._command, TMPDIR=self.folder)
+
+    def replace(self, number):
+        self.ended.append(self.nodes[number])
+        self.nodes[number] = self.start(number)
+
+    def publisher(self, node_id):
+        with self.publishing:
+            return self.sandbox.publishers.get(node_id) or self.sandbox.publisher(node_id)
+
+    def publish(self, catalog_id, resources, **options):
+        """A new edition, which every resource names."""
+        with self.publishing:
+            self.signed[catalog_id].add(edition := len(self.signed[catalog_id]) + 1)
+            publisher = self.publisher(catalog_id.partition("/")[0])
+            return publisher.publish(goods(catalog_id, resources, edition=edition), **options)
+
+    def holds(self, catalog_id):
+        content = self.publisher(catalog_id.partition("/")[0]).contents.get(catalog_id)
+        with self.sandbox.discovery.lock:
+            return not self.sandbox.discovery.storage.differences(catalog_id, content)
+
+    def call(self, method, path, body=None):
+        """The reply of the first node that gives a good one, or None."""
+        for node in self.nodes:
+            with suppress(urllib3.exceptions.HTTPError):
+                if (reply := node.request(method, path, json=body, timeout=1)).status < 300:
+                    return reply.json()
+        return None
+
+    def trigger(self):
+        return self.call("POST", "/crawl/trigger", {"networkId": NETWORK})
+
+    def sql(self, statement, *parameters):
+        """No rows while Postgres is down."""
+        try:
+            return self.postgres.sql(statement, parameters or None)
+        except psycopg.OperationalError:
+            return []
+
+    def holder(self, kind, key):
+        """The node that has a job's lease, and the process id of the fetcher."""
+        for (holder,) in self.sql("SELECT holder FROM crawlerd.job WHERE (kind, key) = (%s, %s)", kind, key):
+            node_id, _, slot = (holder or "").partition("/")
+            for node in self.nodes:
+                if node.node_id == node_id:
+                    return node, node.child(slot)
+        return None, None
+
+    def leader(self):
+        rows = self.sql(
+            "SELECT id FROM crawlerd.node WHERE 'catalog' = ANY (leads) ORDER BY seen_at DESC LIMIT 1"
+        )
+        return next((node for node in self.nodes if (node.node_id,) in rows), None)
+
+
+def send(node, pid, number):
+    """Signals a process only while it is one of the node's. Returns whether it did."""
+    if node and pid in node.family():
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+            return True
+    return False

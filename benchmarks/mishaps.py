@@ -1,0 +1,165 @@
+"""The faults that the harness injects. Each takes the fleet and a seeded generator, and says if it happened."""
+
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from benchmarks.fleet import send
+from crawlerd.ids import fingerprint
+from crawlerd.sandbox.server import Reply
+from tests.support import children_of, wait_for
+
+LEASE_SECONDS = 2
+POISON = "poison.example"
+_one_restart_at_a_time = threading.Lock()
+
+
+def within(seconds, condition):
+    with suppress(AssertionError):
+        return wait_for(condition, seconds)
+    return False
+
+
+def kill_fetcher(fleet, chance):
+    return send(node := chance.choice(fleet.nodes), node.child("fetcher-0"), signal.SIGKILL)
+
+
+def kill_leader(fleet, chance):
+    return (node := fleet.leader()) and send(node, node.child("leader"), signal.SIGKILL)
+
+
+def kill_web_worker(fleet, chance):
+    arbiter = (node := chance.choice(fleet.nodes)).child("web")
+    return send(node, chance.choice([arbiter, *children_of(arbiter)]), signal.SIGKILL)
+
+
+def kill_node(fleet, chance):
+    with _one_restart_at_a_time:
+        fleet.nodes[number := chance.randrange(fleet.size)].kill()
+        fleet.replace(number)
+    return True
+
+
+def restart_node(fleet, chance):
+    """A rolling upgrade."""
+    with _one_restart_at_a_time:
+        number = chance.randrange(fleet.size)
+        assert fleet.nodes[number].stop() == 0
+        fleet.replace(number)
+    return True
+
+
+def freeze_leader(fleet, chance):
+    if not (node := fleet.leader()) or not send(node, pid := node.child("leader"), signal.SIGSTOP):
+        return False
+    within(10, lambda: fleet.leader() not in (node, None))
+    send(node, pid, signal.SIGCONT)
+    return True
+
+
+def freeze_fetcher_before_a_push(fleet, chance):
+    """It wakes, past its lease, only when another fetcher has pushed a newer edition. No later edit hides the harm."""
+    node_id = f"witness{chance.getrandbits(32)}.example"
+    catalog_id, frozen, between_parts = f"{node_id}/c", [], chance.random() < 0.5
+
+    def freeze():
+        if not frozen:
+            node, pid = fleet.holder("sync", fingerprint(node_id, catalog_id))
+            frozen.extend([(node, pid)] if send(node, pid, signal.SIGSTOP) else [])
+
+    host = fleet.sandbox.host
+    if between_parts:
+        fleet.on_push[catalog_id] = freeze
+    else:
+        host.routes[f"/{node_id}/{node_id}%2Fc.v1.json"] = lambda request: (
+            freeze() or host.serve_file(request)
+        )
+    fleet.publish(catalog_id, 40)
+    within(15, lambda: frozen or fleet.holds(catalog_id))
+    frozen.append((None, None))
+    fleet.publish(catalog_id, 5)
+    within(15, lambda: fleet.holds(catalog_id))
+    return any([send(node, pid, signal.SIGCONT) for node, pid in frozen])  # noqa: C419
+
+
+def crash_postgres(fleet, chance):
+    with _one_restart_at_a_time:
+        fleet.cluster.stop("immediate")
+        time.sleep(chance.uniform(0, 1.5 * LEASE_SECONDS))
+        fleet.cluster.start()
+    return True
+
+
+def cut_connections(fleet, chance):
+    chance.choice(fleet.relays).cut()
+    return True
+
+
+def black_hole_connections(fleet, chance):
+    chance.choice(fleet.relays).black_hole()
+    return True
+
+
+def _outage(fleet, name, chance):
+    fleet.down_until[name] = time.monotonic() + chance.uniform(0.3, 2)
+    return True
+
+
+def registry_outage(fleet, chance):
+    return _outage(fleet, "registry", chance)
+
+
+def discovery_outage(fleet, chance):
+    return _outage(fleet, "discovery", chance)
+
+
+def unanswered_push(fleet, chance):
+    fleet.sandbox.discovery.script.append(fleet.sandbox.discovery.accept_and_drop)
+    return True
+
+
+def forged_file(fleet, chance):
+    """The host serves another edition than was signed, until the publisher's next baseline."""
+    catalog_id, host = f"forged{chance.getrandbits(32)}.example/c", fleet.sandbox.host
+    path, asked = f"/{catalog_id[:-2]}/{catalog_id.replace('/', '%2F')}.v1.json", threading.Event()
+    host.routes[path] = lambda request: (
+        asked.set() or Reply(200, host.files[path].body.replace(b'"edition":1', b'"edition":0'))
+    )
+    fleet.publish(catalog_id, 3)
+    served = asked.wait(15)
+    fleet.publish(catalog_id, 3, compact=True)
+    return served
+
+
+def poison_catalog(fleet, chance):
+    """Whoever fetches its file dies."""
+    name = f"c{chance.getrandbits(32)}"
+
+    def kill(request):
+        send(*fleet.holder("sync", fingerprint(POISON, f"{POISON}/{name}")), signal.SIGKILL)
+        return ()
+
+    fleet.sandbox.host.routes[f"/{POISON}/{POISON}%2F{name}.v1.json"] = kill
+    fleet.publish(f"{POISON}/{name}", 1)
+    return True
+
+
+WEIGHTS = {
+    kill_fetcher: 6,
+    kill_leader: 3,
+    kill_web_worker: 3,
+    kill_node: 2,
+    restart_node: 1,
+    freeze_leader: 1,
+    freeze_fetcher_before_a_push: 4,
+    crash_postgres: 1,
+    cut_connections: 4,
+    black_hole_connections: 1,
+    registry_outage: 2,
+    discovery_outage: 2,
+    unanswered_push: 4,
+    forged_file: 1,
+    poison_catalog: 0,
+}
+"""Every run has each fault once; the rest are drawn by these weights."""

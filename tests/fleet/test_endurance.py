@@ -1,0 +1,151 @@
+"""Outages, restarts, containers, and staying small."""
+
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from benchmarks import faults, mishaps
+from crawlerd import process
+from crawlerd.config.settings import Settings
+from crawlerd.db import queue
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.sandbox.network import NETWORK
+from crawlerd.workers.fetcher import Fetcher
+from tests.relay import Relay
+from tests.support import COMMAND, Daemon, children_of, goods, page, program, wait_for
+
+ID = "mill.example/flour"
+
+
+@pytest.mark.timeout(300)
+def test_a_short_run_of_the_fault_harness():
+    happened, problems = faults.run_trial(1, faults.draw(1, len(mishaps.WEIGHTS)))
+    assert problems == []
+    assert len(happened) >= 8
+
+
+def test_a_node_sits_out_an_outage_of_postgres(world):
+    mill = world.publisher("mill.example")
+    with Relay(world.database.dsn.main) as relay:
+        daemon = world.daemon(dbDsn=relay.dsn)
+        relay.refuses = True
+        relay.cut()
+        wait_for(lambda: daemon.get("/readyz").status == 503)
+        assert (daemon.get("/healthz").status, daemon.metric("crawler_database_up")) == (200, 0)
+        mill.publish(goods(ID))
+        relay.refuses = False
+        wait_for(lambda: daemon.post("/crawl/trigger", {"networkId": NETWORK}).status == 202)
+        wait_for(lambda: world.holds(goods(ID)) and daemon.get("/readyz").status == 200)
+        assert daemon.logged("replacing") == []
+        daemon.stop()
+
+
+def test_a_lease_whose_grant_was_lost_is_not_left_to_expire(database):
+    class LosesOneReply:
+        lost = False
+        direct = database.direct
+
+        def rows(self, statement, parameters=None):
+            rows = database.rows(statement, parameters)
+            if "nextval" in statement and not self.lost:
+                self.lost = True
+                raise DatabaseUnavailable
+            return rows
+
+    queue.enqueue(database, "kind", [queue.Job("key", "owner")])
+    leases = []
+    fetcher = Fetcher(
+        Settings(lease_seconds=3600), LosesOneReply(), [queue.JobKind("kind", leases.append)], "me"
+    )
+    (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
+    assert wait_for(lambda: leases)[0].deaths == 0
+    fetcher.stop(0)
+    loop.join()
+
+
+def test_a_node_refuses_a_schema_that_it_is_too_old_for(world):
+    world.sql("INSERT INTO crawlerd.migration VALUES (900, true, '8.0')")
+    world.run("migrate")
+    world.sql("INSERT INTO crawlerd.migration VALUES (901, false, '9.0')")
+    said = world.run("serve", HTTP_ADDR="127.0.0.1:0", expect=1).stderr
+    assert "written by crawlerd 9.0" in said
+    assert "Upgrade this node" in said
+
+
+def test_recycled_fetchers_and_killed_nodes_leave_no_metric_files(world, tmp_path):
+    world.publisher("mill.example").publish(goods(ID))
+    (killed := world.daemon("--roles", "web", env={"TMPDIR": tmp_path})).kill()
+    wait_for(lambda: not killed._reader.is_alive())
+    daemon = world.daemon(env={"TMPDIR": tmp_path}, maxWorkerMemoryBytes=2**20)
+    wait_for(
+        lambda: daemon.metric("crawler_restarts_total", reason="recycled") >= 1 and world.holds(goods(ID))
+    )
+    files = set(tmp_path.glob("crawlerd-metrics-*/*"))
+    wait_for(lambda: daemon.metric("crawler_restarts_total", reason="recycled") >= 3)
+    assert set(tmp_path.glob("crawlerd-metrics-*/*")) == files
+    assert len({file.parent for file in files}) == 1
+
+
+def test_history_is_pruned(world):
+    world.publisher("mill.example").publish(goods(ID) | {"offers": []})
+    daemon = world.daemon(historySeconds=1, webRetention="1s", webPrivateHosts="127.0.0.1")
+    assert daemon.post("/v1/crawl", {"seeds": [page(world.host, "/")]}).json()["fetched"] == 1
+    daemon.post("/crawl/trigger", {"networkId": NETWORK})
+    wait_for(lambda: world.status(ID).get("everSynced"))
+    for table in ("crawl_run", "frontier", "document_body", "feedback", "sync_event", "trigger_run"):
+        wait_for(lambda table=table: not world.sql(f"SELECT 1 FROM crawlerd.{table}"))
+    assert len(world.sql("SELECT 1 FROM crawlerd.document")) == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_cpu_quota_limits_the_workers(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
+    for name, text in {"own": "0::/a/b", **files}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert process.usable_cores(tmp_path, tmp_path / "own") == cores
+
+
+def test_as_pid_1_on_a_read_only_file_system_with_a_secret_from_a_file(world, tmp_path):
+    own_namespaces = [
+        program("unshare"),
+        "--user",
+        "--map-root-user",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--kill-child",
+    ]
+    seal = "for each in / /tmp /var/tmp /usr/tmp $PWD; do [ -w $each ] || continue;"
+    seal += " mount --rbind $each $each && mount -o remount,bind,ro $each || exit; done; cd /"
+    if subprocess.run([*own_namespaces, "sh", "-c", seal], capture_output=True).returncode:
+        pytest.skip("this machine does not let a process make namespaces of its own")
+    world.publisher("mill.example").publish(goods(ID, 2000))
+    with Relay(world.database.dsn.main) as relay:
+        (tmp_path / "dsn").write_text(relay.dsn)
+        command = [*own_namespaces, "sh", "-c", f'{seal}; exec "$@"', "sh", *COMMAND]
+        daemon = Daemon(
+            "--config",
+            world.config(dbDsn=""),
+            command=command,
+            CRAWLERD_DB_DSN_FILE=tmp_path / "dsn",
+            TMPDIR="",
+        )
+        try:
+            assert daemon.logged("ready")[0]["pid"] == 1
+            wait_for(lambda: world.holds(goods(ID, 2000)))
+            os.kill(children_of(daemon.process.pid)[0], signal.SIGTERM)
+            assert daemon.process.wait(30) == 0
+        finally:
+            daemon.kill()
