@@ -12,9 +12,10 @@ from crawlerd.catalog.memory import SMALL
 from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 from crawlerd.net import errors
-from crawlerd.net.client import Client, Egress, Response
+from crawlerd.net.client import Client, Egress
 from crawlerd.net.guard import Guard, HostList
 from crawlerd.net.inflate import capped, gunzipped
+from crawlerd.net.response import Response
 from crawlerd.net.retry import retry_after
 from crawlerd.net.target import REDIRECTS, Target, redirect_url
 from crawlerd.text import is_printable

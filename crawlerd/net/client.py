@@ -1,7 +1,6 @@
 """The one HTTP client: a guard on every connection, a deadline on every attempt, and kept-alive sockets."""
 
 import base64
-import http.client
 import socket
 import ssl
 import threading
@@ -13,23 +12,18 @@ from functools import cached_property
 from typing import Self, cast
 from urllib.parse import unquote_to_bytes
 
-import urllib3.exceptions
-from urllib3 import BaseHTTPResponse
-
 from crawlerd import __version__
 from crawlerd.config.settings import Settings
 from crawlerd.net import sockets
-from crawlerd.net.errors import Broken, NetError, Timeout, TlsFailure, UnknownHost, Unreachable
+from crawlerd.net.errors import Broken, NetError, TlsFailure, UnknownHost, Unreachable
 from crawlerd.net.guard import NO_GUARD, Guard, HostList
+from crawlerd.net.response import FAILURES, Response, explain
 from crawlerd.net.sockets import Connection, DeadlineSocket, Resolver
 from crawlerd.net.target import Target
 
-_CHUNK = 256 * 1024
 _MAX_IDLE = 128
 _IDLE_SECONDS = 30.0
-_DRAIN_BYTES = 16 * 1024
 _DRAIN_SECONDS = 0.05
-_FAILURES = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
 _AGENT = {"User-Agent": f"crawlerd/{__version__}"}
 
 
@@ -44,35 +38,6 @@ class Egress:
     @classmethod
     def of(cls, settings: Settings) -> Self:
         return cls(settings.proxy_url, settings.no_proxy, settings.ca_file)
-
-
-class Response:
-    def __init__(self, raw: BaseHTTPResponse) -> None:
-        self._raw = raw
-        self.status = raw.status
-        self.headers = raw.headers
-        self.received = 0
-        self.complete = False
-
-    def chunks(self) -> Iterator[bytes]:
-        """The body as it came, still compressed."""
-        try:
-            while not self.complete:
-                chunk = self._raw.read1(_CHUNK, decode_content=False)
-                self.received += len(chunk)
-                self.complete = not chunk or self._raw.length_remaining == 0
-                yield chunk
-        except _FAILURES as error:
-            raise _explain(error) from error
-
-    def _finish(self) -> None:
-        """Reads a short unread body, which lets the connection be used again."""
-        left = self._raw.length_remaining
-        if left == 0 or (left is not None and left <= _DRAIN_BYTES and not 200 <= self.status < 300):
-            with suppress(NetError):
-                for _ in self.chunks():
-                    pass
-        self._raw.close()
 
 
 class Client:
@@ -131,7 +96,7 @@ class Client:
                     cast(DeadlineSocket, connection.sock).deadline = min(
                         deadline, time.monotonic() + _DRAIN_SECONDS
                     )
-                response._finish()
+                response.finish()
             if response.complete and connection.sock is not None:
                 self._keep(target.origin, connection)
                 connection = None
@@ -180,7 +145,7 @@ class Client:
         connection.opened = sockets.connect(addresses, peer.port, deadline)
         try:
             connection.connect()
-        except _FAILURES as error:
+        except FAILURES as error:
             connection.close()
             connection.opened.close()
             raise _explain_handshake(error) from error
@@ -205,12 +170,10 @@ class Client:
             connection.timeout = sockets.remaining(deadline)
             # A server may refuse a large body and close before reading it; its reply still counts.
             with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(
-                    method, path, body, {**sent, **headers}, preload_content=False, decode_content=False
-                )
-            return Response(connection.getresponse())
-        except _FAILURES as error:
-            raise _explain(error) from error
+                connection.request(method, path, body, {**sent, **headers})
+            return Response(connection.read_head())
+        except FAILURES as error:
+            raise explain(error) from error
 
     def _take_idle(self, origin: str) -> Connection | None:
         while True:
@@ -236,13 +199,6 @@ def _basic(header: str, target: Target) -> dict[str, str]:
         return {}
     pair = target.userinfo if ":" in target.userinfo else f"{target.userinfo}:"
     return {header: f"Basic {base64.b64encode(unquote_to_bytes(pair)).decode()}"}
-
-
-def _explain(error: Exception) -> NetError:
-    # The error's own text may quote what the server sent, so it is for the operator only.
-    if isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
-        return Timeout("timed out")
-    return Broken("the connection broke before the reply was whole", detail=repr(error))
 
 
 def _explain_handshake(error: Exception) -> NetError:

@@ -4,6 +4,7 @@ A socket timeout limits each read, so a server that drips bytes could hold a thr
 shorten their timeout before every read and write, so that none of them can end after the deadline.
 """
 
+import http.client
 import socket
 import ssl
 import threading
@@ -57,10 +58,22 @@ class _DeadlineTlsSocket(DeadlineSocket, ssl.SSLSocket):
     pass
 
 
+class _Reply(http.client.HTTPResponse):
+    def _read_status(self) -> tuple[str, int, str]:
+        """The base class skips only 100, and would take 102 or 103 Early Hints for the final reply."""
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        return version, 100 if 101 < status < 200 else status, reason
+
+
 class Connection(HTTPConnection):
     """Speaks HTTP over a socket that is already connected to the address that was checked."""
 
+    response_class = _Reply
     opened: DeadlineSocket
+
+    def read_head(self) -> http.client.HTTPResponse:
+        """urllib3's own wrapper adds decoding, which is done here under caps, and half to a request's cost."""
+        return http.client.HTTPConnection.getresponse(self)
 
     def _new_conn(self) -> socket.socket:
         return self.opened

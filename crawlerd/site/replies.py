@@ -8,8 +8,8 @@ from typing import NamedTuple
 from urllib3 import HTTPHeaderDict
 
 from crawlerd.net import inflate
-from crawlerd.net.client import Response
 from crawlerd.net.errors import Corrupt
+from crawlerd.net.response import Response
 from crawlerd.site import charsets, html
 from crawlerd.site.document import Document
 from crawlerd.site.html import LinkExtractor

@@ -123,7 +123,12 @@ def test_connections_are_kept_alive(host, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "raw", [b"Content-Length: 9\r\n\r\nshort", b"Transfer-Encoding: chunked\r\n\r\n5\r\nshort\r\n"]
+    "raw",
+    [
+        b"Content-Length: 9\r\n\r\nshort",
+        b"Content-Length: 2\r\nContent-Length: 5\r\n\r\nshort",
+        b"Transfer-Encoding: chunked\r\n\r\n5\r\nshort\r\n",
+    ],
 )
 def test_a_body_cut_short_is_an_error(host, raw):
     host.routes["/"] = lambda request: [b"HTTP/1.1 200 OK\r\n" + raw]
@@ -163,3 +168,12 @@ def test_damage_and_bombs():
 )
 def test_retry_after(header, seconds):
     assert retry.retry_after(header, datetime(2027, 1, 1, tzinfo=UTC)) == seconds
+
+
+def test_interim_replies_are_skipped_and_folded_headers_joined(host):
+    hints = b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n"
+    host.routes["/"] = lambda request: [
+        hints + b"HTTP/1.1 200 OK\r\nETag: a\r\n b\r\nContent-Length: 2\r\n\r\nok"
+    ]
+    with Client().open("GET", Target.parse(host.url), time.monotonic() + 10) as response:
+        assert (response.status, response.headers["etag"], b"".join(response.chunks())) == (200, "a b", b"ok")
