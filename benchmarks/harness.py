@@ -1,6 +1,7 @@
 """What the benchmarks share: a real Postgres with fsync on, timing of whole commands, and the report."""
 
 import argparse
+import compileall
 import os
 import platform
 import statistics
@@ -40,6 +41,8 @@ def arguments(description, **defaults):
     for name, default in {"repeat": 3, **defaults}.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for package in ("crawlerd", "workers", "web"):  # as an install does; the yardsticks have theirs
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     return parser.parse_args()
 
 

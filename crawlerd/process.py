@@ -46,6 +46,8 @@ def pin_to_core(number: int) -> None:
         cores = sorted(os.sched_getaffinity(0))
         with suppress(OSError):
             os.sched_setaffinity(0, {cores[number % len(cores)]})
+            # Otherwise each thread that is woken takes the core, only to find that the lock is not free.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def resident_bytes() -> int:

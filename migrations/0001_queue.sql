@@ -30,9 +30,12 @@ CREATE TABLE crawlerd.job (
     CONSTRAINT only_queued_jobs_are_leased CHECK (token IS NULL OR state = 'queued')
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, autovacuum_vacuum_cost_delay = 0);
 CREATE SEQUENCE crawlerd.lease_token CACHE 64;
-CREATE INDEX job_by_due ON crawlerd.job (kind, due_at) WHERE state = 'queued' AND token IS NULL;
-CREATE INDEX job_by_lane ON crawlerd.job (kind, lane, due_at) WHERE state = 'queued' AND token IS NULL;
-CREATE INDEX job_by_expiry ON crawlerd.job (leased_until) WHERE token IS NOT NULL;
+-- Jobs share due times, and a scan can retire a merged index entry only once all its rows are dead.
+CREATE INDEX job_by_due ON crawlerd.job (kind, due_at) WITH (deduplicate_items = off)
+    WHERE state = 'queued' AND token IS NULL;
+CREATE INDEX job_by_lane ON crawlerd.job (kind, lane, due_at) WITH (deduplicate_items = off)
+    WHERE state = 'queued' AND token IS NULL;
+CREATE INDEX job_by_expiry ON crawlerd.job (leased_until) WITH (deduplicate_items = off) WHERE token IS NOT NULL;
 CREATE INDEX job_by_park ON crawlerd.job (parked_at) WHERE state = 'parked';
 
 -- When each of the leader's chores last ran, so that a restart or a new leader keeps the rhythm.

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from queue import Empty, SimpleQueue
@@ -12,6 +11,7 @@ from typing import Literal
 
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
+from crawlerd.db.batch import linger
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.queue import JobKind, Lease, LeaseLost, Leaser
 
@@ -20,6 +20,8 @@ from .shares import Shares
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
+_FEW = 6
+_HESITATION = 0.01
 _LONGEST_SLEEP = 2.0  # a job that another process put off sends no notice when it falls due
 
 
@@ -40,10 +42,12 @@ class Fetcher:
         self._holder = holder
         self._kinds = kinds
         self._leasers = {
-            k.name: Leaser(database, k.name, holder, settings.lease_seconds, untried_since) for k in kinds
+            k.name: Leaser(database, k.name, holder, settings.lease_seconds, untried_since, _FEW * k.is_long)
+            for k in kinds
         }
         self._shares = Shares(settings.fetch_threads, len(kinds))
-        self._threads = ThreadPoolExecutor(settings.fetch_threads, "job")
+        self._threads = 0
+        self._to_start: SimpleQueue[tuple[JobKind, Lease] | None] = SimpleQueue()
         # Finished leases, and the names of kinds that have new work. Only the loop touches the state below.
         self._inbox: SimpleQueue[tuple[Lease, Ending] | str] = SimpleQueue()
         self._wake_at = dict.fromkeys(self._leasers, 0.0)
@@ -82,7 +86,8 @@ class Fetcher:
         if self._running or self._strays != "settled":
             with suppress(DatabaseUnavailable):
                 queue.free(self._database, self._holder, died=False)
-        self._threads.shutdown(wait=False)
+        for _ in range(self._threads):
+            self._to_start.put(None)
 
     def _free_predecessors_leases(self, beat: Callable[[], None]) -> None:
         while self._stop_by is None:
@@ -107,18 +112,38 @@ class Fetcher:
                 continue
             leaser = self._leasers[kind.name]
             for lease in leaser.take(limit, *self._shares.rooms(kind.name, now)):
-                self._running.add(lease)
-                self._shares.started(lease)
-                self._threads.submit(self._work, kind, lease)
+                self._start(kind, lease)
             wait = longest if leaser.next_due is None else min(longest, leaser.next_due)
             self._wake_at[kind.name] = time.monotonic() + wait
+            if leaser.left_some:
+                self._wake(kind.name)
         return min(
             (at for name, at in self._wake_at.items() if self._shares.free(name)), default=float("inf")
         )
 
+    def _wake(self, kind: str) -> None:
+        """For long jobs, a fetcher hesitates by how many it has, so that a less busy one comes first."""
+        hesitation = _HESITATION * min(3, self._shares.by_kind[kind]) if self._leasers[kind].few else 0.0
+        self._wake_at[kind] = min(self._wake_at[kind], time.monotonic() + hesitation)
+
+    def _start(self, kind: JobKind, lease: Lease) -> None:
+        """A ThreadPoolExecutor would cost more than a short job does."""
+        self._running.add(lease)
+        self._shares.started(lease)
+        self._to_start.put((kind, lease))
+        if self._threads < len(self._running):
+            self._threads += 1
+            threading.Thread(target=self._take_jobs, name="job", daemon=True).start()
+
+    def _take_jobs(self) -> None:
+        while job := self._to_start.get():
+            self._work(*job)
+
     def _read_inbox(self, until: float) -> None:
         with suppress(Empty):
             news = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
+            if len(self._running) > 1:
+                linger(self._inbox.qsize)
             while True:
                 if not isinstance(news, str):
                     lease, ending = news
@@ -127,7 +152,7 @@ class Fetcher:
                     self._strays = self._strays if ending == "settled" else ending
                     news = lease.kind
                 if news in self._wake_at:
-                    self._wake_at[news] = 0.0
+                    self._wake(news)
                 news = self._inbox.get_nowait()
 
     def _work(self, kind: JobKind, lease: Lease) -> None:

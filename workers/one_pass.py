@@ -23,8 +23,8 @@ from .pool import Pool
 Progress = Callable[[int, int], None]
 """Gets the number of catalogs done and of jobs left."""
 
-_CHECK_SECONDS = 0.02
-_CHECKS_PER_REPORT = 10
+_CHECK_SECONDS = 0.01
+_REPORT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,16 @@ def sync_once(settings: Settings, database: Database, progress: Progress | None 
             since,
         )
         with pool.working(settings.shutdown_grace_seconds) as wait:
-            checks = 0
+            started = reported = time.monotonic()
             while queue.untried(session, KINDS, since, limit=1):
-                if progress and checks % _CHECKS_PER_REPORT == 0:
+                if progress and time.monotonic() - reported > _REPORT_SECONDS:
+                    reported = time.monotonic()
                     progress(
                         sum(status.outcomes_since(session, since).values()),
                         queue.untried(session, KINDS, since),
                     )
-                checks += 1
-                wait(_CHECK_SECONDS)
+                # Asking costs more as the pass grows, and a long pass does not notice a later answer.
+                wait(min(_REPORT_SECONDS, _CHECK_SECONDS + (time.monotonic() - started) / 100))
         return summarise(session, since)
 
 

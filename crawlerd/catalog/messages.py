@@ -16,6 +16,8 @@ from crawlerd.text import format_time
 
 _SMALLEST_MERGE_BASE = 64 * 1024
 """Smaller catalogs always go whole: that costs little, and it repairs whatever Discovery lost."""
+_SAMPLE_IDS = (uuid.UUID(int=0), uuid.UUID(int=0))
+_SAMPLE_TIME = "2000-01-01T00:00:00Z"
 _LOCATION = re.compile(r"\S*(://|[0-9]\.[0-9]+\.[0-9]+\.[0-9]|[\w\]]:[0-9]{2,5}\b)\S*")
 
 
@@ -55,14 +57,17 @@ class Message(NamedTuple):
     schema_types: tuple[str, ...] = ()
 
     def body(self, sender: Sender) -> bytes:
+        return self._encode(sender, (uuid.uuid4(), uuid.uuid4()), format_time(datetime.now(UTC)))
+
+    def _encode(self, sender: Sender, ids: tuple[uuid.UUID, uuid.UUID], timestamp: str) -> bytes:
         context: Json = {
             "action": "catalog/push",
             "version": "2.0.0",
             "bppId": sender.bpp_id,
             "bppUri": sender.bpp_uri,
-            "messageId": uuid.uuid4(),
-            "transactionId": uuid.uuid4(),
-            "timestamp": format_time(datetime.now(UTC)),
+            "messageId": ids[0],
+            "transactionId": ids[1],
+            "timestamp": timestamp,
         }
         directive: Json = {
             "catalogId": self.discovery_id,
@@ -94,17 +99,18 @@ def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -
 
 
 def _room(shown: Presentation, sender: Sender) -> int:
+    envelope = len(_part(shown, "MERGE", b"")._encode(sender, _SAMPLE_IDS, _SAMPLE_TIME))
     # Discovery's internal queue has the same limit as its door, and adds framing of its own.
-    return sender.max_bytes - min(4096, sender.max_bytes // 32) - len(_part(shown, "MERGE", b"").body(sender))
+    return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
 
 
 def full_push(
     catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str]
 ) -> list[Message]:
     """`stale_types` are those that Discovery's search index may hold for this id."""
-    document, room = present(catalog, shown), _room(shown, sender)
+    document = present(catalog, shown)
     parts, texts = [document], [dump(document)]
-    if len(texts[0]) > room:
+    if len(texts[0]) > (room := _room(shown, sender)):
         parts = split.split(document, room)
         texts = [dump(part) for part in parts]
     messages = [_part(shown, "MERGE" if place else "FULL", text) for place, text in enumerate(texts)]

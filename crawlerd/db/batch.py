@@ -1,6 +1,7 @@
 """Group commit: threads that need the same statement at the same time share one round trip."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -10,7 +11,25 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_BUSY_SECONDS = 0.1
+_PAUSE = 0.0002
+_STALL = 0.004
+_LONGEST_LINGER = 0.02
+
+
+def linger(size: Callable[[], int]) -> None:
+    """Lets a batch grow while other threads have the core anyway. A statement costs as much as several rows."""
+    started = grew_at = time.monotonic()
+    while time.monotonic() < min(started + _LONGEST_LINGER, grew_at + _STALL):
+        before, used = size(), time.process_time()
+        time.sleep(_PAUSE)
+        if time.process_time() - used < _PAUSE / 2:
+            return
+        grew_at = time.monotonic() if size() > before else grew_at
+
+
 class _Call(Generic[Item, Result]):
+    __slots__ = ("answered", "error", "item", "result", "turn")
     result: Result
 
     def __init__(self, item: Item) -> None:
@@ -33,6 +52,7 @@ class Batched(Generic[Item, Result]):
         self._lock = threading.Lock()
         self._waiting: list[_Call[Item, Result]] = []
         self._running = False
+        self._shared_at = float("-inf")
 
     def __call__(self, item: Item) -> Result:
         call: _Call[Item, Result] = _Call(item)
@@ -48,8 +68,12 @@ class Batched(Generic[Item, Result]):
         return call.result
 
     def _lead(self) -> None:
+        if time.monotonic() - self._shared_at < _BUSY_SECONDS:
+            linger(lambda: len(self._waiting))
         with self._lock:
             batch, self._waiting = self._waiting, []
+        if len(batch) > 1:
+            self._shared_at = time.monotonic()
         self._answer(batch)
         for call in batch:
             call.answered = True

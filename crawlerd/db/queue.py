@@ -35,7 +35,7 @@ class LeaseLost(Exception):
     """The job may have a new holder, so this one must do no more."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Lease:
     kind: str
     key: str
@@ -84,6 +84,8 @@ class JobKind:
     run: Callable[[Lease], None]
     admit: Callable[[int], int] = lambda free: free
     """How many of the free threads may start this kind now."""
+    is_long: bool = False
+    """One job can keep a core busy, so a handful of them must not all land on one fetcher."""
 
 
 def lease_clock() -> float:
@@ -119,8 +121,11 @@ class Leaser:
     holder: str
     seconds: float
     untried_since: datetime | None = None
+    few: int = 0
+    """While no more jobs than this are due, they are taken one at a time, so that others get their turn."""
     next_due: float | None = field(default=None, init=False)
     """Seconds from the last call of `take` until a waiting job falls due; 0 if more may be due already."""
+    left_some: bool = field(default=False, init=False)
     _crowded: bool = field(default=False, init=False)
     _after_lane: str = field(default="", init=False)
 
@@ -136,6 +141,7 @@ class Leaser:
                 "seconds": float(self.seconds),
                 "untried_since": self.untried_since,
                 "limit": limit,
+                "few": self.few,
                 "rooms": as_json(rooms),
                 "stalled_room": stalled_room,
                 "after": self._after_lane,
@@ -170,13 +176,15 @@ class Leaser:
             self._crowded = len(leases) < limit and (more or bool(leases))
         else:
             self._crowded = more and len(leases) < limit
+        self.left_some = 0 < len(leases) < seen.candidates <= self.few
         self.next_due = 0.0 if more else seen.next_due
         return leases
 
 
 def _leases(settled: Iterable[tuple[Lease, Verdict]]) -> dict[str, str]:
     rows = [
-        {"kind": it.kind, "key": it.key, "token": it.token, **verdict._asdict()} for it, verdict in settled
+        {"kind": it.kind, "key": it.key, "token": it.token, "fate": fate, "delay": delay, "memo": memo}
+        for it, (fate, delay, memo) in settled
     ]
     return {"leases": as_json(rows)}
 
@@ -217,6 +225,11 @@ def forgive(db: Runs, kind: str, keys: Sequence[str]) -> None:
 def sweep(db: Runs, older_than: float, park_limit: int) -> None:
     """Revives parked jobs, or abandons those that were parked too often."""
     db.rows(SQL["sweep"], {"older_than": float(older_than), "park_limit": park_limit})
+
+
+def announce(db: Runs, kind: str) -> None:
+    """Tells all fetchers of a job that was settled and is due again at once."""
+    db.rows("SELECT pg_notify(%(channel)s, %(kind)s)", {"channel": CHANNEL, "kind": kind})
 
 
 def hurry(db: Runs, kind: str) -> None:

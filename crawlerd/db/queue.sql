@@ -39,14 +39,15 @@ coalesce((%(rooms)s::jsonb ->> lane)::integer, 1);
 placed AS (
     SELECT *, row_number() OVER (PARTITION BY lane ORDER BY due_at) AS place, {room} AS room FROM candidate
 ), chosen AS (
-    SELECT key FROM placed WHERE place <= room
+    (SELECT row_place FROM placed WHERE place <= room ORDER BY due_at
+     LIMIT (SELECT 1 FROM candidate HAVING count(*) <= %(few)s))
     UNION ALL
-    (SELECT key FROM placed WHERE place = 1 AND room = -1 ORDER BY due_at LIMIT %(stalled_room)s)
+    (SELECT row_place FROM placed WHERE place = 1 AND room = -1 ORDER BY due_at LIMIT %(stalled_room)s)
 ), leased AS (
     UPDATE crawlerd.job
     SET token = nextval('crawlerd.lease_token'), holder = %(holder)s, tried_at = now(),
         leased_until = now() + %(seconds)s * interval '1s'
-    WHERE kind = %(kind)s AND key = ANY (ARRAY(SELECT key FROM chosen))
+    WHERE ctid = ANY (ARRAY(SELECT row_place FROM chosen))
     RETURNING key, lane, token, attempts, deaths, interrupted, memo,
               coalesce(extract(epoch FROM now() - memo_at), 0)::float8 AS memo_age,
               extract(epoch FROM now() - enqueued_at)::float8 AS age
@@ -61,7 +62,7 @@ FROM (
 
 -- name: lease_earliest
 WITH candidate AS MATERIALIZED (
-    SELECT key, lane, due_at FROM crawlerd.job WHERE {due}
+    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due}
     ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ), {take};
 
@@ -76,7 +77,7 @@ WITH RECURSIVE lanes AS (
     SELECT first.*
     FROM (SELECT lane AS name, abs({room}) AS room FROM lanes) AS each,
     LATERAL (
-        SELECT key, lane, due_at FROM crawlerd.job WHERE {due} AND lane = each.name
+        SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND lane = each.name
         ORDER BY due_at LIMIT each.room FOR UPDATE SKIP LOCKED
     ) AS first
     LIMIT %(limit)s

@@ -66,9 +66,16 @@ def to_utf8(raw: bytes, charset: str) -> bytes:
     raw = next(
         (raw[len(bom) :] for bom, name in _BOMS.items() if name == charset and raw.startswith(bom)), raw
     )
-    if charset == "utf-8" and raw.isascii():
+    if charset == "utf-8" and _is_utf8(raw):
         return raw
     if charset == "windows-1252":
         return codecs.charmap_decode(raw, "strict", _WINDOWS_1252)[0].encode()
     codec = codecs.lookup(_WIDER[charset]) if charset in _WIDER else webencodings.lookup(charset).codec_info
     return codec.decode(raw, "replace")[0].encode("utf-8", "replace")
+
+
+def _is_utf8(raw: bytes) -> bool:
+    try:
+        return raw.isascii() or bool(raw.decode())
+    except UnicodeDecodeError:
+        return False

@@ -1,6 +1,7 @@
 """URLs: resolving, normalising, telling duplicates and finding the site. No I/O."""
 
 import re
+import threading
 from functools import cache, lru_cache
 
 import ada_url
@@ -23,6 +24,7 @@ _UNRESERVED = re.compile("[A-Za-z0-9._~-]")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _ABSOLUTE = re.compile(r"https?://[^/\\?#]", re.IGNORECASE)
 _MAX_HOST_BYTES = 253
+_loading = threading.Lock()  # the list takes 0.1 s to parse, so only one thread should
 
 
 class InvalidUrl(CrawlerdError, ValueError):
@@ -122,7 +124,9 @@ def registrable_domain(host: str) -> str:
         return name.lower()
     if literal_address(name):
         return name.strip("[]")
-    return str(_suffixes().privatesuffix(name) or name)
+    with _loading:
+        suffixes = _suffixes()
+    return str(suffixes.privatesuffix(name) or name)
 
 
 def site_of(url: str) -> str:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 from crawlerd.config.settings import Settings
@@ -34,6 +33,8 @@ log = logging.getLogger(__name__)
 
 _VISIT_SECONDS = 2.0
 """After this a site goes to the back of the queue, so that others get its thread."""
+_MOMENT = 0.1
+"""The most fetching that a visit saves in one transaction, and so the most that a death undoes."""
 _SLOT_WAIT = 1.0
 _FORGET_RUN_AFTER = 30.0
 _SHORTEST_RETENTION_FOR_OUTPUT = 24 * 3600.0
@@ -60,7 +61,8 @@ class _LeasedLimiter(Limiter):
     def turn(
         self, site: str, config: Config, after: float = 0.0, patience: float = PATIENCE
     ) -> Iterator[Turn]:
-        if site != self._lease.key or max(after, self.wait(site, config)) > patience:
+        must_end = self._lease.stalled or self._lease.wanted_back or self.crowded
+        if must_end or site != self._lease.key or max(after, self.wait(site, config)) > patience:
             raise Postponed(site, after)
         if not self.slots.acquire(timeout=_SLOT_WAIT):
             self.crowded = True
@@ -113,8 +115,12 @@ class VisitJob:
             if (run := next_run) is None:
                 return
             limiter.slots = run.slots
+            began = time.monotonic()
             findings, documents = self._fetch_all(run.visitor, answer.claimed, limiter)
-            exchange = Exchange(lease, pace, findings, documents, min(4 * exchange.width, self._widest))
+            quick = int(sum(bool(each.document) for each in findings) * _MOMENT / (time.monotonic() - began))
+            exchange = Exchange(
+                lease, pace, findings, documents, min(4 * exchange.width, 2 * self._widest), quick
+            )
             if any(each.result.outcome == Outcome.POSTPONED for each in findings):
                 # Whatever is next would wait too, or would ask for the same robots.txt again.
                 pace.hold = max(
@@ -129,9 +135,18 @@ class VisitJob:
     def _fetch_all(
         self, visitor: Visitor, claimed: Sequence[Claimed], limiter: Limiter
     ) -> tuple[list[Finding], list[Packed]]:
-        fetch = partial(self._fetch, visitor, limiter)
-        others = [self._helpers.submit(fetch, each) for each in claimed[1:]]
-        results = [fetch(claimed[0]), *(future.result() for future in others)]
+        waiting, fetched = iter(claimed), {}
+
+        def work() -> None:
+            for each in waiting:
+                fetched[each.item.key] = self._fetch(visitor, limiter, each)
+
+        width = min(len(claimed), visitor.plan.site_concurrency, self._widest)
+        others = [self._helpers.submit(work) for _ in range(width - 1)]
+        work()
+        for future in others:
+            future.result()
+        results = [fetched[each.item.key] for each in claimed]
         return [finding for finding, _ in results], [packed for _, packed in results if packed]
 
     def _fetch(self, visitor: Visitor, limiter: Limiter, claimed: Claimed) -> tuple[Finding, Packed | None]:
@@ -185,7 +200,7 @@ class VisitJob:
 
 
 def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[JobKind]:
-    return [JobKind(VISIT, VisitJob(settings, database, metrics))]
+    return [JobKind(VISIT, VisitJob(settings, database, metrics), is_long=True)]
 
 
 def chores(settings: Settings) -> list[Chore]:

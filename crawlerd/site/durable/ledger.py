@@ -46,6 +46,8 @@ class Exchange:
     documents: Sequence[Packed]
     width: int
     """How many URLs it wants, if the site needs no gap between them. With 0 it ends."""
+    quick: int = 0
+    """How many the site serves in a moment. It may claim that many, though fewer are in flight at a time."""
     rest: float = 0.0
     """The least time before the site's next visit."""
     recover: bool = False
@@ -180,7 +182,9 @@ class Ledger:
     def _width(self, site: str, run: _Run) -> int:
         exchange = self._exchanges[site]
         paced = exchange.pace.gap(run.plan.config) > 0 or run.plan.config.host_rate > 0
-        return 1 if paced else min(exchange.width, run.plan.site_concurrency)
+        # A budget that is counted after the fetch is passed by whatever was claimed ahead.
+        ahead = 0 if run.plan.budget.bytes > 0 or run.plan.budget.errors > 0 else exchange.quick
+        return 1 if paced else min(exchange.width, max(run.plan.site_concurrency, ahead))
 
     def _claim(self) -> None:
         # A random run each time shares a site evenly among the runs that want it.
@@ -261,3 +265,5 @@ class Ledger:
                 (each.lease, DONE._replace(memo=later.memo) if work_in is None and not wait else later)
             )
         queue.settle(self._db, verdicts)
+        if any(verdict.fate == "later" and not verdict.delay for _, verdict in verdicts):
+            queue.announce(self._db, VISIT)
