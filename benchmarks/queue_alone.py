@@ -35,8 +35,8 @@ RETURNING key"""
 
 def fill(postgres, jobs, hogged=0):
     postgres.sql("TRUNCATE crawlerd.job")
+    postgres.sql("CHECKPOINT")  # before the rows, so that none falls due during the timing
     postgres.sql(FILL, {"jobs": jobs, "hogged": hogged})
-    postgres.sql("CHECKPOINT")
 
 
 def bare(postgres):
@@ -86,10 +86,11 @@ class Explaining:
         return self._database.rows(statement, parameters)
 
     def plan(self):
-        rows = self._database.rows(
-            f"EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF) {self.last[0]}", self.last[1]
-        )
-        return [line for (line,) in rows if "Scan" in line and " on job" in line]
+        explain = "EXPLAIN (ANALYZE, BUFFERS, COSTS OFF, TIMING OFF, SUMMARY OFF)"
+        lines = [
+            line.strip(" ->") for (line,) in self._database.rows(f"{explain} {self.last[0]}", self.last[1])
+        ]
+        return [lines[1], *(line for line in lines if "Scan" in line and " on job" in line)]
 
 
 def leasing_cost(postgres, database, jobs, hogged):
@@ -101,9 +102,7 @@ def leasing_cost(postgres, database, jobs, hogged):
         leases = leaser.take(16, {"=hog": 0})
         times += [time.perf_counter() - started] * (len(leases) == 16)
     check(len(times) > 10, "too few leases were granted")
-    if jobs > 1000:
-        print(*(f"    {line.strip(' ->')}" for line in explaining.plan()), sep="\n")
-    return statistics.median(times)
+    return statistics.median(times), explaining.plan()
 
 
 def main():
@@ -126,7 +125,14 @@ def main():
                 [leasing_cost(postgres, database, n, n - (others or n)) for _ in range(given.repeat)]
                 for n in (1000, given.rows)
             )
-            report(f"{name}, a lease from {given.rows} rows", many, "from 1000", few, "about 1")
+            report(
+                f"{name}, a lease from {given.rows} rows",
+                [t for t, _ in many],
+                "from 1000",
+                [t for t, _ in few],
+                "about 1",
+            )
+            print(f"  with 1000 rows, {few[-1][1][0]}; with {given.rows}:", *many[-1][1], sep="\n    ")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,3 @@
 from crawlerd.cli import main
 
-main()
+main(prog_name="crawlerd")

@@ -1,6 +1,7 @@
 """Who may call what."""
 
 import hmac
+import re
 import threading
 import time
 from urllib.parse import urlsplit
@@ -12,6 +13,9 @@ from crawlerd.config.settings import Settings, is_loopback
 from .replies import Refusal
 
 PROBES = ("/healthz", "/readyz", "/version", "/metrics")
+CONSOLE = "/console"
+SESSION_COOKIE = "crawlerd_session"
+_BEFORE_SIGNING_IN = (f"{CONSOLE}/sign-in", f"{CONSOLE}/static/console.css")
 
 
 def has_api_key(req: Request, settings: Settings) -> bool:
@@ -25,6 +29,35 @@ def is_api_key(given: str, settings: Settings) -> bool:
 
 def unauthorized() -> Refusal:
     return Refusal(401, "unauthorized", headers={"WWW-Authenticate": 'Bearer realm="crawld"'})
+
+
+def is_console(req: Request) -> bool:
+    return f"{req.path}/".startswith(f"{CONSOLE}/")
+
+
+def session_cookie(settings: Settings, expires: int) -> str:
+    """Any node with the same key accepts it, and changing the key ends every session."""
+    return f"{expires}.{hmac.new(settings.api_key.encode(), b'console %d' % expires, 'sha256').hexdigest()}"
+
+
+def _browser_may_enter(req: Request, settings: Settings) -> bool:
+    """A session opens the console and nothing else."""
+    if req.path in _BEFORE_SIGNING_IN:
+        return True
+    cookie = req.cookies.get(SESSION_COOKIE, "")
+    if not is_console(req) or not (parts := re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", cookie)):
+        return False
+    return time.time() < int(parts[1]) and hmac.compare_digest(
+        cookie, session_cookie(settings, int(parts[1]))
+    )
+
+
+def _is_cross_origin(req: Request) -> bool:
+    """Browsers send one of these headers with every POST, and no page can forge them."""
+    if site := req.get_header("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    origin = req.get_header("Origin")
+    return origin is not None and origin.partition("://")[2] != req.get_header("Host")
 
 
 def _names_loopback(url: str) -> bool:
@@ -44,8 +77,10 @@ class Access:
         settings = self._settings
         if req.path in PROBES or req.context.get("is_crawl"):
             return
+        if req.method not in ("GET", "HEAD") and is_console(req) and _is_cross_origin(req):
+            raise Refusal(403, "a page of another origin sent this request")
         if settings.api_key:
-            if not has_api_key(req, settings):
+            if not has_api_key(req, settings) and not _browser_may_enter(req, settings):
                 raise unauthorized()
         elif not is_loopback(settings.listen[0]):
             raise Refusal(

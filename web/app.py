@@ -9,8 +9,8 @@ from falcon import Request, Response
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.errors import OverLimit
 
-from . import crawl, documents, probes, runs
-from .access import Access
+from . import console, crawl, documents, openapi, probes, runs
+from .access import Access, is_console
 from .context import Context
 from .replies import Refusal, send_json, send_text
 
@@ -40,7 +40,7 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
     app.add_error_handler(falcon.HTTPError, _on_error)
     probes.add_routes(app, context)
     if "web" in context.settings.roles:
-        for family in (crawl, runs, documents):
+        for family in (crawl, runs, documents, openapi, console):
             family.add_routes(app, context)
     return app
 
@@ -48,7 +48,9 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
 def _on_error(req: Request, resp: Response, error: Exception, params: dict[str, Any]) -> None:
     refusal = _as_refusal(req, error)
     resp.set_headers(refusal.headers)
-    if refusal.plain:
+    if is_console(req) and "text/html" in req.accept:
+        console.send_refusal(req, resp, refusal)
+    elif refusal.plain:
         send_text(resp, f"{refusal}\n", refusal.status)
     else:
         send_json(resp, {"error": str(refusal)}, refusal.status)

@@ -4,10 +4,10 @@ import time
 
 from falcon import Request
 
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.keys import PublicKey
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.signing import SignedRequest, Unauthenticated, read_authorization
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.keys import PublicKey
+from crawlerd.catalog.rules.signing import SignedRequest, Unauthenticated, read_authorization
 from crawlerd.catalog.store import status
 
 from .access import RateLimit

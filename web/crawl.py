@@ -5,8 +5,8 @@ from typing import Any
 
 from falcon import App, Request, Response
 
+from crawlerd.catalog.rules.wire import is_path_safe
 from crawlerd.catalog.store import feedback, status, triggers
-from crawlerd.catalog.wire import is_path_safe
 
 from .access import RateLimit, has_api_key, unauthorized
 from .callers import Callers

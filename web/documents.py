@@ -8,12 +8,12 @@ from falcon import App, Request, Response
 
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import Target
-from crawlerd.site.document import Document
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.postgres import store
-from crawlerd.site.robots import Robots
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.robots import Robots
+from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 from crawlerd.site.store import document_id
-from crawlerd.site.urls import InvalidUrl, normalize_url
 from crawlerd.text import is_printable
 
 from .context import Context

@@ -12,6 +12,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from crawlerd import __version__
+from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import KINDS, status
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
@@ -21,7 +22,6 @@ from .context import Context
 from .replies import Refusal, send_json, send_text
 
 _PATIENCE = 2.0
-_STATES = ("new", "live", "paused", "hidden", "withdrawn", "retired")
 
 
 def _gauge(name: str, about: str, values: dict[str, float] | float, label: str = "") -> Metric:
@@ -45,7 +45,9 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     yield _gauge("catalogs_parked", "Parked catalogs.", sum(row.parked for row in census.values()))
     yield _gauge("catalogs_abandoned", "Abandoned catalogs.", sum(row.abandoned for row in census.values()))
     yield _gauge("entries_refused", "Catalogs whose listed entry is refused.", status.refused_entries(db))
-    yield _gauge("catalogs", "Catalogs by state.", dict.fromkeys(_STATES, 0.0) | status.states(db), "state")
+    yield _gauge(
+        "catalogs", "Catalogs by state.", dict[str, float].fromkeys(STATES, 0.0) | status.states(db), "state"
+    )
     yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
     indexes = status.indexes(db)
     yield _gauge("indexes", "Indexes that are polled.", indexes.total)
@@ -94,7 +96,7 @@ class _Probes:
 
     def on_get_ready(self, req: Request, resp: Response) -> None:
         try:
-            self._database.rows("SELECT 1")
+            queue.now(self._database)
         except DatabaseUnavailable:
             raise Refusal(503, "database unavailable") from None
         send_text(resp, "ok")

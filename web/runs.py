@@ -16,8 +16,8 @@ from crawlerd.site.durable.runs import Run
 from crawlerd.site.plan import CrawlOptions, Plan
 from crawlerd.site.postgres import store
 from crawlerd.site.request import Outcome
+from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 from crawlerd.site.store import Stats
-from crawlerd.site.urls import InvalidUrl, normalize_url
 from crawlerd.site.visit import unfetched
 
 from .context import Context

@@ -97,6 +97,6 @@ def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) 
         f"{pushed} pushed, {wiped} wiped, {len(summary.failures)} failed in {seconds:.1f} s. Catalogs: {states}."
     )
     for each in summary.failures[:_FAILURES_SHOWN]:
-        common.say(f"  {each.kind} {each.name}: {each.error}")
+        common.say(f"  {each.title}: {each.error}")
     for code, count in Counter(each.code for each in summary.failures[_FAILURES_SHOWN:]).items():
         common.say(f"  and {count} more with {code}; --json lists them all")

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +13,8 @@ from crawlerd import __version__, metrics, process
 from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.store import chores as catalog_chores
 from crawlerd.catalog.store import networks
-from crawlerd.config.settings import Settings, is_loopback
+from crawlerd.config.load import open_doors
+from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.db.queue import JobKind
 from crawlerd.errors import CrawlerdError
@@ -43,15 +43,11 @@ def listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def serve(
-    settings: Settings,
-    database: Database,
-    listener: socket.socket,
-    on_ready: Callable[[], None] | None = None,
-) -> None:
+def serve(settings: Settings, database: Database, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT, once every child has ended."""
     systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
-    _warn_of_open_doors(settings)
+    for warning in open_doors(settings):
+        log.warning("%s", warning)
     process.find_temporary_folder()
     works = "worker" in settings.roles
     if works and settings.syncs_catalogs:
@@ -83,8 +79,6 @@ def serve(
             )
             log.info("ready", extra=about)
             process.notify_systemd(systemd, "READY=1")
-            if on_ready:
-                on_ready()
             while not supervisor.stop_requests:
                 process.notify_systemd(systemd, "WATCHDOG=1")
                 supervisor.tend(0.25)
@@ -110,15 +104,3 @@ def _lead(pool: Pool, folder: Path, beat: Beat) -> None:
     Leader(Database(pool.dsn, patience=pool.patience), duties, pool.node_id, pool.size, Metrics()).run(
         stop, beat
     )
-
-
-def _warn_of_open_doors(settings: Settings) -> None:
-    if settings.allow_private_hosts or settings.web_allow_private_hosts:
-        log.warning("the address guard is off: strangers' URLs can reach private hosts")
-    if settings.web_ignore_robots:
-        log.warning("robots.txt is ignored")
-    if "web" in settings.roles and not settings.api_key and not is_loopback(settings.listen[0]):
-        log.warning(
-            "listening beyond loopback without CRAWLD_API_KEY: anyone can trigger a crawl of any network,"
-            " and /v1 and /console are refused"
-        )

@@ -1,18 +1,26 @@
-"""`crawlerd demo`: the real `crawlerd sync` against a sandbox network, on a throwaway database."""
+"""`crawlerd demo`: the real commands against a sandbox network, on a throwaway database."""
 
 import json
 import os
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
+import urllib3
 
 from crawlerd.cli import common
 from crawlerd.db.embedded import throwaway_cluster
 from crawlerd.errors import CrawlerdError
+from crawlerd.sandbox.market import Market
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import Json, catalog, resource
 
@@ -50,28 +58,77 @@ def _story(sandbox: Sandbox) -> Iterator[tuple[str, dict[str, Json | None]]]:
 
 def _own_environment() -> dict[str, str]:
     """The user's settings must not point the demo at a real service."""
-    theirs = ("CRAWLERD_", "CRAWLER_", "CRAWLD_", "HTTP_", "PG", "CREDENTIALS_DIRECTORY")
+    theirs = ("CRAWLERD_", "CRAWLER_", "CRAWLD_", "HTTP_", "PG", "LOG_", "CREDENTIALS_DIRECTORY")
     return {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
 
 
-@click.command(epilog=common.example("crawlerd demo"))
-def demo() -> None:
+@click.command(epilog=common.example("crawlerd demo", "crawlerd demo --serve"))
+@click.option("--serve", is_flag=True, help="Keep a busy network running behind the console, until Ctrl-C.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="With --serve. Default: 8080, if it is free."
+)
+def demo(serve: bool, port: int | None) -> None:
     """Sync, edit, tamper and retire on a sandbox network. Needs no configuration."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the database is stopped and removed
     common.say("Starting a throwaway database, a registry, a file host and a Discovery service on loopback.")
     with throwaway_cluster() as (_, dsn), Sandbox() as sandbox, tempfile.TemporaryDirectory() as folder:
-        config = sandbox.write_config(Path(folder, "crawlerd.yaml"), dsn)
-        for number, (event, expected) in enumerate(_story(sandbox), 1):
-            common.say()
-            common.say(f"{number}. {event}")
-            _sync(config)
-            _show(sandbox)
-            storage = sandbox.discovery.storage
-            if wrong := [
-                line for name, content in expected.items() for line in storage.differences(name, content)
-            ]:
-                raise CrawlerdError(f"Discovery differs from what was signed: {wrong[0]}")
+        keys = {"indexIntervalSeconds": 2, "webPrivateHosts": "127.0.0.1", "shutdownGraceSeconds": 1}
+        config = sandbox.write_config(Path(folder, "crawlerd.yaml"), dsn, **keys)
+        if serve:
+            with suppress(KeyboardInterrupt):
+                _serve(sandbox, config, _usual_port() if port is None else port)
+        else:
+            _tell(sandbox, config)
+
+
+def _tell(sandbox: Sandbox, config: Path) -> None:
+    for number, (event, expected) in enumerate(_story(sandbox), 1):
+        common.say()
+        common.say(f"{number}. {event}")
+        _sync(config)
+        _show(sandbox)
+        storage = sandbox.discovery.storage
+        if wrong := [
+            line for name, content in expected.items() for line in storage.differences(name, content)
+        ]:
+            raise CrawlerdError(f"Discovery differs from what was signed: {wrong[0]}")
     common.say()
     common.say("After every step, Discovery held exactly what was signed and verified.")
+    common.say("Add --serve to watch a busier network in the console.")
+
+
+def _usual_port() -> int:
+    with suppress(OSError), socket.create_server(("127.0.0.1", 8080)):
+        return 8080
+    return 0
+
+
+def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
+    market = Market(sandbox)
+    sandbox.host.keeps_log = sandbox.dedi.keeps_log = sandbox.discovery.keeps_log = False
+    command = [sys.executable, "-m", "crawlerd", "serve", "--workers", "1", "--config", str(config)]
+    environment = _own_environment() | {"HTTP_ADDR": f"127.0.0.1:{port}"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as daemon:
+        assert daemon.stdout
+        try:
+            ready = next((line for line in map(json.loads, daemon.stdout) if line["msg"] == "ready"), None)
+            if ready is None:
+                raise CrawlerdError("the daemon did not start")
+            threading.Thread(target=deque, args=(daemon.stdout, 0), daemon=True).start()  # discards its log
+            url = f"http://127.0.0.1:{ready['port']}"
+            urllib3.request(
+                "POST",
+                f"{url}/v1/runs",
+                json={"seeds": [market.site_url], "follow_links": True, "depth": "deep"},
+            )
+            common.say(f"The console is at {url}/console. Ctrl-C stops it.")
+            common.say(f"Commands work on it too: crawlerd status --config {config}")
+            while daemon.poll() is None:
+                market.step()
+                time.sleep(1)
+        finally:
+            daemon.terminate()
+            daemon.wait()
 
 
 def _sync(config: Path) -> None:

@@ -185,7 +185,7 @@ class Fetcher:
                 self._stopped.wait(_RETRY_SECONDS)
 
     def _listen_and_renew(self, session: Session) -> None:
-        session.execute(f"LISTEN {queue.CHANNEL}")
+        queue.listen(session)
         for name in self._leasers:
             self._inbox.put(name)
         seconds, renew_at = self._settings.lease_seconds, 0.0

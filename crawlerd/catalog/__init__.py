@@ -1,1 +1,1 @@
-"""Catalog sync: rules without I/O first, then the services, the stores and the jobs."""
+"""Catalog sync: three jobs, which join the rules to the outside services and the store."""

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from crawlerd.catalog import canonical, jsonio, limits, lint, messages, plan, scope, triage, verify
-from crawlerd.catalog.content import LISTS, Folded
 from crawlerd.catalog.download import Downloader, Spool
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.jsonio import Json
-from crawlerd.catalog.keys import PublicKey
 from crawlerd.catalog.memory import MemoryBudget
-from crawlerd.catalog.messages import Presentation, Sender
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.triage import Sighting
-from crawlerd.catalog.verify import Keyring, VerifiedFile
-from crawlerd.catalog.wire import Entry, Fields, FileRef, read_index
+from crawlerd.catalog.rules import canonical, jsonio, limits, lint, messages, plan, scope, triage, verify
+from crawlerd.catalog.rules.content import LISTS, Folded
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.keys import PublicKey
+from crawlerd.catalog.rules.messages import Presentation, Sender
+from crawlerd.catalog.rules.triage import Sighting
+from crawlerd.catalog.rules.verify import Keyring, VerifiedFile
+from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_index
 from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.messages import Message, Sender, classify
-from crawlerd.catalog.signing import Signer
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.messages import Message, Sender, classify
+from crawlerd.catalog.rules.signing import Signer
 from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress

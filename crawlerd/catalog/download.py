@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
-from crawlerd.catalog import limits
-from crawlerd.catalog.faults import Fault
 from crawlerd.catalog.memory import SMALL
+from crawlerd.catalog.rules import limits
+from crawlerd.catalog.rules.faults import Fault
 from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 from crawlerd.net import errors

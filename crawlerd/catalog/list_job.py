@@ -2,10 +2,11 @@
 
 import logging
 
-from crawlerd.catalog import limits, retries
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.keys import no_verdict
+from crawlerd.catalog import retries
 from crawlerd.catalog.registry import Registry
+from crawlerd.catalog.rules import limits
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.keys import no_verdict
 from crawlerd.catalog.store import feedback, networks, triggers
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.catalog.store.networks import Listed

@@ -4,15 +4,16 @@ import logging
 from datetime import UTC, datetime
 from functools import partial
 
-from crawlerd.catalog import lint, retries, scope, triage
+from crawlerd.catalog import retries
 from crawlerd.catalog.download import Downloader, Spool
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.keys import PublicKey, Standing
 from crawlerd.catalog.memory import MemoryBudget
 from crawlerd.catalog.registry import Registry
+from crawlerd.catalog.rules import lint, scope, triage
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.keys import PublicKey, Standing
+from crawlerd.catalog.rules.verify import Keyring
+from crawlerd.catalog.rules.wire import Index, read_index
 from crawlerd.catalog.store.indexes import IndexStore, Poll, StoredIndex
-from crawlerd.catalog.verify import Keyring
-from crawlerd.catalog.wire import Index, read_index
 from crawlerd.config.settings import Settings
 from crawlerd.db.queue import DONE, Lease
 from crawlerd.logs import fields

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import orjson
 
-from crawlerd.catalog import keys, listing
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.keys import PublicKey, no_verdict
-from crawlerd.catalog.wire import is_path_safe
+from crawlerd.catalog.rules import keys, listing
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.keys import PublicKey, no_verdict
+from crawlerd.catalog.rules.wire import is_path_safe
 from crawlerd.config.settings import MIB, PUBLIC_DEDI, Settings
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress

@@ -7,17 +7,17 @@ from functools import partial
 
 import orjson
 
-from crawlerd.catalog import jsonio, limits, plan, verify
-from crawlerd.catalog.content import Folded
 from crawlerd.catalog.download import Download, Downloader, Spool
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.jsonio import Json
-from crawlerd.catalog.keys import PublicKey
 from crawlerd.catalog.memory import MemoryBudget
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.state import CatalogState, Copy, Resolved
-from crawlerd.catalog.verify import Keyring
-from crawlerd.catalog.wire import FileRef, read_entry
+from crawlerd.catalog.rules import jsonio, limits, plan, verify
+from crawlerd.catalog.rules.content import Folded
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.keys import PublicKey
+from crawlerd.catalog.rules.state import CatalogState, Copy, Resolved
+from crawlerd.catalog.rules.verify import Keyring
+from crawlerd.catalog.rules.wire import FileRef, read_entry
 
 
 class Retired(Exception):

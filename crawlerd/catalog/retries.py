@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.rules.faults import Fault
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import DONE, MAX_DEATHS, Lease, Verdict

@@ -4,14 +4,15 @@ import logging
 import time
 from contextlib import ExitStack, suppress
 
-from crawlerd.catalog import lint, messages, reconcile, retries, scope
+from crawlerd.catalog import retries
 from crawlerd.catalog.breaker import PROBE_SECONDS, Breaker
 from crawlerd.catalog.discovery import Discovery, UnknownOutcome
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.jsonio import Json
 from crawlerd.catalog.memory import MemoryBudget
 from crawlerd.catalog.resolve import Resolver, Retired
-from crawlerd.catalog.state import Copy, Resolved, Shown, Step, Sync
+from crawlerd.catalog.rules import lint, messages, reconcile, scope
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.state import Copy, Resolved, Shown, Step, Sync
 from crawlerd.catalog.store import SYNC
 from crawlerd.catalog.store.catalogs import CatalogStore, Overtaken
 from crawlerd.config.settings import Settings

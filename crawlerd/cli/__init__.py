@@ -23,6 +23,7 @@ _COMMANDS = {
     },
     "export": "crawlerd.cli.export:export",
     "import-onix": "crawlerd.cli.import_onix:import_onix",
+    "doctor": "crawlerd.cli.doctor:doctor",
     "migrate": "crawlerd.cli.operate:migrate",
 }
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from crawlerd.catalog.check import Checker, Report
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.keys import PublicKey, decode_public_key
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.keys import PublicKey, decode_public_key
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB
 from crawlerd.errors import ConfigError

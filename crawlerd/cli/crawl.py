@@ -1,7 +1,6 @@
 """`crawlerd crawl`."""
 
 import re
-import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import Any, get_args
 import click
 
 from crawlerd.cli import common
-from crawlerd.cli.progress import progress_bar
+from crawlerd.cli.crawl_report import summarise, watcher
 from crawlerd.config import values
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.errors import ConfigError
@@ -27,18 +26,6 @@ from crawlerd.site.result import Result
 from crawlerd.site.store import ForgetfulStore
 from crawlerd.text import printable, read_saved
 
-_CUT_SHORT = {
-    "max_pages": "The page budget ended the crawl with {left} URLs left. Raise --max-pages, or use -1 for no limit.",
-    "max_bytes": "The byte budget ended the crawl with {left} URLs left. Raise --max-bytes.",
-    "max_duration": "The time budget ended the crawl with {left} URLs left. Raise --max-duration.",
-    "repeated_fetch_failures": "The crawl gave up after many failures in a row, with {left} URLs left.",
-    "cancelled": "The crawl was stopped with {left} URLs left. With --durable, a crawl can be resumed.",
-}
-_ADVICE = {
-    "links than the cap": "raise --max-links",
-    "size cap": "raise CRAWLER_MAX_BYTES",
-    "JavaScript": "it is never run",
-}
 _FOR_A_RESUME = ("config", "workers", "output", "content", "resume", "durable", "as_json")
 
 
@@ -129,10 +116,10 @@ def crawl(**given: Any) -> None:
     output = export.writer(given["output"], content) if given["output"] else nullcontext()
     with ExitStack() as stack:
         if plan and not (given["durable"] or given["config"]):
-            result = _in_memory(plan, stack.enter_context(output), _watcher(stack))
+            result = _in_memory(plan, stack.enter_context(output), watcher(stack))
         else:
             result = _on_the_pool(plan, given["resume"], settings, stack, output)
-    _summarise(result, given)
+    summarise(result, given)
     delivered = result.fetched + result.not_modified
     sys.exit(0 if delivered and result.stopped_by not in ("", "cancelled", "repeated_fetch_failures") else 1)
 
@@ -168,17 +155,6 @@ def _plan(given: dict[str, Any], settings: Settings) -> Plan:
     return Plan(options, config, needs_body=bool(given["output"]))
 
 
-def _watcher(stack: ExitStack) -> Callable[[Result], None]:
-    bar = stack.enter_context(progress_bar("Crawling"))
-
-    def watch(result: Result) -> None:
-        if bar:
-            others = f"{result.skipped + result.filtered} skipped, {result.failed} failed"
-            bar(_finished(result), result.enqueued, f"{result.fetched + result.not_modified} pages, {others}")
-
-    return watch
-
-
 def _in_memory(plan: Plan, write: Write | None, watch: Callable[[Result], None]) -> Result:
     shown_at = 0.0
 
@@ -210,50 +186,6 @@ def _on_the_pool(plan: Plan | None, run_id: str, settings: Settings, stack: Exit
     common.quieten(settings)
     # Loaded by name because workers is a separate package to the type checker.
     result: Result = import_module("crawlerd.workers.one_crawl").work(
-        settings, database, run_id, write, _watcher(stack)
+        settings, database, run_id, write, watcher(stack)
     )
     return result
-
-
-def _finished(result: Result) -> int:
-    return result.fetched + result.not_modified + result.skipped + result.filtered + result.failed
-
-
-def _summarise(result: Result, given: dict[str, Any]) -> None:
-    to_stderr = given["output"] == "-"
-    if given["as_json"]:
-        common.print_json(
-            result.to_json() | {"reasons": result.reasons, "notes": result.notes}, err=to_stderr
-        )
-        return
-    counts = ", ".join(
-        f"{getattr(result, name)} {name.replace('_', ' ')}"
-        for name in ("fetched", "not_modified", "filtered", "skipped", "failed")
-    )
-    lines = [f"{counts}; {result.bytes_retained / 1e6:.1f} MB in {result.duration_ms / 1000:.1f} s."]
-    lines += [
-        f"  {count} {reason}" for reason, count in sorted(result.reasons.items(), key=lambda pair: -pair[1])
-    ]
-    lines += [f"    {error.url}: {error.error or error.status}" for error in result.errors[:10]]
-    for note, count in result.notes.items():
-        advice = next((f" ({text})" for key, text in _ADVICE.items() if key in note), "")
-        lines.append(f"  {note}: {count}{advice}")
-    if any("private or reserved" in reason for reason in result.reasons):
-        lines.append("To crawl a private or local address, add --allow-private-hosts.")
-    left = result.enqueued - _finished(result)
-    if not result.stopped_by:
-        same = [
-            word
-            for name in ("config", "output", "content")
-            if given[name]
-            for word in (f"--{name}", given[name])
-        ]
-        lines.append(
-            f"Paused with {left} URLs left. To go on: crawlerd crawl {shlex.join(['--resume', result.run_id, *same])}"
-        )
-    elif left and result.stopped_by in _CUT_SHORT:
-        lines.append(_CUT_SHORT[result.stopped_by].format(left=left))
-    if not given["output"]:
-        lines.append("No file was written; add --output FILE for that.")
-    for line in lines:
-        common.say(line, err=to_stderr)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import click
 import orjson
 
-from crawlerd.catalog import jsonio
+from crawlerd.catalog.rules import jsonio
 from crawlerd.catalog.store import repairs
 from crawlerd.catalog.store.repairs import Selection
 from crawlerd.cli import common

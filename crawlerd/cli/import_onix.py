@@ -6,13 +6,13 @@ from contextlib import nullcontext, suppress
 
 import click
 
-from crawlerd.catalog import limits, onix
 from crawlerd.catalog.download import Downloader, Spool
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.onix import Cursor
+from crawlerd.catalog.rules import limits, onix
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.onix import Cursor
+from crawlerd.catalog.rules.wire import is_path_safe, read_index
 from crawlerd.catalog.store import STATE_TABLES, networks
 from crawlerd.catalog.store import onix as store
-from crawlerd.catalog.wire import is_path_safe, read_index
 from crawlerd.cli import common
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Dsn, Session

@@ -9,7 +9,7 @@ from crawlerd.catalog.store.repairs import Selection
 from crawlerd.cli import common
 from crawlerd.db import leadership
 from crawlerd.db import migrate as migrations
-from crawlerd.db.queue import Runs
+from crawlerd.db.sql import Queryable
 from crawlerd.text import format_time
 
 _all_option = click.option("--all", "everything", is_flag=True, help="Every catalog.")
@@ -91,7 +91,7 @@ def unblock(config: str | None, catalog: str | None, node: str | None) -> None:
 def release(identifier: str, config: str | None, reason: str) -> None:
     """Take an id from the catalog that holds it. That one is wiped and blocked; one that waits gets the id."""
 
-    def take(db: Runs) -> int:
+    def take(db: Queryable) -> int:
         holder = repairs.release(db, identifier, reason)
         common.say(f"{identifier} is held by {holder.catalog_id} of {holder.node_id}.")
         return 1
@@ -115,12 +115,12 @@ def _selection(node: str | None, catalog: str | None, everything: bool | None = 
     return Selection(node, catalog)
 
 
-def _with_node(db: Runs, chosen: Selection) -> Selection:
+def _with_node(db: Queryable, chosen: Selection) -> Selection:
     """A block may come ahead of the catalogs, so a node need not be known."""
     return chosen if chosen.node_id else repairs.find(db, chosen)
 
 
-def _repair(config: str | None, work: Callable[[Runs], int], purpose: str) -> None:
+def _repair(config: str | None, work: Callable[[Queryable], int], purpose: str) -> None:
     with common.open_database(common.load_settings(config)) as database:
         count = database.transact(work)
         has_daemon = any(node.alive and "catalog" in node.leads for node in leadership.nodes(database))

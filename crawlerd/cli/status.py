@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import click
 import orjson
 
-from crawlerd.catalog.signing import Signer
+from crawlerd.catalog.rules.signing import Signer
 from crawlerd.catalog.store import feedback as feedback_store
 from crawlerd.catalog.store import status as status_store
 from crawlerd.cli import common
@@ -20,6 +20,7 @@ from crawlerd.net.target import Target
 from crawlerd.text import read_saved
 
 _FEEDBACK_SHOWN = 200
+_CAUSES_SHOWN = 10
 
 
 @click.command(
@@ -57,6 +58,7 @@ def status(
         raise click.UsageError("--key-id and --key-file go together, with --url")
     settings = common.load_settings(config)
     others: list[status_store.Failure] = []
+    told: list[dict[str, Any]] = []
     if url and node:
         signer = Signer(node, key_id, read_saved(key_file, MIB)) if key_id and key_file else None
         query = {"subscriberId": node, "catalogId": catalog or "", "limit": _FEEDBACK_SHOWN}
@@ -67,21 +69,26 @@ def status(
                 reply = feedback_store.page(database, node, catalog, None, _FEEDBACK_SHOWN)
             else:
                 reply = status_store.catalogs(database, node, catalog, more=True)
+                failures = status_store.failures(database)
                 others = [
-                    f
-                    for f in status_store.failures(database)
-                    if f.kind != "catalog" and node in (None, f.node_id)
+                    f for f in failures if f.kind != "catalog" and (not node or f.node_id in ("", node))
                 ]
+                for item in reply if catalog else ():
+                    told += feedback_store.page(database, item["nodeId"], catalog, None, _FEEDBACK_SHOWN)[
+                        "items"
+                    ]
     if catalog and not reply:
-        raise CrawlerdError(
-            f"catalog not found: {catalog}. --node ID --feedback shows why an index was not read."
-        )
+        causes = "".join(f"\n{each.title}: {each.error}" for each in others[:_CAUSES_SHOWN])
+        raise CrawlerdError(f"catalog not found: {catalog} is in no index that has been read.{causes}")
     if as_json:
         common.print_json(reply)
     elif feedback:
         _print_feedback(reply["items"])
     else:
-        _print_catalogs(reply, others)
+        _print_catalogs(reply, [] if catalog else others)
+        if told:
+            common.say("What its publisher is told:")
+            _print_feedback(told)
 
 
 def _ask(settings: Settings, url: str, route: str, query: dict[str, object], signer: Signer | None) -> Any:
@@ -103,21 +110,20 @@ def _ask(settings: Settings, url: str, route: str, query: dict[str, object], sig
 
 
 def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:
-    width = min(60, max((len(item["catalogId"]) for item in items), default=0))
+    names = [status_store.with_node(item["catalogId"], item.get("nodeId", "")) for item in items]
+    width = min(60, max(map(len, [*names, "CATALOG"])))
     if items:
         common.say(f"{'CATALOG':{width}}  STATE      VERSION  UPDATED")
-    for item in items:
+    for item, title in zip(items, names, strict=True):
         flags = [name for name in ("abandoned", "parked", "queued", "retired") if item.get(name)]
         state = flags[0] if flags else "refused" if "lastError" in item else item.get("state", "synced")
-        common.say(
-            f"{item['catalogId']:{width}}  {state:9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
-        )
+        common.say(f"{title:{width}}  {state:9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}")
         if "lastError" in item:
             common.say(f"    {item['lastError']}")
     if not items:
         common.say("No catalogs.")
     for failure in others:
-        common.say(f"{failure.kind} {failure.name}: {failure.error}")
+        common.say(f"{failure.title}: {failure.error}")
 
 
 def _print_feedback(items: list[dict[str, Any]]) -> None:

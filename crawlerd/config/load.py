@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crawlerd.config import onix
-from crawlerd.config.settings import KEYS, MIB, Key, Settings
+from crawlerd.config.settings import KEYS, MIB, Key, Settings, is_loopback
 from crawlerd.config.values import UseDefault
 from crawlerd.errors import ConfigError
 from crawlerd.text import printable, read_saved, without_credentials
@@ -37,6 +37,19 @@ def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple
     if problems := found.problems or list(_contradictions(settings)):
         raise ConfigError(problems)
     return settings, found.warnings
+
+
+def open_doors(settings: Settings) -> Iterator[str]:
+    """Settings that are allowed, but that an operator should be reminded of."""
+    if settings.allow_private_hosts or settings.web_allow_private_hosts:
+        yield "the address guard is off: strangers' URLs can reach private hosts"
+    if settings.web_ignore_robots:
+        yield "robots.txt is ignored"
+    if "web" in settings.roles and not settings.api_key and not is_loopback(settings.listen[0]):
+        yield (
+            "listening beyond loopback without CRAWLD_API_KEY: anyone can trigger a crawl of any network,"
+            " and /v1 and /console are refused"
+        )
 
 
 def _sources(

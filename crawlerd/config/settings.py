@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from ipaddress import ip_address
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from crawlerd import __version__
 from crawlerd.config import values as v
@@ -142,4 +142,3 @@ def is_loopback(host: str) -> bool:
 
 
 KEYS = [Key(each.name, **each.metadata) for each in fields(Settings)]
-DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Settings)}

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from crawlerd import __version__
 from crawlerd.db.database import Session
-from crawlerd.db.queue import Runs
-from crawlerd.db.sql import Statements
+from crawlerd.db.sql import Queryable, Statements
 
 SQL = Statements(__file__)
 SILENCE_SECONDS = 5
@@ -43,14 +42,14 @@ def run_if_due(session: Session, chore: Chore) -> None:
             session.rows(SQL["keep_due"], about)
 
 
-def report(db: Runs, node_id: str, fetchers: int, leads: Collection[str]) -> None:
+def report(db: Queryable, node_id: str, fetchers: int, leads: Collection[str]) -> None:
     about = {"id": node_id, "host": socket.gethostname(), "version": __version__, "fetchers": fetchers}
     db.rows(SQL["report"], {**about, "leads": sorted(leads)})
 
 
-def leave(db: Runs, node_id: str) -> None:
+def leave(db: Queryable, node_id: str) -> None:
     db.rows(SQL["leave"], {"id": node_id})
 
 
-def nodes(db: Runs) -> list[Any]:
+def nodes(db: Queryable) -> list[Any]:
     return db.rows(SQL["nodes"])

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
-from crawlerd.db.sql import Statements, as_json
+from crawlerd.db.sql import Queryable, Statements, as_json
 
 SQL = Statements(__file__)
-CHANNEL = "crawlerd"
 AHEAD_OF_ALL = -1.0
 SUSPECTS = "!"
 STALLED = -1
@@ -17,12 +16,6 @@ MAX_DEATHS = 5
 """A job that was running at this many deaths in a row is taken to be their cause."""
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # counts a suspended machine's time too
-
-
-class Runs(Protocol):
-    """A Database, or a Session inside a transaction."""
-
-    def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]: ...
 
 
 class Job(NamedTuple):
@@ -100,13 +93,13 @@ def _jobs(jobs: Iterable[Job]) -> list[dict[str, object]]:
     return [job._asdict() for job in {job.key: job for job in jobs}.values()]
 
 
-def enqueue(db: Runs, kind: str, jobs: Iterable[Job], *, rearm: bool = False) -> None:
+def enqueue(db: Queryable, kind: str, jobs: Iterable[Job], *, rearm: bool = False) -> None:
     """Adds jobs or brings them forward, parked ones too. `rearm` gives them a full retry budget."""
     if rows := _jobs(jobs):
         db.rows(SQL["enqueue"], {"kind": kind, "jobs": as_json(rows), "rearm": rearm})
 
 
-def ensure(db: Runs, kind: str, jobs: Iterable[Job]) -> None:
+def ensure(db: Queryable, kind: str, jobs: Iterable[Job]) -> None:
     """Adds the jobs that are absent and leaves the others as they are."""
     if rows := _jobs(jobs):
         db.rows(SQL["ensure"], {"kind": kind, "jobs": as_json(rows)})
@@ -116,7 +109,7 @@ def ensure(db: Runs, kind: str, jobs: Iterable[Job]) -> None:
 class Leaser:
     """Leases one kind of job for one holder: the earliest first, unless a few owners crowd the front."""
 
-    db: Runs
+    db: Queryable
     kind: str
     holder: str
     seconds: float
@@ -126,6 +119,7 @@ class Leaser:
     next_due: float | None = field(default=None, init=False)
     """Seconds from the last call of `take` until a waiting job falls due; 0 if more may be due already."""
     left_some: bool = field(default=False, init=False)
+    """Whether the last call of `take` left some of those few."""
     _crowded: bool = field(default=False, init=False)
     _after_lane: str = field(default="", init=False)
 
@@ -189,17 +183,17 @@ def _leases(settled: Iterable[tuple[Lease, Verdict]]) -> dict[str, str]:
     return {"leases": as_json(rows)}
 
 
-def hold(db: Runs, leases: Iterable[Lease]) -> set[int]:
+def hold(db: Queryable, leases: Iterable[Lease]) -> set[int]:
     """Locks the leases that are still held until the transaction ends, and returns their tokens."""
     return {row.token for row in db.rows(SQL["hold"], _leases((lease, DONE) for lease in leases))}
 
 
-def settle(db: Runs, settled: Iterable[tuple[Lease, Verdict]]) -> set[int]:
+def settle(db: Queryable, settled: Iterable[tuple[Lease, Verdict]]) -> set[int]:
     """Ends the leases that are still held, and returns their tokens."""
     return {row.token for row in db.rows(SQL["settle"], _leases(settled))}
 
 
-def renew(db: Runs, holder: str, leases: Collection[Lease], seconds: float) -> None:
+def renew(db: Queryable, holder: str, leases: Collection[Lease], seconds: float) -> None:
     asked_at = lease_clock()
     parameters = {"holder": holder, "tokens": [lease.token for lease in leases], "seconds": float(seconds)}
     renewed = {row.token for row in db.rows(SQL["renew"], parameters)}
@@ -209,7 +203,7 @@ def renew(db: Runs, holder: str, leases: Collection[Lease], seconds: float) -> N
 
 
 def free(
-    db: Runs, holder: str | None = None, spare: Iterable[Lease] = (), *, died: bool, delay: float = 0.0
+    db: Queryable, holder: str | None = None, spare: Iterable[Lease] = (), *, died: bool, delay: float = 0.0
 ) -> int:
     """Frees expired leases, and all those of `holder` except `spare`."""
     tokens = [lease.token for lease in spare]
@@ -217,36 +211,41 @@ def free(
     return sum(row.freed for row in rows)
 
 
-def forgive(db: Runs, kind: str, keys: Sequence[str]) -> None:
+def forgive(db: Queryable, kind: str, keys: Sequence[str]) -> None:
     """Takes back attempts that turned out not to be the jobs' fault."""
     db.rows(SQL["forgive"], {"kind": kind, "keys": list(keys)})
 
 
-def sweep(db: Runs, older_than: float, park_limit: int) -> None:
+def sweep(db: Queryable, older_than: float, park_limit: int) -> None:
     """Revives parked jobs, or abandons those that were parked too often."""
     db.rows(SQL["sweep"], {"older_than": float(older_than), "park_limit": park_limit})
 
 
-def announce(db: Runs, kind: str) -> None:
+def listen(db: Queryable) -> None:
+    """From now on the session gets a notice, with the kind as its payload, whenever work arrives."""
+    db.rows(SQL["listen"])
+
+
+def announce(db: Queryable, kind: str) -> None:
     """Tells all fetchers of a job that was settled and is due again at once."""
-    db.rows("SELECT pg_notify(%(channel)s, %(kind)s)", {"channel": CHANNEL, "kind": kind})
+    db.rows(SQL["announce"], {"kind": kind})
 
 
-def hurry(db: Runs, kind: str) -> None:
+def hurry(db: Queryable, kind: str) -> None:
     """Makes the jobs that wait in backoff due now."""
     db.rows(SQL["hurry"], {"kind": kind})
 
 
-def untried(db: Runs, kinds: Sequence[str], since: datetime, limit: int | None = None) -> int:
+def untried(db: Queryable, kinds: Sequence[str], since: datetime, limit: int | None = None) -> int:
     """How many queued jobs are running or were not tried since then."""
     return int(db.rows(SQL["untried"], {"kinds": list(kinds), "since": since, "limit": limit})[0].count)
 
 
-def census(db: Runs) -> list[Any]:
+def census(db: Queryable) -> list[Any]:
     """For each kind: `queued`, `running`, `parked`, `abandoned` and `oldest_age`."""
     return db.rows(SQL["census"])
 
 
-def now(db: Runs) -> datetime:
+def now(db: Queryable) -> datetime:
     moment: datetime = db.rows("SELECT clock_timestamp() AS now")[0].now
     return moment

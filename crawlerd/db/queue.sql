@@ -6,9 +6,15 @@ SELECT %(kind)s, key, owner, CASE WHEN delay < 0 THEN to_timestamp(0) ELSE now()
 FROM json_to_recordset(%(jobs)s::json) AS new (key text, owner text, delay float8)
 ORDER BY key COLLATE "C";
 
+-- name: listen
+LISTEN crawlerd;
+
+-- name: announce
+SELECT pg_notify('crawlerd', %(kind)s);
+
 -- name: ensure
 WITH added AS ({arriving} ON CONFLICT DO NOTHING)
-SELECT pg_notify('crawlerd', %(kind)s);
+{announce};
 
 -- name: enqueue
 WITH added AS (
@@ -22,7 +28,7 @@ WITH added AS (
         park_count = CASE WHEN %(rearm)s THEN 0 ELSE job.park_count END,
         state = 'queued', abandoned_at = NULL, tried_at = NULL
 )
-SELECT pg_notify('crawlerd', %(kind)s);
+{announce};
 
 -- name: waiting
 kind = %(kind)s AND state = 'queued' AND token IS NULL;
@@ -152,7 +158,7 @@ WITH forgiven AS (
         WHERE kind = %(kind)s AND key = ANY (%(keys)s::text[]) AND state <> 'abandoned' ORDER BY key FOR UPDATE
     )
 )
-SELECT pg_notify('crawlerd', %(kind)s);
+{announce};
 
 -- name: sweep
 WITH swept AS (
@@ -174,7 +180,7 @@ WITH hurried AS (
         SELECT kind, key FROM crawlerd.job WHERE {waiting} AND due_at > now() FOR UPDATE SKIP LOCKED
     )
 )
-SELECT pg_notify('crawlerd', %(kind)s);
+{announce};
 
 -- name: untried
 SELECT count(*) FROM (

@@ -1,13 +1,21 @@
 """Named statements from `.sql` files, and the forms in which values reach them."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Protocol
 
 import orjson
 
 _NAME = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _INCLUDE = re.compile(r"\{(\w+)\}")
 _ESCAPE = "\ufdd0"  # a noncharacter, so ordinary ids are stored as they are
+
+
+class Queryable(Protocol):
+    """A Database, or a Session inside a transaction."""
+
+    def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]: ...
 
 
 class Statements:

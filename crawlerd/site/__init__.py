@@ -13,11 +13,15 @@ from crawlerd.net.client import Client as HttpClient
 from crawlerd.site.config import Budget, Config, Depth
 from crawlerd.site.crawler import Crawl, Crawler, CrawlError, crawl
 from crawlerd.site.credentials import Cookie, read_cookies
-from crawlerd.site.document import Document, Link
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
-from crawlerd.site.html import HtmlLinkExtractor, LinkExtractor
-from crawlerd.site.media import (
+from crawlerd.site.pace import Limiter
+from crawlerd.site.plan import CrawlOptions
+from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
+from crawlerd.site.result import FetchError, Result
+from crawlerd.site.rules.document import Document, Link
+from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.rules.media import (
     DEFAULT_CONTENT_TYPES,
     is_html,
     is_retryable_status,
@@ -25,14 +29,10 @@ from crawlerd.site.media import (
     parse_content_type,
     status_text,
 )
-from crawlerd.site.pace import Limiter
-from crawlerd.site.plan import CrawlOptions
-from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
-from crawlerd.site.result import FetchError, Result
-from crawlerd.site.robots import Robots
-from crawlerd.site.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
+from crawlerd.site.rules.robots import Robots
+from crawlerd.site.rules.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
+from crawlerd.site.rules.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
 from crawlerd.site.store import Closed, MemoryStore, NotFound, Stats, Store
-from crawlerd.site.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
 
 __all__ = [
     "DEFAULT_CONTENT_TYPES",

@@ -12,8 +12,9 @@ from crawlerd.errors import ConfigError
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.guard import Guard, HostList
+from crawlerd.net.sockets import system_resolver
 from crawlerd.net.target import Target
-from crawlerd.site.media import DEFAULT_CONTENT_TYPES, parse_content_type
+from crawlerd.site.rules.media import DEFAULT_CONTENT_TYPES, parse_content_type
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,13 +77,14 @@ class Config:
     def allows_content_type(self, content_type: str) -> bool:
         return parse_content_type(content_type)[0] in self._content_types
 
+    def http_client(self, resolver: Callable[[str], Sequence[str]] = system_resolver) -> Client:
+        """Connections with this config's guard and proxy. `resolver` gives a name's addresses."""
+        return Client(self._guard, Egress(self.proxy_url, tuple(self.no_proxy), self.ca_file), resolver)
+
     def _check_host(self, host: str) -> None:
         if self._denied.has_host(host):
             raise Forbidden("the host is on the deny list")
         self._guard.check(host)
-
-    def _client(self) -> Client:
-        return Client(self._guard, Egress(self.proxy_url, tuple(self.no_proxy), self.ca_file))
 
     @cached_property
     def _guard(self) -> Guard:

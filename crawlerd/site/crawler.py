@@ -15,13 +15,13 @@ from typing import Any, Self, TypeVar
 from crawlerd.errors import CrawlerdError
 from crawlerd.net.target import Target
 from crawlerd.site.config import Budget, Config, Depth
-from crawlerd.site.document import Document
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions, Plan
 from crawlerd.site.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
+from crawlerd.site.rules.document import Document
 from crawlerd.site.store import ForgetfulStore, MemoryStore, Store
 from crawlerd.site.tally import HostTally, Tally
 from crawlerd.site.visit import Finding, Visitor, unfetched

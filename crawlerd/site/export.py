@@ -13,8 +13,8 @@ import orjson
 
 from crawlerd import __version__
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.site.document import Document
-from crawlerd.site.media import is_html
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.media import is_html
 from crawlerd.text import format_time
 
 Write = Callable[[Document], None]

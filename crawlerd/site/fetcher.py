@@ -17,17 +17,17 @@ from crawlerd.net.target import REDIRECTS, Target, redirect_url
 from crawlerd.site import replies
 from crawlerd.site.config import Config
 from crawlerd.site.credentials import add_cookies
-from crawlerd.site.document import Document
-from crawlerd.site.html import HtmlLinkExtractor, LinkExtractor
-from crawlerd.site.media import is_html, is_retryable_status, status_text
 from crawlerd.site.pace import Limiter, Postponed
 from crawlerd.site.replies import Reply
 from crawlerd.site.request import CrawlMetrics, FetchRequest, FetchResult, Outcome, Progress
-from crawlerd.site.robots import MAX_ROBOTS_BYTES, Robots
 from crawlerd.site.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
-from crawlerd.site.sitemaps import MAX_SITEMAP_BYTES
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.rules.media import is_html, is_retryable_status, status_text
+from crawlerd.site.rules.robots import MAX_ROBOTS_BYTES, Robots
+from crawlerd.site.rules.sitemaps import MAX_SITEMAP_BYTES
+from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, normalize_url, registrable_domain
 from crawlerd.site.store import Store
-from crawlerd.site.urls import InvalidUrl, normalize_resolved, normalize_url, registrable_domain
 
 DISALLOWED = "disallowed by robots.txt"
 ROBOTS_UNAVAILABLE = "robots.txt unavailable"
@@ -57,7 +57,7 @@ class Fetcher:
         self.config = config or Config()
         self.limiter = limiter or Limiter()
         self._store = store
-        self._client = client or self.config._client()
+        self._client = client or self.config.http_client()
         self._extractor = link_extractor or HtmlLinkExtractor(self.config.max_links)
         self._metrics = metrics or CrawlMetrics()
         self._log = logger or logging.getLogger(__name__)

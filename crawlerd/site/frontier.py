@@ -12,8 +12,8 @@ from typing import Literal, Protocol
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.request import Progress
+from crawlerd.site.rules.urls import duplicate_key, site_of
 from crawlerd.site.store import Closed
-from crawlerd.site.urls import duplicate_key, site_of
 
 
 @dataclass(slots=True)

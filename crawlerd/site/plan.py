@@ -11,10 +11,10 @@ from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import Target
 from crawlerd.site.config import Budget, Config, Depth
 from crawlerd.site.credentials import Cookie, Credentials, header_problems
-from crawlerd.site.document import Document
 from crawlerd.site.frontier import Item
 from crawlerd.site.result import FetchError
-from crawlerd.site.urls import InvalidUrl, normalize_url, site_of
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
 from crawlerd.text import printable, without_credentials
 
 MAX_SEEDS = 100_000
@@ -117,13 +117,23 @@ class Plan:
         return included and not any(pattern.search(url) for pattern in self._exclude)
 
     def admits(self, url: str, anchor: str) -> bool:
-        if not self._is_in_scope(url, anchor) or not self.passes_patterns(url):
-            return False
+        return self.refusal(url, anchor) is None
+
+    def refusal(self, url: str, anchor: str = "") -> str | None:
+        """Why a link to the URL would not be followed."""
+        if not self._is_in_scope(url, anchor):
+            return "it is outside the run's scope"
+        if not self.passes_patterns(url):
+            return "the include and exclude patterns leave it out"
         try:
             self.config._check_host(Target.split(url).host)
-        except Forbidden:
-            return False
-        return not self.config.link_filter or self.config.link_filter(url)
+        except Forbidden as error:
+            return str(error)
+        return (
+            "the link filter leaves it out"
+            if self.config.link_filter and not self.config.link_filter(url)
+            else None
+        )
 
     def _is_in_scope(self, url: str, anchor: str) -> bool:
         area = self._area(url)

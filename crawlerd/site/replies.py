@@ -10,10 +10,10 @@ from urllib3 import HTTPHeaderDict
 from crawlerd.net import inflate
 from crawlerd.net.errors import Corrupt
 from crawlerd.net.response import Response
-from crawlerd.site import charsets, html
-from crawlerd.site.document import Document
-from crawlerd.site.html import LinkExtractor
-from crawlerd.site.media import is_html, is_text, parse_content_type
+from crawlerd.site.rules import charsets, html
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.html import LinkExtractor
+from crawlerd.site.rules.media import is_html, is_text, parse_content_type
 
 _MAX_HEADER_BYTES = 16 * 1024
 _MAX_ETAG_BYTES = 1024

@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Any, Protocol
 
 from crawlerd.site.credentials import Credentials
-from crawlerd.site.document import Document
 from crawlerd.site.pace import Limiter
+from crawlerd.site.rules.document import Document
 from crawlerd.text import format_time
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from crawlerd.site.robots import Robots
+from crawlerd.site.rules.robots import Robots
 
 FAILURE_SECONDS = 60.0
 _MAX_BYTES = 8 * 1024 * 1024

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.document import Document
+from crawlerd.site.rules.document import Document
 from crawlerd.text import format_time
 
 

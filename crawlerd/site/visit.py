@@ -5,17 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.document import Document
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Item
-from crawlerd.site.html import absolute
-from crawlerd.site.media import status_text
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import Plan
 from crawlerd.site.request import Fetches, FetchRequest, FetchResult, Outcome
 from crawlerd.site.result import FetchError
-from crawlerd.site.sitemaps import NotASitemap, parse_sitemap
-from crawlerd.site.urls import site_of
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.html import absolute
+from crawlerd.site.rules.media import status_text
+from crawlerd.site.rules.sitemaps import NotASitemap, parse_sitemap
+from crawlerd.site.rules.urls import site_of
 
 log = logging.getLogger(__name__)
 

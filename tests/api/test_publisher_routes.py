@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crawlerd.catalog.signing import Signer
+from crawlerd.catalog.rules.signing import Signer
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.support import crawlerd, goods, wait_for

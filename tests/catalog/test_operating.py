@@ -40,6 +40,14 @@ def test_retry_has_a_refused_entry_checked_again_by_the_daemon(world, mill):
     wait_for(lambda: world.holds(goods(ID)))
 
 
+def test_status_says_why_a_catalog_is_missing(world, mill, rival):
+    mill.publish(goods(ID), networkIds=["other.example/net"])
+    world.host.put(rival.index_path, "<html>")
+    world.sync()
+    assert "out_of_scope" in world.run("status", "--catalog", ID).stdout
+    assert f"index {rival.index_url}: not_json" in world.run("status", "--catalog", "unread", expect=1).stderr
+
+
 def test_a_selection_must_be_clear(world, mill, rival):
     for publisher in (mill, rival):
         publisher.publish(goods("shared"))

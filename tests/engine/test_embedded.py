@@ -1,10 +1,13 @@
+import re
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+import urllib3
 
 from crawlerd.db.binaries import find_binaries
-from tests.support import Daemon, crawlerd
+from tests.support import COMMAND, Daemon, crawlerd, environment, wait_for
 
 
 @pytest.fixture
@@ -37,3 +40,14 @@ def test_the_demo_tells_its_story_whatever_the_environment_says():
     printed = crawlerd("demo", CRAWLERD_NETWORKS="elsewhere/x").stdout
     assert "refused mill.example/flour: digest_mismatch" in printed
     assert "Rye flour 2.90" in printed
+
+
+def test_the_demo_keeps_a_network_running_behind_the_console():
+    command = [*COMMAND, "demo", "--serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment()) as demo:
+        try:
+            url = next(found[0] for line in demo.stdout if (found := re.search("http://.*/console", line)))
+            wait_for(lambda: b"digest_mismatch" in urllib3.request("GET", url).data)
+        finally:
+            demo.terminate()
+        assert demo.wait(30) == 0

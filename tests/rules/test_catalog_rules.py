@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog import messages, plan, scope, split
 from crawlerd.catalog.breaker import Breaker
-from crawlerd.catalog.content import Folded, indexed_types, read_catalog, read_change
-from crawlerd.catalog.decide import Stored, supersedes
-from crawlerd.catalog.faults import Fault
-from crawlerd.catalog.messages import Presentation, Sender
-from crawlerd.catalog.wire import Entry, Fields, FileRef, read_entry
+from crawlerd.catalog.rules import messages, plan, scope, split
+from crawlerd.catalog.rules.content import Folded, indexed_types, read_catalog, read_change
+from crawlerd.catalog.rules.decide import Stored, supersedes
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.messages import Presentation, Sender
+from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_entry
 from crawlerd.db.sql import from_column, to_column
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.storage import Storage

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog import keys, listing
-from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.rules import keys, listing
+from crawlerd.catalog.rules.faults import Fault
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 KEY = "A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg="

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlerd import site
-from crawlerd.site import Budget, Config, Document, Item, Robots, charsets, html, urls
+from crawlerd.site import Budget, Config, Document, Item, Robots
 from crawlerd.site.pace import Pace, Turn
+from crawlerd.site.rules import charsets, html, urls
 from crawlerd.site.tally import HostTally, Tally
 from tests.support import cases
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from crawlerd.catalog import jsonio
-from crawlerd.catalog.jsonio import Json
-from crawlerd.catalog.keys import Standing
-from crawlerd.catalog.messages import Envelope, Presentation
-from crawlerd.catalog.state import CatalogState, Claim, Copy, Resolved, Step, Sync
+from crawlerd.catalog.rules import jsonio
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.messages import Envelope, Presentation
+from crawlerd.catalog.rules.state import CatalogState, Claim, Copy, Resolved, Step, Sync
+from crawlerd.catalog.rules.wire import read_entry
 from crawlerd.catalog.store import SYNC, feedback
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.catalog.store.indexes import read_standings, save_keys
-from crawlerd.catalog.wire import read_entry
 from crawlerd.db import queue
 from crawlerd.db.batch import Batched, batched_transaction
 from crawlerd.db.database import Database, Session

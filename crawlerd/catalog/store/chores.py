@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from crawlerd.catalog.faults import Fault
+from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, feedback, triggers
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
-from crawlerd.db.queue import Job, Runs
-from crawlerd.db.sql import Statements, from_column
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, from_column
 
 SQL = Statements(__file__)
 _BATCH = {"limit": PRUNE_BATCH}
@@ -29,7 +29,7 @@ def housekeeping(settings: Settings) -> list[Chore]:
     ]
 
 
-def schedule(db: Runs, settings: Settings) -> None:
+def schedule(db: Queryable, settings: Settings) -> None:
     interval = {"interval": float(settings.index_interval_seconds)}
     queue.ensure(
         db, LIST, (Job(r.id, r.id) for r in db.rows(SQL["due_networks"], {**interval, "all": False}))
@@ -38,7 +38,7 @@ def schedule(db: Runs, settings: Settings) -> None:
     queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
 
 
-def queue_everything(db: Runs, settings: Settings) -> None:
+def queue_everything(db: Queryable, settings: Settings) -> None:
     """Starts one pass: every network and index, and every catalog that waits in backoff."""
     networks = db.rows(SQL["due_networks"], {"interval": float(settings.index_interval_seconds), "all": True})
     queue.enqueue(db, LIST, (Job(row.id, row.id) for row in networks))
@@ -47,7 +47,7 @@ def queue_everything(db: Runs, settings: Settings) -> None:
         queue.hurry(db, kind)
 
 
-def follow_up(db: Runs, settings: Settings) -> None:
+def follow_up(db: Queryable, settings: Settings) -> None:
     """Queues the catalogs that have been missing for too long, and the confirming pushes that are due."""
     due = db.rows(SQL["due_confirmations"], _BATCH)
     if settings.hide_missing_after_seconds:
@@ -56,12 +56,12 @@ def follow_up(db: Runs, settings: Settings) -> None:
     triggers.close_finished(db)
 
 
-def sweep(db: Runs, settings: Settings) -> None:
+def sweep(db: Queryable, settings: Settings) -> None:
     queue.sweep(db, settings.park_older_than_seconds, settings.park_limit)
     queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["recheck_refused"])))
 
 
-def warn_of_absent_masters(db: Runs) -> None:
+def warn_of_absent_masters(db: Queryable) -> None:
     message = "a MASTER catalog that it extends is not in Discovery"
     notes = (
         Note(
@@ -74,7 +74,7 @@ def warn_of_absent_masters(db: Runs) -> None:
     feedback.record(db, notes)
 
 
-def prune(db: Runs, settings: Settings) -> bool:
+def prune(db: Queryable, settings: Settings) -> bool:
     """Returns whether there is more to prune."""
     seconds = float(settings.history_seconds)
     triggers.prune(db, seconds)

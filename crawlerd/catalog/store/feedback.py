@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from crawlerd.catalog.faults import CODES, Fault
+from crawlerd.catalog.rules.faults import CODES, Fault
 from crawlerd.db.leadership import PRUNE_BATCH
-from crawlerd.db.queue import Runs
-from crawlerd.db.sql import Statements, as_json, from_column, to_column
+from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
 from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
 
@@ -24,7 +23,7 @@ class Note(NamedTuple):
     fault: Fault
 
 
-def record(db: Runs, notes: Iterable[Note]) -> None:
+def record(db: Queryable, notes: Iterable[Note]) -> None:
     rows = {}
     for node_id, catalog_id, fault in notes:
         row_id = fingerprint(node_id, catalog_id, fault.code, fault.shown_url)
@@ -42,7 +41,9 @@ def record(db: Runs, notes: Iterable[Note]) -> None:
         db.rows(SQL["record"], {"notes": as_json(list(rows.values())[:KEPT_PER_NODE])})
 
 
-def page(db: Runs, node_id: str, catalog_id: str | None, cursor: str | None, limit: int) -> dict[str, Any]:
+def page(
+    db: Queryable, node_id: str, catalog_id: str | None, cursor: str | None, limit: int
+) -> dict[str, Any]:
     """The reply of GET /crawl/feedback, newest first. Raises ValueError for a cursor that it did not make."""
     before, before_id = None, uuid.UUID(int=0)
     if cursor:
@@ -57,7 +58,7 @@ def page(db: Runs, node_id: str, catalog_id: str | None, cursor: str | None, lim
     return reply
 
 
-def prune(db: Runs, seconds: float) -> int:
+def prune(db: Queryable, seconds: float) -> int:
     return len(db.rows(SQL["prune"], {"per_node": KEPT_PER_NODE, "seconds": seconds, "limit": PRUNE_BATCH}))
 
 

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from crawlerd.catalog import scope
-from crawlerd.catalog.faults import UNAUTHENTICATED, Fault
-from crawlerd.catalog.keys import Standing
+from crawlerd.catalog.rules import scope
+from crawlerd.catalog.rules.faults import UNAUTHENTICATED, Fault
+from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.triage import Row, Sighting, Triage, triage
 from crawlerd.catalog.store import SYNC, feedback
 from crawlerd.catalog.store.feedback import Note
-from crawlerd.catalog.triage import Row, Sighting, Triage, triage
 from crawlerd.db import queue
 from crawlerd.db.batch import Batched, batched_transaction
 from crawlerd.db.database import Database, Session
-from crawlerd.db.queue import Job, Lease, Runs, Verdict
-from crawlerd.db.sql import Statements, as_json, from_column, to_column
+from crawlerd.db.queue import Job, Lease, Verdict
+from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
 
 SQL = Statements(__file__)
 
@@ -23,7 +23,7 @@ def read_standings(stored: Mapping[str, Any] | None) -> dict[str, Standing]:
     return {key_id: Standing(*values) for key_id, values in (stored or {}).items()}
 
 
-def save_keys(db: Runs, standings: Mapping[tuple[str, str], Standing], *, replace: bool) -> None:
+def save_keys(db: Queryable, standings: Mapping[tuple[str, str], Standing], *, replace: bool) -> None:
     rows = [{"node_id": node, "key_id": key, **each._asdict()} for (node, key), each in standings.items()]
     if rows:
         db.rows(SQL["set_keys" if replace else "add_keys"], {"keys": as_json(rows)})

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from crawlerd.catalog.listing import Listing
+from crawlerd.catalog.rules.listing import Listing
 from crawlerd.catalog.store import POLL, SYNC
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
-from crawlerd.db.queue import Job, Runs
-from crawlerd.db.sql import Statements, as_json
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.ids import fingerprint
 
 SQL = Statements(__file__)
@@ -22,7 +22,7 @@ class Listed(NamedTuple):
     error: str | None
 
 
-def set_scope(db: Runs, settings: Settings) -> None:
+def set_scope(db: Queryable, settings: Settings) -> None:
     """Makes this start's networks and static indexes those of the whole fleet. Run it in a transaction."""
     db.rows(SQL["lock_scope"])
     interval = {"interval": float(settings.index_interval_seconds)}
@@ -35,7 +35,7 @@ def set_scope(db: Runs, settings: Settings) -> None:
         queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["verified_catalogs"])))
 
 
-def record(db: Runs, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
+def record(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
     """Stores a listing and queues what follows from it. Returns whether the network is in the scope."""
     about = {"id": network, "whole": listed.whole}
     rows = db.rows(SQL["record_try"], {**about, "error": listed.error})
@@ -62,13 +62,13 @@ def record(db: Runs, network: str, listed: Listed, interval: float, *, triggered
     return bool(rows[0].configured)
 
 
-def _poll(db: Runs, index_ids: Collection[object], delay: float = 0) -> None:
+def _poll(db: Queryable, index_ids: Collection[object], delay: float = 0) -> None:
     if index_ids:
         owners = db.rows(SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
         queue.enqueue(db, POLL, (Job(row.id, row.owner, delay) for row in owners))
 
 
-def _sync_catalogs_naming(db: Runs, network: str, nodes: Iterable[str]) -> None:
+def _sync_catalogs_naming(db: Queryable, network: str, nodes: Iterable[str]) -> None:
     if nodes := list(nodes):
         rows = db.rows(SQL["catalogs_naming"], {"id": network, "nodes": nodes})
         queue.enqueue(db, SYNC, (Job(*row) for row in rows))

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from crawlerd.catalog import jsonio
-from crawlerd.catalog.jsonio import Json
-from crawlerd.catalog.messages import Envelope, Presentation
-from crawlerd.catalog.onix import Cursor, Tables
-from crawlerd.catalog.state import imported_revision
+from crawlerd.catalog.rules import jsonio
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.messages import Envelope, Presentation
+from crawlerd.catalog.rules.onix import Cursor, Tables
+from crawlerd.catalog.rules.state import imported_revision
 from crawlerd.catalog.store import SYNC
 from crawlerd.catalog.store.catalogs import as_text
 from crawlerd.db import queue
 from crawlerd.db.database import Session
-from crawlerd.db.queue import Job, Runs
-from crawlerd.db.sql import Statements, as_json, to_column
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
 
@@ -37,11 +37,11 @@ def read_tables(session: Session) -> Tables:
         return Tables(catalogs, read("queue", "crawler_queue") or [], read("indexes", "crawler_index") or [])
 
 
-def nodes_of_indexes(db: Runs) -> dict[str, str]:
+def nodes_of_indexes(db: Queryable) -> dict[str, str]:
     return dict(db.rows(SQL["nodes_of_indexes"]))
 
 
-def add(db: Runs, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> list[Cursor]:
+def add(db: Queryable, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> list[Cursor]:
     """Takes cursors with their nodes, and returns those that were new. Run it in a transaction."""
     added: list[Cursor] = []
     for start in range(0, len(owned), _BATCH):

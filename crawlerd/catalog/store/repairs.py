@@ -6,14 +6,14 @@ Run them in a transaction. Those that return a number return that of the catalog
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from crawlerd.catalog import scope
-from crawlerd.catalog.jsonio import Json
+from crawlerd.catalog.rules import scope
+from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.store import POLL, SYNC, feedback
 from crawlerd.catalog.store.catalogs import unpack
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.db import queue
-from crawlerd.db.queue import Job, Runs
-from crawlerd.db.sql import Statements, from_column, to_column
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.text import printable
 
@@ -31,7 +31,7 @@ class Selection(NamedTuple):
         return {name: value and to_column(value) for name, value in self._asdict().items()}
 
 
-def find(db: Runs, wanted: Selection) -> Selection:
+def find(db: Queryable, wanted: Selection) -> Selection:
     """Fills in the node of a catalog. Raises if the selection names nothing, or catalogs of several nodes."""
     if wanted == Selection():
         return wanted
@@ -44,19 +44,19 @@ def find(db: Runs, wanted: Selection) -> Selection:
     return wanted._replace(node_id=nodes[0])
 
 
-def retry(db: Runs, chosen: Selection) -> int:
+def retry(db: Queryable, chosen: Selection) -> int:
     """Gives parked, abandoned and failing catalogs a full retry budget, and has refused entries checked again."""
     failing = _sync(db, db.rows(SQL["failing"], chosen.columns))
     _read_again(db, chosen, refused_only=True)
     return failing + int(db.rows(SQL["refused"], chosen.columns)[0].count)
 
 
-def resync(db: Runs, chosen: Selection) -> int:
+def resync(db: Queryable, chosen: Selection) -> int:
     """Forgets what Discovery acknowledged, so that each push and wipe is sent again from what is stored."""
     return _sync(db, db.rows(SQL["doubt"], chosen.columns), rearm=False)
 
 
-def block(db: Runs, chosen: Selection, reason: str, *, wipes: bool = False) -> int:
+def block(db: Queryable, chosen: Selection, reason: str, *, wipes: bool = False) -> int:
     """It also holds for catalogs that the node has yet to publish."""
     assert chosen.node_id
     reason = printable(reason, 400)
@@ -66,19 +66,19 @@ def block(db: Runs, chosen: Selection, reason: str, *, wipes: bool = False) -> i
     return count
 
 
-def unblock(db: Runs, chosen: Selection) -> int:
+def unblock(db: Queryable, chosen: Selection) -> int:
     if not db.rows(SQL["unblock"], chosen.columns):
         name = chosen.catalog_id or chosen.node_id
         raise CrawlerdError(f"{name} has no block of its own; `crawlerd block --list` shows the blocks")
     return _sync(db, db.rows(SQL["verified"], chosen.columns))
 
 
-def blocks(db: Runs) -> list[Any]:
+def blocks(db: Queryable) -> list[Any]:
     """Rows of `node_id`, `catalog_id` (empty for a whole node), `reason`, `wipes` and `blocked_at`."""
     return [row._replace(catalog_id=from_column(row.catalog_id)) for row in db.rows(SQL["blocks"])]
 
 
-def release(db: Runs, identifier: str, reason: str) -> Selection:
+def release(db: Queryable, identifier: str, reason: str) -> Selection:
     """Has the id's holder wiped, and blocked so that it cannot claim the id again. Returns the holder."""
     for row in db.rows(SQL["holder"], {"id": to_column(identifier)}):
         holder = Selection(row.node_id, from_column(row.catalog_id))
@@ -87,13 +87,13 @@ def release(db: Runs, identifier: str, reason: str) -> Selection:
     raise CrawlerdError(f"no catalog holds the id {identifier}")
 
 
-def reset(db: Runs, chosen: Selection) -> int:
+def reset(db: Queryable, chosen: Selection) -> int:
     """Forgets the versions seen so far, so that the next verified entry is taken. Retirement stays final."""
     _read_again(db, chosen, refused_only=False)
     return int(db.rows(SQL["reset"], chosen.columns)[0].count)
 
 
-def copies(db: Runs, chosen: Selection) -> Iterator[tuple[dict[str, Any], Json]]:
+def copies(db: Queryable, chosen: Selection) -> Iterator[tuple[dict[str, Any], Json]]:
     """Each verified copy with what is known of it, one at a time."""
     for row in db.rows(SQL["copies"], chosen.columns):
         for stored in db.rows(SQL["contents"], {"id": row.id}):
@@ -104,11 +104,11 @@ def copies(db: Runs, chosen: Selection) -> Iterator[tuple[dict[str, Any], Json]]
             )
 
 
-def _sync(db: Runs, rows: list[Any], *, rearm: bool = True) -> int:
+def _sync(db: Queryable, rows: list[Any], *, rearm: bool = True) -> int:
     queue.enqueue(db, SYNC, (Job(*row) for row in rows), rearm=rearm)
     return len({row.id for row in rows})
 
 
-def _read_again(db: Runs, chosen: Selection, *, refused_only: bool) -> None:
+def _read_again(db: Queryable, chosen: Selection, *, refused_only: bool) -> None:
     indexes = db.rows(SQL["read_again"], {**chosen.columns, "refused_only": refused_only})
     queue.enqueue(db, POLL, (Job(*row) for row in indexes))

@@ -3,8 +3,7 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from crawlerd.db.queue import Runs
-from crawlerd.db.sql import Statements, from_column, to_column
+from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.text import format_time, without_credentials
 
 SQL = Statements(__file__)
@@ -18,16 +17,26 @@ class Failure(NamedTuple):
     row_id: str | None
 
     @property
+    def title(self) -> str:
+        return f"{self.kind} {with_node(self.name, self.node_id)}"
+
+    @property
     def code(self) -> str:
         return self.error.partition(":")[0]
 
 
+def with_node(name: str, node_id: str) -> str:
+    """Two nodes may list one id, so the node is named unless the id already does."""
+    return name if not node_id or name.startswith(f"{node_id}/") else f"{name} (of {node_id})"
+
+
 def catalogs(
-    db: Runs, node_id: str | None, catalog_id: str | None, *, more: bool = False
+    db: Queryable, node_id: str | None, catalog_id: str | None, *, more: bool = False
 ) -> list[dict[str, Any]]:
-    """The reply of GET /crawl/status. `more` adds `nodeId` and `state`, which the reference lacks."""
+    """The reply of GET /crawl/status. `more` adds `nodeId`, `state` and the catalogs that are out of scope."""
     name = "of_all" if node_id is None else "of_catalog" if catalog_id else "of_node"
     wanted = {
+        "all": more,
         "node_id": node_id and to_column(node_id),
         "catalog_id": to_column(catalog_id) if catalog_id else None,
     }
@@ -60,7 +69,7 @@ def _item(row: Any) -> dict[str, Any]:
     return {k: format_time(v) if isinstance(v, datetime) else v for k, v in item.items() if v is not None}
 
 
-def failures(db: Runs, limit: int | None = None) -> list[Failure]:
+def failures(db: Queryable, limit: int | None = None) -> list[Failure]:
     """Every network, index and catalog that is not in order, with the cause."""
     rows = db.rows(SQL["failures"], {"limit": limit})
     return [
@@ -68,26 +77,26 @@ def failures(db: Runs, limit: int | None = None) -> list[Failure]:
     ]
 
 
-def states(db: Runs) -> dict[str, int]:
+def states(db: Queryable) -> dict[str, int]:
     return dict(db.rows(SQL["states"]))
 
 
-def outcomes_since(db: Runs, since: datetime) -> dict[str, int]:
+def outcomes_since(db: Queryable, since: datetime) -> dict[str, int]:
     return dict(db.rows(SQL["outcomes_since"], {"since": since}))
 
 
-def indexes(db: Runs) -> Any:
+def indexes(db: Queryable) -> Any:
     """`total`, `failing` and `oldest_poll_age` of the indexes that are polled regularly."""
     return db.rows(SQL["indexes"])[0]
 
 
-def refused_entries(db: Runs) -> int:
+def refused_entries(db: Queryable) -> int:
     return int(db.rows(SQL["refused_entries"])[0].count)
 
 
-def scope(db: Runs) -> set[str]:
+def scope(db: Queryable) -> set[str]:
     return {row.id for row in db.rows(SQL["scope"])}
 
 
-def knows_key(db: Runs, node_id: str, key_id: str) -> bool:
+def knows_key(db: Queryable, node_id: str, key_id: str) -> bool:
     return bool(db.rows(SQL["knows_key"], {"node_id": node_id, "key_id": key_id}))

@@ -10,7 +10,7 @@ FROM (
     LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
     LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
 ) AS status
-WHERE (synced_version IS NOT NULL OR job_state IS NOT NULL OR last_error IS NOT NULL);
+WHERE (%(all)s OR synced_version IS NOT NULL OR job_state IS NOT NULL OR last_error IS NOT NULL);
 
 -- name: of_catalog
 {catalogs} AND node_id = %(node_id)s AND catalog_id = %(catalog_id)s;

@@ -6,8 +6,8 @@ from typing import Any
 
 from crawlerd.catalog.store import LIST
 from crawlerd.db import queue
-from crawlerd.db.queue import Job, Runs
-from crawlerd.db.sql import Statements
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements
 from crawlerd.errors import OverLimit
 from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
@@ -17,7 +17,7 @@ MAX_OPEN_RUNS = 1000
 KEPT_RUNS = 1000
 
 
-def request(db: Runs, network_ids: Collection[str]) -> str:
+def request(db: Queryable, network_ids: Collection[str]) -> str:
     """Returns the id of the run that will list these networks next. Run it in a transaction."""
     networks = sorted(set(network_ids))
     if db.rows(SQL["open_runs"])[0].count >= MAX_OPEN_RUNS:
@@ -29,17 +29,17 @@ def request(db: Runs, network_ids: Collection[str]) -> str:
     return str(db.rows(SQL["join_or_add"], {"networks": networks, "hash": fingerprint(*networks)})[0].id)
 
 
-def start(db: Runs, network: str) -> list[str]:
+def start(db: Queryable, network: str) -> list[str]:
     """The runs that were waiting for this network to be listed."""
     return [row.id for row in db.rows(SQL["start"], {"network": network})]
 
 
-def listed(db: Runs, run_ids: Sequence[str], network: str, error: str | None) -> None:
+def listed(db: Queryable, run_ids: Sequence[str], network: str, error: str | None) -> None:
     if run_ids:
         db.rows(SQL["listed"], {"ids": list(run_ids), "network": network, "error": error})
 
 
-def read(db: Runs, run_id: uuid.UUID) -> dict[str, Any] | None:
+def read(db: Queryable, run_id: uuid.UUID) -> dict[str, Any] | None:
     """The reply of GET /crawl/runs/{runId}."""
     for run in db.rows(SQL["read"], {"id": run_id}):
         times = {
@@ -58,9 +58,9 @@ def read(db: Runs, run_id: uuid.UUID) -> dict[str, Any] | None:
     return None
 
 
-def close_finished(db: Runs) -> None:
+def close_finished(db: Queryable) -> None:
     db.rows(SQL["close_finished"])
 
 
-def prune(db: Runs, seconds: float) -> None:
+def prune(db: Queryable, seconds: float) -> None:
     db.rows(SQL["prune"], {"seconds": float(seconds), "kept": KEPT_RUNS})

@@ -2,8 +2,8 @@
 
 from crawlerd.metrics import Metrics
 from crawlerd.site import fetcher, tally
-from crawlerd.site.media import DEFAULT_CONTENT_TYPES
 from crawlerd.site.request import CrawlMetrics, Outcome
+from crawlerd.site.rules.media import DEFAULT_CONTENT_TYPES
 from crawlerd.site.visit import Finding
 
 _SKIP_REASONS = {

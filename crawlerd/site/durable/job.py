@@ -12,7 +12,8 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.batch import batched_transaction
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
-from crawlerd.db.queue import JobKind, Lease, LeaseLost, Runs
+from crawlerd.db.queue import JobKind, Lease, LeaseLost
+from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Timeout
@@ -187,7 +188,7 @@ class VisitJob:
             plan = runs.plan_of(session, run_id, self._node_config)
             assert plan is not None
             if plan.config._guard not in self._clients:
-                self._clients[plan.config._guard] = plan.config._client()
+                self._clients[plan.config._guard] = plan.config.http_client()
             fetcher = Fetcher(
                 plan.config, store=self._store, client=self._clients[plan.config._guard], metrics=self._counts
             )
@@ -204,7 +205,7 @@ def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[
 
 
 def chores(settings: Settings) -> list[Chore]:
-    def prune(db: Runs) -> bool:
+    def prune(db: Queryable) -> bool:
         return any(
             (runs.prune(db, settings.history_seconds), PRUNE_BATCH in (store.prune(db), robots.prune(db)))
         )

@@ -5,14 +5,13 @@ from typing import Any
 
 from crawlerd.db.batch import Batched
 from crawlerd.db.leadership import PRUNE_BATCH
-from crawlerd.db.queue import Runs
-from crawlerd.db.sql import Statements, to_column
+from crawlerd.db.sql import Queryable, Statements, to_column
 from crawlerd.site.robots_cache import RobotsAnswer, RobotsCache
 
 SQL = Statements(__file__)
 
 
-def read(db: Runs, origins: Sequence[str]) -> list[Any]:
+def read(db: Queryable, origins: Sequence[str]) -> list[Any]:
     """For each origin, its row (`body`, `failure`, `seconds`) or None."""
     found = {
         row.origin: row for row in db.rows(SQL["read"], {"origins": [to_column(each) for each in origins]})
@@ -20,12 +19,12 @@ def read(db: Runs, origins: Sequence[str]) -> list[Any]:
     return [found.get(origin) for origin in origins]
 
 
-def prune(db: Runs) -> int:
+def prune(db: Queryable) -> int:
     return len(db.rows(SQL["prune"], {"limit": PRUNE_BATCH}))
 
 
 class SharedRobotsCache(RobotsCache):
-    def __init__(self, db: Runs) -> None:
+    def __init__(self, db: Queryable) -> None:
         super().__init__()
         self._db = db
         self._read: Batched[str, Any] = Batched(lambda origins: read(db, origins))

@@ -9,17 +9,17 @@ import orjson
 
 from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH
-from crawlerd.db.queue import Job, Runs
-from crawlerd.db.sql import Statements, as_json, to_column
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import OverLimit
 from crawlerd.net.errors import NetError
 from crawlerd.site.config import Config
-from crawlerd.site.document import Document
 from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import frontier, store
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
+from crawlerd.site.rules.document import Document
 from crawlerd.site.tally import Tally
 from crawlerd.text import format_time
 
@@ -72,7 +72,7 @@ class Run:
         }
 
 
-def start(db: Runs, plan: Plan) -> None:
+def start(db: Queryable, plan: Plan) -> None:
     """Run it in a transaction."""
     items = plan.first_items()
     added = frontier.add(db, items)
@@ -96,7 +96,7 @@ def start(db: Runs, plan: Plan) -> None:
     queue.enqueue(db, VISIT, (Job(site, site, delay) for site in sites))
 
 
-def read(db: Runs, run_id: str) -> Run | None:
+def read(db: Queryable, run_id: str) -> Run | None:
     rows = db.rows(SQL["read"], {"id": to_column(run_id)})
     if rows and rows[0].state == "running" and rows[0].overdue:
         end_overdue(db)
@@ -104,47 +104,47 @@ def read(db: Runs, run_id: str) -> Run | None:
     return _run(rows[0]) if rows else None
 
 
-def newest(db: Runs, after: str, limit: int) -> list[Run]:
+def newest(db: Queryable, after: str, limit: int) -> list[Run]:
     return [_run(row) for row in db.rows(SQL["list"], {"after": to_column(after), "limit": limit})]
 
 
-def plan_of(db: Runs, run_id: str, node: Config) -> Plan | None:
+def plan_of(db: Queryable, run_id: str, node: Config) -> Plan | None:
     return next(
         (plans.from_json(row.plan, row.credentials, node) for row in db.rows(SQL["plan"], {"id": run_id})),
         None,
     )
 
 
-def cancel(db: Runs, run_id: str) -> None:
+def cancel(db: Queryable, run_id: str) -> None:
     db.rows(SQL["cancel"], {"id": to_column(run_id)})
 
 
-def pause(db: Runs, run_id: str) -> None:
+def pause(db: Queryable, run_id: str) -> None:
     db.rows(SQL["pause"], {"id": run_id})
 
 
-def resume(db: Runs, run_id: str) -> None:
+def resume(db: Queryable, run_id: str) -> None:
     """Run it in a transaction."""
     queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in db.rows(SQL["resume"], {"id": run_id})))
 
 
-def end_overdue(db: Runs) -> None:
+def end_overdue(db: Queryable) -> None:
     db.rows(SQL["end_overdue"])
 
 
 def finished_urls(
-    db: Runs, run_id: str, outcomes: Sequence[str], after: int, limit: int
+    db: Queryable, run_id: str, outcomes: Sequence[str], after: int, limit: int
 ) -> list[dict[str, Any]]:
     """In the order in which they finished, each with its `place`."""
     wanted = {"id": run_id, "outcomes": list(outcomes), "after": after, "limit": limit}
     return [_url(row) for row in db.rows(SQL["finished_urls"], wanted)]
 
 
-def url_in_run(db: Runs, run_id: str, url: str) -> dict[str, Any] | None:
+def url_in_run(db: Queryable, run_id: str, url: str) -> dict[str, Any] | None:
     return next((_url(row) for row in db.rows(SQL["url"], {"id": run_id, "key": Item(url).key})), None)
 
 
-def errors(db: Runs, run: Run) -> list[FetchError]:
+def errors(db: Queryable, run: Run) -> list[FetchError]:
     failed = finished_urls(db, run.id, ["failed"], 0, min(run.tally.failed, MAX_ERRORS))
     return [
         FetchError(
@@ -159,7 +159,7 @@ def errors(db: Runs, run: Run) -> list[FetchError]:
 
 
 def documents(
-    db: Runs, run_id: str, after: int, limit: int, *, bodies: bool
+    db: Queryable, run_id: str, after: int, limit: int, *, bodies: bool
 ) -> Iterator[tuple[int, Document]]:
     """The run's documents after a place, each with its own. They are the store's current ones."""
     urls = finished_urls(db, run_id, DELIVERED, after, limit)
@@ -179,16 +179,16 @@ def documents(
                 yield url["place"], document
 
 
-def totals(db: Runs, run_id: str) -> Any:
+def totals(db: Queryable, run_id: str) -> Any:
     """`depth` over all runs, and `failed` over all or one."""
     return db.rows(SQL["totals"], {"id": to_column(run_id)})[0]
 
 
-def depths(db: Runs) -> dict[str, float]:
+def depths(db: Queryable) -> dict[str, float]:
     return dict(db.rows(SQL["depths"]))
 
 
-def prune(db: Runs, seconds: float) -> bool:
+def prune(db: Queryable, seconds: float) -> bool:
     """Returns whether there is more to prune."""
     if not (ids := [row.id for row in db.rows(SQL["expired"], {"seconds": float(seconds)})]):
         return False

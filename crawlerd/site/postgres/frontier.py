@@ -5,8 +5,7 @@ from typing import Any
 
 import orjson
 
-from crawlerd.db.queue import Runs
-from crawlerd.db.sql import Statements, as_json
+from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
 from crawlerd.site.postgres.connected import Connected
 from crawlerd.site.request import Progress
@@ -16,7 +15,7 @@ _NEW = ("run_id", "key", "site", "url", "kind", "depth", "priority", "source_hin
 _BATCH = 10_000
 
 
-def add(db: Runs, items: Iterable[Item]) -> list[Any]:
+def add(db: Queryable, items: Iterable[Item]) -> list[Any]:
     """Returns `run_id`, `site` and `kind` of each item that was new."""
     unique: dict[tuple[str, str], Item] = {}
     for item in items:

@@ -12,11 +12,10 @@ import orjson
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database
 from crawlerd.db.leadership import PRUNE_BATCH
-from crawlerd.db.queue import Runs
-from crawlerd.db.sql import Statements, as_json
-from crawlerd.site.document import Document, Link
+from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.postgres.connected import Connected
 from crawlerd.site.result import Result
+from crawlerd.site.rules.document import Document, Link
 from crawlerd.site.store import NotFound, Stats, document_id
 from crawlerd.site.tally import Tally
 
@@ -47,7 +46,7 @@ def pack(document: Document, retention: float) -> Packed:
     )
 
 
-def save_all(db: Runs, documents: Iterable[Packed]) -> None:
+def save_all(db: Queryable, documents: Iterable[Packed]) -> None:
     if unique := sorted(
         {each.columns["id"]: each for each in documents}.items(), key=lambda pair: str(pair[0])
     ):
@@ -55,24 +54,24 @@ def save_all(db: Runs, documents: Iterable[Packed]) -> None:
         db.rows(SQL["save"], {"documents": as_json(columns), "fields": list(fields), "bodies": list(bodies)})
 
 
-def read_all(db: Runs, ids: Sequence[str], *, bodies: bool = True) -> list[Document | None]:
+def read_all(db: Queryable, ids: Sequence[str], *, bodies: bool = True) -> list[Document | None]:
     found = {row.id: row for row in db.rows(SQL["read"], {"ids": list(ids), "bodies": bodies})}
     return [_document(found[each]) if each in found else None for each in ids]
 
 
-def read(db: Runs, identifier: str, *, body: bool) -> Document | None:
+def read(db: Queryable, identifier: str, *, body: bool) -> Document | None:
     try:
         return read_all(db, [str(uuid.UUID(identifier))], bodies=body)[0]
     except ValueError:
         return None
 
 
-def stats(db: Runs) -> Stats:
+def stats(db: Queryable) -> Stats:
     row = db.rows(SQL["stats"])[0]
     return Stats(documents=row.documents, bytes_retained=row.size, started_at=row.first, finished_at=row.last)
 
 
-def prune(db: Runs) -> int:
+def prune(db: Queryable) -> int:
     return len(db.rows(SQL["prune"], {"limit": PRUNE_BATCH}))
 
 

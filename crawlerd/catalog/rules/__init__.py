@@ -1,0 +1,1 @@
+"""The rules of catalog sync, as functions of values. Nothing here does I/O."""

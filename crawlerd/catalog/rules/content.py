@@ -1,0 +1,117 @@
+"""A catalog's content: its shape, and folding changes into it."""
+
+from typing import Any, NamedTuple
+
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.wire import Fields
+from crawlerd.text import printable
+
+LISTS = ("resources", "offers")
+_REQUIRED = ("descriptor", "provider")
+
+
+class ListEdit(NamedTuple):
+    upserts: list[Json]
+    removals: list[str]
+
+
+class Change(NamedTuple):
+    lists: dict[str, ListEdit]
+    top_level: Json
+
+
+def read_catalog(value: object) -> Json:
+    fields = Fields(value, "catalog.")
+    assert isinstance(value, dict)
+    catalog = {key: item for key, item in value.items() if item is not None or key not in LISTS}
+    if catalog.get("id") != fields.identifier("id"):
+        raise fields.wrong("id", "spelled in lower case")
+    for name in _REQUIRED:
+        Fields(catalog.get(name), f"catalog.{name}")
+    if not any(name in catalog for name in LISTS):
+        raise Fault("bad_shape", "catalog must have resources, offers or both")
+    for name in LISTS:
+        if name in catalog:
+            catalog[name] = list(_by_id(fields.array(name), f"catalog.{name}").values())
+    return catalog
+
+
+def read_change(fields: Fields) -> Change:
+    lists = {}
+    for name in LISTS:
+        block = fields.part(name)
+        removals = block.array("removals")
+        if not all(isinstance(each, str) for each in removals):
+            raise block.wrong("removals", "an array of ids")
+        lists[name] = ListEdit(list(_by_id(block.array("upserts"), f"{name}.upserts").values()), removals)
+    fields.part("catalog")
+    top_level = {
+        key: item
+        for key, item in (fields.get("catalog") or {}).items()
+        if key not in ("id", *LISTS) and (item is not None or key not in _REQUIRED)
+    }
+    for name in top_level.keys() & _REQUIRED:
+        Fields(top_level[name], f"catalog.{name}")
+    return Change(lists, top_level)
+
+
+class Folded:
+    """A catalog with changes applied, each in time proportional to its own size. The input is not altered."""
+
+    def __init__(self, catalog: Json) -> None:
+        self._catalog = dict(catalog)
+        self._lists: dict[str, dict[str, Json]] = {}
+
+    def apply(self, change: Change) -> None:
+        self._catalog.update(change.top_level)
+        for name, edit in change.lists.items():
+            if not edit.upserts and not (edit.removals and name in self._catalog):
+                continue
+            if name not in self._lists:
+                self._lists[name] = {item["id"]: item for item in self._catalog.setdefault(name, [])}
+            items = self._lists[name]
+            # A removal applies to what existed before this change, so it never undoes a new id.
+            removed = [each for each in edit.removals if each in items]
+            items.update((item["id"], item) for item in edit.upserts)
+            for each in removed:
+                items.pop(each, None)
+
+    def result(self) -> Json:
+        return self._catalog | {name: list(items.values()) for name, items in self._lists.items()}
+
+
+def named_resources(offer: Json) -> list[str]:
+    names = offer.get("resourceIds")
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def resource_type(resource: Json) -> str:
+    attributes = resource.get("resourceAttributes")
+    kind = attributes.get("@type") if isinstance(attributes, dict) else None
+    return "" if kind is None else kind if isinstance(kind, str) else repr(kind)
+
+
+def is_nameless(resource: Json) -> bool:
+    """Discovery silently skips a resource with no name and no attribute beyond @type and @context."""
+    descriptor = resource.get("descriptor")
+    if isinstance(descriptor, dict) and descriptor.get("name"):
+        return False
+    attributes = resource.get("resourceAttributes")
+    return not (isinstance(attributes, dict) and attributes.keys() - {"@type", "@context"})
+
+
+def indexed_types(catalog: Json) -> set[str]:
+    """The @types under which Discovery files this catalog's resources for text search."""
+    types = {resource_type(each) for each in catalog.get("resources", ()) if not is_nameless(each)}
+    return {printable(each) for each in types}
+
+
+def _by_id(items: list[Any], path: str) -> dict[str, Json]:
+    by_id = {}
+    for place, item in enumerate(items):
+        name = item.get("id") if isinstance(item, dict) else None
+        if not name or not isinstance(name, str):
+            raise Fault("bad_shape", f"{path}[{place}].id must be a non-empty string")
+        by_id[name] = item
+    return by_id

@@ -1,0 +1,190 @@
+"""The requests that Discovery takes, and the meaning of its replies. No I/O."""
+
+import re
+import uuid
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from crawlerd.catalog.rules import split
+from crawlerd.catalog.rules.content import indexed_types
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.jsonio import Json, dump
+from crawlerd.text import format_time
+
+_SMALLEST_MERGE_BASE = 64 * 1024
+"""Smaller catalogs always go whole: that costs little, and it repairs whatever Discovery lost."""
+_SAMPLE_IDS = (uuid.UUID(int=0), uuid.UUID(int=0))
+_SAMPLE_TIME = "2000-01-01T00:00:00Z"
+_LOCATION = re.compile(r"\S*(://|[0-9]\.[0-9]+\.[0-9]+\.[0-9]|[\w\]]:[0-9]{2,5}\b)\S*")
+
+
+class Sender(NamedTuple):
+    bpp_id: str
+    bpp_uri: str
+    max_bytes: int
+
+
+class Presentation(NamedTuple):
+    """Everything in a push that does not come from the catalog's files."""
+
+    discovery_id: str
+    node_id: str
+    node_uri: str
+    is_active: bool | None
+    catalog_type: str
+    visible_to: tuple[str, ...]
+    schema_types: tuple[str, ...]
+
+
+class Envelope(NamedTuple):
+    """What a hide or a wipe must repeat, since a tombstone has no files."""
+
+    descriptor: object
+    provider: object
+    catalog_type: str
+
+
+class Message(NamedTuple):
+    purpose: Literal["push", "hide", "wipe"]
+    discovery_id: str
+    mode: Literal["FULL", "MERGE"]
+    catalog: bytes
+    catalog_type: str
+    visible_to: tuple[str, ...] = ()
+    schema_types: tuple[str, ...] = ()
+
+    def body(self, sender: Sender) -> bytes:
+        return self._encode(sender, (uuid.uuid4(), uuid.uuid4()), format_time(datetime.now(UTC)))
+
+    def _encode(self, sender: Sender, ids: tuple[uuid.UUID, uuid.UUID], timestamp: str) -> bytes:
+        context: Json = {
+            "action": "catalog/push",
+            "version": "2.0.0",
+            "bppId": sender.bpp_id,
+            "bppUri": sender.bpp_uri,
+            "messageId": ids[0],
+            "transactionId": ids[1],
+            "timestamp": timestamp,
+        }
+        directive: Json = {
+            "catalogId": self.discovery_id,
+            "catalogType": self.catalog_type,
+            "updateMode": self.mode,
+        }
+        if self.schema_types:
+            context["schemaContext"] = self.schema_types
+        if self.visible_to:
+            directive["visibleTo"] = self.visible_to
+        message = {"catalogs": [orjson.Fragment(self.catalog)], "publishDirectives": [directive]}
+        return orjson.dumps({"context": context, "message": message})
+
+
+def present(catalog: Json, shown: Presentation) -> Json:
+    stamped = catalog | {"id": shown.discovery_id}
+    stamped.setdefault("bppId", shown.node_id)
+    if shown.node_uri:
+        stamped.setdefault("bppUri", shown.node_uri)
+    if shown.is_active is not None:
+        stamped["isActive"] = shown.is_active
+    return stamped
+
+
+def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -> Message:
+    return Message(
+        "push", shown.discovery_id, mode, catalog, shown.catalog_type, shown.visible_to, shown.schema_types
+    )
+
+
+def _room(shown: Presentation, sender: Sender) -> int:
+    envelope = len(_part(shown, "MERGE", b"")._encode(sender, _SAMPLE_IDS, _SAMPLE_TIME))
+    # Discovery's internal queue has the same limit as its door, and adds framing of its own.
+    return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
+
+
+def full_push(
+    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str]
+) -> list[Message]:
+    """`stale_types` are those that Discovery's search index may hold for this id."""
+    document = present(catalog, shown)
+    parts, texts = [document], [dump(document)]
+    if len(texts[0]) > (room := _room(shown, sender)):
+        parts = split.split(document, room)
+        texts = [dump(part) for part in parts]
+    messages = [_part(shown, "MERGE" if place else "FULL", text) for place, text in enumerate(texts)]
+    # A FULL clears the search index only for the types that it carries.
+    if stale_types and set(stale_types) - indexed_types(parts[0]):
+        envelope = Envelope(catalog["descriptor"], catalog["provider"], shown.catalog_type)
+        messages.insert(0, wipe(shown.discovery_id, envelope)[0])
+    return messages
+
+
+def merge_push(old: Json, new: Json, size: int, shown: Presentation, sender: Sender) -> list[Message] | None:
+    """One small MERGE in place of a large FULL, where that ends in the same state."""
+    if size < _SMALLEST_MERGE_BASE or (part := split.difference(old, new)) is None:
+        return None
+    text = dump(present(part, shown))
+    return [_part(shown, "MERGE", text)] if len(text) <= min(size // 2, _room(shown, sender)) else None
+
+
+def wipe(discovery_id: str, envelope: Envelope) -> list[Message]:
+    """An empty FULL leaves the search index alone, so its documents are first marked inactive."""
+    empty = {
+        "id": discovery_id,
+        "descriptor": envelope.descriptor,
+        "provider": envelope.provider,
+        "resources": [],
+    }
+    return [
+        Message("hide", discovery_id, "MERGE", dump(empty | {"isActive": False}), envelope.catalog_type),
+        Message("wipe", discovery_id, "FULL", dump(empty), envelope.catalog_type),
+    ]
+
+
+def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0.0) -> Fault | None:
+    """None for a plain success, a warning for a partial one, and otherwise why the push failed."""
+    try:
+        reply = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        reply = None
+    levels = _objects([reply, reply.get("message") if isinstance(reply, dict) else None])
+    results = [
+        r
+        for level in levels
+        for r in _objects(level.get("results"))
+        if r.get("catalogId") in (discovery_id, None)
+    ]
+    verdicts = {str(each.get("status")).upper() for each in (*levels, *results)}
+    errors = [
+        level["error"]
+        for level in levels
+        if isinstance(level.get("error"), dict) and any(level["error"].values())
+    ]
+    refused = bool(errors) or bool(verdicts & {"NACK", "REJECTED"})
+    errors += [error for result in results for error in _objects(result.get("errors"))]
+    codes = [str(error.get("code") or error.get("errorCode") or "") for error in errors]
+    prose = "; ".join(
+        str(error.get("message") or error.get("errorMessage") or "")[:200] for error in errors[:3]
+    )
+    said = " ".join(filter(None, (f"HTTP {status}", ", ".join(codes[:3]), prose)))
+    public = _LOCATION.sub("[address]", said)
+
+    accepted = 200 <= status < 300
+    if accepted and not refused:
+        return (
+            Fault("partly_stored", f"Discovery stored only a part: {public}")
+            if "PARTIAL" in verdicts
+            else None
+        )
+    its_own_fault = accepted and bool(codes) and all(code.startswith("NET_") for code in codes)
+    if (accepted and not its_own_fault) or status in (400, 409, 413, 422):
+        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=said)
+    return Fault(
+        "discovery_unavailable", f"Discovery answered HTTP {status}", detail=said, retry_after=retry_after
+    )
+
+
+def _objects(items: Any) -> list[Json]:
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []

@@ -1,0 +1,73 @@
+"""Which networks a catalog is shown in, and which id it may use in Discovery."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from crawlerd.catalog.rules.faults import Fault
+
+
+class Placement(NamedTuple):
+    visible_to: tuple[str, ...] | None
+    """None if the catalog does not belong in this Discovery."""
+    remark: Fault | None = None
+
+
+def place(
+    claimed: Sequence[str],
+    configured: Sequence[str],
+    unlisted: Collection[str],
+    memberships: Collection[str] | None,
+) -> Placement:
+    """`unlisted` are the networks whose own listing lacks the publisher; `memberships` are its key record's."""
+    if not claimed:
+        return Placement(tuple(configured))
+    if not set(claimed) & set(configured):
+        found = ", ".join(claimed)
+        return Placement(None, Fault("out_of_scope", "this crawler serves none of its networks", found=found))
+    denied = [
+        each for each in claimed if each in unlisted or (memberships is not None and each not in memberships)
+    ]
+    kept = tuple(each for each in claimed if each not in denied)
+    message = f"the registry shows that the publisher is not a member of {', '.join(denied)}"
+    if not set(kept) & set(configured):
+        return Placement(None, Fault("not_a_member", message))
+    return Placement(kept, Fault("network_dropped", message) if denied else None)
+
+
+def is_rightful(node_id: str, identifier: str) -> bool:
+    """An id of the form `X/…` is always open to node X."""
+    prefix, slash, _ = identifier.partition("/")
+    return bool(slash) and prefix == node_id
+
+
+def is_open(node_id: str, identifier: str, holders: Mapping[str, str]) -> bool:
+    """`holders` names the node behind each id that another catalog holds."""
+    holder = holders.get(identifier)
+    return holder is None or (holder != node_id and is_rightful(node_id, identifier))
+
+
+def blocked(reason: str) -> Fault:
+    return Fault("blocked", f"the operator has taken it off sale: {reason}")
+
+
+def node_mismatch(lister: str, node_id: str) -> Fault:
+    """What an index says is not repeated to its lister, who may have named a URL that only the crawler can read."""
+    message = "the index's nodeId is not the subscriber that lists it"
+    return Fault("node_mismatch", message, expected=lister, detail=f"nodeId is {node_id}")
+
+
+def replaced(inner_id: str, target: str) -> Fault:
+    return Fault("id_replaced", "the catalog's own id is taken", expected=target, found=inner_id)
+
+
+def conflict(identifier: str) -> Fault:
+    return Fault("id_conflict", "the id belongs to another catalog", found=identifier)
+
+
+def discovery_id(node_id: str, catalog_id: str, inner_id: str, holders: Mapping[str, str]) -> str:
+    """The id to push under, for an entry whose own id is open to it."""
+    if is_open(node_id, inner_id, holders):
+        return inner_id
+    if "/" not in inner_id and is_rightful(node_id, catalog_id):
+        return catalog_id
+    raise conflict(inner_id)

@@ -1,0 +1,38 @@
+-- name: activity
+SELECT date_trunc('minute', at) AS minute, count(*) FILTER (WHERE outcome IN ('pushed', 'wiped')) AS synced,
+       count(*) FILTER (WHERE outcome = 'failed') AS failed
+FROM crawlerd.sync_event WHERE at >= date_trunc('minute', now()) - %(minutes)s * interval '1 minute' GROUP BY 1;
+
+-- name: is_failing
+(error_code IS NOT NULL OR refusal_code IS NOT NULL);
+
+-- name: publishers
+SELECT node_id, count(*) AS catalogs, count(*) FILTER (WHERE state = 'live') AS live,
+       count(*) FILTER (WHERE {is_failing}) AS failing, max(updated_at) AS updated_at
+FROM crawlerd.catalog WHERE node_id > %(after)s AND strpos(lower(node_id), lower(%(text)s)) > 0
+GROUP BY node_id ORDER BY node_id LIMIT %(limit)s;
+
+-- name: catalogs
+WITH last AS (SELECT node_id, catalog_id FROM crawlerd.catalog WHERE id = %(after)s::uuid)
+SELECT id::text, node_id, catalog_id, state, synced_version, updated_at, coalesce(refusal_code, error_code) AS code
+FROM crawlerd.catalog
+WHERE (node_id, catalog_id) > (coalesce((SELECT node_id FROM last), ''), coalesce((SELECT catalog_id FROM last), ''))
+  AND (%(node_id)s = '' OR node_id = %(node_id)s)
+  AND (%(state)s IN ('', state) OR (%(state)s = 'failing' AND {is_failing}))
+  AND (%(text)s = '' OR strpos(lower(catalog_id || ' ' || node_id), lower(%(text)s)) > 0)
+ORDER BY node_id, catalog_id LIMIT %(limit)s;
+
+-- name: catalog
+SELECT catalog.id::text, catalog.node_id, catalog_id, catalog.state, catalog.entry_version, synced_version,
+       catalog.key_id, network_ids, missing_since, updated_at, refusal, catalog.error, ix.url, ix.polled_at,
+       ix.error AS index_error, copy.version AS copy_version, copy.size,
+       job.state AS job_state, job.token IS NOT NULL AS running, attempts, park_count, greatest(due_at, enqueued_at) AS due_at,
+       ARRAY(SELECT claim.id FROM crawlerd.claim WHERE claim.catalog = catalog.id AND presentation IS NOT NULL) AS shown_as
+FROM crawlerd.catalog
+LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
+LEFT JOIN crawlerd.catalog_copy AS copy ON copy.catalog = catalog.id
+LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+WHERE catalog.id = %(id)s;
+
+-- name: history
+SELECT at, outcome, entry_version, error FROM crawlerd.sync_event WHERE catalog = %(id)s ORDER BY at DESC LIMIT %(limit)s;

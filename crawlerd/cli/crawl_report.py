@@ -1,0 +1,78 @@
+"""What `crawlerd crawl` shows while it runs, and when it ends."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from crawlerd.cli import common
+from crawlerd.cli.progress import progress_bar
+from crawlerd.site.result import Result
+
+_CUT_SHORT = {
+    "max_pages": "The page budget ended the crawl with {left} URLs left. Raise --max-pages, or use -1 for no limit.",
+    "max_bytes": "The byte budget ended the crawl with {left} URLs left. Raise --max-bytes.",
+    "max_duration": "The time budget ended the crawl with {left} URLs left. Raise --max-duration.",
+    "repeated_fetch_failures": "The crawl gave up after many failures in a row, with {left} URLs left.",
+    "cancelled": "The crawl was stopped with {left} URLs left. With --durable, a crawl can be resumed.",
+}
+_ADVICE = {
+    "links than the cap": "raise --max-links",
+    "size cap": "raise CRAWLER_MAX_BYTES",
+    "JavaScript": "it is never run",
+}
+
+
+def watcher(stack: ExitStack) -> Callable[[Result], None]:
+    bar = stack.enter_context(progress_bar("Crawling"))
+
+    def watch(result: Result) -> None:
+        if bar:
+            others = f"{result.skipped + result.filtered} skipped, {result.failed} failed"
+            bar(_finished(result), result.enqueued, f"{result.fetched + result.not_modified} pages, {others}")
+
+    return watch
+
+
+def _finished(result: Result) -> int:
+    return result.fetched + result.not_modified + result.skipped + result.filtered + result.failed
+
+
+def summarise(result: Result, given: dict[str, Any]) -> None:
+    to_stderr = given["output"] == "-"
+    if given["as_json"]:
+        common.print_json(
+            result.to_json() | {"reasons": result.reasons, "notes": result.notes}, err=to_stderr
+        )
+        return
+    counts = ", ".join(
+        f"{getattr(result, name)} {name.replace('_', ' ')}"
+        for name in ("fetched", "not_modified", "filtered", "skipped", "failed")
+    )
+    lines = [f"{counts}; {result.bytes_retained / 1e6:.1f} MB in {result.duration_ms / 1000:.1f} s."]
+    lines += [
+        f"  {count} {reason}" for reason, count in sorted(result.reasons.items(), key=lambda pair: -pair[1])
+    ]
+    lines += [f"    {error.url}: {error.error or error.status}" for error in result.errors[:10]]
+    for note, count in result.notes.items():
+        advice = next((f" ({text})" for key, text in _ADVICE.items() if key in note), "")
+        lines.append(f"  {note}: {count}{advice}")
+    if any("private or reserved" in reason for reason in result.reasons):
+        lines.append("To crawl a private or local address, add --allow-private-hosts.")
+    left = result.enqueued - _finished(result)
+    if not result.stopped_by:
+        same = [
+            word
+            for name in ("config", "output", "content")
+            if given[name]
+            for word in (f"--{name}", given[name])
+        ]
+        lines.append(
+            f"Paused with {left} URLs left. To go on: crawlerd crawl {shlex.join(['--resume', result.run_id, *same])}"
+        )
+    elif left and result.stopped_by in _CUT_SHORT:
+        lines.append(_CUT_SHORT[result.stopped_by].format(left=left))
+    if not given["output"]:
+        lines.append("No file was written; add --output FILE for that.")
+    for line in lines:
+        common.say(line, err=to_stderr)

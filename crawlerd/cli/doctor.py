@@ -1,0 +1,235 @@
+"""`crawlerd doctor`: each check reads, and none changes anything."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from typing import Literal, NamedTuple
+
+import click
+
+from crawlerd.catalog.discovery import signer_of
+from crawlerd.catalog.download import Downloader, Spool
+from crawlerd.catalog.registry import Registry
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.wire import read_index
+from crawlerd.cli import common
+from crawlerd.config.load import load, open_doors
+from crawlerd.config.settings import Settings
+from crawlerd.db import checkup, embedded, migrate
+from crawlerd.db.binaries import find_binaries
+from crawlerd.db.database import Database, Dsn
+from crawlerd.errors import CrawlerdError
+from crawlerd.metrics import Metrics
+from crawlerd.net.client import Client, Egress
+from crawlerd.net.errors import NetError
+from crawlerd.net.sockets import tls_context
+from crawlerd.net.target import Target
+from crawlerd.text import without_credentials
+
+_PATIENCE = 10.0
+_CLOCK_SKEW = 5.0
+
+
+class Result(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    message: str
+    fix: str = ""
+
+
+@click.command(epilog=common.example("crawlerd doctor --config crawlerd.yaml"))
+@common.config_option
+@common.json_option
+def doctor(config: str | None, as_json: bool) -> None:
+    """Check a configuration and the services that it names, changing nothing. Warnings alone exit 0."""
+    settings, warnings = load(config, os.environ)
+    results = []
+    for result in _examine(settings, warnings):
+        results.append(result := result._replace(message=without_credentials(result.message)))
+        if not as_json:
+            common.say(f"{result.status.upper():8}{result.check}: {result.message}")
+            if result.fix:
+                common.say(f"        {result.fix}")
+    passed = all(result.status != "failed" for result in results)
+    if as_json:
+        common.print_json({"ok": passed, "checks": [result._asdict() for result in results]})
+    sys.exit(0 if passed else 1)
+
+
+def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
+    jobs = (
+        "catalog sync and web crawling"
+        if settings.syncs_catalogs
+        else "web crawling only, with no discoveryPushUrl"
+    )
+    yield Result("config", "ok", f"{jobs}, on {settings.http_addr}")
+    yield from (Result("config", "warning", each) for each in (*warnings, *open_doors(settings)))
+    yield from _database(settings)
+    try:
+        tls_context(settings.ca_file)
+    except CrawlerdError as error:
+        yield Result("certificates", "failed", str(error), "Name a PEM file that crawlerd can read.")
+        settings = replace(settings, ca_file="")
+    if settings.syncs_catalogs:
+        timeout = min(_PATIENCE, settings.fetch_timeout_seconds)
+        settings = replace(
+            settings, fetch_timeout_seconds=timeout, registry_retry_max=1, registry_retry_wait_min=0
+        )
+        registry = Registry(settings, Metrics())
+        yield from _registry(settings, registry)
+        yield from _static_indexes(settings)
+        yield from _signing_key(settings, registry)
+        yield from _discovery(settings)
+
+
+def _database(settings: Settings) -> Iterator[Result]:
+    try:
+        if not settings.db_dsn:
+            where = f"embedded, in {embedded.default_folder()}, with the programs in {find_binaries()}"
+            yield Result("database", "ok", where)
+            return
+        for key, dsn in (("dbDsn", settings.db_dsn), ("dbDirectDsn", settings.db_direct_dsn)):
+            if dsn:
+                yield from _server(
+                    key, Dsn(dsn), is_direct=dsn == (settings.db_direct_dsn or settings.db_dsn)
+                )
+    except migrate.SchemaError as error:
+        yield Result("schema", "failed", str(error))
+    except CrawlerdError as error:
+        fix = "Check the host, port, name and password in dbDsn, and the server's pg_hba.conf."
+        yield Result("database", "failed", str(error), fix if settings.db_dsn else "")
+
+
+def _server(key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:
+    # Naming the DSN twice keeps the session free of settings, which would outlast it behind a pooler.
+    with Database(Dsn(dsn.main, dsn.main), size=1, patience=_PATIENCE) as database:
+        database.wait_until_ready(0)
+        facts, own_pid, pending = database.transact(
+            lambda s: (checkup.facts(s), s.info.backend_pid, migrate.pending(s))
+        )
+    yield Result(
+        "database",
+        "ok",
+        f"{key} reaches Postgres {facts.version} ({dsn}), max_connections {facts.max_connections}",
+    )
+    if not is_direct:
+        return
+    if facts.is_standby:
+        yield Result("database", "failed", "it is a read-only standby", f"Point {key} at the primary.")
+    if facts.pid != own_pid:
+        fix = "If it pools transactions, set dbDirectDsn to Postgres itself."
+        yield Result("database", "warning", f"{key} seems to lead to a pooler", fix)
+    if pending and not facts.may_create:
+        fix = "Have an administrator run: CREATE SCHEMA crawlerd AUTHORIZATION the_role"
+        yield Result("schema", "failed", "this role may not create crawlerd's tables", fix)
+    else:
+        left = f"{common.counted(len(pending), 'migration')} will be applied at the first start"
+        yield Result("schema", "ok", left if pending else "up to date")
+    if facts.has_onix_tables and pending == migrate.shipped():
+        fix = "Run `crawlerd import-onix` before the first sync, to keep its cursors."
+        yield Result("schema", "warning", "the Go crawler's tables are here", fix)
+    yield _clock("the database", facts.clock)
+
+
+def _clock(other: str, theirs: float) -> Result:
+    if abs(skew := time.time() - theirs) <= _CLOCK_SKEW:
+        return Result("clock", "ok", f"agrees with {other}")
+    fix = "Turn on time synchronisation on both; signed requests allow 5 s."
+    return Result(
+        "clock", "warning", f"{abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} {other}", fix
+    )
+
+
+def _registry(settings: Settings, registry: Registry) -> Iterator[Result]:
+    try:
+        registry.key(settings.participant_id or "crawlerd", "doctor", retry=False)
+    except Fault as fault:
+        if fault.transient:
+            fix = "Check plugins.registry.config.url, and proxyUrl if this network needs one."
+            yield Result("registry", "failed", f"{fault.message} {fault.detail}".strip(), fix)
+            return
+    yield Result("registry", "ok", "it answers key lookups")
+    if not settings.networks and not settings.static_index_urls:
+        yield Result("networks", "warning", "there is nothing to crawl", "Set networks or staticIndexUrls.")
+    for network in settings.networks:
+        yield _network(registry, network)
+
+
+def _network(registry: Registry, network: str) -> Result:
+    name = f"network {network}"
+    try:
+        listing, whole = registry.network(network)
+    except Fault as fault:
+        return Result(
+            name, "failed", fault.message, "Check its spelling in networks, and the registry's URL."
+        )
+    found = (
+        f"{common.counted(len(listing), 'live subscriber')}, {sum(map(bool, listing.values()))} with an index"
+    )
+    if not whole:
+        return Result(
+            name, "warning", f"{found}, but not every page was served", "Tell the registry's operator."
+        )
+    if not any(listing.values()):
+        return Result(name, "warning", found, "Publishers must add meta.catalog_index_urls to their records.")
+    return Result(name, "ok", found)
+
+
+def _static_indexes(settings: Settings) -> Iterator[Result]:
+    downloader = Downloader(settings, Metrics())
+    for url in settings.static_index_urls:
+        try:
+            with Spool() as spool:
+                index = read_index(spool.read(downloader.fetch(url, spool)))
+            yield Result("static index", "ok", f"{url} lists {common.counted(len(index.entries), 'catalog')}")
+        except Fault as fault:
+            fix = (
+                "If the host is yours, add it to privateHosts."
+                if fault.code == "forbidden_address"
+                else fault.fix
+            )
+            yield Result("static index", "failed", f"{url}: {fault.message}", fix)
+
+
+def _signing_key(settings: Settings, registry: Registry) -> Iterator[Result]:
+    fix = "Register the public half of signingKey under participantId and signingKeyId."
+    try:
+        if (signer := signer_of(settings)) is None:
+            yield Result("signing key", "ok", "none is set, so pushes are unsigned")
+        elif (
+            registry.key(settings.participant_id, settings.signing_key_id, retry=False).raw
+            == signer.public_key
+        ):
+            yield Result("signing key", "ok", "the registry has its public half")
+        else:
+            yield Result("signing key", "failed", "the registry has another key under this id", fix)
+    except Fault as fault:
+        yield Result("signing key", "failed", fault.message, "" if fault.transient else fix)
+    except CrawlerdError as error:
+        yield Result(
+            "signing key", "failed", str(error), "Check the file or credential that holds signingKey."
+        )
+
+
+def _discovery(settings: Settings) -> Iterator[Result]:
+    """A GET, so that nothing is pushed. Any reply shows that the service is there."""
+    fix = "Check discoveryPushUrl and that Discovery is running; behind a proxy, also noProxy."
+    deadline = time.monotonic() + settings.fetch_timeout_seconds
+    try:
+        with Client(egress=Egress.of(settings)).open(
+            "GET", Target.parse(settings.discovery_push_url), deadline
+        ) as reply:
+            status, date = reply.status, reply.headers.get("Date")
+    except NetError as error:
+        yield Result("Discovery", "failed", str(error), fix)
+        return
+    if status in (502, 503, 504):
+        yield Result("Discovery", "failed", f"it answers HTTP {status}", fix)
+    else:
+        yield Result("Discovery", "ok", "it is reachable; only a push can show that the path is right")
+    with suppress(ValueError):
+        yield _clock("Discovery", parsedate_to_datetime(date or "").timestamp())

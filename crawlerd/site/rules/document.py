@@ -1,0 +1,125 @@
+"""A fetched document, and its form on the wire."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+from crawlerd.site.rules import charsets
+from crawlerd.text import format_time
+
+Change = Literal["new", "changed", "unchanged"]
+
+
+class Link(NamedTuple):
+    href: str
+    """Absolute and normalised."""
+    text: str = ""
+    rel: str = ""
+    internal: bool = False
+    """On the same host and port as the page."""
+    nofollow: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Document:
+    """What a fetch brought back. For a URL that was skipped or failed, only the first few fields are set."""
+
+    url: str
+    """After redirects."""
+    requested_url: str = ""
+    redirect_chain: list[str] = field(default_factory=list)
+    status: int = 0
+    status_text: str = ""
+    depth: int = 0
+    source_hint: str = ""
+    run_id: str = ""
+    attempt: int = 1
+    user_agent: str = ""
+    fetched_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    elapsed_ms: int = 0
+
+    id: str = ""
+    """Assigned by the store."""
+    content_type: str = ""
+    charset: str = ""
+    """The encoding of `raw`; empty for a binary document."""
+    content_length: int = -1
+    """As the server declared it."""
+    headers: list[tuple[str, str]] = field(default_factory=list, repr=False)
+    """Without cookies."""
+    etag: str = ""
+    last_modified: datetime | None = None
+    raw: bytes | None = field(default=None, repr=False)
+    """The kept bytes, unpacked but not converted. None if the body was not kept or has expired."""
+    size: int = 0
+    """The length of `body`."""
+    content_hash: str = ""
+    raw_hash: str = ""
+    body_truncated: bool = False
+    not_modified: bool = False
+    change: Change = "new"
+    """Compared with what the store held."""
+    filtered: bool = False
+    filter_reason: str = ""
+
+    links: list[Link] | None = field(default=None, repr=False)
+    """None if links were not taken."""
+    links_capped: bool = False
+    title: str = ""
+    description: str = ""
+    canonical_url: str = ""
+    language: str = ""
+    json_ld: list[Any] = field(default_factory=list, repr=False)
+    refresh_url: str = ""
+    """Where a meta refresh leads."""
+    noindex: bool = False
+    noai: bool = False
+    nofollow: bool = False
+    needs_javascript: bool = False
+    """A guess: the page has scripts, but hardly any text or links."""
+
+    @property
+    def body(self) -> bytes | None:
+        """Text as UTF-8, anything else as it came."""
+        return charsets.to_utf8(self.raw, self.charset) if self.raw is not None and self.charset else self.raw
+
+    @property
+    def text(self) -> str:
+        """Empty for a binary document, or one without its body."""
+        return (self.body or b"").decode() if self.charset else ""
+
+    def to_json(self) -> dict[str, Any]:
+        """The reply of GET /v1/documents/{id}."""
+        links = [
+            {"Href": href, "Text": text, "Rel": rel, "Internal": internal, "NoFollow": nofollow}
+            for href, text, rel, internal, nofollow in self.links or ()
+        ]
+        modified = self.last_modified and format_time(self.last_modified)
+        optional = {name: getattr(self, name) for name in _OPTIONAL} | {
+            "last_modified": modified,
+            "links": links,
+        }
+        return {
+            **{name: getattr(self, name) for name in _ALWAYS},
+            "fetched_at": format_time(self.fetched_at, fraction=True),
+            **{name: value for name, value in optional.items() if value},
+        }
+
+
+_ALWAYS = (
+    *(
+        "id",
+        "url",
+        "requested_url",
+        "status",
+        "status_text",
+        "content_type",
+        "content_length",
+        "content_hash",
+    ),
+    *("body_truncated", "depth", "elapsed_ms"),
+)
+_OPTIONAL = (
+    *("redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description"),
+    *("canonical_url", "language", "json_ld", "noindex", "noai", "nofollow"),
+)

@@ -1,0 +1,147 @@
+"""robots.txt, as RFC 9309 defines it. No I/O."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+from urllib.parse import quote
+
+from crawlerd.site.rules.urls import tidy_escapes
+from crawlerd.text import printable
+
+MAX_ROBOTS_BYTES = 500 * 1024
+_LONGEST_DELAY = 86400.0
+_BOM = re.compile(b"\xef(\xbb\xbf?)?")  # real files start with part of one too
+_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z_-]*")
+_DELAY = re.compile(r"[0-9]{1,12}(\.[0-9]*)?|\.[0-9]+")
+_BEFORE_PATH = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?")
+_SAFE = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in "\"<>`{}'^")
+
+
+def _comparable(text: str) -> str:
+    """Section 2.2.2: both sides are compared with the same characters escaped."""
+    return tidy_escapes(quote(text, _SAFE, errors="surrogateescape"))
+
+
+class _Rule(NamedTuple):
+    allows: bool
+    pattern: str
+    pieces: list[str]
+    anchored: bool
+
+    @classmethod
+    def of(cls, allows: bool, value: str) -> Self:
+        pattern = _comparable(value)
+        pieces = [piece.replace("$", "%24") for piece in pattern.removesuffix("$").split("*")]
+        return cls(allows, pattern, pieces, pattern.endswith("$"))
+
+    def matches(self, path: str) -> bool:
+        """Each piece takes its first place after the one before, so there is no backtracking."""
+        if not path.startswith(self.pieces[0]):
+            return False
+        at = len(self.pieces[0])
+        if len(self.pieces) == 1:
+            return not self.anchored or at == len(path)
+        for piece in self.pieces[1:-1]:
+            if (found := path.find(piece, at)) < 0:
+                return False
+            at = found + len(piece)
+        return path.endswith(self.pieces[-1], at) if self.anchored else path.find(self.pieces[-1], at) >= 0
+
+
+@dataclass
+class _Group:
+    agents: list[str] = field(default_factory=list)
+    rules: list[_Rule] = field(default_factory=list)
+    delays: list[tuple[int, float]] = field(default_factory=list)
+    """Each with the number of agents named before it: those named later are not meant."""
+    closed: bool = False
+
+
+class _View(NamedTuple):
+    agent: str | None
+    rules: list[_Rule]
+    delay: float | None
+
+
+class Robots:
+    """A parsed robots.txt. An `agent` is a product token or a whole User-Agent value."""
+
+    def __init__(self) -> None:
+        self.sitemaps: list[str] = []
+        """The URLs of the `Sitemap:` lines."""
+        self._groups: list[_Group] = []
+        self._views: dict[str, _View] = {}
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        """Never fails. Only the first 500 KiB count, without a last line that the limit cuts."""
+        if len(body) > MAX_ROBOTS_BYTES:
+            body = body[: max(body.rfind(end, 0, MAX_ROBOTS_BYTES + 1) for end in (b"\n", b"\r")) + 1]
+        if body.startswith((b"\xff\xfe", b"\xfe\xff")):
+            body = body.decode("utf-16", "replace").encode()
+        robots, bom = cls(), _BOM.match(body)
+        for line in body[bom.end() if bom else 0 :].splitlines():
+            name, colon, value = line.partition(b"#")[0].partition(b":")
+            if colon:
+                robots._read(name.strip().lower(), value.strip().decode("utf-8", "surrogateescape"))
+        return robots
+
+    def allows(self, agent: str, url: str) -> bool:
+        """`url` may be absolute or a path. The longest match wins, and Allow wins a tie."""
+        rules = self._view(agent).rules
+        if not rules:
+            return True
+        path = _BEFORE_PATH.sub("", url, count=1).partition("#")[0]
+        path = (
+            _comparable(path if path.startswith("/") else f"/{path}").replace("*", "%2A").replace("$", "%24")
+        )
+        return path == "/robots.txt" or next((rule.allows for rule in rules if rule.matches(path)), True)
+
+    def crawl_delay(self, agent: str) -> float | None:
+        """In seconds, up to a day."""
+        return self._view(agent).delay
+
+    def rules(self, agent: str) -> list[str]:
+        """The lines that apply: the agent's, then the sorted disallows, then the sorted allows."""
+        view = self._view(agent)
+        lines = [f"user-agent: {view.agent}"] if view.agent else []
+        for name, allows in (("disallow", False), ("allow", True)):
+            lines += sorted({f"{name}: {rule.pattern}" for rule in view.rules if rule.allows == allows})
+        return lines
+
+    def _read(self, name: bytes, value: str) -> None:
+        group = self._groups[-1] if self._groups else None
+        if name == b"user-agent":
+            if group is None or group.closed:
+                self._groups.append(group := _Group())
+            token = _TOKEN.match(value)
+            group.agents.append(token[0].lower() if token else "")
+        elif name in (b"allow", b"disallow") and group:
+            group.closed = True
+            if value:
+                group.rules.append(_Rule.of(name == b"allow", value))
+        elif name == b"crawl-delay" and group and _DELAY.fullmatch(value):
+            group.delays.append((len(group.agents), min(float(value), _LONGEST_DELAY)))
+        elif name == b"sitemap" and value:
+            self.sitemaps.append(printable(value, 8192))
+
+    def _view(self, agent: str) -> _View:
+        if agent not in self._views:
+            token = agent.partition("/")[0].strip().lower()
+            named = next(
+                (n for n in (token, "*") if n and any(n in group.agents for group in self._groups)), None
+            )
+            groups = [group for group in self._groups if named and named in group.agents]
+            rules = sorted(
+                (r for g in groups for r in g.rules), key=lambda r: (len(r.pattern), r.allows), reverse=True
+            )
+            self._views[agent] = _View(named, rules, _delay_for(named, groups))
+        return self._views[agent]
+
+
+def _delay_for(agent: str | None, groups: list[_Group]) -> float | None:
+    delays = []
+    for group in groups:
+        place = group.agents.index(agent or "")
+        delays += [delay for named, delay in group.delays if place < named][:1]
+    return max(delays, default=None)

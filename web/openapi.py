@@ -1,0 +1,41 @@
+"""GET /openapi.json."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+from falcon import App, Request, Response
+
+from crawlerd import __version__
+
+from .context import Context
+from .replies import send_json
+
+
+def describe(crawl_path: str) -> dict[str, Any]:
+    """The description in openapi.yaml, with the catalog routes under this node's prefix."""
+    document: dict[str, Any] = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text("utf-8"))
+    document["info"]["version"] = __version__
+    document["paths"] = {
+        path.replace("/crawl/", crawl_path, 1): operations
+        for path, operations in document["paths"].items()
+        if crawl_path or not path.startswith("/crawl/")
+    }
+    return document
+
+
+class _Description:
+    def __init__(self, context: Context) -> None:
+        self._crawl_path = context.settings.crawl_path
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        return describe(self._crawl_path)
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        send_json(resp, self._document)
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    app.add_route("/openapi.json", _Description(context))

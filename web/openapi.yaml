@@ -1,0 +1,436 @@
+openapi: 3.1.0
+info:
+  title: crawlerd
+  description: >-
+    Catalog sync for Beckn networks, and polite web crawling. Later releases may add keys to any reply.
+    Without an API key, the routes that need one answer only on a loopback bind, and are otherwise 403.
+tags: [{name: catalogs}, {name: web}, {name: probes}, {name: console}]
+security: [{apiKey: []}]
+
+components:
+  securitySchemes:
+    apiKey: {type: http, scheme: bearer}
+    beckn: {type: apiKey, in: header, name: Authorization, description: A Beckn HTTP signature over the empty body.}
+    session: {type: apiKey, in: cookie, name: crawlerd_session}
+  parameters:
+    id: &id {name: id, in: path, required: true, schema: &text {type: string}}
+    limit: &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    cursor: &cursor {name: cursor, in: query, description: The `next` of the page before., schema: *text}
+    subscriberId: &subscriberId
+      {name: subscriberId, in: query, description: Required with authDisabled and otherwise ignored., schema: *text}
+    catalogId: &catalogId {name: catalogId, in: query, schema: *text}
+  schemas:
+    Error:
+      type: object
+      required: [error]
+      properties: {error: *text}
+    CatalogStatus:
+      type: object
+      required: [catalogId, everSynced, entryVersion, retired, queued]
+      properties:
+        catalogId: *text
+        indexUrl: *text
+        everSynced: &flag {type: boolean}
+        entryVersion: &count {type: integer, minimum: 0}
+        retired: *flag
+        queued: *flag
+        attempts: *count
+        nextAttemptAt: &time {type: string, format: date-time}
+        parked: *flag
+        parkCount: *count
+        abandoned: *flag
+        abandonedAt: *time
+        lastError: *text
+        updatedAt: *time
+        indexLastPolledAt: *time
+    Feedback:
+      type: object
+      required: [time, firstSeen, count, code, severity, catalogId, url, message, expected, found, fix]
+      properties:
+        time: *time
+        firstSeen: *time
+        count: *count
+        code: *text
+        severity: {enum: [transient, permanent, skipped, warning]}
+        catalogId: {type: string, description: Empty for a note about an index or the whole publisher.}
+        url: *text
+        message: *text
+        expected: *text
+        found: *text
+        fix: *text
+    TriggeredRun:
+      type: object
+      required: [runId, networkIds, state, createdAt, networkErrors, indexes, catalogs]
+      properties:
+        runId: *text
+        networkIds: &texts {type: array, items: *text}
+        state: {enum: [pending, running, finished]}
+        createdAt: *time
+        startedAt: *time
+        finishedAt: *time
+        networkErrors: {type: object, additionalProperties: *text}
+        indexes: {type: object, properties: {total: *count, polled: *count, failed: *count}}
+        catalogs:
+          type: object
+          properties: {pending: *count, pushed: *count, wiped: *count, skipped: *count, failed: *count, refused: *count}
+    CrawlRequest:
+      type: object
+      description: Needs seeds or sitemaps. A negative limit means none.
+      additionalProperties: false
+      properties:
+        seeds: *texts
+        sitemaps: *texts
+        depth: {type: string, default: standard, description: "screen, standard or deep: 0, 2 or 4 hops."}
+        follow_links: {type: boolean, default: false}
+        max_pages: {type: integer, default: 500}
+        max_bytes: &integer {type: integer}
+        max_duration: {type: string, default: 10m}
+        max_host_pages: *integer
+        scope: {enum: [site, host, prefix, any], default: site}
+        robots_sitemaps: *flag
+        skip_noindex: *flag
+    CrawlResult:
+      type: object
+      required: &result_keys
+        [run_id, seeds, enqueued, fetched, skipped, failed, not_modified, filtered, bytes_retained, stopped_by, duration_ms]
+      properties: &result
+        run_id: *text
+        seeds: *count
+        enqueued: *count
+        fetched: *count
+        skipped: *count
+        failed: *count
+        not_modified: *count
+        filtered: *count
+        bytes_retained: *count
+        duration_ms: *count
+        stopped_by:
+          enum: ["", frontier_drained, max_pages, max_bytes, max_duration, repeated_fetch_failures, cancelled, seed_error,
+                 frontier_error]
+        errors:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [URL, Status, Reason, Attempt, Err]
+            properties: {URL: *text, Status: *count, Reason: *text, Attempt: *count, Err: {type: [object, "null"]}}
+    Run:
+      type: object
+      required: *result_keys
+      properties:
+        <<: *result
+        state: {enum: [running, paused, finished]}
+        first_seed: *text
+        pending: *count
+        reasons: &counts {type: object, additionalProperties: *count}
+        notes: *counts
+        started_at: *time
+        finished_at: *time
+    FetchResult:
+      type: object
+      required: [outcome, url, status, status_text, content_type, content_hash, not_modified, filtered, body_truncated,
+                 bytes, elapsed_ms]
+      properties:
+        outcome: {enum: [fetched, not_modified, filtered, skipped, failed]}
+        url: *text
+        status: *count
+        status_text: *text
+        content_type: *text
+        content_hash: *text
+        etag: *text
+        last_modified: *time
+        not_modified: *flag
+        filtered: *flag
+        body_truncated: *flag
+        bytes: *count
+        elapsed_ms: *count
+        reason: *text
+    Document:
+      type: object
+      required: [id, url, requested_url, status, status_text, content_type, content_length, content_hash, body_truncated,
+                 depth, fetched_at, elapsed_ms]
+      properties:
+        id: {type: string, format: uuid}
+        url: *text
+        requested_url: *text
+        redirect_chain: *texts
+        status: *count
+        status_text: *text
+        content_type: *text
+        charset: *text
+        content_length: {type: integer, minimum: -1}
+        etag: *text
+        last_modified: *time
+        content_hash: *text
+        raw_hash: *text
+        body_truncated: *flag
+        depth: *count
+        fetched_at: *time
+        elapsed_ms: *count
+        source_hint: *text
+        run_id: *text
+        title: *text
+        description: *text
+        canonical_url: *text
+        language: *text
+        json_ld: {type: array}
+        noindex: *flag
+        noai: *flag
+        nofollow: *flag
+        change: {enum: [new, changed, unchanged], description: Only among a run's documents.}
+        links:
+          type: array
+          items:
+            type: object
+            required: [Href, Text, Rel, Internal, NoFollow]
+            properties: {Href: *text, Text: *text, Rel: *text, Internal: *flag, NoFollow: *flag}
+    Robots:
+      type: object
+      required: [origin, host, rules, crawl_delay_ms, sitemaps]
+      properties:
+        origin: *text
+        host: *text
+        rules: &lines {type: [array, "null"], items: *text}
+        crawl_delay_ms: *count
+        sitemaps: *lines
+    Stats:
+      type: object
+      required: [frontier_depth, frontier_failed, run_id, stats]
+      properties:
+        frontier_depth: *count
+        frontier_failed: *count
+        run_id: *text
+        stats:
+          type: object
+          properties:
+            {documents: *count, bytes_retained: *count, skipped: *count, failed: *count, not_modified: *count,
+             filtered: *count, duration_ms: *count, started_at: *time, finished_at: *time, run_id: *text, stopped_by: *text}
+  responses:
+    Error: &error
+      description: A refusal or a failure. A 429 carries Retry-After.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Text: &plain
+      description: One line of text.
+      content: {text/plain: {schema: *text}}
+    Run: &run
+      description: The run.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}
+    Document: &document
+      description: The document, without its body.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Document"}}}
+    Page: &page
+      description: A page for a browser.
+      content: {text/html: {schema: *text}, application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+  requestBodies:
+    Crawl: &crawl
+      required: true
+      content: {application/json: {schema: {$ref: "#/components/schemas/CrawlRequest"}}}
+
+paths:
+  /healthz:
+    get: {summary: Whether the node is up, tags: [probes], security: [], responses: {"200": *plain}}
+  /readyz:
+    get: {summary: Whether it reaches the database, tags: [probes], security: [], responses: {"200": *plain, "503": *error}}
+  /metrics:
+    get: {summary: Prometheus metrics, tags: [probes], security: [], responses: {"200": *plain}}
+  /version:
+    get:
+      summary: The release
+      tags: [probes]
+      security: []
+      responses:
+        "200":
+          description: The release.
+          content: {application/json: {schema: {type: object, required: [version], properties: {version: *text}}}}
+  /openapi.json:
+    get:
+      summary: This description
+      tags: [probes]
+      responses:
+        <<: &guarded {"401": *error, "403": *error, "500": *error}
+        "200": {description: OpenAPI 3.1., content: {application/json: {schema: {type: object}}}}
+
+  /crawl/trigger:
+    post:
+      summary: Poll networks now
+      description: Once an API key is set, a network outside `networks` needs it. Other methods work as POST does.
+      tags: [catalogs]
+      security: [{}, {apiKey: []}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, properties: {networkId: *text, networkIds: *texts}}}}
+      responses:
+        "202":
+          description: The run that will do it. Triggers that come close together share one.
+          content: {application/json: {schema: {type: object, required: [runId], properties: {runId: *text}}}}
+        "400": *plain
+        "401": *error
+        "429": *error
+        "500": *error
+  /crawl/runs/{runId}:
+    get:
+      summary: Follow a trigger
+      tags: [catalogs]
+      security: []
+      parameters: [{<<: *id, name: runId}]
+      responses:
+        "200": {description: Its progress., content: {application/json: {schema: {$ref: "#/components/schemas/TriggeredRun"}}}}
+        "404": *error
+        "500": *error
+  /crawl/status:
+    get:
+      summary: Where the caller's catalogs stand
+      tags: [catalogs]
+      security: [{beckn: []}, {}]
+      parameters: [*subscriberId, *catalogId]
+      responses:
+        <<: &signed {"400": *plain, "401": *error, "429": *error, "500": *error, "503": *error}
+        "200":
+          description: Sorted by catalogId.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/CatalogStatus"}}}}
+        "404": *error
+  /crawl/feedback:
+    get:
+      summary: The caller's refusals and warnings
+      tags: [catalogs]
+      security: [{beckn: []}, {}]
+      parameters: [*subscriberId, *catalogId, *limit, *cursor]
+      responses:
+        <<: *signed
+        "200":
+          description: Newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items]
+                properties: {items: {type: array, items: {$ref: "#/components/schemas/Feedback"}}, next: *text}
+        "400":
+          description: A parameter is absent or wrong.
+          content: {text/plain: {schema: *text}, application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+
+  /v1/crawl:
+    post:
+      summary: Crawl, and answer when the run ends
+      tags: [web]
+      requestBody: *crawl
+      responses:
+        <<: &starting {<<: *guarded, "400": *error, "429": *error}
+        "200": {description: The run has ended., content: {application/json: {schema: {$ref: "#/components/schemas/CrawlResult"}}}}
+        "504": *error
+  /v1/fetch:
+    post:
+      summary: Fetch one URL politely
+      tags: [web]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, required: [url], properties: {url: *text}}}}
+      responses:
+        <<: *starting
+        "200": {description: Whatever the outcome., content: {application/json: {schema: {$ref: "#/components/schemas/FetchResult"}}}}
+        "504": *error
+  /v1/runs:
+    post: {summary: Start a run without waiting, tags: [web], requestBody: *crawl, responses: {<<: *starting, "202": *run}}
+    get:
+      summary: List runs, newest first
+      tags: [web]
+      parameters: [*limit, *cursor]
+      responses:
+        <<: *guarded
+        "200":
+          description: A page of runs.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [runs]
+                properties: {runs: {type: array, items: {$ref: "#/components/schemas/Run"}}, next: *text}
+        "400": *error
+  /v1/runs/{id}:
+    parameters: [*id]
+    get: {summary: Read a run, tags: [web], responses: &one_run {<<: *guarded, "200": *run, "404": *error}}
+    delete: {summary: Cancel a run, tags: [web], responses: *one_run}
+  /v1/runs/{id}/cancel:
+    post: {summary: Cancel a run, tags: [web], parameters: [*id], responses: *one_run}
+  /v1/runs/{id}/documents:
+    get:
+      summary: A run's documents, in the order in which they finished
+      tags: [web]
+      parameters: [*id, *limit, *cursor]
+      responses:
+        <<: &finding {<<: *guarded, "400": *error, "404": *error}
+        "200":
+          description: "`next` is present while more may come."
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [documents]
+                properties: {documents: {type: array, items: {$ref: "#/components/schemas/Document"}}, next: *text}
+  /v1/documents:
+    get:
+      summary: A document by its final URL
+      tags: [web]
+      parameters: [{name: url, in: query, required: true, schema: *text}]
+      responses: {<<: *finding, "200": *document}
+  /v1/documents/{id}:
+    get: {summary: A document by its id, tags: [web], parameters: [*id], responses: {<<: *finding, "200": *document}}
+  /v1/documents/{id}/body:
+    get:
+      summary: A document's body, as an attachment
+      tags: [web]
+      parameters: [*id]
+      responses:
+        <<: *finding
+        "200":
+          description: Text as UTF-8, anything else as it came. X-Original-Content-Type has the page's own type.
+          content: {text/plain: {schema: *text}, application/octet-stream: {}}
+        "410": *error
+  /v1/hosts/{host}/robots:
+    get:
+      summary: A host's cached robots.txt rules
+      tags: [web]
+      parameters: [{<<: *id, name: host}]
+      responses:
+        <<: *finding
+        "200": {description: The group that applies., content: {application/json: {schema: {$ref: "#/components/schemas/Robots"}}}}
+  /v1/stats:
+    get:
+      summary: Counts for the store, or for one run
+      tags: [web]
+      parameters: [{name: run_id, in: query, schema: *text}]
+      responses:
+        <<: *guarded
+        "200": {description: Zeros for an unknown run., content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}}
+
+  /console:
+    get: &view {summary: The overview, tags: [console], security: [{session: []}, {apiKey: []}], responses: {default: *page}}
+  /console/publishers:
+    get: {<<: *view, summary: Publishers}
+  /console/catalogs:
+    get: {<<: *view, summary: Catalogs}
+  /console/catalogs/{id}:
+    get: {<<: *view, summary: One catalog, parameters: [*id]}
+  /console/catalogs/{id}/{repair}:
+    post: &action
+      <<: *view
+      summary: Retry or resync a catalog
+      parameters: [*id, {<<: *id, name: repair, schema: {enum: [retry, resync]}}]
+      responses: {"303": {description: Done; the page to show next.}, default: *page}
+  /console/runs:
+    get: {<<: *view, summary: Web runs}
+    post: {<<: *action, summary: Start a run, parameters: []}
+  /console/runs/{id}:
+    get: {<<: *view, summary: One run, parameters: [*id]}
+  /console/runs/{id}/cancel:
+    post: {<<: *action, summary: Cancel a run, parameters: [*id]}
+  /console/sign-in:
+    post: {<<: *action, summary: Trade the API key for a session, parameters: [], security: []}
+  /console/sign-out:
+    post: {<<: *action, summary: End the browser's session, parameters: []}
+  /console/static/{name}:
+    get:
+      <<: *view
+      summary: The style sheet and the script
+      parameters: [{<<: *id, name: name}]
+      responses: {"200": {description: The file., content: {text/css: {}, text/javascript: {}}}, default: *page}
