@@ -30,7 +30,7 @@ def publish(publisher, template):
 
 
 def main():
-    given = arguments(__doc__, repeat=1, catalogs=64, resources=38_500)
+    given = arguments(__doc__, repeat=1, catalogs=64, resources=37_000)
     content = catalogs.content("CATALOG_ID", given.resources)
     template = go_json({"catalogId": "CATALOG_ID", "version": 1, "catalog": content})
     wanted, received = {each["id"]: each for each in content["resources"]}, {}

@@ -1,6 +1,5 @@
 """The fetcher processes of one node, for the daemon and for commands that work until something is done."""
 
-import gc
 import logging
 import os
 import secrets
@@ -79,7 +78,6 @@ class Pool:
         if settings.pin_workers:
             process.pin_to_core(os.getppid() + number)
         process.share_one_heap()
-        gc.set_threshold(50_000, 20, 20)  # parsed JSON has no cycles, so frequent passes over it find nothing
         if self.metrics_folder:
             metrics.share_in(self.metrics_folder, slot)
         database = Database(self.dsn, size=2, patience=self.patience, keyed=True)

@@ -1,5 +1,6 @@
 """The `crawlerd` command. Subcommands are imported by name when they are used, which keeps start-up quick."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -40,6 +41,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(
+            50_000, 20, 20
+        )  # imports and parsed JSON leave no cycles, so frequent passes find nothing
         try:
             return super().invoke(ctx)
         except CrawlerdError as error:

@@ -5,6 +5,7 @@ U+2028/9, in sorting keys by UTF-8 instead of UTF-16, and in keeping the sign of
 """
 
 import math
+import re
 from collections.abc import Iterator
 
 import orjson
@@ -12,6 +13,7 @@ import orjson
 from crawlerd.catalog.rules import jsonio
 from crawlerd.catalog.rules.faults import Fault
 
+_POINT_ZERO = re.compile(rb"\.0(?=[,}\]])")
 _GO_ESCAPES = [(char.encode(), b"\\u%04x" % ord(char)) for char in "&<>\u2028\u2029"]
 
 
@@ -50,10 +52,12 @@ def _without_point_zero(text: bytes) -> bytes:
     escaped = b"\\" in text
     if escaped:  # control bytes never stand in JSON text, so they can stand in for escapes
         text = text.replace(b"\\\\", b"\0").replace(b'\\"', b"\1")
-    parts = text.split(b'"')
-    outside = b'"'.join(parts[::2])
-    parts[::2] = outside.replace(b".0,", b",").replace(b".0}", b"}").replace(b".0]", b"]").split(b'"')
-    text = b'"'.join(parts)
+    parts, quotes = _POINT_ZERO.split(text), 0
+    for place in range(len(parts) - 1):
+        quotes += parts[place].count(b'"')
+        if quotes % 2:
+            parts[place] += b".0"
+    text = b"".join(parts)
     return text.replace(b"\1", b'\\"').replace(b"\0", b"\\\\") if escaped else text
 
 

@@ -83,7 +83,7 @@ class Message(NamedTuple):
 
 
 def present(catalog: Json, shown: Presentation) -> Json:
-    stamped = catalog | {"id": shown.discovery_id}
+    stamped = catalog | ({} if catalog["id"] == shown.discovery_id else {"id": shown.discovery_id})
     stamped.setdefault("bppId", shown.node_id)
     if shown.node_uri:
         stamped.setdefault("bppUri", shown.node_uri)
@@ -104,12 +104,20 @@ def _room(shown: Presentation, sender: Sender) -> int:
     return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
 
 
+def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
+    """Stamps usually only add keys, and then the catalog's own text need not be written again."""
+    added = {key: value for key, value in document.items() if key not in catalog}
+    if not text or any(document[key] is not value for key, value in catalog.items()):
+        return dump(document)
+    return b"%s,%s" % (text[:-1], dump(added)[1:]) if added else text
+
+
 def full_push(
-    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str]
+    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str], text: bytes = b""
 ) -> list[Message]:
-    """`stale_types` are those that Discovery's search index may hold for this id."""
+    """`stale_types` are those that Discovery's search index may hold; `text` is the catalog's JSON, if known."""
     document = present(catalog, shown)
-    parts, texts = [document], [dump(document)]
+    parts, texts = [document], [_dump_stamped(document, catalog, text)]
     if len(texts[0]) > (room := _room(shown, sender)):
         parts = split.split(document, room)
         texts = [dump(part) for part in parts]

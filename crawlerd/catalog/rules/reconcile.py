@@ -106,7 +106,8 @@ def push_step(
     ):
         parts = messages.merge_push(source.previous, content, copy.size, shown, sender)
     if parts is None:
-        parts = messages.full_push(content, shown, sender, before.types if before else ())
+        text = source.text if isinstance(source, Resolved) else b""
+        parts = messages.full_push(content, shown, sender, before.types if before else (), text)
     envelope = Envelope(content["descriptor"], content["provider"], shown.catalog_type)
     types = frozenset(indexed_types(content))
     return Step(shown.discovery_id, parts, True, before, shown, envelope, types, copy.revision)
