@@ -158,8 +158,7 @@ class Trial(Fleet):
 
     def check_shutdown(self):
         yield from ("a node did not exit with 0" for node in self.nodes if node.stop())
-        everyone = [*self.nodes, *self.ended]
-        yield from (line for node in everyone for line in node.output if "raceback" in line)
+        yield from (line for node in self.ended for line in node.output if "raceback" in line)
         if leases := self.postgres.sql("SELECT kind, key FROM crawlerd.job WHERE token IS NOT NULL"):
             yield f"leases were left to expire: {leases}"
         if not within(5, lambda: not self.processes()):

@@ -35,4 +35,5 @@ def configure(level: str, form: str, stream: TextIO) -> None:
     handler = logging.StreamHandler(stream)
     handler.setFormatter(_Formatter(as_json=form == "json"))
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # its pool would repeat what crawlerd reports
     logging.getLogger("crawlerd").setLevel(level.upper())

@@ -51,8 +51,8 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
     process.find_temporary_folder()
     works = "worker" in settings.roles
     if works and settings.syncs_catalogs:
-        with database.direct() as session, session.transaction():
-            networks.set_scope(session, settings)
+        with database.direct() as session:
+            session.transact(lambda db: networks.set_scope(db, settings))
     # Loaded by name because workers and web are separate packages to the type checker.
     web = import_module("crawlerd.web.server")
 

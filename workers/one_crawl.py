@@ -39,8 +39,7 @@ def work(
 
         for chore in job.chores(settings):  # there may be no daemon to do them
             leadership.run_if_due(session, chore)
-        with session.transaction():
-            runs.resume(session, run_id)
+        session.transact(lambda db: runs.resume(db, run_id))
         try:
             with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working(
                 _GRACE_SECONDS

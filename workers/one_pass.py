@@ -38,9 +38,8 @@ class Summary:
 
 def begin(session: Session, settings: Settings) -> datetime:
     since = queue.now(session)
-    with session.transaction():
-        networks.set_scope(session, settings)
-        chores.queue_everything(session, settings)
+    session.transact(lambda db: networks.set_scope(db, settings))
+    session.transact(lambda db: chores.queue_everything(db, settings))
     housekeep(session, settings)
     return since
 

@@ -176,13 +176,15 @@ def _on_the_pool(plan: Plan | None, run_id: str, settings: Settings, stack: Exit
     from crawlerd.site.durable import runs
 
     database = stack.enter_context(common.open_database(settings))
-    with database.direct() as session, session.transaction():
+    with database.direct() as session:
         if plan:
-            runs.start(session, plan)
+            write = stack.enter_context(output)  # first, so that a bad path leaves no run behind
+            session.transact(lambda db: runs.start(db, plan))
             common.log.info("run %s", run_id := plan.run_id)
         elif runs.read(session, run_id) is None:
             raise ConfigError([f"there is no run {printable(run_id, 100)} in this database"])
-        write = stack.enter_context(output)  # only now, so that a mistyped id does not empty the file
+        else:
+            write = stack.enter_context(output)  # only now, so that a mistyped id does not empty the file
     common.quieten(settings)
     # Loaded by name because workers is a separate package to the type checker.
     result: Result = import_module("crawlerd.workers.one_crawl").work(

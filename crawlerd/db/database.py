@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -18,6 +18,8 @@ from crawlerd.errors import ConfigError, CrawlerdError
 T = TypeVar("T")
 
 _RETRY_AT_ONCE = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
+_TRIES = 5
+_KEEPS_DEADLOCKING = "the database kept cancelling a transaction to end a deadlock"
 _GONE = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
 # Workers run only keyed lookups, on tables that go from empty to huge between two runs of ANALYZE.
 # A plan cached while a table was small must still be right when it is not.
@@ -64,6 +66,13 @@ class Session(psycopg.Connection[Any]):
                 raise
             self.pgconn.finish()
             raise psycopg.OperationalError(f"no reply within {self.patience:g} s") from None
+
+    def transact(self, work: Callable[[Self], T]) -> T:
+        """Runs `work` in one transaction, and again if Postgres chose it as a deadlock's victim."""
+        for _ in range(_TRIES):
+            with suppress(*_RETRY_AT_ONCE), self.transaction():
+                return work(self)
+        raise DatabaseUnavailable(_KEEPS_DEADLOCKING)
 
     def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]:
         cursor = self.execute(statement, parameters, binary=True)
@@ -120,15 +129,12 @@ class Database:
         return self._with_session(lambda session: session.rows(statement, parameters))
 
     def transact(self, work: Callable[[Session], T]) -> T:
-        """Runs `work` in one transaction, and again if Postgres chose it as a deadlock's victim."""
+        def limited(session: Session) -> T:
+            if self.dsn.direct:
+                session.execute(f"SET LOCAL {self._idle_limit}")
+            return work(session)
 
-        def in_transaction(session: Session) -> T:
-            with session.transaction():
-                if self.dsn.direct:
-                    session.execute(f"SET LOCAL {self._idle_limit}")
-                return work(session)
-
-        return self._with_session(in_transaction)
+        return self._with_session(lambda session: session.transact(limited))
 
     @contextmanager
     def direct(self) -> Iterator[Session]:
@@ -151,7 +157,7 @@ class Database:
                 time.sleep(0.25)
 
     def _with_session(self, work: Callable[[Session], T]) -> T:
-        for _ in range(5):
+        for _ in range(_TRIES):
             try:
                 with _translated():
                     session = self._borrow()
@@ -161,7 +167,7 @@ class Database:
                         self._pool.putconn(session)
             except _RETRY_AT_ONCE:
                 continue
-        raise DatabaseUnavailable("the database kept cancelling a transaction to end a deadlock")
+        raise DatabaseUnavailable(_KEEPS_DEADLOCKING)
 
     def _borrow(self) -> Session:
         if self._pool.closed:

@@ -36,10 +36,13 @@ def try_to_lead(session: Session, duty: str) -> bool:
 
 
 def run_if_due(session: Session, chore: Chore) -> None:
-    with session.transaction():
-        about = {"name": chore.name, "every": float(chore.every)}
-        if (not chore.every or session.rows(SQL["claim_chore"], about)) and chore.run(session) is True:
-            session.rows(SQL["keep_due"], about)
+    about = {"name": chore.name, "every": float(chore.every)}
+
+    def run(db: Session) -> None:
+        if (not chore.every or db.rows(SQL["claim_chore"], about)) and chore.run(db) is True:
+            db.rows(SQL["keep_due"], about)
+
+    session.transact(run)
 
 
 def report(db: Queryable, node_id: str, fetchers: int, leads: Collection[str]) -> None:

@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from benchmarks import faults, mishaps
 from crawlerd import process
+from crawlerd.catalog.store import chores
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import DatabaseUnavailable
@@ -64,6 +66,25 @@ def test_a_lease_whose_grant_was_lost_is_not_left_to_expire(database):
     assert wait_for(lambda: leases)[0].deaths == 0
     fetcher.stop(0)
     loop.join()
+
+
+def test_scheduling_does_not_deadlock_with_a_poll_that_is_settling(world):
+    world.publisher("mill.example")
+    world.sync()
+    [(index,)] = world.sql("UPDATE crawlerd.catalog_index SET next_poll_at = now() RETURNING id::text")
+    queue.enqueue(world.database, "poll", [queue.Job(index, "owner")])
+    with world.database.direct() as leader, ThreadPoolExecutor() as threads, world.database.direct() as poll:
+        with poll.transaction():
+            poll.execute("DELETE FROM crawlerd.job")
+            scheduled = threads.submit(leader.transact, lambda db: chores.schedule(db, Settings()))
+            wait_for(
+                lambda: world.sql(
+                    "SELECT 1 WHERE pg_blocking_pids(%(pid)s::integer) <> '{}'", pid=leader.info.backend_pid
+                )
+            )
+            poll.execute("SELECT FROM crawlerd.catalog_index FOR UPDATE NOWAIT")
+        scheduled.result()
+    assert world.sql("SELECT key FROM crawlerd.job") == [(index,)]
 
 
 def test_a_node_refuses_a_schema_that_it_is_too_old_for(world):

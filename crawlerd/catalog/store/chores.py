@@ -1,6 +1,7 @@
 """The leader's part in catalog sync: queue what is due, sweep what is parked, prune what is old."""
 
 from functools import partial
+from typing import Any
 
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, feedback, triggers
@@ -30,21 +31,30 @@ def housekeeping(settings: Settings) -> list[Chore]:
 
 
 def schedule(db: Queryable, settings: Settings) -> None:
-    interval = {"interval": float(settings.index_interval_seconds)}
-    queue.ensure(
-        db, LIST, (Job(r.id, r.id) for r in db.rows(SQL["due_networks"], {**interval, "all": False}))
-    )
-    due = db.rows(SQL["due_indexes"], interval | _BATCH)
-    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
+    """Job rows come before the others, as they do in the jobs' own transactions; otherwise the two deadlock."""
+    networks, indexes = db.rows(SQL["due_networks"], {"all": False}), db.rows(SQL["due_indexes"], _BATCH)
+    queue.ensure(db, LIST, (Job(row.id, row.id) for row in networks))
+    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in indexes if row.matters))
+    _put_off(db, "put_off_networks", networks, settings)
+    _put_off(db, "put_off_indexes", indexes, settings)
 
 
 def queue_everything(db: Queryable, settings: Settings) -> None:
     """Starts one pass: every network and index, and every catalog that waits in backoff."""
-    networks = db.rows(SQL["due_networks"], {"interval": float(settings.index_interval_seconds), "all": True})
+    networks = db.rows(SQL["due_networks"], {"all": True})
     queue.enqueue(db, LIST, (Job(row.id, row.id) for row in networks))
     queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["all_indexes"])))
     for kind in KINDS:
         queue.hurry(db, kind)
+    _put_off(db, "put_off_networks", networks, settings)
+
+
+def _put_off(db: Queryable, statement: str, rows: list[Any], settings: Settings) -> None:
+    if rows:
+        db.rows(
+            SQL[statement],
+            {"ids": [row.id for row in rows], "interval": float(settings.index_interval_seconds)},
+        )
 
 
 def follow_up(db: Queryable, settings: Settings) -> None:

@@ -1,6 +1,10 @@
 -- name: due_networks
-UPDATE crawlerd.network SET next_list_at = now() + %(interval)s * interval '1s'
-WHERE configured AND (next_list_at <= now() OR %(all)s) RETURNING id;
+SELECT id FROM crawlerd.network WHERE configured AND (next_list_at <= now() OR %(all)s);
+
+-- name: put_off_networks
+UPDATE crawlerd.network SET next_list_at = now() + %(interval)s * interval '1s' WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.network WHERE id = ANY (%(ids)s::text[]) FOR NO KEY UPDATE SKIP LOCKED
+));
 
 -- name: matters
 -- An index is polled while it is configured or listed, and while Discovery holds a catalog of it.
@@ -11,13 +15,16 @@ WHERE configured AND (next_list_at <= now() OR %(all)s) RETURNING id;
             WHERE index_id = ix.id AND held));
 
 -- name: due_indexes
+SELECT id::text, owner, {matters} AS matters FROM crawlerd.catalog_index AS ix
+WHERE next_poll_at <= now() ORDER BY next_poll_at LIMIT %(limit)s;
+
+-- name: put_off_indexes
 -- Each index has its own moment in the interval, taken from its id, so that polls are spread evenly.
 UPDATE crawlerd.catalog_index AS ix SET next_poll_at = now() + interval '1s' * %(interval)s * (
     1 - mod(extract(epoch FROM now()) / %(interval)s::numeric + (hashtext(id::text) & 65535) / 65536.0, 1))
 WHERE id = ANY (ARRAY(
-    SELECT id FROM crawlerd.catalog_index WHERE next_poll_at <= now() LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-))
-RETURNING id::text, owner, {matters} AS matters;
+    SELECT id FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
+));
 
 -- name: all_indexes
 SELECT id::text, owner FROM crawlerd.catalog_index AS ix WHERE {matters};
