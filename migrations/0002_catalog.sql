@@ -30,6 +30,8 @@ CREATE TABLE crawlerd.catalog_index (
     node_id text COLLATE "C",
     etag text,
     last_modified text,
+    -- Rises whenever those two are cleared, so that a poll under way does not write them back.
+    clearings integer NOT NULL DEFAULT 0,
     -- The publisher's keys as the last poll saw them, to notice a change behind a 304.
     standings json NOT NULL DEFAULT '{}',
     next_poll_at timestamptz NOT NULL,

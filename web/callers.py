@@ -25,6 +25,8 @@ class Callers:
         # Two buckets, so that strangers cannot use up the lookups of publishers whose catalogs are synced.
         self._strangers = RateLimit(5, 20, _TOO_MANY)
         self._publishers = RateLimit(20, 100, _TOO_MANY)
+        self._refused: set[tuple[str, str]] = set()
+        """Publishers' keys that have expired or were revoked. Anyone can name one, and no cache answers for it."""
 
     def subscriber(self, req: Request) -> str:
         if self._context.settings.auth_disabled:
@@ -44,13 +46,18 @@ class Callers:
         name = (signed.subscriber_id, signed.key_id)
         if key := self._registry.cached_key(*name):
             return key
-        (self._publishers if status.knows_key(self._context.database, *name) else self._strangers).spend()
+        is_trusted = name not in self._refused and status.knows_key(self._context.database, *name)
+        (self._publishers if is_trusted else self._strangers).spend()
         try:
             with self._context.waiting():
-                return self._registry.key(*name, retry=False)
+                key = self._registry.key(*name, retry=False)
         except Fault as fault:
             if fault.transient:
                 raise Refusal(
                     503, "the registry is unavailable, so the signature cannot be checked"
                 ) from None
+            if is_trusted:
+                self._refused.add(name)
             raise Unauthenticated(fault.message) from None
+        self._refused.discard(name)
+        return key

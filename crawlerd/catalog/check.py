@@ -151,6 +151,9 @@ class Checker:
                 self._file(found, entry, file)
         content = folded.result() if folded else None
         latest = entry.latest and self._file(found, entry, entry.latest)
+        if entry.latest and latest and latest.snapshot is None:
+            message = "latest has retiredAt, which retires the catalog for good, but the entry is live"
+            found.faults.append(Fault("latest_differs", message, url=entry.latest.url))
         if not (
             latest and latest.snapshot and entry.latest and entry.latest.version == entry.content_version
         ):

@@ -10,7 +10,7 @@ from crawlerd.catalog.memory import MemoryBudget
 from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.rules import lint, scope, triage
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import PublicKey, Standing
+from crawlerd.catalog.rules.keys import KeyNotAllowed, PublicKey, Standing
 from crawlerd.catalog.rules.verify import Keyring
 from crawlerd.catalog.rules.wire import Index, read_index
 from crawlerd.catalog.store.indexes import IndexStore, Poll, StoredIndex
@@ -67,6 +67,8 @@ class PollJob:
                 max_age = 0 if before.revoked else self._key_max_age
                 key = self._registry.key(poll.index.node_id or "", key_id, max_age, retry=False)
                 poll.standings[key_id] = Standing.of(key)
+            except KeyNotAllowed as fault:
+                poll.standings[key_id] = before._replace(memberships=fault.memberships)
             except Fault as fault:
                 # An outage says nothing, and a key that expired or vanished is ordinary rotation.
                 if fault.code == "revoked_key":

@@ -52,7 +52,12 @@ class SyncJob:
 
     def __call__(self, lease: Lease) -> None:
         started = time.monotonic()
-        state = self._store.load(lease.key)
+        try:
+            state = self._store.load(lease.key)
+        except Fault as fault:
+            log.error("sync: the stored entry cannot be read: %s", fault, extra=fields(row=lease.key))
+            self._store.settle(lease, Verdict("park"), None)
+            return
         if state is None:
             self._store.settle(lease, DONE, None)
             return
@@ -93,9 +98,12 @@ class SyncJob:
         if visible_to is None or (never_shown and (sync.fault or not state.listed)):
             return self._withdraw(lease, sync)
 
-        if not sync.fault and not state.is_imported:
+        # Only the files say under which id the Go crawler pushed a catalog that is now to be hidden.
+        needs_its_id = state.copy is None and state.block_reason is not None
+        if (not sync.fault or needs_its_id) and not state.is_imported:
             try:
                 resolved = self._resolver.resolve(state, room, sync.warnings)
+                sync.copy_stands = resolved is None
                 plan = self._plan(sync, resolved, visible_to, room)
             except Retired:
                 return self._retire(lease, sync)
@@ -181,16 +189,14 @@ class SyncJob:
             sync.steps = []
             raise
         for step in sync.steps:
-            try:
-                for message in step.messages:
+            for place, message in enumerate(step.messages):
+                try:
                     self._send(lease, sync, step, message)
-            except Fault as fault:
-                # Discovery may refuse the content, but a catalog that must be hidden still has to be.
-                if not fault.transient and step.presentation and step.presentation.is_active is False:
-                    envelope = step.before.envelope if step.before else None
-                    for message in messages.wipe(step.id, envelope)[:1] if envelope else ():
-                        self._send(lease, sync, step, message)
-                raise
+                except Fault as fault:
+                    sent = step.messages[:place]
+                    for amend in () if fault.transient else reconcile.after_refusal(sync.state, step, sent):
+                        self._send(lease, sync, step, amend)
+                    raise
             step.progress = "done"
 
     def _send(self, lease: Lease, sync: Sync, step: Step, message: messages.Message) -> None:

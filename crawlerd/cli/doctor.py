@@ -14,7 +14,9 @@ import click
 from crawlerd.catalog.discovery import signer_of
 from crawlerd.catalog.download import Downloader, Spool
 from crawlerd.catalog.registry import Registry
+from crawlerd.catalog.rules import triage
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.verify import read_signature
 from crawlerd.catalog.rules.wire import read_index
 from crawlerd.cli import common
 from crawlerd.config.load import load, open_doors
@@ -32,6 +34,10 @@ from crawlerd.text import without_credentials
 
 _PATIENCE = 10.0
 _CLOCK_SKEW = 5.0
+_OPERATORS_FIXES = {
+    "forbidden_address": "If the host is yours, add it to privateHosts.",
+    "unknown_key": "Check the registry's URL; if that is right, the publisher must register the key.",
+}
 
 
 class Result(NamedTuple):
@@ -81,7 +87,7 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
         )
         registry = Registry(settings, Metrics())
         yield from _registry(settings, registry)
-        yield from _static_indexes(settings)
+        yield from _static_indexes(settings, registry)
         yield from _signing_key(settings, registry)
         yield from _discovery(settings)
 
@@ -152,7 +158,7 @@ def _registry(settings: Settings, registry: Registry) -> Iterator[Result]:
             fix = "Check plugins.registry.config.url, and proxyUrl if this network needs one."
             yield Result("registry", "failed", f"{fault.message} {fault.detail}".strip(), fix)
             return
-    yield Result("registry", "ok", "it answers key lookups")
+    yield Result("registry", "ok", "it is reachable")
     if not settings.networks and not settings.static_index_urls:
         yield Result("networks", "warning", "there is nothing to crawl", "Set networks or staticIndexUrls.")
     for network in settings.networks:
@@ -179,19 +185,17 @@ def _network(registry: Registry, network: str) -> Result:
     return Result(name, "ok", found)
 
 
-def _static_indexes(settings: Settings) -> Iterator[Result]:
+def _static_indexes(settings: Settings, registry: Registry) -> Iterator[Result]:
     downloader = Downloader(settings, Metrics())
     for url in settings.static_index_urls:
         try:
             with Spool() as spool:
                 index = read_index(spool.read(downloader.fetch(url, spool)))
+            for entry in triage.sight(index)[0][:1]:
+                registry.key(index.node_id, read_signature(entry.document)[0], retry=False)
             yield Result("static index", "ok", f"{url} lists {common.counted(len(index.entries), 'catalog')}")
         except Fault as fault:
-            fix = (
-                "If the host is yours, add it to privateHosts."
-                if fault.code == "forbidden_address"
-                else fault.fix
-            )
+            fix = _OPERATORS_FIXES.get(fault.code, fault.fix)
             yield Result("static index", "failed", f"{url}: {fault.message}", fix)
 
 

@@ -1,12 +1,15 @@
 """`crawlerd import-onix`."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from functools import cache
 
 import click
 
 from crawlerd.catalog.download import Downloader, Spool
+from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.rules import limits, onix
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.onix import Cursor
@@ -41,7 +44,7 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
             cursors = list(onix.cursors(store.read_tables(session)))
         tables = set(STATE_TABLES) - {"catalog_copy"}
         with ScratchDatabase(real, tables) if dry_run else nullcontext(real) as database:
-            owned, skipped = _with_nodes(cursors, store.nodes_of_indexes(database), settings)
+            owned, skipped = _with_nodes(cursors, settings)
 
             def take_over(session: Session) -> list[Cursor]:
                 networks.set_scope(session, settings)
@@ -69,17 +72,24 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
 
 
 def _with_nodes(
-    cursors: Iterable[Cursor], nodes: dict[str, str], settings: Settings
+    cursors: Iterable[Cursor], settings: Settings
 ) -> tuple[list[tuple[str, Cursor]], dict[str, str]]:
-    """Each cursor with its node, and why the others have none. A static index has no owner, so it is asked."""
-    owned, skipped, downloader = [], {}, Downloader(settings, Metrics())
+    """Each cursor with its node, and why the others have none."""
+    downloader, listers = Downloader(settings, Metrics()), _listers(settings)
+
+    @cache
+    def node_in(url: str) -> str:
+        with suppress(Fault), Spool() as spool:
+            return read_index(spool.read(downloader.fetch(url, spool))).node_id
+        return ""
+
+    owned, skipped = [], {}
     for cursor in cursors:
         url, (prefix, slash, _) = cursor.index_url, cursor.catalog_id.partition("/")
-        if not cursor.owner and url not in nodes:
-            nodes[url] = ""
-            with suppress(Fault), Spool() as spool:
-                nodes[url] = read_index(spool.read(downloader.fetch(url, spool))).node_id
-        node_id = cursor.owner or nodes[url] or (prefix if slash else "")
+        node_id = cursor.owner or node_in(url) or (prefix if slash else "")
+        # The Go crawler took the first subscriber that listed an index for its owner, who may be a rival.
+        if listers[url] - {node_id} and node_in(url) in listers[url]:
+            node_id = node_in(url)
         if not cursor.catalog_id.strip() or len(cursor.catalog_id.encode()) > limits.MAX_ID_BYTES:
             skipped[cursor.catalog_id] = f"the id is empty or longer than {limits.MAX_ID_BYTES} bytes"
         elif not is_path_safe(node_id):
@@ -89,3 +99,19 @@ def _with_nodes(
         else:
             owned.append((node_id, cursor))
     return owned, skipped
+
+
+def _listers(settings: Settings) -> dict[str, set[str]]:
+    registry, listers = Registry(settings, Metrics()), defaultdict(set)
+    for network in settings.networks:
+        try:
+            listing, _ = registry.network(network)
+        except Fault as fault:
+            common.log.warning(
+                "%s: %s, so the Go crawler's owners are taken as they are", network, fault.message
+            )
+            continue
+        for subscriber, urls in listing.items():
+            for url in urls:
+                listers[url].add(subscriber)
+    return listers

@@ -21,6 +21,11 @@ from crawlerd.text import read_saved
 
 _FEEDBACK_SHOWN = 200
 _CAUSES_SHOWN = 10
+_DETAILS = ("message", "url", "expected", "found", "fix")
+_ALWAYS = {
+    "status": {"catalogId", "entryVersion"},
+    "feedback": {"time", "code", "catalogId", "count", *_DETAILS},
+}
 
 
 @click.command(
@@ -104,7 +109,13 @@ def _ask(settings: Settings, url: str, route: str, query: dict[str, object], sig
             raise CrawlerdError(
                 f"the crawler answered HTTP {response.status}: {body[:300].decode(errors='replace').strip()}"
             )
-        return orjson.loads(body)
+        reply = orjson.loads(body)
+        items = reply.get("items") if route == "feedback" and isinstance(reply, dict) else reply
+        if not isinstance(items, list) or not all(
+            isinstance(i, dict) and i.keys() >= _ALWAYS[route] for i in items
+        ):
+            raise CrawlerdError(f"the reply is not a crawler's {route}; check --url")
+        return reply
     except (NetError, orjson.JSONDecodeError) as error:
         raise CrawlerdError(f"no usable reply from the crawler: {error}") from None
 
@@ -130,7 +141,7 @@ def _print_feedback(items: list[dict[str, Any]]) -> None:
     for item in items:
         repeats = f" ({item['count']} times)" if item["count"] > 1 else ""
         common.say(f"{item['time']}  {item['code']}  {item['catalogId']}{repeats}")
-        for name in ("message", "url", "expected", "found", "fix"):
+        for name in _DETAILS:
             if item[name]:
                 common.say(f"    {name}: {item[name]}")
     if not items:

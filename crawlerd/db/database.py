@@ -20,7 +20,11 @@ T = TypeVar("T")
 _RETRY_AT_ONCE = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _TRIES = 5
 _KEEPS_DEADLOCKING = "the database kept cancelling a transaction to end a deadlock"
-_GONE = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
+_GONE = (
+    psycopg.OperationalError,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,
+)
 # Workers run only keyed lookups, on tables that go from empty to huge between two runs of ANALYZE.
 # A plan cached while a table was small must still be right when it is not.
 _KEYED_PLANS = (
@@ -86,6 +90,8 @@ def _translated() -> Iterator[None]:
         yield
     except _RETRY_AT_ONCE:
         raise
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise CrawlerdError(f"the database refuses this role: {error.diag.message_primary}") from None
     except _GONE as error:
         raise DatabaseUnavailable(f"the database is unavailable: {' '.join(str(error).split())}") from error
 

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.signing import Signer
+from crawlerd.catalog.store import feedback
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.support import crawlerd, goods, wait_for
@@ -70,6 +72,8 @@ def test_the_command_reads_a_remote_crawler(world, tmp_path):
     assert json.loads(crawlerd(*remote, *key, "--json").stdout)[0]["parked"]
     assert "fix: List the SHA-256" in crawlerd(*remote, *key, "--feedback").stdout
     assert "HTTP 401" in crawlerd(*remote, expect=1).stderr
+    other_service = world.host.put("/crawl/status", '{"status": "ok"}')
+    assert "check --url" in crawlerd("status", "--url", other_service, "--node", "x", expect=1).stderr
 
 
 @pytest.mark.parametrize("source", ["file", "credential"])
@@ -113,7 +117,7 @@ def test_feedback_keeps_the_crawlers_secrets(world):
     mill.publish(goods(ID))
     refusal = {
         "status": "NACK",
-        "error": {"code": "X", "message": f"see {world.discovery.push_url} or 10.1.2.3"},
+        "error": {"code": "X", "message": f"see {world.discovery.push_url} or 10.1.2.3 on es.internal"},
     }
     world.discovery.script.append(Reply.json({"message": refusal}, 400))
     pages = {
@@ -129,7 +133,9 @@ def test_feedback_keeps_the_crawlers_secrets(world):
     assert len(world.sync()) == 5
     told = json.dumps([world.feedback("mill.example"), world.status(ID)])
     assert len(world.feedback("mill.example")) == 5
-    assert [word for word in ("SECRET", "10.1.2.3", f":{world.discovery.port}") if word in told] == []
+    assert [
+        word for word in ("SECRET", "10.1.2.3", "es.internal", f":{world.discovery.port}") if word in told
+    ] == []
 
 
 def test_a_run_can_be_followed(world):
@@ -162,3 +168,9 @@ def test_a_flood_of_triggers_coalesces_and_loses_no_edit(world):
     assert {reply.status for reply in replies} == {202}
     assert len(world.sql("SELECT 1 FROM crawlerd.trigger_run")) <= allowed
     assert world.host.requested().count(mill.index_path) <= allowed
+
+
+def test_one_publishers_feedback_does_not_crowd_out_anothers(world):
+    notes = [feedback.Note("loud", str(n), Fault("gap", "")) for n in range(feedback.KEPT_PER_NODE + 1)]
+    feedback.record(world.database, [*notes, notes[0]._replace(node_id="quiet")])
+    assert world.told("quiet") == {"gap"}

@@ -46,13 +46,22 @@ def test_every_fault_is_reported(world, mill):
     )
     mill.amend("latest", latest={"version": 3, **other})
     mill.publish(goods("gap"), "twin")
+    tombstone = mill.put_file(
+        "retiring", "latest", {"catalogId": "retiring", "retiredAt": "2026-01-01T00:00:00Z"}
+    )
+    mill.publish(goods("retiring"), latest={"version": 1, **tombstone})
     mill.publish(goods("forged"))
     index = mill.index()
     index["catalogs"][-1]["entryVersion"] = 9
     mill.write_index(index | {"catalogs": [*index["catalogs"], {}]})
     assert check(world, mill.index_url, expect=1) == {
         *{("old-change", "digest_mismatch"), ("gap", "gap"), ("latest", "latest_differs")},
-        *{("twin", "id_conflict"), ("forged", "bad_signature"), ("", "bad_shape")},
+        *{
+            ("twin", "id_conflict"),
+            ("forged", "bad_signature"),
+            ("", "bad_shape"),
+            ("retiring", "latest_differs"),
+        },
     }
 
 

@@ -1,5 +1,7 @@
 import pytest
 
+from crawlerd.catalog.store import triggers
+from crawlerd.sandbox.discovery import nack
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import Publisher
 from crawlerd.sandbox.server import Reply
@@ -124,3 +126,59 @@ def test_hiding_reaches_discovery_while_the_newest_entry_is_parked(world, mill):
     mill.write_index({"nodeId": "mill.example", "catalogs": []})
     much_later(world)
     world.assert_holds(HIDDEN)
+
+
+@pytest.mark.parametrize("why", ["blocked", "revoked", "paused"])
+@pytest.mark.parametrize("newest", ["discarded", "refused under another id"])
+def test_hiding_does_not_depend_on_discovery_taking_the_newest_content(world, mill, why, newest):
+    world.discovery.intercept = lambda request: nack(400, "SCH_X") if b"poison" in request.body else None
+    mill.publish(goods(ID) | {"unknown": 1} if newest == "discarded" else goods("other", poison=1), ID)
+    world.sync()
+    assert world.on_sale() == {ID}
+    if why == "blocked":
+        world.run("block", "--node", "mill.example")
+    elif why == "revoked":
+        world.dedi.keys["mill.example", "key-1"]["state"] = "revoked"
+    else:
+        mill.amend(ID, isActive=False)
+    world.sync()
+    assert world.on_sale() == set()
+
+
+def test_a_refused_edit_that_drops_a_type_leaves_the_old_version_on_sale(world, mill):
+    world.discovery.script.extend([None, nack(400, "SCH_X")])
+    mill.publish(goods(ID, kind="New"))
+    assert world.sync() == {ID: "discovery_refused"}
+    world.assert_holds(goods(ID))
+    assert world.on_sale() == {ID}
+
+
+def test_an_unsigned_entry_does_not_restore_a_hidden_catalog(world, mill):
+    mill.write_index({"nodeId": "mill.example", "catalogs": []})
+    much_later(world)
+    mill.write_index({"nodeId": "mill.example", "catalogs": [{"catalogId": ID}]})
+    assert (world.sync(), world.on_sale()) == ({ID: "missing_signature"}, set())
+    mill.write_index()
+    assert (world.sync(), world.on_sale()) == ({}, {ID})
+
+
+def test_a_pruned_index_no_longer_counts_as_listing_a_catalog(world, mill):
+    second = Publisher("mill.example", world.host, world.dedi, folder="second")
+    second.write_index(mill.index())
+    world.dedi.enlist("other.example/net", "mill.example", second.index_url)
+    triggers.request(world.database, ["other.example/net"])
+    world.sync()
+    world.sql("UPDATE crawlerd.catalog_index SET polled_at = polled_at - interval '2 hours'")
+    much_later(world)
+    mill.write_index({"nodeId": "mill.example", "catalogs": []})
+    much_later(world)
+    world.assert_holds(HIDDEN)
+
+
+def test_lost_membership_counts_with_allowed_network_ids_too(world, mill):
+    world.keys["registryAllowedNetworkIds"] = NETWORK
+    for memberships, shown in (([NETWORK], {ID}), ([], set())):
+        world.dedi.keys["mill.example", "key-1"]["network_memberships"] = memberships
+        mill.amend(ID, networkIds=[NETWORK])
+        world.sync()
+        assert world.on_sale() == shown

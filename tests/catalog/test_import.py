@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.catalog.test_operating import dump
 from tests.support import goods
@@ -47,7 +48,10 @@ class GoCrawler:
         }
         row = {"catalog_id": name, "index_url": publisher.index_url, "version": publisher.version(name)}
         self.insert("crawler_catalog", **row, status="active", **later if self.late else {})
-        message = {"catalogs": [content], "publishDirectives": [{"catalogId": name, "updateMode": "FULL"}]}
+        message = {
+            "catalogs": [content],
+            "publishDirectives": [{"catalogId": content["id"], "updateMode": "FULL"}],
+        }
         self.world.discovery.accepted.append(
             json.dumps({"context": {"bppId": "go"}, "message": message}).encode()
         )
@@ -131,3 +135,31 @@ def test_a_static_index_is_asked_for_its_node(world, go, empty_dsn):
     mill.retire("cat-1")
     assert world.sync() == {}
     world.assert_gone("cat-1")
+
+
+def test_a_second_import_can_add_repush(world, go, mill):
+    mill.publish(goods(ID))
+    go.synced(mill, ID)
+    world.run("import-onix")
+    world.sync()
+    world.run("import-onix", "--repush")
+    world.sync()
+    assert world.on_sale(NETWORK) == {ID}
+
+
+def test_what_the_go_crawler_let_through_is_put_right(world, go, mill, rival):
+    revoked, blocked = world.publisher("revoked.example"), world.publisher("blocked.example")
+    world.dedi.enlist(NETWORK, "rival.example", mill.index_url)
+    go.insert("crawler_index", index_url=mill.index_url, participant_id="rival.example")
+    world.keys["networks"] = [NETWORK, "claimed.example/net"]
+    world.dedi.networks["claimed.example/net"] = {}
+    mill.publish(goods("cat-1"), networkIds=world.keys["networks"])
+    revoked.publish(goods("cat-2"))
+    blocked.publish(goods("cat-3"), "blocked.example/cat-3")
+    for publisher in (mill, revoked, blocked):
+        go.synced(publisher, *publisher.entries)
+    world.dedi.keys["revoked.example", "key-1"]["state"] = "revoked"
+    world.run("import-onix")
+    world.run("block", "--node", "blocked.example")
+    assert world.sync() == {"cat-2": "revoked_key"}
+    assert world.on_sale() == world.on_sale(NETWORK) == {"cat-1"}

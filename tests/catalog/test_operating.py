@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from crawlerd.sandbox.server import Reply
 from tests.support import crawlerd, goods, page, wait_for
@@ -106,6 +107,21 @@ def test_a_block_outlasts_republishing(world, mill, selection, left):
     world.run("unblock", *selection, expect=1)
 
 
+def test_unblocking_a_catalog_of_a_blocked_node_says_so(world):
+    world.run("block", "--node", "mill.example")
+    assert (
+        "all of mill.example"
+        in world.run("unblock", "--node", "mill.example", "--catalog", ID, expect=1).stderr
+    )
+
+
+@pytest.mark.parametrize("setting", ["role=pg_monitor", "default_transaction_read_only=on"])
+def test_a_database_that_refuses_gives_one_line(world, setting):
+    dsn = make_conninfo(world.database.dsn.main, options=f"-c {setting}")
+    for command in (["block", "--node", "x"], ["sync", "--dry-run"]):
+        assert "crawlerd: " in world.run(*command, CRAWLERD_DB_DSN=dsn, expect=1).stderr
+
+
 def test_a_released_id_goes_to_the_catalog_that_waits(world, mill, rival):
     rival.publish(goods("cat-1", 5, kind="Squat"))
     world.sync()
@@ -125,7 +141,13 @@ def test_reset_lets_a_publisher_start_again(world, mill):
     mill.entries, mill.contents = {}, {}
     mill.publish(goods(ID, 5))
     assert world.sync() == {ID: "rollback"}
-    world.run("reset", "--catalog", ID)
+
+    def reset_during_a_poll(request):
+        del world.host.routes[mill.index_path]
+        world.run("reset", "--catalog", ID)
+        return world.host.serve_file(request)
+
+    world.host.routes[mill.index_path] = reset_during_a_poll
     assert world.sync() == {}
     world.assert_holds(goods(ID, 5))
     assert world.status(ID)["entryVersion"] == 1

@@ -299,3 +299,42 @@ def test_of_two_indexes_the_higher_version_wins(world, mill):
     second.write_index(json.loads(world.host.files[second.index_path].body) | {"touched": True})
     assert world.sync() == {}
     world.assert_holds(goods(ID, 3))
+
+
+def test_a_baseline_replaced_after_a_compaction_ends_trust_in_the_copy_too(world, mill):
+    mill.publish(goods(ID))
+    mill.publish(goods(ID, 3))
+    world.sync()
+    for count in (3, 5):
+        file = mill.put_file(
+            ID, f"baseline{count}", {"catalogId": ID, "version": 2, "catalog": goods(ID, count)}
+        )
+        mill.amend(ID, baseline={"version": 2, **file}, changes=[])
+        assert world.sync() == {}
+        world.assert_holds(goods(ID, count))
+
+
+def test_a_confirmation_that_fails_keeps_to_the_backoff(world, mill):
+    mill.publish(goods(ID))
+    world.sync()
+    world.sql("UPDATE crawlerd.claim SET confirm_at = now()")
+    world.discovery.intercept = lambda request: Reply(400)
+    for _ in range(3):
+        world.sync()
+    assert (len(world.discovery.log), world.status(ID)["parkCount"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"isactive": True, "ISACTIVE": "maybe"}, {"retiredAt": "0001-01-01T00:00:00Z"}]
+)
+def test_odd_fields_read_the_same_before_and_after_storing(world, mill, fields):
+    mill.publish(goods(ID), **fields)
+    assert (world.sync(), world.on_sale()) == ({}, {ID})
+
+
+@pytest.mark.parametrize("key", ["ID", "IsActive"])
+def test_guarded_keys_in_another_letter_case_are_refused(world, mill, key):
+    mill.publish(goods(ID) | {key: "rival.example/theirs"})
+    mill.publish(goods("edited"))
+    mill.publish(goods("edited") | {key: "rival.example/theirs"})
+    assert world.sync() == {ID: "bad_shape", "edited": "bad_shape"}

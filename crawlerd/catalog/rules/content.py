@@ -8,6 +8,7 @@ from crawlerd.catalog.rules.wire import Fields
 from crawlerd.text import printable
 
 LISTS = ("resources", "offers")
+_GUARDED = {"id": "id", "isactive": "isActive"}
 _REQUIRED = ("descriptor", "provider")
 
 
@@ -25,8 +26,8 @@ def read_catalog(value: object) -> Json:
     fields = Fields(value, "catalog.")
     assert isinstance(value, dict)
     catalog = {key: item for key, item in value.items() if item is not None or key not in LISTS}
-    if catalog.get("id") != fields.identifier("id"):
-        raise fields.wrong("id", "spelled in lower case")
+    fields.identifier("id")
+    _check_spelling(catalog)
     for name in _REQUIRED:
         Fields(catalog.get(name), f"catalog.{name}")
     if not any(name in catalog for name in LISTS):
@@ -53,7 +54,15 @@ def read_change(fields: Fields) -> Change:
     }
     for name in top_level.keys() & _REQUIRED:
         Fields(top_level[name], f"catalog.{name}")
+    _check_spelling(top_level)
     return Change(lists, top_level)
+
+
+def _check_spelling(catalog: Json) -> None:
+    """A receiver that ignores letter case would take `ID` for the id, and so get round its ownership."""
+    for key in catalog:
+        if (guarded := _GUARDED.get(key.casefold(), key)) != key:
+            raise Fault("bad_shape", f"catalog.{key} must be spelled {guarded}")
 
 
 class Folded:

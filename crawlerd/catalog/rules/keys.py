@@ -26,6 +26,12 @@ class PublicKey:
     """The longest that the record allows itself to be cached."""
 
 
+class KeyNotAllowed(Fault):
+    def __init__(self, message: str, memberships: tuple[str, ...] | None) -> None:
+        super().__init__("key_not_allowed", message)
+        self.memberships = None if memberships is None else list(memberships)
+
+
 class Standing(NamedTuple):
     """What the registry last said about a key, as far as it bears on what Discovery shows."""
 
@@ -89,7 +95,7 @@ def read_dedi_key(
     listed = record.get("network_memberships")
     memberships = tuple(sorted(filter(_is_text, listed))) if isinstance(listed, list) else None
     if allowed and node_id not in _EXEMPT_SUBSCRIBERS and not set(allowed) & set(memberships or ()):
-        raise Fault("key_not_allowed", f"key {key_id} of {node_id} is in none of the allowed networks")
+        raise KeyNotAllowed(f"key {key_id} of {node_id} is in none of the allowed networks", memberships)
     ttl = record.get("ttl")
     return PublicKey(
         decode_public_key(details.get("signing_public_key") or details.get("publicKey")),

@@ -40,12 +40,19 @@ def content_warnings(catalog: Json) -> Iterator[Fault]:
     nameless = [each["id"] for each in resources if is_nameless(each)]
     yield from _about("nameless_resources", "Discovery skips resources with no name or attributes", nameless)
 
+    yield from _about(
+        "schema_violation", "a validating Discovery discards this catalog", schema_violations(catalog)
+    )
+
+
+def schema_violations(catalog: Json) -> list[str]:
+    """Only those at the top; Discovery's schema goes deeper."""
     provider = catalog["provider"]
     violations = [f"unknown key {key}" for key in catalog.keys() - _CATALOG_KEYS]
     violations += [f"unknown key provider.{key}" for key in provider.keys() - _PROVIDER_KEYS]
     violations += [f"unknown key descriptor.{key}" for key in catalog["descriptor"].keys() - _DESCRIPTOR_KEYS]
     violations += [f"no provider.{key}" for key in ("id", "descriptor") if provider.get(key) is None]
-    yield from _about("schema_violation", "a validating Discovery discards this catalog", violations)
+    return violations
 
 
 def _about(code: str, message: str, names: Sequence[str] | set[str]) -> Iterator[Fault]:

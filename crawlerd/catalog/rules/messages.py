@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from crawlerd.catalog.rules import split
+from crawlerd.catalog.rules import lint, split
 from crawlerd.catalog.rules.content import indexed_types
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json, dump
@@ -18,7 +18,8 @@ _SMALLEST_MERGE_BASE = 64 * 1024
 """Smaller catalogs always go whole: that costs little, and it repairs whatever Discovery lost."""
 _SAMPLE_IDS = (uuid.UUID(int=0), uuid.UUID(int=0))
 _SAMPLE_TIME = "2000-01-01T00:00:00Z"
-_LOCATION = re.compile(r"\S*(://|[0-9]\.[0-9]+\.[0-9]+\.[0-9]|[\w\]]:[0-9]{2,5}\b)\S*")
+# A word that may be a URL, a host or an address. JSON paths, which start with `$`, are spared.
+_LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
 
 
 class Sender(NamedTuple):
@@ -45,6 +46,21 @@ class Envelope(NamedTuple):
     descriptor: object
     provider: object
     catalog_type: str
+    is_active: bool = True
+
+    @classmethod
+    def of(cls, catalog: Json, shown: Presentation) -> "Envelope":
+        """Discovery would discard a wipe whose own fields break its schema."""
+        is_active = (catalog.get("isActive") if shown.is_active is None else shown.is_active) is not False
+        parts = {name: catalog[name] for name in ("descriptor", "provider")}
+        if lint.schema_violations(parts):
+            return cls.plain(shown.node_id, shown.catalog_type)._replace(is_active=is_active)
+        return cls(parts["descriptor"], parts["provider"], shown.catalog_type, is_active)
+
+    @classmethod
+    def plain(cls, node_id: str, catalog_type: str) -> "Envelope":
+        """One that is valid whatever the publisher wrote."""
+        return cls({"name": node_id}, {"id": node_id, "descriptor": {"name": node_id}}, catalog_type)
 
 
 class Message(NamedTuple):
@@ -124,8 +140,7 @@ def full_push(
     messages = [_part(shown, "MERGE" if place else "FULL", text) for place, text in enumerate(texts)]
     # A FULL clears the search index only for the types that it carries.
     if stale_types and set(stale_types) - indexed_types(parts[0]):
-        envelope = Envelope(catalog["descriptor"], catalog["provider"], shown.catalog_type)
-        messages.insert(0, wipe(shown.discovery_id, envelope)[0])
+        messages.insert(0, hide(shown.discovery_id, Envelope.of(catalog, shown)))
     return messages
 
 
@@ -137,18 +152,32 @@ def merge_push(old: Json, new: Json, size: int, shown: Presentation, sender: Sen
     return [_part(shown, "MERGE", text)] if len(text) <= min(size // 2, _room(shown, sender)) else None
 
 
-def wipe(discovery_id: str, envelope: Envelope) -> list[Message]:
-    """An empty FULL leaves the search index alone, so its documents are first marked inactive."""
-    empty = {
+def _empty(discovery_id: str, envelope: Envelope) -> Json:
+    return {
         "id": discovery_id,
         "descriptor": envelope.descriptor,
         "provider": envelope.provider,
         "resources": [],
     }
-    return [
-        Message("hide", discovery_id, "MERGE", dump(empty | {"isActive": False}), envelope.catalog_type),
-        Message("wipe", discovery_id, "FULL", dump(empty), envelope.catalog_type),
-    ]
+
+
+def hide(discovery_id: str, envelope: Envelope) -> Message:
+    inactive = _empty(discovery_id, envelope) | {"isActive": False}
+    return Message("hide", discovery_id, "MERGE", dump(inactive), envelope.catalog_type)
+
+
+def undo_hide(shown: Presentation, envelope: Envelope) -> Message:
+    return _part(
+        shown, "MERGE", dump(present(_empty(shown.discovery_id, envelope), shown) | {"isActive": True})
+    )
+
+
+def wipe(discovery_id: str, envelope: Envelope) -> list[Message]:
+    """An empty FULL leaves the search index alone, so its documents are first marked inactive."""
+    emptied = Message(
+        "wipe", discovery_id, "FULL", dump(_empty(discovery_id, envelope)), envelope.catalog_type
+    )
+    return [hide(discovery_id, envelope), emptied]
 
 
 def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0.0) -> Fault | None:
@@ -177,7 +206,9 @@ def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0
         str(error.get("message") or error.get("errorMessage") or "")[:200] for error in errors[:3]
     )
     said = " ".join(filter(None, (f"HTTP {status}", ", ".join(codes[:3]), prose)))
-    public = _LOCATION.sub("[address]", said)
+    public = _LOCATION.sub(
+        lambda word: word[0] if word[0].strip(".,:;'\"") == discovery_id else "[address]", said[:1000]
+    )
 
     accepted = 200 <= status < 300
     if accepted and not refused:

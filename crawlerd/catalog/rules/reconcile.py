@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from crawlerd.catalog.rules import messages, scope
+from crawlerd.catalog.rules import lint, messages, scope
 from crawlerd.catalog.rules.content import indexed_types
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
@@ -43,6 +43,8 @@ def freeze(state: CatalogState) -> Fault | None:
         return scope.blocked(state.block_reason)
     if state.key_id in state.revoked_keys:
         return Fault("revoked_key", f"key {state.key_id} is revoked or suspended, so the catalog is hidden")
+    if state.is_imported and state.refusal_code == "revoked_key":
+        return Fault("revoked_key", "its entry's key is revoked or suspended, so the catalog is hidden")
     return None
 
 
@@ -80,9 +82,10 @@ def is_current(claim: Claim | None, shown: Presentation, copy: Copy | None) -> b
 
 
 def _was_pushed_before_import(claim: Claim, state: CatalogState, shown: Presentation) -> bool:
-    """The Go crawler loses a pause that only the entry states, so a paused catalog is always pushed."""
+    """The Go crawler loses a pause that only the entry states, and keeps networks that are only claimed."""
     same = claim.revision == imported_revision(state.entry.version, state.entry.content_version)
-    return same and claim.confirm_at is None and shown.is_active is not False
+    as_it_pushed = shown.is_active is not False and set(state.entry.network_ids) <= set(shown.visible_to)
+    return same and as_it_pushed and claim.confirm_at is None
 
 
 def push_step(
@@ -108,9 +111,35 @@ def push_step(
     if parts is None:
         text = source.text if isinstance(source, Resolved) else b""
         parts = messages.full_push(content, shown, sender, before.types if before else (), text)
-    envelope = Envelope(content["descriptor"], content["provider"], shown.catalog_type)
+    # Discovery may acknowledge the content and then discard it, so hiding must not depend on the content.
+    if is_hidden(state, copy) or (shown.is_active is False and lint.schema_violations(content)):
+        parts = _hide_all(state) + parts
     types = frozenset(indexed_types(content))
-    return Step(shown.discovery_id, parts, True, before, shown, envelope, types, copy.revision)
+    return Step(
+        shown.discovery_id, parts, True, before, shown, Envelope.of(content, shown), types, copy.revision
+    )
+
+
+def _hide_all(state: CatalogState) -> list[Message]:
+    envelope = Envelope.plain(state.node_id, state.entry.catalog_type)
+    return [messages.hide(claim.id, envelope) for claim in state.claims.values() if claim.presentation]
+
+
+def after_refusal(state: CatalogState, step: Step, sent: list[Message]) -> list[Message]:
+    """Discovery refused new content. What it still holds must be as active, or as inactive, as it should be."""
+    if step.presentation is None:
+        return []
+    if step.presentation.is_active is False:
+        return [] if sent else _hide_all(state)
+    earlier = step.before.envelope if step.before and step.before.catalog == state.id else None
+    if (
+        [each.purpose for each in sent] == ["hide"]
+        and earlier
+        and earlier.is_active
+        and state.shown == "live"
+    ):
+        return [messages.undo_hide(step.presentation, earlier)]
+    return []
 
 
 def name_steps(state: CatalogState, target: str) -> list[Step]:
@@ -162,7 +191,7 @@ def hide_steps(state: CatalogState) -> list[Step]:
     return [
         Step(
             c.id,
-            messages.wipe(c.id, c.envelope)[:1],
+            [messages.hide(c.id, c.envelope)],
             True,
             c,
             c.presentation._replace(is_active=False),

@@ -70,6 +70,7 @@ class CatalogState:
     entry_synced: bool
     shown: Shown
     has_error: bool
+    refusal_code: str | None
     listed: bool
     lapsed: bool
     block_reason: str | None
@@ -122,6 +123,8 @@ class Sync:
     applied: bool = False
     """Discovery now reflects the newest entry, so the cursor moves."""
     retires: bool = False
+    copy_stands: bool = False
+    """The newest entry needed no new file, so the next one is compared with it."""
 
     @property
     def outcome(self) -> str:

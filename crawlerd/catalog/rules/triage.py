@@ -45,6 +45,7 @@ class Row(NamedTuple):
     entry_is_from_here: bool
     refused_here: bool
     refusal: str | None
+    lapsed: bool
     untouched: bool
     """Verified, and no sync has reached any verdict on it."""
 
@@ -120,10 +121,17 @@ def triage(
             or (row.refusal != str(refusal) if refusal else row.refused_here)
         ):
             result.restated.append((sighting, refusal))
-        if row and row.entry_hash and (row.untouched or not (row.listed_here or row.listed_elsewhere)):
+        if row and row.entry_hash and _must_sync(row, refusal):
             result.woken.append(row.id)
     result.unlisted = [row for row in rows.values() if row.listed_here and row.id not in best]
     return result
+
+
+def _must_sync(row: Row, refusal: Fault | None) -> bool:
+    """Whether a catalog whose stored entry stays may still have to change in Discovery."""
+    is_back = not (row.listed_here or row.listed_elsewhere) or (row.lapsed and not refusal)
+    is_imported_and_revoked = not row.key_id and refusal is not None and refusal.code == "revoked_key"
+    return row.untouched or is_back or is_imported_and_revoked
 
 
 def _rank(sighting: Sighting, row: Row | None) -> tuple[bool, int]:

@@ -111,7 +111,7 @@ def verify_file(raw: bytes, file: FileRef, entry: Entry, keyring: Keyring) -> Ve
     document = jsonio.parse(raw)
     fields = Fields(document)
     key_id = verify_signature(document, keyring)
-    retires = file.role == "latest" and bool(fields.text("retiredAt").strip())
+    retires = file.role == "latest" and fields.has_time("retiredAt")
     listed: list[tuple[str, object, object]] = [("catalogId", entry.catalog_id, fields.get("catalogId"))]
     if file.role == "change":
         listed.append(("fromVersion", file.from_version, fields.version("fromVersion")))

@@ -22,7 +22,8 @@ class Fields:
         if name in self._exact:
             return self._exact[name]
         if self._folded is None:
-            self._folded = {key.lower(): item for key, item in self._exact.items()}
+            # In sorted order, so that of two spellings the same one wins after the entry was stored.
+            self._folded = {key.lower(): self._exact[key] for key in sorted(self._exact)}
         return self._folded.get(name.lower())
 
     def wrong(self, name: str, expected: str) -> Fault:
@@ -33,6 +34,10 @@ class Fields:
         if not isinstance(value, str | None):
             raise self.wrong(name, "a string")
         return value or ""
+
+    def has_time(self, name: str) -> bool:
+        """Go writes an unset time as the year 1."""
+        return self.text(name).strip()[:5] not in ("", "0001-")
 
     def identifier(self, name: str) -> str:
         value = self.get(name)
@@ -134,7 +139,7 @@ def read_index(raw: bytes) -> Index:
 def read_entry(document: object) -> Entry:
     fields = Fields(document)
     catalog_id, version = fields.identifier("catalogId"), fields.version("entryVersion")
-    if fields.text("retiredAt").strip():
+    if fields.has_time("retiredAt"):
         return Entry(catalog_id, version, retired=True)
     catalog_type = fields.text("catalogType").strip().upper() or "REGULAR"
     if catalog_type not in ("MASTER", "REGULAR"):

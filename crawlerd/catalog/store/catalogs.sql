@@ -19,7 +19,7 @@ FROM (SELECT %(id)s::text AS id, %(catalog)s::uuid AS catalog, %(node_id)s::text
 
 -- name: load
 SELECT catalog.id::text, node_id, catalog_id, entry, entry_hash::text, key_id, tombstone, entry_synced, state,
-       error_code IS NOT NULL AS has_error, lapsed,
+       error_code IS NOT NULL AS has_error, refusal_code, lapsed,
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
        (SELECT min(reason) FROM crawlerd.block
@@ -44,8 +44,12 @@ FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]) AND entry IS NOT NULL;
 -- name: content
 SELECT content FROM crawlerd.catalog_copy WHERE catalog = %(id)s AND revision = %(revision)s;
 
+-- name: is_in_doubt
+-- A push that never reported back, or a takeover.
+(claim.pushing OR (claim.held AND claim.catalog <> excluded.catalog));
+
 -- name: claim
--- Returns the claims that were granted. A push that never reported back, or a takeover, is confirmed later.
+-- Returns the claims that were granted.
 INSERT INTO crawlerd.claim AS claim (id, catalog, node_id, held, pushing, envelope, presentation, types)
 SELECT id, catalog, node_id, true, pushing, envelope, presentation, types
 FROM json_to_recordset(%(claims)s::json)
@@ -56,9 +60,8 @@ ON CONFLICT (id) DO UPDATE SET
     envelope = CASE WHEN claim.catalog = excluded.catalog THEN coalesce(claim.envelope, excluded.envelope)
                     ELSE coalesce(excluded.envelope, claim.envelope) END,
     presentation = coalesce(excluded.presentation, claim.presentation), types = excluded.types,
-    confirm_at = CASE WHEN claim.pushing OR (claim.held AND claim.catalog <> excluded.catalog)
-                      THEN now() + %(confirm_after)s * interval '1s' ELSE claim.confirm_at END,
-    confirm_queued = false
+    confirm_at = CASE WHEN {is_in_doubt} THEN now() + %(confirm_after)s * interval '1s' ELSE claim.confirm_at END,
+    confirm_queued = claim.confirm_queued AND NOT {is_in_doubt}
 WHERE claim.catalog = excluded.catalog OR NOT claim.held
    OR (starts_with(claim.id, excluded.node_id || '/') AND strpos(excluded.node_id, '/') = 0
        AND claim.node_id <> excluded.node_id)
@@ -109,7 +112,9 @@ WHERE claim.id = step.id;
 WITH result AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(syncs)s::json) AS result (
         id uuid, entry_hash uuid, entry_version bigint, applied boolean, retires boolean, state text, outcome text,
-        error text, error_code text)
+        error text, error_code text, copy_entry text)
+), confirmed AS (
+    UPDATE crawlerd.catalog_copy SET entry = copy_entry FROM result WHERE catalog = result.id AND entry <> copy_entry
 ), history AS (
     INSERT INTO crawlerd.sync_event (catalog, outcome, entry_version, error)
     SELECT id, outcome, entry_version, error FROM result WHERE outcome <> 'unchanged'

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, feedback, triggers
+from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, feedback, indexes, triggers
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -32,11 +32,11 @@ def housekeeping(settings: Settings) -> list[Chore]:
 
 def schedule(db: Queryable, settings: Settings) -> None:
     """Job rows come before the others, as they do in the jobs' own transactions; otherwise the two deadlock."""
-    networks, indexes = db.rows(SQL["due_networks"], {"all": False}), db.rows(SQL["due_indexes"], _BATCH)
+    networks, due = db.rows(SQL["due_networks"], {"all": False}), db.rows(SQL["due_indexes"], _BATCH)
     queue.ensure(db, LIST, (Job(row.id, row.id) for row in networks))
-    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in indexes if row.matters))
+    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
     _put_off(db, "put_off_networks", networks, settings)
-    _put_off(db, "put_off_indexes", indexes, settings)
+    _put_off(db, "put_off_indexes", due, settings)
 
 
 def queue_everything(db: Queryable, settings: Settings) -> None:
@@ -88,7 +88,8 @@ def prune(db: Queryable, settings: Settings) -> bool:
     """Returns whether there is more to prune."""
     seconds = float(settings.history_seconds)
     triggers.prune(db, seconds)
-    db.rows(SQL["prune_indexes"], _BATCH)
+    for index_id, row_ids in db.rows(SQL["prune_indexes"], _BATCH):
+        indexes.unlist(db, index_id, row_ids)
     db.rows(SQL["prune_networks"])
     db.rows(SQL["prune_keys"])
     events = len(db.rows(SQL["prune_events"], {"seconds": seconds, **_BATCH}))

@@ -43,7 +43,7 @@ UPDATE crawlerd.claim SET confirm_queued = true WHERE id = ANY (ARRAY(
 RETURNING catalog::text, node_id;
 
 -- name: recheck_refused
-UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL
+UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1
 WHERE id IN (SELECT refused_in FROM crawlerd.catalog WHERE refusal_code IS NOT NULL AND refusal_parks)
 RETURNING id::text, owner;
 
@@ -59,6 +59,7 @@ DELETE FROM crawlerd.sync_event WHERE ctid = ANY (ARRAY(
 RETURNING 1;
 
 -- name: prune_indexes
+-- Returns each deleted index with the catalogs that it listed.
 WITH gone AS (
     DELETE FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
         SELECT id FROM crawlerd.catalog_index AS ix
@@ -68,12 +69,10 @@ WITH gone AS (
         LIMIT %(limit)s
     ))
     RETURNING id
-), forgotten AS (
-    DELETE FROM crawlerd.catalog WHERE index_id IN (SELECT id FROM gone) AND entry IS NULL
+), listed AS (
+    SELECT id, unnest(listed_in) AS index_id FROM crawlerd.catalog WHERE EXISTS (SELECT FROM gone)
 )
-UPDATE crawlerd.catalog SET listed_in = array_remove(listed_in, index_id), refusal = NULL, refusal_code = NULL,
-                            refused_in = NULL, refusal_parks = false
-WHERE index_id IN (SELECT id FROM gone) AND entry IS NOT NULL;
+SELECT index_id::text, array_agg(id::text) AS ids FROM listed WHERE index_id IN (SELECT id FROM gone) GROUP BY 1;
 
 -- name: prune_networks
 DELETE FROM crawlerd.network

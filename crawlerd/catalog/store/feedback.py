@@ -1,6 +1,7 @@
 """What publishers are told: each refusal and warning, with repeats collapsed into one row."""
 
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -24,8 +25,11 @@ class Note(NamedTuple):
 
 
 def record(db: Queryable, notes: Iterable[Note]) -> None:
-    rows = {}
+    rows, counts = {}, Counter[str]()
     for node_id, catalog_id, fault in notes:
+        counts[node_id] += 1
+        if counts[node_id] > KEPT_PER_NODE:
+            continue
         row_id = fingerprint(node_id, catalog_id, fault.code, fault.shown_url)
         rows[row_id] = {
             "id": row_id,
@@ -38,7 +42,7 @@ def record(db: Queryable, notes: Iterable[Note]) -> None:
             "found": fault.found,
         }
     if rows:
-        db.rows(SQL["record"], {"notes": as_json(list(rows.values())[:KEPT_PER_NODE])})
+        db.rows(SQL["record"], {"notes": as_json(list(rows.values()))})
 
 
 def page(

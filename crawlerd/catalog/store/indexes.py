@@ -29,6 +29,10 @@ def save_keys(db: Queryable, standings: Mapping[tuple[str, str], Standing], *, r
         db.rows(SQL["set_keys" if replace else "add_keys"], {"keys": as_json(rows)})
 
 
+def unlist(db: Queryable, index_id: str, row_ids: list[str]) -> None:
+    db.rows(SQL["unlist"], {"index": index_id, "ids": row_ids})
+
+
 class StoredIndex(NamedTuple):
     id: str
     url: str
@@ -39,6 +43,7 @@ class StoredIndex(NamedTuple):
     standings_seen: dict[str, Standing]
     listers: list[str]
     standings: dict[str, Standing]
+    clearings: int
 
     def may_carry(self, node_id: str) -> bool:
         return self.static or node_id in self.listers
@@ -81,7 +86,13 @@ class IndexStore:
     def _load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
         found = {
             row.id: StoredIndex._make(
-                (*row[:6], read_standings(row.standings), row.listers, read_standings(row.keys))
+                (
+                    *row[:6],
+                    read_standings(row.standings),
+                    row.listers,
+                    read_standings(row.keys),
+                    row.clearings,
+                )
             )
             for row in self._database.rows(SQL["load"], {"ids": list(ids)})
         }
@@ -126,6 +137,7 @@ def _poll_row(poll: Poll) -> dict[str, object]:
     return {
         "id": poll.index.id,
         "error": poll.fault and str(poll.fault),
+        "clearings": poll.index.clearings,
         "etag": poll.etag,
         "last_modified": poll.last_modified,
         "node_id": poll.node_id,
@@ -183,4 +195,4 @@ def _write(session: Session, about: Mapping[str, object], result: Triage) -> Non
         if entries:
             session.rows(SQL[name], {**about, "entries": as_json(entries)})
     if result.unlisted:
-        session.rows(SQL["unlist"], {**about, "ids": [row.id for row in result.unlisted]})
+        unlist(session, str(about["index"]), [row.id for row in result.unlisted])

@@ -2,17 +2,19 @@
 SELECT id::text, url, static, node_id, etag, last_modified, standings,
        ARRAY(SELECT DISTINCT subscriber FROM crawlerd.lister WHERE index_id = ix.id) AS listers,
        (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, signing_key.url))
-        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS keys
+        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS keys, clearings
 FROM crawlerd.catalog_index AS ix WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: record
 UPDATE crawlerd.catalog_index AS ix SET
-    polled_at = now(), error = poll.error, etag = poll.etag, last_modified = poll.last_modified,
+    polled_at = now(), error = poll.error, etag = CASE WHEN ix.clearings = poll.clearings THEN poll.etag END,
+    last_modified = CASE WHEN ix.clearings = poll.clearings THEN poll.last_modified END,
     node_id = coalesce(poll.node_id, ix.node_id), owner = coalesce(poll.node_id, ix.owner),
     entry_error = CASE WHEN poll.node_id IS NULL THEN ix.entry_error ELSE poll.entry_error END,
     standings = coalesce(poll.standings, ix.standings)
 FROM json_to_recordset(%(polls)s::json)
-    AS poll (id uuid, error text, etag text, last_modified text, node_id text, entry_error text, standings json)
+    AS poll (id uuid, error text, etag text, last_modified text, node_id text, entry_error text, standings json,
+             clearings integer)
 WHERE ix.id = poll.id;
 
 -- name: entry_hashes
@@ -28,14 +30,16 @@ SELECT id::text, node_id, catalog_id, entry_hash::text, entry_version, key_id, t
        %(index)s::uuid = ANY (listed_in) AS listed_here,
        array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
        index_id = %(index)s::uuid AS entry_is_from_here,
-       coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal,
+       coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal, lapsed,
        NOT entry_synced AND state = 'new' AND error_code IS NULL AS untouched
 FROM crawlerd.catalog
 WHERE node_id = ANY (%(nodes)s::text[])
   AND (%(index)s::uuid = ANY (listed_in) OR id IN (SELECT unnest(%(ids)s::uuid[])));
 
 -- name: listed_here
-listed_in = array_remove(catalog.listed_in, %(index)s::uuid) || %(index)s::uuid, missing_since = NULL, lapsed = false;
+-- A refused entry keeps a catalog from going missing, but does not put a hidden one back on sale.
+listed_in = array_remove(catalog.listed_in, %(index)s::uuid) || %(index)s::uuid, missing_since = NULL,
+lapsed = catalog.lapsed AND excluded.refusal IS NOT NULL;
 
 -- name: accept
 INSERT INTO crawlerd.catalog AS catalog

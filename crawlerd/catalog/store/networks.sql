@@ -21,7 +21,8 @@ WITH given AS (SELECT * FROM json_to_recordset(%(indexes)s::json) AS given (id u
 added AS (
     INSERT INTO crawlerd.catalog_index AS ix (id, url, static, owner, next_poll_at)
     SELECT id, url, true, id::text, now() + %(interval)s * interval '1s' FROM given
-    ON CONFLICT (id) DO UPDATE SET static = true, etag = NULL, last_modified = NULL WHERE NOT ix.static
+    ON CONFLICT (id) DO UPDATE SET static = true, etag = NULL, last_modified = NULL, clearings = ix.clearings + 1
+    WHERE NOT ix.static
     RETURNING id
 ), removed AS (
     UPDATE crawlerd.catalog_index SET static = false WHERE static AND id NOT IN (SELECT id FROM given) RETURNING id
@@ -66,9 +67,9 @@ SELECT index_id::text, subscriber FROM crawlerd.lister WHERE network = %(id)s;
 -- name: add_listers
 WITH given AS (SELECT * FROM json_to_recordset(%(listers)s::json) AS given (id uuid, url text, subscriber text)),
 indexes AS (
-    INSERT INTO crawlerd.catalog_index (id, url, owner, next_poll_at)
+    INSERT INTO crawlerd.catalog_index AS ix (id, url, owner, next_poll_at)
     SELECT DISTINCT ON (id) id, url, subscriber, now() + %(interval)s * interval '1s' FROM given ORDER BY id
-    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL
+    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL, clearings = ix.clearings + 1
 )
 INSERT INTO crawlerd.lister SELECT id, %(id)s, subscriber FROM given;
 

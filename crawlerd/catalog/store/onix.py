@@ -37,10 +37,6 @@ def read_tables(session: Session) -> Tables:
         return Tables(catalogs, read("queue", "crawler_queue") or [], read("indexes", "crawler_index") or [])
 
 
-def nodes_of_indexes(db: Queryable) -> dict[str, str]:
-    return dict(db.rows(SQL["nodes_of_indexes"]))
-
-
 def add(db: Queryable, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> list[Cursor]:
     """Takes cursors with their nodes, and returns those that were new. Run it in a transaction."""
     added: list[Cursor] = []
@@ -64,6 +60,10 @@ def add(db: Queryable, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> 
             db, SYNC, (Job(row_id, node) for row_id, (node, each) in new.items() if each.must_retire)
         )
         added += [each for _, each in new.values()]
+    if repush:  # also those of an earlier import
+        queue.enqueue(
+            db, SYNC, (Job(*row) for row in db.rows(SQL["doubt_unpushed"], {"marker": _UNKNOWN_TYPE}))
+        )
     return added
 
 
@@ -71,7 +71,7 @@ def _row(node_id: str, cursor: Cursor, *, repush: bool) -> dict[str, object]:
     name, row, version = cursor.catalog_id, cursor.row, cursor.version or 0
     kind = "MASTER" if str(row.get("catalog_type")).upper() == "MASTER" else "REGULAR"
     # Early builds kept no descriptor or provider. A wipe needs both, and any valid ones will do.
-    provider = row.get("provider") or {"id": node_id, "descriptor": {"name": node_id}}
+    plain = Envelope.plain(node_id, kind)
     entry = {
         "catalogId": name,
         "entryVersion": cursor.entry_version,
@@ -87,7 +87,9 @@ def _row(node_id: str, cursor: Cursor, *, repush: bool) -> dict[str, object]:
         "tombstone": cursor.retired or cursor.must_retire,
         "state": "retired" if cursor.retired else "new" if cursor.version is None else "live",
         "updated_at": row.get("updated_at"),
-        "envelope": as_text(Envelope(row.get("descriptor") or {"name": name}, provider, kind)),
+        "envelope": as_text(
+            Envelope(row.get("descriptor") or plain.descriptor, row.get("provider") or plain.provider, kind)
+        ),
         "presentation": as_text(Presentation(name, node_id, "", None, kind, (), ())),
         "types": [_UNKNOWN_TYPE],
         "revision": None if repush else imported_revision(cursor.entry_version, version),

@@ -11,8 +11,9 @@ SELECT to_jsonb(source)::text AS row FROM crawler_queue AS source;
 -- name: indexes
 SELECT to_jsonb(source)::text AS row FROM crawler_index AS source;
 
--- name: nodes_of_indexes
-SELECT url, node_id FROM crawlerd.catalog_index WHERE node_id IS NOT NULL;
+-- name: doubt_unpushed
+UPDATE crawlerd.claim SET revision = NULL WHERE %(marker)s = ANY (types) AND revision IS NOT NULL
+RETURNING catalog::text, node_id;
 
 -- name: add_indexes
 -- Until a whole listing says otherwise, each counts as listed in every network, so an outage hides nothing.
@@ -20,7 +21,7 @@ WITH given AS (SELECT * FROM json_to_recordset(%(rows)s::json) AS given (id uuid
 indexes AS (
     INSERT INTO crawlerd.catalog_index AS ix (id, url, owner, node_id, next_poll_at)
     SELECT DISTINCT ON (id) id, url, node_id, node_id, now() FROM given
-    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL, next_poll_at = now()
+    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL, clearings = ix.clearings + 1, next_poll_at = now()
 )
 INSERT INTO crawlerd.lister SELECT given.id, network.id, node_id FROM given, crawlerd.network
 WHERE listed AND configured AND listed_at IS NULL ON CONFLICT DO NOTHING;

@@ -67,6 +67,8 @@ def block(db: Queryable, chosen: Selection, reason: str, *, wipes: bool = False)
 
 
 def unblock(db: Queryable, chosen: Selection) -> int:
+    if chosen.catalog_id and any((row.node_id, row.catalog_id) == (chosen.node_id, "") for row in blocks(db)):
+        raise CrawlerdError(f"all of {chosen.node_id} is blocked; undo that first, with --node alone")
     if not db.rows(SQL["unblock"], chosen.columns):
         name = chosen.catalog_id or chosen.node_id
         raise CrawlerdError(f"{name} has no block of its own; `crawlerd block --list` shows the blocks")

@@ -17,7 +17,7 @@ SELECT count(*) FROM crawlerd.catalog WHERE {chosen} AND refusal_code IS NOT NUL
 
 -- name: read_again
 -- The indexes that list the chosen catalogs, or only those that show a refused entry.
-UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL WHERE id IN (
+UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1 WHERE id IN (
     SELECT unnest(listed_in || index_id) FROM crawlerd.catalog
     WHERE {chosen} AND (refusal_code IS NOT NULL OR NOT %(refused_only)s))
 RETURNING id::text, owner;
