@@ -11,7 +11,7 @@ from crawlerd.net.target import Target
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.postgres import store
 from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.robots import Robots
+from crawlerd.site.rules.robots import Robots, product_token
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 from crawlerd.site.store import document_id
 from crawlerd.text import is_printable
@@ -85,7 +85,7 @@ class _Documents:
         cached = next((row for row in robots.read(self._database, origins) if row and not row.failure), None)
         if cached is None:
             raise Refusal(404, "robots.txt has not been fetched for that host yet")
-        parsed, agent = Robots.parse(cached.body), self._context.settings.web_user_agent
+        parsed, agent = Robots.parse(cached.body), product_token(self._context.settings.web_user_agent)
         rules = {
             "rules": parsed.rules(agent) or None,
             "crawl_delay_ms": round((parsed.crawl_delay(agent) or 0) * 1000),

@@ -1,6 +1,7 @@
 """One durable web crawl on the worker pool, for `crawlerd crawl --durable`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from crawlerd.config.settings import Settings
@@ -16,13 +17,14 @@ from .pool import Pool
 
 _CHECK_SECONDS = 0.05
 _DOCUMENTS_PER_READ = 200
-_GRACE_SECONDS = 3.0
+_GRACE_SECONDS = 2.0
 
 
 def work(
     settings: Settings, database: Database, run_id: str, write: Write | None, watch: Callable[[Result], None]
 ) -> Result:
     """Works until the run ends. After Ctrl-C it pauses the run, and the result has no `stopped_by`."""
+    settings = replace(settings, shutdown_grace_seconds=min(settings.shutdown_grace_seconds, _GRACE_SECONDS))
     with database.direct() as session:
         written = 0
 
@@ -37,13 +39,12 @@ def work(
                 written, count = place, count + 1
             return run, count == _DOCUMENTS_PER_READ
 
-        for chore in job.chores(settings):  # there may be no daemon to do them
-            leadership.run_if_due(session, chore)
         session.transact(lambda db: runs.resume(db, run_id))
+        if _read(session, run_id).state == "running":  # an ended run might be pruned before it is written out
+            for chore in job.chores(settings):  # there may be no daemon to do them
+                leadership.run_if_due(session, chore)
         try:
-            with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working(
-                _GRACE_SECONDS
-            ) as wait:
+            with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working() as wait:
                 while (progress := catch_up())[0].state != "finished":
                     watch(progress[0].result())
                     wait(0 if progress[1] else _CHECK_SECONDS)

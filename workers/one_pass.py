@@ -63,7 +63,7 @@ def sync_once(settings: Settings, database: Database, progress: Progress | None 
             lambda db, counts: jobs.job_kinds(settings, db, counts, one_pass=True),
             since,
         )
-        with pool.working(settings.shutdown_grace_seconds) as wait:
+        with pool.working() as wait:
             started = reported = time.monotonic()
             while queue.untried(session, KINDS, since, limit=1):
                 if progress and time.monotonic() - reported > _REPORT_SECONDS:

@@ -57,7 +57,7 @@ class Pool:
         ]
 
     @contextmanager
-    def working(self, grace: float) -> Iterator[Callable[[float], None]]:
+    def working(self) -> Iterator[Callable[[float], None]]:
         """Runs the fetchers alone. Call what it yields to wait; that raises KeyboardInterrupt on a signal."""
         crashes: list[str] = []
 
@@ -69,7 +69,10 @@ class Pool:
                 raise CrawlerdError("the workers keep crashing; the log above says why")
 
         with Supervisor(
-            self.children(), grace, self.silence, lambda _, why: crashes.append(why)
+            self.children(),
+            self.settings.shutdown_grace_seconds,
+            self.silence,
+            lambda _, why: crashes.append(why),
         ) as supervisor:
             yield wait
 

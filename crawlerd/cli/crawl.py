@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -15,7 +16,8 @@ from crawlerd.cli import common
 from crawlerd.cli.crawl_report import summarise, watcher
 from crawlerd.config import values
 from crawlerd.config.settings import MIB, Settings
-from crawlerd.errors import ConfigError
+from crawlerd.db.sql import Queryable
+from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site import export
 from crawlerd.site.config import Budget, Depth, config_from
 from crawlerd.site.crawler import Crawl, Crawler, whole_site, with_scheme
@@ -24,8 +26,9 @@ from crawlerd.site.export import Write
 from crawlerd.site.plan import Plan, Scope
 from crawlerd.site.result import Result
 from crawlerd.site.store import ForgetfulStore
-from crawlerd.text import printable, read_saved
+from crawlerd.text import printable, read_saved, without_credentials
 
+_LIMIT = click.IntRange(-1, 2**62)
 _FOR_A_RESUME = ("config", "workers", "output", "content", "resume", "durable", "as_json")
 
 
@@ -66,15 +69,20 @@ def _depth(text: str) -> Depth | int:
 )
 @click.option("--include", metavar="REGEX", multiple=True, help="Follow only links that match.")
 @click.option("--exclude", metavar="REGEX", multiple=True, help="Follow no links that match.")
-@click.option("--max-pages", type=int, default=0, metavar="N", help="Default: 500; -1 for no limit.")
-@click.option("--max-bytes", type=int, default=0, metavar="N", help="Stop after this many bytes of bodies.")
-@click.option("--max-duration", type=_seconds, metavar="TIME", help="Stop after, say, 90s or 1h30m.")
-@click.option("--max-host-pages", type=int, default=0, metavar="N", help="Pages for each host.")
+@click.option("--max-pages", type=_LIMIT, default=0, metavar="N", help="Default: 500; -1 for no limit.")
 @click.option(
-    "--max-host-errors", type=int, default=0, metavar="N", help="Leave a host after N failures in a row."
+    "--max-bytes", type=_LIMIT, default=0, metavar="N", help="Stop after this many bytes of bodies."
+)
+@click.option("--max-duration", type=_seconds, metavar="TIME", help="Stop after, say, 90s or 1h30m.")
+@click.option("--max-host-pages", type=_LIMIT, default=0, metavar="N", help="Pages for each host.")
+@click.option(
+    "--max-host-errors", type=_LIMIT, default=0, metavar="N", help="Leave a host after N failures in a row."
 )
 @click.option(
-    "--max-links", type=click.IntRange(1), metavar="N", help="Links taken from one page. Default: 500."
+    "--max-links",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="Links taken from one page. Default: 500.",
 )
 @click.option("--delay", type=_seconds, metavar="TIME", help="Between requests to one site. Default: 250ms.")
 @click.option(
@@ -110,7 +118,7 @@ def crawl(**given: Any) -> None:
     if given["content"] and not given["output"]:
         raise click.UsageError("--content needs --output")
     plan = None if given["resume"] else _plan(given, settings)
-    if given["resume"] and any(v and v != "site" for name, v in given.items() if name not in _FOR_A_RESUME):
+    if given["resume"] and any(map(_was_typed, given.keys() - _FOR_A_RESUME)):
         raise click.UsageError("--resume goes on with the run's own URLs and options; give it no others")
     content = export.main_content(given["content"]) if given["content"] else None
     output = export.writer(given["output"], content) if given["output"] else nullcontext()
@@ -118,10 +126,14 @@ def crawl(**given: Any) -> None:
         if plan and not (given["durable"] or given["config"]):
             result = _in_memory(plan, stack.enter_context(output), watcher(stack))
         else:
-            result = _on_the_pool(plan, given["resume"], settings, stack, output)
+            result = _on_the_pool(plan, given, settings, stack, output)
     summarise(result, given)
     delivered = result.fetched + result.not_modified
     sys.exit(0 if delivered and result.stopped_by not in ("", "cancelled", "repeated_fetch_failures") else 1)
+
+
+def _was_typed(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
 
 
 def _plan(given: dict[str, Any], settings: Settings) -> Plan:
@@ -129,6 +141,8 @@ def _plan(given: dict[str, Any], settings: Settings) -> Plan:
     listed = [url for line in lines if (url := line.strip().strip('"')) and not url.startswith("#")]
     if not (given["urls"] or listed or given["sitemaps"]):
         raise click.UsageError("give a URL, --seeds-file or --sitemap")
+    if any(without_credentials(url) != url for url in map(with_scheme, (*given["urls"], *listed))):
+        common.log.warning("a name and password in a URL are not sent; use --header 'Authorization: Basic …'")
     if any(":" not in header for header in given["headers"]):
         raise ConfigError(["--header: expected 'Name: value'"])
     limits = {name: given[f"max_{name}"] for name in ("pages", "bytes", "host_pages")}
@@ -172,22 +186,49 @@ def _in_memory(plan: Plan, write: Write | None, watch: Callable[[Result], None])
     return run.result
 
 
-def _on_the_pool(plan: Plan | None, run_id: str, settings: Settings, stack: ExitStack, output: Any) -> Result:
+def _on_the_pool(
+    plan: Plan | None, given: dict[str, Any], settings: Settings, stack: ExitStack, output: Any
+) -> Result:
     from crawlerd.site.durable import runs
 
-    database = stack.enter_context(common.open_database(settings))
+    database, run_id = (
+        stack.enter_context(common.open_database(settings)),
+        plan.run_id if plan else given["resume"],
+    )
     with database.direct() as session:
+        if not plan:
+            _check_resumable(session, run_id, given["output"])
+        write = stack.enter_context(
+            output
+        )  # after that check and before the start, so that neither leaves a mess
         if plan:
-            write = stack.enter_context(output)  # first, so that a bad path leaves no run behind
             session.transact(lambda db: runs.start(db, plan))
-            common.log.info("run %s", run_id := plan.run_id)
-        elif runs.read(session, run_id) is None:
-            raise ConfigError([f"there is no run {printable(run_id, 100)} in this database"])
-        else:
-            write = stack.enter_context(output)  # only now, so that a mistyped id does not empty the file
+            common.log.info("run %s", run_id)
+        if others := sorted(runs.depths(session).keys() - {run_id}):
+            common.log.warning(
+                "these workers also go on with the database's other running runs: %s", " ".join(others[:5])
+            )
     common.quieten(settings)
     # Loaded by name because workers is a separate package to the type checker.
     result: Result = import_module("crawlerd.workers.one_crawl").work(
         settings, database, run_id, write, watcher(stack)
     )
     return result
+
+
+def _check_resumable(db: Queryable, run_id: str, output: str | None) -> None:
+    from crawlerd.site.durable import runs
+
+    if (run := runs.read(db, run_id)) is None or run.kind != "crawl":
+        raise ConfigError(
+            [f"there is no run {printable(run_id, 100)} in this database; runs are kept for historySeconds"]
+        )
+    if run.state == "finished":
+        common.log.warning("this run has ended (%s), so it is only written out again", run.stopped_by)
+    if output and (lost := runs.without_bodies(db, run_id)):
+        problem = f"the bodies of {common.counted(lost, 'page')} of this run are no longer stored"
+        if Path(output).is_file():
+            raise CrawlerdError(
+                f"{problem}, so {output} is left as it is. Give another --output for the rest."
+            )
+        common.log.warning("%s, and will be missing from the output", problem)

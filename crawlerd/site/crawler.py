@@ -21,7 +21,7 @@ from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions, Plan
 from crawlerd.site.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
-from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.document import Document, once_each
 from crawlerd.site.store import ForgetfulStore, MemoryStore, Store
 from crawlerd.site.tally import HostTally, Tally
 from crawlerd.site.visit import Finding, Visitor, unfetched
@@ -123,6 +123,7 @@ class Crawl:
         concurrency, frontier, stage = self._plan.config.concurrency, self._crawler.frontier, "seed_error"
         workers = ThreadPoolExecutor(concurrency, "crawl", lambda: self._threads.add(threading.get_ident()))
         self._stop_workers = lambda: self._finish(workers)
+        is_new = once_each()
         try:
             self._enqueue(self._plan.first_items())
             stage = "frontier_error"
@@ -135,7 +136,8 @@ class Crawl:
                     self._stopped_by = reason
                     break
                 for finding in self._collect(self._dispatch(workers)):
-                    if not self._stopped_by and (document := self._record(finding)):
+                    document = None if self._stopped_by else self._record(finding)
+                    if document and is_new(document):
                         yield document
                 self._tick()
         except Exception as error:
@@ -284,6 +286,7 @@ def crawl(
     It stops after `max_pages` (500 unless the config says otherwise; -1 for no limit), and has no limit on hops
     or time unless given one. Other keywords are those of CrawlOptions.
     """
-    budget = options.pop("budget", Budget(duration=-1))
+    has_own_limit = config and config.max_duration != Config.max_duration
+    budget = options.pop("budget", Budget(duration=0 if has_own_limit else -1))
     budget = replace(budget, pages=max_pages or budget.pages)
     return Crawler(config, store=ForgetfulStore()).crawl(whole_site(seeds, depth, budget, **options))

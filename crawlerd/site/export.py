@@ -1,19 +1,20 @@
 """Writes documents as JSON Lines or WARC."""
 
 import base64
+import gzip
 import io
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import orjson
 
 from crawlerd import __version__
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.document import Document, once_each
 from crawlerd.site.rules.media import is_html
 from crawlerd.text import format_time
 
@@ -40,15 +41,20 @@ def main_content(form: str) -> Callable[[Document], str]:
 
 @contextmanager
 def writer(path: str, content: Callable[[Document], str] | None = None) -> Iterator[Write]:
-    """WARC if the name ends in .warc or .warc.gz, else JSON Lines; `-` is stdout."""
-    is_warc = path.lower().endswith((".warc", ".warc.gz"))
+    """WARC if the name ends in .warc or .warc.gz, else JSON Lines, gzipped for .gz; `-` is stdout."""
+    is_warc, is_packed = path.lower().endswith((".warc", ".warc.gz")), path.lower().endswith(".gz")
     if is_warc and content:
         raise ConfigError(["--content works with JSON Lines, not with WARC"])
     try:
-        with nullcontext(sys.stdout.buffer) if path == "-" else Path(path).open("wb") as file:
-            yield (
-                _warc(file, compress=path.lower().endswith(".gz")) if is_warc else _json_lines(file, content)
+        with ExitStack() as stack:
+            file: Any = sys.stdout.buffer if path == "-" else stack.enter_context(Path(path).open("wb"))
+            if is_packed and not is_warc:
+                file = stack.enter_context(gzip.GzipFile(fileobj=file, compresslevel=6))
+            write, is_new = (
+                _warc(file, compress=is_packed) if is_warc else _json_lines(file, content),
+                once_each(),
             )
+            yield lambda document: write(document) if is_new(document) else None
     except BrokenPipeError:
         raise
     except OSError as error:

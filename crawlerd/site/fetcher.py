@@ -24,7 +24,7 @@ from crawlerd.site.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCach
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.rules.media import is_html, is_retryable_status, status_text
-from crawlerd.site.rules.robots import MAX_ROBOTS_BYTES, Robots
+from crawlerd.site.rules.robots import MAX_ROBOTS_BYTES, Robots, product_token
 from crawlerd.site.rules.sitemaps import MAX_SITEMAP_BYTES
 from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, normalize_url, registrable_domain
 from crawlerd.site.store import Store
@@ -66,6 +66,7 @@ class Fetcher:
         self._robots_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._agent = self.config.user_agent.partition("/")[0].strip().lower()
+        self._token = product_token(self.config.user_agent)
         self._headers = {
             "User-Agent": self.config.user_agent,
             "Accept": _ACCEPT,
@@ -154,6 +155,8 @@ class Fetcher:
         replies.note_body(document, reply, self._agent, self._extractor if request.take_links else None)
         if stored:
             document.change = "unchanged" if stored.content_hash == document.content_hash else "changed"
+            if document.change == "unchanged" and not request.take_links:
+                document.links, document.links_capped = stored.links, stored.links_capped
         if self.config.skip_noindex and (document.noindex or document.noai):
             return _filtered(document, f"the page is marked {'noindex' if document.noindex else 'noai'}")
         return FetchResult(document, Outcome.FETCHED)
@@ -190,6 +193,8 @@ class Fetcher:
         self, request: FetchRequest, progress: Progress, target: Target, document: Document
     ) -> FetchResult | None:
         answer = self._robots.get(target.origin)
+        if answer is None and progress.allowed_url == progress.url:
+            return None
         if answer is None:
             with self._lock:
                 one_at_a_time = self._robots_locks.setdefault(target.origin, threading.Semaphore())
@@ -201,9 +206,12 @@ class Fetcher:
             progress.robots_url, progress.robots_hops, progress.retries = "", 0, 0
         if answer.robots is None:
             return _skipped(document, ROBOTS_UNAVAILABLE, NetError(answer.failure))
-        if delay := answer.robots.crawl_delay(self._agent):
+        if delay := answer.robots.crawl_delay(self._token):
             (request.limiter or self.limiter).note_crawl_delay(registrable_domain(target.host), delay)
-        return None if answer.robots.allows(self._agent, target.path) else _skipped(document, DISALLOWED)
+        if not answer.robots.allows(self._token, target.path):
+            return _skipped(document, DISALLOWED)
+        progress.allowed_url = progress.url
+        return None
 
     def _fetch_robots(self, request: FetchRequest, progress: Progress, origin: str) -> RobotsAnswer:
         """RFC 9309 section 2.3.1: a 4xx means no rules; a file that cannot be reached means wait."""

@@ -18,6 +18,7 @@ from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
 from crawlerd.text import printable, without_credentials
 
 MAX_SEEDS = 100_000
+FROM_ROBOTS = "robots.txt"
 _UNLIMITED_HOPS = 1_000_000
 
 Scope = Literal["site", "host", "prefix", "any"]
@@ -46,7 +47,7 @@ class CrawlOptions:
     """Where a seed redirects to joins the scope."""
     follow_refresh: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """These and the cookies are sent only to the origins of the seeds and sitemaps."""
+    """These and the cookies are sent only to the origins of the seeds or, if there are none, of the sitemaps."""
     cookies: Sequence[Cookie] = ()
     idle_poll: float = 0.25
     on_document: Callable[[Document], object] | None = None
@@ -87,7 +88,7 @@ class Plan:
         self.credentials = None
         if options.headers or options.cookies:
             self.credentials = Credentials(
-                {Target.split(url).origin for url in starts}, options.headers, options.cookies
+                {Target.split(url).origin for url in seeds or sitemaps}, options.headers, options.cookies
             )
 
     @property
@@ -110,11 +111,16 @@ class Plan:
         )
 
     def sitemap(self, url: str, level: int, source_hint: str, anchor: str = "") -> Item:
-        return Item(url, self.run_id, level, (self.hops + 1) * 10, source_hint, "sitemap", anchor=anchor)
+        """Those that nobody asked for come last: they cost no page, and a site may have thousands."""
+        priority = -1 if source_hint == FROM_ROBOTS else (self.hops + 1) * 10
+        return Item(url, self.run_id, level, priority, source_hint, "sitemap", anchor=anchor)
 
     def passes_patterns(self, url: str) -> bool:
         included = not self._include or any(pattern.search(url) for pattern in self._include)
-        return included and not any(pattern.search(url) for pattern in self._exclude)
+        return included and not self.excludes(url)
+
+    def excludes(self, url: str) -> bool:
+        return any(pattern.search(url) for pattern in self._exclude)
 
     def admits(self, url: str, anchor: str) -> bool:
         return self.refusal(url, anchor) is None
@@ -174,7 +180,7 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
     for pattern in (*options.include, *options.exclude):
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             yield f"{printable(pattern, 100)} is not a regular expression: {error}"
     yield from header_problems(options.headers)
 

@@ -31,6 +31,8 @@ class Progress:
     retries: int = 0
     robots_url: str = ""
     robots_hops: int = 0
+    allowed_url: str = ""
+    """The URL that robots.txt last allowed. The file may expire again before the pace lets a request go."""
 
 
 @dataclass(slots=True)

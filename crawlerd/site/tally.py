@@ -64,7 +64,9 @@ class Tally:
     def count(self, item: Item, result: FetchResult, host: HostTally, *, final: bool) -> None:
         outcome, document = result.outcome, result.document
         if item.kind == "sitemap":
-            self.note("unreadable sitemaps", final and outcome != Outcome.FETCHED)
+            if final and outcome != Outcome.FETCHED:
+                cause = f" ({explain(result)})" if len(self.notes) < _MAX_REASONS else ""
+                self.note(f"unreadable sitemaps{cause}", 1)
             return
         if outcome not in (Outcome.POSTPONED, Outcome.SKIPPED):
             self.failures_in_a_row = self.failures_in_a_row + 1 if result.retryable else 0
@@ -84,6 +86,7 @@ class Tally:
             )
             self.reasons[reason] = self.reasons.get(reason, 0) + 1
         self.note("pages with more links than the cap", document.links_capped)
+        self.note("pages with too much markup to read to the end", document.markup_cut)
         self.note("bodies cut at the size cap", document.body_truncated)
         self.note("pages that seem to need JavaScript", document.needs_javascript)
 

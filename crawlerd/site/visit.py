@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.fetcher import Fetcher
+from crawlerd.net.target import Target
+from crawlerd.site.fetcher import ROBOTS_UNAVAILABLE, Fetcher
 from crawlerd.site.frontier import Item
 from crawlerd.site.pace import Limiter
-from crawlerd.site.plan import Plan
+from crawlerd.site.plan import FROM_ROBOTS, Plan
 from crawlerd.site.request import Fetches, FetchRequest, FetchResult, Outcome
 from crawlerd.site.result import FetchError
+from crawlerd.site.robots_cache import FAILURE_SECONDS
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.html import absolute
 from crawlerd.site.rules.media import status_text
@@ -23,7 +25,6 @@ PATIENCE = 0.05
 """Longer waits go back to the frontier, so that they hold no thread."""
 ROUNDS = 3
 SITEMAP_LEVELS = 3
-_FROM_ROBOTS = "robots.txt"
 _MAX_REMEMBERED = 100_000
 
 
@@ -57,6 +58,12 @@ class Finding:
 def unfetched(item: Item, outcome: Outcome, reason: str, error: Exception | None = None) -> Finding:
     text = reason if outcome == Outcome.SKIPPED else status_text(0)
     return Finding(item, FetchResult(Document(url=item.url, status_text=text), outcome, reason, error))
+
+
+def _comes_from_its_own_origin(item: Item) -> bool:
+    """Then its robots.txt was there a while ago, and one failed refresh must not cost the rest of the site."""
+    is_from_its_sitemap = item.depth > 0 and item.source_hint.startswith("sitemap")
+    return is_from_its_sitemap or item.source_hint.startswith(f"link:{Target.split(item.url).origin}/")
 
 
 class Visitor:
@@ -94,9 +101,11 @@ class Visitor:
         if result.outcome == Outcome.POSTPONED:
             item.progress, item.site = result.progress, result.next_site
             return Finding(item, result, retry_in=result.wait)
-        if result.retryable and not plan.single and item.attempts + 1 < ROUNDS:
+        lost_robots = result.reason == ROBOTS_UNAVAILABLE and _comes_from_its_own_origin(item)
+        if (result.retryable or lost_robots) and not plan.single and item.attempts + 1 < ROUNDS:
             item.attempts, item.progress, item.site = item.attempts + 1, None, site_of(item.url)
-            return Finding(item, result, retry_in=2.0**item.attempts)
+            pause = min(FAILURE_SECONDS, plan.config.robots_ttl) if lost_robots else 0
+            return Finding(item, result, retry_in=pause + 2.0**item.attempts)
         if item.kind == "sitemap":
             return Finding(item, result, self._entries(item, result))
         return Finding(item, result, self._links(item, result))
@@ -110,10 +119,11 @@ class Visitor:
         if is_seed and options.widen_on_redirect and document.url != item.url:
             anchor = document.url
         if options.follow_refresh and (target := document.refresh_url):
-            if is_seed and options.widen_on_redirect and not anchor:
-                found.append(plan.page(target, 0, "seed", target))
-            elif plan.admits(target, anchor):
-                found.append(plan.page(target, item.depth, f"link:{document.url}", anchor))
+            # A seed's first refresh is its redirect. Any other is a link, so that a chain of them ends.
+            if is_seed and options.widen_on_redirect and not item.anchor:
+                found += [] if plan.excludes(target) else [plan.page(target, 0, "seed", target)]
+            elif item.depth < plan.hops and plan.admits(target, anchor):
+                found.append(plan.page(target, item.depth + 1, f"link:{document.url}", anchor))
         if not options.follow_links or item.depth >= plan.hops:
             return found
         if is_seed and options.robots_sitemaps and isinstance(self._fetcher, Fetcher):
@@ -123,7 +133,7 @@ class Visitor:
                 if robots
                 else ()
             )
-            found += [plan.sitemap(url, 0, _FROM_ROBOTS, anchor) for url in urls]
+            found += [plan.sitemap(url, 0, FROM_ROBOTS, anchor) for url in urls]
         hop, hint, known = item.depth + 1, f"link:{document.url}", self._queued_at
         for link in () if document.nofollow else document.links or ():
             if known.get(link.href, hop + 1) > hop and not link.nofollow and plan.admits(link.href, anchor):
@@ -144,7 +154,7 @@ class Visitor:
             result.document.raw = None
         hint = "sitemap-index" if item.depth else "sitemap"
         pages = filter(None, (absolute(entry.loc, base) for entry in sitemap.pages))
-        if item.source_hint == _FROM_ROBOTS:
+        if item.source_hint == FROM_ROBOTS:
             found = [plan.page(url, 1, hint, item.anchor) for url in pages if plan.admits(url, item.anchor)]
         else:
             found = [plan.page(url, 0, hint) for url in pages if plan.passes_patterns(url)]

@@ -1,4 +1,5 @@
 import base64
+import gzip
 import json
 import re
 import signal
@@ -10,7 +11,7 @@ import pytest
 from warcio.archiveiterator import ArchiveIterator
 
 from crawlerd.sandbox.server import Reply
-from tests.support import COMMAND, crawlerd, environment, page, pages_requested, wait_for
+from tests.support import COMMAND, crawlerd, environment, page, pages_requested, running, wait_for
 
 LOCAL = ("--allow-private-hosts", "--delay", "0")
 
@@ -144,3 +145,46 @@ def test_it_finds_the_pages_that_wget_finds(host, tmp_path, manual):
     by_wget = pages_found()
     crawlerd("crawl", f"{host.url}/index.html", *LOCAL, "--scope", "host", "--max-pages", -1)
     assert (pages_found(), len(by_wget) > 400) == (by_wget, True)
+
+
+QUICKLY = ("--delay", 0, "--allow-private-hosts")
+
+
+@pytest.mark.parametrize("durable", [[], ["--durable"]])
+def test_a_page_behind_several_redirects_is_written_once(host, dsn, tmp_path, durable):
+    page(host, "/", "/d", "/d/", "/x")
+    page(host, "/d/")
+    host.routes["/d"] = host.routes["/x"] = lambda request: Reply(301, headers={"Location": "/d/"})
+    crawlerd(
+        "crawl", host.url, *QUICKLY, *durable, "-o", output := tmp_path / "pages.jsonl.gz", DATABASE_URL=dsn
+    )
+    lines = gzip.decompress(output.read_bytes()).splitlines()
+    assert [json.loads(line)["url"] for line in lines] == [f"{host.url}/", f"{host.url}/d/"]
+
+
+def test_a_late_resume_does_not_overwrite_bodies_that_have_expired(host, database, tmp_path):
+    options, env = ["--json", "-o", output := tmp_path / "pages.jsonl"], {"DATABASE_URL": database.dsn.main}
+    done = crawlerd("crawl", page(host, "/"), *QUICKLY, "--durable", *options, **env)
+    written = output.read_text()
+    database.rows("UPDATE crawlerd.document_body SET expires_at = now()")
+    refused = crawlerd("crawl", "--resume", json.loads(done.stdout)["run_id"], *options, **env, expect=1)
+    assert ("no longer stored" in refused.stderr, output.read_text()) == (True, written)
+
+
+def test_ctrl_c_during_a_request_that_hangs_leaves_no_lease(host, database):
+    host.routes["/"] = host.hang
+    command = [*COMMAND, "crawl", host.url, *QUICKLY, "--durable"]
+    with running(
+        *command, stdout=subprocess.DEVNULL, env=environment(DATABASE_URL=database.dsn.main)
+    ) as process:
+        wait_for(lambda: "/" in host.requested())
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 1
+    assert database.rows("SELECT token FROM crawlerd.job") == [(None,)]
+
+
+@pytest.mark.parametrize(
+    "option", [["--max-pages", "9" * 20], ["--include", "a{99999999999}"], ["--resume", "x", "--delay", 0]]
+)
+def test_unusable_options_are_usage_errors(host, option):
+    crawlerd("crawl", *[host.url] * (option[0] != "--resume"), *option, expect=2)

@@ -137,3 +137,67 @@ def test_one_slow_site_does_not_hold_up_another(crawl, host):
     seeds = [f"{other_site(host, site)}/{n}" for site in (2, 1) for n in range(30)]
     crawled = crawl(*seeds, budget=Budget(bytes=3000), config={"fetch_timeout": 60})
     assert crawled.counts == {"fetched": 30}
+
+
+def test_icons_and_scripts_do_not_hide_a_pages_links(crawl, host):
+    clutter = (
+        '<svg><path d="M0 0"/><circle r="1"/></svg>' * 2000
+        + f"<script>{'for(i=0;i<n;i++)f(i);' * 3100}</script>"
+    )
+    page(host, "/", "/a", text=clutter)
+    page(host, "/a", "/never", text="<div>" * 50_000)
+    crawled = crawl("/")
+    assert crawled.documents.keys() == {"/", "/a"}
+    assert crawled.result.notes["pages with too much markup to read to the end"] == 1
+
+
+@pytest.mark.parametrize("agent", ["bot2/1.0", "MJ12bot/1.4", "acme.bot", "mybot (+https://lab.example/bot)"])
+def test_an_agents_own_group_is_found_whatever_its_name(crawl, host, agent):
+    host.put("/robots.txt", f"User-agent: {agent.split('/')[0].split()[0]}\nDisallow: /", "text/plain")
+    assert crawl("/", config={"user_agent": agent}).counts == {"skipped": 1}
+
+
+def test_robots_that_expire_within_the_pace_do_not_loop(crawl, host):
+    page(host, "/")
+    assert crawl("/", config={"robots_ttl": 0, "per_host_delay": 0.2}).counts == {"fetched": 1}
+
+
+def test_a_failed_refresh_of_robots_loses_no_page(crawl, host):
+    answers = iter([404, 503])
+    host.routes["/robots.txt"] = lambda request: Reply(next(answers, 404))
+    page(host, "/", "/a")
+    page(host, "/a")
+    assert crawl("/", config={"robots_ttl": 0, "max_retries": 0}).counts == {"fetched": 2}
+
+
+def test_a_meta_refresh_keeps_to_the_patterns_and_the_depth(crawl, host):
+    for path, target in [
+        ("/", "0;url=/logout"),
+        ("/1", "0;url=/2"),
+        ("/2", "0;url=/3"),
+        ("/idle", "1800;url=/bye"),
+    ]:
+        page(host, path, text=f'<meta http-equiv="refresh" content="{target}">')
+    crawl("/", "/1", "/idle", depth=0, exclude=["logout"], follow_refresh=True, widen_on_redirect=True)
+    assert sorted(pages_requested(host)) == ["/", "/1", "/2", "/idle"]
+
+
+def test_sitemaps_from_robots_do_not_hold_up_a_small_budget(crawl, host):
+    host.put("/robots.txt", "".join(f"Sitemap: {host.url}/map{n}\n" for n in range(50)), "text/plain")
+    page(host, "/", "/a")
+    page(host, "/a")
+    crawl("/", robots_sitemaps=True, budget=Budget(pages=2))
+    assert pages_requested(host) == ["/", "/a"]
+
+
+def test_credentials_do_not_go_to_a_sitemaps_origin(crawl, host):
+    crawl("/", sitemaps=[other_site(host, 2) + "/map"], headers={"Authorization": "Bearer s"})
+    assert {request.address for request in host.log if "authorization" in request.headers} == {"127.0.0.1"}
+
+
+def test_a_fetch_without_links_keeps_the_stored_ones(crawl, host):
+    page(host, "/", "/a")
+    del host.files["/"].headers["ETag"]
+    crawl("/", depth=0)
+    crawl("/", follow_links=False)
+    assert [link.href for link in crawl.store.last(host.url + "/").links] == [host.url + "/a"]

@@ -179,6 +179,10 @@ def documents(
                 yield url["place"], document
 
 
+def without_bodies(db: Queryable, run_id: str) -> int:
+    return int(db.rows(SQL["without_bodies"], {"id": run_id})[0].count)
+
+
 def totals(db: Queryable, run_id: str) -> Any:
     """`depth` over all runs, and `failed` over all or one."""
     return db.rows(SQL["totals"], {"id": to_column(run_id)})[0]

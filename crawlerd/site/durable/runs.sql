@@ -55,6 +55,11 @@ WHERE run_id = %(id)s AND place > %(after)s AND outcome = ANY (%(outcomes)s::tex
 -- name: url
 SELECT {url_columns} FROM crawlerd.frontier WHERE (run_id, key) = (%(id)s, %(key)s::uuid);
 
+-- name: without_bodies
+SELECT count(*) FROM crawlerd.frontier
+WHERE run_id = %(id)s AND document_id IS NOT NULL
+  AND NOT EXISTS (SELECT FROM crawlerd.document_body WHERE id = document_id AND expires_at > now());
+
 -- name: totals
 SELECT coalesce(sum(open) FILTER (WHERE state <> 'finished'), 0)::bigint AS depth,
        coalesce(sum((tally ->> 'given_up')::bigint) FILTER (WHERE kind = 'crawl' AND %(id)s IN ('', id)), 0)::bigint AS failed

@@ -2,6 +2,7 @@
 
 from crawlerd.db.sql import Queryable
 from crawlerd.site.config import Config
+from crawlerd.site.crawler import with_scheme
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
@@ -9,7 +10,7 @@ from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 
 def explain(db: Queryable, run: Run, typed: str, config: Config) -> str:
     try:
-        url = normalize_url(typed)
+        url = normalize_url(with_scheme(typed))
     except InvalidUrl as error:
         return f"It cannot be fetched: {error}."
     if known := runs.url_in_run(db, run.id, url):

@@ -1,5 +1,6 @@
 """A fetched document, and its form on the wire."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -65,6 +66,8 @@ class Document:
     links: list[Link] | None = field(default=None, repr=False)
     """None if links were not taken."""
     links_capped: bool = False
+    markup_cut: bool = False
+    """The page has too many tags or nests too deeply, so links and metadata come from its start only."""
     title: str = ""
     description: str = ""
     canonical_url: str = ""
@@ -104,6 +107,18 @@ class Document:
             "fetched_at": format_time(self.fetched_at, fraction=True),
             **{name: value for name, value in optional.items() if value},
         }
+
+
+def once_each() -> Callable[[Document], bool]:
+    """A filter for one run's documents, since several URLs may redirect to the same one."""
+    seen: set[str] = set()
+
+    def is_new(document: Document) -> bool:
+        before = len(seen)
+        seen.add(document.id or document.url)
+        return len(seen) > before
+
+    return is_new
 
 
 _ALWAYS = (

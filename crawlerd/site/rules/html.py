@@ -15,7 +15,7 @@ from crawlerd.site.rules.document import Document, Link
 from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, resolve
 
 MAX_TAGS = 400_000
-MAX_NESTING = 2_000
+_MAX_STEPS = 100_000_000
 _SAFE_TAG_COUNT = 3_000
 _MAX_REOPENED = 1_000_000
 _TAG = re.compile(rb"<(/?)([A-Za-z][A-Za-z0-9-]{0,30})")
@@ -23,7 +23,10 @@ _SELF_ENDING = frozenset(
     b"area base br col embed hr img input link meta param source track wbr p li dd dt td th tr option".split()
 )
 _FORMATTING = frozenset(b"b big code em font i nobr s small strike strong tt u".split())
-_REFRESH = re.compile(r"""\s*[0-9.]+\s*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""", re.IGNORECASE)
+# A refresh after 100 s or more is a session that times out, not a redirect.
+_REFRESH = re.compile(
+    r"""\s*+[0-9]{0,2}(?:\.[0-9]*)?\s*+[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""", re.IGNORECASE
+)
 _ABOUT_THE_PAGE = "title, meta, base[href], link[rel], script"
 _WITH_A_VALUE = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
 _MAX_JSON_LD_CHARS = 256 * 1024
@@ -43,7 +46,7 @@ class HtmlLinkExtractor:
         self.include_nofollow = include_nofollow
 
     def extract(self, html: str, url: str) -> list[Link]:
-        tree = parse(html.encode("utf-8", "replace"))
+        tree = LexborHTMLParser(_affordable(html.encode("utf-8", "replace")))
         return list(islice(self._links(tree, url, _base(tree.css_first("base[href]"), url)), self.max_links))
 
     def _links(self, tree: LexborHTMLParser, url: str, base: str) -> Iterator[Link]:
@@ -81,18 +84,17 @@ def absolute(href: str, base: str) -> str:
 _cached_absolute = lru_cache(maxsize=16_384)(absolute)
 
 
-def parse(body: bytes) -> LexborHTMLParser:
-    return LexborHTMLParser(body[: _affordable(body)] if body.count(b"<") > _SAFE_TAG_COUNT else body)
-
-
-def _affordable(body: bytes) -> int:
-    """How much of a page can be parsed at a cost in proportion to its size.
+def _affordable(body: bytes) -> bytes:
+    """As much of a page as can be parsed at a cost in proportion to its size.
 
     The standard's algorithm looks through all open elements for many tags, and reopens every unclosed
-    formatting element in each new block, so a hostile page could cost the square of its length.
+    formatting element in each new block, so a hostile page could cost the square of its length. The depth
+    here is an upper bound, which `<path/>` and `a<b` in scripts raise too, so only the work as a whole is capped.
     """
+    if body.count(b"<") <= _SAFE_TAG_COUNT:
+        return body
     still_open: Counter[bytes] = Counter()
-    depth = formatting = reopened = 0
+    depth = formatting = reopened = steps = 0
     for count, tag in enumerate(_TAG.finditer(body)):
         if (name := tag[2].lower()) in _SELF_ENDING or name == b"div":
             reopened += formatting
@@ -100,9 +102,9 @@ def _affordable(body: bytes) -> int:
             still_open[name] += step
             depth += step
             formatting += step * (name in _FORMATTING)
-        if count > MAX_TAGS or depth > MAX_NESTING or reopened > _MAX_REOPENED:
-            return tag.start()
-    return len(body)
+        if count > MAX_TAGS or (steps := steps + depth) > _MAX_STEPS or reopened > _MAX_REOPENED:
+            return body[: tag.start()]
+    return body
 
 
 def note_directives(document: Document, values: Iterable[str], agent: str) -> None:
@@ -121,7 +123,8 @@ def note_directives(document: Document, values: Iterable[str], agent: str) -> No
 
 def describe(document: Document, body: bytes, agent: str, extractor: LinkExtractor | None) -> None:
     """Fills in the document's metadata and, given an extractor, its links."""
-    tree = parse(body)
+    tree = LexborHTMLParser(readable := _affordable(body))
+    document.markup_cut = len(readable) < len(body)
     nodes = tree.css(_ABOUT_THE_PAGE)
     base = _base(next((node for node in nodes if node.tag == "base"), None), document.url)
     document.language = _clean(tree.root.attributes.get("lang") if tree.root else "", 50)

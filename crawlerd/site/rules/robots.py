@@ -17,6 +17,12 @@ _BEFORE_PATH = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?")
 _SAFE = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in "\"<>`{}'^")
 
 
+def product_token(user_agent: str) -> str:
+    """What a `User-agent:` line that spells this agent's name is read as: `MJ12bot/1.4` gives `mj`."""
+    token = _TOKEN.match(user_agent.strip())
+    return token[0].lower() if token else ""
+
+
 def _comparable(text: str) -> str:
     """Section 2.2.2: both sides are compared with the same characters escaped."""
     return tidy_escapes(quote(text, _SAFE, errors="surrogateescape"))
@@ -114,8 +120,7 @@ class Robots:
         if name == b"user-agent":
             if group is None or group.closed:
                 self._groups.append(group := _Group())
-            token = _TOKEN.match(value)
-            group.agents.append(token[0].lower() if token else "")
+            group.agents.append(product_token(value))
         elif name in (b"allow", b"disallow") and group:
             group.closed = True
             if value:
