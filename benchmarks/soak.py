@@ -58,6 +58,8 @@ def main():
             time.sleep(max(0, started + second - time.monotonic()))
         wait_for(lambda: all(map(fleet.holds, fleet.signed)), step=0.5)
         check([node.stop() for node in fleet.nodes] == [0, 0], "a node did not exit with 0")
+        [(deadlocks,)] = fleet.sql("SELECT sum(deadlocks) FROM pg_stat_database")
+        print(f"Postgres ended {deadlocks} deadlocks.")
         print(f"Discovery equals what was signed after {sum(map(len, fleet.signed.values()))} edits.")
 
 

@@ -73,8 +73,7 @@ def _as_refusal(req: Request, error: Exception) -> Refusal:
         )
     if isinstance(error, DatabaseUnavailable):
         log.warning("%s", error)
-        return Refusal(
-            500, "database unavailable" if req.context.get("is_crawl") else "internal server error"
-        )
+        may_say_why = req.context.get("is_crawl") or is_console(req)  # hermes' 500 never does
+        return Refusal(500, "database unavailable" if may_say_why else "internal server error")
     log.error("a request to %s failed", req.uri_template, exc_info=error)
     return Refusal(500, "internal server error")
