@@ -171,7 +171,7 @@ class Client:
             # A server may refuse a large body and close before reading it; its reply still counts.
             with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, path, body, {**sent, **headers})
-            return Response(connection.read_head())
+            return connection.response()
         except FAILURES as error:
             raise explain(error) from error
 

@@ -5,26 +5,33 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import urllib3.exceptions
-from urllib3 import HTTPHeaderDict
 
 from crawlerd.net.errors import Broken, NetError, Timeout
+from crawlerd.net.head import read_head
 
 FAILURES = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
 _CHUNK = 256 * 1024
 _DRAIN_BYTES = 16 * 1024
 
 
+class RawReply(http.client.HTTPResponse):
+    """The standard library reads the body, once it is told how that is framed."""
+
+    _method: str
+
+    def begin(self) -> None:
+        self.head = head = read_head(self.fp.readline, self._method)
+        self.chunked, self.chunk_left, self.length = head.chunked, None, head.length
+        self.will_close = not head.keeps_alive
+
+
 class Response:
-    def __init__(self, raw: http.client.HTTPResponse) -> None:
+    def __init__(self, raw: RawReply) -> None:
         self._raw = raw
-        self.status = raw.status
-        self.headers = HTTPHeaderDict()
+        self.status = raw.head.status
+        self.headers = raw.head.headers
         self.received = 0
         self.complete = False
-        for name, value in raw.msg.raw_items():
-            self.headers.add(name, " ".join(value.split()) if "\n" in value else value)
-        if len(set(self.headers.getlist("Content-Length"))) > 1 and not raw.chunked:
-            raise Broken("the reply states two lengths")
 
     def chunks(self) -> Iterator[bytes]:
         """The body as it came, still compressed."""

@@ -12,13 +12,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from ipaddress import ip_address
-from typing import Any
+from typing import Any, cast
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from crawlerd.errors import ConfigError
 from crawlerd.net.errors import UnknownHost, Unreachable
 from crawlerd.net.guard import Address, literal_address
+from crawlerd.net.response import RawReply, Response
 
 Resolver = Callable[[str], Sequence[str]]
 
@@ -58,22 +59,15 @@ class _DeadlineTlsSocket(DeadlineSocket, ssl.SSLSocket):
     pass
 
 
-class _Reply(http.client.HTTPResponse):
-    def _read_status(self) -> tuple[str, int, str]:
-        """The base class skips only 100, and would take 102 or 103 Early Hints for the final reply."""
-        version, status, reason = super()._read_status()  # type: ignore[misc]
-        return version, 100 if 101 < status < 200 else status, reason
-
-
 class Connection(HTTPConnection):
     """Speaks HTTP over a socket that is already connected to the address that was checked."""
 
-    response_class = _Reply
+    response_class = RawReply
     opened: DeadlineSocket
 
-    def read_head(self) -> http.client.HTTPResponse:
+    def response(self) -> Response:
         """urllib3's own wrapper adds decoding, which is done here under caps, and half to a request's cost."""
-        return http.client.HTTPConnection.getresponse(self)
+        return Response(cast(RawReply, http.client.HTTPConnection.getresponse(self)))
 
     def _new_conn(self) -> socket.socket:
         return self.opened

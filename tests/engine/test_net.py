@@ -126,6 +126,9 @@ def test_connections_are_kept_alive(host, monkeypatch):
     "raw",
     [
         b"Content-Length: 9\r\n\r\nshort",
+        b"Content-Length: 9, 9\r\n\r\nshort",
+        b"no colon\r\nContent-Length: 9\r\n\r\nshort",
+        b"Content-Type: text/html\r\n",
         b"Content-Length: 2\r\nContent-Length: 5\r\n\r\nshort",
         b"Transfer-Encoding: chunked\r\n\r\n5\r\nshort\r\n",
     ],
@@ -177,3 +180,11 @@ def test_interim_replies_are_skipped_and_folded_headers_joined(host):
     ]
     with Client().open("GET", Target.parse(host.url), time.monotonic() + 10) as response:
         assert (response.status, response.headers["etag"], b"".join(response.chunks())) == (200, "a b", b"ok")
+
+
+@pytest.mark.parametrize("odd", [b"Bad Name: x", b"no colon", b": x", b"Set-Cookie: a=b\r\n" * 120 + b"A: b"])
+def test_an_odd_header_costs_neither_the_later_ones_nor_the_body(host, odd):
+    rest = b"\r\nX-Robots-Tag: noindex\r\nTransfer-Encoding: Chunked \r\n\r\n2\r\nok\r\n0\r\n\r\n"
+    host.routes["/"] = lambda request: [b"HTTP/1.1 200 OK\r\n" + odd + rest]
+    with Client().open("GET", Target.parse(host.url), time.monotonic() + 10) as response:
+        assert (response.headers["x-robots-tag"], b"".join(response.chunks())) == ("noindex", b"ok")

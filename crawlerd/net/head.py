@@ -1,0 +1,87 @@
+"""The head of an HTTP/1.1 reply (RFC 9112), read as leniently as browsers read it. No I/O of its own.
+
+The standard library hands headers to its e-mail parser, which is slow and drops all that follow a malformed line.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from urllib3 import HTTPHeaderDict
+
+from crawlerd.net.errors import Broken
+
+MAX_HEAD_BYTES = 256 * 1024
+MAX_HEAD_LINES = 1000
+
+_STATUS_LINE = re.compile(r"HTTP/(1\.[0-9]|0\.9)[ \t]+([1-9][0-9]{2})(?![^ \t])")
+_NAME = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[ \t]*:")
+_LENGTH = re.compile("[0-9]{1,18}")
+
+
+class Head(NamedTuple):
+    status: int
+    headers: HTTPHeaderDict
+    chunked: bool
+    length: int | None
+    """None if the body is chunked, or ends when the connection does."""
+    keeps_alive: bool
+
+
+def read_head(readline: Callable[[int], bytes], method: str) -> Head:
+    """The final reply's head. Interim ones, such as 103 Early Hints, are skipped, but count towards the limits."""
+    lines = _lines(readline)
+    while True:
+        first = next(filter(None, lines))
+        if not (parts := _STATUS_LINE.match(first)):
+            raise Broken("the reply is not HTTP/1.1", detail=repr(first[:100]))
+        status, headers = int(parts[2]), _headers(takewhile(bool, lines))
+        if status >= 200 or status == 101:
+            break
+    options = _listed(headers, "Connection")
+    keeps_alive = "close" not in options and (parts[1] >= "1.1" or "keep-alive" in options) and status != 101
+    # Section 6.3: how long the body is.
+    if method == "HEAD" or status in (101, 204, 304):
+        return Head(status, headers, False, 0, keeps_alive)
+    if _listed(headers, "Transfer-Encoding")[-1:] == ["chunked"]:
+        return Head(status, headers, True, None, keeps_alive)
+    lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in _listed(headers, "Content-Length")}
+    if len(lengths) > 1:
+        raise Broken("the reply states two lengths")
+    length = lengths.pop() if lengths else None
+    return Head(status, headers, False, length, keeps_alive and length is not None)
+
+
+def _lines(readline: Callable[[int], bytes]) -> Iterator[str]:
+    room = MAX_HEAD_BYTES
+    for _ in range(MAX_HEAD_LINES):
+        line = readline(room + 1)
+        if (room := room - len(line)) < 0:
+            raise Broken(f"the reply's headers are longer than {MAX_HEAD_BYTES} bytes")
+        if not line.endswith(b"\n"):
+            raise Broken("the connection broke before the reply was whole")
+        # RFC 9110 section 5.5: a stray CR or NUL becomes a space.
+        yield line.decode("latin-1").rstrip("\r\n").replace("\r", " ").replace("\0", " ")
+    raise Broken(f"the reply's headers have more than {MAX_HEAD_LINES} lines")
+
+
+def _headers(lines: Iterator[str]) -> HTTPHeaderDict:
+    """A malformed line is skipped, along with the lines that are folded under it (section 5.2)."""
+    fields: list[tuple[str, list[str]]] = []
+    value: list[str] = []
+    for line in lines:
+        if line[0] in " \t":
+            value.append(line.strip(" \t"))
+        elif name := _NAME.match(line):
+            fields.append((name[1], value := [line[name.end() :].strip(" \t")]))
+        else:
+            value = []
+    headers = HTTPHeaderDict()
+    for key, pieces in fields:
+        headers.add(key, " ".join(filter(None, pieces)))
+    return headers
+
+
+def _listed(headers: HTTPHeaderDict, name: str) -> list[str]:
+    return ",".join(headers.getlist(name)).lower().replace(",", " ").split()
