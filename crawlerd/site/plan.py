@@ -127,7 +127,7 @@ class Plan:
 
     def refusal(self, url: str, anchor: str = "") -> str | None:
         """Why a link to the URL would not be followed."""
-        if not self._is_in_scope(url, anchor):
+        if not self.is_in_scope(url, anchor):
             return "it is outside the run's scope"
         if not self.passes_patterns(url):
             return "the include and exclude patterns leave it out"
@@ -141,7 +141,7 @@ class Plan:
             else None
         )
 
-    def _is_in_scope(self, url: str, anchor: str) -> bool:
+    def is_in_scope(self, url: str, anchor: str) -> bool:
         area = self._area(url)
         areas = (
             [area[: cut.end()] for cut in re.finditer("/", area)]

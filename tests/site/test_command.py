@@ -11,6 +11,8 @@ import pytest
 from warcio.archiveiterator import ArchiveIterator
 
 from crawlerd.sandbox.server import Reply
+from crawlerd.site import Config
+from crawlerd.site.durable import runs, why
 from tests.support import COMMAND, crawlerd, environment, page, pages_requested, running, wait_for
 
 LOCAL = ("--allow-private-hosts", "--delay", "0")
@@ -188,3 +190,16 @@ def test_ctrl_c_during_a_request_that_hangs_leaves_no_lease(host, database):
 )
 def test_unusable_options_are_usage_errors(host, option):
     crawlerd("crawl", *[host.url] * (option[0] != "--resume"), *option, expect=2)
+
+
+def test_where_a_seed_redirected_to_is_not_explained_as_out_of_scope(host, database):
+    moved = f"http://127.0.0.2:{host.port}"
+    host.routes["/"] = lambda request: Reply(301, headers={"Location": f"{moved}/home"})
+    page(host, "/home", "/a")
+    done = crawlerd("crawl", host.url, *QUICKLY, "--durable", "--json", DATABASE_URL=database.dsn.main)
+    run = runs.read(database, json.loads(done.stdout)["run_id"])
+    inside, outside = (
+        why.explain(database, run, url, Config(allow_private_hosts=True))
+        for url in (f"{moved}/orphan", "http://elsewhere.example/")
+    )
+    assert ("It is in scope" in inside, "outside the run's scope" in outside) == (True, True)

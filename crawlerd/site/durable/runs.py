@@ -144,6 +144,11 @@ def url_in_run(db: Queryable, run_id: str, url: str) -> dict[str, Any] | None:
     return next((_url(row) for row in db.rows(SQL["url"], {"id": run_id, "key": Item(url).key})), None)
 
 
+def anchors(db: Queryable, run_id: str) -> list[str]:
+    """Where seeds redirected to, if that joined the run's scope."""
+    return [row.anchor for row in db.rows(SQL["anchors"], {"id": run_id})]
+
+
 def errors(db: Queryable, run: Run) -> list[FetchError]:
     failed = finished_urls(db, run.id, ["failed"], 0, min(run.tally.failed, MAX_ERRORS))
     return [

@@ -55,6 +55,9 @@ WHERE run_id = %(id)s AND place > %(after)s AND outcome = ANY (%(outcomes)s::tex
 -- name: url
 SELECT {url_columns} FROM crawlerd.frontier WHERE (run_id, key) = (%(id)s, %(key)s::uuid);
 
+-- name: anchors
+SELECT DISTINCT anchor FROM crawlerd.frontier WHERE run_id = %(id)s AND anchor <> '';
+
 -- name: without_bodies
 SELECT count(*) FROM crawlerd.frontier
 WHERE run_id = %(id)s AND document_id IS NOT NULL

@@ -31,7 +31,9 @@ def explain(db: Queryable, run: Run, typed: str, config: Config) -> str:
         return "A program made this run with the library, so its URLs were not recorded."
     if not plan.options.follow_links:
         return "It is not a seed, and this run follows no links."
-    if refusal := plan.refusal(url):
+    may_have_joined = plan.options.widen_on_redirect and not plan.is_in_scope(url, "")
+    anchors = runs.anchors(db, run.id) if may_have_joined else []
+    if refusal := plan.refusal(url, next((each for each in anchors if plan.is_in_scope(url, each)), "")):
         return f"It was never queued: {refusal}."
     return (
         "It is in scope, but no followed link has led to it. The pages that link to it may be unfetched or at the"
