@@ -17,6 +17,7 @@ from crawlerd.site.durable import runs
 from crawlerd.site.export import writer
 
 _DOCUMENTS_PER_READ = 200
+_EXPORTED_FILES = "*-????????/*-????????.json"
 
 
 @click.command(
@@ -65,6 +66,11 @@ def _export_catalogs(database: Database, chosen: Selection, folder: Path) -> Non
     except OSError as error:
         raise CrawlerdError(f"cannot write {error.filename or folder}: {error.strerror}") from None
     common.say(f"Wrote {common.counted(len(listed), 'catalog')}; {folder / 'catalogs.json'} lists them.")
+    # They are not deleted: one may be the last copy of a catalog that was retired.
+    written = {folder / each["file"] for each in listed}
+    if left := sorted(set(folder.glob(_EXPORTED_FILES)) - written):
+        count = common.counted(len(left), "unlisted file")
+        common.say(f"The folder also has {count} of an earlier export, such as {left[0]}.", err=True)
 
 
 def _export_run(database: Database, run_id: str, output: str) -> None:

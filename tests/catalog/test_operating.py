@@ -191,6 +191,19 @@ def test_exported_catalogs_stay_inside_the_folder(world, mill, tmp_path):
     assert len({str(path).lower() for path in folder.glob("*/*.json")}) == len(names)
 
 
+def test_an_export_names_the_files_of_catalogs_that_are_gone(world, mill, tmp_path):
+    mill.publish(goods(ID))
+    world.sync()
+    folder = tmp_path / "out"
+    assert "earlier export" not in world.run("export", "--output", folder).stderr
+    [file] = folder.glob("*/*.json")
+    mill.retire(ID)
+    world.sync()
+    told = world.run("export", "--output", folder).stderr
+    assert f"1 unlisted file of an earlier export, such as {file}" in told
+    assert (json.loads((folder / "catalogs.json").read_text()), file.exists()) == ([], True)
+
+
 def test_a_web_run_is_exported_as_it_was_written(dsn, host, tmp_path):
     page(host, "/", "/a")
     page(host, "/a")
