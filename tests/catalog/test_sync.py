@@ -301,6 +301,26 @@ def test_of_two_indexes_the_higher_version_wins(world, mill):
     world.assert_holds(goods(ID, 3))
 
 
+@pytest.mark.parametrize("joins", [True, False])
+def test_a_refusal_outlasts_changes_in_the_nodes_other_index(world, mill, joins):
+    second = Publisher("mill.example", world.host, world.dedi, folder="second")
+    world.dedi.enlist(NETWORK, "mill.example", mill.index_url, second.index_url)
+    mill.publish(goods(ID))
+    before, after = (None, mill.index()) if joins else (mill.index(), None)
+    second.write_index(before)
+    world.sync()
+    mill.use_key("late")
+    record = world.dedi.keys.pop(("mill.example", "late"))
+    mill.publish(goods(ID, 3))
+    assert world.sync() == {ID: "unknown_key"}
+    second.write_index(after)
+    assert world.sync() == {ID: "unknown_key"}
+    world.dedi.keys["mill.example", "late"] = record
+    world.sweep_next_time()
+    assert world.sync() == {}
+    world.assert_holds(goods(ID, 3))
+
+
 def test_a_baseline_replaced_after_a_compaction_ends_trust_in_the_copy_too(world, mill):
     mill.publish(goods(ID))
     mill.publish(goods(ID, 3))

@@ -56,6 +56,13 @@ ON CONFLICT (id) DO UPDATE SET
     network_ids = excluded.network_ids, masters = excluded.masters,
     refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false;
 
+-- name: refusal_elsewhere
+-- An index cannot take back the refusal of an entry in another index of the node.
+SELECT catalog.refusal, catalog.refusal_code, catalog.refused_in WHERE catalog.refused_in <> %(index)s::uuid;
+
+-- name: parks_elsewhere
+catalog.refusal_parks AND catalog.refused_in <> %(index)s::uuid;
+
 -- name: restate
 INSERT INTO crawlerd.catalog AS catalog
     (id, catalog_id, refusal, refusal_code, refusal_parks, refused_in, updated_at, node_id, index_id, listed_in)
@@ -65,8 +72,11 @@ FROM json_to_recordset(%(entries)s::json)
     AS new (id uuid, catalog_id text, refusal text, refusal_code text, refusal_parks boolean)
 ON CONFLICT (id) DO UPDATE SET
     {listed_here}, index_id = CASE WHEN catalog.listed_in = '{}' THEN excluded.index_id ELSE catalog.index_id END,
-    refusal = excluded.refusal, refusal_code = excluded.refusal_code, refused_in = excluded.refused_in,
-    refusal_parks = excluded.refusal_parks, updated_at = coalesce(excluded.updated_at, catalog.updated_at);
+    (refusal, refusal_code, refused_in) = (
+        {refusal_elsewhere} AND excluded.refusal IS NULL
+        UNION ALL SELECT excluded.refusal, excluded.refusal_code, excluded.refused_in WHERE excluded.refusal IS NOT NULL),
+    refusal_parks = excluded.refusal_parks OR (excluded.refusal IS NULL AND {parks_elsewhere}),
+    updated_at = coalesce(excluded.updated_at, catalog.updated_at);
 
 -- name: unlist
 -- A row that never had a verified entry is forgotten once no index shows it.
@@ -78,7 +88,7 @@ UPDATE crawlerd.catalog SET
     listed_in = array_remove(listed_in, %(index)s::uuid),
     index_id = coalesce((array_remove(listed_in, %(index)s::uuid))[1], index_id),
     missing_since = CASE WHEN listed_in = ARRAY[%(index)s::uuid] AND NOT tombstone THEN now() END,
-    refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false
+    (refusal, refusal_code, refused_in) = ({refusal_elsewhere}), refusal_parks = {parks_elsewhere}
 WHERE id = ANY (%(ids)s::uuid[]) AND (entry IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
 
 -- name: catalogs_of_index
