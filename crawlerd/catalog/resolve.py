@@ -15,7 +15,7 @@ from crawlerd.catalog.rules.content import Folded
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.keys import PublicKey
-from crawlerd.catalog.rules.state import CatalogState, Copy, Resolved
+from crawlerd.catalog.rules.state import CatalogState, Copy, NewCopy, Resolved
 from crawlerd.catalog.rules.verify import Keyring
 from crawlerd.catalog.rules.wire import FileRef, read_entry
 
@@ -101,7 +101,8 @@ class Resolver:
         all_keys = sorted(key_ids.union(start.key_ids if start else ()))
         version = state.entry.content_version
         copy = Copy(secrets.token_hex(8), version, state.entry_text, all_keys, content["id"], len(text))
-        return Resolved(copy, content, text, previous, {key_id: keyring.key(key_id) for key_id in key_ids})
+        keys = {key_id: keyring.key(key_id) for key_id in key_ids}
+        return Resolved(NewCopy(copy, text, keys), content, previous)
 
     def _download(self, files: tuple[FileRef, ...], spool: Spool) -> list[Download]:
         downloads = []

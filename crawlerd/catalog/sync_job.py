@@ -12,7 +12,7 @@ from crawlerd.catalog.resolve import Resolver, Retired
 from crawlerd.catalog.rules import lint, messages, reconcile, scope
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.rules.state import Copy, Resolved, Shown, Step, Sync
+from crawlerd.catalog.rules.state import Copy, NewCopy, Resolved, Shown, Step, Sync
 from crawlerd.catalog.store import SYNC
 from crawlerd.catalog.store.catalogs import CatalogStore, Overtaken
 from crawlerd.config.settings import Settings
@@ -111,7 +111,9 @@ class SyncJob:
                 sync.fault = fault
                 room.close()
             else:
-                return self._push(lease, sync, plan, resolved)
+                new = resolved.new if resolved else None
+                del resolved  # parsed JSON is large, and slow to free once it has left the processor's cache
+                return self._push(lease, sync, plan, new)
         return self._fall_back(lease, sync, visible_to, room)
 
     def _fall_back(self, lease: Lease, sync: Sync, visible_to: tuple[str, ...], room: ExitStack) -> None:
@@ -127,18 +129,16 @@ class SyncJob:
         elif steps := reconcile.hide_steps(sync.state):
             self._push(lease, sync, (steps, "hidden"), None)
 
-    def _push(
-        self, lease: Lease, sync: Sync, plan: tuple[list[Step], Shown], resolved: Resolved | None
-    ) -> None:
+    def _push(self, lease: Lease, sync: Sync, plan: tuple[list[Step], Shown], new: NewCopy | None) -> None:
         sync.steps, shown = plan
-        self._carry_out(lease, sync, resolved)
+        self._carry_out(lease, sync, new)
         sync.shown, sync.applied = shown, not sync.fault
 
     def _plan(
         self, sync: Sync, resolved: Resolved | None, visible_to: tuple[str, ...], room: ExitStack
     ) -> tuple[list[Step], Shown]:
         state = sync.state
-        copy = resolved.copy if resolved else state.copy
+        copy = resolved.new.copy if resolved else state.copy
         assert copy is not None
         rivals, inner = dict(state.rivals), copy.inner_id
         if (
@@ -180,11 +180,11 @@ class SyncJob:
         if sync.shown != "new":
             sync.shown, sync.applied = "withdrawn", not sync.fault
 
-    def _carry_out(self, lease: Lease, sync: Sync, resolved: Resolved | None) -> None:
+    def _carry_out(self, lease: Lease, sync: Sync, new: NewCopy | None) -> None:
         if not sync.steps:
             return
         try:
-            self._store.start(lease, sync, resolved)
+            self._store.start(lease, sync, new)
         except (Overtaken, LeaseLost):
             sync.steps = []
             raise

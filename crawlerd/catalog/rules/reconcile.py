@@ -109,7 +109,7 @@ def push_step(
     ):
         parts = messages.merge_push(source.previous, content, copy.size, shown, sender)
     if parts is None:
-        text = source.text if isinstance(source, Resolved) else b""
+        text = source.new.text if isinstance(source, Resolved) else b""
         parts = messages.full_push(content, shown, sender, before.types if before else (), text)
     # Discovery may acknowledge the content and then discard it, so hiding must not depend on the content.
     if is_hidden(state, copy) or (shown.is_active is False and lint.schema_violations(content)):

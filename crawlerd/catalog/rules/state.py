@@ -31,15 +31,19 @@ class Copy(NamedTuple):
     size: int
 
 
-class Resolved(NamedTuple):
+class NewCopy(NamedTuple):
     """A copy that was just verified and is not yet stored."""
 
     copy: Copy
-    content: Json
     text: bytes
+    keys: dict[str, PublicKey]
+
+
+class Resolved(NamedTuple):
+    new: NewCopy
+    content: Json
     previous: Json | None
     """The stored content, if this was folded from it."""
-    keys: dict[str, PublicKey]
 
 
 class Claim(NamedTuple):

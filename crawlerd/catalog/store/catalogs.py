@@ -11,7 +11,7 @@ from crawlerd.catalog.rules import jsonio
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.keys import Standing
 from crawlerd.catalog.rules.messages import Envelope, Presentation
-from crawlerd.catalog.rules.state import CatalogState, Claim, Copy, Resolved, Step, Sync
+from crawlerd.catalog.rules.state import CatalogState, Claim, Copy, NewCopy, Step, Sync
 from crawlerd.catalog.rules.wire import read_entry
 from crawlerd.catalog.store import SYNC, feedback
 from crawlerd.catalog.store.feedback import Note
@@ -32,7 +32,7 @@ class Overtaken(Exception):
 class _Start(NamedTuple):
     lease: Lease
     sync: Sync
-    resolved: Resolved | None
+    new: NewCopy | None
     compressed: bytes
 
 
@@ -58,10 +58,10 @@ class CatalogStore:
         wanted = {"id": to_column(identifier), "catalog": state.id, "node_id": state.node_id}
         return next((_claim(row.claim) for row in self._database.rows(SQL["rival"], wanted)), None)
 
-    def start(self, lease: Lease, sync: Sync, resolved: Resolved | None) -> None:
+    def start(self, lease: Lease, sync: Sync, new: NewCopy | None) -> None:
         """Stores the copy, takes the claims and notes that a push is under way, all or nothing."""
-        compressed = zlib.compress(resolved.text, 1) if resolved else b""
-        if not self._start(_Start(lease, sync, resolved, compressed)):
+        compressed = zlib.compress(new.text, 1) if new else b""
+        if not self._start(_Start(lease, sync, new, compressed)):
             raise LeaseLost
 
     def settle(self, lease: Lease, verdict: Verdict, sync: Sync | None) -> bool:
@@ -85,7 +85,7 @@ class CatalogStore:
         ]
         queue.enqueue(session, SYNC, (Job(claim.catalog, claim.node_id) for claim in losers))
 
-        if fresh := [(each.sync.state, each.resolved, each.compressed) for each in live if each.resolved]:
+        if fresh := [(each.sync.state, each.new, each.compressed) for each in live if each.new]:
             copies = [
                 {**new.copy._asdict(), "catalog": state.id, "inner_id": to_column(new.copy.inner_id)}
                 for state, new, _ in fresh
