@@ -51,7 +51,7 @@ CREATE TABLE crawlerd.crawl_run (
     deadline timestamptz,
     finished_at timestamptz,
     CONSTRAINT finished_runs_keep_no_secrets CHECK (state <> 'finished' OR credentials IS NULL)
-) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000);
+) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX crawl_run_running ON crawlerd.crawl_run (id) WHERE state = 'running';
 CREATE INDEX crawl_run_by_start ON crawlerd.crawl_run (started_at, id);
 

@@ -110,6 +110,15 @@ def test_recycled_fetchers_and_killed_nodes_leave_no_metric_files(world, tmp_pat
     assert len({file.parent for file in files}) == 1
 
 
+def test_small_tables_that_update_within_their_pages_are_vacuumed_early(database):
+    # Such updates leave no dead rows to count, so a raised threshold lets the table grow for hours.
+    thresholds = database.rows(
+        "SELECT relname::text, coalesce(substring(reloptions::text FROM 'vacuum_threshold=([0-9]+)')::int, 50)"
+        " FROM pg_class WHERE relnamespace = 'crawlerd'::regnamespace AND reloptions::text LIKE '%%fillfactor%%'"
+    )
+    assert dict(thresholds) == {"catalog_index": 50, "catalog": 50, "claim": 50, "crawl_run": 50}
+
+
 def test_history_is_pruned(world):
     world.publisher("mill.example").publish(goods(ID) | {"offers": []})
     daemon = world.daemon(historySeconds=1, webRetention="1s", webPrivateHosts="127.0.0.1")
