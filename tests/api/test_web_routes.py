@@ -257,6 +257,16 @@ def test_a_run_can_be_listed_and_cancelled(daemon, host):
         assert error(waiting.result())[0] == 504
 
 
+def test_the_limit_of_active_runs(daemon, host):
+    host.routes["/robots.txt"] = host.hang
+    start = {"seeds": [host.url]}
+    started = [daemon.post("/v1/runs", start).json()["run_id"] for _ in range(200)]
+    status, message = error(daemon.post("/v1/runs", start))
+    assert (status, message.partition(";")[0]) == (429, "200 runs are active")
+    daemon.request("DELETE", f"/v1/runs/{started[-1]}")
+    assert daemon.post("/v1/runs", start).status == 202
+
+
 def test_a_run_outlives_its_client_a_killed_worker_and_a_restart(dsn, host):
     seed = page(host, "/", *(page(host, f"/{number}") for number in range(60)))
     env = {**QUICK, "DATABASE_URL": dsn, "CRAWLER_PER_HOST_DELAY": "30ms"}

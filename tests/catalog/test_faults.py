@@ -10,6 +10,7 @@ import zlib
 import pytest
 
 from crawlerd.sandbox.discovery import nack, verdict
+from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import Publisher, resource
 from crawlerd.sandbox.server import Reply
 from tests.support import COMMAND, environment, goods
@@ -214,6 +215,27 @@ def test_one_failing_network_or_index_stops_no_other(world):
     }
     assert world.on_sale() == {ID, "odd.example/c"}
     assert world.told("absent.example") == {"http_error"}
+
+
+@pytest.mark.parametrize(("entries", "is_refused"), [(20_000, False), (20_001, True)])
+def test_the_limit_of_entries_in_an_index(world, entries, is_refused):
+    mill = world.publisher("mill.example")
+    mill.publish(goods(ID))
+    mill.write_index(mill.index() | {"catalogs": mill.index()["catalogs"] + [None] * (entries - 1)})
+    assert world.sync() == ({mill.index_url: "over_limit"} if is_refused else {})
+    assert world.on_sale() == (set() if is_refused else {ID})
+
+
+def test_the_limit_of_indexes_for_a_publisher(world):
+    mill = world.publisher("mill.example")
+    mill.publish(goods(ID))
+    empty = [world.host.put(f"/empty/{number}", '{"nodeId": "mill.example"}') for number in range(1000)]
+    world.dedi.enlist(NETWORK, "mill.example", mill.index_url, *empty)
+    assert world.sync() == {}
+    assert {each.path for each in world.host.log if each.path.startswith("/empty/")} == {
+        f"/empty/{number}" for number in range(999)
+    }
+    assert (world.on_sale(), world.told("mill.example")) == ({ID}, {"over_limit"})
 
 
 def test_parking_revival_abandonment_and_rearming(world):

@@ -203,3 +203,10 @@ def test_where_a_seed_redirected_to_is_not_explained_as_out_of_scope(host, datab
         for url in (f"{moved}/orphan", "http://elsewhere.example/")
     )
     assert ("It is in scope" in inside, "outside the run's scope" in outside) == (True, True)
+
+
+def test_the_limit_of_seeds(host, tmp_path):
+    (tmp_path / "seeds").write_text("".join(f"{host.url}/{number}\n" for number in range(100_001)))
+    refused = crawlerd("crawl", "--seeds-file", tmp_path / "seeds", *LOCAL, expect=2)
+    assert "at most 100000" in refused.stderr
+    assert host.log == []
