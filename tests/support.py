@@ -244,7 +244,7 @@ class World(Sandbox):
         self.sql(
             f"UPDATE crawlerd.catalog SET missing_since = missing_since {earlier} WHERE missing_since < now()"
         )
-        self.sql(f"UPDATE crawlerd.claim SET confirm_at = confirm_at {earlier}")
+        self.sql(f"UPDATE crawlerd.delivery SET confirm_at = confirm_at {earlier}")
         self.sweep_next_time()
 
     def holds(self, content):

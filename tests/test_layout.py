@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import ROOT
 
-LAYERS = [{"config"}, {"db", "net"}, {"catalog", "site"}, {"cli"}, {"web", "workers"}]
+LAYERS = [{"config"}, {"db", "net"}, {"blobs"}, {"catalog", "site"}, {"cli"}, {"web", "workers"}]
 RANK = {"base": -1} | {name: rank for rank, names in enumerate(LAYERS) for name in names}
 SOURCES = [path for folder in ("crawlerd", "web", "workers") for path in (ROOT / folder).rglob("*.py")]
 DOES_IO = (

@@ -117,7 +117,7 @@ class Checker:
         with found.noting(found.index_url):
             if sighting.fault:
                 raise sighting.fault
-            entry, key_id = verify.verify_entry(sighting.document, found.keyring)
+            entry, key_id, _ = verify.verify_entry(sighting.document, found.keyring)
             found.faults += _form_warnings(sighting.document, found.keyring, found.index_url)
             if entry.retired:
                 return

@@ -58,6 +58,12 @@ class Spool:
         self.file.seek(download.start)
         return self.file.read(download.length)
 
+    def add(self, raw: bytes) -> Download:
+        """Takes a file that needs no download."""
+        start = self.file.seek(0, 2)
+        self.file.write(raw)
+        return Download(start, len(raw), hashlib.sha256(raw).hexdigest(), 0, False, None, None)
+
 
 class Downloader:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:

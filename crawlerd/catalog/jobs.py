@@ -2,11 +2,14 @@
 
 import logging
 
+from crawlerd.blobs import Blobs
 from crawlerd.catalog.breaker import Breaker
+from crawlerd.catalog.courier import Courier
 from crawlerd.catalog.discovery import Discovery
 from crawlerd.catalog.download import Downloader
 from crawlerd.catalog.list_job import ListJob
 from crawlerd.catalog.memory import MemoryBudget
+from crawlerd.catalog.pack import Packer
 from crawlerd.catalog.poll_job import PollJob
 from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.resolve import Resolver
@@ -17,6 +20,7 @@ from crawlerd.catalog.sync_job import SyncJob
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.db.queue import JobKind
+from crawlerd.db.scratch import ScratchDatabase
 from crawlerd.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -37,12 +41,21 @@ def job_kinds(
         log.warning("Discovery is down; pushes wait behind one probe" if down else "Discovery is back")
 
     registry, downloader, budget = Registry(settings, metrics), Downloader(settings, metrics), MemoryBudget()
-    catalogs = CatalogStore(database, confirm_after=2 * settings.fetch_timeout_seconds)
-    resolver = Resolver(downloader, registry, budget, catalogs.content, settings.max_decompressed_bytes)
+    original = database.original if isinstance(database, ScratchDatabase) else None
+    blobs = Blobs(database, original) if original else Blobs(database)
     breaker = None if one_pass else Breaker(announce)
     metrics.pushes_paused.set(False)
     discovery = discovery or Discovery(settings, metrics)
-    sync = SyncJob(settings, database, catalogs, resolver, discovery, budget, metrics, breaker)
+    sync = SyncJob(
+        settings,
+        database,
+        CatalogStore(database, confirm_after=2 * settings.fetch_timeout_seconds),
+        Resolver(downloader, registry, database, blobs, settings.max_decompressed_bytes),
+        Courier(discovery, Packer(database, blobs, discovery.sender), breaker),
+        budget,
+        metrics,
+        breaker,
+    )
     # A poll asks again about any key whose answer would be older than allowed by the time of the next poll.
     key_max_age = float("inf") if one_pass else settings.registry_cache_ttl - settings.index_interval_seconds
     poll = PollJob(settings, IndexStore(database), downloader, registry, budget, metrics, key_max_age)

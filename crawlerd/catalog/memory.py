@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from crawlerd.config.settings import MIB
 from crawlerd.process import return_freed_memory
@@ -42,3 +42,18 @@ class MemoryBudget:
             with self._changed:
                 self._free += share
                 self._changed.notify_all()
+
+
+class Reservation:
+    """One job's share of the budget. It gives up what it has before it waits for more, or two could deadlock."""
+
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
+        self._held = ExitStack()
+
+    def resize(self, size: int) -> None:
+        self._held.close()
+        self._held.enter_context(self._budget.room(size))
+
+    def close(self) -> None:
+        self._held.close()

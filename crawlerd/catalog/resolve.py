@@ -1,27 +1,72 @@
-"""Fetches, verifies and folds the files of one entry."""
+"""Makes a revision of an entry: it fetches and verifies the files, folds them, and finds what changed."""
 
-import secrets
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-import orjson
-
+from crawlerd import blobs as blob_store
+from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.download import Download, Downloader, Spool
-from crawlerd.catalog.memory import MemoryBudget
+from crawlerd.catalog.memory import Reservation
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules import jsonio, limits, plan, verify
-from crawlerd.catalog.rules.content import Folded
+from crawlerd.catalog.rules import derive, fold, items, plan, verify
+from crawlerd.catalog.rules.content import Change
+from crawlerd.catalog.rules.derive import Derived
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.rules.keys import PublicKey
-from crawlerd.catalog.rules.state import CatalogState, Copy, NewCopy, Resolved
+from crawlerd.catalog.rules.keys import PublicKey, Standing
+from crawlerd.catalog.rules.revision import Chain, Revision
+from crawlerd.catalog.rules.state import Facts, Signed
 from crawlerd.catalog.rules.verify import Keyring
-from crawlerd.catalog.rules.wire import FileRef, read_entry
+from crawlerd.catalog.rules.wire import FileRef
+from crawlerd.catalog.store import items as item_store
+from crawlerd.catalog.store import revisions
+from crawlerd.catalog.store.revisions import NewFile, NewRevision
+from crawlerd.db.database import Database
+
+_KEEP_SECONDS = 86400
+_FILES_PER_WRITE = 20
 
 
 class Retired(Exception):
     """A verified `latest` carries a tombstone."""
+
+
+class Resolved(NamedTuple):
+    new: NewRevision
+    derived: Derived
+    keys: dict[str, Standing]
+    warnings: list[Fault]
+
+
+@dataclass
+class KeptFiles:
+    """The digests of files that an earlier attempt fetched before a passing fault. They wait as blobs."""
+
+    digests: set[str] = field(default_factory=set)
+    grew: bool = False
+
+    @property
+    def memo(self) -> list[str] | None:
+        return sorted(self.digests) or None
+
+    def clear(self) -> None:
+        self.digests.clear()
+
+
+class _Verified(NamedTuple):
+    link: fold.Link
+    key_id: str
+    file: NewFile
+    length: int
+
+
+class _Attempt(NamedTuple):
+    facts: Facts
+    source: Signed
+    keyring: Keyring
+    kept: KeptFiles
+    memory: Reservation
 
 
 class Resolver:
@@ -29,93 +74,171 @@ class Resolver:
         self,
         downloader: Downloader,
         registry: Registry,
-        budget: MemoryBudget,
-        stored_content: Callable[[CatalogState, Copy], Json],
+        database: Database,
+        blobs: Blobs,
         max_file_bytes: int,
     ) -> None:
         self._downloader = downloader
         self._registry = registry
-        self._budget = budget
-        self._stored_content = stored_content
-        self._max_bytes = max_file_bytes * limits.CATALOG_SIZE_FACTOR
+        self._database = database
+        self._blobs = blobs
+        self._max_file_bytes = max_file_bytes
 
-    def resolve(self, state: CatalogState, room: ExitStack, warnings: list[Fault]) -> Resolved | None:
-        """New content, or None if the stored copy is the entry's. Its memory stays reserved in `room`."""
-        copy = state.copy
-        trusted = copy and plan.trusts_copy(
-            read_entry(orjson.loads(copy.entry)), copy.key_ids, state.entry, state.revoked_keys
-        )
-        keyring = Keyring(partial(self._key, state))
-        faults: list[Fault] = []
-        for route in plan.routes(state.entry, copy.version if copy and trusted else None):
-            if not route.files:
+    def resolve(self, facts: Facts, source: Signed, kept: KeptFiles, memory: Reservation) -> Resolved | None:
+        """The entry's revision, or None if that is stored already. Its content stays reserved in `memory`."""
+        stored = facts.newest
+        if stored and plan.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):
+            if facts.is_of_entry(stored):
                 return None
+            routes = plan.routes_from(stored, source.entry)
+        else:
+            routes = plan.routes(source.entry, None)
+        attempt = _Attempt(facts, source, Keyring(partial(self._key, facts)), kept, memory)
+        faults: list[Fault] = []
+        for route in routes:
             if any(file.url == fault.url for file in route.files for fault in faults):
                 continue
             try:
-                with ExitStack() as attempt:
-                    resolved = self._follow(state, route, keyring, attempt)
-                    room.push(attempt.pop_all())
+                resolved = self._follow(attempt, route)
             except Fault as fault:
+                memory.close()
                 if fault.code == "registry_unavailable":
                     raise
                 faults.append(fault)
                 continue
-            warnings += [
-                Fault("other_route", f"other files stood in for this one ({fault.code})", url=fault.url)
-                for fault in faults
-                if fault.code != "latest_race"
-            ]
-            return resolved
+            return resolved._replace(warnings=[*_stood_in_for(faults), *resolved.warnings])
         raise min(faults, key=lambda fault: fault.code == "latest_race")
 
-    def _key(self, state: CatalogState, key_id: str) -> PublicKey:
+    def _key(self, facts: Facts, key_id: str) -> PublicKey:
         # Another process may have learned of the revocation that this one's cache predates.
-        if key_id in state.revoked_keys:
-            raise Fault("revoked_key", f"key {key_id} of {state.node_id} is revoked or suspended")
-        return self._registry.key(state.node_id, key_id)
+        if key_id in facts.revoked_keys:
+            raise Fault("revoked_key", f"key {key_id} of {facts.node_id} is revoked or suspended")
+        return self._registry.key(facts.node_id, key_id)
 
-    def _follow(self, state: CatalogState, route: plan.Route, keyring: Keyring, room: ExitStack) -> Resolved:
-        start = state.copy if route.from_copy else None
+    def _follow(self, attempt: _Attempt, route: plan.Route) -> Resolved:
+        stored = attempt.facts.newest
+        base = stored if route.from_copy else None
         with Spool() as spool:
-            downloads = self._download(route.files, spool)
-            size = sum(each.length for each in downloads) + (start.size if start else 0)
-            room.enter_context(self._budget.room(size))
-            previous = self._stored_content(state, start) if start else None
-            folded, key_ids = Folded(previous or {}), set[str]()
-            for file, download in zip(route.files, downloads, strict=True):
-                try:
-                    verified = verify.verify_file(spool.read(download), file, state.entry, keyring)
-                except Fault as fault:
-                    raise fault.at(file.url) from None
-                key_ids.add(verified.key_id)
-                if verified.change:
-                    folded.apply(verified.change)
-                elif verified.snapshot:
-                    folded = Folded(verified.snapshot)
-                else:
-                    raise Retired
-        content = folded.result()
-        text = jsonio.dump(content)
-        self._check_size(len(text), "the catalog with its changes")
-        all_keys = sorted(key_ids.union(start.key_ids if start else ()))
-        version = state.entry.content_version
-        copy = Copy(secrets.token_hex(8), version, state.entry_text, all_keys, content["id"], len(text))
-        keys = {key_id: keyring.key(key_id) for key_id in key_ids}
-        return Resolved(NewCopy(copy, text, keys), content, previous)
-
-    def _download(self, files: tuple[FileRef, ...], spool: Spool) -> list[Download]:
-        downloads = []
-        for file in files:
-            download = self._downloader.fetch(file.url, spool)
+            downloads: list[Download] = []
             try:
-                verify.check_digest(download.sha256, file)
-                self._check_size(download.start + download.length, "the chain of files")
+                for file in route.files:
+                    downloads.append(self._fetch(file, spool, attempt.kept))
+                size = sum(each.length for each in downloads)
+                # The item rows usually spare an edit the stored content, which then needs no memory.
+                needs_stored = stored and route.files and not (base and attempt.facts.is_itemised)
+                attempt.memory.resize(size + (stored.chain.bytes if stored and needs_stored else 0))
+                files = [
+                    self._verify(attempt, *pair, spool) for pair in zip(route.files, downloads, strict=True)
+                ]
             except Fault as fault:
-                raise fault.at(file.url) from None
-            downloads.append(download)
-        return downloads
+                if fault.transient:
+                    self._keep(downloads, spool, attempt.kept)
+                raise
+        derived = self._derive(attempt, base, files)
+        fold.check_size(derived.size, "the catalog with its changes", self._max_file_bytes)
+        revision = _revision(attempt, base, route, files, derived)
+        new = NewRevision(revision, [each.file for each in files], derived.edits, derived.item_changes)
+        keys = {each.key_id: Standing.of(attempt.keyring.key(each.key_id)) for each in files}
+        return Resolved(new, derived, keys, derived.warnings)
 
-    def _check_size(self, size: int, what: str) -> None:
-        if size > self._max_bytes:
-            raise Fault("too_large", f"{what} is over the limit of {self._max_bytes} bytes")
+    def _fetch(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download:
+        download = self._read_kept(file, spool, kept) or self._downloader.fetch(file.url, spool)
+        try:
+            verify.check_digest(download.sha256, file)
+            fold.check_size(download.start + download.length, "the chain of files", self._max_file_bytes)
+        except Fault as fault:
+            raise fault.at(file.url) from None
+        return download
+
+    def _read_kept(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download | None:
+        digest = file.digest.removeprefix("sha-256:")
+        if digest not in kept.digests:
+            return None
+        try:
+            return spool.add(*self._blobs.get([bytes.fromhex(digest)]))
+        except MissingBlob:
+            kept.digests.remove(digest)
+            return None
+
+    def _keep(self, downloads: Sequence[Download], spool: Spool, kept: KeptFiles) -> None:
+        """Their digests are those of the signed entry. The next attempt still checks their signatures."""
+        fresh = [each for each in downloads if each.sha256 not in kept.digests]
+        for start in range(0, len(fresh), _FILES_PER_WRITE):
+            batch = fresh[start : start + _FILES_PER_WRITE]
+            blob_store.keep(
+                self._database, [blob_store.pack(spool.read(each)) for each in batch], _KEEP_SECONDS
+            )
+            kept.digests.update(each.sha256 for each in batch)
+            kept.grew = True
+
+    def _verify(self, attempt: _Attempt, file: FileRef, download: Download, spool: Spool) -> _Verified:
+        raw = spool.read(download)
+        try:
+            verified = verify.verify_file(raw, file, attempt.source.entry, attempt.keyring)
+        except Fault as fault:
+            raise fault.at(file.url) from None
+        link = verified.change or verified.snapshot
+        if link is None:
+            raise Retired
+        key_record = attempt.keyring.key(verified.key_id).record
+        return _Verified(
+            link, verified.key_id, NewFile(file.role, file.url, key_record, blob_store.pack(raw)), len(raw)
+        )
+
+    def _derive(self, attempt: _Attempt, base: Revision | None, files: list[_Verified]) -> Derived:
+        facts, links = attempt.facts, [each.link for each in files]
+        if base and not files:
+            return derive.unchanged(base)
+        if base and facts.is_itemised:
+            changes = [each for each in links if isinstance(each, Change)]
+            if derived := self._derive_from_items(base, changes):
+                return derived
+            attempt.memory.resize(base.chain.bytes + sum(each.length for each in files))
+        if facts.newest is None:
+            return derive.first(fold.fold(links))
+        old = revisions.content(self._database, self._blobs, facts.newest)
+        new = fold.fold([old, *links])
+        return derive.from_whole(old, new, is_itemised=facts.is_itemised, by_changes=base is not None)
+
+    def _derive_from_items(self, base: Revision, changes: list[Change]) -> Derived | None:
+        touched = items.touched_by(changes)
+        if touched is None:
+            return None
+        excerpt = item_store.excerpt(self._database, base, touched)
+        return derive.from_excerpt(base, excerpt, changes) if excerpt else None
+
+
+def _stood_in_for(faults: list[Fault]) -> list[Fault]:
+    return [
+        Fault("other_route", f"other files stood in for this one ({fault.code})", url=fault.url)
+        for fault in faults
+        if fault.code != "latest_race"
+    ]
+
+
+def _revision(
+    attempt: _Attempt, base: Revision | None, route: plan.Route, files: list[_Verified], derived: Derived
+) -> Revision:
+    facts, source = attempt.facts, attempt.source
+    number = facts.newest.number + 1 if facts.newest else 1
+    added_bytes = sum(each.length for each in files)
+    key_ids = frozenset(each.key_id for each in files)
+    if base:
+        chain = base.chain._replace(
+            length=base.chain.length + len(files), bytes=base.chain.bytes + added_bytes
+        )
+        key_ids |= base.key_ids
+    else:
+        chain = Chain(number, len(files), added_bytes, route.files[0].version, files[0].length)
+    return Revision(
+        catalog=facts.id,
+        number=number,
+        epoch=source.epoch,
+        entry_text=source.text,
+        key_record=source.key_record,
+        version=source.entry.content_version,
+        chain=chain,
+        key_ids=key_ids,
+        inner_id=derived.inner_id,
+        size=derived.size,
+    )

@@ -18,9 +18,12 @@ def retry(fault: Fault, attempts: int, settings: Settings) -> Verdict:
     return Verdict("retry", max(wait, min(fault.retry_after, LONGEST_PAUSE)))
 
 
-def sync_verdict(fault: Fault | None, attempts: int, settings: Settings) -> Verdict:
+def sync_verdict(fault: Fault | None, attempts: int, settings: Settings, *, got_further: bool) -> Verdict:
+    """A sync that got further than the one before, with its files or its parts, starts its attempts afresh."""
     if fault is None or fault.severity == "skipped":
         return DONE
+    if fault.transient and got_further:
+        return retry(fault, 0, settings)._replace(fate="resume")
     if not fault.transient or 0 < settings.max_attempts <= attempts + 1:
         return Verdict("park")
     return retry(fault, attempts, settings)

@@ -1,19 +1,26 @@
-"""The sync job: make Discovery match. Fetch, verify, fold, store, push, settle."""
+"""The sync job makes Discovery match: decide, resolve, plan, deliver, settle."""
 
 import logging
 import time
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 
+from crawlerd.blobs import MissingBlob
 from crawlerd.catalog import retries
+from crawlerd.catalog.books import Books
 from crawlerd.catalog.breaker import PROBE_SECONDS, Breaker
-from crawlerd.catalog.discovery import Discovery, UnknownOutcome
-from crawlerd.catalog.memory import MemoryBudget
-from crawlerd.catalog.resolve import Resolver, Retired
-from crawlerd.catalog.rules import lint, messages, reconcile, scope
+from crawlerd.catalog.courier import Courier, DiscoveryDown
+from crawlerd.catalog.memory import MemoryBudget, Reservation
+from crawlerd.catalog.pack import InMemory
+from crawlerd.catalog.resolve import KeptFiles, Resolver, Retired
+from crawlerd.catalog.rules import goal as goals
+from crawlerd.catalog.rules import journal, outcome, steps
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.rules.state import Copy, NewCopy, Resolved, Shown, Step, Sync
-from crawlerd.catalog.store import SYNC
+from crawlerd.catalog.rules.goal import Goal, Hide, Retire, Show, Wait, Withdraw
+from crawlerd.catalog.rules.outcome import Reached, Result
+from crawlerd.catalog.rules.revision import Revision
+from crawlerd.catalog.rules.scope import IdConflict
+from crawlerd.catalog.rules.state import Facts, Signed
+from crawlerd.catalog.store import SYNC, targets
 from crawlerd.catalog.store.catalogs import CatalogStore, Overtaken
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -24,9 +31,9 @@ from crawlerd.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-
-class _NotNow(Exception):
-    """Discovery is down, or a network has yet to say who its members are."""
+_SOON = Verdict("later", PROBE_SECONDS / 4)
+_AT_ONCE = Verdict("later")
+_FOR_ANOTHER_WORKER = Verdict("later", 1.0)
 
 
 class SyncJob:
@@ -36,7 +43,7 @@ class SyncJob:
         database: Database,
         store: CatalogStore,
         resolver: Resolver,
-        discovery: Discovery,
+        courier: Courier,
         budget: MemoryBudget,
         metrics: Metrics,
         breaker: Breaker | None,
@@ -45,208 +52,141 @@ class SyncJob:
         self._database = database
         self._store = store
         self._resolver = resolver
-        self._discovery = discovery
+        self._courier = courier
         self._budget = budget
         self._metrics = metrics
         self._breaker = breaker
+        self._target = targets.hash_of(settings.discovery_push_url)
 
     def __call__(self, lease: Lease) -> None:
         started = time.monotonic()
-        try:
-            state = self._store.load(lease.key)
-        except Fault as fault:
-            log.error("sync: the stored entry cannot be read: %s", fault, extra=fields(row=lease.key))
-            self._store.settle(lease, Verdict("park"), None)
+        facts = self._load(lease)
+        if facts is None:
             return
-        if state is None:
-            self._store.settle(lease, DONE, None)
+        books, kept = Books(self._store, lease, facts), KeptFiles(set(lease.memo or ()))
+        ending = self._attempt(books, kept)
+        if isinstance(ending, Verdict):
+            books.settle(ending._replace(memo=kept.memo), None)
             return
-        sync, verdict = Sync(state, state.shown), None
-        try:
-            with retries.as_faults(lease, _NotNow, Overtaken, LeaseLost), ExitStack() as room:
-                self._reconcile(lease, sync, room)
-        except Fault as fault:
-            # A passing fault in the push comes first: it must be retried even if the new entry is bad.
-            if not sync.fault or fault.transient or not sync.fault.transient:
-                sync.fault = fault
-        except _NotNow:
-            verdict = Verdict("later", PROBE_SECONDS / 4)
-        except (Overtaken, LeaseLost):
-            verdict = Verdict("later")
-        finally:
-            if self._breaker:
-                self._breaker.release(state.id)
-        lease.stalled = bool(sync.fault and sync.fault.code == "timeout")
-        self._settle(lease, sync, verdict)
-        if sync.outcome in ("pushed", "wiped"):
+        self._settle(books, ending, kept)
+        if outcome.of_sync(ending, books.events) in ("pushed", "wiped"):
             self._metrics.sync_lag.observe(lease.age + time.monotonic() - started)
 
-    def _reconcile(self, lease: Lease, sync: Sync, room: ExitStack) -> None:
-        state = sync.state
-        if state.tombstone:
-            return self._retire(lease, sync)
-        if state.awaits_listing:
-            raise _NotNow
-        visible_to, remark = reconcile.placement(state)
-        if remark and remark.severity == "warning":
-            sync.warnings.append(remark)
-        else:
-            sync.fault = remark
-        if visible_to is not None:
-            sync.fault = reconcile.freeze(state)
-        never_shown = reconcile.delivered(state) is None
-        if visible_to is None or (never_shown and (sync.fault or not state.listed)):
-            return self._withdraw(lease, sync)
-
-        # Only the files say under which id the Go crawler pushed a catalog that is now to be hidden.
-        needs_its_id = state.copy is None and state.block_reason is not None
-        if (not sync.fault or needs_its_id) and not state.is_imported:
-            try:
-                resolved = self._resolver.resolve(state, room, sync.warnings)
-                sync.copy_stands = resolved is None
-                plan = self._plan(sync, resolved, visible_to, room)
-            except Retired:
-                return self._retire(lease, sync)
-            except Fault as fault:
-                sync.fault = fault
-                room.close()
-            else:
-                new = resolved.new if resolved else None
-                del resolved  # parsed JSON is large, and slow to free once it has left the processor's cache
-                return self._push(lease, sync, plan, new)
-        return self._fall_back(lease, sync, visible_to, room)
-
-    def _fall_back(self, lease: Lease, sync: Sync, visible_to: tuple[str, ...], room: ExitStack) -> None:
-        """Reconciles the last good copy, so that a pause, a hiding or a resync always gets through."""
+    def _load(self, lease: Lease) -> Facts | None:
+        """Returns None, with the lease settled, if there is nothing for this worker to do."""
         try:
-            plan = self._plan(sync, None, visible_to, room) if sync.state.copy else None
-        except Fault:
-            plan = None
-        if plan:
-            self._push(lease, sync, plan, None)
-        elif reconcile.delivered(sync.state) is None:
-            self._withdraw(lease, sync)
-        elif steps := reconcile.hide_steps(sync.state):
-            self._push(lease, sync, (steps, "hidden"), None)
-
-    def _push(self, lease: Lease, sync: Sync, plan: tuple[list[Step], Shown], new: NewCopy | None) -> None:
-        sync.steps, shown = plan
-        self._carry_out(lease, sync, new)
-        sync.shown, sync.applied = shown, not sync.fault
-
-    def _plan(
-        self, sync: Sync, resolved: Resolved | None, visible_to: tuple[str, ...], room: ExitStack
-    ) -> tuple[list[Step], Shown]:
-        state = sync.state
-        copy = resolved.new.copy if resolved else state.copy
-        assert copy is not None
-        rivals, inner = dict(state.rivals), copy.inner_id
-        if (
-            inner != state.catalog_id
-            and inner not in state.claims
-            and (rival := self._store.rival(state, inner))
-        ):
-            rivals[inner] = rival
-        target = reconcile.target_id(state, copy, rivals)
-        shown = reconcile.presentation(state, copy, target, visible_to)
-        steps = reconcile.name_steps(state, target)
-        own = state.claims.get(target)
-        if not (reconcile.is_current(own, shown, copy) and (state.entry_synced or sync.fault)):
-
-            def stored(copy: Copy = copy) -> Json:
-                room.enter_context(self._budget.room(copy.size))
-                return self._store.content(state, copy)
-
-            before = own or rivals.get(target)
-            steps.insert(
-                0, reconcile.push_step(state, copy, resolved or stored, shown, before, self._discovery.sender)
-            )
-        if resolved:
-            sync.warnings += lint.content_warnings(resolved.content)
-            if target != inner:
-                sync.warnings.append(scope.replaced(inner, target))
-        if reconcile.is_hidden(state, copy):
-            return steps, "hidden"
-        return steps, "paused" if shown.is_active is False else "live"
-
-    def _retire(self, lease: Lease, sync: Sync) -> None:
-        sync.steps, sync.retires = reconcile.retire_steps(sync.state), True
-        self._carry_out(lease, sync, None)
-        sync.shown, sync.applied = "retired", True
-
-    def _withdraw(self, lease: Lease, sync: Sync) -> None:
-        sync.steps = reconcile.wipe_steps(sync.state)
-        self._carry_out(lease, sync, None)
-        if sync.shown != "new":
-            sync.shown, sync.applied = "withdrawn", not sync.fault
-
-    def _carry_out(self, lease: Lease, sync: Sync, new: NewCopy | None) -> None:
-        if not sync.steps:
-            return
-        try:
-            self._store.start(lease, sync, new)
-        except (Overtaken, LeaseLost):
-            sync.steps = []
-            raise
-        for step in sync.steps:
-            for place, message in enumerate(step.messages):
-                try:
-                    self._send(lease, sync, step, message)
-                except Fault as fault:
-                    sent = step.messages[:place]
-                    for amend in () if fault.transient else reconcile.after_refusal(sync.state, step, sent):
-                        self._send(lease, sync, step, amend)
-                    raise
-            step.progress = "done"
-
-    def _send(self, lease: Lease, sync: Sync, step: Step, message: messages.Message) -> None:
-        def last_check() -> None:
-            lease.check()
-            if self._breaker and not self._breaker.may_push(sync.state.id):
-                raise _NotNow
-            step.progress = "unknown"
-
-        try:
-            warning = self._discovery.send(message, last_check)
+            facts = self._store.load(lease.key)
         except Fault as fault:
-            step.progress = "unknown" if isinstance(fault, UnknownOutcome) else "failed"
-            if self._breaker and not fault.transient:
-                self._breaker.answered()
-            raise
-        step.progress = "failed"  # until its last part is acknowledged
-        sync.warnings += filter(None, [warning])
-        if self._breaker:
-            self._breaker.answered()
+            log.error("sync: the stored entry cannot be read: %s", fault, extra=fields(row=lease.key))
+            queue.settle(self._database, [(lease, Verdict("park"))])
+            return None
+        if facts and facts.target.hash == self._target:
+            return facts
+        queue.settle(self._database, [(lease, _FOR_ANOTHER_WORKER if facts else DONE)])
+        return None
 
-    def _settle(self, lease: Lease, sync: Sync, verdict: Verdict | None) -> None:
-        state, fault = sync.state, sync.fault
+    def _attempt(self, books: Books, kept: KeptFiles) -> Result | Verdict:
+        """Returns a Verdict if the sync must be put off through no fault of its catalog."""
+        interruptions = (DiscoveryDown, Overtaken, MissingBlob, LeaseLost)
+        try:
+            with retries.as_faults(books.lease, *interruptions), closing(Reservation(self._budget)) as memory:
+                return self._sync(books, kept, InMemory(memory))
+        except Fault as fault:
+            return Result(books.facts.shown, fault=fault)
+        except DiscoveryDown:
+            return _SOON
+        except (Overtaken, MissingBlob, LeaseLost):
+            return _AT_ONCE
+        finally:
+            if self._breaker:
+                self._breaker.release(books.facts.id)
+
+    def _sync(self, books: Books, kept: KeptFiles, held: InMemory) -> Result | Verdict:
+        goal: Goal = goals.decide(books.facts)
+        if isinstance(goal, Wait):
+            return Result(books.facts.shown, fault=goal.notice) if goal.notice else _SOON
+
+        faults: list[Fault] = []
+        if goal.notice and goal.notice.severity == "warning":
+            books.warnings.append(goal.notice)
+        elif goal.notice:
+            faults.append(goal.notice)
+
+        if goals.needs_newest_content(books.facts, goal):
+            try:
+                self._resolve(books, kept, held)
+            except Retired:
+                goal, faults = Retire(), []
+            except Fault as fault:
+                faults.append(fault)
+
+        # The last good revision stands in for one that cannot be sent, so a pause or a resync gets through.
+        for revision in goals.revisions_to_try(books.facts, goal):
+            try:
+                reached = self._deliver(books, goal, revision, held)
+            except Fault as fault:
+                faults.append(fault)
+                if fault.transient:
+                    break
+            else:
+                return outcome.reached(books.facts, goal, reached, faults)
+        return outcome.missed(books.facts, goal, faults)
+
+    def _resolve(self, books: Books, kept: KeptFiles, held: InMemory) -> None:
+        source = books.facts.source
+        if not isinstance(source, Signed):
+            return
+        resolved = self._resolver.resolve(books.facts, source, kept, held.memory)
+        kept.clear()
+        if resolved:
+            revision = resolved.new.revision
+            books.add_revision(resolved.new, resolved.keys)
+            books.note(journal.revision_event(revision.number, source, resolved.derived.delta))
+            books.warnings += resolved.warnings
+            held.revision, held.whole = revision, resolved.derived.whole
+
+    def _deliver(
+        self, books: Books, goal: Show | Hide | Withdraw | Retire, revision: Revision | None, held: InMemory
+    ) -> Reached:
+        if revision:
+            books.look_up(revision.inner_id)
+        plan = steps.plan(books.facts, goal, revision)
+        self._courier.deliver(plan, books, held)
+        if plan.warning and plan.steps:
+            books.warnings.append(plan.warning)
+        return Reached(plan.shown, revision)
+
+    def _settle(self, books: Books, result: Result, kept: KeptFiles) -> None:
+        lease, facts, fault = books.lease, books.facts, result.fault
+        lease.stalled = bool(fault and fault.code == "timeout")
+        got_further = books.got_further or kept.grew
+        verdict = retries.sync_verdict(fault, lease.attempts, self._settings, got_further=got_further)
         blamed: list[str] = []
-        if verdict:
-            sync.fault = None
-        elif self._breaker and fault and fault.code == "discovery_unavailable":
-            blamed = self._breaker.failed(state.id, state.node_id)
+        if self._breaker and fault and fault.code == "discovery_unavailable":
+            blamed = self._breaker.failed(facts.id, facts.node_id)
             if self._breaker.is_open:
                 verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
-        verdict = verdict or retries.sync_verdict(fault, lease.attempts, self._settings)
-        try:
-            held = self._store.settle(lease, verdict, sync)
-        except DatabaseUnavailable:
-            held = self._store.settle(lease, verdict, sync)  # the pool has now dropped its dead connection
+        for event in outcome.closing_events(facts, result, books.events):
+            books.note(event)
+        news = result if outcome.is_news(facts, result, books.events) else None
+        wanted = [fault.identifier] if isinstance(fault, IdConflict) else []
+        was_held = books.settle(verdict._replace(memo=kept.memo), news, wanted)
         if blamed:
             with suppress(DatabaseUnavailable):
                 queue.forgive(self._database, SYNC, blamed)
-        if held and (verdict.fate != "later" or sync.fault):
-            self._report(sync)
+        if was_held:
+            self._report(books, result)
 
-    def _report(self, sync: Sync) -> None:
-        self._metrics.syncs.labels(sync.outcome, sync.fault.code if sync.fault else "").inc()
+    def _report(self, books: Books, result: Result) -> None:
+        facts, ending = books.facts, outcome.of_sync(result, books.events)
+        self._metrics.syncs.labels(ending, result.fault.code if result.fault else "").inc()
         about = {
-            "node": sync.state.node_id,
-            "catalog": sync.state.catalog_id,
-            "entryVersion": sync.state.entry.version,
+            "node": facts.node_id,
+            "catalog": facts.catalog_id,
+            "entryVersion": facts.source.entry_version,
         }
-        for fault in (sync.fault, *(each for each in sync.warnings if each.code == "partly_stored")):
-            if fault:
-                log.warning("sync: %s", fault, extra=fields(**about, code=fault.code, detail=fault.detail))
-        if sync.outcome in ("pushed", "wiped"):
-            log.info("catalog %s", sync.outcome, extra=fields(**about, state=sync.shown))
+        partial = [each for each in books.warnings if each.code == "partly_stored"]
+        for fault in filter(None, [result.fault, *partial]):
+            log.warning("sync: %s", fault, extra=fields(**about, code=fault.code, detail=fault.detail))
+        if ending in ("pushed", "wiped"):
+            log.info("catalog %s", ending, extra=fields(**about, state=result.shown))

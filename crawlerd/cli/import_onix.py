@@ -42,8 +42,7 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
     with common.open_database(settings, migrated=not dry_run) as real:
         with (Database(Dsn(source), patience=300) if source else real).direct() as session:
             cursors = list(onix.cursors(store.read_tables(session)))
-        tables = set(STATE_TABLES) - {"catalog_copy"}
-        with ScratchDatabase(real, tables) if dry_run else nullcontext(real) as database:
+        with ScratchDatabase(real, STATE_TABLES) if dry_run else nullcontext(real) as database:
             owned, skipped = _with_nodes(cursors, settings)
 
             def take_over(session: Session) -> list[Cursor]:

@@ -6,12 +6,14 @@ import click
 
 from crawlerd.catalog.store import repairs
 from crawlerd.catalog.store.repairs import Selection
+from crawlerd.catalog.store.status import with_node
 from crawlerd.cli import common
 from crawlerd.db import leadership
 from crawlerd.db import migrate as migrations
 from crawlerd.db.sql import Queryable
-from crawlerd.text import format_time
+from crawlerd.text import format_time, without_credentials
 
+_WAITING_SHOWN = 200
 _all_option = click.option("--all", "everything", is_flag=True, help="Every catalog.")
 
 
@@ -40,10 +42,42 @@ def retry(config: str | None, catalog: str | None, node: str | None, everything:
 @common.catalog_option
 @common.node_option
 @_all_option
-def resync(config: str | None, catalog: str | None, node: str | None, everything: bool) -> None:
-    """Push again from the stored copies, after Discovery lost data. No publisher need be reachable."""
+@click.option(
+    "--restored",
+    is_flag=True,
+    help="crawlerd's own database is from a backup: push each catalog only after its index is read again.",
+)
+def resync(
+    config: str | None, catalog: str | None, node: str | None, everything: bool, restored: bool
+) -> None:
+    """Push again from the stored revisions, after Discovery lost data. No publisher need be reachable."""
     chosen = _selection(node, catalog, everything)
-    _repair(config, lambda db: repairs.resync(db, repairs.find(db, chosen)), "to be pushed again")
+    if not restored:
+        _repair(config, lambda db: repairs.resync(db, repairs.find(db, chosen)), "to be pushed again")
+        return
+    waiting: list[repairs.Waiting] = []
+
+    def distrust(db: Queryable) -> int:
+        count = repairs.resync_restored(db, repairs.find(db, chosen))
+        waiting[:] = repairs.awaiting_index(db, chosen)
+        return count
+
+    _repair(config, distrust, "to be pushed again")
+    _print_waiting(waiting)
+
+
+def _print_waiting(waiting: list[repairs.Waiting]) -> None:
+    if not waiting:
+        return
+    common.say(
+        "These wait until their index is read again. Until then `sync` and `status` show awaits_index:"
+    )
+    for each in waiting[:_WAITING_SHOWN]:
+        common.say(
+            f"  {with_node(each.catalog_id, each.node_id)}  {without_credentials(each.index_url or '')}"
+        )
+    if len(waiting) > _WAITING_SHOWN:
+        common.say(f"  and {len(waiting) - _WAITING_SHOWN} more")
 
 
 @click.command(

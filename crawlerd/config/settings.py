@@ -96,6 +96,7 @@ class Settings:
 
     # Catalog sync.
     hide_missing_after_seconds: float = _key(3600, v.number(0, _YEAR))
+    archive_seconds: float = _key(30 * 86400, v.number(0, 100 * _YEAR))
     max_concurrent_pushes: int = _key(16, v.whole(1, 1024))
     signing_key_id: str = _key("", v.text)
     signing_key: str = _key("", v.text, secret=True)

@@ -59,9 +59,9 @@ class Lease:
 
 
 class Verdict(NamedTuple):
-    """`retry` and `park` count an attempt; `later` does not."""
+    """`retry` and `park` count an attempt, and `later` does not. `resume` got further, so it counts as the first."""
 
-    fate: Literal["done", "retry", "later", "park"]
+    fate: Literal["done", "retry", "resume", "later", "park"]
     delay: float = 0.0
     memo: object = None
 

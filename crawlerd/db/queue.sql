@@ -111,7 +111,8 @@ finished AS (
         state = CASE WHEN fate = 'park' AND NOT held.again THEN 'parked' ELSE 'queued' END,
         due_at = CASE WHEN held.again THEN due_at ELSE clock_timestamp() + delay * interval '1s' END,
         enqueued_at = CASE WHEN fate = 'done' THEN now() ELSE enqueued_at END,
-        attempts = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'later' OR held.again THEN attempts ELSE attempts + 1 END,
+        attempts = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'later' OR held.again THEN attempts
+                        WHEN fate = 'resume' THEN 1 ELSE attempts + 1 END,
         park_count = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'park' AND NOT held.again THEN park_count + 1
                           ELSE park_count END,
         parked_at = CASE WHEN fate = 'park' THEN now() END,

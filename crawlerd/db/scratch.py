@@ -31,6 +31,8 @@ class ScratchDatabase(Database):
             raise migrate.SchemaError(
                 "a dry run needs a schema that is up to date; run `crawlerd migrate` first"
             )
+        self.original = None if pending else real
+        """The real database, unless it has no schema yet. What was too large to copy is read from it."""
         self.transact(lambda session: _copy(session, () if pending else tables))
 
     def direct(self) -> AbstractContextManager[Session]:  # type: ignore[override]
@@ -42,6 +44,7 @@ def _copy(session: Session, tables: Collection[str]) -> None:
     for migration in migrate.shipped():
         session.execute(migration.sql, prepare=False)
     for name, columns in session.rows(SQL["tables"], {"names": list(tables)}):
+        session.execute(f"DELETE FROM pg_temp.{name}")  # a migration may have put rows there
         # The quotes keep the real table's name from being replaced.
         session.execute(f'INSERT INTO pg_temp.{name} ({columns}) SELECT {columns} FROM "crawlerd".{name}')
     session.rows(SQL["end_leases"])

@@ -69,7 +69,8 @@ def test_every_step_is_reached_from_every_earlier_one(world, site, scenario):
     for place, first in enumerate(steps(scenario)):
         for later in steps(scenario)[place + 1 :]:
             world.sql(
-                "TRUNCATE crawlerd.catalog, crawlerd.catalog_copy, crawlerd.claim, crawlerd.catalog_index CASCADE"
+                "TRUNCATE crawlerd.catalog, crawlerd.revision, crawlerd.chain_file, crawlerd.item_set, crawlerd.claim,"
+                " crawlerd.delivery, crawlerd.catalog_index CASCADE"
             )
             world.discovery.lose_everything()
             for step in (first, later):

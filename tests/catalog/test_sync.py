@@ -209,7 +209,7 @@ def test_a_split_push_stops_at_a_failure_and_is_retried_without_the_publisher(wo
     )
     assert world.sync() == {}
     world.assert_holds(goods(ID, 60))
-    assert (world.modes()[:3], fetched(world)) == (["FULL", "FULL", "MERGE"], [])
+    assert (world.modes()[:3], fetched(world)) == (["FULL", "MERGE", "MERGE"], [])
 
 
 def test_a_small_edit_of_a_large_catalog_is_a_small_merge(world, mill):
@@ -228,7 +228,7 @@ def test_a_small_edit_of_a_large_catalog_is_a_small_merge(world, mill):
     world.sync()
     world.sync()
     world.assert_holds(content)
-    assert world.modes() == ["FULL", "MERGE", "FULL"]
+    assert world.modes() == ["FULL", "MERGE", "MERGE"]
 
 
 def test_a_push_of_unknown_outcome_is_confirmed_once_later(world, mill):
@@ -242,7 +242,7 @@ def test_a_push_of_unknown_outcome_is_confirmed_once_later(world, mill):
     pushes = len(world.discovery.accepted)
     assert not world.holds(goods(ID, 3))
     assert not world.status(ID)["queued"]
-    world.sql("UPDATE crawlerd.claim SET confirm_at = confirm_at - interval '60s'")
+    world.sql("UPDATE crawlerd.delivery SET confirm_at = confirm_at - interval '60s'")
     world.sync()
     world.sync()
     world.assert_holds(goods(ID, 3))
@@ -337,7 +337,7 @@ def test_a_baseline_replaced_after_a_compaction_ends_trust_in_the_copy_too(world
 def test_a_confirmation_that_fails_keeps_to_the_backoff(world, mill):
     mill.publish(goods(ID))
     world.sync()
-    world.sql("UPDATE crawlerd.claim SET confirm_at = now()")
+    world.sql("UPDATE crawlerd.delivery SET confirm_at = now()")
     world.discovery.intercept = lambda request: Reply(400)
     for _ in range(3):
         world.sync()

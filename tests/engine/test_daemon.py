@@ -26,7 +26,7 @@ def test_a_fetcher_killed_between_the_parts_of_a_push(world):
     world.assert_holds(goods(ID, 80))
     assert world.modes()[:3] == ["FULL", "MERGE", "FULL"]
     assert daemon.metric("crawler_restarts_total", role="fetcher") == 1
-    assert world.sql("SELECT confirm_at FROM crawlerd.claim")[0].confirm_at
+    assert world.sql("SELECT confirm_at FROM crawlerd.delivery")[0].confirm_at
 
 
 def test_a_catalog_that_kills_its_worker_is_parked_and_bystanders_are_not(world):

@@ -71,7 +71,7 @@ def test_pushes_in_flight_are_capped(world):
     world.daemon(maxConcurrentPushes=3)
     wait_for(
         lambda: (
-            len(world.sql("SELECT 1 FROM crawlerd.claim WHERE pushing")) == 12
+            len(world.sql("SELECT 1 FROM crawlerd.delivery WHERE state = 'sending'")) == 12
             and len(world.discovery.log) >= 3
         )
     )

@@ -6,17 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlerd.catalog.breaker import Breaker
-from crawlerd.catalog.rules import messages, plan, scope, split
-from crawlerd.catalog.rules.content import Folded, indexed_types, read_catalog, read_change
+from crawlerd.catalog.rules import messages, plan, scope
+from crawlerd.catalog.rules.content import Folded, read_catalog, read_change
 from crawlerd.catalog.rules.decide import Stored, supersedes
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.messages import Presentation, Sender
 from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_entry
 from crawlerd.db.sql import from_column, to_column
 from crawlerd.sandbox.publisher import catalog, resource
-from crawlerd.sandbox.storage import Storage
 
-SHOWN = Presentation("n/c", "n", "", None, "REGULAR", ("net/a",), ())
 ids = st.sampled_from("abcdefgh")
 resources = st.lists(
     st.builds(resource, ids, kind=st.sampled_from("AAAB"), price=st.integers(1, 2), pad=st.just("x" * 150)),
@@ -29,49 +26,6 @@ offers = st.lists(
     unique_by=lambda each: each["id"],
 )
 catalogs = st.builds(catalog, st.just("n/c"), resources, offers)
-
-
-def deliver(storage, parts, sender):
-    for part in parts:
-        body = part.body(sender)
-        assert len(body) <= sender.max_bytes
-        storage.apply(json.loads(body))
-
-
-@given(catalogs, catalogs, st.integers(1400, 4000))
-def test_a_split_push_ends_exact_whatever_was_there(old, new, limit):
-    storage, sender = Storage(), Sender("me", "", limit)
-    deliver(storage, messages.full_push(old, SHOWN, sender, ()), sender)
-    deliver(storage, messages.full_push(new, SHOWN, sender, indexed_types(old)), sender)
-    assert storage.differences("n/c", new) == []
-    assert storage.discarded == []
-
-
-@given(catalogs, resources, offers)
-def test_a_merge_is_offered_only_when_it_ends_as_a_full_would(old, more_resources, more_offers):
-    folded = Folded(old)
-    folded.apply(
-        read_change(
-            Fields({"resources": {"upserts": more_resources[:2]}, "offers": {"upserts": more_offers[:1]}})
-        )
-    )
-    new, storage, sender = folded.result(), Storage(), Sender("me", "", 10**6)
-    deliver(storage, messages.full_push(old, SHOWN, sender, ()), sender)
-    merge = messages.merge_push(old, new, 10**6, SHOWN, sender)
-    deliver(storage, merge or messages.full_push(new, SHOWN, sender, indexed_types(old)), sender)
-    assert storage.differences("n/c", new) == []
-
-
-def test_resources_that_share_an_offer_stay_together():
-    items = [resource(name, pad="x" * 300) for name in "abcd"]
-    pairs = [{"id": "ad", "resourceIds": ["a", "d"]}, {"id": "bc", "resourceIds": ["b", "c"]}]
-    parts = split.split(catalog("n/c", items, pairs), 1400)
-    assert [[each["id"] for each in part["resources"]] for part in parts] == [["a", "d"], ["b", "c"]]
-
-
-def test_a_resource_that_cannot_fit_is_found_before_anything_is_sent():
-    with pytest.raises(Fault, match="resource_too_large: big"):
-        split.split(catalog("n/c", [resource("small"), resource("big", pad="x" * 5000)]), 2000)
 
 
 edits = st.fixed_dictionaries(

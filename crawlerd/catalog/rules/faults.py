@@ -53,10 +53,15 @@ CODES: dict[str, Code] = {
         "permanent", "Use ids that start with your nodeId and a slash, one for each catalog."
     ),
     "resource_too_large": Code("permanent", "Make the resource, or the offers that name it, smaller."),
+    "offer_too_wide": Code(
+        "permanent",
+        "Use a provider-wide offer, without resourceIds, or several offers with fewer names each.",
+    ),
     "discovery_refused": Code("permanent", "Correct what Discovery objects to and publish again."),
     "crashes_worker": Code("permanent", "Make the catalog smaller, and tell the crawler's operator."),
     "not_a_member": Code("skipped", "Have the network list your subscriber, or remove it from networkIds."),
     "blocked": Code("skipped", "Contact the crawler's operator."),
+    "awaits_index": Code("skipped", "Keep the index reachable, with the catalog's entry in it."),
     "missing": Code("warning", "List the catalog again, or publish a tombstone to retire it."),
     "network_dropped": Code(
         "warning", "Have the network list your subscriber, or remove it from networkIds."

@@ -4,15 +4,18 @@ import base64
 import binascii
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.jsonio import dump
 from crawlerd.text import is_printable, parse_time
 
 _DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
 _P256_OID = bytes.fromhex("2a8648ce3d030107")
+_MAX_RECORD_BYTES = 16 * 1024
+_ESSENTIALS = ("record_id", "key_id", "subscriber_id", "state", "status", "signing_public_key", "publicKey")
 _EXEMPT_SUBSCRIBERS = ("fabric.nfh.global", "staging.catalg.fabric.nfh.global")
 
 
@@ -24,6 +27,8 @@ class PublicKey:
     memberships: tuple[str, ...] | None = None
     lifetime: float = float("inf")
     """The longest that the record allows itself to be cached."""
+    record: str = field(default="", compare=False)
+    """The registry's record as JSON, for the archive."""
 
 
 class KeyNotAllowed(Fault):
@@ -102,6 +107,7 @@ def read_dedi_key(
         details["url"] if _is_text(details.get("url")) else "",
         memberships,
         min(lifetime, ttl) if isinstance(ttl, int | float) and ttl > 0 else lifetime,
+        _archived(record),
     )
 
 
@@ -124,7 +130,24 @@ def read_classic_key(reply: Any, node_id: str, key_id: str, now: datetime) -> Pu
     if status in ("EXPIRED", "INVALID_SSL") or lifetime <= 0 or (valid_from and valid_from > now):
         raise Fault("expired_key", f"key {key_id} of {node_id} has expired or is not yet valid")
     url = record["url"] if _is_text(record.get("url")) else ""
-    return PublicKey(decode_public_key(record.get("signing_public_key")), url, None, lifetime)
+    return PublicKey(
+        decode_public_key(record.get("signing_public_key")), url, None, lifetime, _archived(record)
+    )
+
+
+def _archived(record: dict[str, Any]) -> str:
+    """Every revision keeps its keys' records, so one that its owner has bloated is cut down to the key."""
+    text = dump(record)
+    if len(text) <= _MAX_RECORD_BYTES:
+        return text.decode()
+    return dump(_essentials(record)).decode()
+
+
+def _essentials(record: dict[str, Any]) -> dict[str, Any]:
+    short = {name: record[name][:1000] for name in _ESSENTIALS if isinstance(record.get(name), str)}
+    if details := details_of(record):
+        return short | {"details": _essentials(details | {"details": None})}
+    return short
 
 
 def unknown_key(node_id: str, key_id: str) -> Fault:

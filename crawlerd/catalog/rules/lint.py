@@ -23,26 +23,35 @@ def staleness_warnings(next_update: object, url: str, now: datetime) -> Iterator
 
 def content_warnings(catalog: Json) -> Iterator[Fault]:
     resources, offers = catalog.get("resources", ()), catalog.get("offers", ())
-    ids = {each["id"] for each in resources}
     named = {name for offer in offers for name in named_resources(offer)}
     if resources and not offers:
         yield Fault("no_offers", "by default Discovery leaves a catalog without offers out of its results")
     yield from _about(
-        "unoffered_resources", "Discovery hides resources that no offer names", ids - named if named else ()
-    )
-    yield from _about(
         "foreign_resource",
         "an offer names a resource outside this catalog; Discovery attaches it to any catalog with that id",
-        named - ids,
+        named - {each["id"] for each in resources},
     )
+    yield from _resource_warnings(resources, named if named else None)
+    yield from _about(
+        "schema_violation", "a validating Discovery discards this catalog", schema_violations(catalog)
+    )
+
+
+def edit_warnings(excerpt: Json, *, names_resources: bool) -> Iterator[Fault]:
+    """What can be new after edits that a MERGE can express, from their excerpt alone."""
+    named = {name for offer in excerpt.get("offers", ()) for name in named_resources(offer)}
+    yield from _resource_warnings(excerpt.get("resources", ()), named if names_resources else None)
+
+
+def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Iterator[Fault]:
+    """`named` is None if no offer of the catalog names any resource."""
+    if named is not None:
+        unoffered = [each["id"] for each in resources if each["id"] not in named]
+        yield from _about("unoffered_resources", "Discovery hides resources that no offer names", unoffered)
     untyped = [each["id"] for each in resources if not resource_type(each)]
     yield from _about("no_type", "text search does not find resources without an @type", untyped)
     nameless = [each["id"] for each in resources if is_nameless(each)]
     yield from _about("nameless_resources", "Discovery skips resources with no name or attributes", nameless)
-
-    yield from _about(
-        "schema_violation", "a validating Discovery discards this catalog", schema_violations(catalog)
-    )
 
 
 def schema_violations(catalog: Json) -> list[str]:

@@ -2,20 +2,19 @@
 
 import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from crawlerd.catalog.rules import lint, split
+from crawlerd.catalog.rules import delta, limits, split
 from crawlerd.catalog.rules.content import indexed_types
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json, dump
+from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
 
-_SMALLEST_MERGE_BASE = 64 * 1024
-"""Smaller catalogs always go whole: that costs little, and it repairs whatever Discovery lost."""
 _SAMPLE_IDS = (uuid.UUID(int=0), uuid.UUID(int=0))
 _SAMPLE_TIME = "2000-01-01T00:00:00Z"
 # A word that may be a URL, a host or an address. JSON paths, which start with `$`, are spared.
@@ -38,29 +37,6 @@ class Presentation(NamedTuple):
     catalog_type: str
     visible_to: tuple[str, ...]
     schema_types: tuple[str, ...]
-
-
-class Envelope(NamedTuple):
-    """What a hide or a wipe must repeat, since a tombstone has no files."""
-
-    descriptor: object
-    provider: object
-    catalog_type: str
-    is_active: bool = True
-
-    @classmethod
-    def of(cls, catalog: Json, shown: Presentation) -> "Envelope":
-        """Discovery would discard a wipe whose own fields break its schema."""
-        is_active = (catalog.get("isActive") if shown.is_active is None else shown.is_active) is not False
-        parts = {name: catalog[name] for name in ("descriptor", "provider")}
-        if lint.schema_violations(parts):
-            return cls.plain(shown.node_id, shown.catalog_type)._replace(is_active=is_active)
-        return cls(parts["descriptor"], parts["provider"], shown.catalog_type, is_active)
-
-    @classmethod
-    def plain(cls, node_id: str, catalog_type: str) -> "Envelope":
-        """One that is valid whatever the publisher wrote."""
-        return cls({"name": node_id}, {"id": node_id, "descriptor": {"name": node_id}}, catalog_type)
 
 
 class Message(NamedTuple):
@@ -129,55 +105,75 @@ def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
 
 
 def full_push(
-    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str], text: bytes = b""
+    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str] | None, text: bytes = b""
 ) -> list[Message]:
-    """`stale_types` are those that Discovery's search index may hold; `text` is the catalog's JSON, if known."""
+    """The requests that replace whatever Discovery holds with this catalog.
+
+    `stale_types` are those that its search index may hold, or None if they are not known. `text` is the
+    catalog's JSON, if the caller has it.
+    """
     document = present(catalog, shown)
     parts, texts = [document], [_dump_stamped(document, catalog, text)]
-    if len(texts[0]) > (room := _room(shown, sender)):
-        parts = split.split(document, room)
+    size, limit = len(texts[0]), _part_limit(shown, sender)
+    if not _most_load(document, size).fits(limit):
+        parts = split.split(document, limit, size * (limits.MAX_SPLIT_GROWTH - 1))
         texts = [dump(part) for part in parts]
     messages = [_part(shown, "MERGE" if place else "FULL", text) for place, text in enumerate(texts)]
     # A FULL clears the search index only for the types that it carries.
-    if stale_types and set(stale_types) - indexed_types(parts[0]):
-        messages.insert(0, hide(shown.discovery_id, Envelope.of(catalog, shown)))
+    if stale_types is None or (stale_types and set(stale_types) - indexed_types(parts[0])):
+        messages.insert(0, hide(shown.discovery_id, shown.node_id, shown.catalog_type))
     return messages
 
 
-def merge_push(old: Json, new: Json, size: int, shown: Presentation, sender: Sender) -> list[Message] | None:
-    """One small MERGE in place of a large FULL, where that ends in the same state."""
-    if size < _SMALLEST_MERGE_BASE or (part := split.difference(old, new)) is None:
+def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: Sender) -> Message | None:
+    """One MERGE of an edit's neighbourhood, or None if that is no small request."""
+    part = present(delta.merge_part(rewritten), shown)
+    text = dump(part)
+    load = _most_load(part, len(text))._replace(expanded=split.expanded_size(rewritten))
+    if len(text) > catalog_size // 2 or not load.fits(_part_limit(shown, sender)):
         return None
-    text = dump(present(part, shown))
-    return [_part(shown, "MERGE", text)] if len(text) <= min(size // 2, _room(shown, sender)) else None
+    return _part(shown, "MERGE", text)
 
 
-def _empty(discovery_id: str, envelope: Envelope) -> Json:
-    return {
-        "id": discovery_id,
-        "descriptor": envelope.descriptor,
-        "provider": envelope.provider,
-        "resources": [],
-    }
+def _part_limit(shown: Presentation, sender: Sender) -> split.Load:
+    most_items = limits.MAX_ITEMS_PER_PART
+    return split.Load(_room(shown, sender), most_items, most_items, limits.MAX_EXPANDED_BYTES)
 
 
-def hide(discovery_id: str, envelope: Envelope) -> Message:
-    inactive = _empty(discovery_id, envelope) | {"isActive": False}
-    return Message("hide", discovery_id, "MERGE", dump(inactive), envelope.catalog_type)
+def _most_load(catalog: Json, size: int) -> split.Load:
+    """A bound that costs nothing to work out: no row is larger than the whole catalog."""
+    resources, offers = len(catalog.get("resources", ())), len(catalog.get("offers", ()))
+    return split.Load(size, resources, offers, size * resources)
 
 
-def undo_hide(shown: Presentation, envelope: Envelope) -> Message:
-    return _part(
-        shown, "MERGE", dump(present(_empty(shown.discovery_id, envelope), shown) | {"isActive": True})
-    )
+def _plain(discovery_id: str, node_id: str) -> Json:
+    """An empty catalog with none of the publisher's text, so that no Discovery can find it invalid."""
+    descriptor = {"name": node_id}
+    provider = {"id": node_id, "descriptor": descriptor}
+    return {"id": discovery_id, "descriptor": descriptor, "provider": provider, "resources": []}
 
 
-def wipe(discovery_id: str, envelope: Envelope) -> list[Message]:
+def hide(discovery_id: str, node_id: str, catalog_type: str) -> Message:
+    inactive = _plain(discovery_id, node_id) | {"isActive": False}
+    return Message("hide", discovery_id, "MERGE", dump(inactive), catalog_type)
+
+
+def undo_hide(shown: Presentation, descriptor: object, provider: object) -> Message:
+    catalog = {"id": shown.discovery_id, "descriptor": descriptor, "provider": provider, "resources": []}
+    return _part(shown, "MERGE", dump(present(catalog, shown) | {"isActive": True}))
+
+
+def wipe(discovery_id: str, node_id: str, catalog_type: str) -> list[Message]:
     """An empty FULL leaves the search index alone, so its documents are first marked inactive."""
-    emptied = Message(
-        "wipe", discovery_id, "FULL", dump(_empty(discovery_id, envelope)), envelope.catalog_type
-    )
-    return [hide(discovery_id, envelope), emptied]
+    emptied = Message("wipe", discovery_id, "FULL", dump(_plain(discovery_id, node_id)), catalog_type)
+    return [hide(discovery_id, node_id, catalog_type), emptied]
+
+
+def plan_of(messages: Sequence[Message]) -> str | None:
+    """A name for the requests of one push, equal for two attempts only if the second may go on from the first."""
+    if len(messages) == 1:
+        return None
+    return fingerprint(*(each.catalog for each in messages if each.purpose != "hide"))
 
 
 def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0.0) -> Fault | None:

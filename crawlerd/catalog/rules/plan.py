@@ -3,11 +3,14 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from crawlerd.catalog.rules import limits
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.revision import Chain, Revision
 from crawlerd.catalog.rules.wire import Entry, FileRef
 
 _REQUEST_COST = 16 * 1024
 """What one more request is worth, in bytes."""
+_SHORT_CHAIN = 16
 
 
 class Route(NamedTuple):
@@ -55,13 +58,36 @@ def gap(entry: Entry) -> Fault:
     return Fault("gap", f"no chain of changes leads from baseline {start} to version {entry.content_version}")
 
 
-def trusts_copy(made_under: Entry, key_ids: Collection[str], entry: Entry, revoked: Collection[str]) -> bool:
-    """A copy is no starting point once a key that signed it is revoked, or a file it came from was replaced."""
-    if any(key_id in revoked for key_id in key_ids):
+def may_build_on(stored: Revision, entry: Entry, epoch: int, revoked: Collection[str]) -> bool:
+    """A revision is no starting point after a reset, a revocation of its keys, or a replacement of its files."""
+    if stored.epoch != epoch or not stored.key_ids.isdisjoint(revoked):
         return False
+    before = _digests(stored.entry)
+    return all(before.get(versions, digest) == digest for versions, digest in _digests(entry).items())
 
-    def digests(of: Entry) -> dict[tuple[int | None, int], str]:
-        return {(file.from_version, file.version): file.digest for file in (of.baseline, *of.changes) if file}
 
-    before = digests(made_under)
-    return all(before.get(versions, digest) == digest for versions, digest in digests(entry).items())
+def _digests(entry: Entry) -> dict[tuple[int | None, int], str]:
+    files = (entry.baseline, *entry.changes)
+    return {(file.from_version, file.version): file.digest for file in files if file}
+
+
+def is_outgrown(stored: Chain, entry: Entry) -> bool:
+    """Whether a chain should give way to the entry's own baseline, though extending it is cheaper this once.
+
+    Otherwise it would grow for ever, or never be provable.
+    """
+    if stored.snapshot_version is None:
+        return True
+    if entry.baseline is None or entry.baseline.version <= stored.snapshot_version:
+        return False
+    if stored.length > limits.MAX_CHANGES_PER_ENTRY:
+        return True
+    return stored.length > _SHORT_CHAIN and stored.bytes > 2 * stored.snapshot_bytes
+
+
+def routes_from(stored: Revision, entry: Entry) -> list[Route]:
+    """The routes for a catalog whose stored revision may be built on."""
+    found = routes(entry, stored.version)
+    if is_outgrown(stored.chain, entry):
+        found.sort(key=lambda route: route.from_copy and bool(route.files))
+    return found

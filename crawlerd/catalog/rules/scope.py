@@ -60,14 +60,21 @@ def replaced(inner_id: str, target: str) -> Fault:
     return Fault("id_replaced", "the catalog's own id is taken", expected=target, found=inner_id)
 
 
-def conflict(identifier: str) -> Fault:
-    return Fault("id_conflict", "the id belongs to another catalog", found=identifier)
+class IdConflict(Fault):
+    def __init__(self, identifier: str) -> None:
+        super().__init__("id_conflict", "the id belongs to another catalog", found=identifier)
+        self.identifier = identifier
+
+
+def may_give_way(node_id: str, catalog_id: str, inner_id: str) -> bool:
+    """Whether a catalog whose inner id is taken may be pushed under its entry's id."""
+    return "/" not in inner_id and is_rightful(node_id, catalog_id)
 
 
 def discovery_id(node_id: str, catalog_id: str, inner_id: str, holders: Mapping[str, str]) -> str:
     """The id to push under, for an entry whose own id is open to it."""
     if is_open(node_id, inner_id, holders):
         return inner_id
-    if "/" not in inner_id and is_rightful(node_id, catalog_id):
+    if may_give_way(node_id, catalog_id, inner_id):
         return catalog_id
-    raise conflict(inner_id)
+    raise IdConflict(inner_id)

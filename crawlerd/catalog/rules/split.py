@@ -1,39 +1,66 @@
 """Cuts a catalog into parts that Discovery puts together again without losing an offer.
 
-Discovery links an offer only to resources that are pushed with it or already stored, and looks up any other
-name in every catalog. So an offer travels, whole, with each of its resources, and resources that share an
-offer stay together where they fit.
+Discovery links an offer only to resources that are pushed with it or already hold it, and looks up any other
+name in every catalog. So an offer travels with each of its resources and names only those sent so far. Its
+last copy is complete, and patches the earlier ones. Resources that share an offer stay together where they fit.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from crawlerd.catalog.rules.content import LISTS, is_nameless, named_resources, resource_type
+from crawlerd.catalog.rules.content import LISTS, named_resources
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json, dump
 
 
+class Load(NamedTuple):
+    """What a part asks of Discovery, or the most that one may ask."""
+
+    bytes: int = 0
+    resources: int = 0
+    offers: int = 0
+    expanded: int = 0
+    """The bytes of the rows that it writes, each with a copy of its offers and of the top-level fields."""
+
+    def plus(self, other: "Load") -> "Load":
+        return Load(
+            self.bytes + other.bytes,
+            self.resources + other.resources,
+            self.offers + other.offers,
+            self.expanded + other.expanded,
+        )
+
+    def fits(self, limit: "Load") -> bool:
+        return all(mine <= most for mine, most in zip(self, limit, strict=True))
+
+
 class _Links:
-    """Which offers name which resources, by their places in the catalog's lists."""
+    """Which offers name which resources, by their places in the catalog's lists, and how large each is."""
 
     def __init__(self, catalog: Json) -> None:
-        self.catalog = catalog
         self.resources: list[Json] = catalog.get("resources", [])
         self.offers: list[Json] = catalog.get("offers", [])
-        self.place_of = {resource["id"]: place for place, resource in enumerate(self.resources)}
+        self.frame_size = len(dump(catalog | {name: [] for name in LISTS if name in catalog}))
+        self.resource_sizes = [len(dump(each)) + 1 for each in self.resources]
+        self.offer_sizes = [len(dump(each)) + 1 for each in self.offers]
+        place_of = {resource["id"]: place for place, resource in enumerate(self.resources)}
         self.resources_of = [
-            {self.place_of[name] for name in named_resources(offer) if name in self.place_of}
+            Counter(place_of[name] for name in named_resources(offer) if name in place_of)
             for offer in self.offers
         ]
         self.offers_of: dict[int, list[int]] = defaultdict(list)
+        self.row_sizes = [self.frame_size + size for size in self.resource_sizes]
         for offer, resources in enumerate(self.resources_of):
             for resource in resources:
                 self.offers_of[resource].append(offer)
+                self.row_sizes[resource] += self.offer_sizes[offer]
 
-    def groups(self, starts: Iterable[int]) -> Iterator[tuple[list[int], set[int]]]:
-        """The resources that are joined to each start through shared offers, with those offers."""
+    def groups(self) -> Iterator[tuple[list[int], set[int]]]:
+        """The resources that are joined through shared offers, with those offers."""
         seen: set[int] = set()
-        for start in starts:
+        for start in range(len(self.resources)):
             if start in seen:
                 continue
             seen.add(start)
@@ -42,92 +69,141 @@ class _Links:
                 for offer in self.offers_of.get(resource, ()):
                     if offer not in offers:
                         offers.add(offer)
-                        group += self.resources_of[offer] - seen
-                        seen |= self.resources_of[offer]
+                        joined = [each for each in self.resources_of[offer] if each not in seen]
+                        group += joined
+                        seen.update(joined)
             yield sorted(group), offers
 
-    def part(self, resources: Iterable[int], offers: Iterable[int]) -> Json:
-        chosen = {
-            "resources": [self.resources[place] for place in resources],
-            "offers": [self.offers[place] for place in sorted(offers)],
-        }
-        return self.catalog | {name: chosen[name] for name in LISTS if name in self.catalog}
+    def load_of(self, resources: list[int], offers: set[int]) -> Load:
+        size = sum(self.resource_sizes[each] for each in resources)
+        size += sum(self.offer_sizes[each] for each in offers)
+        return Load(size, len(resources), len(offers), sum(self.row_sizes[each] for each in resources))
 
 
-def split(catalog: Json, room: int) -> list[Json]:
-    """Parts of at most `room` bytes each: the first goes as FULL, the others as MERGE."""
-    links = _Links(catalog)
-    room -= len(dump(links.part((), ())))
-    if room < 0:
-        raise Fault("resource_too_large", "the catalog's own fields do not fit in one push")
-    resource_sizes = [len(dump(each)) + 1 for each in links.resources]
-    offer_sizes = [len(dump(each)) + 1 for each in links.offers]
+@dataclass
+class _Part:
+    resources: list[int] = field(default_factory=list)
+    offers: dict[int, int] = field(default_factory=dict)
+    """The size of each offer's copy in this part."""
+    rows: set[int] = field(default_factory=set)
+    """The resources whose rows it writes: its own, and earlier ones that hold its offers."""
+    load: Load = Load()  # noqa: RUF009
 
-    def size(resources: Iterable[int], offers: Iterable[int]) -> int:
-        return sum(resource_sizes[each] for each in resources) + sum(offer_sizes[each] for each in offers)
 
-    def pieces() -> Iterator[tuple[list[int], set[int]]]:
-        for resources, offers in links.groups(range(len(links.resources))):
-            if size(resources, offers) <= room:
-                yield resources, offers
-            else:
-                yield from (([each], set(links.offers_of[each])) for each in resources)
-        yield from (([], {offer}) for offer, named in enumerate(links.resources_of) if not named)
+class _Splitter:
+    def __init__(self, catalog: Json, limit: Load, most_bytes: int) -> None:
+        self._catalog = catalog
+        self._links = _Links(catalog)
+        self._limit = limit._replace(bytes=limit.bytes - self._links.frame_size)
+        self._bytes_left = most_bytes
+        self._parts: list[Json] = []
+        self._part = _Part()
+        self._sent: set[str] = set()
+        self._holders: dict[int, list[int]] = defaultdict(list)
+        self._copy_sizes: dict[int, int] = {}
+        """The size of each offer with the names that were sent so far."""
 
-    parts: list[tuple[list[int], set[int]]] = [([], set())]
-    used = 0
-    for resources, offers in pieces():
-        if (alone := size(resources, offers)) > room:
-            item = links.resources[resources[0]] if resources else links.offers[min(offers)]
+    def split(self) -> list[Json]:
+        if self._limit.bytes < 0:
+            raise Fault("resource_too_large", "the catalog's own fields do not fit in one push")
+        links = self._links
+        for resources, offers in links.groups():
+            if links.load_of(resources, offers).fits(self._limit):
+                self._add_whole(resources, offers)
+                continue
+            for resource in resources:
+                self._add_alone(resource)
+        for offer, named in enumerate(links.resources_of):
+            if not named:
+                self._refuse_if_over(links.load_of([], {offer}), links.offers[offer])
+                self._add_whole([], {offer})
+        self._close_part()
+        return self._parts
+
+    def _add_whole(self, resources: list[int], offers: set[int]) -> None:
+        load = self._links.load_of(resources, offers)
+        if not self._part.load.plus(load).fits(self._limit):
+            self._close_part()
+        self._part.resources += resources
+        self._part.offers.update((offer, self._links.offer_sizes[offer]) for offer in offers)
+        self._part.load = self._part.load.plus(load)
+
+    def _add_alone(self, resource: int) -> None:
+        """Adds one resource of a group that no single part can hold."""
+        sizes = {offer: self._next_copy_size(offer, resource) for offer in self._links.offers_of[resource]}
+        load, rows = self._cost(resource, sizes)
+        if not self._part.load.plus(load).fits(self._limit):
+            self._close_part()
+            load, rows = self._cost(resource, sizes)
+            self._refuse_if_over(load, self._links.resources[resource])
+        self._part.resources.append(resource)
+        self._part.offers.update(sizes)
+        self._part.rows.update(rows)
+        self._part.load = self._part.load.plus(load)
+        self._copy_sizes.update(sizes)
+        for offer in sizes:
+            self._holders[offer].append(resource)
+
+    def _next_copy_size(self, offer: int, resource: int) -> int:
+        links = self._links
+        if len(self._holders[offer]) + 1 == len(links.resources_of[offer]):
+            return links.offer_sizes[offer]
+        size = self._copy_sizes.get(offer) or len(dump(links.offers[offer] | {"resourceIds": []})) + 1
+        name_size = len(dump(links.resources[resource]["id"])) + 1
+        return size + name_size * links.resources_of[offer][resource]
+
+    def _cost(self, resource: int, sizes: dict[int, int]) -> tuple[Load, set[int]]:
+        """What the open part grows by with this resource, and the rows that it then writes too."""
+        part, links = self._part, self._links
+        new_offers = [offer for offer in sizes if offer not in part.offers]
+        rows = {resource}.union(*(self._holders[offer] for offer in new_offers))
+        rows = {row for row in rows if row not in part.rows}
+        growth = sum(size - part.offers.get(offer, 0) for offer, size in sizes.items())
+        expanded = sum(links.row_sizes[row] for row in rows)
+        return Load(links.resource_sizes[resource] + growth, 1, len(new_offers), expanded), rows
+
+    def _refuse_if_over(self, load: Load, item: Json) -> None:
+        if load.bytes > self._limit.bytes or load.offers > self._limit.offers:
             message = f"{item['id']} does not fit in one push with its offers"
-            raise Fault("resource_too_large", message, expected=f"at most {room} bytes", found=alone)
-        if used + (added := size(resources, offers - parts[-1][1])) > room:
-            parts.append(([], set()))
-            used, added = 0, alone
-        parts[-1][0].extend(resources)
-        parts[-1][1].update(offers)
-        used += added
-    return [links.part(resources, offers) for resources, offers in parts]
+            expected = f"at most {self._limit.bytes} bytes and {self._limit.offers} offers"
+            raise Fault("resource_too_large", message, expected=expected, found=f"{load.bytes} bytes")
+        if load.expanded > self._limit.expanded:
+            message = f"Discovery would have to copy the offers of {item['id']} to too many resources at once"
+            expected = f"at most {self._limit.expanded} bytes of copies"
+            raise Fault("offer_too_wide", message, expected=expected, found=load.expanded)
+
+    def _close_part(self) -> None:
+        part, links = self._part, self._links
+        if self._parts and not (part.resources or part.offers):
+            return
+        self._bytes_left -= sum(part.offers.values())
+        if self._bytes_left < 0:
+            widest = links.offers[max(part.offers, key=part.offers.__getitem__)]
+            message = f"offer {widest['id']} would have to be repeated in too many parts of the push"
+            raise Fault("offer_too_wide", message)
+        resources = [links.resources[place] for place in part.resources]
+        self._sent.update(each["id"] for each in resources)
+        lists = {"resources": resources, "offers": list(self._offer_copies(sorted(part.offers)))}
+        self._parts.append(self._catalog | {name: lists[name] for name in LISTS if name in self._catalog})
+        self._part = _Part()
+
+    def _offer_copies(self, offers: Iterable[int]) -> Iterator[Json]:
+        for place in offers:
+            offer, holders = self._links.offers[place], self._holders.get(place)
+            if holders is None or len(holders) == len(self._links.resources_of[place]):
+                yield offer
+            else:
+                yield offer | {"resourceIds": [name for name in named_resources(offer) if name in self._sent]}
 
 
-def difference(old: Json, new: Json) -> Json | None:
-    """A part whose MERGE takes Discovery from `old` to exactly `new`, or None if that cannot be shown.
+def split(catalog: Json, limit: Load, most_offer_bytes: int) -> list[Json]:
+    """Parts within `limit`: the first goes as FULL, the others as MERGE.
 
-    A MERGE deletes nothing and re-indexes by type, so only additions and edits in place qualify.
+    `most_offer_bytes` bounds the copies of offers in all parts together.
     """
-    if dump({k: v for k, v in old.items() if k not in LISTS}) != dump(
-        {k: v for k, v in new.items() if k not in LISTS}
-    ):
-        return None
-    resources, offers = _edits(old, new, "resources"), _edits(old, new, "offers")
-    if resources is None or offers is None or not (resources or offers):
-        return None
-    links = _Links(new)
-    starts = []
-    for before, after in resources:
-        if is_nameless(after) or (before and resource_type(before) != resource_type(after)):
-            return None
-        starts.append(links.place_of[after["id"]])
-    for before, after in offers:
-        # An offer that loses a resource, or is provider-wide, leaves copies that a MERGE does not reach.
-        names = named_resources(after)
-        if not names or (before and not set() < set(named_resources(before)) <= set(names)):
-            return None
-        starts += [links.place_of.get(name, -1) for name in names]
-    if -1 in starts:
-        return None
-    groups = list(links.groups(starts))
-    part = links.part([each for group, _ in groups for each in group], set().union(*(o for _, o in groups)))
-    outside = any(name not in links.place_of for o in part.get("offers", ()) for name in named_resources(o))
-    return None if outside else part
+    return _Splitter(catalog, limit, most_offer_bytes).split()
 
 
-def _edits(old: Json, new: Json, name: str) -> list[tuple[Json | None, Json]] | None:
-    """Each added or changed item with what it replaces; None if one was removed."""
-    before = {item["id"]: item for item in old.get(name, ())}
-    edits = []
-    for item in new.get(name, ()):
-        earlier = before.pop(item["id"], None)
-        if earlier is not item and dump(earlier) != dump(item):
-            edits.append((earlier, item))
-    return None if before else edits
+def expanded_size(catalog: Json) -> int:
+    """The bytes of the rows that Discovery makes of a catalog."""
+    return sum(_Links(catalog).row_sizes)

@@ -1,75 +1,66 @@
-"""What a sync starts from, and what it leaves behind."""
+"""The facts that a sync starts from."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.rules.keys import PublicKey, Standing
-from crawlerd.catalog.rules.messages import Envelope, Message, Presentation
+from crawlerd.catalog.rules.delivery import Delivery, take_over
+from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.revision import Revision
 from crawlerd.catalog.rules.wire import Entry
 
 Shown = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
 STATES: tuple[Shown, ...] = get_args(Shown)
+IN_DISCOVERY: tuple[Shown, ...] = ("live", "paused", "hidden")
 
 
-def imported_revision(entry_version: int, content_version: int) -> str:
-    """Names what the Go crawler pushed, in place of a copy's revision."""
-    return f"onix-{entry_version}-{content_version}"
+class Signed(NamedTuple):
+    """The newest verified entry."""
+
+    entry: Entry
+    text: str
+    hash: str
+    key_id: str
+    key_record: str | None
+    epoch: int
+
+    @property
+    def entry_version(self) -> int:
+        return self.entry.version
 
 
-class Copy(NamedTuple):
-    """About a verified copy of a catalog's content."""
+class Imported(NamedTuple):
+    """The Go crawler's cursor, for a catalog of which no index has shown a verified entry yet."""
 
-    revision: str
-    version: int
-    entry: str
-    """The entry that it was made under."""
-    key_ids: list[str]
-    inner_id: str
-    size: int
-
-
-class NewCopy(NamedTuple):
-    """A copy that was just verified and is not yet stored."""
-
-    copy: Copy
-    text: bytes
-    keys: dict[str, PublicKey]
-
-
-class Resolved(NamedTuple):
-    new: NewCopy
-    content: Json
-    previous: Json | None
-    """The stored content, if this was folded from it."""
+    entry_version: int
 
 
 class Claim(NamedTuple):
+    """The right to use an id, with what the target in force holds under it."""
+
     id: str
     catalog: str
     node_id: str
     held: bool
-    envelope: Envelope | None = None
-    types: frozenset[str] = frozenset()
-    presentation: Presentation | None = None
-    """Set while Discovery may hold something under this id."""
-    revision: str | None = None
-    pushing: bool = False
-    confirm_at: datetime | None = None
-    confirm_due: bool = False
+    delivery: Delivery | None = None
+
+
+class Block(NamedTuple):
+    reason: str
+    wipes: bool = False
+    """The operator has taken the catalog's id away."""
+
+
+class Target(NamedTuple):
+    id: int
+    hash: str | None
 
 
 @dataclass(frozen=True)
-class CatalogState:
+class Facts:
     id: str
     node_id: str
     catalog_id: str
-    entry: Entry
-    entry_text: str
-    entry_hash: str
-    key_id: str
+    source: Signed | Imported
     tombstone: bool
     entry_synced: bool
     shown: Shown
@@ -77,62 +68,64 @@ class CatalogState:
     refusal_code: str | None
     listed: bool
     lapsed: bool
-    block_reason: str | None
-    evicted: bool
-    """The operator has taken its id away."""
+    block: Block | None
+    restored: Literal["unread", "read"] | None
+    """After a restore from a backup: whether an index has shown the entry again."""
     networks: list[str]
     """The configured ones."""
     unlisted_in: list[str]
     awaits_listing: bool
+    told_networks: tuple[str, ...] | None
+    """The networks that a target last heard it is visible to; None if no target holds it."""
     standings: dict[str, Standing]
-    copy: Copy | None
+    newest: Revision | None
+    acknowledged: Revision | None
+    """The last revision that any target acknowledged."""
+    is_itemised: bool
+    """Whether the newest revision's content is also stored item by item."""
+    target: Target
     claims: dict[str, Claim]
     rivals: dict[str, Claim]
-    """Another catalog's claim on this entry's id, if there is one."""
-
-    @property
-    def is_imported(self) -> bool:
-        """Its entry only stands in for the Go crawler's cursor; no index has shown a verified one yet."""
-        return not self.key_id
+    """Other catalogs' claims on the ids that this one wants."""
 
     @property
     def revoked_keys(self) -> set[str]:
         return {key_id for key_id, standing in self.standings.items() if standing.revoked}
 
-
-@dataclass
-class Step:
-    """What one sync does under one id: it pushes, wipes, or (with no messages) only keeps the name."""
-
-    id: str
-    messages: list[Message]
-    keeps_claim: bool
-    before: Claim | None
-    presentation: Presentation | None = None
-    envelope: Envelope | None = None
-    types: frozenset[str] = frozenset()
-    revision: str | None = None
-    progress: Literal["unsent", "failed", "unknown", "done"] = "unsent"
-
-
-@dataclass
-class Sync:
-    """The result of one sync."""
-
-    state: CatalogState
-    shown: Shown
-    steps: list[Step] = field(default_factory=list)
-    fault: Fault | None = None
-    warnings: list[Fault] = field(default_factory=list)
-    applied: bool = False
-    """Discovery now reflects the newest entry, so the cursor moves."""
-    retires: bool = False
-    copy_stands: bool = False
-    """The newest entry needed no new file, so the next one is compared with it."""
+    @property
+    def standing(self) -> Standing | None:
+        """What the registry says of the key that signed the entry."""
+        return self.standings.get(self.source.key_id) if isinstance(self.source, Signed) else None
 
     @property
-    def outcome(self) -> str:
-        if self.fault:
-            return "skipped" if self.fault.severity == "skipped" else "failed"
-        sent = [step for step in self.steps if step.messages and step.progress == "done"]
-        return "pushed" if any(step.presentation for step in sent) else "wiped" if sent else "unchanged"
+    def holders(self) -> dict[str, str]:
+        """The node behind each wanted id that another catalog holds."""
+        return {identifier: claim.node_id for identifier, claim in self.rivals.items() if claim.held}
+
+    @property
+    def was_shown(self) -> bool:
+        """Whether a target holds the catalog, or may."""
+        if self.shown in IN_DISCOVERY and self.told_networks is not None:
+            return True
+        return any(self.delivery(identifier).presentation for identifier in self.claims)
+
+    def is_of_entry(self, revision: Revision | None) -> bool:
+        """Whether the revision was made from the newest verified entry."""
+        if revision is None or not isinstance(self.source, Signed):
+            return False
+        return (revision.entry_text, revision.epoch) == (self.source.text, self.source.epoch)
+
+    def entry_version_of(self, number: int | None) -> int:
+        """The entry version of the revision with this number; with none, that of the newest entry."""
+        for revision in (self.newest, self.acknowledged):
+            if revision and revision.number == number and not self.is_of_entry(revision):
+                return revision.entry.version
+        return self.source.entry_version
+
+    def stored_delivery(self, identifier: str) -> Delivery:
+        claim = self.claims.get(identifier) or self.rivals.get(identifier)
+        return claim.delivery if claim and claim.delivery else Delivery(self.id)
+
+    def delivery(self, identifier: str) -> Delivery:
+        """What the target holds under an id, as this catalog must take it."""
+        return take_over(self.stored_delivery(identifier), self.id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import orjson
 
@@ -35,7 +35,9 @@ class Row(NamedTuple):
     node_id: str
     catalog_id: str
     entry_hash: str | None
-    entry_version: int
+    """None if the next entry must be verified even if it is the stored one."""
+    entry_version: int | None
+    """None if no entry was ever verified or imported."""
     key_id: str | None
     tombstone: bool
     entry_synced: bool
@@ -48,6 +50,12 @@ class Row(NamedTuple):
     lapsed: bool
     untouched: bool
     """Verified, and no sync has reached any verdict on it."""
+    awaits_index: bool = False
+    """It comes from a backup, and no index has shown its entry since."""
+
+    @property
+    def has_entry(self) -> bool:
+        return self.entry_version is not None
 
 
 @dataclass
@@ -58,6 +66,8 @@ class Triage:
     """Catalogs whose entry stays, but which are newly listed here or whose refusal changed."""
     unlisted: list[Row] = field(default_factory=list)
     woken: list[str] = field(default_factory=list)
+    read_again: list[str] = field(default_factory=list)
+    """Catalogs from a backup whose entry is now known to be the newest."""
     remarks: list[tuple[str, Fault]] = field(default_factory=list)
 
 
@@ -89,72 +99,94 @@ def verify_changed(sightings: Iterable[Sighting], stored_hashes: Mapping[str, st
                 each.fault = fault
 
 
+class _Verdict(NamedTuple):
+    fate: Literal["accepted", "stands", "outranked", "refused"]
+    remark: Fault | None = None
+
+
 def triage(
     sightings: Iterable[Sighting], rows: Mapping[str, Row], revoked: Collection[str], url: str
 ) -> Triage:
     result = Triage()
-    best: dict[str, Sighting] = {}
-    for each in sightings:
-        row = rows.get(each.row_id)
-        if each.row_id not in best or _rank(each, row) > _rank(best[each.row_id], row):
-            best[each.row_id] = each
-
+    best = _best_for_each_catalog(sightings, rows)
     for sighting in best.values():
         row = rows.get(sighting.row_id)
-        refusal = None
-        if row is None or row.entry_hash != sighting.hash:
-            refusal = sighting.fault
-            try:
-                if sighting.verified and _replaces(sighting.verified, row, revoked, result, url):
-                    result.accepted.append(sighting)
-                    continue
-            except Fault as fault:
-                # Where one node lists a catalog in two indexes, the higher version simply wins.
-                outranked = row and row.listed_elsewhere and not row.entry_is_from_here
-                refusal = None if outranked and fault.code == "rollback" else fault
-        if refusal:
-            refusal = refusal.at(url)
-            result.remarks.append((sighting.catalog_id, refusal))
-        if (
-            row is None
-            or not row.listed_here
-            or (row.refusal != str(refusal) if refusal else row.refused_here)
-        ):
+        fate, remark = _judge(sighting, row, revoked)
+        remark = remark.at(url) if remark else None
+        if remark:
+            result.remarks.append((sighting.catalog_id, remark))
+        if row and row.awaits_index and fate in ("accepted", "stands"):
+            result.read_again.append(row.id)
+        if fate == "accepted":
+            result.accepted.append(sighting)
+            continue
+        refusal = remark if fate == "refused" else None
+        if _must_restate(row, refusal):
             result.restated.append((sighting, refusal))
-        if row and row.entry_hash and _must_sync(row, refusal):
+        if row and row.has_entry and _must_sync(row, refusal):
             result.woken.append(row.id)
     result.unlisted = [row for row in rows.values() if row.listed_here and row.id not in best]
     return result
 
 
-def _must_sync(row: Row, refusal: Fault | None) -> bool:
-    """Whether a catalog whose stored entry stays may still have to change in Discovery."""
-    is_back = not (row.listed_here or row.listed_elsewhere) or (row.lapsed and not refusal)
-    is_imported_and_revoked = not row.key_id and refusal is not None and refusal.code == "revoked_key"
-    return row.untouched or is_back or is_imported_and_revoked
+def _best_for_each_catalog(sightings: Iterable[Sighting], rows: Mapping[str, Row]) -> dict[str, Sighting]:
+    """An index may list one catalog several times."""
+    best: dict[str, Sighting] = {}
+    for each in sightings:
+        row = rows.get(each.row_id)
+        if each.row_id not in best or _rank(each, row) > _rank(best[each.row_id], row):
+            best[each.row_id] = each
+    return best
 
 
 def _rank(sighting: Sighting, row: Row | None) -> tuple[bool, int]:
     if row and row.entry_hash == sighting.hash:
-        return row.tombstone, row.entry_version
-    return (
-        (sighting.verified.entry.retired, sighting.verified.entry.version)
-        if sighting.verified
-        else (False, -1)
-    )
+        return row.tombstone, row.entry_version or 0
+    if sighting.verified:
+        return sighting.verified.entry.retired, sighting.verified.entry.version
+    return False, -1
 
 
-def _replaces(
-    verified: VerifiedEntry, row: Row | None, revoked: Collection[str], result: Triage, url: str
-) -> bool:
-    if row is None or row.entry_hash is None:
-        return True
+def _judge(sighting: Sighting, row: Row | None, revoked: Collection[str]) -> _Verdict:
+    if row and row.entry_hash == sighting.hash:
+        return _Verdict("stands")
+    if sighting.fault:
+        return _Verdict("refused", sighting.fault)
+    if sighting.verified is None:
+        return _Verdict("outranked")  # another poll replaced the entry that this one found unchanged
+    if row is None or row.entry_version is None:
+        return _Verdict("accepted")
     stored = Stored(
         row.entry_version, row.tombstone, row.copy_version, row.entry_synced, row.key_id in revoked
     )
-    if supersedes(verified.entry, stored):
-        return True
+    return _compare(sighting.verified, stored, row)
+
+
+def _compare(verified: VerifiedEntry, stored: Stored, row: Row) -> _Verdict:
+    try:
+        if supersedes(verified.entry, stored):
+            return _Verdict("accepted")
+    except Fault as fault:
+        # Where one node lists a catalog in two indexes, the higher version simply wins.
+        if fault.code == "rollback" and row.listed_elsewhere and not row.entry_is_from_here:
+            return _Verdict("outranked")
+        return _Verdict("refused", fault)
     if not row.tombstone and verified.key_id == row.key_id:
-        warning = Fault("same_version", "the entry changed but its entryVersion did not", url=url)
-        result.remarks.append((verified.entry.catalog_id, warning))
-    return False
+        return _Verdict("stands", Fault("same_version", "the entry changed but its entryVersion did not"))
+    return _Verdict("stands")
+
+
+def _must_restate(row: Row | None, refusal: Fault | None) -> bool:
+    if row is None or not row.listed_here:
+        return True
+    return row.refusal != str(refusal) if refusal else row.refused_here
+
+
+def _must_sync(row: Row, refusal: Fault | None) -> bool:
+    """Whether a catalog whose stored entry stays may still have to change in Discovery."""
+    if row.untouched or not (row.listed_here or row.listed_elsewhere):
+        return True
+    if refusal is None:
+        return row.lapsed or row.awaits_index
+    is_imported = not row.key_id
+    return is_imported and refusal.code == "revoked_key"

@@ -38,6 +38,7 @@ class Keyring:
 class VerifiedEntry(NamedTuple):
     entry: Entry
     key_id: str
+    key_record: str = ""
 
 
 class VerifiedFile(NamedTuple):
@@ -93,7 +94,7 @@ def verify_signature(document: Json, keyring: Keyring) -> str:
 
 def verify_entry(document: Json, keyring: Keyring) -> VerifiedEntry:
     key_id = verify_signature(document, keyring)
-    return VerifiedEntry(read_entry(document), key_id)
+    return VerifiedEntry(read_entry(document), key_id, keyring.key(key_id).record)
 
 
 def check_digest(found: str, file: FileRef) -> None:

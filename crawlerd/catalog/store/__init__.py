@@ -7,6 +7,6 @@ KINDS = (LIST, POLL, SYNC)
 
 STATE_TABLES = (
     *("job", "chore", "network", "member", "catalog_index", "lister", "signing_key"),
-    *("catalog", "catalog_copy", "claim", "block"),
+    *("catalog", "revision", "chain_file", "claim", "target", "delivery", "block"),
 )
-"""The tables that decide what a sync does; the others only record what it did."""
+"""The tables that decide what a sync does; the others record what it did, or can be built again."""

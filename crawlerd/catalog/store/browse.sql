@@ -1,7 +1,8 @@
 -- name: activity
 SELECT date_trunc('minute', at) AS minute, count(*) FILTER (WHERE outcome IN ('pushed', 'wiped')) AS synced,
        count(*) FILTER (WHERE outcome = 'failed') AS failed
-FROM crawlerd.sync_event WHERE at >= date_trunc('minute', now()) - %(minutes)s * interval '1 minute' GROUP BY 1;
+FROM crawlerd.journal
+WHERE at >= date_trunc('minute', now()) - %(minutes)s * interval '1 minute' AND kind IN ('push', 'fault') GROUP BY 1;
 
 -- name: is_failing
 (error_code IS NOT NULL OR refusal_code IS NOT NULL);
@@ -25,14 +26,19 @@ ORDER BY node_id, catalog_id LIMIT %(limit)s;
 -- name: catalog
 SELECT catalog.id::text, catalog.node_id, catalog_id, catalog.state, catalog.entry_version, synced_version,
        catalog.key_id, network_ids, missing_since, updated_at, refusal, catalog.error, ix.url, ix.polled_at,
-       ix.error AS index_error, copy.version AS copy_version, copy.size,
+       ix.error AS index_error, newest.version AS copy_version, newest.size,
        job.state AS job_state, job.token IS NOT NULL AS running, attempts, park_count, greatest(due_at, enqueued_at) AS due_at,
-       ARRAY(SELECT claim.id FROM crawlerd.claim WHERE claim.catalog = catalog.id AND presentation IS NOT NULL) AS shown_as
+       ARRAY(SELECT claim.id FROM crawlerd.claim JOIN crawlerd.delivery USING (id, catalog)
+             WHERE claim.catalog = catalog.id AND coalesce(acked, pending) IS NOT NULL
+               AND target = (SELECT id FROM crawlerd.target WHERE in_force)) AS shown_as
 FROM crawlerd.catalog
 LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
-LEFT JOIN crawlerd.catalog_copy AS copy ON copy.catalog = catalog.id
+LEFT JOIN crawlerd.revision AS newest ON (newest.catalog, number) = (catalog.id, catalog.revision)
 LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
 WHERE catalog.id = %(id)s;
 
 -- name: history
-SELECT at, outcome, entry_version, error FROM crawlerd.sync_event WHERE catalog = %(id)s ORDER BY at DESC LIMIT %(limit)s;
+SELECT at, outcome, entry_version, error FROM crawlerd.journal
+WHERE (node_id, catalog_id) = (SELECT node_id, catalog_id FROM crawlerd.catalog WHERE id = %(id)s)
+  AND kind IN ('push', 'fault')
+ORDER BY at DESC, id DESC LIMIT %(limit)s;

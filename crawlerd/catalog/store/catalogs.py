@@ -1,237 +1,182 @@
-"""What a sync reads and writes. Every write but a confirmation checks the lease's token."""
+"""What a sync writes. Every write but a confirmation checks the lease's token."""
 
-import zlib
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
-import orjson
-
-from crawlerd.catalog.rules import jsonio
-from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.journal import Event
 from crawlerd.catalog.rules.keys import Standing
-from crawlerd.catalog.rules.messages import Envelope, Presentation
-from crawlerd.catalog.rules.state import CatalogState, Claim, Copy, NewCopy, Step, Sync
-from crawlerd.catalog.rules.wire import read_entry
-from crawlerd.catalog.store import SYNC, feedback
+from crawlerd.catalog.rules.outcome import Result
+from crawlerd.catalog.rules.scope import IdConflict
+from crawlerd.catalog.rules.state import Claim, Facts, Signed
+from crawlerd.catalog.store import SYNC, deliveries, feedback, items, journal, revisions
+from crawlerd.catalog.store import facts as facts_store
+from crawlerd.catalog.store.deliveries import Move
 from crawlerd.catalog.store.feedback import Note
-from crawlerd.catalog.store.indexes import read_standings, save_keys
+from crawlerd.catalog.store.indexes import save_keys
+from crawlerd.catalog.store.journal import Line
+from crawlerd.catalog.store.revisions import NewRevision
 from crawlerd.db import queue
 from crawlerd.db.batch import Batched, batched_transaction
 from crawlerd.db.database import Database, Session
 from crawlerd.db.queue import Job, Lease, LeaseLost, Verdict
-from crawlerd.db.sql import Statements, as_json, from_column, to_column
+from crawlerd.db.sql import Statements, as_json, to_column
 
 SQL = Statements(__file__)
 
 
 class Overtaken(Exception):
-    """Another catalog took an id, or the copy was replaced, after this sync read the state. Start again."""
+    """An id was taken, or a delivery put in doubt, after this sync read its facts. It must start again."""
 
 
-class _Start(NamedTuple):
+@dataclass
+class Done:
+    """What a sync has done and not yet written. It is written with the next Intent, or when the sync ends."""
+
+    revision: NewRevision | None = None
+    new_keys: dict[str, Standing] = field(default_factory=dict)
+    finished: list[Move] = field(default_factory=list)
+    released: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+
+class Intent(NamedTuple):
+    """What must be written before a sync goes on."""
+
+    takes: Sequence[str] = ()
+    displaces: Sequence[Claim] = ()
+    begins: Sequence[Move] = ()
+
+
+class Writing(NamedTuple):
     lease: Lease
-    sync: Sync
-    new: NewCopy | None
-    compressed: bytes
+    facts: Facts
+    done: Done
 
 
-def unpack(stored: bytes) -> Json:
-    content: Json = jsonio.parse(zlib.decompress(stored))
-    return content
+class Ending(NamedTuple):
+    writing: Writing
+    verdict: Verdict
+    result: Result | None
+    """None if the row stays as it is."""
+    warnings: Sequence[Fault]
 
 
 class CatalogStore:
     def __init__(self, database: Database, confirm_after: float) -> None:
         self._database = database
-        self._confirm_after = {"confirm_after": float(confirm_after)}
-        self.load = Batched(self._load)
-        self._start = batched_transaction(database, self._start_all)
+        self._confirm_after = confirm_after
+        self.load = Batched(partial(facts_store.load, database))
+        self._save = batched_transaction(database, self._save_all)
         self._settle = batched_transaction(database, self._settle_all)
+        self._wake = Batched(self._wake_all)
 
-    def content(self, state: CatalogState, copy: Copy) -> Json:
-        for row in self._database.rows(SQL["content"], {"id": state.id, "revision": copy.revision}):
-            return unpack(row.content)
-        raise Overtaken
+    def rival(self, facts: Facts, identifier: str) -> Claim | None:
+        return facts_store.rival(self._database, facts, identifier)
 
-    def rival(self, state: CatalogState, identifier: str) -> Claim | None:
-        wanted = {"id": to_column(identifier), "catalog": state.id, "node_id": state.node_id}
-        return next((_claim(row.claim) for row in self._database.rows(SQL["rival"], wanted)), None)
-
-    def start(self, lease: Lease, sync: Sync, new: NewCopy | None) -> None:
-        """Stores the copy, takes the claims and notes that a push is under way, all or nothing."""
-        compressed = zlib.compress(new.text, 1) if new else b""
-        if not self._start(_Start(lease, sync, new, compressed)):
+    def save(self, writing: Writing, intent: Intent) -> None:
+        """Writes all or nothing. Raises Overtaken or LeaseLost."""
+        if not self._save((writing, intent)):
             raise LeaseLost
 
-    def settle(self, lease: Lease, verdict: Verdict, sync: Sync | None) -> bool:
-        return self._settle((lease, verdict, sync))
+    def settle(self, ending: Ending) -> bool:
+        """Ends the lease, and returns whether it was still held."""
+        return self._settle(ending)
 
-    def _load(self, ids: Sequence[str]) -> list[CatalogState | None]:
-        found = {row.id: row for row in self._database.rows(SQL["load"], {"ids": list(ids)})}
-        return [_state(found[each]) if each in found else None for each in ids]
+    def hand_over(self, identifiers: Sequence[str]) -> None:
+        """Queues whoever waits for one of these ids, if it is free.
 
-    def _start_all(self, session: Session, starts: Sequence[_Start]) -> list[bool]:
-        held = queue.hold(session, [each.lease for each in starts])
-        live = [each for each in starts if each.lease.token in held]
-        steps = [(each.sync.state, step) for each in live for step in each.sync.steps]
-        claims = [_claim_row(state, step) for state, step in steps]
-        if len({claim["id"] for claim in claims}) < len(claims):
+        Both the catalog that frees an id and the one that was refused it call this after their commits, so
+        whichever commits last sees the other.
+        """
+        if identifiers:
+            self._wake(identifiers)
+
+    def _wake_all(self, batch: Sequence[Sequence[str]]) -> list[None]:
+        waiting = facts_store.waiting_for_free(self._database, [name for names in batch for name in names])
+        queue.enqueue(self._database, SYNC, (Job(*row) for row in waiting), rearm=True)
+        return [None] * len(batch)
+
+    def _save_all(self, session: Session, batch: Sequence[tuple[Writing, Intent]]) -> list[bool]:
+        held = queue.hold(session, [writing.lease for writing, _ in batch])
+        live = [(writing, intent) for writing, intent in batch if writing.lease.token in held]
+        displaced = [claim for _, intent in live for claim in intent.displaces]
+        queue.enqueue(session, SYNC, (Job(claim.catalog, claim.node_id) for claim in displaced))
+        self._write(session, [writing for writing, _ in live])
+        _take_claims(session, [(writing.facts, name) for writing, intent in live for name in intent.takes])
+        begins = [move for _, intent in live for move in intent.begins]
+        if len({move.id for move in begins}) < len(begins):
             raise Overtaken
-        if len(session.rows(SQL["claim"], {"claims": as_json(claims), **self._confirm_after})) < len(claims):
+        if not deliveries.begin(session, begins, self._confirm_after):
             raise Overtaken
-        losers = [
-            s.before for state, s in steps if s.before and s.before.held and s.before.catalog != state.id
-        ]
-        queue.enqueue(session, SYNC, (Job(claim.catalog, claim.node_id) for claim in losers))
+        return [writing.lease.token in held for writing, _ in batch]
 
-        if fresh := [(each.sync.state, each.new, each.compressed) for each in live if each.new]:
-            copies = [
-                {**new.copy._asdict(), "catalog": state.id, "inner_id": to_column(new.copy.inner_id)}
-                for state, new, _ in fresh
-            ]
-            session.rows(
-                SQL["save_copies"], {"copies": as_json(copies), "contents": [c for _, _, c in fresh]}
-            )
-            keys = {
-                (state.node_id, key_id): Standing.of(key)
-                for state, new, _ in fresh
-                for key_id, key in new.keys.items()
-                if key_id not in state.standings
-            }
-            save_keys(session, keys, replace=False)
-        return [each.lease.token in held for each in starts]
+    def _settle_all(self, session: Session, endings: Sequence[Ending]) -> list[bool]:
+        held = queue.settle(session, [(each.writing.lease, each.verdict) for each in endings])
+        live = [each for each in endings if each.writing.lease.token in held]
+        lost = [each.writing for each in endings if each.writing.lease.token not in held]
+        unheard = [move for writing in lost for move in writing.done.finished]
+        deliveries.confirm_later(session, unheard, self._confirm_after)
+        self._write(session, [each.writing for each in live])
+        _write_results(session, [(each.writing.facts, each.result) for each in live if each.result])
+        feedback.record(session, [note for each in live for note in _notes(each)])
+        return [each.writing.lease.token in held for each in endings]
 
-    def _settle_all(
-        self, session: Session, settled: Sequence[tuple[Lease, Verdict, Sync | None]]
-    ) -> list[bool]:
-        held = queue.settle(session, [(lease, verdict) for lease, verdict, _ in settled])
-        steps, doubtful, results, notes = [], [], [], []
-        for lease, verdict, sync in settled:
-            if sync is None:
-                continue
-            in_doubt = ("unknown",) if lease.token in held else ("failed", "unknown", "done")
-            doubtful += [
-                {"id": to_column(s.id), "types": list(s.types)}
-                for s in sync.steps
-                if s.messages and s.progress in in_doubt
-            ]
-            if lease.token in held:
-                steps += [_step_row(sync.state, step) for step in sync.steps]
-                if _is_news(sync) and (verdict.fate != "later" or sync.fault):
-                    results.append(_result_row(sync))
-                faults = filter(None, (sync.fault, *sync.warnings))
-                notes += [Note(sync.state.node_id, sync.state.catalog_id, fault) for fault in faults]
-        if steps:
-            session.rows(SQL["settle_claims"], {"steps": as_json(steps)})
-        if freed := [step["id"] for step in steps if step["done"] and not step["keeps_claim"]]:
-            waiting = session.rows(SQL["waiting_for"], {"ids": freed})
-            queue.enqueue(session, SYNC, (Job(*row) for row in waiting), rearm=True)
-        if doubtful:
-            session.rows(SQL["confirm_later"], {"steps": as_json(doubtful), **self._confirm_after})
-        if results:
-            session.rows(SQL["settle_catalogs"], {"syncs": as_json(results)})
-        feedback.record(session, notes)
-        return [lease.token in held for lease, _, _ in settled]
+    def _write(self, session: Session, writings: Sequence[Writing]) -> None:
+        keys: dict[tuple[str, str], Standing] = {}
+        released, lines = [], []
+        for _, facts, done in writings:
+            keys.update(((facts.node_id, key_id), standing) for key_id, standing in done.new_keys.items())
+            released += [{"id": to_column(name), "catalog": facts.id} for name in done.released]
+            lines += [Line(facts.node_id, facts.catalog_id, event) for event in done.events]
+        revisions.append(session, [each.done.revision for each in writings if each.done.revision])
+        save_keys(session, keys, replace=False)
+        if released:
+            session.rows(SQL["release"], {"claims": as_json(released)})
+        deliveries.finish(
+            session, [move for each in writings for move in each.done.finished], self._confirm_after
+        )
+        journal.append(session, lines)
 
 
-def _is_news(sync: Sync) -> bool:
-    state = sync.state
-    moved = sync.shown != state.shown or (sync.applied and not state.entry_synced)
-    return moved or state.has_error or sync.outcome != "unchanged"
+def _take_claims(session: Session, wanted: Sequence[tuple[Facts, str]]) -> None:
+    rows = [{"id": to_column(name), "catalog": facts.id, "node_id": facts.node_id} for facts, name in wanted]
+    if len({row["id"] for row in rows}) < len(rows):
+        raise Overtaken
+    if rows and len(session.rows(SQL["claim"], {"claims": as_json(rows)})) < len(rows):
+        raise Overtaken
 
 
-def _state(row: Any) -> CatalogState:
-    copy = Copy(*row.copy) if row.copy else None
-    catalog_id = from_column(row.catalog_id)
-    return CatalogState(
-        id=row.id,
-        node_id=row.node_id,
-        catalog_id=catalog_id,
-        entry=read_entry(orjson.loads(row.entry)),
-        entry_text=row.entry,
-        entry_hash=row.entry_hash,
-        key_id=row.key_id,
-        tombstone=row.tombstone,
-        entry_synced=row.entry_synced,
-        shown=row.state,
-        has_error=row.has_error,
-        refusal_code=row.refusal_code,
-        listed=row.listed,
-        lapsed=row.lapsed,
-        block_reason=row.block_reason,
-        evicted=row.evicted,
-        networks=row.networks,
-        unlisted_in=row.unlisted_in or [],
-        awaits_listing=row.awaits_listing,
-        standings=read_standings(row.keys),
-        copy=copy and copy._replace(inner_id=from_column(copy.inner_id)),
-        claims={claim.id: claim for claim in map(_claim, row.claims or ())},
-        rivals={catalog_id: _claim(row.rival)} if row.rival else {},
-    )
+def _write_results(session: Session, results: Sequence[tuple[Facts, Result]]) -> None:
+    if results:
+        session.rows(SQL["settle"], {"results": as_json([_result_row(*each) for each in results])})
+        items.forget(session, [facts.id for facts, result in results if result.shown == "retired"])
 
 
-def _claim(values: list[Any]) -> Claim:
-    identifier, catalog, node_id, held, envelope, types, presentation, revision, pushing, confirm_at, due = (
-        values
-    )
-    shown: Any = presentation and [tuple(v) if isinstance(v, list) else v for v in orjson.loads(presentation)]
-    return Claim(
-        from_column(identifier),
-        catalog,
-        node_id,
-        held,
-        envelope and Envelope(*jsonio.parse(envelope.encode())),
-        frozenset(types),
-        shown and Presentation(*shown),
-        revision,
-        pushing,
-        confirm_at and datetime.fromisoformat(confirm_at),
-        due,
-    )
-
-
-def as_text(values: tuple[Any, ...] | None) -> str | None:
-    return None if values is None else jsonio.dump(list(values)).decode()
-
-
-def _claim_row(state: CatalogState, step: Step) -> dict[str, object]:
-    return {
-        "id": to_column(step.id),
-        "catalog": state.id,
-        "node_id": state.node_id,
-        "pushing": bool(step.messages),
-        "envelope": as_text(step.envelope),
-        "presentation": as_text(step.presentation),
-        "types": list(step.types | (step.before.types if step.before else frozenset())),
+def _result_row(facts: Facts, result: Result) -> dict[str, object]:
+    fault = result.fault
+    row: dict[str, object] = {
+        "id": facts.id,
+        "entry_version": facts.source.entry_version,
+        "applied": result.applied,
+        "retires": result.retires,
+        "state": result.shown,
+        "revision": result.revision,
+        "was_read": facts.restored == "read",
     }
+    if isinstance(facts.source, Signed):
+        row |= {"entry_hash": facts.source.hash, "entry_epoch": facts.source.epoch}
+    if fault:
+        row |= {"error": str(fault), "error_code": fault.code}
+    if isinstance(fault, IdConflict):
+        row["wanted_id"] = to_column(fault.identifier)
+    return row
 
 
-def _step_row(state: CatalogState, step: Step) -> dict[str, object]:
-    done, before = step.progress == "done", step.before
-    return {
-        "id": to_column(step.id),
-        "catalog": state.id,
-        "done": done,
-        "wiped": bool(step.messages) and step.presentation is None,
-        "keeps_claim": step.keeps_claim,
-        "revision": step.revision,
-        "envelope": as_text(step.envelope) if done else None,
-        "types": list(step.types) if done and step.messages else None,
-        "confirms": before.confirm_at if before and before.confirm_due and step.messages else None,
-    }
-
-
-def _result_row(sync: Sync) -> dict[str, object]:
-    return {
-        "id": sync.state.id,
-        "entry_hash": sync.state.entry_hash,
-        "entry_version": sync.state.entry.version,
-        "applied": sync.applied,
-        "retires": sync.retires,
-        "copy_entry": sync.state.entry_text if sync.copy_stands else None,
-        "state": sync.shown,
-        "outcome": sync.outcome,
-        "error": sync.fault and str(sync.fault),
-        "error_code": sync.fault and sync.fault.code,
-    }
+def _notes(ending: Ending) -> list[Note]:
+    facts, faults = ending.writing.facts, list(ending.warnings)
+    if ending.result and ending.result.fault:
+        faults.insert(0, ending.result.fault)
+    return [Note(facts.node_id, facts.catalog_id, fault) for fault in faults]

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
+from crawlerd import blobs
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, feedback, indexes, triggers
+from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, deliveries, feedback, indexes, triggers
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -59,10 +60,10 @@ def _put_off(db: Queryable, statement: str, rows: list[Any], settings: Settings)
 
 def follow_up(db: Queryable, settings: Settings) -> None:
     """Queues the catalogs that have been missing for too long, and the confirming pushes that are due."""
-    due = db.rows(SQL["due_confirmations"], _BATCH)
+    deliveries.doubt_unconfirmed(db, PRUNE_BATCH)
     if settings.hide_missing_after_seconds:
-        due += db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
-    queue.enqueue(db, SYNC, (Job(*row) for row in due))
+        lapsed = db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
+        queue.enqueue(db, SYNC, (Job(*row) for row in lapsed))
     triggers.close_finished(db)
 
 
@@ -93,4 +94,4 @@ def prune(db: Queryable, settings: Settings) -> bool:
     db.rows(SQL["prune_networks"])
     db.rows(SQL["prune_keys"])
     events = len(db.rows(SQL["prune_events"], {"seconds": seconds, **_BATCH}))
-    return PRUNE_BATCH in (events, feedback.prune(db, seconds))
+    return PRUNE_BATCH in (events, feedback.prune(db, seconds), blobs.collect(db, PRUNE_BATCH))

@@ -36,12 +36,6 @@ UPDATE crawlerd.catalog SET lapsed = true WHERE id = ANY (ARRAY(
 ))
 RETURNING id::text, node_id;
 
--- name: due_confirmations
-UPDATE crawlerd.claim SET confirm_queued = true WHERE id = ANY (ARRAY(
-    SELECT id FROM crawlerd.claim WHERE confirm_at <= now() AND NOT confirm_queued LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-))
-RETURNING catalog::text, node_id;
-
 -- name: recheck_refused
 UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1
 WHERE id IN (SELECT refused_in FROM crawlerd.catalog WHERE refusal_code IS NOT NULL AND refusal_parks)
@@ -53,8 +47,8 @@ WHERE masters <> '{}' AND state = 'live'
   AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE claim.id = master AND held);
 
 -- name: prune_events
-DELETE FROM crawlerd.sync_event WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM crawlerd.sync_event WHERE at < now() - %(seconds)s * interval '1s' LIMIT %(limit)s
+DELETE FROM crawlerd.journal WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM crawlerd.journal WHERE at < now() - %(seconds)s * interval '1s' LIMIT %(limit)s
 ))
 RETURNING 1;
 
@@ -85,6 +79,7 @@ DELETE FROM crawlerd.signing_key AS key
 WHERE added_at < now() - interval '1 day'
   AND node_id IN (SELECT node_id FROM crawlerd.signing_key GROUP BY 1 HAVING count(*) > 1)
   AND NOT EXISTS (
-    SELECT FROM crawlerd.catalog LEFT JOIN crawlerd.catalog_copy ON catalog_copy.catalog = catalog.id
+    SELECT FROM crawlerd.catalog LEFT JOIN crawlerd.revision AS kept
+        ON kept.catalog = catalog.id AND number IN (catalog.revision, catalog.acked_revision)
     WHERE catalog.node_id = key.node_id AND NOT tombstone AND (catalog.key_id = key.key_id OR key.key_id = ANY (key_ids))
   );

@@ -161,7 +161,7 @@ def _store_entries(session: Session, poll: Poll, node_id: str, sightings: list[S
     return [Note(node_id, catalog_id, fault) for catalog_id, fault in result.remarks] + [
         Note(row.node_id, from_column(row.catalog_id), missing)
         for row in result.unlisted
-        if row.entry_hash and not row.tombstone and not row.listed_elsewhere
+        if row.has_entry and not row.tombstone and not row.listed_elsewhere
     ]
 
 
@@ -174,6 +174,7 @@ def _write(session: Session, about: Mapping[str, object], result: Triage) -> Non
             "entry_hash": each.hash,
             "entry_version": each.verified.entry.version,
             "key_id": each.verified.key_id,
+            "key_record": each.verified.key_record,
             "tombstone": each.verified.entry.retired,
             "network_ids": each.verified.entry.network_ids,
             "masters": [to_column(master) for master in each.verified.entry.masters],
@@ -194,5 +195,7 @@ def _write(session: Session, about: Mapping[str, object], result: Triage) -> Non
     for name, entries in (("accept", accepted), ("restate", restated)):
         if entries:
             session.rows(SQL[name], {**about, "entries": as_json(entries)})
+    if result.read_again:
+        session.rows(SQL["read_again"], {"ids": result.read_again})
     if result.unlisted:
         unlist(session, str(about["index"]), [row.id for row in result.unlisted])

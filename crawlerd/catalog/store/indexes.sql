@@ -18,20 +18,26 @@ FROM json_to_recordset(%(polls)s::json)
 WHERE ix.id = poll.id;
 
 -- name: entry_hashes
-SELECT id::text, entry_hash::text FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]);
+SELECT id::text, entry_hash::text FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]) AND entry_epoch = resets;
 
 -- name: lock_node
 -- Two indexes of one node may list the same catalog, so their polls take turns.
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.node'), hashtext(%(node_id)s));
 
 -- name: rows
-SELECT id::text, node_id, catalog_id, entry_hash::text, entry_version, key_id, tombstone, entry_synced,
-       coalesce((SELECT version FROM crawlerd.catalog_copy WHERE catalog = id), imported_version) AS copy_version,
+-- After a reset, no stored version counts.
+SELECT id::text, node_id, catalog_id,
+       CASE WHEN entry_epoch = resets THEN entry_hash::text END AS entry_hash,
+       CASE WHEN entry_epoch = resets THEN entry_version ELSE 0 END AS entry_version,
+       key_id, tombstone, entry_synced AND entry_epoch = resets AS entry_synced,
+       coalesce((SELECT version FROM crawlerd.revision AS newest
+                 WHERE (newest.catalog, number, epoch) = (id, revision, resets)), imported_version) AS copy_version,
        %(index)s::uuid = ANY (listed_in) AS listed_here,
        array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
        index_id = %(index)s::uuid AS entry_is_from_here,
        coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal, lapsed,
-       NOT entry_synced AND state = 'new' AND error_code IS NULL AS untouched
+       NOT entry_synced AND state = 'new' AND error_code IS NULL AS untouched,
+       coalesce(restored = 'unread', false) AS awaits_index
 FROM crawlerd.catalog
 WHERE node_id = ANY (%(nodes)s::text[])
   AND (%(index)s::uuid = ANY (listed_in) OR id IN (SELECT unnest(%(ids)s::uuid[])));
@@ -43,16 +49,17 @@ lapsed = catalog.lapsed AND excluded.refusal IS NOT NULL;
 
 -- name: accept
 INSERT INTO crawlerd.catalog AS catalog
-    (id, catalog_id, entry, entry_hash, entry_version, key_id, tombstone, network_ids, masters,
+    (id, catalog_id, entry, entry_hash, entry_version, key_id, key_record, tombstone, network_ids, masters,
      node_id, index_id, listed_in)
 SELECT *, %(node_id)s, %(index)s::uuid, ARRAY[%(index)s::uuid]
 FROM json_to_recordset(%(entries)s::json) AS new (
-    id uuid, catalog_id text, entry text, entry_hash uuid, entry_version bigint, key_id text, tombstone boolean,
-    network_ids text[], masters text[])
+    id uuid, catalog_id text, entry text, entry_hash uuid, entry_version bigint, key_id text, key_record text,
+    tombstone boolean, network_ids text[], masters text[])
 ON CONFLICT (id) DO UPDATE SET
     {listed_here}, index_id = excluded.index_id,
     entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version,
     key_id = excluded.key_id, tombstone = catalog.tombstone OR excluded.tombstone, entry_synced = false,
+    key_record = excluded.key_record, entry_epoch = catalog.resets,
     network_ids = excluded.network_ids, masters = excluded.masters,
     refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false;
 
@@ -78,21 +85,24 @@ ON CONFLICT (id) DO UPDATE SET
     refusal_parks = excluded.refusal_parks OR (excluded.refusal IS NULL AND {parks_elsewhere}),
     updated_at = coalesce(excluded.updated_at, catalog.updated_at);
 
+-- name: read_again
+UPDATE crawlerd.catalog SET restored = 'read' WHERE id = ANY (%(ids)s::uuid[]) AND restored = 'unread';
+
 -- name: unlist
 -- A row that never had a verified entry is forgotten once no index shows it.
 WITH forgotten AS (
     DELETE FROM crawlerd.catalog
-    WHERE id = ANY (%(ids)s::uuid[]) AND entry IS NULL AND listed_in = ARRAY[%(index)s::uuid]
+    WHERE id = ANY (%(ids)s::uuid[]) AND entry_version IS NULL AND listed_in = ARRAY[%(index)s::uuid]
 )
 UPDATE crawlerd.catalog SET
     listed_in = array_remove(listed_in, %(index)s::uuid),
     index_id = coalesce((array_remove(listed_in, %(index)s::uuid))[1], index_id),
     missing_since = CASE WHEN listed_in = ARRAY[%(index)s::uuid] AND NOT tombstone THEN now() END,
     (refusal, refusal_code, refused_in) = ({refusal_elsewhere}), refusal_parks = {parks_elsewhere}
-WHERE id = ANY (%(ids)s::uuid[]) AND (entry IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
+WHERE id = ANY (%(ids)s::uuid[]) AND (entry_version IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
 
 -- name: catalogs_of_index
-SELECT id::text, node_id FROM crawlerd.catalog WHERE index_id = %(index)s::uuid AND entry IS NOT NULL AND NOT tombstone;
+SELECT id::text, node_id FROM crawlerd.catalog WHERE index_id = %(index)s::uuid AND entry_version IS NOT NULL AND NOT tombstone;
 
 -- name: new_keys
 INSERT INTO crawlerd.signing_key (node_id, key_id, revoked, memberships, url)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from crawlerd.catalog.rules.listing import Listing
-from crawlerd.catalog.store import POLL, SYNC
+from crawlerd.catalog.store import POLL, SYNC, targets
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
@@ -23,8 +23,9 @@ class Listed(NamedTuple):
 
 
 def set_scope(db: Queryable, settings: Settings) -> None:
-    """Makes this start's networks and static indexes those of the whole fleet. Run it in a transaction."""
+    """Makes this start's target, networks and static indexes those of the whole fleet. Run it in a transaction."""
     db.rows(SQL["lock_scope"])
+    targets.adopt(db, targets.hash_of(settings.discovery_push_url))
     interval = {"interval": float(settings.index_interval_seconds)}
     changed = db.rows(SQL["configure"], {"ids": list(settings.networks)})
     static = as_json([{"id": fingerprint(url), "url": url} for url in settings.static_index_urls])

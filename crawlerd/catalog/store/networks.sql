@@ -38,7 +38,7 @@ UPDATE crawlerd.catalog_index SET next_poll_at = now() + random() * %(interval)s
 WHERE next_poll_at > now() + %(interval)s * interval '1s';
 
 -- name: verified_catalogs
-SELECT id::text, node_id FROM crawlerd.catalog WHERE entry IS NOT NULL AND state <> 'retired';
+SELECT id::text, node_id FROM crawlerd.catalog WHERE entry_version IS NOT NULL AND state <> 'retired';
 
 -- name: index_owners
 SELECT id::text, owner FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]);

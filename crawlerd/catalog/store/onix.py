@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from crawlerd.catalog.rules import jsonio
+from crawlerd.catalog.rules.delivery import Inherited
 from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.rules.messages import Envelope, Presentation
+from crawlerd.catalog.rules.messages import Presentation
 from crawlerd.catalog.rules.onix import Cursor, Tables
-from crawlerd.catalog.rules.state import imported_revision
-from crawlerd.catalog.store import SYNC
-from crawlerd.catalog.store.catalogs import as_text
+from crawlerd.catalog.rules.state import Shown
+from crawlerd.catalog.store import SYNC, deliveries
 from crawlerd.db import queue
 from crawlerd.db.database import Session
 from crawlerd.db.queue import Job
@@ -18,8 +18,6 @@ from crawlerd.ids import fingerprint
 
 SQL = Statements(__file__)
 _BATCH = 2000
-_UNKNOWN_TYPE = "(imported)"
-"""No catalog has this @type, so the first push clears whatever the Go crawler left in the search index."""
 
 
 def read_tables(session: Session) -> Tables:
@@ -44,7 +42,7 @@ def add(db: Queryable, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> 
         batch = {
             fingerprint(node, each.catalog_id): (node, each) for node, each in owned[start : start + _BATCH]
         }
-        rows = [{"id": row_id, **_row(*pair, repush=repush)} for row_id, pair in batch.items()]
+        rows = [{"id": row_id, **_row(*pair)} for row_id, pair in batch.items()]
         new = {row.id: batch[row.id] for row in db.rows(SQL["add_catalogs"], {"rows": as_json(rows)})}
         indexes = [
             {
@@ -61,36 +59,32 @@ def add(db: Queryable, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> 
         )
         added += [each for _, each in new.values()]
     if repush:  # also those of an earlier import
-        queue.enqueue(
-            db, SYNC, (Job(*row) for row in db.rows(SQL["doubt_unpushed"], {"marker": _UNKNOWN_TYPE}))
-        )
+        deliveries.doubt(db, [row.id for row in db.rows(SQL["never_pushed"])])
     return added
 
 
-def _row(node_id: str, cursor: Cursor, *, repush: bool) -> dict[str, object]:
+def _row(node_id: str, cursor: Cursor) -> dict[str, object]:
     name, row, version = cursor.catalog_id, cursor.row, cursor.version or 0
     kind = "MASTER" if str(row.get("catalog_type")).upper() == "MASTER" else "REGULAR"
-    # Early builds kept no descriptor or provider. A wipe needs both, and any valid ones will do.
-    plain = Envelope.plain(node_id, kind)
-    entry = {
-        "catalogId": name,
-        "entryVersion": cursor.entry_version,
-        "baseline": {"version": version, "url": "-"},
-    }
+    # Early builds kept no descriptor or provider.
+    descriptor = row.get("descriptor") or {"name": node_id}
+    provider = row.get("provider") or {"id": node_id, "descriptor": {"name": node_id}}
+    inherited = Inherited(descriptor, provider, is_active=True, versions=(cursor.entry_version, version))
     return {
         "node_id": node_id,
         "catalog_id": to_column(name),
         "index_id": fingerprint(cursor.index_url),
-        "entry": as_json(entry),
         "entry_version": cursor.entry_version,
         "version": version,
         "tombstone": cursor.retired or cursor.must_retire,
-        "state": "retired" if cursor.retired else "new" if cursor.version is None else "live",
+        "state": _state(cursor),
         "updated_at": row.get("updated_at"),
-        "envelope": as_text(
-            Envelope(row.get("descriptor") or plain.descriptor, row.get("provider") or plain.provider, kind)
-        ),
-        "presentation": as_text(Presentation(name, node_id, "", None, kind, (), ())),
-        "types": [_UNKNOWN_TYPE],
-        "revision": None if repush else imported_revision(cursor.entry_version, version),
+        "inherited": deliveries.inherited_text(inherited),
+        "presentation": deliveries.presentation_text(Presentation(name, node_id, "", None, kind, (), ())),
     }
+
+
+def _state(cursor: Cursor) -> Shown:
+    if cursor.retired:
+        return "retired"
+    return "new" if cursor.version is None else "live"

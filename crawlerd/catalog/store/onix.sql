@@ -11,9 +11,9 @@ SELECT to_jsonb(source)::text AS row FROM crawler_queue AS source;
 -- name: indexes
 SELECT to_jsonb(source)::text AS row FROM crawler_index AS source;
 
--- name: doubt_unpushed
-UPDATE crawlerd.claim SET revision = NULL WHERE %(marker)s = ANY (types) AND revision IS NOT NULL
-RETURNING catalog::text, node_id;
+-- name: never_pushed
+-- Only crawlerd's own FULL makes the types known.
+SELECT id FROM crawlerd.delivery WHERE types IS NULL AND state = 'delivered';
 
 -- name: add_indexes
 -- Until a whole listing says otherwise, each counts as listed in every network, so an outage hides nothing.
@@ -30,25 +30,28 @@ WHERE listed AND configured AND listed_at IS NULL ON CONFLICT DO NOTHING;
 -- Returns the rows that it took. What crawlerd has verified itself stays as it is.
 WITH given AS (
     SELECT * FROM json_to_recordset(%(rows)s::json) AS given (
-        id uuid, node_id text, catalog_id text, index_id uuid, entry text, entry_version bigint, version bigint,
-        tombstone boolean, state text, updated_at timestamptz, envelope text, presentation text, types text[],
-        revision text)
+        id uuid, node_id text, catalog_id text, index_id uuid, entry_version bigint, version bigint,
+        tombstone boolean, state text, updated_at timestamptz, inherited text, presentation text)
 ), added AS (
     INSERT INTO crawlerd.catalog AS catalog (
-        id, node_id, catalog_id, index_id, listed_in, entry, entry_hash, entry_version, key_id, tombstone,
+        id, node_id, catalog_id, index_id, listed_in, entry_version, tombstone,
         synced_version, imported_version, state, updated_at)
-    SELECT id, node_id, catalog_id, index_id, ARRAY[index_id], entry, gen_random_uuid(), entry_version, '', tombstone,
+    SELECT id, node_id, catalog_id, index_id, ARRAY[index_id], entry_version, tombstone,
            CASE WHEN state <> 'new' THEN entry_version END, version, state, updated_at
     FROM given
     ON CONFLICT (id) DO UPDATE SET
-        entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version, key_id = '',
+        entry_version = excluded.entry_version,
         tombstone = excluded.tombstone, synced_version = excluded.synced_version, state = excluded.state,
         imported_version = excluded.imported_version
-    WHERE catalog.entry IS NULL
+    WHERE catalog.entry_version IS NULL
     RETURNING id
 ), claims AS (
-    INSERT INTO crawlerd.claim (id, catalog, node_id, held, envelope, presentation, types, revision)
-    SELECT catalog_id, id, node_id, true, envelope, presentation, types, revision
-    FROM given JOIN added USING (id) WHERE state = 'live' ON CONFLICT DO NOTHING
+    INSERT INTO crawlerd.claim (id, catalog, node_id, held)
+    SELECT catalog_id, id, node_id, true FROM given JOIN added USING (id) WHERE state = 'live' ON CONFLICT DO NOTHING
+    RETURNING catalog AS id
+), deliveries AS (
+    INSERT INTO crawlerd.delivery (id, target, catalog, state, acked, acked_at, inherited)
+    SELECT catalog_id, (SELECT id FROM crawlerd.target WHERE in_force), id, 'delivered', presentation, now(), inherited
+    FROM given JOIN claims USING (id)
 )
 SELECT id::text FROM added;

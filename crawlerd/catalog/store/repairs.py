@@ -6,10 +6,10 @@ Run them in a transaction. Those that return a number return that of the catalog
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from crawlerd.blobs import Blobs
 from crawlerd.catalog.rules import scope
 from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.store import POLL, SYNC, feedback
-from crawlerd.catalog.store.catalogs import unpack
+from crawlerd.catalog.store import POLL, SYNC, deliveries, feedback, revisions
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
@@ -52,8 +52,28 @@ def retry(db: Queryable, chosen: Selection) -> int:
 
 
 def resync(db: Queryable, chosen: Selection) -> int:
-    """Forgets what Discovery acknowledged, so that each push and wipe is sent again from what is stored."""
-    return _sync(db, db.rows(SQL["doubt"], chosen.columns), rearm=False)
+    """Puts deliveries in doubt, so that each push and wipe is sent again from what is stored."""
+    return deliveries.doubt(db, [row.id for row in db.rows(SQL["claims"], chosen.columns)])
+
+
+def resync_restored(db: Queryable, chosen: Selection) -> int:
+    """The same for a database from a backup: nothing is pushed before an index has shown its entry again."""
+    count = resync(db, chosen)
+    _read_again(db, chosen, refused_only=False)
+    db.rows(SQL["distrust"], chosen.columns)
+    return count
+
+
+class Waiting(NamedTuple):
+    node_id: str
+    catalog_id: str
+    index_url: str | None
+
+
+def awaiting_index(db: Queryable, chosen: Selection) -> list[Waiting]:
+    """The catalogs that were on sale in a restored backup, and whose entries have not been read since."""
+    rows = db.rows(SQL["awaiting_index"], chosen.columns)
+    return [Waiting(row.node_id, from_column(row.catalog_id), row.url) for row in rows]
 
 
 def block(db: Queryable, chosen: Selection, reason: str, *, wipes: bool = False) -> int:
@@ -98,16 +118,16 @@ def reset(db: Queryable, chosen: Selection) -> int:
 def copies(db: Queryable, chosen: Selection) -> Iterator[tuple[dict[str, Any], Json]]:
     """Each verified copy with what is known of it, one at a time."""
     for row in db.rows(SQL["copies"], chosen.columns):
-        for stored in db.rows(SQL["contents"], {"id": row.id}):
+        if stored := revisions.load(db, row.id, row.revision):
             about = {"nodeId": row.node_id, "catalogId": from_column(row.catalog_id), "state": row.state}
             yield (
                 about | {"entryVersion": row.entry_version, "version": stored.version},
-                unpack(stored.content),
+                revisions.content(db, Blobs(db), stored),
             )
 
 
-def _sync(db: Queryable, rows: list[Any], *, rearm: bool = True) -> int:
-    queue.enqueue(db, SYNC, (Job(*row) for row in rows), rearm=rearm)
+def _sync(db: Queryable, rows: list[Any]) -> int:
+    queue.enqueue(db, SYNC, (Job(*row) for row in rows), rearm=True)
     return len({row.id for row in rows})
 
 

@@ -6,7 +6,7 @@ AND (%(catalog_id)s::text IS NULL OR catalog.catalog_id = %(catalog_id)s);
 SELECT DISTINCT node_id FROM crawlerd.catalog WHERE {chosen} ORDER BY 1 LIMIT 5;
 
 -- name: verified
-SELECT id::text, node_id FROM crawlerd.catalog WHERE {chosen} AND entry IS NOT NULL AND state <> 'retired';
+SELECT id::text, node_id FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
 
 -- name: failing
 SELECT id::text, node_id FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
@@ -22,13 +22,17 @@ UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings =
     WHERE {chosen} AND (refusal_code IS NOT NULL OR NOT %(refused_only)s))
 RETURNING id::text, owner;
 
--- name: doubt
+-- name: claims
 -- Wiped ids count too: a Discovery that was restored from a backup holds them again.
--- A confirmation that is already due later stays, since a late push may still land before then.
-UPDATE crawlerd.claim SET
-    revision = NULL, confirm_at = coalesce(confirm_at, now()), confirm_queued = confirm_queued OR confirm_at IS NULL
-FROM crawlerd.catalog WHERE catalog.id = claim.catalog AND {chosen} AND envelope IS NOT NULL
-RETURNING catalog.id::text, catalog.node_id;
+SELECT claim.id FROM crawlerd.catalog JOIN crawlerd.claim ON claim.catalog = catalog.id WHERE {chosen};
+
+-- name: distrust
+UPDATE crawlerd.catalog SET restored = 'unread' WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone;
+
+-- name: awaiting_index
+SELECT catalog.node_id, catalog_id, url
+FROM crawlerd.catalog LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = index_id
+WHERE {chosen} AND restored = 'unread' AND state IN ('live', 'paused') ORDER BY 1, 2;
 
 -- name: block
 INSERT INTO crawlerd.block AS block (node_id, catalog_id, reason, wipes)
@@ -46,21 +50,14 @@ SELECT catalog.node_id, catalog_id FROM crawlerd.claim JOIN crawlerd.catalog ON 
 WHERE claim.id = %(id)s AND held;
 
 -- name: reset
--- The copy stays as the last good one, under a version that no chain of changes starts from.
+-- The revisions stay, as the last good ones, but no later one is compared with them or built on them.
 WITH forgotten AS (
-    UPDATE crawlerd.catalog SET
-        entry_version = 0, entry_hash = gen_random_uuid(), entry_synced = false, imported_version = NULL,
-        synced_version = CASE WHEN synced_version IS NOT NULL THEN 0 END
-    WHERE {chosen} AND entry IS NOT NULL AND NOT tombstone RETURNING id
-), copies AS (
-    UPDATE crawlerd.catalog_copy SET version = -1 WHERE catalog IN (SELECT id FROM forgotten)
+    UPDATE crawlerd.catalog SET resets = resets + 1, imported_version = NULL
+    WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone RETURNING id
 )
 SELECT count(*) FROM forgotten;
 
 -- name: copies
-SELECT catalog.id::text, node_id, catalog_id, state, coalesce(synced_version, 0) AS entry_version
-FROM crawlerd.catalog JOIN crawlerd.catalog_copy ON catalog_copy.catalog = catalog.id
-WHERE {chosen} ORDER BY node_id, catalog_id;
-
--- name: contents
-SELECT version, content FROM crawlerd.catalog_copy WHERE catalog = %(id)s;
+SELECT id::text, node_id, catalog_id, state, coalesce(synced_version, 0) AS entry_version,
+       coalesce(acked_revision, revision) AS revision
+FROM crawlerd.catalog WHERE {chosen} AND revision IS NOT NULL ORDER BY node_id, catalog_id;

@@ -39,7 +39,8 @@ UNION ALL
 SELECT state, count(*) FROM crawlerd.catalog GROUP BY state;
 
 -- name: outcomes_since
-SELECT outcome, count(DISTINCT catalog) FROM crawlerd.sync_event WHERE at >= %(since)s GROUP BY outcome;
+SELECT outcome, count(DISTINCT (node_id, catalog_id)) FROM crawlerd.journal
+WHERE at >= %(since)s AND kind IN ('push', 'fault') AND outcome <> 'unchanged' GROUP BY outcome;
 
 -- name: indexes
 SELECT count(*) AS total, count(*) FILTER (WHERE error IS NOT NULL) AS failing,

@@ -36,8 +36,10 @@ LATERAL (
         SELECT id, coalesce(polled_at >= run.started_at, false) AS polled, error FROM crawlerd.catalog_index
         WHERE id IN (SELECT index_id FROM crawlerd.lister WHERE network = ANY (run.networks))
     ), touched AS (
-        SELECT (SELECT outcome FROM crawlerd.sync_event WHERE catalog = catalog.id AND at >= run.started_at
-                ORDER BY at DESC LIMIT 1) AS outcome,
+        SELECT (SELECT outcome FROM crawlerd.journal
+                WHERE (node_id, catalog_id) = (catalog.node_id, catalog.catalog_id) AND at >= run.started_at
+                  AND (kind = 'fault' OR (kind = 'push' AND (shown IS NOT NULL OR outcome = 'failed')))
+                ORDER BY at DESC, id DESC LIMIT 1) AS outcome,
                EXISTS (SELECT FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)
                        AND state = 'queued' AND (token IS NOT NULL OR tried_at IS NULL)) AS pending,
                refusal IS NOT NULL AS refused

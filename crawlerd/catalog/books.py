@@ -1,0 +1,100 @@
+"""One sync's view of its catalog, kept in step with what the sync does, and what it has yet to write."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.journal import Event
+from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.outcome import Result
+from crawlerd.catalog.rules.state import Claim, Facts
+from crawlerd.catalog.store.catalogs import CatalogStore, Done, Ending, Intent, Writing
+from crawlerd.catalog.store.deliveries import Move
+from crawlerd.catalog.store.revisions import NewRevision
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.queue import Lease, Verdict
+
+
+class Books:
+    """Writes wait for the next moment at which something must be durable, so a plain sync needs two commits."""
+
+    def __init__(self, store: CatalogStore, lease: Lease, facts: Facts) -> None:
+        self.lease = lease
+        self.facts = facts
+        self.events: list[Event] = []
+        """All of this sync's, written or not."""
+        self.warnings: list[Fault] = []
+        self.got_further = False
+        """Whether a file was kept, or a part acknowledged, that the next attempt need not repeat."""
+        self._store = store
+        self._done = Done()
+        self._freed: list[str] = []
+
+    @property
+    def has_failed_push(self) -> bool:
+        return any(event.outcome == "failed" for event in self.events)
+
+    def note(self, event: Event) -> None:
+        self.events.append(event)
+        self._done.events.append(event)
+
+    def add_revision(self, new: NewRevision, keys: dict[str, Standing]) -> None:
+        self._done.revision = new
+        self._done.new_keys = {name: each for name, each in keys.items() if name not in self.facts.standings}
+        self.facts = replace(self.facts, newest=new.revision)
+
+    def look_up(self, identifier: str) -> None:
+        """Learns who else has a claim on an id. The facts start with the entry's id only."""
+        facts = self.facts
+        if identifier == facts.catalog_id or identifier in facts.claims or identifier in facts.rivals:
+            return
+        if rival := self._store.rival(facts, identifier):
+            self.facts = replace(facts, rivals=facts.rivals | {identifier: rival})
+
+    def save(self, takes: Iterable[str] = (), begin: Move | None = None) -> None:
+        """Takes the ids that the catalog lacks and begins the move, together with all that is unwritten."""
+        facts = self.facts
+        lacking = [name for name in takes if not (name in facts.claims and facts.claims[name].held)]
+        displaced = [facts.rivals[name] for name in lacking if name in facts.holders]
+        self._store.save(self._writing(), Intent(lacking, displaced, [begin] if begin else []))
+        self._done = Done()
+        for name in lacking:
+            self._set_claim(Claim(name, facts.id, facts.node_id, True, facts.stored_delivery(name)))
+        if begin:
+            self._set_claim(self.facts.claims[begin.id]._replace(delivery=begin.after))
+
+    def save_revision(self) -> None:
+        if self._done.revision:
+            self.save()
+
+    def finish(self, move: Move) -> None:
+        self._done.finished.append(move)
+        self._set_claim(self.facts.claims[move.id]._replace(delivery=move.after))
+
+    def hold_only(self, identifiers: frozenset[str]) -> None:
+        held = {claim.id for claim in self.facts.claims.values() if claim.held}
+        if identifiers - held:
+            self.save(identifiers)
+        for name in held - identifiers:
+            self._done.released.append(name)
+            self._freed.append(name)
+            self._set_claim(self.facts.claims[name]._replace(held=False))
+
+    def settle(self, verdict: Verdict, result: Result | None, wanted: Sequence[str] = ()) -> bool:
+        """Returns whether the lease was still held. `wanted` are the ids that the catalog now waits for."""
+        ending = Ending(self._writing(), verdict, result, self.warnings)
+        try:
+            held = self._store.settle(ending)
+        except DatabaseUnavailable:
+            held = self._store.settle(ending)  # the pool has now dropped its dead connection
+        self._store.hand_over([*self._freed, *wanted])
+        return held
+
+    def _writing(self) -> Writing:
+        return Writing(self.lease, self.facts, self._done)
+
+    def _set_claim(self, claim: Claim) -> None:
+        rivals = {
+            name: each for name, each in self.facts.rivals.items() if each.id != claim.id or not claim.held
+        }
+        self.facts = replace(self.facts, claims=self.facts.claims | {claim.id: claim}, rivals=rivals)

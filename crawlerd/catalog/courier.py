@@ -1,0 +1,138 @@
+"""Carries out a plan's steps, one request at a time, and keeps each delivery's record true whatever happens."""
+
+from dataclasses import dataclass
+
+from crawlerd.catalog.books import Books
+from crawlerd.catalog.breaker import Breaker
+from crawlerd.catalog.discovery import Discovery, UnknownOutcome
+from crawlerd.catalog.pack import InMemory, Packer, Shipment
+from crawlerd.catalog.rules import delivery as transitions
+from crawlerd.catalog.rules import journal, messages
+from crawlerd.catalog.rules.delivery import Delivery, Method, Pending, State
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.journal import Event
+from crawlerd.catalog.rules.messages import Message
+from crawlerd.catalog.rules.state import Shown
+from crawlerd.catalog.rules.steps import Adopt, Plan, Sending
+from crawlerd.catalog.store.deliveries import Move
+
+
+class DiscoveryDown(Exception):
+    """The breaker is open, and another catalog is its probe."""
+
+
+@dataclass
+class _Trip:
+    """One attempt at one step."""
+
+    step: Sending
+    shipment: Shipment
+    before: Delivery
+    sending: Delivery
+    pending: Pending
+    sent_bytes: int = 0
+    touched: bool = False
+    """Whether Discovery may hold anything other than it did before."""
+    in_flight: bool = False
+    """Whether the last request has no known outcome."""
+
+
+class Courier:
+    def __init__(self, discovery: Discovery, packer: Packer, breaker: Breaker | None) -> None:
+        self._discovery = discovery
+        self._packer = packer
+        self._breaker = breaker
+
+    def deliver(self, plan: Plan, books: Books, held: InMemory) -> None:
+        """Raises the Fault that stops it."""
+        for place, step in enumerate(plan.steps):
+            shown = plan.shown if plan.is_shown_after(place) else None
+            if isinstance(step, Adopt):
+                self._adopt(step, plan, books)
+            else:
+                trip = self._begin(step, self._packer.pack(step, books, held), plan, books)
+                self._travel(trip, shown, books)
+        books.hold_only(plan.keeps)
+
+    def _adopt(self, step: Adopt, plan: Plan, books: Books) -> None:
+        facts = books.facts
+        delivery = facts.delivery(step.id)
+        books.save(
+            plan.keeps,
+            Move(step.id, facts.target.id, delivery.state, transitions.adopt(delivery, step.parcel)),
+        )
+        books.note(Event("push", "unchanged", step.parcel.revision, facts.source.entry_version, plan.shown))
+
+    def _begin(self, step: Sending, shipment: Shipment, plan: Plan, books: Books) -> _Trip:
+        facts = books.facts
+        stored_state = facts.stored_delivery(step.id).state
+        before = transitions.at_rest(facts.delivery(step.id))
+        wanted = Pending(
+            shipment.method, shipment.parcel, messages.plan_of(shipment.messages), len(shipment.messages)
+        )
+        sending = transitions.begin(before, wanted, shipment.types)
+        # A sync that died, or the catalog that loses the id, may have a request on its way.
+        may_land_late = stored_state is State.SENDING or step.id in facts.holders
+        move = Move(step.id, facts.target.id, stored_state, sending, needs_confirming=may_land_late)
+        books.save({step.id, *plan.keeps}, move)
+        return _Trip(step, shipment, before, sending, sending.pending or wanted)
+
+    def _travel(self, trip: _Trip, shown: Shown | None, books: Books) -> None:
+        try:
+            for message in trip.shipment.messages[trip.pending.parts_acked :]:
+                self._send(trip, message, books)
+        except Exception as error:
+            self._stop(trip, error, books)
+            raise
+        delivered = transitions.acknowledge(trip.sending, trip.shipment.types)
+        books.finish(Move(trip.step.id, books.facts.target.id, State.SENDING, delivered, acknowledges=True))
+        outcome = "wiped" if trip.shipment.method is Method.WIPE else "pushed"
+        books.note(_event(trip, books, outcome)._replace(shown=shown))
+
+    def _send(self, trip: _Trip, message: Message, books: Books) -> None:
+        def last_check() -> None:
+            books.lease.check()
+            if self._breaker and not self._breaker.may_push(books.facts.id):
+                raise DiscoveryDown
+            trip.in_flight = True
+
+        try:
+            warning = self._discovery.send(message, last_check)
+        except Fault as fault:
+            trip.in_flight = isinstance(fault, UnknownOutcome)
+            trip.touched |= fault.transient  # a service that fails may have done some of the work
+            if self._breaker and not fault.transient:
+                self._breaker.answered()
+            raise
+        trip.in_flight, trip.touched = False, True
+        trip.pending = trip.pending._replace(parts_acked=trip.pending.parts_acked + 1)
+        trip.sent_bytes += len(message.catalog)
+        if warning:
+            books.warnings.append(warning)
+        if self._breaker:
+            self._breaker.answered()
+
+    def _stop(self, trip: _Trip, error: Exception, books: Books) -> None:
+        if trip.touched or trip.in_flight:
+            after = transitions.stop(trip.sending, trip.pending.parts_acked)
+        else:
+            after = trip.before
+        target = books.facts.target.id
+        books.finish(Move(trip.step.id, target, State.SENDING, after, needs_confirming=trip.in_flight))
+        if isinstance(error, Fault):
+            books.got_further |= error.transient and trip.sent_bytes > 0 and not books.has_failed_push
+            books.note(_event(trip, books, "failed")._replace(error=str(error)))
+
+
+def _event(trip: _Trip, books: Books, outcome: str) -> Event:
+    facts, parcel = books.facts, trip.shipment.parcel
+    detail = journal.push_detail(
+        trip.step.id,
+        trip.step.reason,
+        trip.pending,
+        sent_bytes=trip.sent_bytes,
+        target=facts.target.id,
+        since=trip.before.acked.revision if trip.before.acked else None,
+    )
+    revision = parcel.revision if parcel else None
+    return Event("push", outcome, revision, facts.entry_version_of(revision), detail=detail)

@@ -1,0 +1,73 @@
+"""All that follows from a revision's content: its size, what changed, its item rows and its warnings."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crawlerd.catalog.rules import delta, items, jsonio, lint
+from crawlerd.catalog.rules.content import Change
+from crawlerd.catalog.rules.delta import Delta, Edits
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.fold import fold
+from crawlerd.catalog.rules.items import SMALLEST_ITEMISED, Excerpt, ItemChanges
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.revision import Revision
+
+_MOST_EDITS = 20_000
+
+
+class Whole(NamedTuple):
+    """A whole catalog in memory."""
+
+    content: Json
+    text: bytes = b""
+    """Its JSON, if that has been written."""
+
+
+class Derived(NamedTuple):
+    inner_id: str
+    size: int
+    warnings: list[Fault]
+    delta: Delta | None = None
+    """None for a catalog's first revision."""
+    edits: Edits | None = None
+    item_changes: ItemChanges | None = None
+    whole: Whole | None = None
+
+
+def first(content: Json) -> Derived:
+    text = jsonio.dump(content)
+    return Derived(content["id"], len(text), list(lint.content_warnings(content)), whole=Whole(content, text))
+
+
+def unchanged(base: Revision) -> Derived:
+    """For an entry that needs no new file."""
+    return Derived(base.inner_id, base.size, [], delta.compare({}, {}), Edits())
+
+
+def from_whole(old: Json, new: Json, *, is_itemised: bool, by_changes: bool) -> Derived:
+    """Item rows are built only for a large catalog whose publisher does use change files."""
+    difference = delta.compare(old, new)
+    derived = first(new)._replace(delta=difference)
+    is_large = derived.size >= SMALLEST_ITEMISED
+    if is_itemised or (is_large and by_changes):
+        derived = derived._replace(item_changes=items.whole_changes(old if is_itemised else None, new))
+    edits = delta.mergeable_edits(old, new, difference) if is_large else None
+    if edits and len(edits.resources) + len(edits.offers) <= _MOST_EDITS:
+        derived = derived._replace(edits=edits)
+    return derived
+
+
+def from_excerpt(base: Revision, excerpt: Excerpt, changes: Sequence[Change]) -> Derived | None:
+    """The same from the changes' neighbourhood alone, or None if the whole catalog is needed."""
+    old = excerpt.catalog
+    new = fold([old, *changes])
+    difference = delta.compare(old, new)
+    edits = delta.mergeable_edits(old, new, difference)
+    if edits is None:
+        return None
+    if difference.resources.added and excerpt.outline.names_outsiders:
+        return None  # an offer outside the excerpt may name the new resource
+    item_changes = items.excerpt_changes(excerpt, new)
+    size = base.size + len(jsonio.dump(new)) - len(jsonio.dump(old))
+    warnings = lint.edit_warnings(new, names_resources=item_changes.outline.names_resources)
+    return Derived(base.inner_id, size, list(warnings), difference, edits, item_changes)

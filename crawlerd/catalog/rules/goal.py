@@ -1,0 +1,143 @@
+"""What should become of a catalog, and why. This is the only place that decides it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from crawlerd.catalog.rules import scope
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.revision import Revision
+from crawlerd.catalog.rules.state import Facts, Imported, Signed
+
+
+class Cause(StrEnum):
+    """Why a catalog is not on sale."""
+
+    BLOCKED = "blocked by the operator"
+    REVOKED = "signed with a revoked key"
+    MISSING = "no longer listed"
+    OUT_OF_SCOPE = "out of scope"
+    LOST_ID = "its id belongs to another"
+
+
+@dataclass(frozen=True)
+class Show:
+    """Discovery should hold the newest good revision, active or paused as the publisher says."""
+
+    visible_to: tuple[str, ...]
+    notice: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Hide:
+    """Discovery should keep what it has, inactive. No new content is taken."""
+
+    visible_to: tuple[str, ...]
+    cause: Cause
+    notice: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Withdraw:
+    """Discovery should hold nothing of it for now, and its ids come free."""
+
+    cause: Cause
+    notice: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Retire:
+    """Discovery should never hold anything of it again."""
+
+    notice: None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Nothing can be decided yet. With a notice, whatever ends the wait queues the catalog again."""
+
+    notice: Fault | None = None
+
+
+Goal = Show | Hide | Withdraw | Retire | Wait
+
+
+def decide(facts: Facts) -> Goal:
+    if facts.tombstone:
+        return Retire()
+    if facts.awaits_listing:
+        return Wait()
+    if facts.block and facts.block.wipes:
+        return Withdraw(Cause.BLOCKED, scope.blocked(facts.block.reason))
+    visible_to, remark = _placement(facts)
+    if visible_to is None:
+        return Withdraw(Cause.OUT_OF_SCOPE, remark)
+    if not scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
+        return Withdraw(Cause.LOST_ID, scope.IdConflict(facts.catalog_id))
+    hide = _reason_to_hide(facts, visible_to)
+    if hide:
+        return hide if facts.was_shown else Withdraw(hide.cause, hide.notice)
+    if not facts.listed and not facts.was_shown:
+        return Withdraw(Cause.MISSING)
+    if facts.restored == "unread":
+        return Wait(
+            Fault("awaits_index", "the crawler was restored from a backup, and must read its entry again")
+        )
+    return Show(visible_to, remark)
+
+
+def for_revision(facts: Facts, goal: Show | Hide, revision: Revision | None) -> Show | Hide:
+    """Content that a revoked key signed stays hidden, whatever key signed the entry."""
+    if isinstance(goal, Show) and revision and not revision.key_ids.isdisjoint(facts.revoked_keys):
+        return Hide(goal.visible_to, Cause.REVOKED)
+    return goal
+
+
+def needs_newest_content(facts: Facts, goal: Goal) -> bool:
+    if isinstance(goal, Hide):
+        # Only the files say under which id the Go crawler pushed a catalog that is now to be hidden.
+        return facts.newest is None and goal.cause is Cause.BLOCKED
+    return isinstance(goal, Show)
+
+
+def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
+    """Best first. The last is None: whatever can be done for the goal with no content at all."""
+    if not isinstance(goal, Show | Hide):
+        return [None]
+    if facts.restored:
+        # What the backup holds may be older than what was on sale, so only the entry just read counts.
+        is_current = facts.restored == "read" and facts.is_of_entry(facts.newest)
+        choices = [facts.newest] if is_current else []
+    elif isinstance(goal, Show):
+        choices = [facts.newest, facts.acknowledged]
+    else:
+        choices = [facts.acknowledged or facts.newest]
+    return [*dict.fromkeys(each for each in choices if each), None]
+
+
+def _placement(facts: Facts) -> scope.Placement:
+    claimed = facts.source.entry.network_ids if isinstance(facts.source, Signed) else ()
+    if not facts.listed and facts.told_networks is not None:
+        # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
+        return scope.place(claimed, facts.networks, (), facts.told_networks)
+    memberships = facts.standing.memberships if facts.standing else None
+    return scope.place(claimed, facts.networks, facts.unlisted_in, memberships)
+
+
+def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:
+    if facts.block:
+        return Hide(visible_to, Cause.BLOCKED, scope.blocked(facts.block.reason))
+    if revoked := _revoked_key(facts):
+        notice = Fault("revoked_key", f"{revoked} is revoked or suspended, so the catalog is hidden")
+        return Hide(visible_to, Cause.REVOKED, notice)
+    if facts.lapsed:
+        return Hide(visible_to, Cause.MISSING)
+    return None
+
+
+def _revoked_key(facts: Facts) -> str | None:
+    match facts.source:
+        case Signed(key_id=key_id) if key_id in facts.revoked_keys:
+            return f"key {key_id}"
+        case Imported() if facts.refusal_code == "revoked_key":
+            return "its entry's key"
+    return None

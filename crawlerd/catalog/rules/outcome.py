@@ -1,0 +1,89 @@
+"""What a sync's deliveries and faults add up to."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crawlerd.catalog.rules import journal
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.goal import Goal, Retire, Withdraw
+from crawlerd.catalog.rules.journal import Event, Outcome
+from crawlerd.catalog.rules.revision import Revision
+from crawlerd.catalog.rules.scope import IdConflict
+from crawlerd.catalog.rules.state import Facts, Shown
+
+
+class Reached(NamedTuple):
+    """A plan that was carried out to its end."""
+
+    shown: Shown
+    revision: Revision | None
+
+
+class Result(NamedTuple):
+    """What a sync leaves in its catalog's row."""
+
+    shown: Shown
+    revision: int | None = None
+    """The revision that Discovery now holds, if the sync got that far."""
+    applied: bool = False
+    """Discovery now reflects the newest entry, so the cursor moves."""
+    retires: bool = False
+    fault: Fault | None = None
+
+
+def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> Result:
+    if isinstance(goal, Retire):
+        return Result(end.shown, applied=True, retires=True)
+    if isinstance(goal, Withdraw):
+        reflects_entry = end.shown != "new"
+    else:
+        reflects_entry = facts.is_of_entry(end.revision)
+    number = end.revision.number if end.revision else None
+    return Result(end.shown, number, reflects_entry and not faults, fault=_chief(faults))
+
+
+def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:
+    fault = _chief(faults)
+    # A stranger's tombstone retires nothing.
+    return Result(
+        facts.shown, retires=isinstance(goal, Retire) and not isinstance(fault, IdConflict), fault=fault
+    )
+
+
+def _chief(faults: Sequence[Fault]) -> Fault | None:
+    """The last passing fault, since the sync must be tried again whatever else is wrong. Otherwise the first."""
+    passing = [each for each in faults if each.transient]
+    if passing:
+        return passing[-1]
+    return faults[0] if faults else None
+
+
+def of_sync(result: Result, events: Sequence[Event]) -> Outcome:
+    if result.fault:
+        return journal.outcome_of(result.fault)
+    sent = {event.outcome for event in events}
+    if "pushed" in sent:
+        return "pushed"
+    return "wiped" if "wiped" in sent else "unchanged"
+
+
+def is_news(facts: Facts, result: Result, events: Sequence[Event]) -> bool:
+    """Whether the catalog's row must be written."""
+    if events or result.fault or facts.has_error or facts.restored or result.shown != facts.shown:
+        return True
+    if result.revision and (facts.acknowledged is None or facts.acknowledged.number != result.revision):
+        return True
+    return result.applied and not facts.entry_synced
+
+
+def closing_events(facts: Facts, result: Result, events: Sequence[Event]) -> list[Event]:
+    """What the journal must also say, beyond the sync's revisions and pushes."""
+    closing = []
+    entry_version = facts.source.entry_version
+    left_silently = result.shown != facts.shown and result.shown in ("withdrawn", "retired")
+    if left_silently and facts.newest and not any(event.shown for event in events):
+        closing.append(Event("push", "unchanged", entry_version=entry_version, shown=result.shown))
+    is_last_push = bool(events) and events[-1].outcome == "failed"
+    if result.fault and not is_last_push:
+        closing.append(journal.fault_event(result.fault, entry_version))
+    return closing

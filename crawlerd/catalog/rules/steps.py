@@ -1,0 +1,234 @@
+"""The steps that take a catalog's deliveries to its goal. Which bytes a step sends is decided later."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from crawlerd.catalog.rules import scope
+from crawlerd.catalog.rules.delivery import Delivery, Inherited, Parcel, State
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.goal import Cause, Hide, Retire, Show, Withdraw, for_revision
+from crawlerd.catalog.rules.items import SMALLEST_ITEMISED
+from crawlerd.catalog.rules.messages import Presentation
+from crawlerd.catalog.rules.revision import Revision
+from crawlerd.catalog.rules.state import Facts, Shown, Signed
+
+
+class Reason(StrEnum):
+    """Why a request is sent, unless the Cause of a hiding or a withdrawal says it."""
+
+    FIRST = "new to this Discovery"
+    EDITED = "a new revision"
+    PRESENTED = "shown in another way"
+    PAUSED = "paused by its publisher"
+    DOUBTED = "sent again to make sure"
+    UNFINISHED = "an earlier push did not finish"
+    RESTORED = "back to the last good revision"
+    MOVED = "no longer under this id"
+    RETIRED = "retired"
+
+
+@dataclass(frozen=True)
+class Push:
+    id: str
+    reason: Reason | Cause
+    revision: Revision
+    presentation: Presentation
+    merge_base: int | None
+    """The acknowledged revision, if a MERGE of the edits since then may do."""
+    hides_first: bool
+    """Discovery may acknowledge content and then discard it, so a hiding must not depend on the content."""
+
+    @property
+    def parcel(self) -> Parcel:
+        return Parcel(self.revision.number, self.presentation)
+
+
+@dataclass(frozen=True)
+class Adopt:
+    """The Go crawler pushed exactly this, so nothing is sent."""
+
+    id: str
+    parcel: Parcel
+
+
+@dataclass(frozen=True)
+class Deactivate:
+    id: str
+    reason: Reason | Cause
+    presentation: Presentation
+
+
+@dataclass(frozen=True)
+class Reactivate:
+    """Undoes the hiding that a refused push began with, where there is no revision to push instead."""
+
+    id: str
+    reason: Reason
+    presentation: Presentation
+    inherited: Inherited
+
+
+@dataclass(frozen=True)
+class Wipe:
+    id: str
+    reason: Reason | Cause
+
+
+Sending = Push | Deactivate | Reactivate | Wipe
+Step = Sending | Adopt
+
+
+class Plan(NamedTuple):
+    steps: list[Step]
+    keeps: frozenset[str]
+    """The ids that the catalog holds afterwards. It gives up all others."""
+    shown: Shown
+    warning: Fault | None = None
+
+    def is_shown_after(self, place: int) -> bool:
+        """Whether this step settles what buyers see. The wipe of an id that a catalog has left does not."""
+        return not isinstance(self.steps[place], Wipe) or (not self.keeps and place == len(self.steps) - 1)
+
+
+def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision | None) -> Plan:
+    """Raises IdConflict if the id that it needs is another catalog's."""
+    if isinstance(goal, Retire):
+        return Plan(_retire(facts), frozenset(), "retired")
+    if isinstance(goal, Withdraw):
+        return _withdraw(facts, goal.cause)
+    if revision:
+        return _with_content(facts, for_revision(facts, goal, revision), revision)
+    if not facts.was_shown:
+        return _withdraw(facts, Reason.MOVED)
+    return _without_content(facts, for_revision(facts, goal, facts.acknowledged or facts.newest))
+
+
+def _withdraw(facts: Facts, reason: Reason | Cause) -> Plan:
+    return Plan(
+        _wipes(facts, list(facts.claims), reason), frozenset(), "new" if facts.shown == "new" else "withdrawn"
+    )
+
+
+def _wipes(facts: Facts, identifiers: list[str], reason: Reason | Cause) -> list[Step]:
+    return [Wipe(each, reason) for each in identifiers if facts.delivery(each).state is not State.EMPTY]
+
+
+def _retire(facts: Facts) -> list[Step]:
+    """A tombstone also ends a squatter's use of the id."""
+    steps = _wipes(facts, list(facts.claims), Reason.RETIRED)
+    holder = facts.holders.get(facts.catalog_id)
+    if holder is None or facts.shown == "retired":
+        return steps
+    if scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
+        return [*steps, Wipe(facts.catalog_id, Reason.RETIRED)]
+    if steps or holder == facts.node_id or any(claim.held for claim in facts.claims.values()):
+        return steps
+    raise scope.IdConflict(facts.catalog_id)
+
+
+def _with_content(facts: Facts, goal: Show | Hide, revision: Revision) -> Plan:
+    identifier = _id_in_discovery(facts, revision)
+    presentation = _presentation(facts, goal, revision, identifier)
+    parcel, delivery = Parcel(revision.number, presentation), facts.delivery(identifier)
+    steps: list[Step] = []
+    if _go_crawler_pushed(delivery, revision, presentation):
+        steps.append(Adopt(identifier, parcel))
+    elif not delivery.holds(parcel):
+        is_hidden = isinstance(goal, Hide)
+        reason = goal.cause if isinstance(goal, Hide) else _reason(facts, delivery, parcel)
+        merge_base = delivery.merge_base(parcel) if revision.size >= SMALLEST_ITEMISED else None
+        hides_first = is_hidden and delivery.state is not State.EMPTY
+        steps.append(Push(identifier, reason, revision, presentation, merge_base, hides_first))
+    # The entry's own id is held too, and whatever was pushed under any other id is wiped.
+    other_ids = sorted({facts.catalog_id, *facts.claims} - {identifier})
+    steps += _wipes(facts, other_ids, Reason.MOVED)
+    warning = None if identifier == revision.inner_id else scope.replaced(revision.inner_id, identifier)
+    return Plan(
+        steps, frozenset({identifier, facts.catalog_id}), _shown(goal, presentation.is_active), warning
+    )
+
+
+def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
+    """Makes what Discovery holds as active, or as inactive, as it should be."""
+    is_paused = isinstance(facts.source, Signed) and facts.source.entry.is_active is False
+    reason = goal.cause if isinstance(goal, Hide) else Reason.PAUSED
+    held = frozenset(claim.id for claim in facts.claims.values() if claim.held)
+    steps: list[Step] = []
+    for identifier in sorted(held):
+        delivery = facts.delivery(identifier)
+        presentation = delivery.presentation
+        if presentation is None:
+            continue
+        if isinstance(goal, Hide) or is_paused:
+            if delivery.state is not State.DELIVERED or presentation.is_active is not False:
+                steps.append(Deactivate(identifier, reason, presentation._replace(is_active=False)))
+        elif delivery.inherited and _was_hidden_in_vain(facts, delivery):
+            steps.append(Reactivate(identifier, Reason.RESTORED, presentation, delivery.inherited))
+    if isinstance(goal, Hide) or is_paused:
+        return Plan(steps, held, _shown(goal, is_active=False))
+    return Plan(steps, held, facts.shown)
+
+
+def _was_hidden_in_vain(facts: Facts, delivery: Delivery) -> bool:
+    was_on_sale = facts.shown == "live" and delivery.inherited is not None and delivery.inherited.is_active
+    return was_on_sale and delivery.pending is not None and not facts.restored
+
+
+def _shown(goal: Show | Hide, is_active: bool | None) -> Shown:
+    if isinstance(goal, Hide):
+        return "hidden"
+    return "paused" if is_active is False else "live"
+
+
+def _id_in_discovery(facts: Facts, revision: Revision) -> str:
+    if _is_known_by_entry_id(facts, revision):
+        return facts.catalog_id
+    return scope.discovery_id(facts.node_id, facts.catalog_id, revision.inner_id, facts.holders)
+
+
+def _is_known_by_entry_id(facts: Facts, revision: Revision) -> bool:
+    """A catalog that had to give way stays under the id that buyers know, even if its inner id comes free."""
+    if facts.acknowledged is None or facts.acknowledged.inner_id != revision.inner_id:
+        return False
+    held = {claim.id for claim in facts.claims.values() if claim.held}
+    gave_way = facts.catalog_id in held and revision.inner_id not in held
+    return gave_way and scope.may_give_way(facts.node_id, facts.catalog_id, revision.inner_id)
+
+
+def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifier: str) -> Presentation:
+    """The newest entry says whether the catalog is active. The revision's own entry describes its content."""
+    newest_entry = facts.source.entry if isinstance(facts.source, Signed) else revision.entry
+    entry = newest_entry if facts.is_of_entry(revision) else revision.entry
+    return Presentation(
+        discovery_id=identifier,
+        node_id=facts.node_id,
+        node_uri=facts.standing.url if facts.standing else "",
+        is_active=False if isinstance(goal, Hide) else newest_entry.is_active,
+        catalog_type=entry.catalog_type,
+        visible_to=goal.visible_to,
+        schema_types=entry.schema_types,
+    )
+
+
+def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Presentation) -> bool:
+    """The Go crawler loses a pause that only the entry states, and keeps networks that are only claimed."""
+    if delivery.state is not State.DELIVERED or not (delivery.inherited and delivery.acked):
+        return False
+    if False in (delivery.acked.presentation.is_active, presentation.is_active):
+        return False
+    entry = revision.entry
+    is_same_version = delivery.inherited.versions == (entry.version, entry.content_version)
+    return is_same_version and set(entry.network_ids) <= set(presentation.visible_to)
+
+
+def _reason(facts: Facts, delivery: Delivery, parcel: Parcel) -> Reason:
+    if facts.newest and parcel.revision != facts.newest.number and delivery.state is not State.DELIVERED:
+        return Reason.RESTORED
+    if delivery.acked is None:
+        return Reason.FIRST
+    if delivery.acked.presentation != parcel.presentation:
+        return Reason.PAUSED if parcel.presentation.is_active is False else Reason.PRESENTED
+    if delivery.acked.revision != parcel.revision:
+        return Reason.EDITED
+    return Reason.DOUBTED if delivery.state is State.IN_DOUBT else Reason.UNFINISHED

@@ -1,0 +1,58 @@
+-- name: claim_as_json
+json_build_object(
+    'id', claim.id, 'catalog', claim.catalog, 'node_id', claim.node_id, 'held', held,
+    'delivery', (SELECT to_json(delivery) FROM crawlerd.delivery WHERE delivery.id = claim.id AND target = wanted.target));
+
+-- name: rivals
+-- Other catalogs' claims on `wanted.id`. A node's verified entry also reserves its own prefixed id.
+SELECT {claim_as_json} AS claim, held FROM crawlerd.claim WHERE claim.id = wanted.id AND claim.catalog <> wanted.catalog
+UNION ALL
+SELECT json_build_object('id', wanted.id, 'catalog', rightful.id, 'node_id', rightful.node_id, 'held', true), true
+FROM crawlerd.catalog AS rightful
+WHERE split_part(wanted.id, '/', 1) NOT IN (wanted.node_id, wanted.id)
+  AND (rightful.node_id, rightful.catalog_id) = (split_part(wanted.id, '/', 1), wanted.id)
+  AND rightful.entry_version IS NOT NULL
+ORDER BY held DESC LIMIT 1;
+
+-- name: rival
+SELECT rival.claim
+FROM (SELECT %(id)s::text AS id, %(catalog)s::uuid AS catalog, %(node_id)s::text AS node_id,
+             %(target)s::integer AS target) AS wanted,
+     LATERAL ({rivals}) AS rival;
+
+-- name: waiting_for_free
+SELECT wanted.catalog::text, wanted.node_id
+FROM (SELECT wanted_id AS id, catalog.id AS catalog, node_id, NULL::integer AS target FROM crawlerd.catalog
+      WHERE wanted_id = ANY (%(ids)s::text[])) AS wanted
+WHERE NOT EXISTS (SELECT FROM ({rivals}) AS rival WHERE held);
+
+-- name: load
+SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, entry_version, entry_epoch, key_id,
+       key_record, tombstone, entry_synced, state, error_code IS NOT NULL AS has_error, refusal_code, lapsed, restored,
+       revision, acked_revision, wanted.target, wanted.target_hash::text,
+       EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
+           OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
+       (SELECT json_build_object('reason', reason, 'wipes', wipes) FROM crawlerd.block
+        WHERE node_id = catalog.node_id AND catalog_id IN ('', catalog.catalog_id)
+        ORDER BY wipes DESC, reason LIMIT 1) AS block,
+       (SELECT coalesce(json_agg(id ORDER BY id), '[]') FROM crawlerd.network WHERE configured) AS networks,
+       (SELECT json_agg(id) FROM crawlerd.network
+        WHERE id = ANY (network_ids) AND configured AND listed_at IS NOT NULL AND NOT EXISTS (
+            SELECT FROM crawlerd.member WHERE (network, subscriber) = (network.id, catalog.node_id))) AS unlisted_in,
+       EXISTS (SELECT FROM crawlerd.network
+               WHERE id = ANY (network_ids) AND configured AND tried_at IS NULL) AS awaits_listing,
+       (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, url))
+        FROM crawlerd.signing_key WHERE node_id = catalog.node_id) AS keys,
+       (SELECT json_agg(stored) FROM crawlerd.revision AS stored
+        WHERE stored.catalog = catalog.id AND number = ANY (ARRAY[catalog.revision, catalog.acked_revision])) AS revisions,
+       EXISTS (SELECT FROM crawlerd.item_set JOIN crawlerd.revision AS newest USING (catalog, chain, chain_length)
+               WHERE item_set.catalog = catalog.id AND number = catalog.revision) AS is_itemised,
+       (SELECT json_agg({claim_as_json}) FROM crawlerd.claim WHERE claim.catalog = catalog.id) AS claims,
+       (SELECT coalesce(acked, pending) FROM crawlerd.claim JOIN crawlerd.delivery USING (id, catalog)
+        WHERE claim.catalog = catalog.id AND held AND coalesce(acked, pending) IS NOT NULL
+        ORDER BY target = wanted.target DESC LIMIT 1) AS told,
+       (SELECT rival.claim FROM ({rivals}) AS rival) AS rival
+FROM crawlerd.catalog,
+LATERAL (SELECT catalog.catalog_id AS id, catalog.id AS catalog, catalog.node_id, target.id AS target, hash AS target_hash
+         FROM crawlerd.target WHERE in_force) AS wanted
+WHERE catalog.id = ANY (%(ids)s::uuid[]) AND entry_version IS NOT NULL;

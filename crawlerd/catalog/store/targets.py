@@ -1,0 +1,30 @@
+"""The Discovery services that crawlerd has delivered to, of which one is in force."""
+
+from crawlerd.catalog.store import SYNC
+from crawlerd.db import queue
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements
+from crawlerd.ids import fingerprint
+from crawlerd.text import without_credentials
+
+SQL = Statements(__file__)
+
+
+def hash_of(push_url: str) -> str:
+    """A new password in the URL makes no new target."""
+    return fingerprint("target", without_credentials(push_url))
+
+
+def in_force(db: Queryable) -> str | None:
+    """None until a worker or a pass has named the first target."""
+    found: str | None = db.rows(SQL["in_force"])[0].hash
+    return found
+
+
+def adopt(db: Queryable, target_hash: str) -> None:
+    """Puts a target in force. If another was, every catalog is queued. Call it under the scope's lock."""
+    about = {"hash": target_hash}
+    db.rows(SQL["name_first"], about)
+    if db.rows(SQL["leave_other"], about):
+        db.rows(SQL["enter"], about)
+        queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["concerned"])), rearm=True)

@@ -1,0 +1,21 @@
+-- name: in_force
+SELECT hash::text FROM crawlerd.target WHERE in_force;
+
+-- name: name_first
+-- What was delivered before targets were stored went to the one that is configured at the upgrade.
+UPDATE crawlerd.target SET hash = %(hash)s WHERE hash IS NULL;
+
+-- name: leave_other
+UPDATE crawlerd.target SET in_force = false WHERE in_force AND hash <> %(hash)s RETURNING id;
+
+-- name: enter
+INSERT INTO crawlerd.target (id, hash, in_force) SELECT max(id) + 1, %(hash)s, true FROM crawlerd.target
+ON CONFLICT (hash) DO UPDATE SET in_force = true;
+
+-- name: concerned
+-- A retired catalog matters only if this target has yet to hear of it.
+SELECT id::text, node_id FROM crawlerd.catalog
+WHERE entry_version IS NOT NULL AND (state <> 'retired' OR EXISTS (
+    SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id)
+    WHERE claim.catalog = catalog.id AND delivery.state <> 'empty'
+      AND target = (SELECT id FROM crawlerd.target WHERE in_force)));
