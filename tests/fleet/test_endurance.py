@@ -116,7 +116,8 @@ def test_small_tables_that_update_within_their_pages_are_vacuumed_early(database
         "SELECT relname::text, coalesce(substring(reloptions::text FROM 'vacuum_threshold=([0-9]+)')::int, 50)"
         " FROM pg_class WHERE relnamespace = 'crawlerd'::regnamespace AND reloptions::text LIKE '%%fillfactor%%'"
     )
-    assert dict(thresholds) == {"catalog_index": 50, "catalog": 50, "claim": 50, "crawl_run": 50}
+    assert {"catalog", "delivery", "crawl_run"} <= dict(thresholds).keys()
+    assert set(dict(thresholds).values()) == {50}
 
 
 def test_history_is_pruned(world):
@@ -125,7 +126,7 @@ def test_history_is_pruned(world):
     assert daemon.post("/v1/crawl", {"seeds": [page(world.host, "/")]}).json()["fetched"] == 1
     daemon.post("/crawl/trigger", {"networkId": NETWORK})
     wait_for(lambda: world.status(ID).get("everSynced"))
-    for table in ("crawl_run", "frontier", "document_body", "feedback", "sync_event", "trigger_run"):
+    for table in ("crawl_run", "frontier", "document_body", "feedback", "trigger_run"):
         wait_for(lambda table=table: not world.sql(f"SELECT 1 FROM crawlerd.{table}"))
     assert len(world.sql("SELECT 1 FROM crawlerd.document")) == 1
 

@@ -89,10 +89,10 @@ def test_an_offer_that_names_everything_grows_with_the_parts():
 
 
 def test_an_offer_that_would_be_repeated_without_end_is_refused():
-    content = naming_everything(1000)
-    content["offers"][0]["terms"] = "x" * 20_000
+    content = naming_everything(300)
+    content["offers"][0]["terms"] = "x" * 100_000
     with pytest.raises(Fault, match="offer_too_wide: offer all"):
-        messages.full_push(content, SHOWN, Sender("me", "", 38_400), ())
+        messages.full_push(content, SHOWN, Sender("me", "", 109_900), ())
 
 
 @settings(max_examples=300)
