@@ -13,13 +13,14 @@ from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.batch import linger
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
-from crawlerd.db.queue import JobKind, Lease, LeaseLost, Leaser
+from crawlerd.db.queue import Admission, JobKind, Lease, LeaseLost, Leaser
 
 from .shares import Shares
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
+_ASK_AGAIN_SECONDS = 0.1
 _FEW = 6
 _HESITATION = 0.01
 _LONGEST_SLEEP = 2.0  # a job that another process put off sends no notice when it falls due
@@ -107,19 +108,31 @@ class Fetcher:
             now, free = time.monotonic(), self._shares.free(kind.name)
             if now < self._wake_at[kind.name] or not free:
                 continue
-            if not (limit := kind.admit(free)):
-                self._wake_at[kind.name] = now + 0.1
+            admission = kind.admit(free)
+            if not admission.limit:
+                self._wake_at[kind.name] = now + _ASK_AGAIN_SECONDS
                 continue
             leaser = self._leasers[kind.name]
-            for lease in leaser.take(limit, *self._shares.rooms(kind.name, now)):
+            for lease in self._take(leaser, admission, now):
                 self._start(kind, lease)
             wait = longest if leaser.next_due is None else min(longest, leaser.next_due)
+            if admission.shut_owners:  # their jobs may be due, and the next admission may let them in
+                wait = min(wait, _ASK_AGAIN_SECONDS)
             self._wake_at[kind.name] = time.monotonic() + wait
             if leaser.left_some:
                 self._wake(kind.name)
         return min(
             (at for name, at in self._wake_at.items() if self._shares.free(name)), default=float("inf")
         )
+
+    def _take(self, leaser: Leaser, admission: Admission, now: float) -> list[Lease]:
+        rooms, stalled_room = self._shares.rooms(leaser.kind, now)
+        rooms |= admission.rooms
+        leases = leaser.take(admission.limit, rooms, stalled_room)
+        if not leases and admission.shut_owners and leaser.next_due == 0:
+            # Shut owners fill the front of the queue. Having seen that, the leaser now looks past them.
+            return leaser.take(admission.limit, rooms, stalled_room)
+        return leases
 
     def _wake(self, kind: str) -> None:
         """For long jobs, a fetcher hesitates by how many it has, so that a less busy one comes first."""

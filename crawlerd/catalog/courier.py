@@ -92,7 +92,7 @@ class Courier:
     def _send(self, trip: _Trip, message: Message, books: Books) -> None:
         def last_check() -> None:
             books.lease.check()
-            if self._breaker and not self._breaker.may_push(books.facts.id):
+            if self._breaker and not self._breaker.may_push(books.facts.id, books.facts.node_id):
                 raise DiscoveryDown
             trip.in_flight = True
 
@@ -102,7 +102,7 @@ class Courier:
             trip.in_flight = isinstance(fault, UnknownOutcome)
             trip.touched |= fault.transient  # a service that fails may have done some of the work
             if self._breaker and not fault.transient:
-                self._breaker.answered()
+                self._breaker.answered(books.facts.id, books.facts.node_id)
             raise
         trip.in_flight, trip.touched = False, True
         trip.pending = trip.pending._replace(parts_acked=trip.pending.parts_acked + 1)
@@ -110,7 +110,7 @@ class Courier:
         if warning:
             books.warnings.append(warning)
         if self._breaker:
-            self._breaker.answered()
+            self._breaker.answered(books.facts.id, books.facts.node_id)
 
     def _stop(self, trip: _Trip, error: Exception, books: Books) -> None:
         if trip.touched or trip.in_flight:

@@ -163,7 +163,7 @@ class SyncJob:
         verdict = retries.sync_verdict(fault, lease.attempts, self._settings, got_further=got_further)
         blamed: list[str] = []
         if self._breaker and fault and fault.code == "discovery_unavailable":
-            blamed = self._breaker.failed(facts.id, facts.node_id)
+            blamed = self._breaker.failed(facts.id, facts.node_id, throttled=fault.retry_after > 0)
             if self._breaker.is_open:
                 verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
         for event in outcome.closing_events(facts, result, books.events):

@@ -69,14 +69,26 @@ class Verdict(NamedTuple):
 DONE = Verdict("done")
 
 
+class Admission(NamedTuple):
+    """How many jobs of one kind may start now, and the owners whose jobs may not."""
+
+    limit: int
+    shut_owners: frozenset[str] = frozenset()
+
+    @property
+    def rooms(self) -> dict[str, int]:
+        """The lanes of those owners, each with no room."""
+        return {f"={owner}": 0 for owner in self.shut_owners}
+
+
 @dataclass(frozen=True)
 class JobKind:
     """What a fetcher needs to run one kind of job. `run` settles its lease."""
 
     name: str
     run: Callable[[Lease], None]
-    admit: Callable[[int], int] = lambda free: free
-    """How many of the free threads may start this kind now."""
+    admit: Callable[[int], Admission] = Admission
+    """Gets the number of free threads, and says which jobs of this kind may start now."""
     is_long: bool = False
     """One job can keep a core busy, so a handful of them must not all land on one fetcher."""
 

@@ -1,6 +1,7 @@
 """Nobody can hog the workers. The hangs here never end, so a test that starved would time out."""
 
 import threading
+import time
 from collections import Counter
 
 from crawlerd.sandbox.network import NETWORK
@@ -45,10 +46,10 @@ def test_an_outage_of_discovery_costs_no_attempts_and_no_second_download(world):
     wait_for(lambda: daemon.metric("crawler_pushes_paused"))
     wait_for(lambda: not world.sql("SELECT 1 FROM crawlerd.job WHERE token IS NOT NULL OR attempts > 0"))
     before = len(world.discovery.log)
-    wait_for(lambda: len(world.discovery.log) >= before + 3)
-    probes = world.discovery.log[before : before + 3]
-    assert probes[2].time - probes[0].time > 1
-    assert len({request.body.partition(b'"catalogId"')[2] for request in probes}) == 3
+    wait_for(lambda: len(world.discovery.log) >= before + 5)
+    probes = world.discovery.log[before : before + 5]
+    assert probes[4].time - probes[0].time > 1
+    assert len({request.body.partition(b'"catalogId"')[2] for request in probes}) == 5
     assert world.sql("SELECT 1 FROM crawlerd.job WHERE attempts > 0 OR state <> 'queued'") == []
     world.discovery.intercept = None
     wait_for(lambda: len(world.on_sale()) == 40)
@@ -61,6 +62,24 @@ def test_one_publishers_failures_are_no_outage(world):
     daemon = world.daemon(maxAttempts=2)
     wait_for(lambda: daemon.metric("crawler_catalogs_parked") == 10)
     assert daemon.logged("Discovery is down") == []
+
+
+def test_publishers_whose_pushes_always_fail_do_not_delay_a_healthy_one(world):
+    for number in range(3):
+        publish_many(world, f"bad{number}.example", 100)
+    mill = world.publisher("mill.example")
+    world.discovery.intercept = lambda request: Reply(500) if b"mill.example" not in request.body else None
+    daemon = world.daemon(maxAttempts=2)
+    wait_for(lambda: daemon.metric("crawler_pushes_paused"))
+    wait_for(lambda: daemon.metric("crawler_queue_depth", kind="sync") == 300)
+    for price in (1, 2):  # the first passes the open breaker, and the second the bad catalogs' retries
+        mill.publish(edit := goods(ID, price=price))
+        published = time.monotonic()
+        daemon.post("/crawl/trigger", {"networkId": NETWORK})
+        wait_for(lambda edit=edit: world.holds(edit))
+        assert time.monotonic() - published < 5
+    wait_for(lambda: daemon.metric("crawler_catalogs_parked") == 300)
+    assert len(daemon.logged("Discovery is down")) == 1
 
 
 def test_pushes_in_flight_are_capped(world):

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.breaker import Breaker
 from crawlerd.catalog.rules import messages, plan, scope
 from crawlerd.catalog.rules.content import Folded, read_catalog, read_change
 from crawlerd.catalog.rules.decide import Stored, supersedes
@@ -215,21 +214,3 @@ def test_placement(claimed, unlisted, memberships, visible_to, code):
 def test_any_id_survives_a_text_column(identifier):
     assert "\0" not in to_column(identifier)
     assert from_column(to_column(identifier)) == identifier
-
-
-def test_the_breaker_opens_for_several_publishers_and_never_for_one():
-    now, changes = [0.0], []
-    breaker = Breaker(changes.append, lambda: now[0])
-    assert [breaker.failed(f"c{n}", "one") for n in range(50)] == [[]] * 50
-    breaker.answered()
-    assert [breaker.failed(name, name) for name in "abc"] == [[], [], ["a", "b", "c"]]
-    assert breaker.admit(9) == 0
-    now[0] += 1
-    assert [breaker.admit(9), breaker.admit(9), breaker.may_push("a"), breaker.may_push("b")] == [
-        1,
-        0,
-        True,
-        False,
-    ]
-    breaker.answered()
-    assert (breaker.admit(9), changes) == (9, [True, False])
