@@ -21,6 +21,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No node leads, so nothing is scheduled or pruned."}
 
+      - alert: CrawlerdNodesDisagree
+        expr: max(crawler_nodes_disagreeing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Workers differ in discoveryPushUrl, networks or staticIndexUrls."}
+
       - alert: CrawlerdStalePolls
         expr: max(crawler_index_oldest_poll_age_seconds) > 3 * max(crawler_index_interval_seconds)
         for: 10m

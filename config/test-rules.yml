@@ -120,3 +120,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "The child processes of a node keep dying."}
+
+  # A rolling change of the configuration passes; a node that is left behind does not.
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_nodes_disagreeing{instance="a"}', values: 0x49 1x5 0x9 1x60}
+    alert_rule_test:
+      - {alertname: CrawlerdNodesDisagree, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdNodesDisagree
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Workers differ in discoveryPushUrl, networks or staticIndexUrls."}

@@ -164,6 +164,9 @@ ALTER TABLE crawlerd.catalog
     ADD restored text CHECK (restored IN ('unread', 'read'));
 CREATE INDEX catalog_by_wanted_id ON crawlerd.catalog (wanted_id) WHERE wanted_id IS NOT NULL;
 
+-- Every node keeps reading the scope in force, to compare it with its own.
+CREATE INDEX catalog_index_static ON crawlerd.catalog_index (id) WHERE static;
+
 ALTER TABLE crawlerd.node
     -- JSON: the target and the scope in this worker's configuration.
     ADD wish text,

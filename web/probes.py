@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from crawlerd import __version__
 from crawlerd.catalog.rules.state import STATES
-from crawlerd.catalog.store import KINDS, status
+from crawlerd.catalog.store import KINDS, fleet, status
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.site.durable import VISIT, runs
@@ -49,6 +49,9 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
         "catalogs", "Catalogs by state.", dict[str, float].fromkeys(STATES, 0.0) | status.states(db), "state"
     )
     yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
+    yield _gauge(
+        "nodes_disagreeing", "Live workers whose target or scope is not in force.", len(fleet.dissenters(db))
+    )
     indexes = status.indexes(db)
     yield _gauge("indexes", "Indexes that are polled.", indexes.total)
     yield _gauge("indexes_failing", "Indexes whose last poll failed.", indexes.failing)

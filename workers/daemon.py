@@ -5,17 +5,22 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from crawlerd import __version__, metrics, process
 from crawlerd.catalog import jobs as catalog_jobs
+from crawlerd.catalog.dissent import DissentLog
 from crawlerd.catalog.store import chores as catalog_chores
-from crawlerd.catalog.store import networks
+from crawlerd.catalog.store import fleet
 from crawlerd.config.load import open_doors
 from crawlerd.config.settings import Settings
-from crawlerd.db.database import Database
+from crawlerd.db import leadership
+from crawlerd.db.database import Database, DatabaseUnavailable
+from crawlerd.db.leadership import Member
 from crawlerd.db.queue import JobKind
 from crawlerd.errors import CrawlerdError
 from crawlerd.logs import fields
@@ -27,6 +32,8 @@ from .pool import Pool
 from .supervisor import Beat, Child, Supervisor
 
 log = logging.getLogger(__name__)
+
+_LEAVING_PATIENCE = 2.0
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -50,17 +57,15 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
         log.warning("%s", warning)
     process.find_temporary_folder()
     works = "worker" in settings.roles
-    if works and settings.syncs_catalogs:
-        with database.direct() as session:
-            session.transact(lambda db: networks.set_scope(db, settings))
     # Loaded by name because workers and web are separate packages to the type checker.
     web = import_module("crawlerd.web.server")
 
-    with metrics.node_folder() as folder:
+    with metrics.node_folder() as folder, ExitStack() as stack:
         pool = Pool(settings, database.dsn, partial(_job_kinds, settings), metrics_folder=folder)
         children = [Child("web", "web", partial(web.serve, settings, database.dsn, listener, folder))]
         if works:
-            children += [Child("leader", "leader", partial(_lead, pool, folder)), *pool.children()]
+            member = stack.enter_context(_membership(pool, database))
+            children += [Child("leader", "leader", partial(_lead, pool, member, folder)), *pool.children()]
         metrics.share_in(folder, "supervisor")
         restarts = Metrics().restarts
         for child in children:
@@ -87,6 +92,21 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
             listener.close()
 
 
+@contextmanager
+def _membership(pool: Pool, database: Database) -> Iterator[Member]:
+    """Lists this node for as long as its supervisor runs, so that a child's restart changes nothing."""
+    with database.direct() as session:
+        member = session.transact(lambda db: fleet.join(db, pool.settings, pool.node_id, pool.size))
+    try:
+        yield member
+    finally:
+        with (
+            suppress(DatabaseUnavailable),
+            Database(pool.dsn, patience=_LEAVING_PATIENCE).direct() as session,
+        ):
+            leadership.leave(session, member.id)
+
+
 def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[JobKind]:
     catalog = (
         catalog_jobs.job_kinds(settings, database, counts, one_pass=False) if settings.syncs_catalogs else []
@@ -94,13 +114,14 @@ def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[
     return [*catalog, *site_job.job_kinds(settings, database, counts)]
 
 
-def _lead(pool: Pool, folder: Path, beat: Beat) -> None:
+def _lead(pool: Pool, member: Member, folder: Path, beat: Beat) -> None:
     settings, stop = pool.settings, threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
     metrics.share_in(folder, "leader")
     duties = {"web": site_job.chores(settings)}
+    checks = []
     if settings.syncs_catalogs:
+        checks.append(DissentLog(settings).check)
         duties["catalog"] = catalog_chores.chores(settings)
-    Leader(Database(pool.dsn, patience=pool.patience), duties, pool.node_id, pool.size, Metrics()).run(
-        stop, beat
-    )
+    database = Database(pool.dsn, patience=pool.patience)
+    Leader(database, duties, member, checks, Metrics()).run(stop, beat)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from crawlerd.db import leadership
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
-from crawlerd.db.leadership import Chore
+from crawlerd.db.leadership import Chore, Member
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
 
@@ -22,14 +22,15 @@ class Leader:
         self,
         database: Database,
         duties: Mapping[str, Sequence[Chore]],
-        node_id: str,
-        fetchers: int,
+        member: Member,
+        checks: Sequence[Callable[[Session], None]],
         metrics: Metrics,
     ) -> None:
+        """The `checks` run after each of this node's reports, whether it leads or not."""
         self._database = database
         self._duties = duties
-        self._node_id = node_id
-        self._fetchers = fetchers
+        self._member = member
+        self._checks = checks
         self._gauge = metrics.leader
         self._leading: set[str] = set()
 
@@ -60,11 +61,13 @@ class Leader:
                 for chore in chores if duty in self._leading else ():
                     self._do(session, chore)
             if ticks % _TICKS_PER_REPORT == 0:
-                leadership.report(session, self._node_id, self._fetchers, self._leading)
+                leadership.report(session, self._member, self._leading)
+                for check in self._checks:
+                    check(session)
             ticks += 1
             stop.wait(_TICK)
         with suppress(DatabaseUnavailable):
-            leadership.leave(session, self._node_id)
+            leadership.report(session, self._member, leads=())
 
     def _do(self, session: Session, chore: Chore) -> None:
         try:

@@ -9,12 +9,13 @@ from typing import Any
 
 from crawlerd.catalog import jobs
 from crawlerd.catalog.discovery import Discovery, Rehearsal
-from crawlerd.catalog.store import KINDS, STATE_TABLES, chores, networks, status
+from crawlerd.catalog.store import KINDS, STATE_TABLES, chores, fleet, status
 from crawlerd.catalog.store.status import Failure
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Session
 from crawlerd.db.scratch import ScratchDatabase
+from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 
 from .fetcher import Fetcher
@@ -38,7 +39,7 @@ class Summary:
 
 def begin(session: Session, settings: Settings) -> datetime:
     since = queue.now(session)
-    session.transact(lambda db: networks.set_scope(db, settings))
+    session.transact(lambda db: fleet.begin_command(db, settings))
     session.transact(lambda db: chores.queue_everything(db, settings))
     housekeep(session, settings)
     return since
@@ -47,6 +48,12 @@ def begin(session: Session, settings: Settings) -> datetime:
 def housekeep(session: Session, settings: Settings) -> None:
     for chore in chores.housekeeping(settings):
         leadership.run_if_due(session, chore)
+
+
+def has_work(db: Queryable, settings: Settings, since: datetime) -> bool:
+    """True until every job has been tried. Raises if the pass has lost its target, and so cannot finish."""
+    fleet.require_target(db, settings)
+    return bool(queue.untried(db, KINDS, since, limit=1))
 
 
 def summarise(session: Session, since: datetime) -> Summary:
@@ -65,7 +72,7 @@ def sync_once(settings: Settings, database: Database, progress: Progress | None 
         )
         with pool.working() as wait:
             started = reported = time.monotonic()
-            while queue.untried(session, KINDS, since, limit=1):
+            while has_work(session, settings, since):
                 if progress and time.monotonic() - reported > _REPORT_SECONDS:
                     reported = time.monotonic()
                     progress(
@@ -85,7 +92,7 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
     loop = threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)
     loop.start()
     try:
-        while queue.untried(database, KINDS, since, limit=1):
+        while has_work(database, settings, since):
             time.sleep(_CHECK_SECONDS)
     finally:
         fetcher.stop(0)

@@ -6,6 +6,7 @@ from crawlerd.blobs import Blobs
 from crawlerd.catalog.breaker import Breaker
 from crawlerd.catalog.courier import Courier
 from crawlerd.catalog.discovery import Discovery
+from crawlerd.catalog.dissent import TargetGate
 from crawlerd.catalog.download import Downloader
 from crawlerd.catalog.list_job import ListJob
 from crawlerd.catalog.memory import MemoryBudget
@@ -19,7 +20,7 @@ from crawlerd.catalog.store.indexes import IndexStore
 from crawlerd.catalog.sync_job import SyncJob
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
-from crawlerd.db.queue import JobKind
+from crawlerd.db.queue import Admission, JobKind
 from crawlerd.db.scratch import ScratchDatabase
 from crawlerd.metrics import Metrics
 
@@ -38,7 +39,7 @@ def job_kinds(
 
     def announce(down: bool) -> None:
         metrics.pushes_paused.set(down)
-        log.warning("Discovery is down; pushes wait behind one probe" if down else "Discovery is back")
+        log.warning("Discovery is down; pushes wait behind probes" if down else "Discovery is back")
 
     registry, downloader, budget = Registry(settings, metrics), Downloader(settings, metrics), MemoryBudget()
     original = database.original if isinstance(database, ScratchDatabase) else None
@@ -59,8 +60,9 @@ def job_kinds(
     # A poll asks again about any key whose answer would be older than allowed by the time of the next poll.
     key_max_age = float("inf") if one_pass else settings.registry_cache_ttl - settings.index_interval_seconds
     poll = PollJob(settings, IndexStore(database), downloader, registry, budget, metrics, key_max_age)
+    gate = TargetGate(settings, database, breaker.admit if breaker else Admission)
     return [
         JobKind(LIST, ListJob(settings, database, registry)),
         JobKind(POLL, poll),
-        JobKind(SYNC, sync, breaker.admit) if breaker else JobKind(SYNC, sync),
+        JobKind(SYNC, sync, gate.admit),
     ]

@@ -14,16 +14,18 @@ import click
 from crawlerd.catalog.discovery import signer_of
 from crawlerd.catalog.download import Downloader, Spool
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules import triage
+from crawlerd.catalog.rules import triage, wishes
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.verify import read_signature
 from crawlerd.catalog.rules.wire import read_index
+from crawlerd.catalog.store import fleet
 from crawlerd.cli import common
 from crawlerd.config.load import load, open_doors
 from crawlerd.config.settings import Settings
 from crawlerd.db import checkup, embedded, migrate
 from crawlerd.db.binaries import find_binaries
 from crawlerd.db.database import Database, Dsn
+from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
@@ -101,7 +103,7 @@ def _database(settings: Settings) -> Iterator[Result]:
         for key, dsn in (("dbDsn", settings.db_dsn), ("dbDirectDsn", settings.db_direct_dsn)):
             if dsn:
                 yield from _server(
-                    key, Dsn(dsn), is_direct=dsn == (settings.db_direct_dsn or settings.db_dsn)
+                    settings, key, Dsn(dsn), is_direct=dsn == (settings.db_direct_dsn or settings.db_dsn)
                 )
     except migrate.SchemaError as error:
         yield Result("schema", "failed", str(error))
@@ -110,13 +112,14 @@ def _database(settings: Settings) -> Iterator[Result]:
         yield Result("database", "failed", str(error), fix if settings.db_dsn else "")
 
 
-def _server(key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:
+def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:
     # Naming the DSN twice keeps the session free of settings, which would outlast it behind a pooler.
     with Database(Dsn(dsn.main, dsn.main), size=1, patience=_PATIENCE) as database:
         database.wait_until_ready(0)
         facts, own_pid, pending = database.transact(
             lambda s: (checkup.facts(s), s.info.backend_pid, migrate.pending(s))
         )
+        agreement = [] if pending else database.transact(lambda db: list(_agreement(db, settings)))
     yield Result(
         "database",
         "ok",
@@ -139,6 +142,26 @@ def _server(key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:
         fix = "Run `crawlerd import-onix` before the first sync, to keep its cursors."
         yield Result("schema", "warning", "the Go crawler's tables are here", fix)
     yield _clock("the database", facts.clock)
+    yield from agreement
+
+
+def _agreement(db: Queryable, settings: Settings) -> Iterator[Result]:
+    """Compares the live workers, and these settings, with the target and the scope in force."""
+    current = fleet.in_force(db)
+    if not current.target:
+        return
+    dissenters = fleet.dissenters(db)
+    for each in dissenters:
+        message = (
+            f"on {each.host}, it disagrees with the worker that started last: {'; '.join(each.differences)}"
+        )
+        fix = "Give every worker the same discoveryPushUrl, networks and staticIndexUrls, and restart it."
+        yield Result(f"node {each.node_id}", "failed", message, fix)
+    if not dissenters:
+        yield Result("nodes", "ok", "no live worker disagrees with the target and the scope in force")
+    if settings.syncs_catalogs and (found := wishes.differences(fleet.wish_of(settings), current)):
+        fix = "A worker that starts with this configuration puts it in force for every node."
+        yield Result("config", "warning", f"it is not the one in force: {'; '.join(found)}", fix)
 
 
 def _clock(other: str, theirs: float) -> Result:

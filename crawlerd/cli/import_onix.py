@@ -14,7 +14,7 @@ from crawlerd.catalog.rules import limits, onix
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.onix import Cursor
 from crawlerd.catalog.rules.wire import is_path_safe, read_index
-from crawlerd.catalog.store import STATE_TABLES, networks
+from crawlerd.catalog.store import STATE_TABLES, fleet
 from crawlerd.catalog.store import onix as store
 from crawlerd.cli import common
 from crawlerd.config.settings import Settings
@@ -40,13 +40,15 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
     """Take over the cursors of the Go crawler. Stop that first. It is safe to repeat."""
     settings = common.load_settings(config, catalogs=True)
     with common.open_database(settings, migrated=not dry_run) as real:
+        if not dry_run:
+            fleet.require_agreement(real, settings)  # before the slow part; taking over checks again
         with (Database(Dsn(source), patience=300) if source else real).direct() as session:
             cursors = list(onix.cursors(store.read_tables(session)))
         with ScratchDatabase(real, STATE_TABLES) if dry_run else nullcontext(real) as database:
             owned, skipped = _with_nodes(cursors, settings)
 
             def take_over(session: Session) -> list[Cursor]:
-                networks.set_scope(session, settings)
+                fleet.begin_command(session, settings)
                 return store.add(session, owned, repush=repush)
 
             added = database.transact(take_over)

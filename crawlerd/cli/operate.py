@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from crawlerd.catalog.store import repairs
+from crawlerd.catalog.store import fleet, repairs
 from crawlerd.catalog.store.repairs import Selection
 from crawlerd.catalog.store.status import with_node
 from crawlerd.cli import common
@@ -52,8 +52,9 @@ def resync(
 ) -> None:
     """Push again from the stored revisions, after Discovery lost data. No publisher need be reachable."""
     chosen = _selection(node, catalog, everything)
+    purpose = "to be pushed again"
     if not restored:
-        _repair(config, lambda db: repairs.resync(db, repairs.find(db, chosen)), "to be pushed again")
+        _repair(config, lambda db: repairs.resync(db, repairs.find(db, chosen)), purpose, must_agree=True)
         return
     waiting: list[repairs.Waiting] = []
 
@@ -62,7 +63,7 @@ def resync(
         waiting[:] = repairs.awaiting_index(db, chosen)
         return count
 
-    _repair(config, distrust, "to be pushed again")
+    _repair(config, distrust, purpose, must_agree=True)
     _print_waiting(waiting)
 
 
@@ -154,8 +155,14 @@ def _with_node(db: Queryable, chosen: Selection) -> Selection:
     return chosen if chosen.node_id else repairs.find(db, chosen)
 
 
-def _repair(config: str | None, work: Callable[[Queryable], int], purpose: str) -> None:
-    with common.open_database(common.load_settings(config)) as database:
+def _repair(
+    config: str | None, work: Callable[[Queryable], int], purpose: str, *, must_agree: bool = False
+) -> None:
+    """With `must_agree`, a configuration that names a push URL must be that of the live workers."""
+    settings = common.load_settings(config)
+    with common.open_database(settings) as database:
+        if must_agree and settings.syncs_catalogs:
+            fleet.require_agreement(database, settings)
         count = database.transact(work)
         has_daemon = any(node.alive and "catalog" in node.leads for node in leadership.nodes(database))
     who = (

@@ -2,7 +2,8 @@
 
 import socket
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import NamedTuple
 
 from crawlerd import __version__
 from crawlerd.db.database import Session
@@ -20,6 +21,31 @@ class Chore(NamedTuple):
     name: str
     every: float
     run: Callable[[Session], object]
+
+
+class Member(NamedTuple):
+    """What a node says of itself in every report. The jobs define the `wish`, which is JSON."""
+
+    id: str
+    fetchers: int
+    started_at: datetime
+    wish: str | None
+
+
+class Node(NamedTuple):
+    """A node as it last reported."""
+
+    id: str
+    host: str
+    version: str
+    fetchers: int
+    leads: list[str]
+    wish: str | None
+    seen_at: datetime
+    alive: bool
+    silent_for: float
+    steady_for: float
+    """Seconds since the last gap in its reports."""
 
 
 def prune_every(history_seconds: float) -> float:
@@ -45,14 +71,20 @@ def run_if_due(session: Session, chore: Chore) -> None:
     session.transact(run)
 
 
-def report(db: Queryable, node_id: str, fetchers: int, leads: Collection[str]) -> None:
-    about = {"id": node_id, "host": socket.gethostname(), "version": __version__, "fetchers": fetchers}
-    db.rows(SQL["report"], {**about, "leads": sorted(leads)})
+def report(db: Queryable, member: Member, leads: Collection[str]) -> None:
+    about = {"host": socket.gethostname(), "version": __version__, "leads": sorted(leads)}
+    db.rows(SQL["report"], member._asdict() | about)
 
 
 def leave(db: Queryable, node_id: str) -> None:
     db.rows(SQL["leave"], {"id": node_id})
 
 
-def nodes(db: Queryable) -> list[Any]:
-    return db.rows(SQL["nodes"])
+def nodes(db: Queryable) -> list[Node]:
+    """Returns as many nodes as a page can show, the live ones first."""
+    return [Node(**row._asdict()) for row in db.rows(SQL["nodes"])]
+
+
+def newest_nodes(db: Queryable) -> list[Node]:
+    """Returns every node, the one that started last first."""
+    return [Node(**row._asdict()) for row in db.rows(SQL["newest_nodes"])]

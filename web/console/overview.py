@@ -4,7 +4,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import SYNC, browse, status
+from crawlerd.catalog.store import SYNC, browse, fleet, status
 from crawlerd.db import leadership, queue
 
 from ..access import CONSOLE
@@ -30,6 +30,7 @@ class _Overview:
             resp,
             "overview",
             nodes=nodes,
+            dissent={each.node_id: each.differences for each in fleet.dissenters(db)},
             has_leader=any(node.alive and duty in node.leads for node in nodes),
             has_catalogs=has_catalogs,
             census=census,

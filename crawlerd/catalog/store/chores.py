@@ -5,7 +5,7 @@ from typing import Any
 
 from crawlerd import blobs
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, deliveries, feedback, indexes, triggers
+from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, deliveries, feedback, fleet, indexes, triggers
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -18,7 +18,11 @@ _BATCH = {"limit": PRUNE_BATCH}
 
 
 def chores(settings: Settings) -> list[Chore]:
-    return [Chore("catalog.schedule", 0, partial(schedule, settings=settings)), *housekeeping(settings)]
+    return [
+        Chore("catalog.follow_newest", 0, partial(fleet.follow_newest, settings=settings)),
+        Chore("catalog.schedule", 0, partial(schedule, settings=settings)),
+        *housekeeping(settings),
+    ]
 
 
 def housekeeping(settings: Settings) -> list[Chore]:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from crawlerd.catalog.rules.listing import Listing
+from crawlerd.catalog.rules.wishes import Wish
 from crawlerd.catalog.store import POLL, SYNC, targets
-from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json
@@ -22,13 +22,12 @@ class Listed(NamedTuple):
     error: str | None
 
 
-def set_scope(db: Queryable, settings: Settings) -> None:
-    """Makes this start's target, networks and static indexes those of the whole fleet. Run it in a transaction."""
-    db.rows(SQL["lock_scope"])
-    targets.adopt(db, targets.hash_of(settings.discovery_push_url))
-    interval = {"interval": float(settings.index_interval_seconds)}
-    changed = db.rows(SQL["configure"], {"ids": list(settings.networks)})
-    static = as_json([{"id": fingerprint(url), "url": url} for url in settings.static_index_urls])
+def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
+    """Puts a target, networks and static indexes in force. The caller holds the lock of `fleet`."""
+    targets.adopt(db, wish.target)
+    interval = {"interval": float(index_interval)}
+    changed = db.rows(SQL["configure"], {"ids": sorted(wish.networks)})
+    static = as_json([{"id": fingerprint(url), "url": url} for url in sorted(wish.static_indexes)])
     indexes = [row.id for row in db.rows(SQL["set_static"], {"indexes": static, **interval})]
     db.rows(SQL["shorten_waits"], interval)
     _poll(db, [*indexes, *(index for network in changed for index in network.indexes)])

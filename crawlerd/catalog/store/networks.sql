@@ -1,6 +1,3 @@
--- name: lock_scope
-SELECT pg_advisory_xact_lock(hashtext('crawlerd.scope'), 0);
-
 -- name: configure
 -- Returns the networks that joined or left the scope. What they listed before no longer counts.
 WITH joined AS (

@@ -1,0 +1,172 @@
+"""Nodes and commands whose target or scope differ. The live worker that started last decides."""
+
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from crawlerd.catalog.store import fleet
+from crawlerd.sandbox.discovery import Discovery
+from crawlerd.sandbox.network import NETWORK
+from tests.support import COMMAND, crawlerd, environment, goods, wait_for
+
+ID = "mill.example/flour"
+OTHER_NETWORK = "other.example/production"
+DISAGREES = "this node disagrees"
+
+
+@pytest.fixture
+def second():
+    """Another Discovery service."""
+    discovery = Discovery()
+    yield discovery
+    discovery.close()
+
+
+@pytest.fixture
+def mill(world):
+    world.dedi.networks[OTHER_NETWORK] = {}
+    publisher = world.publisher("mill.example")
+    publisher.publish(goods(ID))
+    return publisher
+
+
+def holds(discovery, content):
+    return not discovery.storage.differences(content["id"], content)
+
+
+def overview(daemon):
+    return daemon.get("/console").data.decode()
+
+
+def networks_in_force(world):
+    return fleet.in_force(world.database).networks
+
+
+def await_reports(world, daemon, count=2):
+    """Waits until a node has reported so many more times, with a round of chores before each."""
+
+    def seen():
+        return world.sql("SELECT seen_at FROM crawlerd.node WHERE id = %(id)s", id=daemon.node_id)
+
+    for _ in range(count):
+        before = seen()
+        wait_for(lambda before=before: seen() != before)
+
+
+def test_only_the_newest_workers_target_gets_pushes_until_it_leaves(world, mill, second):
+    old = world.daemon()
+    wait_for(lambda: world.holds(goods(ID)))
+    new = world.daemon(discoveryPushUrl=second.push_url)
+    wait_for(lambda: holds(second, goods(ID)) and old.logged(DISAGREES))
+    pushed_to_old = len(world.discovery.log)
+    mill.publish(edit := goods(ID, price=2))
+    old.post("/crawl/trigger", {"networkId": NETWORK})
+    wait_for(lambda: holds(second, edit))
+    assert len(world.discovery.log) == pushed_to_old
+
+    assert (old.metric("crawler_nodes_disagreeing"), new.metric("crawler_nodes_disagreeing")) == (1, 1)
+    page, checkup = overview(new), world.run("doctor", expect=1).stdout
+    assert "1 node disagrees" in page
+    assert "discoveryPushUrl differs" in page
+    assert f"FAILED  node {old.node_id}" in checkup
+    assert "config: it is not the one in force: discoveryPushUrl differs" in checkup
+    await_reports(world, old)
+    [line] = old.logged(DISAGREES)
+    assert line["msg"].endswith("pushes nothing: discoveryPushUrl differs")
+    assert new.logged(DISAGREES) == []
+    assert second.push_url not in page + checkup + str(world.sql("SELECT wish FROM crawlerd.node"))
+
+    new.stop()
+    wait_for(lambda: world.holds(edit) and old.logged("this node's configuration is in force again"))
+    wait_for(lambda: "Everything is in sync" in overview(old) and not old.metric("crawler_nodes_disagreeing"))
+    world.run("doctor")
+
+
+def test_a_worker_with_another_target_leases_no_syncs(world, mill, second):
+    old = world.daemon()
+    wait_for(lambda: world.holds(goods(ID)))
+    new = world.daemon(discoveryPushUrl=second.push_url)
+    wait_for(lambda: holds(second, goods(ID)) and old.logged(DISAGREES))
+    await_reports(world, old, 1)
+    new.kill()
+    mill.publish(goods("mill.example/rye"))
+    old.post("/crawl/trigger", {"networkId": NETWORK})
+    # Each settle writes memo_at.
+    untouched = "SELECT 1 FROM crawlerd.job WHERE kind = 'sync' AND token IS NULL AND memo_at IS NULL"
+    wait_for(lambda: world.sql(untouched))
+    await_reports(world, old)
+    assert world.sql(untouched)
+
+
+def test_a_new_leader_child_does_not_make_its_node_the_newest(world, mill):
+    old = world.daemon()
+    new = world.daemon(networks=[NETWORK, OTHER_NETWORK])
+    [line] = wait_for(lambda: old.logged(DISAGREES))
+    assert line["msg"].endswith(f"follows the scope in force: networks lacks {OTHER_NETWORK}")
+    world.sql("DELETE FROM crawlerd.node WHERE id = %(id)s", id=old.node_id)  # as after an hour of silence
+    os.kill(old.child("leader"), signal.SIGKILL)
+    os.kill(new.child("leader"), signal.SIGTERM)
+    await_reports(world, old, 3)
+    assert networks_in_force(world) == {NETWORK, OTHER_NETWORK}
+    assert old.logged("following") + new.logged("following") == []
+
+
+def test_a_silent_worker_gives_way_but_not_for_an_outage_of_postgres(world, mill):
+    old = world.daemon()
+    world.daemon(networks=OTHER_NETWORK).kill()
+    # This is how an outage of ten minutes leaves the table.
+    world.sql(
+        "UPDATE crawlerd.node SET seen_at = now() - interval '10m', steady_since = now() - interval '1h'"
+    )
+    await_reports(world, old)
+    assert networks_in_force(world) == {OTHER_NETWORK}
+    world.sql("UPDATE crawlerd.node SET steady_since = steady_since - interval '30s'")
+    wait_for(lambda: networks_in_force(world) == {NETWORK})
+    wait_for(lambda: world.holds(goods(ID)))
+
+
+def test_a_command_that_differs_from_a_live_worker_is_refused(world, mill, second):
+    daemon = world.daemon()
+    wait_for(lambda: world.holds(goods(ID)))
+    before = fleet.in_force(world.database)
+    strays = {
+        "discoveryPushUrl differs": {"discoveryPushUrl": second.push_url},
+        f"networks adds {OTHER_NETWORK}; networks lacks {NETWORK}": {"networks": OTHER_NETWORK},
+        f"staticIndexUrls adds {mill.index_url}": {"staticIndexUrls": mill.index_url},
+    }
+    for difference, keys in strays.items():
+        for command in (["sync"], ["resync", "--all"], ["resync", "--all", "--restored"], ["import-onix"]):
+            said = crawlerd(*command, "--config", world.config(**keys), expect=2).stderr
+            assert difference in said
+            assert daemon.node_id in said
+            assert second.push_url not in said
+    rehearsal = crawlerd("sync", "--dry-run", "--config", world.config(discoveryPushUrl=second.push_url))
+    assert f"would push {ID}" in rehearsal.stdout
+    assert (fleet.in_force(world.database), len(world.discovery.log), second.log) == (before, 1, [])
+    assert daemon.logged("following") == []
+
+    world.run("sync")
+    crawlerd("resync", "--all", DATABASE_URL=world.database.dsn.main)
+    daemon.stop()
+    crawlerd("sync", "--config", world.config(discoveryPushUrl=second.push_url))
+    assert holds(second, goods(ID))
+
+
+def test_a_pass_that_loses_its_target_ends_with_a_message(world, mill, second):
+    release = threading.Event()
+    world.host.intercept = lambda request: release.wait(60) and None
+    command = [*COMMAND, "sync", "--workers", "1", "--config", world.config()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as sync:
+        try:
+            wait_for(lambda: world.host.log)
+            world.daemon(discoveryPushUrl=second.push_url)
+            _, said = sync.communicate(timeout=30)
+        finally:
+            sync.kill()
+            release.set()
+    assert sync.returncode == 1
+    assert "another discoveryPushUrl has taken over" in said
+    assert world.discovery.log == []
