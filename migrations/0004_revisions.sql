@@ -121,6 +121,7 @@ CREATE TABLE crawlerd.delivery (
     CONSTRAINT only_a_wipe_presents_nothing CHECK ((pending IS NULL) = (coalesce(pending_method, 'wipe') = 'wipe')),
     CONSTRAINT a_pending_push_has_parts_left CHECK (parts_acked >= 0 AND parts_acked < parts)
 ) WITH (fillfactor = 60, autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX delivery_by_catalog ON crawlerd.delivery (catalog);
 CREATE INDEX delivery_by_confirm ON crawlerd.delivery (confirm_at) WHERE confirm_at IS NOT NULL;
 
 -- What happened, in order. Rows are appended and pruned, never changed.
@@ -142,6 +143,8 @@ CREATE TABLE crawlerd.journal (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX journal_by_catalog ON crawlerd.journal (node_id, catalog_id, at, id);
 CREATE INDEX journal_by_time ON crawlerd.journal (at, id);
+-- Lets pruning ask whether a revision was shown inside the window without reading the window.
+CREATE INDEX journal_by_shown ON crawlerd.journal (node_id, catalog_id, revision) WHERE shown IS NOT NULL;
 
 -- How far each kind of pruning has read the journal, so that it never reads again what must stay.
 CREATE TABLE crawlerd.prune_mark (

@@ -5,16 +5,29 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple, Protocol
 
-from crawlerd.catalog.download import Downloader, Spool
+from crawlerd.catalog.download import Download, Downloader, Spool
 from crawlerd.catalog.memory import MemoryBudget
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules import canonical, jsonio, limits, lint, messages, plan, scope, triage, verify
-from crawlerd.catalog.rules.content import LISTS, Folded
+from crawlerd.catalog.rules import (
+    canonical,
+    fold,
+    jsonio,
+    limits,
+    lint,
+    messages,
+    plan,
+    scope,
+    triage,
+    verify,
+)
+from crawlerd.catalog.rules.content import LISTS
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.keys import PublicKey
 from crawlerd.catalog.rules.messages import Presentation, Sender
+from crawlerd.catalog.rules.proof import TrustedKey
 from crawlerd.catalog.rules.triage import Sighting
 from crawlerd.catalog.rules.verify import Keyring, VerifiedFile
 from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_index
@@ -22,6 +35,20 @@ from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 
 _THREADS = 4
+
+
+class FileSource(Protocol):
+    """Where an index and the files that it lists come from."""
+
+    def fetch(self, url: str, spool: Spool) -> Download: ...
+
+
+class ProvedCatalog(NamedTuple):
+    node_id: str
+    catalog_id: str
+    entry_version: int
+    version: int
+    file: str
 
 
 @dataclass
@@ -32,6 +59,9 @@ class Report:
     indexes: int = 0
     entries: int = 0
     files: int = 0
+    proved: list[ProvedCatalog] = field(default_factory=list)
+    keys: set[TrustedKey] = field(default_factory=set)
+    """The keys that a folder's proofs were verified with."""
 
     @property
     def passed(self) -> bool:
@@ -59,14 +89,19 @@ class _Catalog:
 
 
 class Checker:
-    def __init__(self, settings: Settings, given_key: Callable[[str], PublicKey | None]) -> None:
-        """`given_key` answers for the keys that the registry is not to be asked about."""
+    def __init__(
+        self,
+        settings: Settings,
+        given_key: Callable[[str], PublicKey | None],
+        files: FileSource | None = None,
+    ) -> None:
+        """`given_key` answers for the keys that the registry is not to be asked about, and `files` for the hosts."""
         metrics = Metrics()
         self.report = Report()
         self._settings = settings
         self._given_key = given_key
         self._registry = Registry(settings, metrics)
-        self._downloader = Downloader(settings, metrics)
+        self._files = files or Downloader(settings, metrics)
         self._budget = MemoryBudget()
         self._networks: Sequence[str] = settings.networks
 
@@ -92,7 +127,7 @@ class Checker:
         report.indexes += 1
         try:
             with Spool() as spool:
-                download = self._downloader.fetch(url, spool)
+                download = self._files.fetch(url, spool)
                 index = read_index(spool.read(download))
         except Fault as fault:
             report.findings.append(("", fault.at(url)))
@@ -140,16 +175,15 @@ class Checker:
         assert entry.baseline
         chain = plan.chain(entry, entry.baseline.version)
         baseline = self._file(found, entry, entry.baseline)
-        folded = Folded(baseline.snapshot) if baseline and baseline.snapshot and chain is not None else None
+        links: list[fold.Link | None] = [baseline.snapshot if baseline else None]
         for file in chain or ():
-            if (verified := self._file(found, entry, file)) and verified.change and folded:
-                folded.apply(verified.change)
-            else:
-                folded = None
+            verified = self._file(found, entry, file)
+            links.append(verified.change if verified else None)
         for file in dict.fromkeys(entry.changes):
             if file not in (chain or ()):
                 self._file(found, entry, file)
-        content = folded.result() if folded else None
+        is_whole = chain is not None and all(links)
+        content = fold.fold(filter(None, links)) if is_whole else None
         latest = entry.latest and self._file(found, entry, entry.latest)
         if entry.latest and latest and latest.snapshot is None:
             message = "latest has retiredAt, which retires the catalog for good, but the entry is live"
@@ -166,7 +200,7 @@ class Checker:
     def _file(self, found: _Catalog, entry: Entry, file: FileRef) -> VerifiedFile | None:
         found.files += 1
         with found.noting(file.url), Spool() as spool:
-            download = self._downloader.fetch(file.url, spool)
+            download = self._files.fetch(file.url, spool)
             verified = verify.verify_file(spool.read(download), file, entry, found.keyring)
             if file.size not in (
                 download.served_bytes,
@@ -186,9 +220,8 @@ class Checker:
 
     def _check_push(self, node_id: str, entry: Entry, content: Json) -> None:
         """Raises if the catalog is too large to keep, or cannot be cut into pushes."""
-        most = self._settings.max_decompressed_bytes * limits.CATALOG_SIZE_FACTOR
-        if len(jsonio.dump(content)) > most:
-            raise Fault("too_large", f"the catalog with its changes is over the limit of {most} bytes")
+        size = len(jsonio.dump(content))
+        fold.check_size(size, "the catalog with its changes", self._settings.max_decompressed_bytes)
         shown = Presentation(
             content["id"],
             node_id,

@@ -18,6 +18,7 @@ _COMMANDS = {
     "crawl": "crawlerd.cli.crawl:crawl",
     "check": "crawlerd.cli.check:check",
     "status": "crawlerd.cli.status:status",
+    "history": "crawlerd.cli.history:history",
     **{
         name: f"crawlerd.cli.operate:{name}"
         for name in ("retry", "resync", "block", "unblock", "release", "reset")

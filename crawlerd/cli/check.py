@@ -1,18 +1,23 @@
 """`crawlerd check`."""
 
+import os
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import click
 
 from crawlerd.catalog.check import Checker, Report
+from crawlerd.catalog.folder import Folder
+from crawlerd.catalog.proof import ProofChecker
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.keys import PublicKey, decode_public_key
+from crawlerd.catalog.rules.proof import key_in_record
 from crawlerd.cli import common
-from crawlerd.config.settings import MIB
+from crawlerd.config.settings import MIB, Settings
 from crawlerd.errors import ConfigError
-from crawlerd.text import read_saved
+from crawlerd.text import printable, read_saved
 
 _ANY_KEY_ID = ""
 
@@ -22,16 +27,17 @@ _ANY_KEY_ID = ""
         "crawlerd check https://files.mill.example/index.json",
         "crawlerd check http://localhost:8000/index.json --allow-private-hosts --public-key key.pub",
         "crawlerd check --subscriber mill.example --network agri.example/prod",
+        "crawlerd check dispute/ --public-key key-1=key.pub",
     )
 )
-@click.argument("url", metavar="[INDEX_URL]", required=False)
+@click.argument("place", metavar="[INDEX_URL | DIR]", required=False)
 @common.config_option
 @click.option(
     "--public-key",
     "public_keys",
     metavar="[KEY_ID=]KEY",
     multiple=True,
-    help="Use this key instead of the registry's: base64, PEM, or a file that holds either.",
+    help="Use this key instead of the registry's or the proof's: base64, PEM, or a file that holds either.",
 )
 @click.option("--subscriber", "--node", metavar="ID", help="With --network: start at the registry's record.")
 @click.option("--network", metavar="ID", help="The network that should list the subscriber.")
@@ -41,7 +47,7 @@ _ANY_KEY_ID = ""
 @click.option("--allow-private-hosts", is_flag=True, help="Allow loopback and private addresses.")
 @common.json_option
 def check(
-    url: str | None,
+    place: str | None,
     config: str | None,
     public_keys: tuple[str, ...],
     subscriber: str | None,
@@ -50,23 +56,49 @@ def check(
     allow_private_hosts: bool,
     as_json: bool,
 ) -> None:
-    """Verify a publisher's index and every file in it, as the daemon would. Warnings alone exit 0."""
-    if bool(url) == bool(subscriber) or bool(subscriber) != bool(network):
-        raise click.UsageError("give INDEX_URL, or else --subscriber and --network")
+    """Verify a publisher's index and every file in it, as the daemon would. Warnings alone exit 0.
+
+    Given a folder from `crawlerd export --proof`, verify that instead, with no network.
+    """
+    if bool(place) == bool(subscriber) or bool(subscriber) != bool(network):
+        raise click.UsageError("give INDEX_URL or DIR, or else --subscriber and --network")
     settings = common.load_settings(
         config, registry_url=registry, allow_private_hosts=allow_private_hosts or None
     )
     keys = dict(map(_read_key, public_keys))
-    checker = Checker(settings, lambda key_id: keys.get(key_id) or keys.get(_ANY_KEY_ID))
-    if subscriber and network:
-        checker.subscriber(subscriber, network)
-    elif url:
-        checker.index(url)
-    if as_json:
-        common.print_json(_as_json(checker.report))
+    if place and os.path.isdir(place):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
+        report = _check_proofs(Path(place), settings, keys)
+    elif place and ":" not in place:
+        raise click.UsageError(f"{printable(place)} is neither a folder nor a URL that starts with https://")
     else:
-        _print(checker.report)
-    sys.exit(0 if checker.report.passed else 1)
+        checker = Checker(settings, partial(_given_key, keys))
+        if subscriber and network:
+            checker.subscriber(subscriber, network)
+        elif place:
+            checker.index(place)
+        report = checker.report
+    if as_json:
+        common.print_json(_as_json(report))
+    else:
+        _print(report)
+    sys.exit(0 if report.passed else 1)
+
+
+def _check_proofs(folder: Path, settings: Settings, keys: dict[str, PublicKey]) -> Report:
+    """With any key given, no record in the folder is trusted: a forger could bring one under a new key id."""
+
+    def only_given(node_id: str, key_id: str, key_record: bytes) -> PublicKey:
+        key = _given_key(keys, key_id)
+        if key is None:
+            raise Fault("bad_proof", f"it is signed with {key_id}, for which no --public-key was given")
+        return key
+
+    key_source = only_given if keys else key_in_record
+    return ProofChecker(Folder(folder), key_source, settings.max_decompressed_bytes).check()
+
+
+def _given_key(keys: dict[str, PublicKey], key_id: str) -> PublicKey | None:
+    return keys.get(key_id) or keys.get(_ANY_KEY_ID)
 
 
 def _read_key(typed: str) -> tuple[str, PublicKey]:
@@ -106,6 +138,20 @@ def _as_json(report: Report) -> dict[str, object]:
         **{name: getattr(report, name) for name in ("indexes", "entries", "files")},
         "faults": listed(each for each in report.findings if each[1].severity != "warning"),
         "warnings": listed(each for each in report.findings if each[1].severity == "warning"),
+        "proved": [
+            {
+                "nodeId": each.node_id,
+                "catalogId": each.catalog_id,
+                "entryVersion": each.entry_version,
+                "version": each.version,
+                "file": each.file,
+            }
+            for each in report.proved
+        ],
+        "trustedKeys": [
+            {"nodeId": key.node_id, "keyId": key.key_id, "publicKey": key.public_key}
+            for key in sorted(report.keys)
+        ],
     }
 
 
@@ -126,9 +172,20 @@ def _print(report: Report) -> None:
                 common.say(f"    {name}: {value}")
     if any(fault.code == "forbidden_address" for _, fault in report.findings):
         common.say("To check files on your own machine or network, add --allow-private-hosts.")
+    _print_proofs(report)
     counts = (
         f"{common.counted(len(report.findings) - warnings, 'fault')}, {common.counted(warnings, 'warning')}"
     )
     common.say(
         f"Checked {common.counted(report.entries, 'catalog')} and {common.counted(report.files, 'file')}: {counts}."
     )
+
+
+def _print_proofs(report: Report) -> None:
+    for each in report.proved:
+        versions = f"entryVersion {each.entry_version}, version {each.version}"
+        common.say(f"{each.file} is {each.catalog_id} as {each.node_id} signed it ({versions}).")
+    if report.keys:
+        common.say("These keys were trusted. Compare them with the registry:")
+    for key in sorted(report.keys):
+        common.say(f"    {key.node_id}  {key.key_id}  {key.public_key}")

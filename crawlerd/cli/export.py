@@ -1,28 +1,36 @@
 """`crawlerd export`."""
 
+from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import quote
 
 import click
-import orjson
 
-from crawlerd.catalog.rules import jsonio
-from crawlerd.catalog.store import repairs
+from crawlerd.catalog.export import Export, Incomplete
+from crawlerd.catalog.rules.archive import Absent, Held, answer
+from crawlerd.catalog.store import archive, repairs
+from crawlerd.catalog.store.archive import Catalog
 from crawlerd.catalog.store.repairs import Selection
 from crawlerd.cli import common
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
-from crawlerd.ids import fingerprint
 from crawlerd.site.durable import runs
 from crawlerd.site.export import writer
+from crawlerd.text import format_time, parse_time, printable
 
 _DOCUMENTS_PER_READ = 200
-_EXPORTED_FILES = "*-????????/*-????????.json"
+
+
+def _given_time(value: str) -> datetime:
+    moment = parse_time(value)
+    if moment is None or not 1970 <= moment.year < 9999:
+        raise click.BadParameter("expected a time such as 2026-03-01T14:30:00+05:30, or 2026-03-01")
+    return moment.astimezone(UTC)
 
 
 @click.command(
     epilog=common.example(
         "crawlerd export --config crawlerd.yaml --output catalogs/",
+        "crawlerd export --catalog mill.example/flour --at 2026-03-01T09:00:00Z --proof --output dispute/",
         "crawlerd export --run RUN_ID --output pages.warc.gz",
     )
 )
@@ -36,39 +44,75 @@ _EXPORTED_FILES = "*-????????/*-????????.json"
 )
 @common.catalog_option
 @common.node_option
+@click.option(
+    "--at",
+    metavar="TIME",
+    type=_given_time,
+    help="As Discovery had acknowledged them at this RFC 3339 time. Without an offset it is UTC.",
+)
+@click.option("--proof", is_flag=True, help="Add the signed files and key records, for `crawlerd check`.")
 @click.option("--run", metavar="RUN_ID", type=common.given_text, help="A web run's documents instead.")
-def export(config: str | None, output: str, catalog: str | None, node: str | None, run: str | None) -> None:
-    """Write the verified catalogs, or a stored web run, as files."""
-    if run and (catalog or node):
-        raise click.UsageError("--run goes with neither --catalog nor --node")
+def export(
+    config: str | None,
+    output: str,
+    catalog: str | None,
+    node: str | None,
+    at: datetime | None,
+    proof: bool,
+    run: str | None,
+) -> None:
+    """Write the verified catalogs, as they are or as they were, or a stored web run, as files."""
+    if run and (catalog or node or at or proof):
+        raise click.UsageError("--run goes with none of --catalog, --node, --at and --proof")
     with common.open_database(common.load_settings(config)) as database:
         if run:
             _export_run(database, run, output)
-        else:
-            _export_catalogs(database, repairs.find(database, Selection(node, catalog)), Path(output))
+            return
+        chosen = repairs.find(database, Selection(node, catalog))
+        files = Export(database, Path(output), with_proofs=proof)
+        try:
+            _export_catalogs(database, chosen, at, files)
+        except OSError as error:
+            raise CrawlerdError(f"cannot write {error.filename or output}: {error.strerror}") from None
 
 
-def file_name(identifier: str) -> str:
-    """One harmless path segment. The hash keeps ids apart that are cut, or differ only in letter case."""
-    return f"{quote(identifier, safe='').replace('%', '_').lstrip('.-')[:100]}-{fingerprint(identifier)[:8]}"
+def _export_catalogs(database: Database, chosen: Selection, at: datetime | None, files: Export) -> None:
+    """Writes all that it can, and then raises if anything is left out."""
+    problems = []
+    for catalog in archive.catalogs(database, chosen):
+        try:
+            if at:
+                _add_as_it_was(database, catalog, at, files, is_required=bool(chosen.catalog_id))
+            elif catalog.revision is not None:
+                files.add(catalog, catalog.revision, {})
+        except Incomplete as problem:
+            problems.append(printable(str(problem)))
+    if files.listed or not problems:
+        _finish(files)
+    if problems:
+        raise CrawlerdError("\n".join(problems))
 
 
-def _export_catalogs(database: Database, chosen: Selection, folder: Path) -> None:
-    listed = []
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for about, content in repairs.copies(database, chosen):
-            name = Path(file_name(about["nodeId"]), f"{file_name(about['catalogId'])}.json")
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(jsonio.dump(content, orjson.OPT_APPEND_NEWLINE))
-            listed.append(about | {"file": str(name)})
-        (folder / "catalogs.json").write_bytes(orjson.dumps(listed, option=orjson.OPT_INDENT_2))
-    except OSError as error:
-        raise CrawlerdError(f"cannot write {error.filename or folder}: {error.strerror}") from None
-    common.say(f"Wrote {common.counted(len(listed), 'catalog')}; {folder / 'catalogs.json'} lists them.")
-    # They are not deleted: one may be the last copy of a catalog that was retired.
-    written = {folder / each["file"] for each in listed}
-    if left := sorted(set(folder.glob(_EXPORTED_FILES)) - written):
+def _add_as_it_was(
+    database: Database, catalog: Catalog, at: datetime, files: Export, *, is_required: bool
+) -> None:
+    found = answer(archive.moment(database, catalog, at))
+    asked = format_time(at, fraction=True)
+    sentence = f"At {asked}, {catalog.catalog_id} {found.statement}"
+    if isinstance(found, Held):
+        common.say(sentence)
+        since = format_time(found.since, fraction=True)
+        files.add(catalog, found.revision, {"state": found.state, "at": asked, "acknowledgedAt": since})
+    elif isinstance(found, Absent) and not is_required:
+        common.say(sentence)
+    else:
+        raise Incomplete(sentence)
+
+
+def _finish(files: Export) -> None:
+    listing = files.finish()
+    common.say(f"Wrote {common.counted(len(files.listed), 'catalog')}; {listing} lists them.")
+    if left := files.leftovers():
         count = common.counted(len(left), "unlisted file")
         common.say(f"The folder also has {count} of an earlier export, such as {left[0]}.", err=True)
 

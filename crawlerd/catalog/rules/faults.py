@@ -85,6 +85,8 @@ CODES: dict[str, Code] = {
     "nameless_resources": Code("warning", "Give each resource a descriptor.name."),
     "schema_violation": Code("warning", "Keep to the Beckn Catalog schema."),
     "latest_differs": Code("permanent", "Publish a latest file that equals the baseline plus its changes."),
+    "bad_proof": Code("permanent", "Do not rely on this folder; ask the operator to export it again."),
+    "unproved_file": Code("warning", "Rely only on the files that catalogs.json lists."),
     "not_listed": Code(
         "permanent", "Add the index to meta.catalog_index_urls of a live record in the network."
     ),

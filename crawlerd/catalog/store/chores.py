@@ -6,6 +6,7 @@ from typing import Any
 from crawlerd import blobs
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, deliveries, feedback, fleet, indexes, triggers
+from crawlerd.catalog.store import prune as pruning
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -27,10 +28,12 @@ def chores(settings: Settings) -> list[Chore]:
 
 def housekeeping(settings: Settings) -> list[Chore]:
     """The chores that one pass does too, since there may be no daemon to do them."""
+    archive_every = max(1.0, prune_every(settings.archive_seconds))
     return [
         Chore("catalog.follow_up", 0, partial(follow_up, settings=settings)),
         Chore("catalog.sweep", settings.park_sweep_interval_seconds, partial(sweep, settings=settings)),
         Chore("catalog.masters", settings.index_interval_seconds, warn_of_absent_masters),
+        Chore("catalog.archive", archive_every, partial(prune_archive, settings=settings)),
         Chore("catalog.prune", prune_every(settings.history_seconds), partial(prune, settings=settings)),
     ]
 
@@ -97,5 +100,11 @@ def prune(db: Queryable, settings: Settings) -> bool:
         indexes.unlist(db, index_id, row_ids)
     db.rows(SQL["prune_networks"])
     db.rows(SQL["prune_keys"])
-    events = len(db.rows(SQL["prune_events"], {"seconds": seconds, **_BATCH}))
-    return PRUNE_BATCH in (events, feedback.prune(db, seconds), blobs.collect(db, PRUNE_BATCH))
+    has_more_events = pruning.journal(db, max(seconds, settings.archive_seconds))
+    deleted = (feedback.prune(db, seconds), blobs.collect(db, PRUNE_BATCH))
+    return has_more_events or PRUNE_BATCH in deleted
+
+
+def prune_archive(db: Queryable, settings: Settings) -> bool:
+    """Returns whether there is more to prune."""
+    return pruning.revisions(db, settings.archive_seconds)

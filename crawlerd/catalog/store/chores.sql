@@ -46,12 +46,6 @@ SELECT node_id, catalog_id, master FROM crawlerd.catalog, unnest(masters) AS mas
 WHERE masters <> '{}' AND state = 'live'
   AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE claim.id = master AND held);
 
--- name: prune_events
-DELETE FROM crawlerd.journal WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM crawlerd.journal WHERE at < now() - %(seconds)s * interval '1s' LIMIT %(limit)s
-))
-RETURNING 1;
-
 -- name: prune_indexes
 -- Returns each deleted index with the catalogs that it listed.
 WITH gone AS (

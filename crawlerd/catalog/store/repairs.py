@@ -3,13 +3,10 @@
 Run them in a transaction. Those that return a number return that of the catalogs concerned.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from crawlerd.blobs import Blobs
 from crawlerd.catalog.rules import scope
-from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.store import POLL, SYNC, deliveries, feedback, revisions
+from crawlerd.catalog.store import POLL, SYNC, deliveries, feedback
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
@@ -113,17 +110,6 @@ def reset(db: Queryable, chosen: Selection) -> int:
     """Forgets the versions seen so far, so that the next verified entry is taken. Retirement stays final."""
     _read_again(db, chosen, refused_only=False)
     return int(db.rows(SQL["reset"], chosen.columns)[0].count)
-
-
-def copies(db: Queryable, chosen: Selection) -> Iterator[tuple[dict[str, Any], Json]]:
-    """Each verified copy with what is known of it, one at a time."""
-    for row in db.rows(SQL["copies"], chosen.columns):
-        if stored := revisions.load(db, row.id, row.revision):
-            about = {"nodeId": row.node_id, "catalogId": from_column(row.catalog_id), "state": row.state}
-            yield (
-                about | {"entryVersion": row.entry_version, "version": stored.version},
-                revisions.content(db, Blobs(db), stored),
-            )
 
 
 def _sync(db: Queryable, rows: list[Any]) -> int:

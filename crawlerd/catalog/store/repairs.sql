@@ -56,8 +56,3 @@ WITH forgotten AS (
     WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone RETURNING id
 )
 SELECT count(*) FROM forgotten;
-
--- name: copies
-SELECT id::text, node_id, catalog_id, state, coalesce(synced_version, 0) AS entry_version,
-       coalesce(acked_revision, revision) AS revision
-FROM crawlerd.catalog WHERE {chosen} AND revision IS NOT NULL ORDER BY node_id, catalog_id;

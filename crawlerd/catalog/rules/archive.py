@@ -1,0 +1,83 @@
+"""What the archive can say about one catalog at one time."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from crawlerd.text import format_time
+
+_MEANINGS = {
+    "live": "on sale",
+    "paused": "paused by its publisher, so not on sale",
+    "hidden": "hidden by crawlerd, so not on sale",
+    "withdrawn": "withdrawn and wiped from Discovery",
+    "retired": "retired and wiped from Discovery",
+}
+_WIPED = ("withdrawn", "retired")
+
+
+class Moment(NamedTuple):
+    """What the journal holds about a catalog around one time."""
+
+    state: str | None
+    """From the last acknowledgement up to that time, as are `revision` and `since`. None if there is none."""
+    revision: int | None
+    since: datetime | None
+    archived: bool
+    failed_push_at: datetime | None
+    """The last push that failed between that acknowledgement and the time."""
+    first_acknowledged_at: datetime | None
+    has_lost_its_start: bool
+    """Earlier acknowledgements may have been pruned, or were made before there was an archive."""
+
+
+class Held(NamedTuple):
+    """Discovery held this revision."""
+
+    revision: int
+    state: str
+    since: datetime
+    statement: str
+
+
+class Absent(NamedTuple):
+    """Discovery held nothing."""
+
+    statement: str
+
+
+class Unknown(NamedTuple):
+    """The archive cannot say what Discovery held."""
+
+    statement: str
+
+
+def answer(moment: Moment) -> Held | Absent | Unknown:
+    """Each statement continues a sentence that begins with the time and the catalog's id."""
+    if moment.state is None or moment.since is None:
+        return _before_any_acknowledgement(moment)
+    standing = f"was {_MEANINGS[moment.state]} (acknowledged {format_time(moment.since, fraction=True)})"
+    if moment.state in _WIPED:
+        return Absent(f"{standing}.{_doubt(moment)}")
+    if moment.revision is None:
+        return Unknown(f"{standing}, with content that crawlerd has no revision of.")
+    if not moment.archived:
+        return Unknown(f"{standing}, but revision {moment.revision} is beyond the archive (archiveSeconds).")
+    statement = f"{standing}, as revision {moment.revision}.{_doubt(moment)}"
+    return Held(moment.revision, moment.state, moment.since, statement)
+
+
+def _before_any_acknowledgement(moment: Moment) -> Absent | Unknown:
+    first = moment.first_acknowledged_at
+    known_from = format_time(first, fraction=True) if first else None
+    if moment.has_lost_its_start and known_from:
+        return Unknown(f"is beyond the archive, which begins for it at {known_from}.")
+    if moment.has_lost_its_start:
+        return Unknown("is beyond the archive, which has no acknowledgement of it.")
+    later = f" The first was at {known_from}." if known_from else ""
+    return Absent(f"was not yet pushed: Discovery had acknowledged no push of it.{later}{_doubt(moment)}")
+
+
+def _doubt(moment: Moment) -> str:
+    if moment.failed_push_at is None:
+        return ""
+    return f" A push failed at {format_time(moment.failed_push_at)}; Discovery may have applied some of it."

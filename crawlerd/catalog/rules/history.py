@@ -1,0 +1,139 @@
+"""The journal as an operator reads it: each row as JSON, and as a sentence."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from crawlerd.catalog.rules.content import LISTS
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.text import format_time
+
+
+class Event(NamedTuple):
+    """One row of the journal."""
+
+    at: datetime
+    node_id: str
+    catalog_id: str
+    kind: str
+    outcome: str | None
+    revision: int | None
+    entry_version: int | None
+    shown: str | None
+    error: str | None
+    detail: Json
+    archived: bool
+    """Whether the revision that it names is still stored."""
+
+
+def as_json(events: Sequence[Event]) -> list[Json]:
+    """Takes a stretch of the journal up to its end, since a revision's acknowledgement is a later row."""
+    acknowledged: dict[tuple[str, int | None], datetime] = {}
+    for event in events:
+        if event.shown:
+            acknowledged.setdefault((event.catalog_id, event.revision), event.at)
+    items = []
+    for event in events:
+        item = _common(event)
+        if event.kind == "revision":
+            moment = acknowledged.get((event.catalog_id, event.revision))
+            item["seenAt"] = item["time"]
+            item["acknowledgedAt"] = format_time(moment, fraction=True) if moment else None
+            item["archived"] = event.archived
+        items.append(item)
+    return items
+
+
+def _common(event: Event) -> Json:
+    """Times keep their fraction, so that `export --at` one of them includes its row."""
+    columns = {
+        "time": format_time(event.at, fraction=True),
+        "kind": event.kind,
+        "nodeId": event.node_id,
+        "catalogId": event.catalog_id,
+        "revision": event.revision,
+        "entryVersion": event.entry_version,
+        "outcome": event.outcome,
+        "state": event.shown,
+        "error": event.error,
+    }
+    return columns | {name: value for name, value in event.detail.items() if name not in columns}
+
+
+def describe(item: Json) -> list[str]:
+    """A headline for one item of `as_json`, and then its details."""
+    lines = _BY_KIND.get(item["kind"], _describe_any)(item)
+    return [*lines, item["error"]] if item["error"] else lines
+
+
+def _describe_revision(item: Json) -> list[str]:
+    facts = [f"revision {item['revision']}"]
+    if item["entryVersion"] is not None:
+        facts.append(f"entryVersion {item['entryVersion']}")
+    if item.get("keyId"):
+        facts.append(f"signed with {item['keyId']}")
+    if not item["archived"]:
+        facts.append("no longer archived")
+    acknowledged = f"acknowledged {item['acknowledgedAt']}" if item["acknowledgedAt"] else "not acknowledged"
+    return [", ".join(facts), *_describe_changes(item), acknowledged]
+
+
+def _describe_changes(item: Json) -> list[str]:
+    if item.get("converted"):
+        return ["the copy that was stored before the archive began"]
+    changes = item.get("changes")
+    if changes is None:
+        return ["the whole catalog"]
+    lines = []
+    for name in LISTS:
+        tally = changes.get(name) or {}
+        counts = [f"{tally[verb]} {verb}" for verb in ("added", "changed", "removed") if tally.get(verb)]
+        if counts:
+            lines.append(f"{name}: {', '.join(counts)}{_examples(tally)}")
+    if changes.get("fields"):
+        lines.append(f"fields: {', '.join(changes['fields'])}")
+    return lines or ["the content is the same"]
+
+
+def _examples(tally: Json) -> str:
+    examples = tally.get("examples")
+    if not examples:
+        return ""
+    has_more = tally["added"] + tally["changed"] + tally["removed"] > len(examples)
+    return f" ({', '.join(examples)}{', …' if has_more else ''})"
+
+
+def _describe_push(item: Json) -> list[str]:
+    if item["outcome"] == "unchanged":
+        revision = "" if item["revision"] is None else f" as revision {item['revision']}"
+        return [f"nothing had to be sent, now {item['state']}{revision}"]
+    if "method" not in item:
+        return _describe_any(item)
+    headline = item["method"].upper()
+    if item["revision"] is not None:
+        headline += f" of revision {item['revision']}"
+    headline += " failed" if item["outcome"] == "failed" else " acknowledged"
+    if item["state"]:
+        headline += f", now {item['state']}"
+    sent = f"{item['partsAcked']} of {item['parts']} parts, {item['bytes']} bytes, target {item['target']}"
+    if item["since"] is not None:
+        sent += f", over revision {item['since']}"
+    if item["id"] != item["catalogId"]:
+        sent += f", under the id {item['id']}"
+    return [headline, f"why: {item['reason']}", sent]
+
+
+def _describe_any(item: Json) -> list[str]:
+    said_elsewhere = ("time", "kind", "nodeId", "catalogId", "outcome", "error")
+    headline = item["outcome"] or "recorded"
+    facts = [
+        f"{name} {value}" for name, value in item.items() if name not in said_elsewhere and value is not None
+    ]
+    return [", ".join([headline, *facts])]
+
+
+_BY_KIND: dict[str, Callable[[Json], list[str]]] = {
+    "revision": _describe_revision,
+    "push": _describe_push,
+}
+"""A kind without a row here is printed field by field."""

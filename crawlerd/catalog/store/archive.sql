@@ -1,0 +1,44 @@
+-- name: history
+-- The newest rows first. What was done to a whole node, under an empty catalog_id, concerns each of its catalogs.
+SELECT event.*, EXISTS (
+    SELECT FROM crawlerd.catalog JOIN crawlerd.revision ON revision.catalog = catalog.id
+    WHERE (catalog.node_id, catalog.catalog_id, revision.number) = (event.node_id, event.catalog_id, event.revision)
+) AS archived
+FROM (
+    SELECT * FROM crawlerd.journal
+    WHERE node_id = %(node_id)s AND (%(catalog_id)s::text IS NULL OR catalog_id IN (%(catalog_id)s, ''))
+    ORDER BY at DESC, id DESC LIMIT %(limit)s
+) AS event
+ORDER BY at DESC, id DESC;
+
+-- name: catalogs
+-- `revision` is the last one that was acknowledged, or else the newest. A retired catalog has neither.
+SELECT id::text, node_id, catalog_id, state, coalesce(acked_revision, revision) AS revision
+FROM crawlerd.catalog
+WHERE (%(node_id)s::text IS NULL OR node_id = %(node_id)s)
+  AND (%(catalog_id)s::text IS NULL OR catalog_id = %(catalog_id)s)
+ORDER BY node_id, catalog_id;
+
+-- name: its_journal
+crawlerd.journal WHERE node_id = %(node_id)s AND catalog_id = %(catalog_id)s;
+
+-- name: moment
+-- Pruning takes an acknowledgement only once it has read past a later one, so while the first that is left lies
+-- ahead of the mark, none was taken. Rows from before the archive are pushes without detail, and converted copies.
+WITH last AS (
+    SELECT * FROM {its_journal} AND shown IS NOT NULL AND at <= %(at)s ORDER BY at DESC, id DESC LIMIT 1
+), first AS (
+    SELECT min(at) AS at FROM {its_journal} AND shown IS NOT NULL
+)
+SELECT last.shown AS state, last.revision, last.at AS since,
+       EXISTS (SELECT FROM crawlerd.revision WHERE catalog = %(id)s AND number = last.revision) AS archived,
+       (SELECT max(at) FROM {its_journal} AND kind = 'push' AND outcome = 'failed'
+           AND at > coalesce(last.at, '-infinity') AND at <= %(at)s) AS failed_push_at,
+       first.at AS first_acknowledged_at,
+       last.at IS NULL AND (
+           EXISTS (SELECT FROM crawlerd.prune_mark WHERE name = 'journal' AND prune_mark.at >= first.at)
+           OR EXISTS (SELECT FROM {its_journal}
+                      AND ((kind = 'push' AND detail IS NULL AND shown IS NULL)
+                           OR (kind = 'revision' AND detail LIKE '{"converted"%%')))
+       ) AS has_lost_its_start
+FROM first LEFT JOIN last ON true;
