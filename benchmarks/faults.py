@@ -5,12 +5,12 @@ import random
 import sys
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks import mishaps
+from benchmarks import archive_checks, mishaps
 from benchmarks.fleet import SITES, Fleet
 from benchmarks.harness import CRAWLERD, arguments
 from benchmarks.mishaps import LEASE_SECONDS, POISON, within
@@ -19,12 +19,14 @@ from tests.support import gaps, is_alive
 
 DELAY = 0.1
 PAGES_PER_SITE = 5
+LIMITED_PUSHES_PER_SECOND = 2
 KEYS = {
     "leaseSeconds": LEASE_SECONDS,
     "fetchTimeoutSeconds": 5,
     "indexIntervalSeconds": 1,
     "catalogIntervalSeconds": 0.2,
     "registryCacheTtl": "3s",
+    "archiveSeconds": 2,
     "maxPushBytes": 4000,
     "shutdownGraceSeconds": 2,
     "webPerHostDelay": f"{DELAY}s",
@@ -45,7 +47,8 @@ class Trial(Fleet):
         super().__enter__()
         self.on_push, self.down_until, self.budgets = {}, defaultdict(float), {}
         self.sandbox.dedi.intercept = lambda request: self._outage("registry")
-        self.sandbox.discovery.intercept = self._at_discovery
+        self._admitted = deque([0.0] * LIMITED_PUSHES_PER_SECOND, LIMITED_PUSHES_PER_SECOND)
+        self.discovery.intercept = self.other_discovery.intercept = self._at_discovery
         self.web.intercept = self._page
         return self
 
@@ -54,7 +57,14 @@ class Trial(Fleet):
 
     def _at_discovery(self, request):
         self.on_push.get(json.loads(request.body)["message"]["catalogs"][0]["id"], lambda: None)()
-        return self._outage("discovery")
+        return self._outage("discovery") or self._rate_limit()
+
+    def _rate_limit(self):
+        now = time.monotonic()
+        if now < self.down_until["unlimited pushes"] and now - self._admitted[0] < 1:
+            return Reply(429, headers={"Retry-After": "1"})
+        self._admitted.append(now)
+        return None
 
     def _page(self, request):
         """/RUN/N links to the next page of every site."""
@@ -99,7 +109,8 @@ class Trial(Fleet):
     def is_quiet(self):
         return self.sql(
             "SELECT NOT EXISTS (SELECT FROM crawlerd.job WHERE state = 'queued' AND kind IN ('sync', 'visit'))"
-            " AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE confirm_at IS NOT NULL)"
+            " AND NOT EXISTS (SELECT FROM crawlerd.delivery JOIN crawlerd.target ON target.id = target"
+            "                 WHERE in_force AND confirm_at IS NOT NULL)"
             " AND NOT EXISTS (SELECT FROM crawlerd.crawl_run WHERE state = 'running')"
         ) == [(True,)]
 
@@ -124,20 +135,27 @@ class Trial(Fleet):
             for name in self.signed
             if POISON not in name and not self.holds(name)
         )
-        for push in self.sandbox.discovery.pushes():
+        for push in self.discovery.pushes():
             [catalog] = push["message"]["catalogs"]
             if {each["resourceAttributes"]["edition"] for each in catalog["resources"]} - self.signed[
                 catalog["id"]
             ]:
                 yield f"an unsigned edition of {catalog['id']} was pushed"
         parked = self.postgres.sql(
-            "SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.sync_event ON catalog = id"
-            " WHERE starts_with(sync_event.error, 'crashes_worker')"
+            "SELECT catalog_id FROM crawlerd.journal WHERE starts_with(error, 'crashes_worker')"
             " UNION SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.job ON key = id::text"
             " WHERE job.state <> 'queued'"
         )
         if wrong := {name for (name,) in parked} ^ {name for name in self.signed if POISON in name}:
             yield f"healthy and parked, or poison and not parked: {wrong}"
+
+    def check_other_target(self):
+        """The Discovery that was left behind must be caught up when it is configured again."""
+        if not self.other_discovery.log:
+            return
+        self.swap_target()
+        yield from self.settle()
+        yield from (f"after swapping back: {problem}" for problem in self.check_catalogs())
 
     def check_crawls(self):
         for site in SITES:
@@ -187,12 +205,16 @@ def run_trial(seed, faults, command=CRAWLERD):
             stop.set()
         for chore in chores:
             chore.result()
-        trial.sandbox.discovery.script.clear()
+        trial.discovery.script.clear()
+        trial.other_discovery.script.clear()
         return happened, [
             *trial.settle(),
             *trial.check_catalogs(),
             *trial.check_crawls(),
+            *trial.check_other_target(),
+            *archive_checks.check_pruned(trial),
             *trial.check_shutdown(),
+            *archive_checks.check_kept(trial),
         ]
 
 

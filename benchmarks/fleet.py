@@ -12,6 +12,7 @@ import urllib3
 
 from benchmarks.harness import CRAWLERD, Postgres
 from crawlerd.db.embedded import throwaway_cluster
+from crawlerd.sandbox.discovery import Discovery
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from tests.relay import Relay
@@ -34,19 +35,27 @@ class Fleet(ExitStack):
         self.postgres = Postgres(dsn)
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.sandbox, self.web = self.enter_context(Sandbox()), self.enter_context(Host(SITES))
+        self.discovery, self.other_discovery = self.sandbox.discovery, self.enter_context(Discovery())
         self.relays = [self.enter_context(Relay(dsn)) for _ in range(self.size)]
         self.callback(lambda: [node.kill() for node in self.nodes])
         self.nodes += [self.start(number) for number in range(self.size)]
         return self
 
     def start(self, number):
-        keys = {"webPrivateHosts": "127.0.0.0/8", **self._keys}
+        keys = {"webPrivateHosts": "127.0.0.0/8", "discoveryPushUrl": self.discovery.push_url, **self._keys}
         config = self.sandbox.write_config(self.folder / f"{number}.yaml", self.relays[number].dsn, **keys)
         return Daemon("--config", config, command=self._command, TMPDIR=self.folder)
 
     def replace(self, number):
         self.ended.append(self.nodes[number])
         self.nodes[number] = self.start(number)
+
+    def swap_target(self):
+        """Restarts the nodes one at a time, each with the other Discovery's push URL."""
+        self.discovery, self.other_discovery = self.other_discovery, self.discovery
+        for number in range(self.size):
+            assert self.nodes[number].stop() == 0
+            self.replace(number)
 
     def publisher(self, node_id):
         with self.publishing:
@@ -61,8 +70,9 @@ class Fleet(ExitStack):
 
     def holds(self, catalog_id):
         content = self.publisher(catalog_id.partition("/")[0]).contents.get(catalog_id)
-        with self.sandbox.discovery.lock:
-            return not self.sandbox.discovery.storage.differences(catalog_id, content)
+        discovery = self.discovery
+        with discovery.lock:
+            return not discovery.storage.differences(catalog_id, content)
 
     def call(self, method, path, body=None):
         """The reply of the first node that gives a good one, or None."""

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,6 +71,11 @@ def report(name, ours, yardstick, theirs, target):
     print(f"  ratio {spread(ratios)}; target {target}")
 
 
+def cpu_seconds(pid):
+    """Of all the threads of a process. This is the clock of clock_getcpuclockid(3); /proc counts in 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 class Postgres:
     def __init__(self, dsn):
         self.dsn = dsn
@@ -84,18 +89,21 @@ class Postgres:
         self.sql("DROP SCHEMA IF EXISTS crawlerd CASCADE")
         self.sql("CHECKPOINT")
 
-    def spent(self):
-        """CPU seconds of the server's processes, those that have ended included, and bytes of WAL."""
-        [(folder, wal)] = self.sql("SELECT current_setting('data_directory'), pg_current_wal_lsn() - '0/0'")
-        postmaster, ticks = Path(folder, "postmaster.pid").read_text().split()[0], 0
+    def spent(self, database=None):
+        """CPU seconds of the server's processes, those that have ended included, and bytes of WAL.
+
+        Given an open database it asks there, since a new connection costs as much as a small edit.
+        """
+        ask = database.rows if database else self.sql
+        [(folder, wal)] = ask("SELECT current_setting('data_directory'), pg_current_wal_lsn() - '0/0'")
+        postmaster, seconds = Path(folder, "postmaster.pid").read_text().split()[0], 0
         for stat in Path("/proc").glob("[0-9]*/stat"):
-            try:
+            with suppress(OSError):
                 fields = stat.read_text().rpartition(")")[2].split()
-            except OSError:
-                continue
-            if postmaster in (stat.parent.name, fields[1]):
-                ticks += sum(map(int, fields[11:15]))
-        return ticks / os.sysconf("SC_CLK_TCK"), float(wal)
+                if postmaster in (stat.parent.name, fields[1]):
+                    of_ended_children = sum(map(int, fields[13:15])) / os.sysconf("SC_CLK_TCK")
+                    seconds += cpu_seconds(int(stat.parent.name)) + of_ended_children
+        return seconds, float(wal)
 
     @contextmanager
     def metered(self, costs, items):

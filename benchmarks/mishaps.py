@@ -50,6 +50,13 @@ def restart_node(fleet, chance):
     return True
 
 
+def swap_target(fleet, chance):
+    """A move to the other Discovery, which is a move back the second time."""
+    with _one_restart_at_a_time:
+        fleet.swap_target()
+    return True
+
+
 def freeze_leader(fleet, chance):
     if not (node := fleet.leader()) or not send(node, pid := node.child("leader"), signal.SIGSTOP):
         return False
@@ -114,8 +121,16 @@ def discovery_outage(fleet, chance):
     return _outage(fleet, "discovery", chance)
 
 
+def rate_limited_discovery(fleet, chance):
+    """For some seconds it takes two requests a second, which is fewer than one large catalog needs."""
+    fleet.down_until["unlimited pushes"] = time.monotonic() + chance.uniform(2, 5)
+    fleet.publish(f"bulk{chance.getrandbits(32)}.example/c", 60)
+    return True
+
+
 def unanswered_push(fleet, chance):
-    fleet.sandbox.discovery.script.append(fleet.sandbox.discovery.accept_and_drop)
+    discovery = fleet.discovery
+    discovery.script.append(discovery.accept_and_drop)
     return True
 
 
@@ -151,6 +166,7 @@ WEIGHTS = {
     kill_web_worker: 3,
     kill_node: 2,
     restart_node: 1,
+    swap_target: 1,
     freeze_leader: 1,
     freeze_fetcher_before_a_push: 4,
     crash_postgres: 1,
@@ -158,6 +174,7 @@ WEIGHTS = {
     black_hole_connections: 1,
     registry_outage: 2,
     discovery_outage: 2,
+    rate_limited_discovery: 2,
     unanswered_push: 4,
     forged_file: 1,
     poison_catalog: 0,

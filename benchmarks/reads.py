@@ -12,9 +12,10 @@ WITH added AS (
     SELECT gen_random_uuid(), node, node || '/' || n, gen_random_uuid(), '{}', repeat('x', 500), 'live', 1
     FROM generate_series(%(first)s::integer, %(last)s) AS n,
          LATERAL (SELECT CASE WHEN n <= 10000 THEN 'mill.example' ELSE 'shop' || n / 20 END AS node) AS its
-    RETURNING id
+    RETURNING node_id, catalog_id
 )
-INSERT INTO crawlerd.sync_event (catalog, outcome) SELECT id, 'pushed' FROM added"""
+INSERT INTO crawlerd.journal (node_id, catalog_id, kind, outcome, shown)
+SELECT node_id, catalog_id, 'push', 'pushed', 'live' FROM added"""
 PATHS = (
     "/crawl/status?subscriberId=mill.example&catalogId=mill.example/7",
     *(

@@ -10,7 +10,13 @@ from benchmarks.fleet import SITES, Fleet, send
 from benchmarks.harness import arguments, check, wait_for
 from crawlerd.sandbox.server import Reply
 
-KEYS = {"historySeconds": 30, "webRetention": "30s", "webPerHostDelay": "0", "indexIntervalSeconds": 5}
+KEYS = {
+    "historySeconds": 30,
+    "archiveSeconds": 30,
+    "webRetention": "30s",
+    "webPerHostDelay": "0",
+    "indexIntervalSeconds": 5,
+}
 PAGES = 40
 
 
