@@ -46,8 +46,10 @@ def begin(session: Session, settings: Settings) -> datetime:
 
 
 def housekeep(session: Session, settings: Settings) -> None:
+    """Does each chore to its end, since the next pass may be a day away."""
     for chore in chores.housekeeping(settings):
-        leadership.run_if_due(session, chore)
+        while leadership.run_if_due(session, chore):
+            continue
 
 
 def has_work(db: Queryable, settings: Settings, since: datetime) -> bool:

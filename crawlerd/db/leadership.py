@@ -61,14 +61,19 @@ def try_to_lead(session: Session, duty: str) -> bool:
     return bool(session.rows(SQL["lead"], {"duty": duty})[0].won)
 
 
-def run_if_due(session: Session, chore: Chore) -> None:
+def run_if_due(session: Session, chore: Chore) -> bool:
+    """Runs one batch of a chore if it is due. Returns whether the chore has more to do."""
     about = {"name": chore.name, "every": float(chore.every)}
 
-    def run(db: Session) -> None:
-        if (not chore.every or db.rows(SQL["claim_chore"], about)) and chore.run(db) is True:
+    def run(db: Session) -> bool:
+        if chore.every and not db.rows(SQL["claim_chore"], about):
+            return False
+        has_more = chore.run(db) is True
+        if has_more:
             db.rows(SQL["keep_due"], about)
+        return has_more
 
-    session.transact(run)
+    return session.transact(run)
 
 
 def report(db: Queryable, member: Member, leads: Collection[str]) -> None:

@@ -80,9 +80,9 @@ def closing_events(facts: Facts, result: Result, events: Sequence[Event]) -> lis
     """What the journal must also say, beyond the sync's revisions and pushes."""
     closing = []
     entry_version = facts.source.entry_version
-    left_silently = result.shown != facts.shown and result.shown in ("withdrawn", "retired")
-    if left_silently and facts.newest and not any(event.shown for event in events):
-        closing.append(Event("push", "unchanged", entry_version=entry_version, shown=result.shown))
+    changed_silently = result.shown != facts.shown and not any(event.shown for event in events)
+    if changed_silently and facts.newest:
+        closing.append(Event("push", "unchanged", result.revision, entry_version, result.shown))
     is_last_push = bool(events) and events[-1].outcome == "failed"
     if result.fault and not is_last_push:
         closing.append(journal.fault_event(result.fault, entry_version))
