@@ -33,6 +33,7 @@ CREATE TABLE crawlerd.revision (
     -- The keys that signed those files.
     key_ids text[] NOT NULL,
     inner_id text NOT NULL,
+    provider_id text,
     size bigint NOT NULL,
     -- JSON: the ids whose MERGE leads here from the revision before; NULL if no MERGE does.
     edits text,
@@ -158,6 +159,8 @@ ALTER TABLE crawlerd.catalog
     -- The newest revision, and the last one that any target acknowledged.
     ADD revision integer,
     ADD acked_revision integer,
+    -- The newest revision's, or else the one that the Go crawler pushed.
+    ADD provider_id text COLLATE "C",
     -- `crawlerd reset` raises resets. The next entry is then taken whatever its versions, and sets entry_epoch.
     ADD resets integer NOT NULL DEFAULT 0,
     ADD entry_epoch integer NOT NULL DEFAULT 0,
@@ -176,6 +179,13 @@ ALTER TABLE crawlerd.node
     -- Since when it has reported without a gap.
     ADD steady_since timestamptz NOT NULL DEFAULT now();
 
+-- The provider is the second field of the envelope. Postgres cannot look into JSON that holds U+0000.
+UPDATE crawlerd.catalog SET provider_id = (
+    SELECT envelope::json -> 1 ->> 'id' FROM crawlerd.claim
+    WHERE claim.catalog = catalog.id AND strpos(envelope, E'\\u0000') = 0 ORDER BY presentation IS NULL LIMIT 1)
+WHERE id IN (SELECT catalog FROM crawlerd.claim WHERE envelope IS NOT NULL);
+UPDATE crawlerd.catalog SET provider_id = NULL WHERE octet_length(provider_id) NOT BETWEEN 1 AND 2000;
+
 -- Each copy becomes its catalog's first revision. A copy of version -1 was reset.
 INSERT INTO crawlerd.blob
 SELECT sha256(content), count(*) OVER (PARTITION BY sha256(content)), now(), false, content
@@ -185,9 +195,9 @@ INSERT INTO crawlerd.chain_file SELECT catalog, 1, 0, 'copy', sha256(content), '
 
 INSERT INTO crawlerd.revision
     (catalog, number, seen_at, epoch, entry, version, chain, chain_length, chain_bytes, snapshot_bytes, key_ids,
-     inner_id, size)
+     inner_id, provider_id, size)
 SELECT catalog, 1, coalesce(updated_at, now()), least(version, 0), copy.entry, greatest(version, 0), 1, 1, size, size,
-       key_ids, inner_id, size
+       key_ids, inner_id, provider_id, size
 FROM crawlerd.catalog_copy AS copy JOIN crawlerd.catalog ON catalog.id = copy.catalog;
 
 -- A claim named a revision only while Discovery was known to hold it. `onix-N-M` named the Go crawler's versions.

@@ -97,6 +97,8 @@ class Settings:
     # Catalog sync.
     hide_missing_after_seconds: float = _key(3600, v.number(0, _YEAR))
     archive_seconds: float = _key(30 * 86400, v.number(0, 100 * _YEAR))
+    max_takedown_percent: float = _key(20, v.number(0, 100))
+    cross_catalog_offer_nodes: tuple[str, ...] = _key((), v.list_of(v.text))
     max_concurrent_pushes: int = _key(16, v.whole(1, 1024))
     signing_key_id: str = _key("", v.text)
     signing_key: str = _key("", v.text, secret=True)

@@ -37,7 +37,7 @@ WHERE {chosen} AND restored = 'unread' AND state IN ('live', 'paused') ORDER BY 
 -- name: block
 INSERT INTO crawlerd.block AS block (node_id, catalog_id, reason, wipes)
 VALUES (%(node_id)s, coalesce(%(catalog_id)s, ''), %(reason)s, %(wipes)s)
-ON CONFLICT (node_id, catalog_id) DO UPDATE SET reason = excluded.reason, wipes = block.wipes OR excluded.wipes;
+ON CONFLICT (node_id, catalog_id, provider_id) DO UPDATE SET reason = excluded.reason, wipes = block.wipes OR excluded.wipes;
 
 -- name: unblock
 DELETE FROM crawlerd.block WHERE (node_id, catalog_id) = (%(node_id)s, coalesce(%(catalog_id)s, '')) RETURNING 1;
