@@ -10,7 +10,10 @@ from crawlerd.catalog.rules.outcome import Result
 from crawlerd.catalog.rules.state import Claim, Facts
 from crawlerd.catalog.store.catalogs import CatalogStore, Done, Ending, Intent, Writing
 from crawlerd.catalog.store.deliveries import Move
+from crawlerd.catalog.store.feedback import Note
+from crawlerd.catalog.store.footprints import Arrival, Imprint
 from crawlerd.catalog.store.revisions import NewRevision
+from crawlerd.catalog.store.takedowns import Due
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import Lease, Verdict
 
@@ -38,6 +41,16 @@ class Books:
         self.events.append(event)
         self._done.events.append(event)
 
+    def tell(self, node_id: str, warning: Fault) -> None:
+        """Leaves feedback for a node as a whole, which may be another than the catalog's."""
+        self._done.notes.append(Note(node_id, "", warning))
+
+    def ask_brake(self, cause: str) -> None:
+        self.facts = replace(self.facts, takedown=self._store.ask_brake(Due(self.facts.id, cause)))
+
+    def end_takedown(self) -> None:
+        self._done.ends_takedown = True
+
     def add_revision(self, new: NewRevision, keys: dict[str, Standing]) -> None:
         self._done.revision = new
         self._done.new_keys = {name: each for name, each in keys.items() if name not in self.facts.standings}
@@ -51,12 +64,14 @@ class Books:
         if rival := self._store.rival(facts, identifier):
             self.facts = replace(facts, rivals=facts.rivals | {identifier: rival})
 
-    def save(self, takes: Iterable[str] = (), begin: Move | None = None) -> None:
+    def save(
+        self, takes: Iterable[str] = (), begin: Move | None = None, imprint: Imprint | None = None
+    ) -> None:
         """Takes the ids that the catalog lacks and begins the move, together with all that is unwritten."""
         facts = self.facts
         lacking = [name for name in takes if not (name in facts.claims and facts.claims[name].held)]
         displaced = [facts.rivals[name] for name in lacking if name in facts.holders]
-        self._store.save(self._writing(), Intent(lacking, displaced, [begin] if begin else []))
+        self._store.save(self._writing(), Intent(lacking, displaced, begin, imprint))
         self._done = Done()
         for name in lacking:
             self._set_claim(Claim(name, facts.id, facts.node_id, True, facts.stored_delivery(name)))
@@ -70,6 +85,12 @@ class Books:
     def finish(self, move: Move) -> None:
         self._done.finished.append(move)
         self._set_claim(self.facts.claims[move.id]._replace(delivery=move.after))
+
+    def arrive(self, arrival: Arrival) -> None:
+        self._done.arrivals.append(arrival)
+
+    def take_back(self, imprint: Imprint) -> None:
+        self._done.taken_back.append(imprint)
 
     def hold_only(self, identifiers: frozenset[str]) -> None:
         held = {claim.id for claim in self.facts.claims.values() if claim.held}

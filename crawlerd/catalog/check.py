@@ -13,6 +13,7 @@ from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.rules import (
     canonical,
     fold,
+    harm,
     jsonio,
     limits,
     lint,
@@ -167,8 +168,8 @@ class Checker:
             with self._budget.room(sum(each.size for each in files)):
                 if (content := self._content(found, entry)) is not None:
                     found.inner_id = content["id"]
-                    found.faults += lint.content_warnings(content)
-                    self._check_push(found.node_id, entry, content)
+                    found.faults += lint.content_warnings(content, datetime.now(UTC))
+                    found.faults += self._check_push(found.node_id, entry, content)
 
     def _content(self, found: _Catalog, entry: Entry) -> Json | None:
         """Verifies every listed file, and returns what a crawler would push."""
@@ -218,8 +219,8 @@ class Checker:
             return verified
         return None
 
-    def _check_push(self, node_id: str, entry: Entry, content: Json) -> None:
-        """Raises if the catalog is too large to keep, or cannot be cut into pushes."""
+    def _check_push(self, node_id: str, entry: Entry, content: Json) -> list[Fault]:
+        """Returns what a push would leave out if no master were there. Raises if there can be no push."""
         size = len(jsonio.dump(content))
         fold.check_size(size, "the catalog with its changes", self._settings.max_decompressed_bytes)
         shown = Presentation(
@@ -231,7 +232,12 @@ class Checker:
             entry.network_ids,
             entry.schema_types,
         )
-        messages.full_push(content, shown, Sender("", "", self._settings.max_push_bytes), ())
+        checked = harm.check(content, content["id"], keeps_own_flag=entry.is_active is None)
+        is_trusted = node_id in self._settings.cross_catalog_offer_nodes
+        seller = harm.Seller(node_id, entry.catalog_type == "MASTER", is_trusted)
+        sent = harm.screen(harm.survey(checked, is_active=True), seller, harm.Neighbours())
+        messages.full_push(sent.catalog, shown, Sender("", "", self._settings.max_push_bytes), ())
+        return sent.warnings
 
 
 def _form_warnings(document: Json, keyring: Keyring, url: str) -> Iterator[Fault]:

@@ -7,7 +7,7 @@ from crawlerd.catalog.breaker import Breaker
 from crawlerd.catalog.discovery import Discovery, UnknownOutcome
 from crawlerd.catalog.pack import InMemory, Packer, Shipment
 from crawlerd.catalog.rules import delivery as transitions
-from crawlerd.catalog.rules import journal, messages
+from crawlerd.catalog.rules import harm, journal, messages
 from crawlerd.catalog.rules.delivery import Delivery, Method, Pending, State
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.journal import Event
@@ -15,6 +15,7 @@ from crawlerd.catalog.rules.messages import Message
 from crawlerd.catalog.rules.state import Shown
 from crawlerd.catalog.rules.steps import Adopt, Plan, Sending
 from crawlerd.catalog.store.deliveries import Move
+from crawlerd.catalog.store.footprints import Arrival, Imprint
 
 
 class DiscoveryDown(Exception):
@@ -74,7 +75,8 @@ class Courier:
         # A sync that died, or the catalog that loses the id, may have a request on its way.
         may_land_late = stored_state is State.SENDING or step.id in facts.holders
         move = Move(step.id, facts.target.id, stored_state, sending, needs_confirming=may_land_late)
-        books.save({step.id, *plan.keeps}, move)
+        imprint = Imprint(step.id, shipment.footprint) if shipment.footprint else None
+        books.save({step.id, *plan.keeps}, move, imprint)
         return _Trip(step, shipment, before, sending, sending.pending or wanted)
 
     def _travel(self, trip: _Trip, shown: Shown | None, books: Books) -> None:
@@ -86,6 +88,8 @@ class Courier:
             raise
         delivered = transitions.acknowledge(trip.sending, trip.shipment.types)
         books.finish(Move(trip.step.id, books.facts.target.id, State.SENDING, delivered, acknowledges=True))
+        if _bears_on_others(trip):
+            books.arrive(Arrival(trip.step.id, trip.shipment.method, trip.shipment.footprint))
         outcome = "wiped" if trip.shipment.method is Method.WIPE else "pushed"
         books.note(_event(trip, books, outcome)._replace(shown=shown))
 
@@ -97,7 +101,9 @@ class Courier:
             trip.in_flight = True
 
         try:
-            warning = self._discovery.send(message, last_check)
+            warning = (
+                self._discovery.send(message, last_check) if harm.is_storable(message.discovery_id) else None
+            )
         except Fault as fault:
             trip.in_flight = isinstance(fault, UnknownOutcome)
             trip.touched |= fault.transient  # a service that fails may have done some of the work
@@ -117,11 +123,29 @@ class Courier:
             after = transitions.stop(trip.sending, trip.pending.parts_acked)
         else:
             after = trip.before
+            if trip.shipment.footprint and _is_first_attempt(trip):
+                books.take_back(Imprint(trip.step.id, trip.shipment.footprint))
         target = books.facts.target.id
         books.finish(Move(trip.step.id, target, State.SENDING, after, needs_confirming=trip.in_flight))
         if isinstance(error, Fault):
             books.got_further |= error.transient and trip.sent_bytes > 0 and not books.has_failed_push
             books.note(_event(trip, books, "failed")._replace(error=str(error)))
+
+
+def _bears_on_others(trip: _Trip) -> bool:
+    """Most pushes are a plain catalog's first or a MERGE, which replace nothing and concern no one else."""
+    left = trip.shipment.footprint
+    if left and (left.seller.is_master or left.outsiders):
+        return True
+    return trip.shipment.method is not Method.MERGE and trip.before.state is not State.EMPTY
+
+
+def _is_first_attempt(trip: _Trip) -> bool:
+    """If not, Discovery may hold this revision from before, and its footprint must stay."""
+    before, parcel = trip.before, trip.shipment.parcel
+    if before.state is State.DELIVERED and before.acked and parcel:
+        return before.acked.revision != parcel.revision
+    return before.state is State.EMPTY
 
 
 def _event(trip: _Trip, books: Books, outcome: str) -> Event:
@@ -134,5 +158,7 @@ def _event(trip: _Trip, books: Books, outcome: str) -> Event:
         target=facts.target.id,
         since=trip.before.acked.revision if trip.before.acked else None,
     )
+    if trip.shipment.footprint and trip.shipment.footprint.held_back:
+        detail["heldBack"] = trip.shipment.footprint.held_back
     revision = parcel.revision if parcel else None
     return Event("push", outcome, revision, facts.entry_version_of(revision), detail=detail)

@@ -50,9 +50,11 @@ def job_kinds(
     sync = SyncJob(
         settings,
         database,
-        CatalogStore(database, confirm_after=2 * settings.fetch_timeout_seconds),
+        CatalogStore(database, 2 * settings.fetch_timeout_seconds, settings.max_takedown_percent),
         Resolver(downloader, registry, database, blobs, settings.max_decompressed_bytes),
-        Courier(discovery, Packer(database, blobs, discovery.sender), breaker),
+        Courier(
+            discovery, Packer(database, blobs, discovery.sender, settings.cross_catalog_offer_nodes), breaker
+        ),
         budget,
         metrics,
         breaker,

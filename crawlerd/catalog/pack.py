@@ -1,19 +1,23 @@
-"""Turns a step into requests, reading as little of the stored content as it can."""
+"""Turns a step into requests that do no harm, reading as little of the stored content as it can."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from crawlerd.blobs import Blobs
 from crawlerd.catalog.books import Books
 from crawlerd.catalog.memory import Reservation
-from crawlerd.catalog.rules import delta, lint, messages
-from crawlerd.catalog.rules.content import indexed_types
-from crawlerd.catalog.rules.delivery import Delivery, Method, Parcel
+from crawlerd.catalog.rules import delta, footprint, harm, lint, messages
+from crawlerd.catalog.rules.content import indexed_types, provider_id
+from crawlerd.catalog.rules.delivery import Method, Parcel
 from crawlerd.catalog.rules.derive import Whole
-from crawlerd.catalog.rules.messages import Message, Sender
+from crawlerd.catalog.rules.footprint import Footprint
+from crawlerd.catalog.rules.harm import Neighbours, Screened, Seller
+from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.messages import Message, Presentation, Sender
 from crawlerd.catalog.rules.revision import Revision
 from crawlerd.catalog.rules.steps import Deactivate, Push, Reactivate, Sending, Wipe
-from crawlerd.catalog.store import items, revisions
+from crawlerd.catalog.store import footprints, items, revisions
 from crawlerd.db.database import Database
 
 
@@ -23,6 +27,7 @@ class Shipment(NamedTuple):
     messages: list[Message]
     types: frozenset[str] = frozenset()
     """The @types of the resources that it carries."""
+    footprint: Footprint | None = None
 
 
 @dataclass
@@ -35,21 +40,27 @@ class InMemory:
 
 
 class Packer:
-    def __init__(self, database: Database, blobs: Blobs, sender: Sender) -> None:
+    def __init__(
+        self, database: Database, blobs: Blobs, sender: Sender, trusted_nodes: Collection[str]
+    ) -> None:
         self._database = database
         self._blobs = blobs
         self._sender = sender
+        self._trusted_nodes = trusted_nodes
 
     def pack(self, step: Sending, books: Books, held: InMemory) -> Shipment:
         """Raises the Fault that says why a revision cannot be sent."""
-        node_id, delivery = books.facts.node_id, books.facts.delivery(step.id)
+        node_id = books.facts.node_id
         match step:
             case Push():
-                shipment = self._merge(step, books, held) or self._full(step, delivery, held)
-                held.whole = (
-                    None  # parsed JSON is large, and slow to free once it has left the processor's cache
-                )
+                shipment = self._merge(step, books, held) or self._full(step, books, held)
+                # Parsed JSON is large, and slow to free once it has left the processor's cache.
+                held.whole = None
                 return shipment
+            case Deactivate(presentation=shown, empties=True):
+                return Shipment(
+                    Method.FLAG, Parcel(None, shown), messages.wipe(step.id, node_id, shown.catalog_type)
+                )
             case Deactivate(presentation=shown):
                 hide = messages.hide(step.id, node_id, shown.catalog_type)
                 return Shipment(Method.FLAG, Parcel(None, shown), [hide])
@@ -57,10 +68,12 @@ class Packer:
                 undo = messages.undo_hide(shown, inherited.descriptor, inherited.provider)
                 return Shipment(Method.FLAG, Parcel(None, shown), [undo])
             case Wipe():
-                catalog_type = delivery.presentation.catalog_type if delivery.presentation else "REGULAR"
+                last_shown = books.facts.delivery(step.id).presentation
+                catalog_type = last_shown.catalog_type if last_shown else "REGULAR"
                 return Shipment(Method.WIPE, None, messages.wipe(step.id, node_id, catalog_type))
 
     def _merge(self, step: Push, books: Books, held: InMemory) -> Shipment | None:
+        """Edits that a MERGE can express name only the catalog's own resources, so they need no screening."""
         if step.merge_base is None:
             return None
         books.save_revision()
@@ -69,30 +82,57 @@ class Packer:
             return None
         excerpt = items.excerpt(self._database, step.revision, edits)
         source = excerpt.catalog if excerpt else self._whole(step.revision, held).content
-        rewritten = delta.neighbourhood(source, edits)
+        rewritten = _checked(delta.neighbourhood(source, edits), step.presentation)
         message = messages.merge_push(rewritten, step.revision.size, step.presentation, self._sender)
         if message is None:
             return None
-        return Shipment(Method.MERGE, step.parcel, [message], frozenset(indexed_types(rewritten)))
+        seller = self._seller(step.presentation)
+        added = footprint.of_merge(step.revision, seller, rewritten) if edits.adds else None
+        return Shipment(Method.MERGE, step.parcel, [message], frozenset(indexed_types(rewritten)), added)
 
-    def _full(self, step: Push, delivery: Delivery, held: InMemory) -> Shipment:
-        content, text = self._whole(step.revision, held)
-        shown = step.presentation
-        requests = messages.full_push(content, shown, self._sender, delivery.types, text)
-        # A pause must hold even if Discovery acknowledges the content and then discards it.
-        may_be_discarded = (
-            shown.is_active is False and delivery.presentation and lint.schema_violations(content)
+    def _full(self, step: Push, books: Books, held: InMemory) -> Shipment:
+        signed, text = self._whole(step.revision, held)
+        shown, seller, delivery = (
+            step.presentation,
+            self._seller(step.presentation),
+            books.facts.delivery(step.id),
         )
-        if (step.hides_first or may_be_discarded) and requests[0].purpose != "hide":
-            requests.insert(0, messages.hide(step.id, shown.node_id, shown.catalog_type))
-        return Shipment(Method.FULL, step.parcel, requests, frozenset(indexed_types(content)))
+        found = harm.survey(_checked(signed, shown), shown.is_active)
+        neighbours = footprints.neighbours(self._database, step.id, seller, found)
+        sent = harm.screen(found, seller, neighbours)
+        known_text = text if sent.catalog is signed else b""
+        requests = messages.full_push(sent.catalog, shown, self._sender, delivery.types, known_text)
+        if not found.is_active and delivery.presentation and lint.schema_violations(sent.catalog):
+            # Discovery may acknowledge this and then discard it, which would leave older offers on sale.
+            requests = messages.led_by(messages.wipe(step.id, shown.node_id, shown.catalog_type), requests)
+        elif step.hides_first:
+            requests = messages.led_by([messages.hide(step.id, shown.node_id, shown.catalog_type)], requests)
+        _tell(books, sent, neighbours)
+        left = footprint.of_full(step.revision, seller, found, neighbours, sent)
+        return Shipment(Method.FULL, step.parcel, requests, frozenset(indexed_types(signed)), left)
+
+    def _seller(self, shown: Presentation) -> Seller:
+        return Seller(shown.node_id, shown.catalog_type == "MASTER", shown.node_id in self._trusted_nodes)
 
     def _whole(self, revision: Revision, held: InMemory) -> Whole:
         if held.whole is None or held.revision != revision:
             held.whole = None
             held.memory.resize(revision.chain.bytes)
-            held.revision, held.whole = (
-                revision,
-                Whole(revisions.content(self._database, self._blobs, revision)),
-            )
+            held.revision = revision
+            held.whole = Whole(revisions.content(self._database, self._blobs, revision))
         return held.whole
+
+
+def _checked(catalog: Json, shown: Presentation) -> Json:
+    return harm.check(catalog, shown.discovery_id, keeps_own_flag=shown.is_active is None)
+
+
+def _tell(books: Books, sent: Screened, neighbours: Neighbours) -> None:
+    """Warns the seller of what was left out, and both sides of a provider id that they share."""
+    books.warnings += sent.warnings
+    shared = harm.provider_shared(provider_id(sent.catalog)) if sent.wide_offers != "none" else None
+    if shared and sent.wide_offers == "withheld" and neighbours.provider_owner:
+        books.tell(neighbours.provider_owner, shared)
+    elif shared and neighbours.provider_users:
+        for node_id in (books.facts.node_id, *neighbours.provider_users):
+            books.tell(node_id, shared)

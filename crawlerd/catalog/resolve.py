@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -194,18 +195,19 @@ class Resolver:
             if derived := self._derive_from_items(base, changes):
                 return derived
             attempt.memory.resize(base.chain.bytes + sum(each.length for each in files))
+        now = datetime.now(UTC)
         if facts.newest is None:
-            return derive.first(fold.fold(links))
+            return derive.first(fold.fold(links), now)
         old = revisions.content(self._database, self._blobs, facts.newest)
         new = fold.fold([old, *links])
-        return derive.from_whole(old, new, is_itemised=facts.is_itemised, by_changes=base is not None)
+        return derive.from_whole(old, new, now, is_itemised=facts.is_itemised, by_changes=base is not None)
 
     def _derive_from_items(self, base: Revision, changes: list[Change]) -> Derived | None:
         touched = items.touched_by(changes)
         if touched is None:
             return None
         excerpt = item_store.excerpt(self._database, base, touched)
-        return derive.from_excerpt(base, excerpt, changes) if excerpt else None
+        return derive.from_excerpt(base, excerpt, changes, datetime.now(UTC)) if excerpt else None
 
 
 def _stood_in_for(faults: list[Fault]) -> list[Fault]:
@@ -241,4 +243,5 @@ def _revision(
         key_ids=key_ids,
         inner_id=derived.inner_id,
         size=derived.size,
+        provider_id=derived.provider_id,
     )

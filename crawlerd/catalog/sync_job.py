@@ -102,7 +102,7 @@ class SyncJob:
                 self._breaker.release(books.facts.id)
 
     def _sync(self, books: Books, kept: KeptFiles, held: InMemory) -> Result | Verdict:
-        goal: Goal = goals.decide(books.facts)
+        goal = self._decide(books)
         if isinstance(goal, Wait):
             return Result(books.facts.shown, fault=goal.notice) if goal.notice else _SOON
 
@@ -132,6 +132,15 @@ class SyncJob:
                 return outcome.reached(books.facts, goal, reached, faults)
         return outcome.missed(books.facts, goal, faults)
 
+    def _decide(self, books: Books) -> Goal:
+        cause = goals.unsigned_takedown(books.facts)
+        if cause and books.facts.takedown is None:
+            books.ask_brake(cause)
+        goal = goals.decide(books.facts)
+        if goals.is_takedown_over(books.facts, goal):
+            books.end_takedown()
+        return goal
+
     def _resolve(self, books: Books, kept: KeptFiles, held: InMemory) -> None:
         source = books.facts.source
         if not isinstance(source, Signed):
@@ -154,7 +163,7 @@ class SyncJob:
         self._courier.deliver(plan, books, held)
         if plan.warning and plan.steps:
             books.warnings.append(plan.warning)
-        return Reached(plan.shown, revision)
+        return Reached(plan.shown, revision, plan.notice)
 
     def _settle(self, books: Books, result: Result, kept: KeptFiles) -> None:
         lease, facts, fault = books.lease, books.facts, result.fault

@@ -1,6 +1,7 @@
 """Splits and MERGEs end in the state that one FULL would, and touch no other catalog."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given, settings
@@ -20,6 +21,7 @@ from crawlerd.sandbox.storage import Storage
 from tests.rules.test_catalog_rules import catalogs, offers, resources
 
 SHOWN = Presentation("n/c", "n", "", None, "REGULAR", ("net/a",), ())
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
 ROOMY = Sender("me", "", 10**6)
 NO_LIMIT = Load(10**9, 10**9, 10**9, 10**12)
 changes = st.builds(
@@ -128,7 +130,7 @@ def excerpt_of(stored, wanted):
 def test_an_excerpt_gives_what_the_whole_catalog_would(old, change):
     new, stored = fold([old, change]), items.whole_changes(None, old)
     base = Revision("row", 1, 0, "", None, 1, Chain(1, 1, 0, 1, 0), frozenset(), "n/c", len(dump(old)))
-    derived = derive.from_excerpt(base, excerpt_of(stored, items.touched_by([change])), [change])
+    derived = derive.from_excerpt(base, excerpt_of(stored, items.touched_by([change])), [change], NOW)
     if derived is None:
         return
     assert derived.edits == delta.mergeable_edits(old, new, delta.compare(old, new))

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.jsonio import Json, dump
 from crawlerd.catalog.rules.wire import Fields
 from crawlerd.text import printable
 
@@ -101,10 +101,19 @@ def resource_type(resource: Json) -> str:
     return "" if kind is None else kind if isinstance(kind, str) else repr(kind)
 
 
+def provider_id(catalog: Json) -> str | None:
+    """Discovery reads a number as an id too."""
+    found = catalog["provider"].get("id")
+    if found is None or isinstance(found, dict | list):
+        return None
+    return (found if isinstance(found, str) else dump(found).decode()) or None
+
+
 def is_nameless(resource: Json) -> bool:
     """Discovery silently skips a resource with no name and no attribute beyond @type and @context."""
     descriptor = resource.get("descriptor")
-    if isinstance(descriptor, dict) and descriptor.get("name"):
+    name = descriptor.get("name") if isinstance(descriptor, dict) else None
+    if isinstance(name, str) and name.strip():
         return False
     attributes = resource.get("resourceAttributes")
     return not (isinstance(attributes, dict) and attributes.keys() - {"@type", "@context"})

@@ -29,6 +29,8 @@ class Edits(NamedTuple):
 
     resources: frozenset[str] = frozenset()
     offers: frozenset[str] = frozenset()
+    adds: bool = False
+    """Whether any of them is new."""
 
 
 def by_id(catalog: Json, name: str) -> dict[str, Json]:
@@ -71,6 +73,7 @@ def mergeable_edits(old: Json, new: Json, delta: Delta) -> Edits | None:
     edits = Edits(
         frozenset(delta.resources.added + delta.resources.changed),
         frozenset(delta.offers.added + delta.offers.changed),
+        adds=bool(delta.resources.added or delta.offers.added),
     )
     old_resources, new_resources = by_id(old, "resources"), by_id(new, "resources")
     old_offers, new_offers = by_id(old, "offers"), by_id(new, "offers")

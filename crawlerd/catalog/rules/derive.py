@@ -1,10 +1,11 @@
 """All that follows from a revision's content: its size, what changed, its item rows and its warnings."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from crawlerd.catalog.rules import delta, items, jsonio, lint
-from crawlerd.catalog.rules.content import Change
+from crawlerd.catalog.rules.content import Change, provider_id
 from crawlerd.catalog.rules.delta import Delta, Edits
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.fold import fold
@@ -25,6 +26,7 @@ class Whole(NamedTuple):
 
 class Derived(NamedTuple):
     inner_id: str
+    provider_id: str | None
     size: int
     warnings: list[Fault]
     delta: Delta | None = None
@@ -34,20 +36,21 @@ class Derived(NamedTuple):
     whole: Whole | None = None
 
 
-def first(content: Json) -> Derived:
+def first(content: Json, now: datetime) -> Derived:
     text = jsonio.dump(content)
-    return Derived(content["id"], len(text), list(lint.content_warnings(content)), whole=Whole(content, text))
+    warnings = list(lint.content_warnings(content, now))
+    return Derived(content["id"], provider_id(content), len(text), warnings, whole=Whole(content, text))
 
 
 def unchanged(base: Revision) -> Derived:
     """For an entry that needs no new file."""
-    return Derived(base.inner_id, base.size, [], delta.compare({}, {}), Edits())
+    return Derived(base.inner_id, base.provider_id, base.size, [], delta.compare({}, {}), Edits())
 
 
-def from_whole(old: Json, new: Json, *, is_itemised: bool, by_changes: bool) -> Derived:
+def from_whole(old: Json, new: Json, now: datetime, *, is_itemised: bool, by_changes: bool) -> Derived:
     """Item rows are built only for a large catalog whose publisher does use change files."""
     difference = delta.compare(old, new)
-    derived = first(new)._replace(delta=difference)
+    derived = first(new, now)._replace(delta=difference)
     is_large = derived.size >= SMALLEST_ITEMISED
     if is_itemised or (is_large and by_changes):
         derived = derived._replace(item_changes=items.whole_changes(old if is_itemised else None, new))
@@ -57,7 +60,9 @@ def from_whole(old: Json, new: Json, *, is_itemised: bool, by_changes: bool) -> 
     return derived
 
 
-def from_excerpt(base: Revision, excerpt: Excerpt, changes: Sequence[Change]) -> Derived | None:
+def from_excerpt(
+    base: Revision, excerpt: Excerpt, changes: Sequence[Change], now: datetime
+) -> Derived | None:
     """The same from the changes' neighbourhood alone, or None if the whole catalog is needed."""
     old = excerpt.catalog
     new = fold([old, *changes])
@@ -69,5 +74,5 @@ def from_excerpt(base: Revision, excerpt: Excerpt, changes: Sequence[Change]) ->
         return None  # an offer outside the excerpt may name the new resource
     item_changes = items.excerpt_changes(excerpt, new)
     size = base.size + len(jsonio.dump(new)) - len(jsonio.dump(old))
-    warnings = lint.edit_warnings(new, names_resources=item_changes.outline.names_resources)
-    return Derived(base.inner_id, size, list(warnings), difference, edits, item_changes)
+    warnings = lint.edit_warnings(new, now, names_resources=item_changes.outline.names_resources)
+    return Derived(base.inner_id, base.provider_id, size, list(warnings), difference, edits, item_changes)

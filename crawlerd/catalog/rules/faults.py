@@ -1,5 +1,6 @@
 """Everything that can be wrong with a catalog: a stable code, what it leads to, and how to fix it."""
 
+from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from crawlerd.errors import CrawlerdError
@@ -57,11 +58,17 @@ CODES: dict[str, Code] = {
         "permanent",
         "Use a provider-wide offer, without resourceIds, or several offers with fewer names each.",
     ),
+    "nul_character": Code("permanent", "Remove the character U+0000 from every string and key."),
+    "name_too_long": Code("permanent", "Keep ids, @type and @context under 2,000 bytes."),
+    "bad_active_flag": Code("permanent", "Write the catalog's isActive as true or false, or leave it out."),
     "discovery_refused": Code("permanent", "Correct what Discovery objects to and publish again."),
     "crashes_worker": Code("permanent", "Make the catalog smaller, and tell the crawler's operator."),
     "not_a_member": Code("skipped", "Have the network list your subscriber, or remove it from networkIds."),
     "blocked": Code("skipped", "Contact the crawler's operator."),
     "awaits_index": Code("skipped", "Keep the index reachable, with the catalog's entry in it."),
+    "awaits_approval": Code(
+        "skipped", "If it should stay on sale, have it listed again in its index and its network."
+    ),
     "missing": Code("warning", "List the catalog again, or publish a tombstone to retire it."),
     "network_dropped": Code(
         "warning", "Have the network list your subscriber, or remove it from networkIds."
@@ -73,6 +80,14 @@ CODES: dict[str, Code] = {
     "partly_stored": Code("warning", "Correct what Discovery objects to and publish again."),
     "master_not_synced": Code("warning", "Check the master's id, and that its publisher is on this network."),
     "foreign_resource": Code("warning", "Name only this catalog's resources, unless you mean a master's."),
+    "offer_id_taken": Code("warning", "Start the offer's id with your nodeId."),
+    "provider_taken": Code("warning", "Use a provider id that starts with your nodeId and a slash."),
+    "provider_shared": Code("warning", "Use a provider id that starts with your nodeId and a slash."),
+    "pipe_in_id": Code("warning", "Use resource ids without |."),
+    "long_id": Code("warning", "Keep the catalog's id and a resource's id within 511 bytes together."),
+    "context_array": Code("warning", "Give resourceAttributes one string as @context."),
+    "numeric_rating": Code("warning", "Write rating as an object, or move it into resourceAttributes."),
+    "validity_ended": Code("warning", "Publish a later validity.endDate, or retire the catalog."),
     "past_next_update": Code("warning", "Publish again with a later next_update."),
     "wrong_size": Code("warning", "List the number of bytes as served."),
     "no_etag": Code("warning", "Have the host send an ETag, so that polls of an unchanged index are cheap."),
@@ -148,3 +163,10 @@ class Fault(CrawlerdError):
         facts = ", ".join(f"{k} {v}" for k, v in (("expected", self.expected), ("found", self.found)) if v)
         where = f" at {self.shown_url}" if self.url else ""
         return f"{self.code}: {self.message}{where}{f' ({facts})' if facts else ''}. {self.fix}"
+
+
+def about(code: str, message: str, names: Collection[str]) -> Iterator[Fault]:
+    """One warning that gives the first few names, or none if there are no names."""
+    if names:
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        yield Fault(code, message, found=", ".join(sorted(names)[:3]) + more)

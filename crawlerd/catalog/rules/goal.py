@@ -69,11 +69,18 @@ def decide(facts: Facts) -> Goal:
     if facts.block and facts.block.wipes:
         return Withdraw(Cause.BLOCKED, scope.blocked(facts.block.reason))
     visible_to, remark = _placement(facts)
+    braked = unsigned_takedown(facts) if facts.takedown and facts.takedown.state == "waiting" else None
+    if braked:
+        # It stays on sale as it was, and its edits still arrive.
+        visible_to = visible_to or facts.told_networks
+        remark = Fault(
+            "awaits_approval", f"it is {braked}, and stays on sale until the operator runs `crawlerd approve`"
+        )
     if visible_to is None:
         return Withdraw(Cause.OUT_OF_SCOPE, remark)
     if not scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
         return Withdraw(Cause.LOST_ID, scope.IdConflict(facts.catalog_id))
-    hide = _reason_to_hide(facts, visible_to)
+    hide = None if braked else _reason_to_hide(facts, visible_to)
     if hide:
         return hide if facts.was_shown else Withdraw(hide.cause, hide.notice)
     if not facts.listed and not facts.was_shown:
@@ -85,11 +92,49 @@ def decide(facts: Facts) -> Goal:
     return Show(visible_to, remark)
 
 
+def unsigned_takedown(facts: Facts) -> Cause | None:
+    """Why the catalog is about to go off sale, if nobody signed or ordered that. Only this is ever braked."""
+    if facts.shown != "live" or facts.told_networks is None or facts.awaits_listing:
+        return None
+    if facts.tombstone or facts.block or facts.is_paused or _revoked_key(facts):
+        return None
+    if facts.newest and _reason_to_hide_revision(facts, facts.newest, ()):
+        return None
+    visible_to = _placement(facts).visible_to
+    # A public catalog that loses its last network is in no search that names one.
+    if visible_to is None or (facts.told_networks and not visible_to):
+        return None if _publisher_changed_networks(facts) else Cause.OUT_OF_SCOPE
+    return Cause.MISSING if facts.lapsed else None
+
+
+def is_takedown_over(facts: Facts, goal: Goal) -> bool:
+    """Whether the catalog has come back, or has left in a way that needs no approval."""
+    if facts.takedown is None or isinstance(goal, Wait) or unsigned_takedown(facts):
+        return False
+    if facts.takedown.state == "waiting":
+        return True
+    return isinstance(goal, Show) and (bool(goal.visible_to) or facts.takedown.cause != Cause.OUT_OF_SCOPE)
+
+
+def _publisher_changed_networks(facts: Facts) -> bool:
+    if facts.acknowledged is None or not isinstance(facts.source, Signed):
+        return False
+    return set(facts.source.entry.network_ids) != set(facts.acknowledged.entry.network_ids)
+
+
 def for_revision(facts: Facts, goal: Show | Hide, revision: Revision | None) -> Show | Hide:
-    """Content that a revoked key signed stays hidden, whatever key signed the entry."""
-    if isinstance(goal, Show) and revision and not revision.key_ids.isdisjoint(facts.revoked_keys):
-        return Hide(goal.visible_to, Cause.REVOKED)
+    """Some reasons to hide a catalog lie in its content, not in its entry."""
+    if isinstance(goal, Show) and revision:
+        return _reason_to_hide_revision(facts, revision, goal.visible_to) or goal
     return goal
+
+
+def _reason_to_hide_revision(facts: Facts, revision: Revision, visible_to: tuple[str, ...]) -> Hide | None:
+    if revision.provider_id and revision.provider_id in facts.blocked_providers:
+        return Hide(visible_to, Cause.BLOCKED, scope.blocked(facts.blocked_providers[revision.provider_id]))
+    if not revision.key_ids.isdisjoint(facts.revoked_keys):
+        return Hide(visible_to, Cause.REVOKED)
+    return None
 
 
 def needs_newest_content(facts: Facts, goal: Goal) -> bool:
@@ -120,7 +165,7 @@ def _placement(facts: Facts) -> scope.Placement:
         # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
         return scope.place(claimed, facts.networks, (), facts.told_networks)
     memberships = facts.standing.memberships if facts.standing else None
-    return scope.place(claimed, facts.networks, facts.unlisted_in, memberships)
+    return scope.place(claimed, facts.networks, facts.unlisted_in, memberships, facts.member_of)
 
 
 def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:

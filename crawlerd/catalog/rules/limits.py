@@ -12,9 +12,3 @@ MAX_VERSION = 2**63 - 1
 MAX_REDIRECTS = 5
 CATALOG_SIZE_FACTOR = 4
 """The files of one sync, and the catalog that they fold to, may be this many times maxDecompressedBytes."""
-MAX_ITEMS_PER_PART = 32_000
-"""Resources, and also offers. Discovr binds one parameter for each, and Postgres takes 65,535."""
-MAX_EXPANDED_BYTES = 64_000_000
-"""The rows that one request writes. Discovr holds them all in memory, each with a copy of its offers."""
-MAX_SPLIT_GROWTH = 10
-"""Repeating offers may make the parts of a push this many times as large as the catalog."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from crawlerd.catalog.rules import delta, limits, split
+from crawlerd.catalog.rules import delta, harm, split
 from crawlerd.catalog.rules.content import indexed_types
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json, dump
@@ -85,6 +85,7 @@ def present(catalog: Json, shown: Presentation) -> Json:
 
 
 def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -> Message:
+    harm.check_text(catalog)
     return Message(
         "push", shown.discovery_id, mode, catalog, shown.catalog_type, shown.visible_to, shown.schema_types
     )
@@ -114,9 +115,9 @@ def full_push(
     """
     document = present(catalog, shown)
     parts, texts = [document], [_dump_stamped(document, catalog, text)]
-    size, limit = len(texts[0]), _part_limit(shown, sender)
+    size, limit = len(texts[0]), harm.part_limit(_room(shown, sender))
     if not _most_load(document, size).fits(limit):
-        parts = split.split(document, limit, size * (limits.MAX_SPLIT_GROWTH - 1))
+        parts = split.split(document, limit, size * (harm.MAX_SPLIT_GROWTH - 1))
         texts = [dump(part) for part in parts]
     messages = [_part(shown, "MERGE" if place else "FULL", text) for place, text in enumerate(texts)]
     # A FULL clears the search index only for the types that it carries.
@@ -130,14 +131,9 @@ def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: 
     part = present(delta.merge_part(rewritten), shown)
     text = dump(part)
     load = _most_load(part, len(text))._replace(expanded=split.expanded_size(rewritten))
-    if len(text) > catalog_size // 2 or not load.fits(_part_limit(shown, sender)):
+    if len(text) > catalog_size // 2 or not load.fits(harm.part_limit(_room(shown, sender))):
         return None
     return _part(shown, "MERGE", text)
-
-
-def _part_limit(shown: Presentation, sender: Sender) -> split.Load:
-    most_items = limits.MAX_ITEMS_PER_PART
-    return split.Load(_room(shown, sender), most_items, most_items, limits.MAX_EXPANDED_BYTES)
 
 
 def _most_load(catalog: Json, size: int) -> split.Load:
@@ -146,15 +142,13 @@ def _most_load(catalog: Json, size: int) -> split.Load:
     return split.Load(size, resources, offers, size * resources)
 
 
-def _plain(discovery_id: str, node_id: str) -> Json:
-    """An empty catalog with none of the publisher's text, so that no Discovery can find it invalid."""
-    descriptor = {"name": node_id}
-    provider = {"id": node_id, "descriptor": descriptor}
-    return {"id": discovery_id, "descriptor": descriptor, "provider": provider, "resources": []}
+def led_by(preface: list[Message], requests: list[Message]) -> list[Message]:
+    """Puts a preface that hides before a push, in place of the push's own."""
+    return [*preface, *(each for each in requests if each.purpose == "push")]
 
 
 def hide(discovery_id: str, node_id: str, catalog_type: str) -> Message:
-    inactive = _plain(discovery_id, node_id) | {"isActive": False}
+    inactive = harm.plain_catalog(discovery_id, node_id) | {"isActive": False}
     return Message("hide", discovery_id, "MERGE", dump(inactive), catalog_type)
 
 
@@ -165,7 +159,9 @@ def undo_hide(shown: Presentation, descriptor: object, provider: object) -> Mess
 
 def wipe(discovery_id: str, node_id: str, catalog_type: str) -> list[Message]:
     """An empty FULL leaves the search index alone, so its documents are first marked inactive."""
-    emptied = Message("wipe", discovery_id, "FULL", dump(_plain(discovery_id, node_id)), catalog_type)
+    emptied = Message(
+        "wipe", discovery_id, "FULL", dump(harm.plain_catalog(discovery_id, node_id)), catalog_type
+    )
     return [hide(discovery_id, node_id, catalog_type), emptied]
 
 
@@ -173,7 +169,7 @@ def plan_of(messages: Sequence[Message]) -> str | None:
     """A name for the requests of one push, equal for two attempts only if the second may go on from the first."""
     if len(messages) == 1:
         return None
-    return fingerprint(*(each.catalog for each in messages if each.purpose != "hide"))
+    return fingerprint(*(each.catalog for each in messages if each.purpose == "push"))
 
 
 def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0.0) -> Fault | None:

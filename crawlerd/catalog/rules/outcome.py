@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from crawlerd.catalog.rules import journal
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.goal import Goal, Retire, Withdraw
+from crawlerd.catalog.rules.goal import Goal, Retire, Show, Withdraw
 from crawlerd.catalog.rules.journal import Event, Outcome
 from crawlerd.catalog.rules.revision import Revision
 from crawlerd.catalog.rules.scope import IdConflict
@@ -17,6 +17,7 @@ class Reached(NamedTuple):
 
     shown: Shown
     revision: Revision | None
+    notice: Fault | None = None
 
 
 class Result(NamedTuple):
@@ -39,7 +40,10 @@ def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> 
     else:
         reflects_entry = facts.is_of_entry(end.revision)
     number = end.revision.number if end.revision else None
-    return Result(end.shown, number, reflects_entry and not faults, fault=_chief(faults))
+    # A catalog that is on sale while it waits for approval has still had its edit delivered.
+    obstacles = [each for each in faults if not (isinstance(goal, Show) and each is goal.notice)]
+    fault = _chief(obstacles) or end.notice or _chief(faults)
+    return Result(end.shown, number, reflects_entry and not obstacles, fault=fault)
 
 
 def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:

@@ -44,6 +44,7 @@ class Revision:
     inner_id: str
     size: int
     """The bytes of the folded catalog as JSON."""
+    provider_id: str | None = None
 
     @cached_property
     def entry(self) -> Entry:

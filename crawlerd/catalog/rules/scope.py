@@ -17,16 +17,19 @@ def place(
     configured: Sequence[str],
     unlisted: Collection[str],
     memberships: Collection[str] | None,
+    listed: Collection[str] = (),
 ) -> Placement:
-    """`unlisted` are the networks whose own listing lacks the publisher; `memberships` are its key record's."""
+    """`listed` and `unlisted` are the networks whose whole listing has or lacks the publisher.
+
+    For any other network, the key record's `memberships` decide. Real members have been seen with none.
+    """
     if not claimed:
         return Placement(tuple(configured))
     if not set(claimed) & set(configured):
         found = ", ".join(claimed)
         return Placement(None, Fault("out_of_scope", "this crawler serves none of its networks", found=found))
-    denied = [
-        each for each in claimed if each in unlisted or (memberships is not None and each not in memberships)
-    ]
+    doubtful = [each for each in claimed if each not in listed]
+    denied = [each for each in doubtful if each in unlisted or (memberships and each not in memberships)]
     kept = tuple(each for each in claimed if each not in denied)
     message = f"the registry shows that the publisher is not a member of {', '.join(denied)}"
     if not set(kept) & set(configured):

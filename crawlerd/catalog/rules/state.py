@@ -1,6 +1,7 @@
 """The facts that a sync starts from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from crawlerd.catalog.rules.delivery import Delivery, take_over
@@ -50,6 +51,16 @@ class Block(NamedTuple):
     """The operator has taken the catalog's id away."""
 
 
+TakedownState = Literal["allowed", "waiting", "approved"]
+
+
+class Takedown(NamedTuple):
+    """What the brake said of a hiding or a wipe that nobody signed or ordered."""
+
+    state: TakedownState
+    cause: str
+
+
 class Target(NamedTuple):
     id: int
     hash: str | None
@@ -87,6 +98,11 @@ class Facts:
     claims: dict[str, Claim]
     rivals: dict[str, Claim]
     """Other catalogs' claims on the ids that this one wants."""
+    member_of: Sequence[str] = ()
+    """The entry's networks whose whole listing has the publisher; `unlisted_in` are those whose listing lacks it."""
+    blocked_providers: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each of the node's providers that the operator has blocked."""
+    takedown: Takedown | None = None
 
     @property
     def revoked_keys(self) -> set[str]:
@@ -96,6 +112,10 @@ class Facts:
     def standing(self) -> Standing | None:
         """What the registry says of the key that signed the entry."""
         return self.standings.get(self.source.key_id) if isinstance(self.source, Signed) else None
+
+    @property
+    def is_paused(self) -> bool:
+        return isinstance(self.source, Signed) and self.source.entry.is_active is False
 
     @property
     def holders(self) -> dict[str, str]:

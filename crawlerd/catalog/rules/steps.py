@@ -57,6 +57,7 @@ class Deactivate:
     id: str
     reason: Reason | Cause
     presentation: Presentation
+    empties: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Plan(NamedTuple):
     """The ids that the catalog holds afterwards. It gives up all others."""
     shown: Shown
     warning: Fault | None = None
+    notice: Fault | None = None
+    """Why the revision is hidden though the goal was to show it."""
 
     def is_shown_after(self, place: int) -> bool:
         """Whether this step settles what buyers see. The wipe of an id that a catalog has left does not."""
@@ -97,11 +100,16 @@ def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision
         return Plan(_retire(facts), frozenset(), "retired")
     if isinstance(goal, Withdraw):
         return _withdraw(facts, goal.cause)
-    if revision:
-        return _with_content(facts, for_revision(facts, goal, revision), revision)
-    if not facts.was_shown:
-        return _withdraw(facts, Reason.MOVED)
-    return _without_content(facts, for_revision(facts, goal, facts.acknowledged or facts.newest))
+    refined = for_revision(facts, goal, revision or facts.acknowledged or facts.newest)
+    if not facts.was_shown and isinstance(refined, Hide):
+        planned = _withdraw(facts, refined.cause)
+    elif revision:
+        planned = _with_content(facts, refined, revision)
+    elif facts.was_shown:
+        planned = _without_content(facts, refined)
+    else:
+        planned = _withdraw(facts, Reason.MOVED)
+    return planned if refined is goal else planned._replace(notice=refined.notice)
 
 
 def _withdraw(facts: Facts, reason: Reason | Cause) -> Plan:
@@ -151,7 +159,8 @@ def _with_content(facts: Facts, goal: Show | Hide, revision: Revision) -> Plan:
 
 def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
     """Makes what Discovery holds as active, or as inactive, as it should be."""
-    is_paused = isinstance(facts.source, Signed) and facts.source.entry.is_active is False
+    # Provider-wide offers outlast a hiding. A block takes them too, if a revision can bring them back.
+    empties = isinstance(goal, Hide) and goal.cause is Cause.BLOCKED and facts.newest is not None
     reason = goal.cause if isinstance(goal, Hide) else Reason.PAUSED
     held = frozenset(claim.id for claim in facts.claims.values() if claim.held)
     steps: list[Step] = []
@@ -160,12 +169,12 @@ def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
         presentation = delivery.presentation
         if presentation is None:
             continue
-        if isinstance(goal, Hide) or is_paused:
+        if isinstance(goal, Hide) or facts.is_paused:
             if delivery.state is not State.DELIVERED or presentation.is_active is not False:
-                steps.append(Deactivate(identifier, reason, presentation._replace(is_active=False)))
+                steps.append(Deactivate(identifier, reason, presentation._replace(is_active=False), empties))
         elif delivery.inherited and _was_hidden_in_vain(facts, delivery):
             steps.append(Reactivate(identifier, Reason.RESTORED, presentation, delivery.inherited))
-    if isinstance(goal, Hide) or is_paused:
+    if isinstance(goal, Hide) or facts.is_paused:
         return Plan(steps, held, _shown(goal, is_active=False))
     return Plan(steps, held, facts.shown)
 

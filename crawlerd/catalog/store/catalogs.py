@@ -11,10 +11,20 @@ from crawlerd.catalog.rules.keys import Standing
 from crawlerd.catalog.rules.outcome import Result
 from crawlerd.catalog.rules.scope import IdConflict
 from crawlerd.catalog.rules.state import Claim, Facts, Signed
-from crawlerd.catalog.store import SYNC, deliveries, feedback, items, journal, revisions
+from crawlerd.catalog.store import (
+    SYNC,
+    deliveries,
+    feedback,
+    footprints,
+    items,
+    journal,
+    revisions,
+    takedowns,
+)
 from crawlerd.catalog.store import facts as facts_store
 from crawlerd.catalog.store.deliveries import Move
 from crawlerd.catalog.store.feedback import Note
+from crawlerd.catalog.store.footprints import Arrival, Imprint
 from crawlerd.catalog.store.indexes import save_keys
 from crawlerd.catalog.store.journal import Line
 from crawlerd.catalog.store.revisions import NewRevision
@@ -38,6 +48,10 @@ class Done:
     revision: NewRevision | None = None
     new_keys: dict[str, Standing] = field(default_factory=dict)
     finished: list[Move] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+    taken_back: list[Imprint] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    ends_takedown: bool = False
     released: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
 
@@ -47,7 +61,8 @@ class Intent(NamedTuple):
 
     takes: Sequence[str] = ()
     displaces: Sequence[Claim] = ()
-    begins: Sequence[Move] = ()
+    begins: Move | None = None
+    imprint: Imprint | None = None
 
 
 class Writing(NamedTuple):
@@ -65,12 +80,15 @@ class Ending(NamedTuple):
 
 
 class CatalogStore:
-    def __init__(self, database: Database, confirm_after: float) -> None:
+    def __init__(self, database: Database, confirm_after: float, max_takedown_percent: float) -> None:
         self._database = database
         self._confirm_after = confirm_after
         self.load = Batched(partial(facts_store.load, database))
         self._save = batched_transaction(database, self._save_all)
         self._settle = batched_transaction(database, self._settle_all)
+        self.ask_brake = batched_transaction(
+            database, partial(takedowns.judge, max_percent=max_takedown_percent)
+        )
         self._wake = Batched(self._wake_all)
 
     def rival(self, facts: Facts, identifier: str) -> Claim | None:
@@ -106,10 +124,12 @@ class CatalogStore:
         queue.enqueue(session, SYNC, (Job(claim.catalog, claim.node_id) for claim in displaced))
         self._write(session, [writing for writing, _ in live])
         _take_claims(session, [(writing.facts, name) for writing, intent in live for name in intent.takes])
-        begins = [move for _, intent in live for move in intent.begins]
+        begins = [intent.begins for _, intent in live if intent.begins]
         if len({move.id for move in begins}) < len(begins):
             raise Overtaken
         if not deliveries.begin(session, begins, self._confirm_after):
+            raise Overtaken
+        if not footprints.leave(session, [intent.imprint for _, intent in live if intent.imprint]):
             raise Overtaken
         return [writing.lease.token in held for writing, _ in batch]
 
@@ -138,6 +158,10 @@ class CatalogStore:
         deliveries.finish(
             session, [move for each in writings for move in each.done.finished], self._confirm_after
         )
+        footprints.take_back(session, [imprint for each in writings for imprint in each.done.taken_back])
+        footprints.arrive(session, [arrival for each in writings for arrival in each.done.arrivals])
+        takedowns.end(session, [each.facts.id for each in writings if each.done.ends_takedown])
+        feedback.record(session, [note for each in writings for note in each.done.notes])
         journal.append(session, lines)
 
 

@@ -5,7 +5,18 @@ from typing import Any
 
 from crawlerd import blobs
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.store import KINDS, LIST, POLL, SYNC, deliveries, feedback, fleet, indexes, triggers
+from crawlerd.catalog.store import (
+    KINDS,
+    LIST,
+    POLL,
+    SYNC,
+    deliveries,
+    feedback,
+    fleet,
+    indexes,
+    takedowns,
+    triggers,
+)
 from crawlerd.catalog.store import prune as pruning
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.config.settings import Settings
@@ -101,7 +112,7 @@ def prune(db: Queryable, settings: Settings) -> bool:
     db.rows(SQL["prune_networks"])
     db.rows(SQL["prune_keys"])
     has_more_events = pruning.journal(db, max(seconds, settings.archive_seconds))
-    deleted = (feedback.prune(db, seconds), blobs.collect(db, PRUNE_BATCH))
+    deleted = (feedback.prune(db, seconds), blobs.collect(db, PRUNE_BATCH), takedowns.prune(db, PRUNE_BATCH))
     return has_more_events or PRUNE_BATCH in deleted
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Signed, Target
+from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Signed, Takedown, Target
 from crawlerd.catalog.rules.wire import read_entry
 from crawlerd.catalog.store import deliveries, revisions
 from crawlerd.catalog.store.indexes import read_standings
@@ -35,6 +35,7 @@ def _facts(row: Any) -> Facts:
     catalog_id = from_column(row.catalog_id)
     stored = {each["number"]: revisions.read(each) for each in row.revisions or ()}
     claims = [_claim(each) for each in row.claims or ()]
+    listings = row.listings or {}
     return Facts(
         id=row.id,
         node_id=row.node_id,
@@ -50,7 +51,10 @@ def _facts(row: Any) -> Facts:
         block=Block(**row.block) if row.block else None,
         restored=row.restored,
         networks=row.networks,
-        unlisted_in=row.unlisted_in or [],
+        unlisted_in=[network for network, is_member in listings.items() if not is_member],
+        member_of=[network for network, is_member in listings.items() if is_member],
+        blocked_providers={from_column(name): why for name, why in (row.blocked_providers or {}).items()},
+        takedown=Takedown(**row.takedown) if row.takedown else None,
         awaits_listing=row.awaits_listing,
         told_networks=deliveries.read_presentation(row.told).visible_to if row.told else None,
         standings=read_standings(row.keys),

@@ -33,12 +33,16 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
        (SELECT json_build_object('reason', reason, 'wipes', wipes) FROM crawlerd.block
-        WHERE node_id = catalog.node_id AND catalog_id IN ('', catalog.catalog_id)
+        WHERE node_id = catalog.node_id AND catalog_id IN ('', catalog.catalog_id) AND provider_id = ''
         ORDER BY wipes DESC, reason LIMIT 1) AS block,
+       (SELECT json_object_agg(provider_id, reason) FROM crawlerd.block
+        WHERE node_id = catalog.node_id AND catalog_id = '' AND provider_id <> '') AS blocked_providers,
+       (SELECT json_build_object('state', state, 'cause', cause) FROM crawlerd.takedown
+        WHERE takedown.catalog = catalog.id) AS takedown,
        (SELECT coalesce(json_agg(id ORDER BY id), '[]') FROM crawlerd.network WHERE configured) AS networks,
-       (SELECT json_agg(id) FROM crawlerd.network
-        WHERE id = ANY (network_ids) AND configured AND listed_at IS NOT NULL AND NOT EXISTS (
-            SELECT FROM crawlerd.member WHERE (network, subscriber) = (network.id, catalog.node_id))) AS unlisted_in,
+       (SELECT json_object_agg(id, EXISTS (
+            SELECT FROM crawlerd.member WHERE (network, subscriber) = (network.id, catalog.node_id)))
+        FROM crawlerd.network WHERE id = ANY (network_ids) AND configured AND listed_at IS NOT NULL) AS listings,
        EXISTS (SELECT FROM crawlerd.network
                WHERE id = ANY (network_ids) AND configured AND tried_at IS NULL) AS awaits_listing,
        (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, url))

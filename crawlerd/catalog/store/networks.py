@@ -26,13 +26,26 @@ def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
     """Puts a target, networks and static indexes in force. The caller holds the lock of `fleet`."""
     targets.adopt(db, wish.target)
     interval = {"interval": float(index_interval)}
-    changed = db.rows(SQL["configure"], {"ids": sorted(wish.networks)})
+    joined = db.rows(SQL["configure"], {"ids": sorted(wish.networks)})
     static = as_json([{"id": fingerprint(url), "url": url} for url in sorted(wish.static_indexes)])
     indexes = [row.id for row in db.rows(SQL["set_static"], {"indexes": static, **interval})]
     db.rows(SQL["shorten_waits"], interval)
-    _poll(db, [*indexes, *(index for network in changed for index in network.indexes)])
-    if changed:
-        queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["verified_catalogs"])))
+    _poll(db, indexes)
+    if joined:
+        _sync_all(db)
+    _drop_leaving(db)
+
+
+def _drop_leaving(db: Queryable) -> None:
+    """A network leaves the scope only once every wanted one has been listed, so that a typo hides nothing."""
+    db.rows(SQL["lock_leaving"])
+    if gone := db.rows(SQL["drop_leaving"]):
+        _poll(db, [index for network in gone for index in network.indexes])
+        _sync_all(db)
+
+
+def _sync_all(db: Queryable) -> None:
+    queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["verified_catalogs"])))
 
 
 def record(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
@@ -59,6 +72,8 @@ def record(db: Queryable, network: str, listed: Listed, interval: float, *, trig
         if rows[0].never_listed and listed.whole:
             nodes += [row.node_id for row in db.rows(SQL["strangers_naming"], about)]
         _sync_catalogs_naming(db, network, nodes)
+        if rows[0].never_listed and listed.whole:
+            _drop_leaving(db)
     return bool(rows[0].configured)
 
 

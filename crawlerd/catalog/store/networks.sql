@@ -1,16 +1,24 @@
 -- name: configure
--- Returns the networks that joined or left the scope. What they listed before no longer counts.
-WITH joined AS (
-    INSERT INTO crawlerd.network AS network (id, configured) SELECT unnest(%(ids)s::text[]), true
-    ON CONFLICT (id) DO UPDATE SET configured = true, next_list_at = now(), tried_at = NULL, listed_at = NULL
-    WHERE NOT network.configured
-    RETURNING id
-), gone AS (
-    DELETE FROM crawlerd.network WHERE configured AND id <> ALL (%(ids)s::text[]) RETURNING id
+-- Returns the networks that joined the scope. Those that are no longer wanted stay in it for now.
+WITH marked AS (
+    UPDATE crawlerd.network SET leaving = id <> ALL (%(ids)s::text[])
+    WHERE configured AND leaving = (id = ANY (%(ids)s::text[]))
 )
-SELECT id, ARRAY[]::uuid[] AS indexes FROM joined
-UNION ALL
-SELECT id, ARRAY(SELECT index_id FROM crawlerd.lister WHERE network = gone.id) FROM gone;
+INSERT INTO crawlerd.network AS network (id, configured)
+SELECT name, true FROM unnest(%(ids)s::text[]) AS name
+WHERE NOT EXISTS (SELECT FROM crawlerd.network WHERE id = name AND configured)
+ON CONFLICT (id) DO UPDATE SET configured = true, next_list_at = now(), tried_at = NULL, listed_at = NULL
+RETURNING id;
+
+-- name: lock_leaving
+-- Of two networks that are first listed at once, the second must see the first.
+SELECT pg_advisory_xact_lock(hashtext('crawlerd.leaving'), 0);
+
+-- name: drop_leaving
+-- Returns the networks that left the scope, with the indexes that they listed.
+DELETE FROM crawlerd.network AS gone
+WHERE leaving AND NOT EXISTS (SELECT FROM crawlerd.network WHERE configured AND NOT leaving AND listed_at IS NULL)
+RETURNING id, ARRAY(SELECT index_id FROM crawlerd.lister WHERE network = gone.id) AS indexes;
 
 -- name: set_static
 -- Returns the indexes that became static or ceased to be.

@@ -54,6 +54,7 @@ def read(stored: Mapping[str, Any]) -> Revision:
         key_ids=frozenset(stored["key_ids"]),
         inner_id=from_column(stored["inner_id"]),
         size=stored["size"],
+        provider_id=stored["provider_id"] and from_column(stored["provider_id"]),
     )
 
 
@@ -85,7 +86,8 @@ def edits_since(db: Queryable, base: int, revision: Revision) -> Edits | None:
         return None
     steps = [orjson.loads(row.edits) for row in rows]
     resources = frozenset(name for step in steps for name in step["resources"])
-    return Edits(resources, frozenset(name for step in steps for name in step["offers"]))
+    offers = frozenset(name for step in steps for name in step["offers"])
+    return Edits(resources, offers, adds=any(step["adds"] for step in steps))
 
 
 def append(db: Queryable, added: Sequence[NewRevision]) -> None:
@@ -105,7 +107,13 @@ def _row(new: NewRevision) -> dict[str, object]:
     revision, chain = new.revision, new.revision.chain
     edits = None
     if new.edits is not None:
-        edits = as_json({"resources": sorted(new.edits.resources), "offers": sorted(new.edits.offers)})
+        edits = as_json(
+            {
+                "resources": sorted(new.edits.resources),
+                "offers": sorted(new.edits.offers),
+                "adds": new.edits.adds,
+            }
+        )
     return {
         "catalog": revision.catalog,
         "number": revision.number,
@@ -120,6 +128,7 @@ def _row(new: NewRevision) -> dict[str, object]:
         "snapshot_bytes": chain.snapshot_bytes,
         "key_ids": sorted(revision.key_ids),
         "inner_id": to_column(revision.inner_id),
+        "provider_id": revision.provider_id and to_column(revision.provider_id),
         "size": revision.size,
         "edits": edits,
     }

@@ -1,0 +1,124 @@
+-- name: is_used
+-- An owner whose catalogs have all left the provider owns it no more.
+EXISTS (SELECT FROM crawlerd.footprint WHERE (provider_id, node_id) = (provider.id, provider.node_id));
+
+-- name: provider
+SELECT (SELECT node_id FROM crawlerd.provider WHERE id = %(provider)s AND {is_used}) AS owner,
+       ARRAY(SELECT DISTINCT node_id FROM crawlerd.footprint
+             WHERE provider_id = %(provider)s AND node_id <> %(node_id)s LIMIT 20) AS users;
+
+-- name: is_asked_for
+-- In this form Postgres hashes the names once, whatever joins the session allows.
+(name IN (SELECT unnest(%(names)s::bigint[]))) IS TRUE;
+
+-- name: masters
+SELECT DISTINCT id, name FROM crawlerd.footprint, unnest(resources) AS name
+WHERE is_master AND id <> %(id)s AND {is_asked_for};
+
+-- name: ordinary
+-- It reads every footprint, so it runs only for names that a master has, and for trusted nodes.
+-- A catalog with outsiders of its own hosts nothing, or two could be pushed again in turn for ever.
+SELECT name, (array_agg(DISTINCT id) FILTER (WHERE outsiders = '{}'))[1:%(most)s] AS hosts
+FROM crawlerd.footprint, unnest(resources) AS name
+WHERE NOT is_master AND id <> %(id)s AND {is_asked_for} GROUP BY name;
+
+-- name: taken
+SELECT id AS host, name AS offer FROM crawlerd.footprint, unnest(offers) AS name
+WHERE id = ANY (%(hosts)s::text[]) AND {is_asked_for}
+UNION ALL
+SELECT host, name FROM (SELECT host, offer AS name, dependent FROM crawlerd.link) AS link
+WHERE host = ANY (%(hosts)s::text[]) AND dependent <> %(id)s AND {is_asked_for};
+
+-- name: leave
+-- Returns other nodes' catalogs whose provider-wide offers will show on these.
+WITH new AS MATERIALIZED (
+    SELECT * FROM json_to_recordset(%(imprints)s::json) AS new (
+        id text, push uuid, node_id text, provider_id text, wide_offers text, is_master boolean, resources bigint[],
+        offers bigint[], outsiders bigint[], held_back text, is_rightful boolean)
+), added AS (
+    INSERT INTO crawlerd.footprint
+        (id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back)
+    SELECT id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back FROM new
+    ON CONFLICT DO NOTHING
+), uses AS MATERIALIZED (
+    SELECT DISTINCT provider_id, node_id, is_rightful FROM new WHERE provider_id IS NOT NULL
+), first_uses AS (
+    INSERT INTO crawlerd.provider SELECT provider_id, node_id FROM uses ORDER BY provider_id, is_rightful DESC
+    ON CONFLICT DO NOTHING
+), takeovers AS (
+    UPDATE crawlerd.provider SET node_id = uses.node_id FROM uses
+    WHERE provider.id = uses.provider_id AND provider.node_id <> uses.node_id AND (is_rightful OR NOT {is_used})
+)
+SELECT uses.*, other.id AS other_id, other.node_id AS other_node
+FROM uses, LATERAL (
+    SELECT id, node_id FROM crawlerd.footprint
+    WHERE provider_id = uses.provider_id AND wide_offers = 'sent' AND node_id <> uses.node_id
+    LIMIT CASE WHEN is_rightful THEN NULL ELSE 1 END
+) AS other;
+
+-- name: links
+SELECT * FROM json_to_recordset(%(links)s::json) AS link (host text, offer bigint, dependent text, version bigint);
+
+-- name: take_links
+-- Returns the links that no other dependent has.
+INSERT INTO crawlerd.link AS link (host, offer, dependent)
+SELECT host, offer, dependent FROM ({links}) AS wanted ORDER BY host COLLATE "C", offer
+ON CONFLICT (host, offer) DO UPDATE SET dependent = link.dependent WHERE link.dependent = excluded.dependent
+RETURNING 1;
+
+-- name: arrivals
+arrival AS MATERIALIZED (
+    SELECT * FROM json_to_recordset(%(arrivals)s::json) AS arrival (id text, push uuid, method text)
+);
+
+-- name: take_back
+WITH {arrivals}, unsent AS (
+    DELETE FROM crawlerd.link USING arrival WHERE dependent = arrival.id AND version IS NULL
+)
+DELETE FROM crawlerd.footprint USING arrival WHERE (footprint.id, footprint.push) = (arrival.id, arrival.push)
+RETURNING provider_id;
+
+-- name: arrive
+-- Returns the providers that may have lost their owner, and the ids that must be pushed again: the hosts of offers
+-- that were dropped or changed, the dependents whose links a FULL undid, and those that wait for a master's names.
+WITH {arrivals}, sent AS MATERIALIZED ({links}),
+replaced AS (
+    DELETE FROM crawlerd.footprint USING arrival
+    WHERE footprint.id = arrival.id AND method IN ('full', 'wipe') AND footprint.push IS DISTINCT FROM arrival.push
+    RETURNING provider_id
+), dropped AS (
+    DELETE FROM crawlerd.link USING arrival
+    WHERE dependent = arrival.id AND method <> 'merge'
+      AND ((host, offer, dependent) NOT IN (SELECT host, offer, dependent FROM sent))
+    RETURNING host
+), acknowledged AS (
+    UPDATE crawlerd.link SET version = sent.version FROM sent
+    WHERE (link.host, link.offer, link.dependent) = (sent.host, sent.offer, sent.dependent)
+      AND link.version IS DISTINCT FROM sent.version
+), master AS MATERIALIZED (
+    SELECT id, resources, offers FROM crawlerd.footprint JOIN arrival USING (id, push) WHERE is_master
+)
+SELECT ARRAY(SELECT DISTINCT provider_id FROM replaced WHERE provider_id IS NOT NULL) AS providers, ARRAY(
+    SELECT host FROM dropped
+    UNION
+    SELECT link.host FROM sent JOIN crawlerd.link USING (host, offer) WHERE link.version <> sent.version
+    UNION
+    SELECT dependent FROM arrival JOIN crawlerd.link ON host = arrival.id
+    WHERE method IN ('full', 'wipe') OR (offer IN (SELECT unnest(offers) FROM master)) IS TRUE
+    UNION
+    SELECT id FROM crawlerd.footprint, unnest(outsiders) AS name
+    WHERE EXISTS (SELECT FROM master) AND outsiders <> '{}' AND (name IN (SELECT unnest(resources) FROM master)) IS TRUE
+) AS concerned;
+
+-- name: pass_on
+-- A provider that its owner has left goes to another of its users. Returns that one's ids with withheld offers.
+WITH vacant AS MATERIALIZED (
+    SELECT id, (SELECT node_id FROM crawlerd.footprint WHERE provider_id = provider.id ORDER BY at LIMIT 1) AS heir
+    FROM crawlerd.provider WHERE id = ANY (%(providers)s::text[]) AND NOT {is_used} FOR UPDATE
+), unused AS (
+    DELETE FROM crawlerd.provider USING vacant WHERE provider.id = vacant.id AND heir IS NULL
+), inherited AS (
+    UPDATE crawlerd.provider SET node_id = heir FROM vacant WHERE provider.id = vacant.id AND heir IS NOT NULL
+)
+SELECT footprint.id FROM vacant JOIN crawlerd.footprint ON (provider_id, node_id) = (vacant.id, heir)
+WHERE wide_offers = 'withheld';
