@@ -63,12 +63,16 @@ def refused(code):
 
 
 REFUSED = stored(refused_here=True, refusal=str(unsigned().fault.at(URL)))
-IMPORTED = stored(key_id="", entry_hash="imported", entry_synced=False, copy_version=None)
+IMPORTED = stored(key_id=None, entry_hash=None, entry_synced=False, copy_version=None)
 ONE_ENTRY = {
     "a new catalog": (None, signed(1), ["accept 1"]),
     "a new tombstone": (None, signed(1, retired=True), ["accept 1"]),
     "a new forgery": (None, unsigned(), refused("bad_signature")),
-    "the first good entry after a forgery": (stored(entry_hash=None), signed(1, 1), ["accept 1"]),
+    "the first good entry after a forgery": (
+        stored(entry_hash=None, entry_version=None),
+        signed(1, 1),
+        ["accept 1"],
+    ),
     "no change": (stored(), SAME, []),
     "a higher version": (stored(), signed(6, 4), ["accept 6"]),
     "only metadata changed": (stored(), signed(6), ["accept 6"]),
