@@ -174,10 +174,10 @@ def test_a_merge_after_several_failed_edits_carries_all_of_them(world, mill, rep
     mill.publish(large())
     world.sync()
     prices = {}
+    world.discovery.intercept = lambda request: None if b'"r4"' in request.body else reply
     for name in ("r1", "r2", "r3"):
         prices[name] = 2
         mill.publish(large(**prices))
-        world.discovery.script.append(reply)
         assert ID in world.sync()
     mill.publish(large(**prices, r4=2))
     assert world.sync() == {}

@@ -165,7 +165,7 @@ def every_state(world, mill, rival):
 
 
 def files_in(folder):
-    return {path.relative_to(folder): json.loads(path.read_text()) for path in folder.rglob("*.json")}
+    return {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
 
 
 def without_times(status):
@@ -195,7 +195,16 @@ def test_the_upgrade_pushes_nothing_downloads_nothing_and_shows_the_same(world, 
     assert (world.discovery.log, world.files_requested()) == ([], [])
     assert without_times(json.loads(world.run("status", "--json").stdout)) == without_times(status)
     world.run("export", "--output", tmp_path / "after")
-    assert files_in(tmp_path / "after") == files_in(tmp_path / "before")
+    before, after = files_in(tmp_path / "before"), files_in(tmp_path / "after")
+    # The release listed the cursor's entryVersion. The list now has that of the exported revision.
+    differing = {
+        "reset": {"entryVersion": 2, "version": 0},
+        "refused": {"entryVersion": 2},
+        "withdrawn": {"entryVersion": 1},
+    }
+    for item in before["catalogs.json"]:
+        item.update(differing.get(item["catalogId"], {}), revision=1)
+    assert after == before
 
     # Nor does a sync find anything to do for a catalog that is neither parked nor reset.
     world.sql(
