@@ -35,6 +35,7 @@ def _facts(row: Any) -> Facts:
     catalog_id = from_column(row.catalog_id)
     stored = {each["number"]: revisions.read(each) for each in row.revisions or ()}
     claims = [_claim(each) for each in row.claims or ()]
+    newest = stored.get(row.revision)
     listings = row.listings or {}
     return Facts(
         id=row.id,
@@ -58,9 +59,9 @@ def _facts(row: Any) -> Facts:
         awaits_listing=row.awaits_listing,
         told_networks=deliveries.read_presentation(row.told).visible_to if row.told else None,
         standings=read_standings(row.keys),
-        newest=stored.get(row.revision),
+        newest=newest,
         acknowledged=stored.get(row.acked_revision),
-        is_itemised=row.is_itemised,
+        is_itemised=newest is not None and row.itemised == [newest.chain.id, newest.chain.length],
         target=Target(row.target, row.target_hash),
         claims={claim.id: claim for claim in claims},
         rivals={catalog_id: _claim(row.rival)} if row.rival else {},

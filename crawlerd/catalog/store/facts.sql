@@ -49,8 +49,7 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
         FROM crawlerd.signing_key WHERE node_id = catalog.node_id) AS keys,
        (SELECT json_agg(stored) FROM crawlerd.revision AS stored
         WHERE stored.catalog = catalog.id AND number = ANY (ARRAY[catalog.revision, catalog.acked_revision])) AS revisions,
-       EXISTS (SELECT FROM crawlerd.item_set JOIN crawlerd.revision AS newest USING (catalog, chain, chain_length)
-               WHERE item_set.catalog = catalog.id AND number = catalog.revision) AS is_itemised,
+       (SELECT ARRAY[chain, chain_length] FROM crawlerd.item_set WHERE item_set.catalog = catalog.id) AS itemised,
        (SELECT json_agg({claim_as_json}) FROM crawlerd.claim WHERE claim.catalog = catalog.id) AS claims,
        (SELECT coalesce(acked, pending) FROM crawlerd.claim JOIN crawlerd.delivery USING (id, catalog)
         WHERE claim.catalog = catalog.id AND held AND coalesce(acked, pending) IS NOT NULL
