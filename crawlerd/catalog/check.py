@@ -105,6 +105,7 @@ class Checker:
         self._files = files or Downloader(settings, metrics)
         self._budget = MemoryBudget()
         self._networks: Sequence[str] = settings.networks
+        self._listed_in: Sequence[str] = ()
 
     def subscriber(self, subscriber: str, network: str) -> None:
         """Starts at the registry, as the daemon does."""
@@ -120,6 +121,7 @@ class Checker:
         except Fault as fault:
             self.report.findings.append(("", fault))
             return
+        self._listed_in = [network]
         for url in listing[subscriber][: limits.MAX_INDEXES_PER_PUBLISHER]:
             self.index(url, subscriber)
 
@@ -158,9 +160,8 @@ class Checker:
             if entry.retired:
                 return
             if self._networks:
-                placed = scope.place(
-                    entry.network_ids, self._networks, (), found.keyring.key(key_id).memberships
-                )
+                memberships = found.keyring.key(key_id).memberships
+                placed = scope.place(entry.network_ids, self._networks, (), memberships, self._listed_in)
                 found.faults += [placed.remark.at(found.index_url)] if placed.remark else []
             with found.noting(found.index_url):
                 plan.routes(entry, None)

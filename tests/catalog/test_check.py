@@ -99,8 +99,9 @@ def test_starting_at_the_registry(world, mill, rival):
 
     mill.publish(goods(ID), networkIds=[NETWORK])
     mill.publish(goods("elsewhere"), networkIds=["other.example/net"])
-    world.dedi.keys["mill.example", "key-1"]["network_memberships"] = []
-    assert of("mill.example") == {(ID, "not_a_member"), ("elsewhere", "out_of_scope")}
+    world.dedi.keys["mill.example", "key-1"]["network_memberships"] = ["other.example/net"]
+    listed = check(world, "--subscriber", "mill.example", "--network", NETWORK, expect=0)
+    assert listed == {("elsewhere", "out_of_scope")}
     rival.write_index({"nodeId": "someone.example"})
     assert of("rival.example") == {("", "node_mismatch")}
     world.dedi.enlist(NETWORK, "buyer.example")

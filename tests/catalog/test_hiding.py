@@ -176,9 +176,10 @@ def test_a_pruned_index_no_longer_counts_as_listing_a_catalog(world, mill):
 
 
 def test_lost_membership_counts_with_allowed_network_ids_too(world, mill):
-    world.keys["registryAllowedNetworkIds"] = NETWORK
-    for memberships, shown in (([NETWORK], {ID}), ([], set())):
+    other = "other.example/net"
+    world.keys["registryAllowedNetworkIds"] = other
+    for memberships, shown in (([NETWORK, other], {ID}), ([NETWORK], set())):
         world.dedi.keys["mill.example", "key-1"]["network_memberships"] = memberships
-        mill.amend(ID, networkIds=[NETWORK])
+        mill.amend(ID, networkIds=[NETWORK, other])
         world.sync()
-        assert world.on_sale() == shown
+        assert (world.on_sale(other), world.on_sale(NETWORK)) == (shown, {ID})

@@ -105,13 +105,20 @@ def test_a_rival_who_lists_an_index_first_does_not_keep_it_out(world):
     assert world.told("rival.example") == {"node_mismatch"}
 
 
-@pytest.mark.parametrize("evidence", ["listing", "key record"])
-def test_naming_a_network_does_not_join_it(world, rival, evidence):
+@pytest.mark.parametrize(
+    ("memberships", "is_shown_there"), [(None, True), ([], True), ([OTHER], True), ([NETWORK], False)]
+)
+def test_a_key_record_decides_only_for_networks_without_a_listing(world, mill, memberships, is_shown_there):
+    world.dedi.keys["mill.example", "key-1"]["network_memberships"] = memberships
+    mill.publish(goods(ID), networkIds=[NETWORK, OTHER])
+    assert world.sync() == {}
+    assert (world.on_sale(NETWORK), ID in world.on_sale(OTHER)) == ({ID}, is_shown_there)
+
+
+def test_naming_a_network_does_not_join_it(world, rival):
     member = world.publisher("member.example", OTHER)
     member.publish(goods("member.example/a"), networkIds=[OTHER])
-    if evidence == "key record":
-        world.dedi.enlist(OTHER, "rival.example")
-        world.dedi.keys["rival.example", "key-1"]["network_memberships"] = [NETWORK]
+    world.dedi.keys["rival.example", "key-1"]["network_memberships"] = [NETWORK, OTHER]
     rival.publish(goods("rival.example/only"), networkIds=[OTHER])
     rival.publish(goods("rival.example/both"), networkIds=[NETWORK, OTHER])
     world.keys["networks"] = [NETWORK, OTHER]
@@ -120,7 +127,6 @@ def test_naming_a_network_does_not_join_it(world, rival, evidence):
     assert world.told("rival.example") == {"not_a_member", "network_dropped"}
 
     world.dedi.enlist(OTHER, "rival.example")
-    world.dedi.keys["rival.example", "key-1"].pop("network_memberships", None)
     assert world.sync() == {}
     assert len(world.on_sale(OTHER)) == 3
 

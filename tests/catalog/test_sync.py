@@ -161,16 +161,16 @@ def test_a_publisher_who_signs_real_rfc_8785(world, mill):
     world.assert_holds(content)
 
 
-def test_nul_in_content_and_ids_breaks_nothing(world, mill):
+def test_nul_in_content_and_ids_is_stored_and_never_sent(world, mill):
     name = "mill.example/fl\0ur"
     content = catalog(name, [resource("r\0", "na\0me", kind="T\0")]) | {"descriptor": {"name": "\0"}}
+    content["provider"]["id"] = "\0"
     mill.publish(content, dependencies={"masters": [{"catalogId": "\0"}]})
-    assert world.sync() == {}
-    world.assert_holds(content)
+    assert world.sync() == {name: "nul_character"}
     assert world.status(name)["catalogId"] == name
     mill.retire(name)
     assert world.sync() == {}
-    world.assert_gone(name)
+    assert (world.status(name)["retired"], world.discovery.log) == (True, [])
 
 
 @pytest.mark.parametrize("then", [[], [resource("r0", kind="Other")]], ids=["emptied", "type dropped"])

@@ -1,10 +1,12 @@
 """A delivery's transitions, the schema's CHECKs on it, and the requests that a push is made of."""
 
 import itertools
+from dataclasses import replace
 
 import psycopg
 import pytest
 
+from crawlerd.catalog.books import Books
 from crawlerd.catalog.pack import InMemory, Packer
 from crawlerd.catalog.rules import delivery, messages
 from crawlerd.catalog.rules.delivery import TRANSITIONS, Delivery, Event, Method, Parcel, Pending, State
@@ -75,7 +77,7 @@ REQUESTS = {
     "it is emptied": ({}, goods(0), ["hide", "push"]),
     "a squatter's types are dropped": (NEW | {"rivals": [theirs(types=B)]}, goods(), ["hide", "push"]),
     "a pause": (PAUSED, goods(), ["push"]),
-    "a pause that Discovery may discard": (PAUSED, goods(unknown=1), ["hide", "push"]),
+    "a pause that Discovery may discard": (PAUSED, goods(unknown=1), ["hide", "wipe", "push"]),
     "a hiding": ({"lapsed": True}, goods(), ["hide", "push"]),
     "a hiding that also drops a type": ({"lapsed": True}, goods(kind="B"), ["hide", "push"]),
 }
@@ -85,8 +87,12 @@ REQUESTS = {
 def test_when_a_full_begins_with_a_hide(changes, content, expected):
     given = facts(**{"claims": [pushed(types=A)], "newest": revision(2)} | changes)
     [step] = plan(given).steps
-    packer = Packer(None, None, messages.Sender("me", "", 10**7))
-    shipment = packer._full(step, given.delivery("n/c"), InMemory(None, step.revision, Whole(content)))
+    packer = Packer(None, None, messages.Sender("me", "", 10**7), ())
+    shipment = packer.pack(
+        replace(step, merge_base=None),
+        Books(None, None, given),
+        InMemory(None, step.revision, Whole(content)),
+    )
     assert [each.purpose for each in shipment.messages] == expected
 
 
