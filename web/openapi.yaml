@@ -41,6 +41,7 @@ components:
         abandoned: *flag
         abandonedAt: *time
         lastError: *text
+        heldBack: {type: string, description: What Discovery was not sent of the signed content.}
         updatedAt: *time
         indexLastPolledAt: *time
     Feedback:

@@ -131,6 +131,8 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
         common.say(f"{title:{width}}  {state:9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}")
         if "lastError" in item:
             common.say(f"    {item['lastError']}")
+        if "heldBack" in item:
+            common.say(f"    held back: {item['heldBack']}")
     if not items:
         common.say("No catalogs.")
     for failure in others:

@@ -30,7 +30,9 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, catalog.state, catalog.ent
        job.state AS job_state, job.token IS NOT NULL AS running, attempts, park_count, greatest(due_at, enqueued_at) AS due_at,
        ARRAY(SELECT claim.id FROM crawlerd.claim JOIN crawlerd.delivery USING (id, catalog)
              WHERE claim.catalog = catalog.id AND coalesce(acked, pending) IS NOT NULL
-               AND target = (SELECT id FROM crawlerd.target WHERE in_force)) AS shown_as
+               AND target = (SELECT id FROM crawlerd.target WHERE in_force)) AS shown_as,
+       (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
+        WHERE claim.catalog = catalog.id) AS held_back
 FROM crawlerd.catalog
 LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
 LEFT JOIN crawlerd.revision AS newest ON (newest.catalog, number) = (catalog.id, catalog.revision)

@@ -63,6 +63,7 @@ def _item(row: Any) -> dict[str, Any]:
         "abandoned": abandoned or None,
         "abandonedAt": row.abandoned_at,
         "lastError": row.last_error,
+        "heldBack": row.held_back,
         "updatedAt": row.updated_at,
         "indexLastPolledAt": row.polled_at,
     }

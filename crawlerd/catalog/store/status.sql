@@ -1,11 +1,13 @@
 -- name: catalogs
 -- A catalog that is out of scope and was never synced is not shown, as in the reference.
 SELECT node_id, catalog_id, url, polled_at, synced_version, shown, updated_at, job_state, attempts, park_count,
-       abandoned_at, due_at, refusal_parks, last_error
+       abandoned_at, due_at, refusal_parks, last_error, held_back
 FROM (
     SELECT catalog.node_id, catalog_id, ix.url, ix.polled_at, synced_version, catalog.state AS shown, updated_at,
            job.state AS job_state, attempts, park_count, abandoned_at, greatest(due_at, enqueued_at) AS due_at,
-           refusal_parks, coalesce(refusal, catalog.error) AS last_error
+           refusal_parks, coalesce(refusal, catalog.error) AS last_error,
+           (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
+            WHERE claim.catalog = catalog.id) AS held_back
     FROM crawlerd.catalog
     LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
     LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
