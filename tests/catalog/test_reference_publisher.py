@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from crawlerd.blobs import Blobs
+from crawlerd.catalog.store import revisions
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.network import NETWORK
 from tests.support import shared_data
 
 pytestmark = pytest.mark.xdist_group("the port in the signed URLs")
-SCENARIOS = ["lifecycle", "gzip-latest", "scope", "text", "numbers"]
+SCENARIOS = ["lifecycle", "gzip-latest", "scope", "numbers"]
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +79,14 @@ def test_every_step_is_reached_from_every_earlier_one(world, site, scenario):
                 show(world, site, step)
                 assert world.sync() == {}
             check(world, later)
+
+
+def test_awkward_text_verifies_and_folds_but_its_nul_character_is_not_pushed(world, site):
+    for step in steps("text"):
+        show(world, site, step)
+        [(catalog_id, expected)] = json.loads((step / "expected.json").read_text())["catalogs"].items()
+        assert world.sync() == {catalog_id: "nul_character"}
+        [row] = world.sql("SELECT id::text, revision FROM crawlerd.catalog")
+        revision = revisions.load(world.database, row.id, row.revision)
+        assert revisions.content(world.database, Blobs(world.database), revision) == expected["catalog"]
+    assert world.discovery.accepted == []

@@ -17,7 +17,6 @@ NUL = "mill.example/n\0l"
 LONG = "x" * 250
 ON_SALE = {
     ID,
-    NUL,
     LONG,
     "live",
     "inner",
@@ -91,6 +90,11 @@ def world(empty_dsn, tmp_path, release):
         yield world
 
 
+def acknowledge_nul_in_vain(request):
+    """Discovr acknowledges U+0000, and then cannot store it."""
+    return Reply.json({"message": {"status": "ACK"}}) if b"\\u0000" in request.body else None
+
+
 def refuse_absurd_prices(request):
     return nack(400, "SCH_INVALID") if b"absurd" in request.body else None
 
@@ -127,6 +131,7 @@ def every_state(world, mill, rival):
     revoked.publish(goods("revoked"))
     for count in (1, 2):
         forgetful.publish(goods("reset", count))
+    world.discovery.intercept = acknowledge_nul_in_vain
     world.released("sync")
 
     def misbehave(request):
@@ -220,13 +225,14 @@ def test_the_upgrade_pushes_nothing_downloads_nothing_and_shows_the_same(world, 
 def test_every_catalog_can_leave_the_state_that_it_was_upgraded_in(world, mill):
     world.upgrade()
     world.host.routes.clear()
-    edited = [goods(name, 4) for name in ("live", "refused", NUL)]
+    edited = [goods(name, 4) for name in ("live", "refused")]
     for content in edited:
         mill.publish(content)
     mill.publish(goods("inner", 4), "mill.example/outer")
     mill.entries["missing"] = world.missing_entry
     mill.amend("paused", isActive=True)
     mill.amend("withdrawn", networkIds=[])
+    mill.retire(NUL)
     mill.retire("shared")
     mill.retire(LONG)
     world.publishers["go-synced.example"].publish(goods("go-synced", 4))
@@ -275,7 +281,7 @@ def test_resync_restores_upgraded_catalogs_with_no_help_from_publishers(world):
     world.sync()
     world.assert_holds(
         large(r0=2),
-        *(goods(name) for name in (NUL, LONG, "inner", "shared", "reset", "go-synced")),
+        *(goods(name) for name in (LONG, "inner", "shared", "reset", "go-synced")),
         *(goods(name, 3) for name in ("live", "unconfirmed")),
         *(goods(name) | {"isActive": False} for name in ("paused", "blocked", "missing", "revoked")),
     )
