@@ -10,15 +10,22 @@ from tests.support import goods
 ID = "mill.example/flour"
 EARLY = """
 CREATE TABLE crawler_catalog (catalog_id text PRIMARY KEY, index_url text NOT NULL, participant_id text,
-    version bigint, status text NOT NULL, reason text, updated_at timestamptz NOT NULL DEFAULT now(), push_status text);
+    version bigint, status text NOT NULL, reason text, updated_at timestamptz NOT NULL DEFAULT now(),
+    push_status jsonb DEFAULT '[{"status": "pushed"}]', http_status integer DEFAULT 200,
+    last_pushed_at timestamptz DEFAULT now());
 CREATE TABLE crawler_queue (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), catalog_id text NOT NULL UNIQUE,
     index_url text NOT NULL, op text NOT NULL, status text NOT NULL, attempts integer NOT NULL DEFAULT 0,
-    next_attempt_at timestamptz NOT NULL DEFAULT 'infinity', to_version bigint NOT NULL DEFAULT 0);
-CREATE TABLE crawler_index (index_url text PRIMARY KEY, participant_id text, etag text)"""
+    next_attempt_at timestamptz NOT NULL DEFAULT 'infinity', claimed_at timestamptz DEFAULT now(),
+    enqueued_at timestamptz NOT NULL DEFAULT now(), from_version bigint DEFAULT 0, to_version bigint NOT NULL DEFAULT 0);
+CREATE TABLE crawler_index (index_url text PRIMARY KEY, participant_id text,
+    updated_at timestamptz NOT NULL DEFAULT now(), sync_status text DEFAULT 'ok',
+    index_version bigint DEFAULT 3, last_crawled_at timestamptz DEFAULT now(), next_crawl_at timestamptz)"""
 LATER = """
-ALTER TABLE crawler_catalog ADD entry_version bigint, ADD descriptor jsonb, ADD provider jsonb, ADD catalog_type text;
-ALTER TABLE crawler_queue ADD park_count integer NOT NULL DEFAULT 0, ADD abandoned_at timestamptz;
-ALTER TABLE crawler_index ADD last_modified text"""
+ALTER TABLE crawler_catalog ADD entry_version bigint, ADD descriptor jsonb, ADD provider jsonb, ADD catalog_type text,
+    DROP push_status, ADD push_status text;
+ALTER TABLE crawler_queue ADD claim_id uuid DEFAULT gen_random_uuid(), ADD park_count integer NOT NULL DEFAULT 0,
+    ADD parked_at timestamptz, ADD abandoned_at timestamptz, ADD entry_version bigint DEFAULT 0;
+ALTER TABLE crawler_index ADD etag text DEFAULT '"1"', ADD last_modified text"""
 
 
 class GoCrawler:
@@ -44,6 +51,7 @@ class GoCrawler:
         )
         later = {
             "entry_version": entry["entryVersion"],
+            "catalog_type": entry.get("catalogType", "REGULAR"),
             **{k: json.dumps(content[k]) for k in ("descriptor", "provider")},
         }
         row = {"catalog_id": name, "index_url": publisher.index_url, "version": publisher.version(name)}
@@ -59,7 +67,10 @@ class GoCrawler:
 
 @pytest.fixture(params=["early", "late"])
 def go(request, world):
-    return GoCrawler(world, request.param == "late")
+    crawler = GoCrawler(world, request.param == "late")
+    # Every real database has this column too. The release, which the upgrade tests run, cannot read past it.
+    world.sql("ALTER TABLE crawler_index ADD source text DEFAULT 'registry'")
+    return crawler
 
 
 def test_cursors_tombstones_and_pending_work_carry_over(world, go, mill, rival):

@@ -1,7 +1,7 @@
 -- name: claim_as_json
 json_build_object(
     'id', claim.id, 'catalog', claim.catalog, 'node_id', claim.node_id, 'held', held,
-    'delivery', (SELECT to_json(delivery) FROM crawlerd.delivery WHERE delivery.id = claim.id AND target = wanted.target));
+    'delivery', (SELECT to_json(delivery.*) FROM crawlerd.delivery WHERE delivery.id = claim.id AND target = wanted.target));
 
 -- name: rivals
 -- Other catalogs' claims on `wanted.id`. A node's verified entry also reserves its own prefixed id.
@@ -47,7 +47,7 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
                WHERE id = ANY (network_ids) AND configured AND tried_at IS NULL) AS awaits_listing,
        (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, url))
         FROM crawlerd.signing_key WHERE node_id = catalog.node_id) AS keys,
-       (SELECT json_agg(stored) FROM crawlerd.revision AS stored
+       (SELECT json_agg(stored.*) FROM crawlerd.revision AS stored
         WHERE stored.catalog = catalog.id AND number = ANY (ARRAY[catalog.revision, catalog.acked_revision])) AS revisions,
        (SELECT ARRAY[chain, chain_length] FROM crawlerd.item_set WHERE item_set.catalog = catalog.id) AS itemised,
        (SELECT json_agg({claim_as_json}) FROM crawlerd.claim WHERE claim.catalog = catalog.id) AS claims,

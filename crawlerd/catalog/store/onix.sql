@@ -3,13 +3,14 @@ SELECT to_regclass(%(table)s) IS NOT NULL AS found;
 
 -- name: catalogs
 -- Rows come as JSON, so columns that an early build lacks are simply absent, and 'infinity' is only text.
-SELECT to_jsonb(source)::text AS row FROM crawler_catalog AS source;
+-- Without `.*`, a column of the same name would be taken in place of the row.
+SELECT to_jsonb(stored.*)::text AS row FROM crawler_catalog AS stored;
 
 -- name: queue
-SELECT to_jsonb(source)::text AS row FROM crawler_queue AS source;
+SELECT to_jsonb(stored.*)::text AS row FROM crawler_queue AS stored;
 
 -- name: indexes
-SELECT to_jsonb(source)::text AS row FROM crawler_index AS source;
+SELECT to_jsonb(stored.*)::text AS row FROM crawler_index AS stored;
 
 -- name: never_pushed
 -- Only crawlerd's own FULL makes the types known.

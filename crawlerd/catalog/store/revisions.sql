@@ -1,5 +1,5 @@
 -- name: load
-SELECT to_json(revision) AS revision FROM crawlerd.revision WHERE (catalog, number) = (%(catalog)s::uuid, %(number)s);
+SELECT to_json(revision.*) AS revision FROM crawlerd.revision WHERE (catalog, number) = (%(catalog)s::uuid, %(number)s);
 
 -- name: files
 SELECT role, url, key_record, blob FROM crawlerd.chain_file

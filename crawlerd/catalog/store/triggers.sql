@@ -46,7 +46,7 @@ LATERAL (
         FROM crawlerd.catalog WHERE index_id IN (SELECT id FROM ix WHERE polled)
     )
     SELECT run.unlisted = '{}' AND indexes.polled = indexes.total AND catalogs.pending = 0 AS finished,
-           json_build_object('indexes', to_json(indexes), 'catalogs', to_json(catalogs)) AS counts
+           json_build_object('indexes', to_json(indexes.*), 'catalogs', to_json(catalogs.*)) AS counts
     FROM (SELECT count(*) AS total, count(*) FILTER (WHERE polled) AS polled,
                  count(*) FILTER (WHERE polled AND error IS NOT NULL) AS failed FROM ix) AS indexes,
          (SELECT count(*) FILTER (WHERE pending) AS pending,
