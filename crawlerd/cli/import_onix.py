@@ -8,11 +8,12 @@ from functools import cache
 
 import click
 
+from crawlerd.catalog import inner_ids
 from crawlerd.catalog.download import Downloader, Spool
 from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.rules import limits, onix
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.onix import Cursor
+from crawlerd.catalog.rules.onix import Cursor, Owned, Unknown
 from crawlerd.catalog.rules.wire import is_path_safe, read_index
 from crawlerd.catalog.store import STATE_TABLES, fleet
 from crawlerd.catalog.store import onix as store
@@ -43,28 +44,32 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
         if not dry_run:
             fleet.require_agreement(real, settings)  # before the slow part; taking over checks again
         with (Database(Dsn(source), patience=300) if source else real).direct() as session:
-            cursors = list(onix.cursors(store.read_tables(session)))
+            tables = store.read_tables(session)
         with ScratchDatabase(real, STATE_TABLES) if dry_run else nullcontext(real) as database:
-            owned, skipped = _with_nodes(cursors, settings)
+            downloader, registry = Downloader(settings, Metrics()), Registry(settings, Metrics())
+            owned, skipped = _with_nodes(onix.cursors(tables), downloader, _listers(registry, settings))
+            settled = store.settled(database)
+            unread = [each for each in owned if each.is_in_discovery and each.row_id not in settled]
+            entry_ids = {row["catalog_id"] for row in (*tables.catalogs, *tables.queue)}
+            found = onix.without_disputes(inner_ids.learn(downloader, registry, unread), entry_ids)
 
-            def take_over(session: Session) -> list[Cursor]:
+            def take_over(session: Session) -> tuple[list[Owned], list[Owned]]:
                 fleet.begin_command(session, settings)
-                return store.add(session, owned, repush=repush)
+                added, refused = store.add(session, owned, found), store.add_inner_ids(session, found)
+                if repush:
+                    store.repush(session)
+                return added, refused
 
-            added = database.transact(take_over)
-    retired, retiring = sum(each.retired for each in added), sum(each.must_retire for each in added)
-    active, known = len(added) - retired - retiring, len(owned) - len(added)
+            added, refused = database.transact(take_over)
+    found |= dict.fromkeys(refused, onix.TAKEN)
+    unknown = {each.cursor.catalog_id: why.reason for each, why in found.items() if isinstance(why, Unknown)}
+    counts = _counts([each.cursor for each in added], len(owned))
     if as_json:
-        counts = {"active": active, "retired": retired, "toRetire": retiring, "alreadyKnown": known}
-        common.print_json({"dryRun": dry_run, **counts, "skipped": skipped})
+        common.print_json({"dryRun": dry_run, **counts, "skipped": skipped, "innerIdUnknown": unknown})
     else:
-        verb = "Would import" if dry_run else "Imported"
-        common.say(
-            f"{verb} {active} active, {retired} retired and {retiring} waiting to be retired; {known} known already."
-        )
-        for name, why in skipped.items():
-            common.say(f"  skipped {name}: {why}")
-        if active and not repush:
+        _say_counts("Would import" if dry_run else "Imported", counts, skipped)
+        _say_unknown(unknown)
+        if counts["active"] and not repush:
             common.say(
                 "Unchanged catalogs are not pushed again, though the Go crawler may have left out offers or visibleTo."
             )
@@ -72,11 +77,35 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
     sys.exit(1 if skipped else 0)
 
 
+def _counts(added: list[Cursor], total: int) -> dict[str, int]:
+    retired, retiring = sum(each.retired for each in added), sum(each.must_retire for each in added)
+    active = len(added) - retired - retiring
+    return {"active": active, "retired": retired, "toRetire": retiring, "alreadyKnown": total - len(added)}
+
+
+def _say_counts(verb: str, counts: dict[str, int], skipped: dict[str, str]) -> None:
+    common.say(
+        f"{verb} {counts['active']} active, {counts['retired']} retired and {counts['toRetire']} waiting to be"
+        f" retired; {counts['alreadyKnown']} known already."
+    )
+    for name, why in skipped.items():
+        common.say(f"  skipped {name}: {why}")
+
+
+def _say_unknown(unknown: dict[str, str]) -> None:
+    if not unknown:
+        return
+    common.say(f"The inner id (catalog.id) of {common.counted(len(unknown), 'catalog')} is unknown:")
+    for name, why in unknown.items():
+        common.say(f"  {name}: {why}")
+    common.say("Until its first sync, each can be wiped or hidden under its catalogId only.")
+    common.say("Import again once its files answer, or check that Discovery holds it under no other id.")
+
+
 def _with_nodes(
-    cursors: Iterable[Cursor], settings: Settings
-) -> tuple[list[tuple[str, Cursor]], dict[str, str]]:
+    cursors: Iterable[Cursor], downloader: Downloader, listers: dict[str, set[str]]
+) -> tuple[list[Owned], dict[str, str]]:
     """Each cursor with its node, and why the others have none."""
-    downloader, listers = Downloader(settings, Metrics()), _listers(settings)
 
     @cache
     def node_in(url: str) -> str:
@@ -98,12 +127,12 @@ def _with_nodes(
                 f"its node is unknown; import again when {without_credentials(url)} answers"
             )
         else:
-            owned.append((node_id, cursor))
+            owned.append(Owned(node_id, cursor))
     return owned, skipped
 
 
-def _listers(settings: Settings) -> dict[str, set[str]]:
-    registry, listers = Registry(settings, Metrics()), defaultdict(set)
+def _listers(registry: Registry, settings: Settings) -> dict[str, set[str]]:
+    listers = defaultdict(set)
     for network in settings.networks:
         try:
             listing, _ = registry.network(network)

@@ -16,7 +16,8 @@ CREATE TABLE crawler_catalog (catalog_id text PRIMARY KEY, index_url text NOT NU
 CREATE TABLE crawler_queue (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), catalog_id text NOT NULL UNIQUE,
     index_url text NOT NULL, op text NOT NULL, status text NOT NULL, attempts integer NOT NULL DEFAULT 0,
     next_attempt_at timestamptz NOT NULL DEFAULT 'infinity', claimed_at timestamptz DEFAULT now(),
-    enqueued_at timestamptz NOT NULL DEFAULT now(), from_version bigint DEFAULT 0, to_version bigint NOT NULL DEFAULT 0);
+    enqueued_at timestamptz NOT NULL DEFAULT now(), from_version bigint DEFAULT 0,
+    to_version bigint NOT NULL DEFAULT 0);
 CREATE TABLE crawler_index (index_url text PRIMARY KEY, participant_id text,
     updated_at timestamptz NOT NULL DEFAULT now(), sync_status text DEFAULT 'ok',
     index_version bigint DEFAULT 3, last_crawled_at timestamptz DEFAULT now(), next_crawl_at timestamptz)"""
@@ -92,6 +93,7 @@ def test_cursors_tombstones_and_pending_work_carry_over(world, go, mill, rival):
 
     before = dump(world)
     counts = {"active": 4, "retired": 1, "toRetire": 1, "alreadyKnown": 0, "skipped": {}}
+    counts["innerIdUnknown"] = dict.fromkeys(("retiring", "vanished"), "its index no longer lists it")
     assert json.loads(world.run("import-onix", "--dry-run", "--json").stdout) == {"dryRun": True, **counts}
     assert dump(world) == before
     assert json.loads(world.run("import-onix", "--json").stdout) == {"dryRun": False, **counts}
@@ -174,3 +176,84 @@ def test_what_the_go_crawler_let_through_is_put_right(world, go, mill, rival):
     world.run("block", "--node", "blocked.example")
     assert world.sync() == {"cat-2": "revoked_key"}
     assert world.on_sale() == world.on_sale(NETWORK) == {"cat-1"}
+
+
+def unknown_after_import(world):
+    return json.loads(world.run("import-onix", "--json").stdout)["innerIdUnknown"]
+
+
+@pytest.mark.parametrize("ending", ["retired", "revoked"])
+def test_a_catalog_that_ends_before_its_first_sync_goes_under_its_inner_id_too(world, go, mill, ending):
+    mill.publish(goods("inner"), ID)
+    go.synced(mill, ID)
+    assert unknown_after_import(world) == {}
+    assert world.on_sale() == {"inner"}
+    if ending == "retired":
+        mill.retire(ID)
+    else:
+        world.dedi.keys["mill.example", "key-1"]["state"] = "revoked"
+    world.sync()
+    assert world.on_sale() == set()
+
+
+def test_an_inner_id_is_kept_from_a_rival_and_takes_later_edits(world, go, mill, rival):
+    mill.publish(goods("inner"), ID)
+    go.synced(mill, ID)
+    world.run("import-onix")
+    rival.publish(goods("inner", 1))
+    assert world.sync() == {"inner": "id_conflict"}
+    world.assert_holds(goods("inner"))
+    mill.publish(goods("inner", 3), ID)
+    world.sync()
+    world.assert_holds(goods("inner", 3))
+
+
+def test_an_inner_id_that_cannot_be_verified_is_reported_and_learnt_by_a_later_import(world, go, mill):
+    for name in ("forged", "gone", "retired"):
+        mill.publish(goods(f"inner-{name}"), name)
+        go.synced(mill, name)
+    mill.retire("retired")
+    world.host.put(world.path(mill.entries["forged"]["baseline"]), "{}")
+    world.host.intercept = lambda request: Reply(404) if "gone" in request.path else None
+    said = world.run("import-onix").stdout
+    assert "forged: its files cannot be verified (digest_mismatch)" in said
+    assert "gone: its files cannot be verified (http_error)" in said
+    assert "retired: it is retired" in said
+    world.host.intercept = None
+    assert unknown_after_import(world).keys() == {"forged", "retired"}
+    mill.retire("gone")
+    world.sync()
+    assert world.on_sale() == {"inner-forged", "inner-retired"}
+
+
+def test_an_inner_id_that_may_be_anothers_is_never_taken(world, go, mill, rival):
+    mill.publish(goods("synced"))
+    world.sync()
+    theirs = {
+        "synced": "synced",
+        "plain": "plain",
+        "shared": "mill.example/a",
+        "mill.example/own": "mill.example/b",
+    }
+    for number, (inner_id, name) in enumerate(theirs.items()):
+        rival.publish(goods(inner_id), f"rival.example/{number}")
+        go.synced(rival, f"rival.example/{number}")
+        if name != "synced":
+            mill.publish(goods(inner_id), name)
+            go.synced(mill, name)
+    assert unknown_after_import(world).keys() == {*rival.entries, "mill.example/a"}
+    for name in list(rival.entries):
+        rival.retire(name)
+    world.host.routes[mill.index_path] = lambda request: Reply(503)
+    world.sync()
+    assert world.on_sale() == set(theirs)
+
+
+def test_an_imported_provider_is_not_a_newcomers(world, go, mill, rival):
+    mill.publish(goods("inner"), ID)
+    go.synced(mill, ID)
+    world.run("import-onix")
+    world.host.routes[mill.index_path] = lambda request: Reply(503)
+    rival.publish(goods("rival.example/flour"))
+    world.sync()
+    assert [tuple(row) for row in world.sql("SELECT * FROM crawlerd.provider")] == [("store", "mill.example")]

@@ -1,20 +1,26 @@
 """Reads the Go crawler's tables, and turns its cursors into catalogs and claims."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from crawlerd.catalog.rules import jsonio
 from crawlerd.catalog.rules.delivery import Inherited
+from crawlerd.catalog.rules.footprint import Footprint
+from crawlerd.catalog.rules.harm import Seller
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.messages import Presentation
-from crawlerd.catalog.rules.onix import Cursor, Tables
+from crawlerd.catalog.rules.onix import Cursor, Identity, Owned, Tables, Unknown, provider_of
 from crawlerd.catalog.rules.state import Shown
-from crawlerd.catalog.store import SYNC, deliveries
+from crawlerd.catalog.store import SYNC, deliveries, footprints
+from crawlerd.catalog.store.footprints import Imprint
 from crawlerd.db import queue
 from crawlerd.db.database import Session
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
+
+T = TypeVar("T")
 
 SQL = Statements(__file__)
 _BATCH = 2000
@@ -35,52 +41,107 @@ def read_tables(session: Session) -> Tables:
         return Tables(catalogs, read("queue", "crawler_queue") or [], read("indexes", "crawler_index") or [])
 
 
-def add(db: Queryable, owned: Sequence[tuple[str, Cursor]], *, repush: bool) -> list[Cursor]:
-    """Takes cursors with their nodes, and returns those that were new. Run it in a transaction."""
-    added: list[Cursor] = []
-    for start in range(0, len(owned), _BATCH):
-        batch = {
-            fingerprint(node, each.catalog_id): (node, each) for node, each in owned[start : start + _BATCH]
-        }
-        rows = [{"id": row_id, **_row(*pair)} for row_id, pair in batch.items()]
-        new = {row.id: batch[row.id] for row in db.rows(SQL["add_catalogs"], {"rows": as_json(rows)})}
-        indexes = [
-            {
-                "id": fingerprint(each.index_url),
-                "url": each.index_url,
-                "node_id": node,
-                "listed": bool(each.owner),
-            }
-            for node, each in new.values()
-        ]
-        db.rows(SQL["add_indexes"], {"rows": as_json(indexes)})
-        queue.enqueue(
-            db, SYNC, (Job(row_id, node) for row_id, (node, each) in new.items() if each.must_retire)
-        )
-        added += [each for _, each in new.values()]
-    if repush:  # also those of an earlier import
-        deliveries.doubt(db, [row.id for row in db.rows(SQL["never_pushed"])])
+def settled(db: Queryable) -> set[str]:
+    return {row.id for row in db.rows(SQL["settled"])}
+
+
+def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
+    """Returns the catalogs that were new. Run it in a transaction."""
+    added: list[Owned] = []
+    for batch in _batches(owned):
+        by_id = {each.row_id: each for each in batch}
+        rows = as_json([_catalog_row(each) for each in batch])
+        new = [by_id[row.id] for row in db.rows(SQL["add_catalogs"], {"rows": rows})]
+        db.rows(SQL["add_indexes"], {"rows": as_json([_index_row(each) for each in new])})
+        queue.enqueue(db, SYNC, (Job(each.row_id, each.node_id) for each in new if each.cursor.must_retire))
+        _take(db, [(each.cursor.catalog_id, each) for each in new if each.is_in_discovery], found)
+        added += new
     return added
 
 
-def _row(node_id: str, cursor: Cursor) -> dict[str, object]:
-    name, row, version = cursor.catalog_id, cursor.row, cursor.version or 0
+def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
+    """Returns the catalogs whose inner id is another's. Run it in the transaction of `add`, after it."""
+    synced_meanwhile = settled(db)
+    wanted = [
+        (identity.inner_id, each)
+        for each, identity in found.items()
+        if isinstance(identity, Identity)
+        and identity.inner_id != each.cursor.catalog_id
+        and each.row_id not in synced_meanwhile
+    ]
+    refused = []
+    for batch in _batches(wanted):
+        _take(db, batch, found)
+        holders = {
+            row.id: row.catalog
+            for row in db.rows(SQL["holders"], {"ids": [to_column(name) for name, _ in batch]})
+        }
+        refused += [each for name, each in batch if holders[to_column(name)] != each.row_id]
+    return refused
+
+
+def repush(db: Queryable) -> None:
+    """Covers the catalogs of an earlier import too."""
+    deliveries.doubt(db, [row.id for row in db.rows(SQL["never_pushed"])])
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def _take(
+    db: Queryable, wanted: Sequence[tuple[str, Owned]], found: Mapping[Owned, Identity | Unknown]
+) -> None:
+    """Records that Discovery holds each catalog under the id beside it, unless that id is claimed."""
+    rows = as_json([_delivery_row(*pair) for pair in wanted])
+    free = {row.id for row in db.rows(SQL["add_deliveries"], {"rows": rows})}
+    taken = [(name, each) for name, each in wanted if to_column(name) in free]
+    footprints.leave(db, [Imprint(name, _footprint(each, found.get(each))) for name, each in taken])
+
+
+def _footprint(owned: Owned, found: Identity | Unknown | None) -> Footprint:
+    """Only the provider is known, which is enough to keep a newcomer from owning it."""
+    seller = Seller(owned.node_id, is_master=False, is_trusted=False)
+    return Footprint(owned.row_id, seller, provider_of(owned.cursor, found), resources=[], offers=[])
+
+
+def _index_row(owned: Owned) -> dict[str, object]:
+    url = owned.cursor.index_url
+    return {"id": fingerprint(url), "url": url, "node_id": owned.node_id, "listed": bool(owned.cursor.owner)}
+
+
+def _catalog_row(owned: Owned) -> dict[str, object]:
+    cursor = owned.cursor
+    return {
+        "id": owned.row_id,
+        "node_id": owned.node_id,
+        "catalog_id": to_column(cursor.catalog_id),
+        "index_id": fingerprint(cursor.index_url),
+        "entry_version": cursor.entry_version,
+        "version": cursor.version or 0,
+        "tombstone": cursor.retired or cursor.must_retire,
+        "state": _state(cursor),
+        "updated_at": cursor.row.get("updated_at"),
+    }
+
+
+def _delivery_row(identifier: str, owned: Owned) -> dict[str, object]:
+    node_id, cursor, row = owned.node_id, owned.cursor, owned.cursor.row
     kind = "MASTER" if str(row.get("catalog_type")).upper() == "MASTER" else "REGULAR"
     # Early builds kept no descriptor or provider.
     descriptor = row.get("descriptor") or {"name": node_id}
     provider = row.get("provider") or {"id": node_id, "descriptor": {"name": node_id}}
-    inherited = Inherited(descriptor, provider, is_active=True, versions=(cursor.entry_version, version))
+    versions = (cursor.entry_version, cursor.version or 0)
     return {
+        "id": to_column(identifier),
+        "catalog": owned.row_id,
         "node_id": node_id,
-        "catalog_id": to_column(name),
-        "index_id": fingerprint(cursor.index_url),
-        "entry_version": cursor.entry_version,
-        "version": version,
-        "tombstone": cursor.retired or cursor.must_retire,
-        "state": _state(cursor),
-        "updated_at": row.get("updated_at"),
-        "inherited": deliveries.inherited_text(inherited),
-        "presentation": deliveries.presentation_text(Presentation(name, node_id, "", None, kind, (), ())),
+        "inherited": deliveries.inherited_text(
+            Inherited(descriptor, provider, is_active=True, versions=versions)
+        ),
+        "presentation": deliveries.presentation_text(
+            Presentation(identifier, node_id, "", None, kind, (), ())
+        ),
     }
 
 

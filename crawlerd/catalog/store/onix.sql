@@ -32,7 +32,7 @@ WHERE listed AND configured AND listed_at IS NULL ON CONFLICT DO NOTHING;
 WITH given AS (
     SELECT * FROM json_to_recordset(%(rows)s::json) AS given (
         id uuid, node_id text, catalog_id text, index_id uuid, entry_version bigint, version bigint,
-        tombstone boolean, state text, updated_at timestamptz, inherited text, presentation text)
+        tombstone boolean, state text, updated_at timestamptz)
 ), added AS (
     INSERT INTO crawlerd.catalog AS catalog (
         id, node_id, catalog_id, index_id, listed_in, entry_version, tombstone,
@@ -46,13 +46,27 @@ WITH given AS (
         imported_version = excluded.imported_version
     WHERE catalog.entry_version IS NULL
     RETURNING id
-), claims AS (
-    INSERT INTO crawlerd.claim (id, catalog, node_id, held)
-    SELECT catalog_id, id, node_id, true FROM given JOIN added USING (id) WHERE state = 'live' ON CONFLICT DO NOTHING
-    RETURNING catalog AS id
-), deliveries AS (
-    INSERT INTO crawlerd.delivery (id, target, catalog, state, acked, acked_at, inherited)
-    SELECT catalog_id, (SELECT id FROM crawlerd.target WHERE in_force), id, 'delivered', presentation, now(), inherited
-    FROM given JOIN claims USING (id)
 )
 SELECT id::text FROM added;
+
+-- name: settled
+-- Catalogs that crawlerd has verified or taken off sale itself.
+SELECT id::text FROM crawlerd.catalog WHERE revision IS NOT NULL OR state NOT IN ('new', 'live');
+
+-- name: add_deliveries
+-- Returns the ids that it took. An id that is claimed already stays with its catalog.
+WITH given AS (
+    SELECT * FROM json_to_recordset(%(rows)s::json) AS given (
+        id text, catalog uuid, node_id text, inherited text, presentation text)
+), claims AS (
+    INSERT INTO crawlerd.claim (id, catalog, node_id, held)
+    SELECT id, catalog, node_id, true FROM given ORDER BY id COLLATE "C" ON CONFLICT DO NOTHING
+    RETURNING id, catalog
+)
+INSERT INTO crawlerd.delivery (id, target, catalog, state, acked, acked_at, inherited)
+SELECT id, (SELECT id FROM crawlerd.target WHERE in_force), catalog, 'delivered', presentation, now(), inherited
+FROM given JOIN claims USING (id, catalog)
+RETURNING id;
+
+-- name: holders
+SELECT id, catalog::text FROM crawlerd.claim WHERE id = ANY (%(ids)s::text[]);
