@@ -16,7 +16,7 @@ MAX_FILE_BYTES = MIB
 
 def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple[Settings, list[str]]:
     """The settings and the warnings about them. Raises one ConfigError that names every bad value."""
-    found = onix.read(read_saved(path, MAX_FILE_BYTES), path) if path else onix.Found()
+    found = onix.read(read_saved(path, MAX_FILE_BYTES), path, environ) if path else onix.Found()
     parsed: dict[str, Any] = {}
     for key in KEYS:
         label, typed = "", None

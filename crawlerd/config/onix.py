@@ -1,11 +1,13 @@
-"""Finds the settings in a YAML file of either ONIX layout."""
+"""Finds the settings in a YAML file of either ONIX layout, or of the prototype before them."""
 
 import difflib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
+from crawlerd.config import values
 from crawlerd.config.settings import KEYS
 from crawlerd.errors import ConfigError
 from crawlerd.text import printable
@@ -22,6 +24,25 @@ _REGISTRY_KEYS = {
 _BLOCK_KEYS = {key.name: key.attribute for key in KEYS} | {
     f"{key.name}File": f"{key.attribute}_file" for key in KEYS if key.secret
 }
+_PROTOTYPE_KEYS = {
+    "CRAWLER_DB_DSN": "db_dsn",
+    "CRAWLER_PUSH_ENDPOINT": "discovery_push_url",
+    "CRAWLER_BPP_URI": "bpp_uri",
+    "CRAWLER_INDEX_URLS": "static_index_urls",
+    "CRAWLER_NETWORK_IDS": "networks",
+    "CRAWLER_REGISTRY_URL": "dedi_registry_url",
+    "CRAWLER_MAX_ARTIFACT_BYTES": "max_fetch_bytes",
+    "CRAWLER_MAX_DECOMPRESSED_BYTES": "max_decompressed_bytes",
+    "CRAWLER_MAX_PUSH_BYTES": "max_push_bytes",
+    "CRAWLER_MAX_ATTEMPTS": "max_attempts",
+    "CRAWLER_LOG_LEVEL": "log_level",
+}
+_PROTOTYPE_DURATIONS = {
+    "CRAWLER_INDEX_INTERVAL": "index_interval_seconds",
+    "CRAWLER_CATALOG_INTERVAL": "catalog_interval_seconds",
+    "CRAWLER_FETCH_TIMEOUT": "fetch_timeout_seconds",
+}
+_PROTOTYPE_NAMES = (*_PROTOTYPE_KEYS, *_PROTOTYPE_DURATIONS, "CRAWLER_ENABLED", "CRAWLER_MERGE_ONLY")
 _MAX_DEPTH = 50
 
 
@@ -35,7 +56,7 @@ class Found:
     has_endpoints: bool = True
 
     def add(self, attribute: str, label: str, value: object) -> None:
-        if value is not None and not (isinstance(value, str) and not value.strip()):
+        if _is_set(value):
             self.values[attribute] = (label, value)
 
     def mapping(self, value: object, label: str) -> dict[str, Any]:
@@ -46,6 +67,10 @@ class Found:
             self.problems.append(f"{label}: expected keys and values")
             return {}
         return {_fold(name): item for name, item in value.items()}
+
+
+def _is_set(value: object) -> bool:
+    return value is not None and not (isinstance(value, str) and not value.strip())
 
 
 def _fold(name: object) -> str:
@@ -77,7 +102,7 @@ for _tag in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def read(source: str, name: str) -> Found:
+def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
     found = Found()
     top = found.mapping(_parse(source, name), name)
     plugins = found.mapping(top.get("plugins"), "plugins")
@@ -92,7 +117,9 @@ def read(source: str, name: str) -> Found:
     if port := found.mapping(top.get("http"), "http").get("port"):
         found.add("http_addr", "http.port", f":{port}".replace(" ", "") if isinstance(port, str) else port)
     _read_registry(found, plugins.get("registry"))
-    has_module = _read_module(found, top.get("modules"))
+    modules = _modules_by_type(found, top.get("modules"))
+    if has_module := "catalogcrawl" in modules:
+        _read_endpoints(found, modules["catalogcrawl"])
     if has_module and "crawler" not in plugins and "catalogcrawler" not in top:
         found.problems.append("plugins.crawler: required by the catalogCrawl module")
     found.has_endpoints = has_module or "crawler" not in plugins
@@ -102,6 +129,10 @@ def read(source: str, name: str) -> Found:
     for stray in sorted(block.keys() - {"id", "config"}):
         found.warnings.append(f"{label}: {printable(stray, 100)} is ignored; settings go under config")
     _read_block(found, block.get("config"), f"{label}.config")
+    if "crawl" in modules and block:
+        found.warnings.append(f"the module of type crawl is ignored, because there is {label}")
+    elif "crawl" in modules:
+        _read_prototype(found, modules["crawl"], environ)
     return found
 
 
@@ -119,13 +150,13 @@ def _parse(source: str, name: str) -> object:
     return documents[0] if documents else None
 
 
-def _read_block(found: Found, block: object, label: str) -> None:
+def _read_block(found: Found, block: object, label: str, read_elsewhere: tuple[str, ...] = ()) -> None:
     given = found.mapping(block, label)
     for name, attribute in _BLOCK_KEYS.items():
-        found.add(attribute, name, given.pop(_fold(name), None))
-    known = {_fold(name): name for name in _BLOCK_KEYS}
+        found.add(attribute, name, given.get(_fold(name)))
+    known = {_fold(name): name for name in (*_BLOCK_KEYS, *read_elsewhere)}
     for typed in block if isinstance(block, dict) else ():
-        if _fold(typed) in given:
+        if _fold(typed) not in known:
             nearest = known[difflib.get_close_matches(_fold(typed)[:100], known, 1, 0)[0]]
             found.warnings.append(f"unknown key {printable(str(typed), 100)}; did you mean {nearest}?")
 
@@ -140,14 +171,71 @@ def _read_registry(found: Found, plugin: object) -> None:
         found.problems.append("plugins.registry.config.allowedParentNamespaces: use allowedNetworkIDs")
 
 
-def _read_module(found: Found, modules: object) -> bool:
+def _modules_by_type(found: Found, modules: object) -> dict[str, dict[str, Any]]:
+    """The first module of each handler type."""
     if modules is not None and not isinstance(modules, list):
         found.problems.append("modules: expected a list")
+    by_type: dict[str, dict[str, Any]] = {}
     for each in modules if isinstance(modules, list) else ():
         module = found.mapping(each, "modules")
         handler = found.mapping(module.get("handler"), "modules.handler")
-        if isinstance(kind := handler.get("type"), str) and _fold(kind) == "catalogcrawl":
-            found.add("crawl_path", "modules.path", module.get("path"))
-            found.add("auth_disabled", "modules.handler.authDisabled", handler.get("authdisabled"))
+        by_type.setdefault(_fold(handler.get("type")), module | {"handler": handler})
+    return by_type
+
+
+def _read_endpoints(found: Found, module: dict[str, Any]) -> None:
+    found.add("crawl_path", "modules.path", module.get("path"))
+    found.add("auth_disabled", "modules.handler.authDisabled", module["handler"].get("authdisabled"))
+
+
+def _read_prototype(found: Found, module: dict[str, Any], environ: Mapping[str, str]) -> None:
+    """The prototype keeps its plugins inside its module, and lets a variable of the same name beat each key."""
+    label = "modules.handler.plugins.crawler"
+    plugins = found.mapping(module["handler"].get("plugins"), "modules.handler.plugins")
+    if not plugins.get("crawler"):
+        found.warnings.append(f"the module of type crawl is ignored, because it has no {label}")
+        return
+    block = found.mapping(plugins["crawler"], label).get("config")
+    in_file = found.mapping(block, f"{label}.config")
+    typed = {name: environ.get(name, "").strip() or in_file.get(_fold(name)) for name in _PROTOTYPE_NAMES}
+    given = {name: value for name, value in typed.items() if _is_set(value)}
+    if _is_prototype_enabled(found, given):
+        _read_endpoints(found, module)
+        _read_registry(found, plugins.get("registry"))
+        _read_prototype_keys(found, given)
+        _read_block(found, block if in_file else None, f"{label}.config", _PROTOTYPE_NAMES)
+
+
+def _is_prototype_enabled(found: Found, given: Mapping[str, object]) -> bool:
+    try:
+        if values.switch(given.get("CRAWLER_ENABLED", "true")):
             return True
+        found.warnings.append("the module of type crawl is ignored, because CRAWLER_ENABLED is off")
+    except ValueError as error:
+        found.problems.append(f"CRAWLER_ENABLED: {error}")
     return False
+
+
+def _read_prototype_keys(found: Found, given: dict[str, object]) -> None:
+    if "CRAWLER_MERGE_ONLY" in given:
+        found.warnings.append("CRAWLER_MERGE_ONLY has no effect: removals and retirements need FULL pushes")
+    if "CRAWLER_REGISTRY_URL" in given and given.pop("CRAWLER_INDEX_URLS", None):
+        found.warnings.append("CRAWLER_INDEX_URLS is ignored, because CRAWLER_REGISTRY_URL is set")
+    if "CRAWLER_NETWORK_IDS" in given and "CRAWLER_REGISTRY_URL" not in given:
+        found.warnings.append(
+            "CRAWLER_NETWORK_IDS: the registry is asked for these networks' indexes even without CRAWLER_REGISTRY_URL"
+        )
+    for name, attribute in _PROTOTYPE_KEYS.items():
+        found.add(attribute, name, given.get(name))
+    for name, attribute in _PROTOTYPE_DURATIONS.items():
+        if name in given:
+            _add_seconds(found, attribute, name, given[name])
+
+
+def _add_seconds(found: Found, attribute: str, name: str, duration: object) -> None:
+    try:
+        seconds = values.go_duration(values.text(duration).lower())
+    except ValueError as error:
+        found.problems.append(f"{name}: {error}")
+    else:
+        found.add(attribute, f"{name}, in seconds", f"{seconds:.9f}".rstrip("0").rstrip("."))
