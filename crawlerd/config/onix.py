@@ -125,9 +125,7 @@ def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
     found.has_endpoints = has_module or "crawler" not in plugins
 
     label = "plugins.crawler" if "crawler" in plugins else "catalogCrawler"
-    block = found.mapping(plugins.get("crawler") or top.get("catalogcrawler"), label)
-    for stray in sorted(block.keys() - {"id", "config"}):
-        found.warnings.append(f"{label}: {printable(stray, 100)} is ignored; settings go under config")
+    block = _plugin(found, plugins.get("crawler") or top.get("catalogcrawler"), label)
     _read_block(found, block.get("config"), f"{label}.config")
     if "crawl" in modules and block:
         found.warnings.append(f"the module of type crawl is ignored, because there is {label}")
@@ -148,6 +146,13 @@ def _parse(source: str, name: str) -> object:
     if len(documents) > 1:
         raise ConfigError([f"{name}: holds {len(documents)} YAML documents; keep one"])
     return documents[0] if documents else None
+
+
+def _plugin(found: Found, value: object, label: str) -> dict[str, Any]:
+    plugin = found.mapping(value, label)
+    for stray in sorted(plugin.keys() - {"id", "config"}):
+        found.warnings.append(f"{label}: {printable(stray, 100)} is ignored; settings go under config")
+    return plugin
 
 
 def _read_block(found: Found, block: object, label: str, read_elsewhere: tuple[str, ...] = ()) -> None:
@@ -179,7 +184,12 @@ def _modules_by_type(found: Found, modules: object) -> dict[str, dict[str, Any]]
     for each in modules if isinstance(modules, list) else ():
         module = found.mapping(each, "modules")
         handler = found.mapping(module.get("handler"), "modules.handler")
-        by_type.setdefault(_fold(handler.get("type")), module | {"handler": handler})
+        kind, plugins = _fold(handler.get("type")), handler.get("plugins")
+        by_type.setdefault(kind, module | {"handler": handler})
+        if kind != "crawl" and isinstance(plugins, dict) and "crawler" in map(_fold, plugins):
+            found.warnings.append(
+                "modules.handler.plugins.crawler is ignored, because the handler's type is not crawl"
+            )
     return by_type
 
 
@@ -195,7 +205,7 @@ def _read_prototype(found: Found, module: dict[str, Any], environ: Mapping[str, 
     if not plugins.get("crawler"):
         found.warnings.append(f"the module of type crawl is ignored, because it has no {label}")
         return
-    block = found.mapping(plugins["crawler"], label).get("config")
+    block = _plugin(found, plugins["crawler"], label).get("config")
     in_file = found.mapping(block, f"{label}.config")
     typed = {name: environ.get(name, "").strip() or in_file.get(_fold(name)) for name in _PROTOTYPE_NAMES}
     given = {name: value for name, value in typed.items() if _is_set(value)}

@@ -84,6 +84,14 @@ def test_a_module_that_does_not_count_says_so(read):
         assert "the module of type crawl is ignored" in warning
 
 
+@pytest.mark.parametrize(
+    "slip", [("type: crawl", "type: crawler"), ("id: crawler\n          config", "conf")]
+)
+def test_a_slip_that_hides_the_block_is_named(read, slip):
+    _, [warning] = read(FILE.replace(*slip))
+    assert warning.startswith("modules.handler.plugins.crawler")
+
+
 def test_other_keys_in_the_block(read):
     loaded, warnings = read(FILE + "            participantId: me\n            CRAWLER_NETWORK_ID: a/b\n")
     assert loaded.participant_id == "me"
