@@ -67,6 +67,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Catalogs are no longer retried."}
 
+      - alert: CrawlerdTakedownsWaiting
+        expr: max(crawler_takedowns_waiting) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Many catalogs are due to go off sale, and wait for `crawlerd approve`."}
+
       - alert: CrawlerdRestarts
         expr: sum by (instance) (increase(crawler_restarts_total{reason!="recycled"}[30m])) > 3
         for: 0m

@@ -132,3 +132,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Workers differ in discoveryPushUrl, networks or staticIndexUrls."}
+
+  # What comes back within minutes needs nobody.
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_takedowns_waiting{instance="a"}', values: 0x52 48x2 0x9 48x60}
+    alert_rule_test:
+      - {alertname: CrawlerdTakedownsWaiting, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdTakedownsWaiting
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Many catalogs are due to go off sale, and wait for `crawlerd approve`."}

@@ -48,6 +48,9 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     yield _gauge(
         "catalogs", "Catalogs by state.", dict[str, float].fromkeys(STATES, 0.0) | status.states(db), "state"
     )
+    yield _gauge(
+        "takedowns_waiting", "Takedowns that wait for `crawlerd approve`.", status.takedowns_waiting(db)
+    )
     yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
     yield _gauge(
         "nodes_disagreeing", "Live workers whose target or scope is not in force.", len(fleet.dissenters(db))

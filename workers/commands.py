@@ -65,7 +65,7 @@ def sync(config: str | None, workers: int | None, dry_run: bool, as_json: bool) 
                     settings, database, bar and (lambda done, left: bar(done, done + left, ""))
                 )
     _print_summary(summary, time.monotonic() - started, as_json=as_json)
-    sys.exit(1 if summary.failures else 0)
+    sys.exit(1 if summary.failures or summary.takedowns_waiting else 0)
 
 
 def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) -> None:
@@ -83,6 +83,7 @@ def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) 
         ]
         counts = {"pushed": pushed, "wiped": wiped, "failed": len(failures), "catalogs": summary.states}
         rehearsed = {} if summary.rehearsed is None else {"dryRun": True, "requests": summary.rehearsed}
+        counts["takedownsWaiting"] = summary.takedowns_waiting
         common.print_json({**counts, "failures": failures, "seconds": round(seconds, 3), **rehearsed})
         return
     for request in summary.rehearsed or ():
@@ -100,3 +101,4 @@ def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) 
         common.say(f"  {each.title}: {each.error}")
     for code, count in Counter(each.code for each in summary.failures[_FAILURES_SHOWN:]).items():
         common.say(f"  and {count} more with {code}; --json lists them all")
+    common.say_takedowns_wait(summary.takedowns_waiting)

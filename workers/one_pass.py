@@ -33,6 +33,7 @@ class Summary:
     outcomes: dict[str, int]
     states: dict[str, int]
     failures: list[Failure]
+    takedowns_waiting: int
     rehearsed: list[dict[str, Any]] | None = None
     """The requests that a dry run did not send."""
 
@@ -60,7 +61,12 @@ def has_work(db: Queryable, settings: Settings, since: datetime) -> bool:
 
 def summarise(session: Session, since: datetime) -> Summary:
     chores.warn_of_absent_masters(session)
-    return Summary(status.outcomes_since(session, since), status.states(session), status.failures(session))
+    return Summary(
+        status.outcomes_since(session, since),
+        status.states(session),
+        status.failures(session),
+        status.takedowns_waiting(session),
+    )
 
 
 def sync_once(settings: Settings, database: Database, progress: Progress | None = None) -> Summary:

@@ -21,7 +21,7 @@ _COMMANDS = {
     "history": "crawlerd.cli.history:history",
     **{
         name: f"crawlerd.cli.operate:{name}"
-        for name in ("retry", "resync", "block", "unblock", "release", "reset")
+        for name in ("retry", "resync", "block", "unblock", "approve", "release", "reset")
     },
     "export": "crawlerd.cli.export:export",
     "import-onix": "crawlerd.cli.import_onix:import_onix",

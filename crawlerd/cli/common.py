@@ -46,8 +46,6 @@ workers_option = click.option(
     metavar="N",
     help="Fetcher processes. Default: one per core, up to 8.",
 )
-node_option = click.option("--node", "--subscriber", type=given_text, metavar="ID", help="This publisher.")
-catalog_option = click.option("--catalog", type=given_text, metavar="ID", help="This catalog.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -114,3 +112,11 @@ def print_json(value: object, *, err: bool = False) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def say_takedowns_wait(count: int, *, err: bool = False) -> None:
+    if count:
+        say(
+            f"The brake holds {counted(count, 'takedown')}; `crawlerd approve` lists what waits and why.",
+            err=err,
+        )

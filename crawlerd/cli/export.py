@@ -7,10 +7,10 @@ import click
 
 from crawlerd.catalog.export import Export, Incomplete
 from crawlerd.catalog.rules.archive import Absent, Held, answer
-from crawlerd.catalog.store import archive, repairs
+from crawlerd.catalog.store import archive, selection
 from crawlerd.catalog.store.archive import Catalog
-from crawlerd.catalog.store.repairs import Selection
-from crawlerd.cli import common
+from crawlerd.catalog.store.selection import Selection
+from crawlerd.cli import common, selecting
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.durable import runs
@@ -42,8 +42,7 @@ def _given_time(value: str) -> datetime:
     required=True,
     help="A folder for catalogs. For a run, a JSON Lines or .warc.gz file, or - for stdout.",
 )
-@common.catalog_option
-@common.node_option
+@selecting.options()
 @click.option(
     "--at",
     metavar="TIME",
@@ -55,20 +54,22 @@ def _given_time(value: str) -> datetime:
 def export(
     config: str | None,
     output: str,
-    catalog: str | None,
-    node: str | None,
+    chosen: Selection | None,
     at: datetime | None,
     proof: bool,
     run: str | None,
 ) -> None:
     """Write the verified catalogs, as they are or as they were, or a stored web run, as files."""
-    if run and (catalog or node or at or proof):
-        raise click.UsageError("--run goes with none of --catalog, --node, --at and --proof")
+    if run and (chosen is not None or at or proof):
+        raise click.UsageError(
+            "--run goes with none of --all, --catalog, --node, --provider, --at and --proof"
+        )
     with common.open_database(common.load_settings(config)) as database:
         if run:
             _export_run(database, run, output)
             return
-        chosen = repairs.find(database, Selection(node, catalog))
+        chosen = chosen or Selection()
+        selection.require(database, chosen)
         files = Export(database, Path(output), with_proofs=proof)
         try:
             _export_catalogs(database, chosen, at, files)
@@ -82,7 +83,7 @@ def _export_catalogs(database: Database, chosen: Selection, at: datetime | None,
     for catalog in archive.catalogs(database, chosen):
         try:
             if at:
-                _add_as_it_was(database, catalog, at, files, is_required=bool(chosen.catalog_id))
+                _add_as_it_was(database, catalog, at, files, is_required=bool(chosen.catalogs))
             elif catalog.revision is not None:
                 files.add(catalog, catalog.revision, {})
         except Incomplete as problem:

@@ -4,9 +4,9 @@ import click
 
 from crawlerd.catalog.rules import history as rules
 from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.store import archive, repairs
-from crawlerd.catalog.store.repairs import Selection
-from crawlerd.cli import common
+from crawlerd.catalog.store import archive, selection
+from crawlerd.catalog.store.selection import Selection
+from crawlerd.cli import common, selecting
 
 
 @click.command(
@@ -16,8 +16,7 @@ from crawlerd.cli import common
     )
 )
 @common.config_option
-@common.catalog_option
-@common.node_option
+@selecting.options()
 @click.option(
     "--limit",
     type=click.IntRange(1, 1_000_000),
@@ -27,18 +26,17 @@ from crawlerd.cli import common
     help="Show the newest N events.",
 )
 @common.json_option
-def history(config: str | None, catalog: str | None, node: str | None, limit: int, as_json: bool) -> None:
+def history(config: str | None, chosen: Selection | None, limit: int, as_json: bool) -> None:
     """Show each revision of a catalog and each push: what changed, and why it was sent."""
-    if not catalog and not node:
-        raise click.UsageError("give --catalog or --node")
+    chosen = selecting.required(chosen)
     with common.open_database(common.load_settings(config)) as database:
-        chosen = repairs.find(database, Selection(node, catalog))
+        selection.require(database, chosen)
         events = archive.history(database, chosen, limit + 1)
     items = rules.as_json(events[-limit:])
     if as_json:
         common.print_json(items)
     else:
-        _print(items, names_catalogs=not catalog)
+        _print(items, names_catalogs=len(chosen.catalogs) != 1 or len(chosen.nodes) > 1)
     if len(events) > limit:
         common.say(f"These are the newest {limit} events; a higher --limit shows older ones.", err=True)
 

@@ -4,17 +4,20 @@ from collections.abc import Callable
 
 import click
 
-from crawlerd.catalog.store import fleet, repairs
-from crawlerd.catalog.store.repairs import Selection
+from crawlerd.catalog.store import fleet, repairs, selection
+from crawlerd.catalog.store.repairs import Grounds
+from crawlerd.catalog.store.selection import Selection
 from crawlerd.catalog.store.status import with_node
-from crawlerd.cli import common
+from crawlerd.cli import common, selecting
 from crawlerd.db import leadership
 from crawlerd.db import migrate as migrations
 from crawlerd.db.sql import Queryable
 from crawlerd.text import format_time, without_credentials
 
 _WAITING_SHOWN = 200
-_all_option = click.option("--all", "everything", is_flag=True, help="Every catalog.")
+_note_option = click.option(
+    "--note", metavar="TEXT", default="", help="Private: only `block --list` shows it."
+)
 
 
 @click.command(epilog=common.example("crawlerd migrate --config crawlerd.yaml"))
@@ -28,42 +31,34 @@ def migrate(config: str | None) -> None:
 
 @click.command(epilog=common.example("crawlerd retry --config crawlerd.yaml --node mill.example"))
 @common.config_option
-@common.catalog_option
-@common.node_option
-@_all_option
-def retry(config: str | None, catalog: str | None, node: str | None, everything: bool) -> None:
+@selecting.options()
+def retry(config: str | None, chosen: Selection | None) -> None:
     """Try parked, abandoned and refused catalogs again, now."""
-    chosen = _selection(node, catalog, everything)
-    _repair(config, lambda db: repairs.retry(db, repairs.find(db, chosen)), "to be tried again")
+    _repair(config, _on_known(chosen, repairs.retry), "to be tried again")
 
 
 @click.command(epilog=common.example("crawlerd resync --config crawlerd.yaml --all"))
 @common.config_option
-@common.catalog_option
-@common.node_option
-@_all_option
+@selecting.options()
 @click.option(
     "--restored",
     is_flag=True,
     help="crawlerd's own database is from a backup: push each catalog only after its index is read again.",
 )
-def resync(
-    config: str | None, catalog: str | None, node: str | None, everything: bool, restored: bool
-) -> None:
+def resync(config: str | None, chosen: Selection | None, restored: bool) -> None:
     """Push again from the stored revisions, after Discovery lost data. No publisher need be reachable."""
-    chosen = _selection(node, catalog, everything)
     purpose = "to be pushed again"
     if not restored:
-        _repair(config, lambda db: repairs.resync(db, repairs.find(db, chosen)), purpose, must_agree=True)
+        _repair(config, _on_known(chosen, repairs.resync), purpose, must_agree=True)
         return
     waiting: list[repairs.Waiting] = []
 
-    def distrust(db: Queryable) -> int:
-        count = repairs.resync_restored(db, repairs.find(db, chosen))
+    def distrust(db: Queryable, chosen: Selection) -> int:
+        count = repairs.resync_restored(db, chosen)
         waiting[:] = repairs.awaiting_index(db, chosen)
         return count
 
-    _repair(config, distrust, purpose, must_agree=True)
+    _repair(config, _on_known(chosen, distrust), purpose, must_agree=True)
     _print_waiting(waiting)
 
 
@@ -84,75 +79,126 @@ def _print_waiting(waiting: list[repairs.Waiting]) -> None:
 @click.command(
     epilog=common.example(
         "crawlerd block --config crawlerd.yaml --node fraud.example --reason 'counterfeit goods'",
+        "crawlerd block --config crawlerd.yaml --node mall.example --provider shop-7 --note 'ticket 4411'",
         "crawlerd block --config crawlerd.yaml --list",
     )
 )
 @common.config_option
-@common.catalog_option
-@common.node_option
+@selecting.options(with_all=False)
 @click.option("--reason", metavar="TEXT", default="no reason was given", help="The publisher can read it.")
+@_note_option
 @click.option("--list", "only_list", is_flag=True, help="Show the blocks, and change nothing.")
-def block(config: str | None, catalog: str | None, node: str | None, reason: str, only_list: bool) -> None:
-    """Hide a catalog, or all that a node publishes now and later, until `crawlerd unblock`."""
-    if not only_list:
-        chosen = _selection(node, catalog)
-        _repair(config, lambda db: repairs.block(db, _with_node(db, chosen), reason), "to be hidden")
+def block(config: str | None, chosen: Selection | None, reason: str, note: str, only_list: bool) -> None:
+    """Hide catalogs, or all that a node or one of its providers has now and later, until `crawlerd unblock`."""
+    if only_list:
+        _list_blocks(config, chosen or Selection())
         return
-    with common.open_database(common.load_settings(config)) as database:
-        found = repairs.blocks(database)
-    for row in found:
-        what = f"{row.catalog_id or 'every catalog'} of {row.node_id}"
+    named = _one_kind_of_block(chosen)
+    misses: list[str] = []
+
+    def hide(db: Queryable) -> int:
+        misses[:] = selection.misses(db, named)
+        return repairs.block(db, named, Grounds(reason, note))
+
+    _repair(config, hide, "to be hidden")
+    for sentence in misses:
+        common.say(f"crawlerd: {sentence}", err=True)
+    if misses:
         common.say(
-            f"{format_time(row.blocked_at)}  {'released' if row.wipes else 'hidden'}  {what}: {row.reason}"
+            "crawlerd: the block holds for what is published later; `crawlerd unblock` undoes it", err=True
         )
+
+
+def _list_blocks(config: str | None, chosen: Selection) -> None:
+    with common.open_database(common.load_settings(config)) as database:
+        found = repairs.blocks(database, chosen)
+    for each in found:
+        effect = "released" if each.wipes else "hidden"
+        common.say(f"{format_time(each.at)}  {effect}  {each.what}: {each.grounds.reason}")
+        if each.grounds.note:
+            common.say(f"    note: {each.grounds.note}")
     if not found:
         common.say("No blocks.")
 
 
+def _one_kind_of_block(chosen: Selection | None) -> Selection:
+    chosen = selecting.required(chosen)
+    if chosen.catalogs and chosen.providers:
+        raise click.UsageError("a block names catalogs or providers, not both")
+    return chosen
+
+
 @click.command(epilog=common.example("crawlerd unblock --config crawlerd.yaml --node fraud.example"))
 @common.config_option
-@common.catalog_option
-@common.node_option
-def unblock(config: str | None, catalog: str | None, node: str | None) -> None:
+@selecting.options(with_all=False)
+def unblock(config: str | None, chosen: Selection | None) -> None:
     """Undo `crawlerd block` or `crawlerd release`."""
-    chosen = _selection(node, catalog)
-    _repair(config, lambda db: repairs.unblock(db, _with_node(db, chosen)), "to be restored")
+    named = _one_kind_of_block(chosen)
+    _repair(config, lambda db: repairs.unblock(db, named), "to be restored")
+
+
+@click.command(
+    epilog=common.example(
+        "crawlerd approve --config crawlerd.yaml",
+        "crawlerd approve --config crawlerd.yaml --node mill.example",
+    )
+)
+@common.config_option
+@selecting.options()
+def approve(config: str | None, chosen: Selection | None) -> None:
+    """List the takedowns that the brake holds, or let the selected ones go ahead."""
+    if chosen is not None:
+        _repair(config, _on_known(chosen, repairs.approve), "to be taken off sale")
+        return
+    with common.open_database(common.load_settings(config)) as database:
+        waiting = repairs.awaiting_approval(database, Selection())
+    for each in waiting:
+        common.say(f"{format_time(each.since)}  {with_node(each.catalog_id, each.node_id)}: {each.cause}")
+    if waiting:
+        common.say(
+            f"The brake keeps {common.counted(len(waiting), 'catalog')} on sale. If this is a slip, correct it."
+            " If not, run `crawlerd approve` with --all, --node or --catalog."
+        )
+    else:
+        common.say("No takedown waits.")
 
 
 @click.command(epilog=common.example("crawlerd release cat-ev-001 --config crawlerd.yaml"))
-@click.argument("identifier", metavar="ID", type=common.given_text)
+@click.argument("identifiers", metavar="ID...", type=common.given_text, nargs=-1, required=True)
 @common.config_option
 @click.option("--reason", metavar="TEXT", default="its id was released", help="The holder can read it.")
-def release(identifier: str, config: str | None, reason: str) -> None:
+@_note_option
+def release(identifiers: tuple[str, ...], config: str | None, reason: str, note: str) -> None:
     """Take an id from the catalog that holds it. That one is wiped and blocked; one that waits gets the id."""
 
     def take(db: Queryable) -> int:
-        holder = repairs.release(db, identifier, reason)
-        common.say(f"{identifier} is held by {holder.catalog_id} of {holder.node_id}.")
-        return 1
+        holders = {each: repairs.release(db, each, Grounds(reason, note)) for each in identifiers}
+        for identifier, holder in holders.items():
+            common.say(f"{identifier} is held by {holder}.")
+        return len(set(holders.values()))
 
     _repair(config, take, "to be wiped")
 
 
 @click.command(epilog=common.example("crawlerd reset --config crawlerd.yaml --node mill.example"))
 @common.config_option
-@common.catalog_option
-@common.node_option
-def reset(config: str | None, catalog: str | None, node: str | None) -> None:
+@selecting.options(with_all=False)
+def reset(config: str | None, chosen: Selection | None) -> None:
     """Accept lower versions once, from a publisher that lost its history. Retired catalogs stay retired."""
-    chosen = _selection(node, catalog)
-    _repair(config, lambda db: repairs.reset(db, repairs.find(db, chosen)), "to be read afresh")
+    _repair(config, _on_known(chosen, repairs.reset), "to be read afresh")
 
 
-def _selection(node: str | None, catalog: str | None, everything: bool | None = None) -> Selection:
-    if bool(everything) == bool(node or catalog):
-        raise click.UsageError(f"give --catalog or --node{'' if everything is None else ', or else --all'}")
-    return Selection(node, catalog)
+def _on_known(
+    chosen: Selection | None, act: Callable[[Queryable, Selection], int]
+) -> Callable[[Queryable], int]:
+    """The act, refused whole if any id of the selection matches nothing."""
+    named = selecting.required(chosen)
 
+    def work(db: Queryable) -> int:
+        selection.require(db, named)
+        return act(db, named)
 
-def _with_node(db: Queryable, chosen: Selection) -> Selection:
-    """A block may come ahead of the catalogs, so a node need not be known."""
-    return chosen if chosen.node_id else repairs.find(db, chosen)
+    return work
 
 
 def _repair(

@@ -9,9 +9,12 @@ import orjson
 
 from crawlerd.catalog.rules.signing import Signer
 from crawlerd.catalog.store import feedback as feedback_store
+from crawlerd.catalog.store import selection
 from crawlerd.catalog.store import status as status_store
-from crawlerd.cli import common
+from crawlerd.catalog.store.selection import Selection
+from crawlerd.cli import common, selecting
 from crawlerd.config.settings import MIB, Settings
+from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
@@ -35,8 +38,7 @@ _ALWAYS = {
     )
 )
 @common.config_option
-@common.node_option
-@common.catalog_option
+@selecting.options()
 @click.option("--feedback", is_flag=True, help="Show the publisher's refusals and warnings. Needs --node.")
 @click.option(
     "--url", metavar="URL", help="Ask the crawler at this URL instead of the database. Needs --node."
@@ -48,8 +50,7 @@ _ALWAYS = {
 @common.json_option
 def status(
     config: str | None,
-    node: str | None,
-    catalog: str | None,
+    chosen: Selection | None,
     feedback: bool,
     url: str | None,
     key_id: str | None,
@@ -57,43 +58,98 @@ def status(
     as_json: bool,
 ) -> None:
     """Show where each catalog stands, and why."""
-    if (feedback or url) and not node:
+    chosen = chosen or Selection()
+    if (feedback or url) and not chosen.nodes:
         raise click.UsageError("--feedback and --url need --node")
     if bool(key_id) != bool(key_file) or (key_file and not url):
         raise click.UsageError("--key-id and --key-file go together, with --url")
+    if url and chosen.providers:
+        raise click.UsageError("--provider needs the database, so it does not go with --url")
     settings = common.load_settings(config)
-    others: list[status_store.Failure] = []
-    told: list[dict[str, Any]] = []
-    if url and node:
-        signer = Signer(node, key_id, read_saved(key_file, MIB)) if key_id and key_file else None
-        query = {"subscriberId": node, "catalogId": catalog or "", "limit": _FEEDBACK_SHOWN}
-        reply = _ask(settings, url, "feedback" if feedback else "status", query, signer)
-    else:
-        with common.open_database(settings) as database:
-            if feedback and node:
-                reply = feedback_store.page(database, node, catalog, None, _FEEDBACK_SHOWN)
-            else:
-                reply = status_store.catalogs(database, node, catalog, more=True)
-                failures = status_store.failures(database)
-                others = [
-                    f for f in failures if f.kind != "catalog" and (not node or f.node_id in ("", node))
-                ]
-                for item in reply if catalog else ():
-                    told += feedback_store.page(database, item["nodeId"], catalog, None, _FEEDBACK_SHOWN)[
-                        "items"
-                    ]
-    if catalog and not reply:
-        causes = "".join(f"\n{each.title}: {each.error}" for each in others[:_CAUSES_SHOWN])
-        raise CrawlerdError(f"catalog not found: {catalog} is in no index that has been read.{causes}")
+    if url:
+        key = (key_id, read_saved(key_file, MIB)) if key_id and key_file else None
+        replies = _ask_each(settings, url, "feedback" if feedback else "status", chosen, key)
+        if feedback:
+            _show_feedback(replies, as_json=as_json)
+        elif as_json:
+            common.print_json([item for reply in replies for item in reply])
+        else:
+            _print_catalogs([item for reply in replies for item in reply], [])
+        return
+    with common.open_database(settings) as database:
+        if feedback:
+            _show_feedback(_stored_feedback(database, chosen), as_json=as_json)
+            _say_misses(database, chosen)
+        else:
+            _show_catalogs(database, chosen, as_json=as_json)
+
+
+def _show_catalogs(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
+    items = status_store.for_operator(db, chosen)
+    others = [
+        each
+        for each in status_store.failures(db)
+        if each.kind != "catalog" and (not chosen.nodes or each.node_id in ("", *chosen.nodes))
+    ]
+    found = {item["catalogId"] for item in items}
+    if absent := [name for name in chosen.catalogs if name not in found]:
+        headline = f"catalog not found: {', '.join(absent)} is in no index that has been read."
+        causes = [f"{each.title}: {each.error}" for each in others[:_CAUSES_SHOWN]]
+        raise CrawlerdError("\n".join([headline, *selection.misses(db, chosen), *causes]))
     if as_json:
-        common.print_json(reply)
-    elif feedback:
-        _print_feedback(reply["items"])
-    else:
-        _print_catalogs(reply, [] if catalog else others)
-        if told:
+        common.print_json(items)
+    elif chosen.catalogs:
+        _print_catalogs(items, [])
+        if told := [note for page in _feedback_on(db, items) for note in page["items"]]:
             common.say("What its publisher is told:")
             _print_feedback(told)
+    else:
+        _print_catalogs(items, others)
+    _say_misses(db, chosen)
+    common.say_takedowns_wait(status_store.takedowns_waiting(db), err=as_json)
+
+
+def _say_misses(db: Queryable, chosen: Selection) -> None:
+    for sentence in selection.misses(db, chosen):
+        common.say(f"crawlerd: {sentence}", err=True)
+
+
+def _feedback_on(db: Queryable, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        feedback_store.page(db, each["nodeId"], each["catalogId"], None, _FEEDBACK_SHOWN) for each in items
+    ]
+
+
+def _stored_feedback(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
+    if chosen.providers:
+        return _feedback_on(db, status_store.for_operator(db, chosen))
+    return [
+        feedback_store.page(db, node, catalog or None, None, _FEEDBACK_SHOWN)
+        for node in chosen.nodes
+        for catalog in chosen.catalogs or ("",)
+    ]
+
+
+def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
+    """A page's cursor means nothing once several pages are joined."""
+    joined = pages[0] if len(pages) == 1 else {"items": [item for page in pages for item in page["items"]]}
+    if as_json:
+        common.print_json(joined)
+    else:
+        _print_feedback(joined["items"])
+
+
+def _ask_each(
+    settings: Settings, url: str, route: str, chosen: Selection, key: tuple[str, str] | None
+) -> list[Any]:
+    """The routes answer for one node, and for one of its catalogs or all."""
+    replies = []
+    for node in chosen.nodes:
+        signer = Signer(node, *key) if key else None
+        for catalog in chosen.catalogs or ("",):
+            query = {"subscriberId": node, "catalogId": catalog, "limit": _FEEDBACK_SHOWN}
+            replies.append(_ask(settings, url, route, query, signer))
+    return replies
 
 
 def _ask(settings: Settings, url: str, route: str, query: dict[str, object], signer: Signer | None) -> Any:
@@ -126,9 +182,9 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
     if items:
         common.say(f"{'CATALOG':{width}}  STATE      VERSION  UPDATED")
     for item, title in zip(items, names, strict=True):
-        flags = [name for name in ("abandoned", "parked", "queued", "retired") if item.get(name)]
-        state = flags[0] if flags else "refused" if "lastError" in item else item.get("state", "synced")
-        common.say(f"{title:{width}}  {state:9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}")
+        common.say(
+            f"{title:{width}}  {_state(item):9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
+        )
         if "lastError" in item:
             common.say(f"    {item['lastError']}")
         if "heldBack" in item:
@@ -137,6 +193,15 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
         common.say("No catalogs.")
     for failure in others:
         common.say(f"{failure.title}: {failure.error}")
+
+
+def _state(item: dict[str, Any]) -> str:
+    for flag in ("abandoned", "parked", "queued", "retired"):
+        if item.get(flag):
+            return flag
+    if "lastError" not in item:
+        return str(item.get("state", "synced"))
+    return "waiting" if str(item["lastError"]).startswith("awaits_approval:") else "refused"
 
 
 def _print_feedback(items: list[dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ from falcon import App, Request, Response
 
 from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import browse, feedback, repairs
-from crawlerd.catalog.store.repairs import Selection
+from crawlerd.catalog.store.selection import Selection
 from crawlerd.db.sql import from_column
 
 from ..access import CONSOLE
@@ -69,7 +69,7 @@ class _Catalogs:
         if repair not in _REPAIRS:
             raise Refusal(404, "not found")
         catalog = self._find(id)
-        chosen = Selection(catalog.node_id, from_column(catalog.catalog_id))
+        chosen = Selection((catalog.node_id,), (from_column(catalog.catalog_id),))
         count = self._database.transact(lambda db: _REPAIRS[repair](db, chosen))
         go_to(link(f"/catalogs/{catalog.id}", done=repair if count else "nothing"))
 

@@ -36,6 +36,7 @@ class _Overview:
             census=census,
             waiting=sum(row.queued for row in census if row.kind == SYNC),
             states=states,
+            takedowns=status.takedowns_waiting(db),
             indexes=status.indexes(db),
             failures=failures[:_FAILURES_SHOWN],
             more_failures=len(failures) > _FAILURES_SHOWN,

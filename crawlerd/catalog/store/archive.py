@@ -7,10 +7,11 @@ import orjson
 
 from crawlerd.catalog.rules.archive import Moment
 from crawlerd.catalog.rules.history import Event
-from crawlerd.catalog.store.repairs import Selection
+from crawlerd.catalog.store import selection
+from crawlerd.catalog.store.selection import Selection
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, selection.SQL)
 
 
 class Catalog(NamedTuple):
@@ -23,7 +24,7 @@ class Catalog(NamedTuple):
 
 
 def history(db: Queryable, chosen: Selection, limit: int) -> list[Event]:
-    """The newest `limit` rows about a node or one of its catalogs, oldest first."""
+    """The newest `limit` rows about the chosen catalogs and their nodes, oldest first."""
     rows = db.rows(SQL["history"], {**chosen.columns, "limit": limit})
     return [_event(row) for row in reversed(rows)]
 

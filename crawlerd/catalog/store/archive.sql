@@ -6,7 +6,10 @@ SELECT event.*, EXISTS (
 ) AS archived
 FROM (
     SELECT * FROM crawlerd.journal
-    WHERE node_id = %(node_id)s AND (%(catalog_id)s::text IS NULL OR catalog_id IN (%(catalog_id)s, ''))
+    WHERE node_id IN (SELECT node_id FROM crawlerd.catalog WHERE {chosen})
+      AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s::text[] || ''::text))
+      AND (%(providers)s::text[] IS NULL OR catalog_id = ''
+           OR (node_id, catalog_id) IN (SELECT node_id, catalog_id FROM crawlerd.catalog WHERE {chosen}))
     ORDER BY at DESC, id DESC LIMIT %(limit)s
 ) AS event
 ORDER BY at DESC, id DESC;
@@ -15,8 +18,7 @@ ORDER BY at DESC, id DESC;
 -- `revision` is the last one that was acknowledged, or else the newest. A retired catalog has neither.
 SELECT id::text, node_id, catalog_id, state, coalesce(acked_revision, revision) AS revision
 FROM crawlerd.catalog
-WHERE (%(node_id)s::text IS NULL OR node_id = %(node_id)s)
-  AND (%(catalog_id)s::text IS NULL OR catalog_id = %(catalog_id)s)
+WHERE {chosen}
 ORDER BY node_id, catalog_id;
 
 -- name: its_journal

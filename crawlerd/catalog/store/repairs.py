@@ -3,42 +3,23 @@
 Run them in a transaction. Those that return a number return that of the catalogs concerned.
 """
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.rules import scope
-from crawlerd.catalog.store import POLL, SYNC, deliveries, feedback
+from crawlerd.catalog.store import POLL, SYNC, deliveries, feedback, selection
 from crawlerd.catalog.store.feedback import Note
+from crawlerd.catalog.store.selection import Kind, Selection
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.text import printable
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, selection.SQL)
 
-
-class Selection(NamedTuple):
-    """One catalog, one node's catalogs, or with neither id all of them."""
-
-    node_id: str | None = None
-    catalog_id: str | None = None
-
-    @property
-    def columns(self) -> dict[str, object]:
-        return {name: value and to_column(value) for name, value in self._asdict().items()}
-
-
-def find(db: Queryable, wanted: Selection) -> Selection:
-    """Fills in the node of a catalog. Raises if the selection names nothing, or catalogs of several nodes."""
-    if wanted == Selection():
-        return wanted
-    nodes = [row.node_id for row in db.rows(SQL["nodes"], wanted.columns)]
-    if not nodes:
-        what = f"catalog {wanted.catalog_id}" if wanted.catalog_id else f"catalog of {wanted.node_id}"
-        raise CrawlerdError(f"no {what} is known; `crawlerd status` lists those that are")
-    if len(nodes) > 1:
-        raise CrawlerdError(f"several nodes list {wanted.catalog_id} ({', '.join(nodes)}); add --node")
-    return wanted._replace(node_id=nodes[0])
+_REASON_LENGTH = 400
+_NOTE_LENGTH = 2000
 
 
 def retry(db: Queryable, chosen: Selection) -> int:
@@ -49,8 +30,9 @@ def retry(db: Queryable, chosen: Selection) -> int:
 
 
 def resync(db: Queryable, chosen: Selection) -> int:
-    """Puts deliveries in doubt, so that each push and wipe is sent again from what is stored."""
-    return deliveries.doubt(db, [row.id for row in db.rows(SQL["claims"], chosen.columns)])
+    """Puts deliveries in doubt, so that each push and wipe is sent again, and queues what was never sent."""
+    undelivered = _sync(db, db.rows(SQL["undelivered"], chosen.columns))
+    return undelivered + deliveries.doubt(db, [row.id for row in db.rows(SQL["claims"], chosen.columns)])
 
 
 def resync_restored(db: Queryable, chosen: Selection) -> int:
@@ -73,37 +55,139 @@ def awaiting_index(db: Queryable, chosen: Selection) -> list[Waiting]:
     return [Waiting(row.node_id, from_column(row.catalog_id), row.url) for row in rows]
 
 
-def block(db: Queryable, chosen: Selection, reason: str, *, wipes: bool = False) -> int:
-    """It also holds for catalogs that the node has yet to publish."""
-    assert chosen.node_id
-    reason = printable(reason, 400)
+class Blocked(NamedTuple):
+    """What one block names: a catalog, a provider, or with neither the whole node."""
+
+    node_id: str
+    catalog_id: str = ""
+    provider_id: str = ""
+
+    def __str__(self) -> str:
+        what = f"provider {self.provider_id}" if self.provider_id else self.catalog_id or "every catalog"
+        return f"{what} of {self.node_id}"
+
+    @property
+    def name(self) -> str:
+        return self.catalog_id or self.provider_id or self.node_id
+
+    @property
+    def columns(self) -> dict[str, object]:
+        return {name: to_column(value) for name, value in self._asdict().items()}
+
+
+class Grounds(NamedTuple):
+    reason: str
+    """The publisher can read it."""
+    note: str = ""
+    """Only the operator can."""
+
+
+class Block(NamedTuple):
+    what: Blocked
+    grounds: Grounds
+    wipes: bool
+    at: datetime
+
+
+def block(db: Queryable, chosen: Selection, grounds: Grounds, *, wipes: bool = False) -> int:
+    """It also holds for catalogs that are yet to be published, so a named node need not be known."""
+    if not chosen.nodes:
+        selection.require(db, chosen)
+    reason, note = printable(grounds.reason, _REASON_LENGTH), printable(grounds.note, _NOTE_LENGTH)
     count = _sync(db, db.rows(SQL["verified"], chosen.columns))
-    db.rows(SQL["block"], {**chosen.columns, "reason": reason, "wipes": wipes})
-    feedback.record(db, [Note(chosen.node_id, chosen.catalog_id or "", scope.blocked(reason))])
+    kind = _finest_kind(chosen)
+    holders = selection.holders(db, chosen, kind)
+    for name in chosen.ids(kind):
+        for node in [name] if kind == "nodes" else chosen.nodes or holders[name]:
+            what = _blocked(node, kind, name)
+            db.rows(SQL["block"], {**what.columns, "reason": reason, "note": note, "wipes": wipes})
+            # Syncs tell of a provider's block, catalog by catalog. No node is told of another's catalog.
+            if kind != "providers" and node in holders.get(name, [node]):
+                feedback.record(db, [Note(node, what.catalog_id, scope.blocked(reason))])
     return count
 
 
+def _blocked(node: str, kind: Kind, name: str) -> Blocked:
+    if kind == "catalogs":
+        return Blocked(node, catalog_id=name)
+    return Blocked(node, provider_id=name) if kind == "providers" else Blocked(node)
+
+
+def _finest_kind(chosen: Selection) -> Kind:
+    if chosen.catalogs:
+        return "catalogs"
+    return "providers" if chosen.providers else "nodes"
+
+
 def unblock(db: Queryable, chosen: Selection) -> int:
-    if chosen.catalog_id and any((row.node_id, row.catalog_id) == (chosen.node_id, "") for row in blocks(db)):
-        raise CrawlerdError(f"all of {chosen.node_id} is blocked; undo that first, with --node alone")
-    if not db.rows(SQL["unblock"], chosen.columns):
-        name = chosen.catalog_id or chosen.node_id
-        raise CrawlerdError(f"{name} has no block of its own; `crawlerd block --list` shows the blocks")
-    return _sync(db, db.rows(SQL["verified"], chosen.columns))
+    """Lifts the blocks that name exactly these ids: a node's own block, and not those of its catalogs."""
+    kind = _finest_kind(chosen)
+    in_force = [each.what for each in blocks(db, Selection(chosen.nodes))]
+    count = _sync(db, db.rows(SQL["verified"], chosen.columns))
+    for name in chosen.ids(kind):
+        lifted = [
+            each for each in in_force if each == _blocked(each.node_id, kind, name) and each.name == name
+        ]
+        nodes = [each.node_id for each in lifted] or chosen.nodes or _nodes_using(db, chosen, name)
+        if kind != "nodes" and (whole := [node for node in nodes if Blocked(node) in in_force]):
+            raise CrawlerdError(f"all of {whole[0]} is blocked; undo that first, with --node alone")
+        if not lifted:
+            others = [each.what.name for each in blocks(db, Selection()) if each.what.name != name]
+            hint = selection.nearest(name, others)
+            raise CrawlerdError(
+                f"{name} has no block of its own{hint}; `crawlerd block --list` shows the blocks"
+            )
+        if len(lifted) > 1 and not chosen.nodes:
+            raise CrawlerdError(f"{name} is blocked on several nodes ({', '.join(nodes)}); add --node")
+        for each in lifted:
+            db.rows(SQL["unblock"], each.columns)
+    return count
 
 
-def blocks(db: Queryable) -> list[Any]:
-    """Rows of `node_id`, `catalog_id` (empty for a whole node), `reason`, `wipes` and `blocked_at`."""
-    return [row._replace(catalog_id=from_column(row.catalog_id)) for row in db.rows(SQL["blocks"])]
+def _nodes_using(db: Queryable, chosen: Selection, name: str) -> list[str]:
+    return selection.holders(db, chosen, _finest_kind(chosen)).get(name, [])
 
 
-def release(db: Queryable, identifier: str, reason: str) -> Selection:
+def blocks(db: Queryable, chosen: Selection) -> list[Block]:
+    """The blocks that name the chosen ids."""
+    return [
+        Block(
+            Blocked(row.node_id, from_column(row.catalog_id), from_column(row.provider_id)),
+            Grounds(row.reason, row.note),
+            row.wipes,
+            row.blocked_at,
+        )
+        for row in db.rows(SQL["blocks"], chosen.columns)
+    ]
+
+
+def release(db: Queryable, identifier: str, grounds: Grounds) -> Blocked:
     """Has the id's holder wiped, and blocked so that it cannot claim the id again. Returns the holder."""
     for row in db.rows(SQL["holder"], {"id": to_column(identifier)}):
-        holder = Selection(row.node_id, from_column(row.catalog_id))
-        block(db, holder, reason, wipes=True)
+        holder = Blocked(row.node_id, from_column(row.catalog_id))
+        block(db, Selection((holder.node_id,), (holder.catalog_id,)), grounds, wipes=True)
         return holder
-    raise CrawlerdError(f"no catalog holds the id {identifier}")
+    held = (from_column(row.id) for row in db.rows(SQL["held_ids"]))
+    raise CrawlerdError(f"no catalog holds the id {identifier}{selection.nearest(identifier, held)}")
+
+
+class Braked(NamedTuple):
+    node_id: str
+    catalog_id: str
+    cause: str
+    since: datetime
+
+
+def awaiting_approval(db: Queryable, chosen: Selection) -> list[Braked]:
+    rows = db.rows(SQL["awaiting_approval"], chosen.columns)
+    return [Braked(row.node_id, from_column(row.catalog_id), row.cause, row.due_at) for row in rows]
+
+
+def approve(db: Queryable, chosen: Selection) -> int:
+    """Lets the takedowns that wait now go ahead. Those that fall due later meet the brake again."""
+    waiting = db.rows(SQL["awaiting_approval"], chosen.columns)
+    queue.enqueue(db, SYNC, (Job(row.id, row.node_id) for row in waiting), rearm=True)
+    return len(db.rows(SQL["approve"], {"ids": [row.id for row in waiting]}))
 
 
 def reset(db: Queryable, chosen: Selection) -> int:

@@ -1,10 +1,3 @@
--- name: chosen
-(%(node_id)s::text IS NULL OR catalog.node_id = %(node_id)s)
-AND (%(catalog_id)s::text IS NULL OR catalog.catalog_id = %(catalog_id)s);
-
--- name: nodes
-SELECT DISTINCT node_id FROM crawlerd.catalog WHERE {chosen} ORDER BY 1 LIMIT 5;
-
 -- name: verified
 SELECT id::text, node_id FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
 
@@ -24,7 +17,12 @@ RETURNING id::text, owner;
 
 -- name: claims
 -- Wiped ids count too: a Discovery that was restored from a backup holds them again.
-SELECT claim.id FROM crawlerd.catalog JOIN crawlerd.claim ON claim.catalog = catalog.id WHERE {chosen};
+SELECT claim.id FROM crawlerd.catalog JOIN crawlerd.claim ON claim.catalog = catalog.id
+WHERE {chosen} AND EXISTS (SELECT FROM crawlerd.delivery WHERE delivery.id = claim.id);
+
+-- name: undelivered
+{verified}
+AND NOT EXISTS (SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) WHERE claim.catalog = catalog.id);
 
 -- name: distrust
 UPDATE crawlerd.catalog SET restored = 'unread' WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone;
@@ -35,15 +33,31 @@ FROM crawlerd.catalog LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = index_id
 WHERE {chosen} AND restored = 'unread' AND state IN ('live', 'paused') ORDER BY 1, 2;
 
 -- name: block
-INSERT INTO crawlerd.block AS block (node_id, catalog_id, reason, wipes)
-VALUES (%(node_id)s, coalesce(%(catalog_id)s, ''), %(reason)s, %(wipes)s)
-ON CONFLICT (node_id, catalog_id, provider_id) DO UPDATE SET reason = excluded.reason, wipes = block.wipes OR excluded.wipes;
+INSERT INTO crawlerd.block AS block (node_id, catalog_id, provider_id, reason, note, wipes)
+VALUES (%(node_id)s, %(catalog_id)s, %(provider_id)s, %(reason)s, %(note)s, %(wipes)s)
+ON CONFLICT (node_id, catalog_id, provider_id) DO UPDATE SET
+    reason = excluded.reason, note = coalesce(nullif(excluded.note, ''), block.note), wipes = block.wipes OR excluded.wipes;
 
 -- name: unblock
-DELETE FROM crawlerd.block WHERE (node_id, catalog_id) = (%(node_id)s, coalesce(%(catalog_id)s, '')) RETURNING 1;
+DELETE FROM crawlerd.block WHERE (node_id, catalog_id, provider_id) = (%(node_id)s, %(catalog_id)s, %(provider_id)s);
 
 -- name: blocks
-SELECT * FROM crawlerd.block ORDER BY node_id, catalog_id;
+SELECT * FROM crawlerd.block
+WHERE (%(nodes)s::text[] IS NULL OR node_id = ANY (%(nodes)s))
+  AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s))
+  AND (%(providers)s::text[] IS NULL OR provider_id = ANY (%(providers)s))
+ORDER BY node_id, catalog_id, provider_id;
+
+-- name: awaiting_approval
+SELECT catalog.id::text, node_id, catalog_id, cause, due_at
+FROM crawlerd.takedown JOIN crawlerd.catalog ON catalog.id = takedown.catalog
+WHERE takedown.state = 'waiting' AND {chosen} ORDER BY node_id, catalog_id;
+
+-- name: approve
+UPDATE crawlerd.takedown SET state = 'approved' WHERE catalog = ANY (%(ids)s::uuid[]) AND state = 'waiting' RETURNING 1;
+
+-- name: held_ids
+SELECT id FROM crawlerd.claim WHERE held;
 
 -- name: holder
 SELECT catalog.node_id, catalog_id FROM crawlerd.claim JOIN crawlerd.catalog ON catalog.id = claim.catalog

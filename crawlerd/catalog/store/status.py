@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from crawlerd.catalog.store import selection
+from crawlerd.catalog.store.selection import Selection
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.text import format_time, without_credentials
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, selection.SQL)
 
 
 class Failure(NamedTuple):
@@ -30,20 +32,16 @@ def with_node(name: str, node_id: str) -> str:
     return name if not node_id or name.startswith(f"{node_id}/") else f"{name} (of {node_id})"
 
 
-def catalogs(
-    db: Queryable, node_id: str | None, catalog_id: str | None, *, more: bool = False
-) -> list[dict[str, Any]]:
-    """The reply of GET /crawl/status. `more` adds `nodeId`, `state` and the catalogs that are out of scope."""
-    name = "of_all" if node_id is None else "of_catalog" if catalog_id else "of_node"
-    wanted = {
-        "all": more,
-        "node_id": node_id and to_column(node_id),
-        "catalog_id": to_column(catalog_id) if catalog_id else None,
-    }
-    return [
-        ({"nodeId": row.node_id, "state": row.shown} if more else {}) | _item(row)
-        for row in db.rows(SQL[name], wanted)
-    ]
+def catalogs(db: Queryable, node_id: str, catalog_id: str | None) -> list[dict[str, Any]]:
+    """The reply of GET /crawl/status."""
+    wanted = {"node_id": to_column(node_id), "catalog_id": catalog_id and to_column(catalog_id)}
+    return [_item(row) for row in db.rows(SQL["of_catalog" if catalog_id else "of_node"], wanted)]
+
+
+def for_operator(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
+    """The same with `nodeId`, `state` and the catalogs that are out of scope."""
+    rows = db.rows(SQL["of_chosen"], chosen.columns)
+    return [{"nodeId": row.node_id, "state": row.shown} | _item(row) for row in rows]
 
 
 def _item(row: Any) -> dict[str, Any]:
@@ -93,6 +91,10 @@ def indexes(db: Queryable) -> Any:
 
 def refused_entries(db: Queryable) -> int:
     return int(db.rows(SQL["refused_entries"])[0].count)
+
+
+def takedowns_waiting(db: Queryable) -> int:
+    return int(db.rows(SQL["takedowns_waiting"])[0].count)
 
 
 def scope(db: Queryable) -> set[str]:

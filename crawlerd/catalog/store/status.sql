@@ -1,9 +1,8 @@
 -- name: catalogs
--- A catalog that is out of scope and was never synced is not shown, as in the reference.
 SELECT node_id, catalog_id, url, polled_at, synced_version, shown, updated_at, job_state, attempts, park_count,
        abandoned_at, due_at, refusal_parks, last_error, held_back
 FROM (
-    SELECT catalog.node_id, catalog_id, ix.url, ix.polled_at, synced_version, catalog.state AS shown, updated_at,
+    SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, synced_version, catalog.state AS shown, updated_at,
            job.state AS job_state, attempts, park_count, abandoned_at, greatest(due_at, enqueued_at) AS due_at,
            refusal_parks, coalesce(refusal, catalog.error) AS last_error,
            (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
@@ -11,17 +10,20 @@ FROM (
     FROM crawlerd.catalog
     LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
     LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
-) AS status
-WHERE (%(all)s OR synced_version IS NOT NULL OR job_state IS NOT NULL OR last_error IS NOT NULL);
+) AS status;
+
+-- name: public
+-- A catalog that is out of scope and was never synced is not shown, as in the reference.
+{catalogs} WHERE (synced_version IS NOT NULL OR job_state IS NOT NULL OR last_error IS NOT NULL);
 
 -- name: of_catalog
-{catalogs} AND node_id = %(node_id)s AND catalog_id = %(catalog_id)s;
+{public} AND node_id = %(node_id)s AND catalog_id = %(catalog_id)s;
 
 -- name: of_node
-{catalogs} AND node_id = %(node_id)s ORDER BY catalog_id;
+{public} AND node_id = %(node_id)s ORDER BY catalog_id;
 
--- name: of_all
-{catalogs} AND (%(catalog_id)s::text IS NULL OR catalog_id = %(catalog_id)s) ORDER BY node_id, catalog_id;
+-- name: of_chosen
+{catalogs} WHERE id IN (SELECT id FROM crawlerd.catalog WHERE {chosen}) ORDER BY node_id, catalog_id;
 
 -- name: failures
 -- A block is the operator's own wish, so it is no failure.
@@ -52,6 +54,9 @@ WHERE static OR id IN (SELECT index_id FROM crawlerd.lister JOIN crawlerd.networ
 
 -- name: refused_entries
 SELECT count(*) FROM crawlerd.catalog WHERE refusal_code IS NOT NULL;
+
+-- name: takedowns_waiting
+SELECT count(*) FROM crawlerd.takedown WHERE state = 'waiting';
 
 -- name: scope
 SELECT id FROM crawlerd.network WHERE configured;

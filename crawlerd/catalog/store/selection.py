@@ -1,0 +1,78 @@
+"""Which catalogs an operator means. Other modules' statements include `{chosen}` and bind `columns`."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from crawlerd.db.sql import Queryable, Statements, from_column, to_column
+from crawlerd.errors import CrawlerdError
+
+SQL = Statements(__file__)
+
+Kind = Literal["nodes", "catalogs", "providers"]
+_NOUNS: dict[Kind, str] = {"nodes": "catalog of", "catalogs": "catalog", "providers": "provider"}
+_NODES_NAMED = 5
+
+
+class Selection(NamedTuple):
+    """The catalogs that match one id of each kind that is given. With no id at all, every catalog."""
+
+    nodes: tuple[str, ...] = ()
+    catalogs: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.nodes or self.catalogs or self.providers)
+
+    @property
+    def columns(self) -> dict[str, object]:
+        return {kind: [to_column(each) for each in self.ids(kind)] or None for kind in _NOUNS}
+
+    def ids(self, kind: Kind) -> tuple[str, ...]:
+        return {"nodes": self.nodes, "catalogs": self.catalogs, "providers": self.providers}[kind]
+
+
+def holders(db: Queryable, chosen: Selection, kind: Kind) -> dict[str, list[str]]:
+    """Each id of this kind among the chosen catalogs, with the nodes that use it."""
+    found: dict[str, list[str]] = {}
+    for row in db.rows(SQL[kind], chosen.columns):
+        found.setdefault(from_column(row.name), []).append(row.node_id)
+    return found
+
+
+def misses(db: Queryable, chosen: Selection) -> list[str]:
+    """A sentence for each given id that matches nothing."""
+    sentences = []
+    for kind, noun in _NOUNS.items():
+        if not chosen.ids(kind):
+            continue
+        matched = holders(db, chosen, kind)
+        unmatched = [name for name in chosen.ids(kind) if name not in matched]
+        known = holders(db, Selection(), kind) if unmatched else {}
+        sentences += [
+            f"no {noun} {name} is known{nearest(name, known)}" for name in unmatched if name not in known
+        ]
+        if strays := [name for name in unmatched if name in known]:
+            sentences.append(f"no {noun} {', '.join(strays)} matches the rest of the selection")
+    return sentences
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an id that matches nothing."""
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.4)
+    return f"; the nearest is {close[0]}" if close else ""
+
+
+def require(db: Queryable, chosen: Selection) -> None:
+    """Raises if an id matches nothing, or if it could mean several nodes' catalogs and no node is named."""
+    if sentences := misses(db, chosen):
+        raise CrawlerdError("\n".join(sentences))
+    if chosen.nodes or chosen.is_everything:
+        return
+    kind: Kind = "catalogs" if chosen.catalogs else "providers"
+    matched = holders(db, chosen, kind)
+    for name in chosen.ids(kind):
+        if len(matched[name]) > 1:
+            nodes = ", ".join(sorted(matched[name])[:_NODES_NAMED])
+            raise CrawlerdError(f"several nodes list {name} ({nodes}); add --node")
