@@ -216,9 +216,9 @@ def test_a_dry_run_shows_the_brake(world):
     assert (world.on_sale(), waiting(world)) == (names, set())
 
 
-def test_a_catalog_that_waits_still_gets_its_edits(world):
+def test_a_catalog_that_waits_still_gets_its_edits_from_a_listed_index(world):
     stock(world, 15, networkIds=[NETWORK])
-    world.keys["networks"] = ""
+    world.keys |= {"networks": "", "staticIndexUrls": world.publishers["shop0.example"].index_url}
     world.sync()
     name, shop = min(waiting(world)), world.publishers["shop0.example"]
     shop.publish(goods(name, 3))

@@ -71,7 +71,7 @@ def decide(facts: Facts) -> Goal:
     visible_to, remark = _placement(facts)
     braked = unsigned_takedown(facts) if facts.takedown and facts.takedown.state == "waiting" else None
     if braked:
-        # It stays on sale as it was, and its edits still arrive.
+        # It stays on sale as it was, and its edits arrive as long as its index is read.
         visible_to = visible_to or facts.told_networks
         remark = Fault(
             "awaits_approval", f"it is {braked}, and stays on sale until the operator runs `crawlerd approve`"
