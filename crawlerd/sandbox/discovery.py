@@ -12,8 +12,9 @@ import orjson
 from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
+from crawlerd.sandbox.row import Json
 from crawlerd.sandbox.server import Answer, Handler, Reply, Request, Server
-from crawlerd.sandbox.storage import Json, Storage
+from crawlerd.sandbox.storage import Storage
 
 PUSH_PATH = "/beckn/catalog/push"
 
@@ -73,7 +74,7 @@ class Discovery(Server):
 
     def lose_everything(self) -> None:
         with self.lock:
-            self._storage, self._applied = Storage(), len(self.accepted)
+            self._storage, self._applied = Storage(self._storage.validates), len(self.accepted)
 
     def handle(self, request: Request) -> Answer:
         if (request.method, request.path) != ("POST", PUSH_PATH):

@@ -1,35 +1,18 @@
 """What Discovr does with a push after acknowledging it, quirks included, so that a careless crawler fails."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-Json = dict[str, Any]
+from crawlerd.sandbox import buyer, schema
+from crawlerd.sandbox.buyer import Listing
+from crawlerd.sandbox.row import Json, Row, as_text, is_stub, member, names_in, provider_of
 
-_CATALOG_KEYS = {
-    "id",
-    "descriptor",
-    "provider",
-    "resources",
-    "offers",
-    "isActive",
-    "validity",
-    "bppId",
-    "bppUri",
-}
-
-
-@dataclass(frozen=True)
-class Row:
-    """There is no catalog record: each resource carries its offers, networks and top-level fields."""
-
-    resource: Json
-    offers: dict[str, Json]
-    networks: list[str]
-    top: Json
-
-    @property
-    def kind(self) -> object:
-        return (self.resource.get("resourceAttributes") or {}).get("@type")
+_MOST_KEY_BYTES = 2700
+_MOST_PARAMETERS = 65_534
+_MOST_ROW_BYTES = 128_000_000
+"""Discovr stored 40 MB of rows from one push, and its heap ran out on some hundreds."""
+_MOST_DOCUMENT_ID_BYTES = 511
 
 
 @dataclass
@@ -37,32 +20,62 @@ class Storage:
     validates: bool = True
     rows: dict[str, dict[str, Row]] = field(default_factory=dict)
     wide_offers: dict[str, dict[str, Json]] = field(default_factory=dict)
+    wide_offer_providers: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The provider id that each provider-wide offer was pushed under, by catalog and offer."""
     search_index: dict[str, dict[str, Row]] = field(default_factory=dict)
     discarded: list[Json] = field(default_factory=list)
+    """The dead letters: pushes that were acknowledged and never stored."""
+    stalls: list[str] = field(default_factory=list)
+    """The cause of each storage fault. Discovr retries one for five minutes, while every seller waits."""
 
     def apply(self, push: Json) -> None:
         message = push.get("message", {})
         directives = {each.get("catalogId"): each for each in message.get("publishDirectives", [])}
         for catalog in message.get("catalogs", []):
             directive = directives.get(catalog.get("id"), {})
-            if self.validates and not _is_valid(catalog, directive):
+            if self.validates and not schema.is_valid(catalog, directive):
+                self.discarded.append(push)
+                continue
+            if cause := self._storage_fault(push, catalog):
+                self.stalls.append(cause)
                 self.discarded.append(push)
                 continue
             networks = directive.get("visibleTo") or push["context"].get("networkId") or []
             full = str(directive.get("updateMode")).upper() == "FULL"
             self._store(catalog, [networks] if isinstance(networks, str) else networks, full=full)
 
+    def _storage_fault(self, push: Json, catalog: Json) -> str | None:
+        if "\\u0000" in json.dumps(push).replace("\\\\", ""):
+            return "U+0000"
+        if any(len(key.encode()) > _MOST_KEY_BYTES for key in _index_keys(catalog)):
+            return "index row too large"
+        if any(len(catalog.get(name) or []) > _MOST_PARAMETERS for name in ("resources", "offers")):
+            return "too many bind parameters"
+        if self._row_bytes(catalog) > _MOST_ROW_BYTES:
+            return "out of memory"
+        return None
+
+    def _row_bytes(self, catalog: Json) -> int:
+        """The copies of the top-level fields and of offers in the rows that a push writes."""
+        listed = _listed(catalog)
+        size = len(json.dumps(_top(catalog))) * len(listed)
+        for offer in catalog.get("offers") or []:
+            copies = sum(1 if each in listed else len(self._holders(each)) for each in set(names_in(offer)))
+            size += len(json.dumps(offer)) * copies
+        return size
+
+    def _holders(self, resource_id: str) -> list[str]:
+        return [name for name, rows in self.rows.items() if resource_id in rows]
+
     def _store(self, catalog: Json, networks: list[str], *, full: bool) -> None:
-        name = catalog["id"]
-        top = {key: value for key, value in catalog.items() if key not in ("resources", "offers")}
-        listed = {each["id"]: each for each in catalog.get("resources") or [] if not _is_stub(each)}
+        name, top, listed = catalog["id"], _top(catalog), _listed(catalog)
         offers = {each["id"]: each for each in catalog.get("offers") or []}
         if full:
             self.rows[name], self.wide_offers[name] = {}, {}
         rows, index = self.rows.setdefault(name, {}), self.search_index.setdefault(name, {})
         before = dict(rows)
         for resource_id, row in before.items():
-            patched = {key: offer | offers.get(key, {}) for key, offer in row.offers.items()}
+            patched = {key: _patch(offer, offers.get(key, {})) for key, offer in row.offers.items()}
             if resource_id not in listed and (patched != row.offers or row.top != top):
                 rows[resource_id] = replace(row, offers=patched, top=top)
         for resource_id, resource in listed.items():
@@ -74,56 +87,73 @@ class Storage:
             self._attach(offer, catalog, listed)
 
         if full:
-            kinds = [row.kind for row in rows.values()]
-            self.search_index[name] = index = {
-                key: row for key, row in index.items() if row.kind not in kinds
+            kinds = {as_text(row.kind) for row in rows.values()}
+            self.search_index[name] = {
+                key: row for key, row in index.items() if as_text(row.kind) not in kinds
             }
-        index.update({key: row for key, row in rows.items() if before.get(key) is not row and row.kind})
+        for resource_id, row in rows.items():
+            if before.get(resource_id) is not row:
+                self._index(name, resource_id)
+
+    def _index(self, name: str, resource_id: str) -> None:
+        row = self.rows[name][resource_id]
+        if row.kind and len((name + resource_id).encode()) <= _MOST_DOCUMENT_ID_BYTES:
+            self.search_index[name][resource_id] = row
 
     def _attach(self, offer: Json, catalog: Json, listed: dict[str, Json]) -> None:
-        if not offer.get("resourceIds") and (catalog.get("provider") or {}).get("id"):
-            self.wide_offers.setdefault(catalog["id"], {})[offer["id"]] = offer
-        for resource_id in offer.get("resourceIds") or []:
+        name, names = catalog["id"], names_in(offer)
+        if not names and provider_of(catalog):
+            self.wide_offers.setdefault(name, {})[offer["id"]] = offer
+            self.wide_offer_providers[name, offer["id"]] = provider_of(catalog)
+        own = self.rows[name]
+        for resource_id in names:
             if resource_id in listed:
-                self.rows[catalog["id"]][resource_id].offers[offer["id"]] = offer
-                continue
-            for rows in self.rows.values():  # in any catalog; and if in none, the link is lost for good
-                if row := rows.get(resource_id):
-                    rows[resource_id] = replace(row, offers=row.offers | {offer["id"]: offer})
+                own[resource_id].offers[offer["id"]] = offer
+            elif resource_id not in own or offer["id"] not in own[resource_id].offers:
+                self._attach_anywhere(offer, resource_id)
+
+    def _attach_anywhere(self, offer: Json, resource_id: str) -> None:
+        """In every catalog that has the resource; and if none has, the link is lost for good."""
+        for holder in self._holders(resource_id):
+            row = self.rows[holder][resource_id]
+            patched = _patch(row.offers.get(offer["id"], {}), offer)
+            self.rows[holder][resource_id] = replace(row, offers=row.offers | {offer["id"]: patched})
+            self._index(holder, resource_id)
+
+    def view(self, network: str | None = None, *, text: bool = False) -> dict[str, Listing]:
+        """What a buyer sees of each catalog, from the rows or from the text index. May raise SearchFailed."""
+        by_provider: dict[str, list[Json]] = {}
+        for name, offers in sorted(self.wide_offers.items()):
+            for offer_id, offer in offers.items():
+                by_provider.setdefault(self.wide_offer_providers[name, offer_id], []).append(offer)
+        listings = {}
+        for name, rows in (self.search_index if text else self.rows).items():
+            found = [row for row in rows.values() if buyer.is_found(row, network)]
+            if listing := buyer.listing(found, by_provider):
+                listings[name] = listing
+        return listings
 
     def search(self, network: str | None = None, *, text: bool = False) -> dict[str, list[str]]:
-        """The resource ids that a buyer sees, by catalog, from the rows or from the text index."""
-        found = {}
-        for name, rows in (self.search_index if text else self.rows).items():
-            shown = {
-                resource_id: row
-                for resource_id, row in rows.items()
-                if row.top.get("isActive") is not False and (network is None or network in row.networks)
-            }
-            offered = [resource_id for resource_id, row in shown.items() if row.offers]
-            if visible := offered or (list(shown) if self.wide_offers.get(name) else []):
-                found[name] = sorted(visible)
-        return found
+        """The resource ids that a buyer sees, by catalog."""
+        return {name: sorted(listing.resources) for name, listing in self.view(network, text=text).items()}
 
     def differences(self, name: str, expected: Json | None) -> list[str]:
         """How what is stored under an id differs from a catalog, or from nothing at all."""
         expected = expected or {}
         rows, offers = self.rows.get(name, {}), expected.get("offers") or []
-        resources = {each["id"]: each for each in expected.get("resources") or [] if not _is_stub(each)}
+        resources = _listed(expected)
         found = [f"{name}: resource {each} is extra or absent" for each in rows.keys() ^ resources.keys()]
         linked: dict[str, dict[str, Json]] = {}
         for offer in offers:
-            for resource_id in offer.get("resourceIds") or []:
+            for resource_id in names_in(offer):
                 linked.setdefault(resource_id, {})[offer["id"]] = offer
-        top = {key: value for key, value in expected.items() if key not in ("resources", "offers")}
+        top = _top(expected)
         for each in rows.keys() & resources.keys():
             if (rows[each].resource, rows[each].offers) != (resources[each], linked.get(each, {})):
                 found.append(f"{name}: resource {each} or its offers differ")
             if any(rows[each].top.get(key) != value for key, value in top.items()):
                 found.append(f"{name}: the top-level fields on {each} differ")
-        if self.wide_offers.get(name, {}) != {
-            each["id"]: each for each in offers if not each.get("resourceIds")
-        }:
+        if self.wide_offers.get(name, {}) != {each["id"]: each for each in offers if not names_in(each)}:
             found.append(f"{name}: provider-wide offers differ")
         for each, row in self.search_index.get(name, {}).items():
             if row.top.get("isActive") is not False and (
@@ -133,14 +163,28 @@ class Storage:
         return found
 
 
-def _is_stub(resource: Json) -> bool:
-    attributes = set(resource.get("resourceAttributes") or ()) - {"@type", "@context"}
-    return not (resource.get("descriptor") or {}).get("name") and not attributes
+def _top(catalog: Json) -> Json:
+    return {key: value for key, value in catalog.items() if key not in ("resources", "offers")}
 
 
-def _is_valid(catalog: Json, directive: Json) -> bool:
-    return (
-        {"id", "descriptor", "provider"} <= catalog.keys() <= _CATALOG_KEYS | {"publishDirectives"}
-        and ("resources" in catalog or "offers" in catalog)
-        and directive.get("catalogType", "REGULAR") in ("MASTER", "REGULAR")
-    )
+def _listed(catalog: Json) -> dict[str, Json]:
+    return {each["id"]: each for each in catalog.get("resources") or [] if not is_stub(each)}
+
+
+def _index_keys(catalog: Json) -> Iterator[str]:
+    yield provider_of(catalog)
+    for resource in catalog.get("resources") or []:
+        attributes = member(resource, "resourceAttributes")
+        yield catalog["id"] + resource["id"]
+        yield as_text(attributes.get("@type"))
+        yield as_text(attributes.get("@context"))
+    for offer in catalog.get("offers") or []:
+        yield offer["id"]
+
+
+def _patch(target: Json, patch: Json) -> Json:
+    """A JSON merge patch, but that a null stays. No search returns one."""
+    patched = dict(target)
+    for key, value in patch.items():
+        patched[key] = _patch(member(target, key), value) if isinstance(value, dict) else value
+    return patched
