@@ -112,8 +112,9 @@ SELECT ARRAY(SELECT DISTINCT provider_id FROM replaced WHERE provider_id IS NOT 
 
 -- name: pass_on
 -- A provider that its owner has left goes to another of its users. Returns that one's ids with withheld offers.
+-- The heir is the first in the order of footprint_by_provider, so one row is read however many share the id.
 WITH vacant AS MATERIALIZED (
-    SELECT id, (SELECT node_id FROM crawlerd.footprint WHERE provider_id = provider.id ORDER BY at LIMIT 1) AS heir
+    SELECT id, (SELECT node_id FROM crawlerd.footprint WHERE provider_id = provider.id ORDER BY node_id LIMIT 1) AS heir
     FROM crawlerd.provider WHERE id = ANY (%(providers)s::text[]) AND NOT {is_used} FOR UPDATE
 ), unused AS (
     DELETE FROM crawlerd.provider USING vacant WHERE provider.id = vacant.id AND heir IS NULL
