@@ -79,6 +79,9 @@ class Neighbours:
     taken: frozenset[tuple[str, int]] = frozenset()
     """Each host with an offer id that it, or another dependent, uses."""
 
+    def hosts_of(self, name: int) -> list[str]:
+        return [*self.masters.get(name, ()), *self.ordinary.get(name, ())]
+
 
 class Link(NamedTuple):
     """An offer on the resources of another catalog, its host."""
@@ -196,14 +199,14 @@ def _as_names(values: Iterable[object]) -> list[str]:
     return [str(each) for each in values if isinstance(each, str) or type(each) is int]
 
 
-def wanted_outsiders(found: Survey, seller: Seller) -> list[int]:
-    """The outside names that a catalog may send if a master has them.
+def _may_link(found: Survey, seller: Seller) -> bool:
+    """A master links to nothing, since two that extend each other would be pushed again in turn for ever."""
+    return found.is_active and not seller.is_master and len(found.outsiders) <= MAX_OUTSIDERS
 
-    A master links to nothing, since two that extend each other would be pushed again in turn for ever.
-    """
-    if not found.is_active or seller.is_master or len(found.outsiders) > MAX_OUTSIDERS:
-        return []
-    return sorted(map(name_hash, found.outsiders))
+
+def wanted_outsiders(found: Survey, seller: Seller) -> list[int]:
+    """The outside names that a catalog may send if a master has them, or if its node is trusted."""
+    return sorted(map(name_hash, found.outsiders)) if _may_link(found, seller) else []
 
 
 def screen(found: Survey, seller: Seller, neighbours: Neighbours) -> Screened:
@@ -276,29 +279,32 @@ class _Sieve:
         yield from about(
             "foreign_resource", "names of resources outside the catalog are left out", self._foreign
         )
-        message = "offers are kept off a master's resources, since their ids are in use there"
+        message = "offers are kept off another catalog's resources, since their ids are in use there"
         yield from about("offer_id_taken", message, self._clashing)
 
     def _may_name(self, name: str, offer_id: str, offer_hash: int) -> bool:
         if not self._found.is_active:
             return False
-        if self._seller.is_trusted:
-            return True
         hashed = name_hash(name)
-        masters = self._neighbours.masters.get(hashed)
-        if not masters or hashed in self._neighbours.ordinary:
+        if not self._may_reach(hashed):
             self._foreign.add(name)
             return False
-        if any((master, offer_hash) in self._neighbours.taken for master in masters):
+        if any((host, offer_hash) in self._neighbours.taken for host in self._neighbours.hosts_of(hashed)):
             self._clashing.add(offer_id)
             return False
         return True
 
+    def _may_reach(self, name: int) -> bool:
+        if not _may_link(self._found, self._seller):
+            return False
+        is_only_a_masters = name in self._neighbours.masters and name not in self._neighbours.ordinary
+        return is_only_a_masters or self._seller.is_trusted
+
     def _link(self, sent: Json, offer_hash: int, outside: set[str]) -> None:
-        text, neighbours = dump(sent), self._neighbours
+        text = dump(sent)
         hosts = set[str]()
         for hashed in map(name_hash, outside):
-            holders = [*neighbours.masters.get(hashed, ()), *neighbours.ordinary.get(hashed, ())]
+            holders = self._neighbours.hosts_of(hashed)
             hosts.update(holders)
             self._copied_bytes += len(text) * max(1, len(holders))
         if self._copied_bytes > MAX_EXPANDED_BYTES:
@@ -306,8 +312,8 @@ class _Sieve:
                 f"Discovery would have to copy offer {sent['id']} to too many resources of other catalogs"
             )
             raise Fault("offer_too_wide", message, expected=f"at most {MAX_EXPANDED_BYTES} bytes of copies")
-        free_hosts = sorted(host for host in hosts if (host, offer_hash) not in neighbours.taken)
-        self.links += [Link(host, offer_hash, name_hash(text)) for host in free_hosts]
+        version = name_hash(text)
+        self.links += [Link(host, offer_hash, version) for host in sorted(hosts)]
 
 
 def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
