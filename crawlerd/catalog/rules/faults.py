@@ -83,7 +83,7 @@ CODES: dict[str, Code] = {
     "offer_id_taken": Code("warning", "Start the offer's id with your nodeId."),
     "provider_taken": Code("warning", "Use a provider id that starts with your nodeId and a slash."),
     "provider_shared": Code("warning", "Use a provider id that starts with your nodeId and a slash."),
-    "pipe_in_id": Code("warning", "Use resource ids without |."),
+    "pipe_in_id": Code("warning", "Use resource ids without a vertical bar."),
     "long_id": Code("warning", "Keep the catalog's id and a resource's id within 511 bytes together."),
     "context_array": Code("warning", "Give resourceAttributes one string as @context."),
     "numeric_rating": Code("warning", "Write rating as an object, or move it into resourceAttributes."),
