@@ -103,13 +103,11 @@ class Books:
 
     def settle(self, verdict: Verdict, result: Result | None, wanted: Sequence[str] = ()) -> bool:
         """Returns whether the lease was still held. `wanted` are the ids that the catalog now waits for."""
-        ending = Ending(self._writing(), verdict, result, self.warnings)
+        ending = Ending(self._writing(), verdict, result, self.warnings, [*self._freed, *wanted])
         try:
-            held = self._store.settle(ending)
+            return self._store.settle(ending)
         except DatabaseUnavailable:
-            held = self._store.settle(ending)  # the pool has now dropped its dead connection
-        self._store.hand_over([*self._freed, *wanted])
-        return held
+            return self._store.settle(ending)  # the pool has now dropped its dead connection
 
     def _writing(self) -> Writing:
         return Writing(self.lease, self.facts, self._done)

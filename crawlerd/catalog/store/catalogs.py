@@ -77,6 +77,8 @@ class Ending(NamedTuple):
     result: Result | None
     """None if the row stays as it is."""
     warnings: Sequence[Fault]
+    contested: Sequence[str]
+    """The ids that the sync gave up, or was refused."""
 
 
 class CatalogStore:
@@ -89,7 +91,6 @@ class CatalogStore:
         self.ask_brake = batched_transaction(
             database, partial(takedowns.judge, max_percent=max_takedown_percent)
         )
-        self._wake = Batched(self._wake_all)
 
     def rival(self, facts: Facts, identifier: str) -> Claim | None:
         return facts_store.rival(self._database, facts, identifier)
@@ -102,20 +103,6 @@ class CatalogStore:
     def settle(self, ending: Ending) -> bool:
         """Ends the lease, and returns whether it was still held."""
         return self._settle(ending)
-
-    def hand_over(self, identifiers: Sequence[str]) -> None:
-        """Queues whoever waits for one of these ids, if it is free.
-
-        Both the catalog that frees an id and the one that was refused it call this after their commits, so
-        whichever commits last sees the other.
-        """
-        if identifiers:
-            self._wake(identifiers)
-
-    def _wake_all(self, batch: Sequence[Sequence[str]]) -> list[None]:
-        waiting = facts_store.waiting_for_free(self._database, [name for names in batch for name in names])
-        queue.enqueue(self._database, SYNC, (Job(*row) for row in waiting), rearm=True)
-        return [None] * len(batch)
 
     def _save_all(self, session: Session, batch: Sequence[tuple[Writing, Intent]]) -> list[bool]:
         held = queue.hold(session, [writing.lease for writing, _ in batch])
@@ -142,6 +129,7 @@ class CatalogStore:
         self._write(session, [each.writing for each in live])
         _write_results(session, [(each.writing.facts, each.result) for each in live if each.result])
         feedback.record(session, [note for each in live for note in _notes(each)])
+        _hand_over(session, [identifier for each in endings for identifier in each.contested])
         return [each.writing.lease.token in held for each in endings]
 
     def _write(self, session: Session, writings: Sequence[Writing]) -> None:
@@ -163,6 +151,17 @@ class CatalogStore:
         takedowns.end(session, [each.facts.id for each in writings if each.done.ends_takedown])
         feedback.record(session, [note for each in writings for note in each.done.notes])
         journal.append(session, lines)
+
+
+def _hand_over(session: Session, identifiers: Sequence[str]) -> None:
+    """Queues whoever waits for one of these ids, if it is free.
+
+    The catalog that frees an id and the one that was refused it take turns here, so the later sees the other.
+    """
+    if identifiers:
+        session.rows(SQL["take_turns"], {"ids": [to_column(each) for each in identifiers]})
+        waiting = facts_store.waiting_for_free(session, identifiers)
+        queue.enqueue(session, SYNC, (Job(*row) for row in waiting), rearm=True)
 
 
 def _take_claims(session: Session, wanted: Sequence[tuple[Facts, str]]) -> None:

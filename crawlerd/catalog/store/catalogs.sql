@@ -13,6 +13,10 @@ RETURNING id;
 UPDATE crawlerd.claim SET held = false FROM json_to_recordset(%(claims)s::json) AS freed (id text, catalog uuid)
 WHERE (claim.id, claim.catalog) = (freed.id, freed.catalog);
 
+-- name: take_turns
+SELECT pg_advisory_xact_lock(hashtext('crawlerd.claim'), turn)
+FROM (SELECT DISTINCT hashtext(id) & 63 AS turn FROM unnest(%(ids)s::text[]) AS id ORDER BY 1) AS turns;
+
 -- name: settle
 -- A retired catalog points at no revision any more, so the archive may prune them all in time.
 UPDATE crawlerd.catalog SET
