@@ -34,7 +34,7 @@ def main():
                 slow_runs.append(cold_sync(given.latency, []).seconds)
 
     seconds = [run.seconds for run in runs]
-    report("cold sync", seconds, "floor", floors, "at most 1.8" if given.publishers == 1 else "at most 1.5")
+    report("cold sync", seconds, "floor", floors, "at most 1.8" if given.publishers == 1 else "at most 1.4")
     print(f"  {spread([each * 1000 / count for each in seconds], ' ms')} for each catalog")
     print(
         f"  crawlerd's CPU: {spread([run.cpu_seconds * 1000 / count for run in runs], ' ms')} for each catalog"
