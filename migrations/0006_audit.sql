@@ -1,0 +1,2 @@
+-- What audits found in Discovery.
+SELECT 1;

@@ -1,0 +1,2 @@
+-- How fresh each index and catalog is.
+SELECT 1;

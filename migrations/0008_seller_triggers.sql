@@ -1,0 +1,2 @@
+-- Triggers of one seller.
+SELECT 1;
