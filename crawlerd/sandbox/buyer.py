@@ -1,18 +1,19 @@
 """What a buyer's search makes of one catalog's rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from crawlerd.sandbox.row import Json, Row, member, provider_of
+from crawlerd.sandbox.row import Json, Row, member, names_in, provider_of
 
 
 class SearchFailed(Exception):
     """The whole search fails, whoever's catalogs it would have found."""
 
-    def __init__(self, status: int, cause: str) -> None:
+    def __init__(self, status: int, cause: str, code: str | None = None) -> None:
         super().__init__(f"HTTP {status}: {cause}")
         self.status = status
+        self.code = code or ("SCH_SCHEMA_VALIDATION_FAILED" if status == 400 else "NET_INTERNAL_ERROR")
 
 
 class Listing(NamedTuple):
@@ -24,14 +25,14 @@ class Listing(NamedTuple):
     wide_offers: list[Json]
 
 
-def is_found(row: Row, network: str | None) -> bool:
-    """Whether a search with the default parameters, for active and valid catalogs, matches the row."""
+def is_found(row: Row, network: str | None, *, active: bool = True, valid: bool = True) -> bool:
+    """Whether a search with these parameters matches the row. Neither has a value for "both"."""
     if network is not None and network not in row.networks:
         return False
-    active = row.top.get("isActive")
-    if not isinstance(active, bool | None):
+    flag = row.top.get("isActive")
+    if not isinstance(flag, bool | None):
         raise SearchFailed(500, f"isActive of {row.top['id']} is no boolean")
-    return active is not False and _covers_now(member(row.top, "validity"))
+    return (flag is not False) == active and _covers_now(member(row.top, "validity")) == valid
 
 
 def _covers_now(validity: Json) -> bool:
@@ -47,7 +48,9 @@ def _time(value: object, if_unreadable: datetime) -> datetime:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def listing(found: Iterable[Row], wide_offers: Mapping[str, list[Json]]) -> Listing | None:
+def listing(
+    found: Sequence[Row], wide_offers: Mapping[str, list[Json]], *, keeps_offerless: bool = False
+) -> Listing | None:
     """None if nothing of the catalog is left to show. `wide_offers` are every catalog's, by provider id."""
     rows = [row for row in found if _fits_model(row.resource)]
     if not rows:
@@ -58,13 +61,18 @@ def listing(found: Iterable[Row], wide_offers: Mapping[str, list[Json]]) -> List
             raise SearchFailed(400, f"the id {row.resource['id']} holds a |")
         for offer_id, offer in row.offers.items():
             offers.setdefault(offer_id, offer)
-    wide = wide_offers.get(provider_of(rows[0].top), [])
-    if not offers and not wide:
+    top = found[0].top
+    wide = wide_offers.get(provider_of(top), [])
+    if not offers and not wide and not keeps_offerless:
         return None
-    resources = {row.resource["id"]: row.resource for row in rows if row.offers or not offers}
-    return Listing(rows[0].top, resources, offers, wide)
+    resources = {row.resource["id"]: row.resource for row in rows}
+    if offers:
+        named = {name for offer in offers.values() for name in names_in(offer)}
+        resources = {name: resource for name, resource in resources.items() if name in named}
+    return Listing(top, resources, offers, wide)
 
 
 def _fits_model(resource: Json) -> bool:
+    objects = [resource.get(key) for key in ("descriptor", "resourceAttributes", "rating")]
     context = member(resource, "resourceAttributes").get("@context")
-    return not isinstance(context, list) and not isinstance(resource.get("rating"), int | float)
+    return all(isinstance(each, dict | None) for each in objects) and not isinstance(context, list | dict)

@@ -1,26 +1,18 @@
 """A Discovery service's door: it checks and acknowledges a push, and applies it later."""
 
-import base64
-import hashlib
 import json
-import re
 import threading
-import time
 from collections import deque
 
 import orjson
-from nacl.exceptions import BadSignatureError
-from nacl.signing import VerifyKey
 
+from crawlerd.sandbox.door import is_signed, nack
 from crawlerd.sandbox.row import Json
+from crawlerd.sandbox.search import Search
 from crawlerd.sandbox.server import Answer, Handler, Reply, Request, Server
-from crawlerd.sandbox.storage import Storage
+from crawlerd.sandbox.storage import Snapshot, Storage
 
 PUSH_PATH = "/beckn/catalog/push"
-
-
-def nack(status: int, code: str, message: str = "refused") -> Reply:
-    return Reply.json({"message": {"status": "NACK", "error": {"code": code, "message": message}}}, status)
 
 
 def verdict(catalog_id: str, status: str, code: str = "SCH_INVALID_GEOMETRY") -> Reply:
@@ -41,15 +33,46 @@ class Discovery(Server):
         self.accepted: list[bytes] = []
         self._applied = 0
         self._storage = Storage()
+        self._lags = False
+        self._search: Search | None = None
         self.lock = threading.RLock()
         """Hold it to read `storage` while other threads do."""
         super().__init__()
         self.push_url = self.url + PUSH_PATH
 
+    def serve_search(self, dsn: str) -> Search:
+        """Starts the search service, once. It needs a Postgres only to evaluate jsonpath."""
+        with self.lock:
+            if self._search is None:
+                self._search = Search(dsn, self._snapshot)
+            return self._search
+
+    def _snapshot(self) -> Snapshot:
+        with self.lock:
+            return self.storage.snapshot()
+
+    def close(self) -> None:
+        if self._search:
+            self._search.close()
+        super().close()
+
+    @property
+    def lags(self) -> bool:
+        """While true, the pushes that are acknowledged stay in the queue."""
+        return self._lags
+
+    @lags.setter
+    def lags(self, lags: bool) -> None:
+        with self.lock:
+            _ = self.storage  # What was acknowledged before the lag is not held back.
+            self._lags = lags
+
     @property
     def storage(self) -> Storage:
-        """The state once the queue has drained."""
+        """The state once the queue has drained, or as it was when a lag began."""
         with self.lock:
+            if self._lags:
+                return self._storage
             queued = [json.loads(body) for body in self.accepted[self._applied :]]
             self._applied += len(queued)
             # Pushes without an ordering key can overtake each other, so here they always do.
@@ -76,6 +99,11 @@ class Discovery(Server):
         with self.lock:
             self._storage, self._applied = Storage(self._storage.validates), len(self.accepted)
 
+    def lose(self, catalog_id: str, resource_id: str | None = None) -> None:
+        """Silently drops one catalog, or one row of it."""
+        with self.lock:
+            self.storage.lose(catalog_id, resource_id)
+
     def handle(self, request: Request) -> Answer:
         if (request.method, request.path) != ("POST", PUSH_PATH):
             return Reply(404)
@@ -90,7 +118,17 @@ class Discovery(Server):
         return ()
 
     def accept(self, request: Request) -> Reply:
-        if self.signer_key and not _is_signed(request, self.signer_key):
+        reply = self._acknowledge(request)
+        if reply.status == 200:
+            self.accepted.append(request.body)
+        return reply
+
+    def accept_and_lose(self, request: Request) -> Reply:
+        """Answers as `accept` does, but the push never reaches the queue."""
+        return self._acknowledge(request)
+
+    def _acknowledge(self, request: Request) -> Reply:
+        if self.signer_key and not is_signed(request, self.signer_key):
             return nack(401, "AUT_SIGNATURE_INVALID")
         if len(request.body) > self.max_bytes:
             return nack(400, "SCH_SCHEMA_VALIDATION_FAILED")
@@ -100,19 +138,4 @@ class Discovery(Server):
             return nack(400, "SCH_INVALID_JSON")
         if not isinstance(context, dict) or not (context.get("messageId") or context.get("transactionId")):
             return nack(400, "CTX_MISSING_FIELD")
-        self.accepted.append(request.body)
         return Reply.json({"message": {"status": "ACK", "messageId": context.get("messageId")}})
-
-
-def _is_signed(request: Request, key: bytes) -> bool:
-    given = dict(re.findall(r'(\w+)="([^"]*)"', request.headers.get("authorization", "")))
-    digest = base64.b64encode(hashlib.blake2b(request.body).digest()).decode()
-    try:
-        text = f"(created): {given['created']}\n(expires): {given['expires']}\ndigest: BLAKE-512={digest}"
-        VerifyKey(key).verify(text.encode(), base64.b64decode(given["signature"]))
-    except (KeyError, ValueError, BadSignatureError):
-        return False
-    return (
-        given["keyId"].count("|") == 2
-        and int(given["created"]) - 30 <= time.time() <= int(given["expires"]) + 30
-    )

@@ -1,10 +1,13 @@
 """The unit of Discovr's storage, and how loosely it reads what is pushed."""
 
+import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
+
+_writes = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,8 @@ class Row:
     offers: dict[str, Json]
     networks: list[str]
     top: Json
+    written: int = field(default_factory=lambda: next(_writes), init=False, compare=False)
+    """Higher for a later write. `replace` makes a new one."""
 
     @property
     def kind(self) -> object:

@@ -4,8 +4,8 @@ from crawlerd.sandbox.row import Json
 
 _CATALOG_KEYS = {"id", "descriptor", "provider", "resources", "offers", "isActive", "validity", "bppId"}
 _CATALOG_KEYS |= {"bppUri", "publishDirectives"}
-_PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
-_DESCRIPTOR_KEYS = {"name", "code", "shortDesc", "longDesc", "thumbnailImage", "docs", "mediaFile"}
+PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
+DESCRIPTOR_KEYS = {"name", "code", "shortDesc", "longDesc", "thumbnailImage", "docs", "mediaFile"}
 
 
 def is_valid(catalog: Json, directive: Json) -> bool:
@@ -22,13 +22,13 @@ def is_valid(catalog: Json, directive: Json) -> bool:
 
 
 def _is_descriptor(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() <= _DESCRIPTOR_KEYS
+    return isinstance(value, dict) and value.keys() <= DESCRIPTOR_KEYS
 
 
 def _is_provider(value: object) -> bool:
     if not isinstance(value, dict):
         return False
-    return {"id", "descriptor"} <= value.keys() <= _PROVIDER_KEYS and _is_descriptor(value["descriptor"])
+    return {"id", "descriptor"} <= value.keys() <= PROVIDER_KEYS and _is_descriptor(value["descriptor"])
 
 
 def _is_item(item: Json) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from crawlerd.sandbox import buyer, schema
 from crawlerd.sandbox.buyer import Listing
@@ -13,6 +14,15 @@ _MOST_PARAMETERS = 65_534
 _MOST_ROW_BYTES = 128_000_000
 """Discovr stored 40 MB of rows from one push, and its heap ran out on some hundreds."""
 _MOST_DOCUMENT_ID_BYTES = 511
+
+
+class Snapshot(NamedTuple):
+    """What one search reads."""
+
+    rows: list[Row]
+    """The most recently written first."""
+    wide_offers: dict[str, list[Json]]
+    """By provider id."""
 
 
 @dataclass
@@ -120,12 +130,29 @@ class Storage:
             self.rows[holder][resource_id] = replace(row, offers=row.offers | {offer["id"]: patched})
             self._index(holder, resource_id)
 
-    def view(self, network: str | None = None, *, text: bool = False) -> dict[str, Listing]:
-        """What a buyer sees of each catalog, from the rows or from the text index. May raise SearchFailed."""
+    def lose(self, name: str, resource_id: str | None = None) -> None:
+        if resource_id is None:
+            for store in (self.rows, self.search_index, self.wide_offers):
+                store.pop(name, None)
+            return
+        for rows in (self.rows, self.search_index):
+            rows.get(name, {}).pop(resource_id, None)
+
+    def snapshot(self) -> Snapshot:
+        rows = [row for catalog in self.rows.values() for row in catalog.values()]
+        rows.sort(key=lambda row: row.written, reverse=True)
+        return Snapshot(rows, self._wide_offers_by_provider())
+
+    def _wide_offers_by_provider(self) -> dict[str, list[Json]]:
         by_provider: dict[str, list[Json]] = {}
         for name, offers in sorted(self.wide_offers.items()):
             for offer_id, offer in offers.items():
                 by_provider.setdefault(self.wide_offer_providers[name, offer_id], []).append(offer)
+        return by_provider
+
+    def view(self, network: str | None = None, *, text: bool = False) -> dict[str, Listing]:
+        """What a buyer sees of each catalog, from the rows or from the text index. May raise SearchFailed."""
+        by_provider = self._wide_offers_by_provider()
         listings = {}
         for name, rows in (self.search_index if text else self.rows).items():
             found = [row for row in rows.values() if buyer.is_found(row, network)]
