@@ -27,6 +27,8 @@ KEYS = {
     "catalogIntervalSeconds": 0.2,
     "registryCacheTtl": "3s",
     "archiveSeconds": 2,
+    "auditAfterSeconds": 1,
+    "auditRequestsPerMinute": 1200,
     "maxPushBytes": 4000,
     "shutdownGraceSeconds": 2,
     "webPerHostDelay": f"{DELAY}s",
@@ -129,6 +131,18 @@ class Trial(Fleet):
                 return
             [(since,)] = self.postgres.sql("SELECT now()")
 
+    def await_audits(self):
+        """Waits until an audit that began after the last fault has found no damage in any delivery."""
+        [(since,)] = self.postgres.sql("SELECT now() + interval '1s'")
+        unconfirmed = (
+            "SELECT delivery.id, audit.error FROM crawlerd.delivery JOIN crawlerd.target ON target.id = target"
+            " LEFT JOIN crawlerd.audit ON (audit.id, audit.target) = (delivery.id, delivery.target)"
+            " WHERE in_force AND delivery.acked_at IS NOT NULL"
+            " AND (audit.acked_at = delivery.acked_at AND audited_at > %s AND audit.error IS NULL) IS NOT TRUE"
+        )
+        if not within(90, lambda: not self.postgres.sql(unconfirmed, [since]) and self.is_quiet()):
+            yield f"no audit confirmed these: {self.postgres.sql(unconfirmed, [since])}"
+
     def check_catalogs(self):
         yield from (
             f"Discovery differs on {name}"
@@ -155,6 +169,7 @@ class Trial(Fleet):
             return
         self.swap_target()
         yield from self.settle()
+        yield from self.await_audits()
         yield from (f"after swapping back: {problem}" for problem in self.check_catalogs())
 
     def check_crawls(self):
@@ -209,6 +224,7 @@ def run_trial(seed, faults, command=CRAWLERD):
         trial.other_discovery.script.clear()
         return happened, [
             *trial.settle(),
+            *trial.await_audits(),
             *trial.check_catalogs(),
             *trial.check_crawls(),
             *trial.check_other_target(),

@@ -36,6 +36,7 @@ class Fleet(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.sandbox, self.web = self.enter_context(Sandbox()), self.enter_context(Host(SITES))
         self.discovery, self.other_discovery = self.sandbox.discovery, self.enter_context(Discovery())
+        self.searches = {each: each.serve_search(dsn) for each in (self.discovery, self.other_discovery)}
         self.relays = [self.enter_context(Relay(dsn)) for _ in range(self.size)]
         self.callback(lambda: [node.kill() for node in self.nodes])
         self.nodes += [self.start(number) for number in range(self.size)]
@@ -43,6 +44,8 @@ class Fleet(ExitStack):
 
     def start(self, number):
         keys = {"webPrivateHosts": "127.0.0.0/8", "discoveryPushUrl": self.discovery.push_url, **self._keys}
+        if "auditAfterSeconds" in keys:
+            keys["discoveryReadUrl"] = self.searches[self.discovery].read_url
         config = self.sandbox.write_config(self.folder / f"{number}.yaml", self.relays[number].dsn, **keys)
         return Daemon("--config", config, command=self._command, TMPDIR=self.folder)
 

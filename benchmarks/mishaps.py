@@ -134,6 +134,27 @@ def unanswered_push(fleet, chance):
     return True
 
 
+def push_lost_after_its_ack(fleet, chance):
+    discovery = fleet.discovery
+    discovery.script.append(discovery.accept_and_lose)
+    return True
+
+
+def silent_loss(fleet, chance):
+    """Discovery loses one row, one catalog, or now and then everything."""
+    discovery = fleet.discovery
+    with discovery.lock:
+        rows = sorted((name, each) for name, rows in discovery.storage.rows.items() for each in rows)
+        if not rows:
+            return False
+        catalog_id, resource_id = chance.choice(rows)
+        if chance.random() < 0.15:
+            discovery.lose_everything()
+        else:
+            discovery.lose(catalog_id, chance.choice([resource_id, None]))
+    return True
+
+
 def forged_file(fleet, chance):
     """The host serves another edition than was signed, until the publisher's next baseline."""
     catalog_id, host = f"forged{chance.getrandbits(32)}.example/c", fleet.sandbox.host
@@ -176,6 +197,8 @@ WEIGHTS = {
     discovery_outage: 2,
     rate_limited_discovery: 2,
     unanswered_push: 4,
+    push_lost_after_its_ack: 2,
+    silent_loss: 2,
     forged_file: 1,
     poison_catalog: 0,
 }

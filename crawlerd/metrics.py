@@ -60,6 +60,8 @@ class Metrics:
         self.catalog_fetch = seconds("catalog_fetch_duration", "Time to fetch an index or a file.")
         self.push = seconds("push_duration", "Time of one request to Discovery.")
         self.sync_lag = seconds("sync_lag", "Time from seeing an edit to its push.", buckets=_LAG_BUCKETS)
+        self.audits = counter("audits", "Deliveries audited.", "result")
+        self.audit_requests = counter("audit_requests", "Requests to Discovery's search.", "outcome")
         self.pushes_paused = gauge("pushes_paused", "1 while this node takes Discovery to be down.")
 
         self.leader = gauge("leader", "1 while this node leads the duty.", "duty")
@@ -79,3 +81,4 @@ class Metrics:
             self.pushes.labels(outcome)
         for outcome in ("ok", "failed"):
             self.registry_requests.labels(outcome)
+            self.audit_requests.labels(outcome)

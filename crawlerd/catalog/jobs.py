@@ -1,8 +1,9 @@
-"""Puts the three catalog jobs together for one fetcher process."""
+"""Puts the catalog jobs together for one fetcher process."""
 
 import logging
 
 from crawlerd.blobs import Blobs
+from crawlerd.catalog.audit_job import AuditJob
 from crawlerd.catalog.breaker import Breaker
 from crawlerd.catalog.courier import Courier
 from crawlerd.catalog.discovery import Discovery
@@ -14,7 +15,7 @@ from crawlerd.catalog.pack import Packer
 from crawlerd.catalog.poll_job import PollJob
 from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.resolve import Resolver
-from crawlerd.catalog.store import LIST, POLL, SYNC
+from crawlerd.catalog.store import AUDIT, LIST, POLL, SYNC
 from crawlerd.catalog.store.catalogs import CatalogStore
 from crawlerd.catalog.store.indexes import IndexStore
 from crawlerd.catalog.sync_job import SyncJob
@@ -63,8 +64,17 @@ def job_kinds(
     key_max_age = float("inf") if one_pass else settings.registry_cache_ttl - settings.index_interval_seconds
     poll = PollJob(settings, IndexStore(database), downloader, registry, budget, metrics, key_max_age)
     gate = TargetGate(settings, database, breaker.admit if breaker else Admission)
-    return [
+    kinds = [
         JobKind(LIST, ListJob(settings, database, registry)),
         JobKind(POLL, poll),
         JobKind(SYNC, sync, gate.admit),
     ]
+    if settings.discovery_read_url and not one_pass:
+        audit_gate = TargetGate(settings, database, _spare_thread)
+        kinds.append(JobKind(AUDIT, AuditJob(settings, database, metrics), audit_gate.admit))
+    return kinds
+
+
+def _spare_thread(free: int) -> Admission:
+    """An audit mostly waits, so it never takes a fetcher's last thread."""
+    return Admission(1 if free > 1 else 0)

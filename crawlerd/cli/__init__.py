@@ -18,6 +18,7 @@ _COMMANDS = {
     "crawl": "crawlerd.cli.crawl:crawl",
     "check": "crawlerd.cli.check:check",
     "status": "crawlerd.cli.status:status",
+    "audit": "crawlerd.cli.audit:audit",
     "history": "crawlerd.cli.history:history",
     **{
         name: f"crawlerd.cli.operate:{name}"

@@ -16,8 +16,10 @@ from crawlerd.catalog.download import Downloader, Spool
 from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.rules import triage, wishes
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.readback import NO_ROWS
 from crawlerd.catalog.rules.verify import read_signature
 from crawlerd.catalog.rules.wire import read_index
+from crawlerd.catalog.search import Search, SearchFailed
 from crawlerd.catalog.store import fleet
 from crawlerd.cli import common
 from crawlerd.config.load import load, open_doors
@@ -92,6 +94,7 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
         yield from _static_indexes(settings, registry)
         yield from _signing_key(settings, registry)
         yield from _discovery(settings)
+        yield _search(settings)
 
 
 def _database(settings: Settings) -> Iterator[Result]:
@@ -260,3 +263,15 @@ def _discovery(settings: Settings) -> Iterator[Result]:
         yield Result("Discovery", "ok", "it is reachable; only a push can show that the path is right")
     with suppress(ValueError):
         yield _clock("Discovery", parsedate_to_datetime(date or "").timestamp())
+
+
+def _search(settings: Settings) -> Result:
+    if not settings.discovery_read_url:
+        return Result("audit", "ok", "no discoveryReadUrl is set, so nothing checks what Discovery stores")
+    try:
+        Search(settings, Metrics()).ask([NO_ROWS])
+    except SearchFailed as error:
+        return Result("audit", "failed", str(error), "Check discoveryReadUrl. A 401 asks for a signingKey.")
+    if settings.fetch_threads == 1:
+        return Result("audit", "warning", "the daemon has no thread to spare for it", "Raise fetchThreads.")
+    return Result("audit", "ok", "Discovery's search answers")

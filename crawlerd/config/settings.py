@@ -100,6 +100,9 @@ class Settings:
     max_takedown_percent: float = _key(20, v.number(0, 100))
     cross_catalog_offer_nodes: tuple[str, ...] = _key((), v.list_of(v.text))
     max_concurrent_pushes: int = _key(16, v.whole(1, 1024))
+    discovery_read_url: str = _key("", v.url, secret=True)
+    audit_after_seconds: float = _key(600, v.number(0, _YEAR))
+    audit_requests_per_minute: float = _key(30, v.number(0.1, 60_000))
     signing_key_id: str = _key("", v.text)
     signing_key: str = _key("", v.text, secret=True)
 

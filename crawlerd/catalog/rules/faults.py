@@ -25,6 +25,7 @@ CODES: dict[str, Code] = {
     "latest_race": Code("transient", "Publish an index whose digest matches the current latest file."),
     "registry_unavailable": Code("transient", _OPERATOR),
     "discovery_unavailable": Code("transient", _OPERATOR),
+    "discovery_differs": Code("transient", _OPERATOR),
     "internal_error": Code("transient", _OPERATOR),
     "forbidden_address": Code("permanent", "Use a public http or https URL."),
     "too_large": Code("permanent", "Split the catalog or index, or ask the operator for a higher limit."),
@@ -62,6 +63,9 @@ CODES: dict[str, Code] = {
     "name_too_long": Code("permanent", "Keep ids, @type and @context under 2,000 bytes."),
     "bad_active_flag": Code("permanent", "Write the catalog's isActive as true or false, or leave it out."),
     "discovery_refused": Code("permanent", "Correct what Discovery objects to and publish again."),
+    "not_stored": Code(
+        "permanent", "Mend the catalog's warnings, such as schema_violation, and publish again."
+    ),
     "crashes_worker": Code("permanent", "Make the catalog smaller, and tell the crawler's operator."),
     "not_a_member": Code("skipped", "Have the network list your subscriber, or remove it from networkIds."),
     "blocked": Code("skipped", "Contact the crawler's operator."),

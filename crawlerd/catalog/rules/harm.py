@@ -189,12 +189,12 @@ def survey(catalog: Json, is_active: bool | None) -> Survey:
         for name in names:
             if not isinstance(name, str) or name not in own:
                 stray.add(offer["id"])
-                outsiders.update(_as_names([name]))
+                outsiders.update(as_names([name]))
     active = catalog.get("isActive", True) if is_active is None else is_active
     return Survey(catalog, active, own, wide, stray, outsiders - own)
 
 
-def _as_names(values: Iterable[object]) -> list[str]:
+def as_names(values: Iterable[object]) -> list[str]:
     """Discovery reads a number as a name too. Other values name nothing that can be foreseen."""
     return [str(each) for each in values if isinstance(each, str) or type(each) is int]
 
@@ -261,7 +261,7 @@ class _Sieve:
 
     def sift(self, offer: Json) -> list[Json]:
         """The offer with the names that it may keep, or nothing: with no name it would be provider-wide."""
-        names = _as_names(offer["resourceIds"])
+        names = as_names(offer["resourceIds"])
         if len(names) < len(offer["resourceIds"]):
             self._foreign.add("a value that is no id")
         offer_hash = name_hash(offer["id"])

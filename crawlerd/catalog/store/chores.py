@@ -10,6 +10,7 @@ from crawlerd.catalog.store import (
     LIST,
     POLL,
     SYNC,
+    audits,
     deliveries,
     feedback,
     fleet,
@@ -33,6 +34,7 @@ def chores(settings: Settings) -> list[Chore]:
     return [
         Chore("catalog.follow_newest", 0, partial(fleet.follow_newest, settings=settings)),
         Chore("catalog.schedule", 0, partial(schedule, settings=settings)),
+        Chore("catalog.audit", 0, partial(audits.schedule, is_on=bool(settings.discovery_read_url))),
         *housekeeping(settings),
     ]
 

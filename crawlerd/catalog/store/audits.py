@@ -1,0 +1,172 @@
+"""Which deliveries an audit looks at, and what it found."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from crawlerd.catalog.rules import audit
+from crawlerd.catalog.rules.audit import Remedy, Result, Subject, Verdict
+from crawlerd.catalog.rules.journal import Event
+from crawlerd.catalog.store import AUDIT, deliveries, feedback, journal, selection
+from crawlerd.catalog.store.feedback import Note
+from crawlerd.catalog.store.journal import Line
+from crawlerd.catalog.store.selection import Selection
+from crawlerd.db import queue
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
+
+SQL = Statements(__file__, selection.SQL)
+
+_PAGE = 500
+_THE_JOB = Job("all", "the audit")
+
+
+class JournalPlace(NamedTuple):
+    at: str | None = None
+    line: int = 0
+
+
+class Overview(NamedTuple):
+    is_on: bool
+    """Whether a daemon audits by itself."""
+    error: str | None
+    """Why its last search failed."""
+    results: dict[str, int]
+    unaudited: int
+    newest_age: float | None
+    """Seconds since any delivery was audited."""
+    oldest_age: float
+    """The longest that a delivery has gone without an audit."""
+
+
+def schedule(db: Queryable, *, is_on: bool) -> None:
+    """There is one job for the whole cluster, so its holder alone keeps the rate of requests."""
+    if is_on:
+        queue.ensure(db, AUDIT, [_THE_JOB])
+    else:
+        db.rows(SQL["drop_job"])
+
+
+def chosen(db: Queryable, wanted: Selection) -> Iterator[list[Subject]]:
+    after_id = ""
+    while rows := db.rows(SQL["chosen_subjects"], {**wanted.columns, "after_id": after_id, "limit": _PAGE}):
+        yield from audit.batches([_subject(row) for row in rows])
+        after_id = rows[-1].delivery["id"]
+
+
+def newly_due(db: Queryable, place: JournalPlace, after: float) -> tuple[list[Subject], JournalPlace]:
+    """The next batch of those that have come of age since their push, and the place to go on from."""
+    lines = db.rows(SQL["pushed_since"], {**place._asdict(), "after": float(after), "limit": _PAGE})
+    batch, left = _first_batch(db, [each for line in lines for each in line.due])
+    for line in lines:
+        if not left.isdisjoint(line.due):
+            break
+        place = JournalPlace(line.at.isoformat(), line.id)
+    return batch, place
+
+
+def next_in_rotation(db: Queryable, after_id: str, after: float) -> tuple[list[Subject], str]:
+    """The next batch, and the id to go on from. That is empty when the round is over."""
+    rows = db.rows(SQL["in_rotation"], {"after_id": after_id, "after": float(after), "limit": _PAGE})
+    batch, left = _first_batch(db, [row.id for row in rows if row.is_due])
+    if left:
+        return batch, to_column(batch[-1].id)
+    return batch, rows[-1].id if len(rows) == _PAGE else ""
+
+
+def _first_batch(db: Queryable, stored_ids: list[str]) -> tuple[list[Subject], set[str]]:
+    """Also returns the stored ids that did not fit into it."""
+    rows = db.rows(SQL["by_ids"], {"ids": stored_ids}) if stored_ids else []
+    subjects = [_subject(row) for row in rows]
+    batch = next(audit.batches(subjects), [])
+    return batch, {to_column(each.id) for each in subjects[len(batch) :]}
+
+
+def sample(db: Queryable, after: float) -> list[Subject]:
+    about = {"start": uuid.uuid4(), "after": float(after), "limit": audit.SAMPLE_SIZE}
+    return [_subject(row) for row in db.rows(SQL["sample"], about)]
+
+
+def to_refill(db: Queryable, after_id: str, lost_at: datetime) -> tuple[list[Subject], str | None]:
+    """The next of those that Discovery held before it lost them, and the id to go on from if there are more."""
+    rows = db.rows(SQL["after"], {"after_id": after_id, "limit": _PAGE})
+    held = [each for each in map(_subject, rows) if each.is_at_rest and each.revision is not None]
+    older = [each for each in held if each.acked_at and each.acked_at < lost_at]
+    return older, rows[-1].delivery["id"] if len(rows) == _PAGE else None
+
+
+def is_sync_queue_long(db: Queryable) -> bool:
+    return bool(db.rows(SQL["syncs_wait"], {"most": _PAGE})[0].too_many)
+
+
+def record(db: Queryable, verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Stores them and queues the repairs. Returns those that still hold, since no push came in between."""
+    if not verdicts:
+        return []
+    stored = {row.id for row in db.rows(SQL["record"], {"verdicts": as_json(list(map(_row, verdicts)))})}
+    held = [each for each in verdicts if to_column(each.subject.id) in stored]
+    deliveries.doubt(db, [to_column(each.subject.id) for each in held if each.remedy is Remedy.REPAIR])
+    journal.append(db, [_line(each) for each in held if each.is_news])
+    notes = [
+        Note(each.subject.node_id, each.subject.catalog_id, each.fault)
+        for each in held
+        if each.fault and each.remedy is Remedy.GIVE_UP
+    ]
+    feedback.record(db, notes)
+    return held
+
+
+def overview(db: Queryable) -> Overview:
+    jobs, rows = db.rows(SQL["job"]), db.rows(SQL["results"])
+    counts = {row.result: row.count for row in rows}
+    return Overview(
+        is_on=bool(jobs),
+        error=jobs[0].error if jobs else None,
+        results={result.value: counts.get(result, 0) for result in Result},
+        unaudited=counts.get(None, 0),
+        newest_age=min((row.newest_age for row in rows if row.newest_age is not None), default=None),
+        oldest_age=max((row.oldest_age for row in rows), default=0.0),
+    )
+
+
+def _subject(row: Any) -> Subject:
+    return Subject(
+        id=from_column(row.delivery["id"]),
+        target=row.delivery["target"],
+        node_id=row.node_id,
+        catalog_id=from_column(row.catalog_id),
+        delivery=deliveries.read(row.delivery),
+        acked_at=row.acked_at,
+        age=row.age,
+        size=row.size,
+        has_wide_offers=row.has_wide_offers,
+        repairs=row.repairs,
+        last_result=Result(row.last_result) if row.last_result else None,
+    )
+
+
+def _row(verdict: Verdict) -> dict[str, object]:
+    subject, fault = verdict.subject, verdict.fault
+    return {
+        "id": to_column(subject.id),
+        "target": subject.target,
+        "acked_at": subject.acked_at,
+        "revision": subject.revision,
+        "result": verdict.finding.result,
+        "detail": verdict.finding.detail,
+        "repairs": verdict.repairs,
+        "error": str(fault) if fault else None,
+    }
+
+
+def _line(verdict: Verdict) -> Line:
+    subject, finding = verdict.subject, verdict.finding
+    detail = {
+        "id": subject.id,
+        "finding": str(finding),
+        "repair": verdict.repairs if verdict.remedy is Remedy.REPAIR else None,
+    }
+    error = str(verdict.fault) if verdict.remedy is Remedy.GIVE_UP else None
+    event = Event("audit", finding.result, subject.revision, error=error, detail=detail)
+    return Line(subject.node_id, subject.catalog_id, event)

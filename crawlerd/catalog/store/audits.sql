@@ -1,0 +1,93 @@
+-- name: in_force
+delivery.target = (SELECT id FROM crawlerd.target WHERE in_force);
+
+-- name: joins
+JOIN crawlerd.catalog ON catalog.id = delivery.catalog
+LEFT JOIN crawlerd.audit ON (audit.id, audit.target) = (delivery.id, delivery.target);
+
+-- name: subject
+to_json(delivery.*) AS delivery, delivery.acked_at, catalog.node_id, catalog.catalog_id,
+coalesce(extract(epoch FROM now() - delivery.acked_at), 0)::float8 AS age,
+coalesce((SELECT size FROM crawlerd.revision AS kept
+          WHERE (kept.catalog, kept.number) = (delivery.catalog, delivery.acked_revision)), 0) AS size,
+EXISTS (SELECT FROM crawlerd.footprint WHERE footprint.id = delivery.id AND wide_offers = 'sent') AS has_wide_offers,
+coalesce(CASE WHEN audit.revision IS NOT DISTINCT FROM delivery.acked_revision THEN audit.repairs END, 0) AS repairs,
+CASE WHEN audit.acked_at = delivery.acked_at THEN audit.result END AS last_result;
+
+-- name: long_ago
+now() - %(after)s * interval '1s';
+
+-- name: is_due
+(delivery.state IN ('delivered', 'empty') AND delivery.acked_at <= {long_ago}
+ AND (audit.acked_at IS DISTINCT FROM delivery.acked_at OR audit.audited_at <= {long_ago}));
+
+-- name: chosen_subjects
+-- An id that is empty and was never acknowledged has nothing to be compared with.
+SELECT {subject} FROM crawlerd.delivery {joins}
+WHERE {in_force} AND {chosen} AND delivery.id > %(after_id)s AND (delivery.state <> 'empty' OR delivery.acked_at IS NOT NULL)
+ORDER BY delivery.id LIMIT %(limit)s;
+
+-- name: by_ids
+SELECT {subject} FROM crawlerd.delivery {joins}
+WHERE {in_force} AND delivery.id = ANY (%(ids)s::text[]) ORDER BY array_position(%(ids)s::text[], delivery.id::text);
+
+-- name: pushed_since
+-- The journal after a place in it, with the deliveries that each row makes due.
+SELECT line.at, line.id, ARRAY(
+    SELECT delivery.id FROM crawlerd.delivery {joins}
+    WHERE line.kind = 'push' AND (catalog.node_id, catalog.catalog_id) = (line.node_id, line.catalog_id)
+      AND {in_force} AND {is_due} AND audit.acked_at IS DISTINCT FROM delivery.acked_at
+) AS due
+FROM crawlerd.journal AS line
+WHERE (line.at, line.id) > (coalesce(%(at)s::timestamptz, {long_ago} - interval '1 hour'), %(line)s::bigint)
+  AND line.at <= {long_ago}
+ORDER BY line.at, line.id LIMIT %(limit)s;
+
+-- name: in_rotation
+SELECT delivery.id, coalesce({is_due}, false) AS is_due
+FROM crawlerd.delivery LEFT JOIN crawlerd.audit ON (audit.id, audit.target) = (delivery.id, delivery.target)
+WHERE {in_force} AND delivery.id > %(after_id)s ORDER BY delivery.id LIMIT %(limit)s;
+
+-- name: samples
+SELECT {subject} FROM crawlerd.delivery {joins}
+WHERE {in_force} AND delivery.state = 'delivered' AND delivery.acked_at <= {long_ago} AND catalog.state = 'live';
+
+-- name: sample
+-- Catalogs' ids are hashes, so those that follow a random one are a random sample.
+({samples} AND delivery.catalog >= %(start)s::uuid ORDER BY delivery.catalog LIMIT %(limit)s)
+UNION ALL
+({samples} AND delivery.catalog < %(start)s::uuid ORDER BY delivery.catalog LIMIT %(limit)s)
+LIMIT %(limit)s;
+
+-- name: after
+SELECT {subject} FROM crawlerd.delivery {joins}
+WHERE {in_force} AND delivery.id > %(after_id)s ORDER BY delivery.id LIMIT %(limit)s;
+
+-- name: syncs_wait
+SELECT EXISTS (SELECT FROM crawlerd.job WHERE kind = 'sync' AND state = 'queued' AND token IS NULL AND due_at <= now()
+               ORDER BY due_at OFFSET %(most)s) AS too_many;
+
+-- name: record
+-- Returns those whose deliveries have not moved since they were looked at.
+INSERT INTO crawlerd.audit (id, target, acked_at, revision, result, detail, repairs, error)
+SELECT found.* FROM json_to_recordset(%(verdicts)s::json) AS found (
+    id text, target integer, acked_at timestamptz, revision integer, result text, detail text, repairs integer, error text)
+JOIN crawlerd.delivery USING (id, target, acked_at)
+WHERE delivery.state IN ('delivered', 'empty') ORDER BY id
+ON CONFLICT (id, target) DO UPDATE SET
+    acked_at = excluded.acked_at, revision = excluded.revision, audited_at = now(), result = excluded.result,
+    detail = excluded.detail, repairs = excluded.repairs, error = excluded.error
+RETURNING id;
+
+-- name: results
+SELECT CASE WHEN audit.acked_at = delivery.acked_at THEN result END AS result, count(*),
+       extract(epoch FROM now() - max(audited_at))::float8 AS newest_age,
+       extract(epoch FROM now() - min(coalesce(audited_at, delivery.acked_at)))::float8 AS oldest_age
+FROM crawlerd.delivery LEFT JOIN crawlerd.audit USING (id, target)
+WHERE {in_force} AND delivery.acked_at IS NOT NULL GROUP BY 1;
+
+-- name: job
+SELECT memo ->> 'error' AS error FROM crawlerd.job WHERE kind = 'audit';
+
+-- name: drop_job
+DELETE FROM crawlerd.job WHERE kind = 'audit' AND token IS NULL;

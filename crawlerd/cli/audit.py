@@ -1,0 +1,127 @@
+"""`crawlerd audit`."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+import click
+
+from crawlerd.catalog.auditor import Auditor
+from crawlerd.catalog.rules import audit as rules
+from crawlerd.catalog.rules.audit import Finding, Remedy, Result, Subject, Verdict
+from crawlerd.catalog.search import Search, SearchFailed
+from crawlerd.catalog.store import audits, fleet, selection
+from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.store.status import with_node
+from crawlerd.cli import common, selecting
+from crawlerd.config.settings import Settings
+from crawlerd.db.database import Database
+from crawlerd.errors import ConfigError
+from crawlerd.metrics import Metrics
+
+_PUSHED_MEANWHILE = Finding(Result.UNSEEN, "it was pushed during the audit")
+
+
+@click.command(
+    epilog=common.example(
+        "crawlerd audit --config crawlerd.yaml --all",
+        "crawlerd audit --config crawlerd.yaml --node mill.example --repair",
+    )
+)
+@common.config_option
+@selecting.options()
+@click.option("--repair", is_flag=True, help="Queue the catalogs that differ, to be pushed again.")
+@common.json_option
+def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: bool) -> None:
+    """Compare what Discovery shows with what it acknowledged. Exits 1 if any catalog differs."""
+    wanted = selecting.required(chosen)
+    settings = common.load_settings(config, catalogs=True)
+    if not settings.discovery_read_url:
+        raise ConfigError(["discoveryReadUrl: required for an audit; it is the URL of Discovery's search"])
+    verdicts, failure = [], None
+    with common.open_database(settings) as database:
+        selection.require(database, wanted)
+        _require_target(database, settings)
+        try:
+            for verdict in _verdicts(database, settings, wanted, may_repair=repair):
+                verdicts.append(verdict)
+                if not as_json and verdict.finding.result is not Result.EQUAL:
+                    common.say(_sentence(verdict))
+        except SearchFailed as error:
+            failure = error
+    if as_json:
+        common.print_json(_report(verdicts, failure))
+    else:
+        _summarise(verdicts, was_repairing=repair)
+    if failure:
+        raise failure
+    sys.exit(any(each.finding.result.is_damage for each in verdicts))
+
+
+def _require_target(database: Database, settings: Settings) -> None:
+    if fleet.in_force(database).target and not fleet.has_target(database, settings):
+        raise ConfigError(["discoveryPushUrl: this database delivers to another Discovery than this one"])
+
+
+def _verdicts(
+    database: Database, settings: Settings, wanted: Selection, *, may_repair: bool
+) -> Iterator[Verdict]:
+    auditor = Auditor(database, Search(settings, Metrics()))
+    for batch in audits.chosen(database, wanted):
+        certain = []
+        for subject, finding in auditor.inspect(batch):
+            if excuse := rules.too_early(subject, finding, settings.audit_after_seconds):
+                yield _unrecorded(subject, excuse)
+            else:
+                certain.append(rules.verdict(subject, finding, may_repair=may_repair))
+        recorded = {each.subject.id for each in database.transact(partial(audits.record, verdicts=certain))}
+        for verdict in certain:
+            yield (
+                verdict if verdict.subject.id in recorded else _unrecorded(verdict.subject, _PUSHED_MEANWHILE)
+            )
+
+
+def _unrecorded(subject: Subject, finding: Finding) -> Verdict:
+    return Verdict(subject, finding, Remedy.NONE)
+
+
+def _sentence(verdict: Verdict) -> str:
+    subject = verdict.subject
+    name = with_node(subject.catalog_id, subject.node_id)
+    if subject.id != subject.catalog_id:
+        name += f" as {subject.id}"
+    endings = {
+        Remedy.NONE: "",
+        Remedy.REPAIR: ". Queued.",
+        Remedy.GIVE_UP: f". {rules.MAX_REPAIRS} repairs did not help; `crawlerd resync` pushes it once more.",
+    }
+    return f"{name}: {verdict.finding}{endings[verdict.remedy]}"
+
+
+def _summarise(verdicts: list[Verdict], *, was_repairing: bool) -> None:
+    counts = Counter(each.finding.result for each in verdicts)
+    parts = ", ".join(f"{counts[result]} {result.words}" for result in Result if counts[result])
+    common.say(f"Audited {common.counted(len(verdicts), 'catalog')}{': ' if parts else ''}{parts}.")
+    if any(each.remedy is Remedy.REPAIR for each in verdicts):
+        common.say("The daemon, or the next `crawlerd sync`, pushes those that are queued.")
+    elif not was_repairing and any(result.is_damage for result in counts):
+        common.say("Nothing was pushed. Add --repair to queue those that differ.")
+
+
+def _report(verdicts: list[Verdict], failure: SearchFailed | None) -> dict[str, object]:
+    counts = Counter(each.finding.result for each in verdicts)
+    catalogs = [
+        {
+            "nodeId": subject.node_id,
+            "catalogId": subject.catalog_id,
+            "discoveryId": subject.id,
+            "revision": subject.revision,
+            "result": finding.result,
+            "detail": finding.detail,
+            "queued": remedy is Remedy.REPAIR,
+        }
+        for subject, finding, remedy in verdicts
+    ]
+    results = {result.value: counts[result] for result in Result}
+    return {"results": results, "catalogs": catalogs, "error": str(failure) if failure else None}
