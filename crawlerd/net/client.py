@@ -5,10 +5,10 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, cast
 from urllib.parse import unquote_to_bytes
 
@@ -56,7 +56,8 @@ class Client:
         self._direct = HostList.of(self._egress.no_proxy)
         self._lock = threading.Lock()
         self._idle: list[tuple[str, float, Connection]] = []
-        self._busy: dict[int, socket.socket] = {}
+        self._busy: dict[int, Callable[[], None]] = {}
+        """For each thread in a request, what breaks it off."""
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -108,9 +109,9 @@ class Client:
     def interrupt(self, threads: Collection[int]) -> None:
         """Breaks off the requests that these threads are waiting on."""
         for thread in threads:
-            if sock := self._busy.get(thread):
+            if break_off := self._busy.get(thread):
                 with suppress(OSError):
-                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+                    break_off()
 
     def close(self) -> None:
         with self._lock:
@@ -122,6 +123,8 @@ class Client:
         return self._proxy if self._proxy and not self._direct.has_host(target.host) else None
 
     def _connect(self, target: Target, deadline: float) -> Connection:
+        interrupted = threading.Event()
+        self._busy[threading.get_ident()] = interrupted.set
         self._guard.check(target.host)
         proxy = self._proxy_for(target)
         try:
@@ -142,7 +145,7 @@ class Client:
                 connection.set_tunnel(target.host, target.port, _basic("Proxy-Authorization", proxy))
         else:
             connection = Connection(peer.host.strip("[]"), peer.port)
-        connection.opened = sockets.connect(addresses, peer.port, deadline)
+        connection.opened = sockets.connect(addresses, peer.port, deadline, interrupted)
         try:
             connection.connect()
         except FAILURES as error:
@@ -164,7 +167,8 @@ class Client:
         if target.scheme == "http" and (proxy := self._proxy_for(target)):
             path = target.origin + path
             sent |= _basic("Proxy-Authorization", proxy)
-        sock = self._busy[threading.get_ident()] = cast(DeadlineSocket, connection.sock)
+        sock = cast(DeadlineSocket, connection.sock)
+        self._busy[threading.get_ident()] = partial(socket.socket.shutdown, sock, socket.SHUT_RDWR)
         sock.deadline = deadline
         try:
             connection.timeout = sockets.remaining(deadline)

@@ -4,14 +4,20 @@ A socket timeout limits each read, so a server that drips bytes could hold a thr
 shorten their timeout before every read and write, so that none of them can end after the deadline.
 """
 
+import errno
 import http.client
+import os
+import selectors
 import socket
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import closing, suppress
 from ipaddress import ip_address
+from itertools import zip_longest
 from typing import Any, cast
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
@@ -24,6 +30,10 @@ from crawlerd.net.response import RawReply, Response
 Resolver = Callable[[str], Sequence[str]]
 
 CONNECT_SECONDS = 10.0
+_HEAD_START = 0.25  # RFC 8305 section 5: how long an attempt runs alone, and the least that is allowed
+_LEAST_HEAD_START = 0.01
+_MAX_ATTEMPTS_AT_ONCE = 16
+_INTERRUPT_CHECK_SECONDS = 0.1
 _SLACK = 0.02  # changing a timeout is a system call, so small differences are let pass
 
 
@@ -117,21 +127,105 @@ def resolve(host: str, resolver: Resolver, deadline: float) -> list[Address]:
         raise UnknownHost("the host name does not resolve", detail=str(error)) from None
 
 
-def connect(addresses: Sequence[Address], port: int, deadline: float) -> DeadlineSocket:
-    failure: OSError = OSError("no address")
-    for tried, address in enumerate(addresses):
-        sock = None
+def interleaved(addresses: Sequence[Address]) -> list[Address]:
+    """The families take turns, starting with the one that the resolver prefers (RFC 8305 section 4)."""
+    preferred = [each for each in addresses if each.version == addresses[0].version]
+    others = [each for each in addresses if each.version != addresses[0].version]
+    return [each for pair in zip_longest(preferred, others) for each in pair if each is not None]
+
+
+def connect(
+    addresses: Sequence[Address], port: int, deadline: float, interrupted: threading.Event
+) -> DeadlineSocket:
+    """The first of these addresses to answer. The guard must have checked them all."""
+    try:
+        with closing(_Race(addresses, port, deadline)) as race:
+            while not interrupted.is_set():
+                if winner := race.advance():
+                    return winner
+    except OSError as error:
+        raise Unreachable(f"cannot connect: {(error.strerror or 'timed out').lower()}") from error
+    raise Unreachable("cannot connect: interrupted")
+
+
+class _Race:
+    """Staggered attempts that run side by side, so that a silent address costs only its head start."""
+
+    def __init__(self, addresses: Sequence[Address], port: int, deadline: float) -> None:
+        self._untried = deque(interleaved(addresses))
+        self._port = port
+        self._deadline = deadline
+        self._attempts: list[DeadlineSocket] = []
+        self._selector = selectors.PollSelector()
+        self._next_start = 0.0
+        self._give_up_at = deadline
+        self._failure = OSError(errno.EHOSTUNREACH, "the name has no address")
+
+    def advance(self) -> DeadlineSocket | None:
+        """Waits briefly for a winner. Raises OSError once there can be none."""
+        wait = min(remaining(self._give_up_at), _INTERRUPT_CHECK_SECONDS)
+        while self._untried and time.monotonic() >= self._next_start:
+            self._start(self._untried.popleft())
+        if not self._attempts:
+            raise self._failure
+        if self._untried:
+            wait = min(wait, self._next_start - time.monotonic())
+        for key, _ in self._selector.select(wait):
+            sock = cast(DeadlineSocket, key.fileobj)
+            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+            if not code:
+                return self._hand_over(sock)
+            self._drop(sock)
+            self._note_failure(OSError(code, os.strerror(code)))
+        return None
+
+    def close(self) -> None:
+        self._selector.close()
+        for sock in self._attempts:
+            sock.close()
+
+    def _start(self, address: Address) -> None:
         try:
-            sock = DeadlineSocket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
-            # A dead first address must leave time for the second.
-            sock.settimeout(min(CONNECT_SECONDS, remaining(deadline) / min(2, len(addresses) - tried)))
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            sock.connect((str(address), port))
-            sock.settimeout(min(CONNECT_SECONDS, remaining(deadline)))
-            sock.deadline = deadline
-            return sock
+            sock = _begin_connecting(address, self._port)
         except OSError as error:
-            failure = error
-            if sock:
-                sock.close()
-    raise Unreachable(f"cannot connect: {(failure.strerror or 'timed out').lower()}") from failure
+            self._note_failure(error)
+            return
+        self._attempts.append(sock)
+        self._selector.register(sock, selectors.EVENT_WRITE)
+        if len(self._attempts) > _MAX_ATTEMPTS_AT_ONCE:
+            self._drop(self._attempts[0])
+        now = time.monotonic()
+        # Head starts shrink so that every address is tried before the deadline.
+        share = (self._deadline - now) / (len(self._untried) + 2)
+        self._next_start = now + max(_LEAST_HEAD_START, min(_HEAD_START, share))
+        self._give_up_at = min(self._deadline, now + CONNECT_SECONDS)
+
+    def _note_failure(self, error: OSError) -> None:
+        """The next address need not wait for an attempt that is over."""
+        self._failure = error
+        self._next_start = 0.0
+
+    def _drop(self, sock: DeadlineSocket) -> None:
+        self._selector.unregister(sock)
+        self._attempts.remove(sock)
+        sock.close()
+
+    def _hand_over(self, sock: DeadlineSocket) -> DeadlineSocket:
+        sock.setblocking(True)
+        sock.settimeout(min(CONNECT_SECONDS, remaining(self._deadline)))
+        sock.deadline = self._deadline
+        self._attempts.remove(sock)
+        return sock
+
+
+def _begin_connecting(address: Address, port: int) -> DeadlineSocket:
+    sock = DeadlineSocket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+    try:
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(BlockingIOError):
+            sock.connect((str(address), port))
+    except OSError:
+        sock.close()
+        raise
+    return sock
