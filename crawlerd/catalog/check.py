@@ -139,7 +139,7 @@ class Checker:
         faults += lint.staleness_warnings(index.next_update, url, datetime.now(UTC))
         if lister and index.node_id != lister:
             faults.append(scope.node_mismatch(lister, index.node_id))
-        if not download.etag:
+        if not download.host_sent_etag:
             faults.append(Fault("no_etag", "the index is served without an ETag"))
         report.findings += [("", fault.at(url)) for fault in faults]
         report.entries += len(index.entries)

@@ -1,8 +1,10 @@
 """Fetches indexes and files from publishers' hosts, none of which is trusted."""
 
 import hashlib
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
@@ -13,8 +15,9 @@ from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 from crawlerd.net import errors
 from crawlerd.net.client import Client, Egress
+from crawlerd.net.dates import is_freshly_written
 from crawlerd.net.guard import Guard, HostList
-from crawlerd.net.inflate import capped, gunzipped
+from crawlerd.net.inflate import capped, deflated, gunzipped, peek
 from crawlerd.net.response import Response
 from crawlerd.net.retry import retry_after
 from crawlerd.net.target import REDIRECTS, Target, redirect_url
@@ -28,6 +31,11 @@ _CODES: dict[type[errors.NetError], str] = {
     errors.Corrupt: "corrupt_gzip",
 }
 _MAX_VALIDATOR_BYTES = 1024
+# Without max-age=0, a cache on the way may guess a lifetime of days (RFC 9111 section 4.2.2).
+_HEADERS = {"Accept": "application/json, */*", "Accept-Encoding": "gzip", "Cache-Control": "max-age=0"}
+_EXPECTED_ENCODINGS = ("gzip", "x-gzip", "identity")
+_GZIP_OR_JSON = re.compile(rb'\x1f\x8b\x08|(\xef\xbb\xbf)?\s*\{\s*["}]')
+_SNIFFED_BYTES = 256
 
 
 class Download(NamedTuple):
@@ -40,6 +48,8 @@ class Download(NamedTuple):
     packed_in_transit: bool
     etag: str | None
     last_modified: str | None
+    """Both validators are None if they could hide a later edit."""
+    host_sent_etag: bool = False
 
 
 class Spool:
@@ -97,7 +107,7 @@ class Downloader:
     def _follow(
         self, url: str, spool: Spool, conditions: Mapping[str, str], deadline: float
     ) -> Download | None:
-        headers = {"Accept": "application/json, */*", "Accept-Encoding": "gzip", **conditions}
+        headers = {**_HEADERS, **conditions}
         for _ in range(limits.MAX_REDIRECTS + 1):
             with self._client.open("GET", Target.parse(url), deadline, headers, replay=True) as response:
                 if response.status == 200:
@@ -112,8 +122,11 @@ class Downloader:
 
     def _save(self, response: Response, spool: Spool) -> Download:
         chunks = capped(response.chunks(), self._settings.max_fetch_bytes, "the file as served")
-        for _ in range(2):  # hosts wrap .gz files in Content-Encoding: gzip once more
-            chunks = capped(gunzipped(chunks), self._settings.max_decompressed_bytes, "the decompressed file")
+        unasked = _unasked_encodings(response)
+        for _ in range(2):  # hosts wrap .gz files in a Content-Encoding once more
+            chunks = capped(
+                _unpacked(chunks, unasked), self._settings.max_decompressed_bytes, "the decompressed file"
+            )
         digest, start = hashlib.sha256(), spool.file.seek(0, 2)
         try:
             for chunk in chunks:
@@ -121,9 +134,43 @@ class Downloader:
                 spool.file.write(chunk)
         finally:
             self._bytes.inc(response.received)
-        validators = (response.headers.get(name, "") for name in ("ETag", "Last-Modified"))
-        etag, modified = (
-            v if 0 < len(v) <= _MAX_VALIDATOR_BYTES and is_printable(v) else None for v in validators
-        )
+        etag, modified = _validators(response)
         length, packed = spool.file.tell() - start, "Content-Encoding" in response.headers
-        return Download(start, length, digest.hexdigest(), response.received, packed, etag, modified)
+        has_etag = bool(response.headers.get("ETag"))
+        return Download(
+            start, length, digest.hexdigest(), response.received, packed, etag, modified, has_etag
+        )
+
+
+def _validators(response: Response) -> tuple[str | None, str | None]:
+    etag, modified = response.headers.get("ETag", ""), response.headers.get("Last-Modified", "")
+    if is_freshly_written(modified, response.headers.get("Date"), datetime.now(UTC)):
+        return None, None
+    return _storable(etag), _storable(modified)
+
+
+def _storable(validator: str) -> str | None:
+    return validator if 0 < len(validator) <= _MAX_VALIDATOR_BYTES and is_printable(validator) else None
+
+
+def _unasked_encodings(response: Response) -> Iterator[str]:
+    """The outermost first."""
+    named = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
+    return (each for each in reversed(named) if each not in _EXPECTED_ENCODINGS)
+
+
+def _unpacked(chunks: Iterator[bytes], unasked: Iterator[str]) -> Iterator[bytes]:
+    """Undoes one layer. The bytes count before the header, where hosts also put such things as `utf-8`."""
+    start, chunks = peek(chunks, _SNIFFED_BYTES)
+    encoding = None if _GZIP_OR_JSON.match(start) else next(unasked, None)
+    if encoding is None:
+        yield from gunzipped(chunks)
+    elif encoding == "deflate":
+        try:
+            yield from deflated(chunks)
+        except errors.Corrupt as error:
+            raise Fault("bad_encoding", f"the host sent Content-Encoding: deflate, and {error}") from None
+    else:
+        raise Fault(
+            "bad_encoding", f"the host sent Content-Encoding: {encoding[:40]}, which was not asked for"
+        )

@@ -32,22 +32,23 @@ def prefix(chunks: Iterable[bytes], limit: int) -> tuple[bytes, bool]:
 
 def gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Unpacks one layer if the bytes start as gzip does, whatever any header claims."""
-    head, stream = _peek(chunks)
+    head, stream = peek(chunks, 2)
     return _inflate(stream, 16 + zlib.MAX_WBITS) if head == GZIP_MAGIC else stream
 
 
 def deflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """`Content-Encoding: deflate`, which servers send with and without the zlib wrapper."""
-    head, stream = _peek(chunks)
+    head, stream = peek(chunks, 2)
     wrapped = len(head) == 2 and head[0] & 0x0F == 8 and int.from_bytes(head) % 31 == 0
     return _inflate(stream, zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS) if head else stream
 
 
-def _peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
+    """The first `count` bytes, and the whole stream, those included."""
     stream, start = iter(chunks), b""
-    while len(start) < 2 and (chunk := next(stream, None)) is not None:
+    while len(start) < count and (chunk := next(stream, None)) is not None:
         start += chunk
-    return start[:2], chain([start], stream)
+    return start[:count], chain([start], stream)
 
 
 def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:

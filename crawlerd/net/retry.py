@@ -2,7 +2,8 @@
 
 import random
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+
+from crawlerd.net.dates import http_date
 
 LONGEST_PAUSE = 3600.0
 
@@ -18,9 +19,7 @@ def retry_after(header: str | None, now: datetime | None = None) -> float:
     value = (header or "").strip()
     if value.isascii() and value.isdigit():
         return float(value.lstrip("0")[:15] or 0)
-    try:
-        moment = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
+    moment = http_date(value)
+    if moment is None:
         return 0.0
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return max(0.0, (moment - (now or datetime.now(UTC))).total_seconds())

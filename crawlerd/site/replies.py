@@ -1,13 +1,12 @@
 """One HTTP reply: reading it, and making a document of it."""
 
 import hashlib
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from urllib3 import HTTPHeaderDict
 
 from crawlerd.net import inflate
+from crawlerd.net.dates import http_date
 from crawlerd.net.errors import Corrupt
 from crawlerd.net.response import Response
 from crawlerd.site.rules import charsets, html
@@ -50,7 +49,7 @@ def note_headers(document: Document, headers: HTTPHeaderDict) -> None:
         int(length) if length.isascii() and length.isdigit() and len(length) < 19 else -1
     )
     document.etag = etag if len(etag) <= _MAX_ETAG_BYTES else ""
-    document.last_modified = _http_date(headers.get("Last-Modified"))
+    document.last_modified = http_date(headers.get("Last-Modified"))
 
 
 def note_body(document: Document, reply: Reply, agent: str, extractor: LinkExtractor | None) -> None:
@@ -72,11 +71,3 @@ def note_body(document: Document, reply: Reply, agent: str, extractor: LinkExtra
     if is_page:
         html.describe(document, body, agent, None if reply.truncated else extractor)
         document.language = document.language or reply.headers.get("Content-Language", "")[:50]
-
-
-def _http_date(value: str | None) -> datetime | None:
-    try:
-        moment = parsedate_to_datetime(value) if value else None
-        return moment and (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
-        return None

@@ -22,6 +22,9 @@ CODES: dict[str, Code] = {
     "timeout": Code("transient", "Serve the whole file more quickly, or make it smaller."),
     "cut_short": Code("transient", "Check the host or CDN, which closed the connection early."),
     "http_error": Code("transient", "Make the URL answer 200 to anyone. Upload files before the index."),
+    "bad_encoding": Code(
+        "transient", "Have the host or CDN send the file plain or as gzip, as Accept-Encoding asks."
+    ),
     "latest_race": Code("transient", "Publish an index whose digest matches the current latest file."),
     "registry_unavailable": Code("transient", _OPERATOR),
     "discovery_unavailable": Code("transient", _OPERATOR),
