@@ -1,7 +1,7 @@
 """The routes of the ONIX crawler, and the two that crawlerd adds beside them."""
 
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
@@ -21,26 +21,44 @@ def is_route(name: str) -> bool:
     return name in ("trigger", "status", "feedback") or name.startswith("runs/")
 
 
-def _read_network_ids(req: Request) -> list[str]:
+class _Trigger(NamedTuple):
+    networks: list[str]
+    subscriber: str
+
+
+def _read_trigger(req: Request) -> _Trigger:
     try:
         body = read_body(req, MAX_TRIGGER_BYTES)
         given = read_object(body) if body.strip() else {}
-        several, single = given.get("networkids"), given.get("networkid")
-        if not isinstance(several, list | None):
-            raise ValueError("networkIds must be an array of strings")
-        ids = [each for each in (*(several or ()), single) if each is not None]
-        if not all(isinstance(each, str) for each in ids):
-            raise ValueError("a network id must be a string")
-        names = [name for each in ids if (name := str(each).strip())]
-        if len(set(names)) > MAX_TRIGGER_NETWORKS or not all(map(is_path_safe, names)):
-            raise ValueError(
-                f"expected at most {MAX_TRIGGER_NETWORKS} network ids, each one short line of text"
-            )
+        trigger = _Trigger(_read_network_ids(given), _read_subscriber_id(given))
     except ValueError as error:
         raise Refusal(400, f"decoding request body: {error}", plain=True) from None
-    if not names:
+    if not trigger.networks and not trigger.subscriber:
         raise Refusal(400, "at least one of networkId or networkIds is required", plain=True)
+    return trigger
+
+
+def _read_network_ids(given: dict[str, object]) -> list[str]:
+    several, single = given.get("networkids"), given.get("networkid")
+    if not isinstance(several, list | None):
+        raise ValueError("networkIds must be an array of strings")
+    ids = [each for each in (*(several or ()), single) if each is not None]
+    if not all(isinstance(each, str) for each in ids):
+        raise ValueError("a network id must be a string")
+    names = [name for each in ids if (name := str(each).strip())]
+    if len(set(names)) > MAX_TRIGGER_NETWORKS or not all(map(is_path_safe, names)):
+        raise ValueError(f"expected at most {MAX_TRIGGER_NETWORKS} network ids, each one short line of text")
     return names
+
+
+def _read_subscriber_id(given: dict[str, object]) -> str:
+    value = given.get("subscriberid")
+    if not isinstance(value, str | None):
+        raise ValueError("subscriberId must be a string")
+    name = (value or "").strip()
+    if name and not is_path_safe(name):
+        raise ValueError("subscriberId must be one short line of text")
+    return name
 
 
 class _Crawl:
@@ -53,9 +71,22 @@ class _Crawl:
         )
 
     def on_post_trigger(self, req: Request, resp: Response) -> None:
-        settings, networks = self._context.settings, _read_network_ids(req)
-        if not settings.syncs_catalogs or self._context.stopping.is_set():
+        networks, subscriber = _read_trigger(req)
+        if not self._context.settings.syncs_catalogs or self._context.stopping.is_set():
             raise Refusal(500, "catalogcrawler: crawler is not running")
+        run_id = None
+        if subscriber:
+            run_id = self._database.transact(lambda db: triggers.request_seller(db, subscriber))
+        if run_id is None and networks:
+            run_id = self._trigger_networks(req, networks)
+        if run_id is None:
+            raise Refusal(
+                404, "no index of this subscriber is known yet; add networkId to have its network listed"
+            )
+        send_json(resp, {"runId": run_id}, 202)
+
+    def _trigger_networks(self, req: Request, networks: list[str]) -> str:
+        settings = self._context.settings
         if settings.registry_id != "dediregistry":
             raise Refusal(500, "catalogcrawler: no RegistryMetadataLookup configured (use dediregistry)")
         outside = set(networks) - status.scope(self._database)
@@ -63,7 +94,7 @@ class _Crawl:
             if settings.api_key:
                 raise unauthorized()
             self._outside.spend(len(outside))
-        send_json(resp, {"runId": self._database.transact(lambda db: triggers.request(db, networks))}, 202)
+        return self._database.transact(lambda db: triggers.request(db, networks))
 
     # The reference does not check the method.
     on_get_trigger = on_put_trigger = on_patch_trigger = on_delete_trigger = on_post_trigger

@@ -65,6 +65,7 @@ components:
       properties:
         runId: *text
         networkIds: &texts {type: array, items: *text}
+        subscriberId: *text
         state: {enum: [pending, running, finished]}
         createdAt: *time
         startedAt: *time
@@ -253,19 +254,23 @@ paths:
 
   /crawl/trigger:
     post:
-      summary: Poll networks now
-      description: Once an API key is set, a network outside `networks` needs it. Other methods work as POST does.
+      summary: Poll one seller, or whole networks, now
+      description: >-
+        With `subscriberId`, only that seller's indexes are read, without validators. If it has no known index, the
+        networks are polled instead, and with none named the answer is 404.
+        Once an API key is set, a network outside `networks` needs it. Other methods work as POST does.
       tags: [catalogs]
       security: [{}, {apiKey: []}]
       requestBody:
         required: true
-        content: {application/json: {schema: {type: object, properties: {networkId: *text, networkIds: *texts}}}}
+        content: {application/json: {schema: {type: object, properties: {networkId: *text, networkIds: *texts, subscriberId: *text}}}}
       responses:
         "202":
-          description: The run that will do it. Triggers that come close together share one.
+          description: The run that will do it. Triggers of networks that come close together share one.
           content: {application/json: {schema: {type: object, required: [runId], properties: {runId: *text}}}}
         "400": *plain
         "401": *error
+        "404": *error
         "429": *error
         "500": *error
   /crawl/runs/{runId}:

@@ -1,5 +1,27 @@
 -- name: open_runs
-SELECT count(*) FROM crawlerd.trigger_run WHERE finished_at IS NULL;
+SELECT count(*) FROM crawlerd.trigger_run WHERE finished_at IS NULL AND (subscriber IS NOT NULL) = %(of_sellers)s;
+
+-- name: indexes_of_seller
+SELECT id::text, owner FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
+    SELECT index_id FROM crawlerd.lister WHERE subscriber = %(subscriber)s
+    UNION SELECT id FROM crawlerd.catalog_index WHERE static AND node_id = %(subscriber)s
+));
+
+-- name: spend_turn
+-- Each trigger moves the seller's clock a second ahead. No row is returned while that is a whole burst ahead.
+INSERT INTO crawlerd.seller_trigger AS seller VALUES (%(subscriber)s, now() + interval '1s')
+ON CONFLICT (subscriber) DO UPDATE SET clock = greatest(seller.clock, now()) + interval '1s'
+WHERE seller.clock <= clock_timestamp() + (%(burst)s - 1) * interval '1s'
+RETURNING clock;
+
+-- name: forget_validators
+UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1
+WHERE id = ANY (%(indexes)s::uuid[]);
+
+-- name: add_for_seller
+INSERT INTO crawlerd.trigger_run (id, networks, networks_hash, unlisted, started_at, subscriber, indexes)
+VALUES (gen_random_uuid(), '{}', %(hash)s, '{}', now(), %(subscriber)s, %(indexes)s::uuid[])
+RETURNING id::text;
 
 -- name: join_or_add
 INSERT INTO crawlerd.trigger_run AS run (id, networks, networks_hash, unlisted)
@@ -35,6 +57,12 @@ LATERAL (
     WITH ix AS (
         SELECT id, coalesce(polled_at >= run.started_at, false) AS polled, error FROM crawlerd.catalog_index
         WHERE id IN (SELECT index_id FROM crawlerd.lister WHERE network = ANY (run.networks))
+        UNION ALL
+        -- A poll that was under way at a seller's trigger does not count: its job is still there, to run again.
+        SELECT id, coalesce(polled_at >= run.started_at, false) AND NOT EXISTS (
+                   SELECT FROM crawlerd.job WHERE (kind, key) = ('poll', catalog_index.id::text)
+                   AND enqueued_at <= polled_at AND (token IS NOT NULL OR tried_at IS NULL)), error
+        FROM crawlerd.catalog_index WHERE id = ANY (run.indexes)
     ), touched AS (
         SELECT (SELECT outcome FROM crawlerd.journal
                 WHERE (node_id, catalog_id) = (catalog.node_id, catalog.catalog_id) AND at >= run.started_at
@@ -58,21 +86,27 @@ LATERAL (
 ) AS progress;
 
 -- name: read
-SELECT id::text, networks, errors, created_at, started_at, finished_at, run.counts, true AS finished
+SELECT id::text, subscriber, networks, errors, created_at, started_at, finished_at, run.counts, true AS finished
 FROM crawlerd.trigger_run AS run WHERE id = %(id)s AND finished_at IS NOT NULL
 UNION ALL
-SELECT id::text, networks, errors, created_at, started_at, now(), progress.counts, progress.finished
+SELECT id::text, subscriber, networks, errors, created_at, started_at, now(), progress.counts, progress.finished
 FROM crawlerd.trigger_run AS run, {progress} WHERE id = %(id)s AND finished_at IS NULL;
 
+-- name: listed_runs
+SELECT * FROM crawlerd.trigger_run WHERE finished_at IS NULL AND unlisted = '{}';
+
 -- name: close_finished
--- Freezes the counts, which later work would change.
+-- Freezes the counts, which later work would change. Sellers' runs are many, and cheap to count.
 UPDATE crawlerd.trigger_run SET finished_at = now(), counts = done.counts
 FROM (
     SELECT id, progress.counts, progress.finished, created_at
-    FROM (SELECT * FROM crawlerd.trigger_run WHERE finished_at IS NULL AND unlisted = '{}'
-          ORDER BY random() LIMIT 20) AS run, {progress}
+    FROM (({listed_runs} AND subscriber IS NULL ORDER BY random() LIMIT 20)
+          UNION ALL ({listed_runs} AND subscriber IS NOT NULL ORDER BY random() LIMIT 200)) AS run, {progress}
 ) AS done
 WHERE trigger_run.id = done.id AND (done.finished OR done.created_at < now() - interval '1 hour');
+
+-- name: prune_clocks
+DELETE FROM crawlerd.seller_trigger WHERE clock < now();
 
 -- name: prune
 DELETE FROM crawlerd.trigger_run WHERE finished_at IS NOT NULL AND (
