@@ -52,6 +52,14 @@ class ProvedCatalog(NamedTuple):
     file: str
 
 
+class SeenVersions(NamedTuple):
+    node_id: str
+    catalog_id: str
+    entry_version: int
+    version: int | None
+    """None for a retired catalog, which has no content."""
+
+
 @dataclass
 class Report:
     """Findings are pairs of a catalog's id, which is empty for an index, and a fault or a warning."""
@@ -60,6 +68,7 @@ class Report:
     indexes: int = 0
     entries: int = 0
     files: int = 0
+    seen: list[SeenVersions] = field(default_factory=list)
     proved: list[ProvedCatalog] = field(default_factory=list)
     keys: set[TrustedKey] = field(default_factory=set)
     """The keys that a folder's proofs were verified with."""
@@ -80,6 +89,7 @@ class _Catalog:
     faults: list[Fault] = field(default_factory=list)
     files: int = 0
     inner_id: str | None = None
+    seen: SeenVersions | None = None
 
     @contextmanager
     def noting(self, url: str) -> Iterator[None]:
@@ -139,7 +149,7 @@ class Checker:
         faults += lint.staleness_warnings(index.next_update, url, datetime.now(UTC))
         if lister and index.node_id != lister:
             faults.append(scope.node_mismatch(lister, index.node_id))
-        if not download.host_sent_etag:
+        if isinstance(self._files, Downloader) and not download.host_sent_etag:
             faults.append(Fault("no_etag", "the index is served without an ETag"))
         report.findings += [("", fault.at(url)) for fault in faults]
         report.entries += len(index.entries)
@@ -148,6 +158,7 @@ class Checker:
         with ThreadPoolExecutor(_THREADS) as threads:
             list(threads.map(self._entry, catalogs, sightings))
         _check_ids(catalogs)
+        report.seen += [each.seen for each in catalogs if each.seen]
         report.files += sum(each.files for each in catalogs)
         report.findings += [(each.catalog_id, fault) for each in catalogs for fault in each.faults]
 
@@ -157,6 +168,8 @@ class Checker:
                 raise sighting.fault
             entry, key_id, _ = verify.verify_entry(sighting.document, found.keyring)
             found.faults += _form_warnings(sighting.document, found.keyring, found.index_url)
+            version = None if entry.retired else entry.content_version
+            found.seen = SeenVersions(found.node_id, found.catalog_id, entry.version, version)
             if entry.retired:
                 return
             if self._networks:

@@ -10,10 +10,11 @@ import click
 
 from crawlerd.catalog.check import Checker, Report
 from crawlerd.catalog.folder import Folder
-from crawlerd.catalog.proof import ProofChecker
+from crawlerd.catalog.proof import LISTING, ProofChecker
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.keys import PublicKey, decode_public_key
 from crawlerd.catalog.rules.proof import key_in_record
+from crawlerd.catalog.upload import Upload
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.errors import ConfigError
@@ -27,6 +28,7 @@ _ANY_KEY_ID = ""
         "crawlerd check https://files.mill.example/index.json",
         "crawlerd check http://localhost:8000/index.json --allow-private-hosts --public-key key.pub",
         "crawlerd check --subscriber mill.example --network agri.example/prod",
+        "crawlerd check public/ --public-key key.pub",
         "crawlerd check dispute/ --public-key key-1=key.pub",
     )
 )
@@ -58,7 +60,7 @@ def check(
 ) -> None:
     """Verify a publisher's index and every file in it, as the daemon would. Warnings alone exit 0.
 
-    Given a folder from `crawlerd export --proof`, verify that instead, with no network.
+    DIR is a folder before upload, or one from `crawlerd export --proof`, which needs no network.
     """
     if bool(place) == bool(subscriber) or bool(subscriber) != bool(network):
         raise click.UsageError("give INDEX_URL or DIR, or else --subscriber and --network")
@@ -67,7 +69,7 @@ def check(
     )
     keys = dict(map(_read_key, public_keys))
     if place and os.path.isdir(place):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
-        report = _check_proofs(Path(place), settings, keys)
+        report = _check_folder(Path(place), settings, keys)
     elif place and ":" not in place:
         raise click.UsageError(f"{printable(place)} is neither a folder nor a URL that starts with https://")
     else:
@@ -82,6 +84,21 @@ def check(
     else:
         _print(report)
     sys.exit(0 if report.passed else 1)
+
+
+def _check_folder(folder: Path, settings: Settings, keys: dict[str, PublicKey]) -> Report:
+    upload = Upload(folder, settings)
+    if os.path.lexists(folder / LISTING) and not upload.is_index(LISTING):
+        return _check_proofs(folder, settings, keys)
+    try:
+        indexes = upload.find_indexes()
+    except Fault as fault:
+        return Report(findings=[("", fault)])
+    checker = Checker(settings, partial(_given_key, keys), upload)
+    for name in indexes:
+        checker.index(name)
+    checker.report.findings += [("", each) for each in sorted(upload.warnings, key=lambda each: each.url)]
+    return checker.report
 
 
 def _check_proofs(folder: Path, settings: Settings, keys: dict[str, PublicKey]) -> Report:
@@ -138,6 +155,16 @@ def _as_json(report: Report) -> dict[str, object]:
         **{name: getattr(report, name) for name in ("indexes", "entries", "files")},
         "faults": listed(each for each in report.findings if each[1].severity != "warning"),
         "warnings": listed(each for each in report.findings if each[1].severity == "warning"),
+        "versions": [
+            {
+                "nodeId": each.node_id,
+                "catalogId": each.catalog_id,
+                "entryVersion": each.entry_version,
+                "version": each.version,
+                "retired": each.version is None,
+            }
+            for each in report.seen
+        ],
         "proved": [
             {
                 "nodeId": each.node_id,
@@ -172,6 +199,8 @@ def _print(report: Report) -> None:
                 common.say(f"    {name}: {value}")
     if any(fault.code == "forbidden_address" for _, fault in report.findings):
         common.say("To check files on your own machine or network, add --allow-private-hosts.")
+    if report.passed:
+        _print_versions(report)
     _print_proofs(report)
     counts = (
         f"{common.counted(len(report.findings) - warnings, 'fault')}, {common.counted(warnings, 'warning')}"
@@ -179,6 +208,12 @@ def _print(report: Report) -> None:
     common.say(
         f"Checked {common.counted(report.entries, 'catalog')} and {common.counted(report.files, 'file')}: {counts}."
     )
+
+
+def _print_versions(report: Report) -> None:
+    for each in report.seen:
+        content = "retired" if each.version is None else f"version {each.version}"
+        common.say(f"{each.catalog_id}: entryVersion {each.entry_version}, {content}")
 
 
 def _print_proofs(report: Report) -> None:

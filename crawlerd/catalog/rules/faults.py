@@ -109,6 +109,8 @@ CODES: dict[str, Code] = {
     "latest_differs": Code("permanent", "Publish a latest file that equals the baseline plus its changes."),
     "bad_proof": Code("permanent", "Do not rely on this folder; ask the operator to export it again."),
     "unproved_file": Code("warning", "Rely only on the files that catalogs.json lists."),
+    "not_in_folder": Code("permanent", "Keep the index and each file in the folder, at its URL's path."),
+    "misplaced_file": Code("warning", "Move or rename the file, unless your upload does."),
     "not_listed": Code(
         "permanent", "Add the index to meta.catalog_index_urls of a live record in the network."
     ),
