@@ -27,11 +27,12 @@ from crawlerd.cli import common, selecting
 )
 @common.json_option
 def history(config: str | None, chosen: Selection | None, limit: int, as_json: bool) -> None:
-    """Show each revision of a catalog and each push: what changed, and why it was sent."""
+    """Show each revision of a catalog, each push and each operator's act: what changed, and why."""
     chosen = selecting.required(chosen)
     with common.open_database(common.load_settings(config)) as database:
-        selection.require(database, chosen)
         events = archive.history(database, chosen, limit + 1)
+        if not _are_all_acted_on(chosen, events):
+            selection.require(database, chosen)
     items = rules.as_json(events[-limit:])
     if as_json:
         common.print_json(items)
@@ -41,10 +42,18 @@ def history(config: str | None, chosen: Selection | None, limit: int, as_json: b
         common.say(f"These are the newest {limit} events; a higher --limit shows older ones.", err=True)
 
 
+def _are_all_acted_on(chosen: Selection, events: list[rules.Event]) -> bool:
+    """A block can name a node, and ids of it, that no catalog has. Its history is still shown."""
+    acts = [each for each in events if each.kind == "act"]
+    named = {name for each in acts for name in (each.node_id, each.catalog_id, each.detail.get("providerId"))}
+    return bool(chosen.nodes) and named >= {*chosen.nodes, *chosen.catalogs, *chosen.providers}
+
+
 def _print(items: list[Json], *, names_catalogs: bool) -> None:
     for item in items:
         headline, *details = rules.describe(item)
-        subject = f"{item['catalogId'] or item['nodeId']}: " if names_catalogs else ""
+        name = item["catalogId"] or item["nodeId"]
+        subject = f"{name}: " if names_catalogs and name else ""
         common.say(f"{item['time']:27}  {item['kind']:8}  {subject}{headline}")
         for line in details:
             common.say(f"    {line}")

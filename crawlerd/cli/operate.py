@@ -1,10 +1,13 @@
 """Commands that change stored state and leave the work to the daemon or the next `crawlerd sync`."""
 
+import getpass
+import os
+import socket
 from collections.abc import Callable
 
 import click
 
-from crawlerd.catalog.store import fleet, repairs, selection
+from crawlerd.catalog.store import acts, fleet, repairs, selection
 from crawlerd.catalog.store.repairs import Grounds
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.catalog.store.status import with_node
@@ -16,8 +19,9 @@ from crawlerd.text import format_time, without_credentials
 
 _WAITING_SHOWN = 200
 _note_option = click.option(
-    "--note", metavar="TEXT", default="", help="Private: only `block --list` shows it."
+    "--note", metavar="TEXT", default="", help="Private: only `block --list` and `history` show it."
 )
+_reason_option = click.option("--reason", metavar="TEXT", default="", help="Why. `history` shows it.")
 
 
 @click.command(epilog=common.example("crawlerd migrate --config crawlerd.yaml"))
@@ -32,9 +36,10 @@ def migrate(config: str | None) -> None:
 @click.command(epilog=common.example("crawlerd retry --config crawlerd.yaml --node mill.example"))
 @common.config_option
 @selecting.options()
-def retry(config: str | None, chosen: Selection | None) -> None:
+@_reason_option
+def retry(config: str | None, chosen: Selection | None, reason: str) -> None:
     """Try parked, abandoned and refused catalogs again, now."""
-    _repair(config, _on_known(chosen, repairs.retry), "to be tried again")
+    _repair(config, _on_known(_act("retry", reason), chosen, repairs.retry), "to be tried again")
 
 
 @click.command(epilog=common.example("crawlerd resync --config crawlerd.yaml --all"))
@@ -45,11 +50,12 @@ def retry(config: str | None, chosen: Selection | None) -> None:
     is_flag=True,
     help="crawlerd's own database is from a backup: push each catalog only after its index is read again.",
 )
-def resync(config: str | None, chosen: Selection | None, restored: bool) -> None:
+@_reason_option
+def resync(config: str | None, chosen: Selection | None, restored: bool, reason: str) -> None:
     """Push again from the stored revisions, after Discovery lost data. No publisher need be reachable."""
     purpose = "to be pushed again"
     if not restored:
-        _repair(config, _on_known(chosen, repairs.resync), purpose, must_agree=True)
+        _repair(config, _on_known(_act("resync", reason), chosen, repairs.resync), purpose, must_agree=True)
         return
     waiting: list[repairs.Waiting] = []
 
@@ -58,7 +64,7 @@ def resync(config: str | None, chosen: Selection | None, restored: bool) -> None
         waiting[:] = repairs.awaiting_index(db, chosen)
         return count
 
-    _repair(config, _on_known(chosen, distrust), purpose, must_agree=True)
+    _repair(config, _on_known(_act("resync --restored", reason), chosen, distrust), purpose, must_agree=True)
     _print_waiting(waiting)
 
 
@@ -95,12 +101,13 @@ def block(config: str | None, chosen: Selection | None, reason: str, note: str, 
         return
     named = _one_kind_of_block(chosen)
     misses: list[str] = []
+    act = _act("block", reason, note)
 
-    def hide(db: Queryable) -> int:
-        misses[:] = selection.misses(db, named)
-        return repairs.block(db, named, Grounds(reason, note))
+    def hide(db: Queryable, chosen: Selection) -> int:
+        misses[:] = selection.misses(db, chosen)
+        return repairs.block(db, chosen, act.grounds)
 
-    _repair(config, hide, "to be hidden")
+    _repair(config, lambda db: acts.perform(db, act, named, hide), "to be hidden")
     for sentence in misses:
         common.say(f"crawlerd: {sentence}", err=True)
     if misses:
@@ -131,10 +138,13 @@ def _one_kind_of_block(chosen: Selection | None) -> Selection:
 @click.command(epilog=common.example("crawlerd unblock --config crawlerd.yaml --node fraud.example"))
 @common.config_option
 @selecting.options(with_all=False)
-def unblock(config: str | None, chosen: Selection | None) -> None:
+@_reason_option
+def unblock(config: str | None, chosen: Selection | None, reason: str) -> None:
     """Undo `crawlerd block` or `crawlerd release`."""
     named = _one_kind_of_block(chosen)
-    _repair(config, lambda db: repairs.unblock(db, named), "to be restored")
+    _repair(
+        config, lambda db: acts.perform(db, _act("unblock", reason), named, repairs.unblock), "to be restored"
+    )
 
 
 @click.command(
@@ -145,10 +155,11 @@ def unblock(config: str | None, chosen: Selection | None) -> None:
 )
 @common.config_option
 @selecting.options()
-def approve(config: str | None, chosen: Selection | None) -> None:
+@_reason_option
+def approve(config: str | None, chosen: Selection | None, reason: str) -> None:
     """List the takedowns that the brake holds, or let the selected ones go ahead."""
     if chosen is not None:
-        _repair(config, _on_known(chosen, repairs.approve), "to be taken off sale")
+        _repair(config, _on_known(_act("approve", reason), chosen, repairs.approve), "to be taken off sale")
         return
     with common.open_database(common.load_settings(config)) as database:
         waiting = repairs.awaiting_approval(database, Selection())
@@ -170,9 +181,10 @@ def approve(config: str | None, chosen: Selection | None) -> None:
 @_note_option
 def release(identifiers: tuple[str, ...], config: str | None, reason: str, note: str) -> None:
     """Take an id from the catalog that holds it. That one is wiped and blocked; one that waits gets the id."""
+    act = _act("release", reason, note)
 
     def take(db: Queryable) -> int:
-        holders = {each: repairs.release(db, each, Grounds(reason, note)) for each in identifiers}
+        holders = {each: acts.release(db, act, each) for each in dict.fromkeys(identifiers)}
         for identifier, holder in holders.items():
             common.say(f"{identifier} is held by {holder}.")
         return len(set(holders.values()))
@@ -183,20 +195,32 @@ def release(identifiers: tuple[str, ...], config: str | None, reason: str, note:
 @click.command(epilog=common.example("crawlerd reset --config crawlerd.yaml --node mill.example"))
 @common.config_option
 @selecting.options(with_all=False)
-def reset(config: str | None, chosen: Selection | None) -> None:
+@_reason_option
+def reset(config: str | None, chosen: Selection | None, reason: str) -> None:
     """Accept lower versions once, from a publisher that lost its history. Retired catalogs stay retired."""
-    _repair(config, _on_known(chosen, repairs.reset), "to be read afresh")
+    _repair(config, _on_known(_act("reset", reason), chosen, repairs.reset), "to be read afresh")
 
 
-def _on_known(
-    chosen: Selection | None, act: Callable[[Queryable, Selection], int]
-) -> Callable[[Queryable], int]:
+def _act(name: str, reason: str, note: str = "") -> acts.Act:
+    return acts.Act(name, operator(), Grounds(reason, note))
+
+
+def operator() -> str:
+    """Who runs this command, as the journal records it."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
+
+
+def _on_known(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> Callable[[Queryable], int]:
     """The act, refused whole if any id of the selection matches nothing."""
     named = selecting.required(chosen)
 
     def work(db: Queryable) -> int:
         selection.require(db, named)
-        return act(db, named)
+        return acts.perform(db, act, named, repair)
 
     return work
 

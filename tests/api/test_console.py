@@ -87,6 +87,9 @@ def test_find_out_why_a_catalog_is_missing_and_repair_it_by_keyboard(world, brow
     world.discovery.lose_everything()
     browser.press("Resync")
     wait_for(lambda: world.holds(goods(ID)))
+    history = world.run("history", "--catalog", ID).stdout
+    assert "retry by the console" in history
+    assert "resync by the console" in history
     browser.press("Overview")
     browser.shows("Everything is in sync")
     browser.press("Sign out")

@@ -6,7 +6,7 @@ from typing import Any
 from falcon import App, Request, Response
 
 from crawlerd.catalog.rules.state import STATES
-from crawlerd.catalog.store import browse, feedback, repairs
+from crawlerd.catalog.store import acts, browse, feedback, repairs
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.db.sql import from_column
 
@@ -70,7 +70,8 @@ class _Catalogs:
             raise Refusal(404, "not found")
         catalog = self._find(id)
         chosen = Selection((catalog.node_id,), (from_column(catalog.catalog_id),))
-        count = self._database.transact(lambda db: _REPAIRS[repair](db, chosen))
+        act = acts.Act(repair, acts.CONSOLE)
+        count = self._database.transact(lambda db: acts.perform(db, act, chosen, _REPAIRS[repair]))
         go_to(link(f"/catalogs/{catalog.id}", done=repair if count else "nothing"))
 
     def _find(self, row_id: str) -> Any:

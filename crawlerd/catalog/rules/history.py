@@ -123,6 +123,27 @@ def _describe_push(item: Json) -> list[str]:
     return [headline, f"why: {item['reason']}", sent]
 
 
+def _describe_act(item: Json) -> list[str]:
+    if "by" not in item:
+        return _describe_any(item)
+    lines = [f"{item['act']}{_reach(item)} by {item['by']}"]
+    if item["reason"]:
+        lines.append(f"why: {item['reason']}")
+    if item["note"]:
+        lines.append(f"note: {item['note']}")
+    return lines
+
+
+def _reach(act: Json) -> str:
+    if "id" in act:
+        return f" of the id {act['id']}"
+    if "providerId" in act:
+        return f" of provider {act['providerId']}"
+    if act["catalogId"]:
+        return ""
+    return " of the whole node" if act["nodeId"] else " of every catalog"
+
+
 def _describe_any(item: Json) -> list[str]:
     said_elsewhere = ("time", "kind", "nodeId", "catalogId", "outcome", "error")
     headline = item["outcome"] or "recorded"
@@ -135,5 +156,6 @@ def _describe_any(item: Json) -> list[str]:
 _BY_KIND: dict[str, Callable[[Json], list[str]]] = {
     "revision": _describe_revision,
     "push": _describe_push,
+    "act": _describe_act,
 }
 """A kind without a row here is printed field by field."""

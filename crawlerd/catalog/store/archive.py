@@ -7,6 +7,7 @@ import orjson
 
 from crawlerd.catalog.rules.archive import Moment
 from crawlerd.catalog.rules.history import Event
+from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.store import selection
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
@@ -40,9 +41,17 @@ def _event(row: Any) -> Event:
         entry_version=row.entry_version,
         shown=row.shown,
         error=row.error,
-        detail=orjson.loads(row.detail or "{}"),
+        detail=_detail(row),
         archived=row.archived,
     )
+
+
+def _detail(row: Any) -> Json:
+    detail: Json = orjson.loads(row.detail or "{}")
+    if row.kind == "act" and "providerId" in detail:
+        detail["providerId"] = from_column(detail["providerId"])
+        detail["catalogIds"] = [from_column(each) for each in detail["catalogIds"]]
+    return detail
 
 
 def catalogs(db: Queryable, chosen: Selection) -> list[Catalog]:

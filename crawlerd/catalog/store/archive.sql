@@ -1,15 +1,32 @@
+-- name: provider_act_is_chosen
+-- It concerns the catalogs that the provider had then. A block also concerns those that came later.
+(%(catalogs)s::text[] IS NULL
+ AND (%(providers)s::text[] IS NULL OR detail::jsonb ->> 'providerId' = ANY (%(providers)s)))
+OR EXISTS (
+    SELECT FROM picked WHERE picked.node_id = journal.node_id AND (
+        detail::jsonb -> 'catalogIds' ? picked.catalog_id
+        OR (detail::jsonb ->> 'act' = 'block' AND EXISTS (
+            SELECT FROM crawlerd.revision
+            WHERE revision.catalog = picked.id AND provider_id = detail::jsonb ->> 'providerId'))));
+
 -- name: history
--- The newest rows first. What was done to a whole node, under an empty catalog_id, concerns each of its catalogs.
+-- The newest rows first. An empty catalog_id stands for a whole node or one of its providers, and an empty node_id
+-- for every node. A named node may have acts and no catalog.
+WITH picked AS (SELECT id, node_id, catalog_id FROM crawlerd.catalog WHERE {chosen})
 SELECT event.*, EXISTS (
     SELECT FROM crawlerd.catalog JOIN crawlerd.revision ON revision.catalog = catalog.id
     WHERE (catalog.node_id, catalog.catalog_id, revision.number) = (event.node_id, event.catalog_id, event.revision)
 ) AS archived
 FROM (
     SELECT * FROM crawlerd.journal
-    WHERE node_id IN (SELECT node_id FROM crawlerd.catalog WHERE {chosen})
+    WHERE ((%(nodes)s::text[] IS NULL AND %(catalogs)s::text[] IS NULL AND %(providers)s::text[] IS NULL)
+           OR node_id = ANY (ARRAY(SELECT DISTINCT node_id FROM picked) || %(nodes)s::text[] || ''::text))
       AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s::text[] || ''::text))
       AND (%(providers)s::text[] IS NULL OR catalog_id = ''
-           OR (node_id, catalog_id) IN (SELECT node_id, catalog_id FROM crawlerd.catalog WHERE {chosen}))
+           OR (node_id, catalog_id) IN (SELECT node_id, catalog_id FROM picked))
+      AND CASE WHEN kind <> 'act' OR catalog_id <> '' THEN true
+               WHEN detail::jsonb ? 'providerId' THEN {provider_act_is_chosen}
+               ELSE true END
     ORDER BY at DESC, id DESC LIMIT %(limit)s
 ) AS event
 ORDER BY at DESC, id DESC;
