@@ -33,6 +33,30 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "An index has missed three polls."}
 
+      - alert: CrawlerdIndexesFailing
+        expr: max(crawler_indexes_failing) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Indexes have been failing for half an hour."}
+
+      - alert: CrawlerdStaleIndexes
+        expr: max(crawler_index_oldest_success_age_seconds) > 12 * max(crawler_index_interval_seconds)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "An index has had no successful poll for twelve intervals."}
+
+      - alert: CrawlerdParkedCatalogs
+        expr: max(crawler_catalogs_parked) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Catalogs have been parked for ten minutes."}
+
+      - alert: CrawlerdRefusedEntries
+        expr: max(crawler_entries_refused) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Indexes list entries that are refused."}
+
       - alert: CrawlerdOldQueue
         expr: max by (kind) (crawler_queue_oldest_age_seconds) > 600
         for: 5m

@@ -51,6 +51,51 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'crawler_indexes_failing{instance="a"}', values: 0x30 1x10 0x17 1x60}
+    alert_rule_test:
+      - {alertname: CrawlerdIndexesFailing, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdIndexesFailing
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Indexes have been failing for half an hour."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_index_oldest_success_age_seconds{instance="a"}', values: 300x59 300+120x60}
+      - {series: 'crawler_index_interval_seconds{instance="a"}', values: 300x120}
+    alert_rule_test:
+      - {alertname: CrawlerdStaleIndexes, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdStaleIndexes
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "An index has had no successful poll for twelve intervals."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_catalogs_parked{instance="a"}', values: 0x49 1x5 0x9 1x60}
+    alert_rule_test:
+      - {alertname: CrawlerdParkedCatalogs, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdParkedCatalogs
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Catalogs have been parked for ten minutes."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_entries_refused{instance="a"}', values: 0x30 1x10 0x17 1x60}
+    alert_rule_test:
+      - {alertname: CrawlerdRefusedEntries, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdRefusedEntries
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Indexes list entries that are refused."}
+
+  - interval: 1m
+    input_series:
       - {series: 'crawler_queue_oldest_age_seconds{instance="a",kind="sync"}', values: 400x59 400+60x60}
       - {series: 'crawler_queue_oldest_age_seconds{instance="b",kind="sync"}', values: 400x59 400+60x60}
     alert_rule_test:

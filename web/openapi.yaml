@@ -44,6 +44,10 @@ components:
         heldBack: {type: string, description: What Discovery was not sent of the signed content.}
         updatedAt: *time
         indexLastPolledAt: *time
+        indexLastSucceededAt: *time
+        indexError: {type: string, description: Why the last poll of its index failed.}
+        seenEntryVersion: {type: integer, minimum: 0, description: "The highest entryVersion seen, verified or not."}
+        behindSince: *time
     Feedback:
       type: object
       required: [time, firstSeen, count, code, severity, catalogId, url, message, expected, found, fix]

@@ -42,9 +42,13 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
         yield _gauge(
             name, about, {kind: getattr(census.get(kind), column, 0) for kind in (*KINDS, VISIT)}, "kind"
         )
-    yield _gauge("catalogs_parked", "Parked catalogs.", sum(row.parked for row in census.values()))
-    yield _gauge("catalogs_abandoned", "Abandoned catalogs.", sum(row.abandoned for row in census.values()))
-    yield _gauge("entries_refused", "Catalogs whose listed entry is refused.", status.refused_entries(db))
+    refused, failing = status.refused_entries(db), status.failure_counts(db)
+    parked = refused.parked + sum(row.parked for row in census.values())
+    abandoned = refused.abandoned + sum(row.abandoned for row in census.values())
+    yield _gauge("catalogs_parked", "Parked catalogs.", parked)
+    yield _gauge("catalogs_abandoned", "Abandoned catalogs.", abandoned)
+    yield _gauge("entries_refused", "Catalogs whose listed entry is refused.", refused.total)
+    yield _gauge("failing", "What `crawlerd status --failing` lists.", dict(failing), "kind")
     yield _gauge(
         "catalogs", "Catalogs by state.", dict[str, float].fromkeys(STATES, 0.0) | status.states(db), "state"
     )
@@ -57,7 +61,12 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     )
     indexes = status.indexes(db)
     yield _gauge("indexes", "Indexes that are polled.", indexes.total)
-    yield _gauge("indexes_failing", "Indexes whose last poll failed.", indexes.failing)
+    yield _gauge("indexes_failing", "Indexes whose last poll found a fault.", failing["index"])
+    yield _gauge(
+        "index_oldest_success_age_seconds",
+        "Time since the least recent successful poll.",
+        indexes.oldest_success_age,
+    )
     yield _gauge(
         "index_oldest_poll_age_seconds", "Time since the least recent poll.", indexes.oldest_poll_age
     )

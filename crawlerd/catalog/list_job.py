@@ -38,10 +38,15 @@ class ListJob:
             log.warning("list: %s", fault.message, extra=fields(network=network, detail=fault.detail))
 
         most = limits.MAX_INDEXES_PER_PUBLISHER
-        too_many = Fault("over_limit", f"only the first {most} of the publisher's indexes are read")
-        notes = [Note(who, "", too_many) for who, urls in listing.items() if len(urls) > most]
+        message = f"only the first {most} of the publisher's indexes are read"
+        notes = [
+            Note(who, "", Fault("over_limit", message, found=len(urls)))
+            for who, urls in listing.items()
+            if len(urls) > most
+        ]
+        record_errors = {note.node_id: str(note.fault) for note in notes}
         error = f"{fault.code}: {fault.message}" if fault else None
-        listed = Listed({who: urls[:most] for who, urls in listing.items()}, whole, error)
+        listed = Listed({who: urls[:most] for who, urls in listing.items()}, whole, error, record_errors)
 
         def record(session: Session) -> None:
             if not queue.hold(session, [lease]):

@@ -1,6 +1,7 @@
 """`crawlerd status`: from the database for an operator, or over HTTP for a publisher."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
@@ -8,6 +9,7 @@ import click
 import orjson
 
 from crawlerd.catalog.rules.signing import Signer
+from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import feedback as feedback_store
 from crawlerd.catalog.store import selection
 from crawlerd.catalog.store import status as status_store
@@ -24,6 +26,7 @@ from crawlerd.text import read_saved
 
 _FEEDBACK_SHOWN = 200
 _CAUSES_SHOWN = 10
+_STATES = (*STATES, "queued", "parked", "abandoned", "refused", "waiting", "stale")
 _DETAILS = ("message", "url", "expected", "found", "fix")
 _ALWAYS = {
     "status": {"catalogId", "entryVersion"},
@@ -33,12 +36,21 @@ _ALWAYS = {
 
 @click.command(
     epilog=common.example(
+        "crawlerd status --config crawlerd.yaml --failing",
         "crawlerd status --config crawlerd.yaml --node mill.example --feedback",
         "crawlerd status --url https://crawler.example/crawl --node mill.example --key-id key-1 --key-file key",
     )
 )
 @common.config_option
 @selecting.options()
+@click.option("--failing", is_flag=True, help="List only what is wrong, and exit 1 if anything is.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(_STATES),
+    help="Only catalogs in this state. May repeat.",
+)
 @click.option("--feedback", is_flag=True, help="Show the publisher's refusals and warnings. Needs --node.")
 @click.option(
     "--url", metavar="URL", help="Ask the crawler at this URL instead of the database. Needs --node."
@@ -51,6 +63,8 @@ _ALWAYS = {
 def status(
     config: str | None,
     chosen: Selection | None,
+    failing: bool,
+    states: tuple[str, ...],
     feedback: bool,
     url: str | None,
     key_id: str | None,
@@ -59,6 +73,10 @@ def status(
 ) -> None:
     """Show where each catalog stands, and why."""
     chosen = chosen or Selection()
+    if sum(map(bool, (failing, states, feedback))) > 1:
+        raise click.UsageError("give only one of --failing, --state and --feedback")
+    if failing and url:
+        raise click.UsageError("--failing needs the database, so it does not go with --url")
     if (feedback or url) and not chosen.nodes:
         raise click.UsageError("--feedback and --url need --node")
     if bool(key_id) != bool(key_file) or (key_file and not url):
@@ -71,20 +89,54 @@ def status(
         replies = _ask_each(settings, url, "feedback" if feedback else "status", chosen, key)
         if feedback:
             _show_feedback(replies, as_json=as_json)
-        elif as_json:
-            common.print_json([item for reply in replies for item in reply])
+            return
+        items = _in_states([item for reply in replies for item in reply], states)
+        if as_json:
+            common.print_json(items)
         else:
-            _print_catalogs([item for reply in replies for item in reply], [])
+            _print_catalogs(items, [])
         return
     with common.open_database(settings) as database:
         if feedback:
             _show_feedback(_stored_feedback(database, chosen), as_json=as_json)
             _say_misses(database, chosen)
+        elif failing:
+            _show_failures(database, chosen, as_json=as_json)
         else:
-            _show_catalogs(database, chosen, as_json=as_json)
+            _show_catalogs(database, chosen, states, as_json=as_json)
 
 
-def _show_catalogs(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
+def _show_failures(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
+    failures = status_store.failures(db, chosen=chosen)
+    # A misspelt id must not pass for a healthy one.
+    if not failures and (misses := selection.misses(db, chosen)):
+        raise CrawlerdError("\n".join(misses))
+    if as_json:
+        common.print_json(
+            [
+                {
+                    "kind": each.kind,
+                    "nodeId": each.node_id,
+                    "name": each.name,
+                    "code": each.code,
+                    "error": each.error,
+                }
+                for each in failures
+            ]
+        )
+    else:
+        for line in [f"{each.title}: {each.error}" for each in failures] or ["Nothing is failing."]:
+            common.say(line)
+    if failures:
+        raise SystemExit(1)
+
+
+def _in_states(items: list[dict[str, Any]], states: tuple[str, ...]) -> list[dict[str, Any]]:
+    """A parked catalog that is on sale counts both as parked and as live."""
+    return [item for item in items if not states or _state(item) in states or item.get("state") in states]
+
+
+def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *, as_json: bool) -> None:
     items = status_store.for_operator(db, chosen)
     others = [
         each
@@ -96,6 +148,7 @@ def _show_catalogs(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
         headline = f"catalog not found: {', '.join(absent)} is in no index that has been read."
         causes = [f"{each.title}: {each.error}" for each in others[:_CAUSES_SHOWN]]
         raise CrawlerdError("\n".join([headline, *selection.misses(db, chosen), *causes]))
+    items = _in_states(items, states)
     if as_json:
         common.print_json(items)
     elif chosen.catalogs:
@@ -104,7 +157,7 @@ def _show_catalogs(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
             common.say("What its publisher is told:")
             _print_feedback(told)
     else:
-        _print_catalogs(items, others)
+        _print_catalogs(items, [] if states else others)
     _say_misses(db, chosen)
     common.say_takedowns_wait(status_store.takedowns_waiting(db), err=as_json)
 
@@ -185,14 +238,24 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
         common.say(
             f"{title:{width}}  {_state(item):9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
         )
-        if "lastError" in item:
-            common.say(f"    {item['lastError']}")
-        if "heldBack" in item:
-            common.say(f"    held back: {item['heldBack']}")
+        for remark in _remarks(item):
+            common.say(f"    {remark}")
     if not items:
         common.say("No catalogs.")
     for failure in others:
         common.say(f"{failure.title}: {failure.error}")
+
+
+def _remarks(item: dict[str, Any]) -> Iterator[str]:
+    if "lastError" in item:
+        yield item["lastError"]
+    if "indexError" in item:
+        yield f"index: {item['indexError']}"
+        yield f"last successful poll: {item.get('indexLastSucceededAt', 'never')}"
+    if "behindSince" in item:
+        yield f"behind since {item['behindSince']}; newest version seen: {item.get('seenEntryVersion', 'unknown')}"
+    if "heldBack" in item:
+        yield f"held back: {item['heldBack']}"
 
 
 def _state(item: dict[str, Any]) -> str:
@@ -200,7 +263,7 @@ def _state(item: dict[str, Any]) -> str:
         if item.get(flag):
             return flag
     if "lastError" not in item:
-        return str(item.get("state", "synced"))
+        return "stale" if "indexError" in item else str(item.get("state", "synced"))
     return "waiting" if str(item["lastError"]).startswith("awaits_approval:") else "refused"
 
 

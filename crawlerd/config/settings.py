@@ -96,6 +96,8 @@ class Settings:
 
     # Catalog sync.
     hide_missing_after_seconds: float = _key(3600, v.number(0, _YEAR))
+    max_stale_seconds: float = _key(0, v.number(0, _YEAR))
+    refetch_index_seconds: float = _key(3600, _period)
     archive_seconds: float = _key(30 * 86400, v.number(0, 100 * _YEAR))
     max_takedown_percent: float = _key(20, v.number(0, 100))
     cross_catalog_offer_nodes: tuple[str, ...] = _key((), v.list_of(v.text))

@@ -21,9 +21,11 @@ class Queryable(Protocol):
 class Statements:
     """The statements in the `.sql` file beside a module. `{name}` includes an earlier one, or one of `shared`."""
 
-    def __init__(self, module_file: str, shared: "Statements | None" = None) -> None:
+    def __init__(self, module_file: str, *shared: "Statements") -> None:
         parts = _NAME.split(Path(module_file).with_suffix(".sql").read_text(encoding="utf-8"))
-        self._by_name: dict[str, str] = dict(shared._by_name) if shared else {}
+        self._by_name: dict[str, str] = {}
+        for other in shared:
+            self._by_name |= other._by_name
         for name, text in zip(parts[1::2], parts[2::2], strict=True):
             bare = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("--"))
             self._by_name[name] = _INCLUDE.sub(lambda found: self[found[1]], bare.strip().rstrip(";"))

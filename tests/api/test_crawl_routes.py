@@ -65,11 +65,16 @@ def test_status_replies_and_metrics(world):
     bran, flour = daemon.get("/crawl/status?subscriberId=mill.example").json()
     for item, name in [
         (bran, "nextAttemptAt"),
-        *((each, n) for each in (bran, flour) for n in ("updatedAt", "indexLastPolledAt")),
+        (bran, "behindSince"),
+        *(
+            (each, n)
+            for each in (bran, flour)
+            for n in ("updatedAt", "indexLastPolledAt", "indexLastSucceededAt")
+        ),
     ]:
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", item.pop(name))
     assert "HTTP 503" in bran.pop("lastError")
-    common = {"indexUrl": mill.index_url, "retired": False}
+    common = {"indexUrl": mill.index_url, "retired": False, "seenEntryVersion": 1}
     assert flour == {"catalogId": ID, "everSynced": True, "entryVersion": 1, "queued": False, **common}
     assert bran == {
         "catalogId": "mill.example/bran",

@@ -231,11 +231,14 @@ def test_the_limit_of_indexes_for_a_publisher(world):
     mill.publish(goods(ID))
     empty = [world.host.put(f"/empty/{number}", '{"nodeId": "mill.example"}') for number in range(1000)]
     world.dedi.enlist(NETWORK, "mill.example", mill.index_url, *empty)
-    assert world.sync() == {}
+    assert world.sync() == {NETWORK: "over_limit"}
     assert {each.path for each in world.host.log if each.path.startswith("/empty/")} == {
         f"/empty/{number}" for number in range(999)
     }
     assert (world.on_sale(), world.told("mill.example")) == ({ID}, {"over_limit"})
+    assert "(of mill.example): over_limit" in world.run("status", "--failing", expect=1).stdout
+    world.dedi.enlist(NETWORK, "mill.example", mill.index_url)
+    assert world.sync() == {}
 
 
 def test_parking_revival_abandonment_and_rearming(world):

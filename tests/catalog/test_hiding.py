@@ -36,7 +36,8 @@ def test_absence_hides_after_a_while_and_never_deletes(world, mill, how):
     assert world.on_sale() == {ID}
     much_later(world)
     world.assert_holds(HIDDEN)
-    assert (world.on_sale(), world.told("mill.example")) == (set(), {"missing"})
+    cause = "missing" if how == "entry left" else "delisted"
+    assert (world.on_sale(), world.told("mill.example")) == (set(), {cause})
     mill.write_index()
     world.dedi.enlist(NETWORK, "mill.example", mill.index_url)
     world.sync()

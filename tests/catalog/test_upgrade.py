@@ -173,6 +173,12 @@ def files_in(folder):
     return {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
 
 
+def released_status(world):
+    added = {"indexLastSucceededAt", "indexError", "seenEntryVersion", "behindSince"}
+    items = json.loads(world.run("status", "--json").stdout)
+    return [{key: item[key] for key in item.keys() - added} for item in items]
+
+
 def without_times(status):
     return [{key: value for key, value in item.items() if not key.endswith("At")} for item in status]
 
@@ -191,14 +197,14 @@ def test_the_upgrade_pushes_nothing_downloads_nothing_and_shows_the_same(world, 
     assert {row.outcome for row in history} == {"pushed", "wiped", "failed", "skipped"}
 
     world.upgrade()
-    assert json.loads(world.run("status", "--json").stdout) == status
+    assert released_status(world) == status
     assert {node: world.feedback(node) for node in world.publishers} == feedback
     journal = world.sql("SELECT at, node_id, catalog_id, outcome, entry_version, error FROM crawlerd.journal")
     assert set(history) <= set(journal)
 
     assert json.loads(world.run("sync", "--json", expect=1).stdout)["failures"] == failures
     assert (world.discovery.log, world.files_requested()) == ([], [])
-    assert without_times(json.loads(world.run("status", "--json").stdout)) == without_times(status)
+    assert without_times(released_status(world)) == without_times(status)
     world.run("export", "--output", tmp_path / "after")
     before, after = files_in(tmp_path / "before"), files_in(tmp_path / "after")
     # The release listed the cursor's entryVersion. The list now has that of the exported revision.

@@ -34,6 +34,7 @@ def stored(**changes):
         refusal=None,
         lapsed=False,
         untouched=False,
+        refused_hash="forged",
     )._replace(**changes)
 
 
@@ -88,6 +89,7 @@ ONE_ENTRY = {
     "a retired catalog is listed again": (stored(tombstone=True), signed(6), refused("relisted")),
     "a forgery": (stored(), unsigned(), refused("bad_signature")),
     "the same forgery again": (REFUSED, unsigned(), ["tell bad_signature"]),
+    "another forgery": (REFUSED._replace(refused_hash="older"), unsigned(), refused("bad_signature")),
     "another refusal": (REFUSED, unsigned("unknown_key"), refused("unknown_key")),
     "the good entry is back": (REFUSED, SAME, ["list"]),
     "a refusal by another index stays": (stored(refusal="rollback", listed_elsewhere=True), SAME, []),

@@ -77,6 +77,10 @@ CODES: dict[str, Code] = {
         "skipped", "If it should stay on sale, have it listed again in its index and its network."
     ),
     "missing": Code("warning", "List the catalog again, or publish a tombstone to retire it."),
+    "delisted": Code(
+        "warning", "Have the network's registry list your subscriber as live, with this index in its record."
+    ),
+    "stale_index": Code("warning", "Make the index readable again; the catalog then returns by itself."),
     "network_dropped": Code(
         "warning", "Have the network list your subscriber, or remove it from networkIds."
     ),

@@ -15,6 +15,7 @@ class Cause(StrEnum):
     BLOCKED = "blocked by the operator"
     REVOKED = "signed with a revoked key"
     MISSING = "no longer listed"
+    STALE = "in an index that cannot be read"
     OUT_OF_SCOPE = "out of scope"
     LOST_ID = "its id belongs to another"
 
@@ -104,7 +105,9 @@ def unsigned_takedown(facts: Facts) -> Cause | None:
     # A public catalog that loses its last network is in no search that names one.
     if visible_to is None or (facts.told_networks and not visible_to):
         return None if _publisher_changed_networks(facts) else Cause.OUT_OF_SCOPE
-    return Cause.MISSING if facts.lapsed else None
+    if facts.lapsed:
+        return Cause.MISSING
+    return Cause.STALE if facts.stale else None
 
 
 def is_takedown_over(facts: Facts, goal: Goal) -> bool:
@@ -176,6 +179,9 @@ def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:
         return Hide(visible_to, Cause.REVOKED, notice)
     if facts.lapsed:
         return Hide(visible_to, Cause.MISSING)
+    if facts.stale:
+        notice = Fault("stale_index", "its index has been unreadable for too long, so the catalog is hidden")
+        return Hide(visible_to, Cause.STALE, notice)
     return None
 
 

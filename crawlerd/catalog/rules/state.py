@@ -103,6 +103,8 @@ class Facts:
     blocked_providers: Mapping[str, str] = field(default_factory=dict)
     """The reason for each of the node's providers that the operator has blocked."""
     takedown: Takedown | None = None
+    stale: bool = False
+    """Every index that lists it has been unreadable for longer than maxStaleSeconds."""
 
     @property
     def revoked_keys(self) -> set[str]:

@@ -27,6 +27,12 @@ class Sighting:
     verified: VerifiedEntry | None = None
     fault: Fault | None = None
 
+    @property
+    def claimed_version(self) -> int | None:
+        """What the entry says of itself, even if it is refused."""
+        version = self.document.get("entryVersion")
+        return version if type(version) is int and 0 <= version < 2**63 else None
+
 
 class Row(NamedTuple):
     """What a poll needs to know of a stored catalog."""
@@ -52,6 +58,8 @@ class Row(NamedTuple):
     """Verified, and no sync has reached any verdict on it."""
     awaits_index: bool = False
     """It comes from a backup, and no index has shown its entry since."""
+    refused_hash: str | None = None
+    in_stale_index: bool = False
 
     @property
     def has_entry(self) -> bool:
@@ -121,11 +129,14 @@ def triage(
             result.accepted.append(sighting)
             continue
         refusal = remark if fate == "refused" else None
-        if _must_restate(row, refusal):
+        if _must_restate(row, sighting, refusal):
             result.restated.append((sighting, refusal))
         if row and row.has_entry and _must_sync(row, refusal):
             result.woken.append(row.id)
     result.unlisted = [row for row in rows.values() if row.listed_here and row.id not in best]
+    result.woken += [
+        row.id for row in result.unlisted if row.has_entry and row.in_stale_index and row.listed_elsewhere
+    ]
     return result
 
 
@@ -176,15 +187,20 @@ def _compare(verified: VerifiedEntry, stored: Stored, row: Row) -> _Verdict:
     return _Verdict("stands")
 
 
-def _must_restate(row: Row | None, refusal: Fault | None) -> bool:
+def _must_restate(row: Row | None, sighting: Sighting, refusal: Fault | None) -> bool:
     if row is None or not row.listed_here:
         return True
-    return row.refusal != str(refusal) if refusal else row.refused_here
+    if refusal is None:
+        return row.refused_here
+    is_another_entry = row.refused_here and row.refused_hash != sighting.hash
+    return is_another_entry or row.refusal != str(refusal)
 
 
 def _must_sync(row: Row, refusal: Fault | None) -> bool:
     """Whether a catalog whose stored entry stays may still have to change in Discovery."""
     if row.untouched or not (row.listed_here or row.listed_elsewhere):
+        return True
+    if row.in_stale_index and not row.listed_here:
         return True
     if refusal is None:
         return row.lapsed or row.awaits_index

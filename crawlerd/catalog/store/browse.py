@@ -4,10 +4,11 @@ import uuid
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from crawlerd.catalog.store import status
 from crawlerd.db import queue
 from crawlerd.db.sql import Queryable, Statements, to_column
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, status.SQL)
 
 
 class Minute(NamedTuple):

@@ -4,9 +4,6 @@ SELECT date_trunc('minute', at) AS minute, count(*) FILTER (WHERE outcome IN ('p
 FROM crawlerd.journal
 WHERE at >= date_trunc('minute', now()) - %(minutes)s * interval '1 minute' AND kind IN ('push', 'fault') GROUP BY 1;
 
--- name: is_failing
-(error_code IS NOT NULL OR refusal_code IS NOT NULL);
-
 -- name: publishers
 SELECT node_id, count(*) AS catalogs, count(*) FILTER (WHERE state = 'live') AS live,
        count(*) FILTER (WHERE {is_failing}) AS failing, max(updated_at) AS updated_at
@@ -15,7 +12,9 @@ GROUP BY node_id ORDER BY node_id LIMIT %(limit)s;
 
 -- name: catalogs
 WITH last AS (SELECT node_id, catalog_id FROM crawlerd.catalog WHERE id = %(after)s::uuid)
-SELECT id::text, node_id, catalog_id, state, synced_version, updated_at, coalesce(refusal_code, error_code) AS code
+SELECT id::text, node_id, catalog_id, state, synced_version, updated_at,
+       coalesce(refusal_code, error_code, (SELECT split_part(ix.error, ':', 1) FROM crawlerd.catalog_index AS ix
+                                           WHERE ix.id = index_id AND state <> 'retired')) AS code
 FROM crawlerd.catalog
 WHERE (node_id, catalog_id) > (coalesce((SELECT node_id FROM last), ''), coalesce((SELECT catalog_id FROM last), ''))
   AND (%(node_id)s = '' OR node_id = %(node_id)s)
@@ -26,7 +25,8 @@ ORDER BY node_id, catalog_id LIMIT %(limit)s;
 -- name: catalog
 SELECT catalog.id::text, catalog.node_id, catalog_id, catalog.state, catalog.entry_version, synced_version,
        catalog.key_id, network_ids, missing_since, updated_at, refusal, catalog.error, ix.url, ix.polled_at,
-       ix.error AS index_error, newest.version AS copy_version, newest.size,
+       ix.succeeded_at, ix.error AS index_error,
+       refusal_parks, refusal_park_count, refusal_abandoned_at, newest.version AS copy_version, newest.size,
        job.state AS job_state, job.token IS NOT NULL AS running, attempts, park_count, greatest(due_at, enqueued_at) AS due_at,
        ARRAY(SELECT claim.id FROM crawlerd.claim JOIN crawlerd.delivery USING (id, catalog)
              WHERE claim.catalog = catalog.id AND coalesce(acked, pending) IS NOT NULL

@@ -26,7 +26,7 @@ from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, from_column
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, indexes.SQL)
 _BATCH = {"limit": PRUNE_BATCH}
 
 
@@ -79,17 +79,28 @@ def _put_off(db: Queryable, statement: str, rows: list[Any], settings: Settings)
 
 
 def follow_up(db: Queryable, settings: Settings) -> None:
-    """Queues the catalogs that have been missing for too long, and the confirming pushes that are due."""
+    """Queues the catalogs that have been missing or stale for too long, and the confirming pushes that are due."""
     deliveries.doubt_unconfirmed(db, PRUNE_BATCH)
     if settings.hide_missing_after_seconds:
         lapsed = db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
         queue.enqueue(db, SYNC, (Job(*row) for row in lapsed))
+    _mark_stale(db, settings)
     triggers.close_finished(db)
+
+
+def _mark_stale(db: Queryable, settings: Settings) -> None:
+    """Works both ways, so that catalogs also return when the setting is raised or turned off."""
+    limit = {"after": float(settings.max_stale_seconds)}
+    ids = [row.id for row in db.rows(SQL["wrongly_marked"], limit | _BATCH)]
+    if ids:
+        queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids))
+        db.rows(SQL["mark_stale"], {"ids": ids, **limit})
 
 
 def sweep(db: Queryable, settings: Settings) -> None:
     queue.sweep(db, settings.park_older_than_seconds, settings.park_limit)
-    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["recheck_refused"])))
+    limits = {"older_than": float(settings.park_older_than_seconds), "park_limit": settings.park_limit}
+    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["sweep_refused"], limits)))
 
 
 def warn_of_absent_masters(db: Queryable) -> None:

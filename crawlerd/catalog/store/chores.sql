@@ -36,9 +36,34 @@ UPDATE crawlerd.catalog SET lapsed = true WHERE id = ANY (ARRAY(
 ))
 RETURNING id::text, node_id;
 
--- name: recheck_refused
-UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1
-WHERE id IN (SELECT refused_in FROM crawlerd.catalog WHERE refusal_code IS NOT NULL AND refusal_parks)
+-- name: is_stale
+(%(after)s::float8 > 0 AND unreadable_since <= now() - %(after)s * interval '1s') IS TRUE;
+
+-- name: wrongly_marked
+SELECT id::text FROM crawlerd.catalog_index
+WHERE (unreadable_since IS NOT NULL OR stale) AND stale <> ({is_stale}) LIMIT %(limit)s;
+
+-- name: mark_stale
+UPDATE crawlerd.catalog_index SET stale = {is_stale} WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
+));
+
+-- name: sweep_refused
+-- As the queue's sweep does for jobs: each refused entry is checked once more, or abandoned.
+WITH swept AS (
+    UPDATE crawlerd.catalog SET
+        refusal_abandoned_at = CASE WHEN refusal_park_count >= %(park_limit)s THEN now() END,
+        refusal_park_count = refusal_park_count + (refusal_park_count < %(park_limit)s)::integer,
+        refusal_parked_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM crawlerd.catalog
+        WHERE refusal_code IS NOT NULL AND refusal_parks AND refusal_abandoned_at IS NULL
+          AND refusal_parked_at <= now() - %(older_than)s * interval '1s' FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING refused_in, refusal_abandoned_at
+)
+UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
+WHERE id IN (SELECT refused_in FROM swept WHERE refusal_abandoned_at IS NULL)
 RETURNING id::text, owner;
 
 -- name: absent_masters

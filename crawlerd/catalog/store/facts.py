@@ -49,6 +49,7 @@ def _facts(row: Any) -> Facts:
         refusal_code=row.refusal_code,
         listed=row.listed,
         lapsed=row.lapsed,
+        stale=row.stale,
         block=Block(**row.block) if row.block else None,
         restored=row.restored,
         networks=row.networks,

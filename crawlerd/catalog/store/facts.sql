@@ -32,6 +32,7 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
        revision, acked_revision, wanted.target, wanted.target_hash::text,
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
+       (SELECT coalesce(bool_and(stale), false) FROM crawlerd.catalog_index WHERE id = ANY (listed_in || index_id)) AS stale,
        (SELECT json_build_object('reason', reason, 'wipes', wipes) FROM crawlerd.block
         WHERE node_id = catalog.node_id AND catalog_id IN ('', catalog.catalog_id) AND provider_id = ''
         ORDER BY wipes DESC, reason LIMIT 1) AS block,

@@ -1,12 +1,12 @@
 """What a poll reads and writes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from crawlerd.catalog.rules import scope
 from crawlerd.catalog.rules.faults import UNAUTHENTICATED, Fault
 from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.polls import Poll, StoredIndex, Unreadable, Validators
 from crawlerd.catalog.rules.triage import Row, Sighting, Triage, triage
 from crawlerd.catalog.store import SYNC, feedback
 from crawlerd.catalog.store.feedback import Note
@@ -33,42 +33,9 @@ def unlist(db: Queryable, index_id: str, row_ids: list[str]) -> None:
     db.rows(SQL["unlist"], {"index": index_id, "ids": row_ids})
 
 
-class StoredIndex(NamedTuple):
-    id: str
-    url: str
-    static: bool
-    node_id: str | None
-    etag: str | None
-    last_modified: str | None
-    standings_seen: dict[str, Standing]
-    listers: list[str]
-    standings: dict[str, Standing]
-    clearings: int
-
-    def may_carry(self, node_id: str) -> bool:
-        return self.static or node_id in self.listers
-
-
-@dataclass
-class Poll:
-    """The result of one poll."""
-
-    index: StoredIndex
-    standings: dict[str, Standing]
-    etag: str | None
-    last_modified: str | None
-    fault: Fault | None = None
-    node_id: str | None = None
-    """Set when the index was read in full."""
-    sightings: list[Sighting] | None = None
-    """None if the poll learned nothing about which catalogs are listed."""
-    entry_faults: list[Fault] = field(default_factory=list)
-    warnings: list[Fault] = field(default_factory=list)
-
-    @property
-    def keys_changed(self) -> bool:
-        seen = self.index.standings_seen
-        return any(seen[k] != now if k in seen else now.revoked for k, now in self.standings.items())
+def catalogs_of(db: Queryable, index_ids: list[str]) -> list[Job]:
+    """The sync jobs of all that the indexes list."""
+    return [Job(*row) for row in db.rows(SQL["catalogs_of_indexes"], {"ids": index_ids})]
 
 
 class IndexStore:
@@ -84,19 +51,25 @@ class IndexStore:
         self._finish((lease, verdict, poll))
 
     def _load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
-        found = {
-            row.id: StoredIndex._make(
-                (
-                    *row[:6],
-                    read_standings(row.standings),
-                    row.listers,
-                    read_standings(row.keys),
-                    row.clearings,
-                )
-            )
-            for row in self._database.rows(SQL["load"], {"ids": list(ids)})
-        }
+        found = {row.id: _stored_index(row) for row in self._database.rows(SQL["load"], {"ids": list(ids)})}
         return [found.get(each) for each in ids]
+
+
+def _stored_index(row: Any) -> StoredIndex:
+    return StoredIndex(
+        id=row.id,
+        url=row.url,
+        static=row.static,
+        node_id=row.node_id,
+        validators=Validators(row.etag, row.last_modified),
+        standings_seen=read_standings(row.standings),
+        listers=row.listers,
+        standings=read_standings(row.keys),
+        clearings=row.clearings,
+        seconds_since_download=row.seconds_since_download,
+        stale=row.stale,
+        retried=row.retried,
+    )
 
 
 def _finish(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | None]]) -> list[None]:
@@ -104,17 +77,9 @@ def _finish(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | Non
     polls = [poll for lease, _, poll in settled if poll and lease.token in held]
     notes: list[Note] = []
     keys: dict[tuple[str, str], Standing] = {}
-    for poll in sorted(polls, key=lambda each: each.node_id or each.index.node_id or ""):
-        node_id = poll.node_id or poll.index.node_id
-        # Until an index is read, all that is known of its publisher is who listed it.
-        told = [poll.node_id] if poll.node_id else poll.index.listers or filter(None, [node_id])
-        remarks = [fault for fault in (poll.fault, *poll.entry_faults[:1], *poll.warnings) if fault]
-        notes += [Note(node, "", fault) for node in told for fault in remarks]
-        if poll.node_id:
-            others = (lister for lister in poll.index.listers if lister != poll.node_id)
-            notes += [
-                Note(each, "", scope.node_mismatch(each, poll.node_id).at(poll.index.url)) for each in others
-            ]
+    for poll in sorted(polls, key=lambda each: each.node_id or ""):
+        notes += _notes_on_index(poll)
+        node_id = poll.node_id
         if node_id is None:
             continue
         before = poll.index.standings if node_id == poll.index.node_id else {}
@@ -123,25 +88,49 @@ def _finish(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | Non
         }
         if poll.sightings is not None:
             notes += _store_entries(session, poll, node_id, poll.sightings)
-        if poll.keys_changed:
-            catalogs = session.rows(SQL["catalogs_of_index"], {"index": poll.index.id})
-            queue.enqueue(session, SYNC, (Job(*row) for row in catalogs))
+        _wake_catalogs(session, poll)
     save_keys(session, keys, replace=True)
     session.rows(SQL["record"], {"polls": as_json([_poll_row(poll) for poll in polls])})
     feedback.record(session, notes)
     return [None] * len(settled)
 
 
+def _notes_on_index(poll: Poll) -> list[Note]:
+    index, read = poll.index, poll.read
+    if read is None:
+        # Until an index is read, all that is known of its publisher is who listed it.
+        told = index.listers or filter(None, [index.node_id])
+        return [Note(node, "", poll.fault) for node in told] if poll.fault else []
+    remarks = filter(None, (poll.fault, read.entry_fault, *read.warnings))
+    others = (lister for lister in index.listers if lister != read.node_id)
+    return [
+        *(Note(read.node_id, "", fault) for fault in remarks),
+        *(Note(each, "", scope.node_mismatch(each, read.node_id).at(index.url)) for each in others),
+    ]
+
+
+def _wake_catalogs(session: Session, poll: Poll) -> None:
+    if poll.ends_staleness or poll.index.has_other_keys(poll.standings):
+        queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]))
+    elif poll.index.retried:
+        waiting = session.rows(SQL["queued_catalogs_of_index"], {"index": poll.index.id})
+        queue.enqueue(session, SYNC, (Job(*row) for row in waiting))
+
+
 def _poll_row(poll: Poll) -> dict[str, object]:
+    read, fault, validators = poll.read, poll.fault, poll.validators
     standings_differ = poll.standings != poll.index.standings_seen
     return {
         "id": poll.index.id,
-        "error": poll.fault and str(poll.fault),
+        "error": fault and str(fault),
         "clearings": poll.index.clearings,
-        "etag": poll.etag,
-        "last_modified": poll.last_modified,
-        "node_id": poll.node_id,
-        "entry_error": str(poll.entry_faults[0]) if poll.entry_faults else None,
+        "etag": validators.etag,
+        "last_modified": validators.last_modified,
+        "reached": poll.reached_index,
+        "unreadable": isinstance(poll.found, Unreadable),
+        "ends_staleness": poll.ends_staleness,
+        "node_id": read and read.node_id,
+        "entry_error": str(read.entry_fault) if read and read.entry_fault else None,
         "standings": {k: list(v) for k, v in poll.standings.items()} if standings_differ else None,
     }
 
@@ -157,12 +146,18 @@ def _store_entries(session: Session, poll: Poll, node_id: str, sightings: list[S
     queue.enqueue(session, SYNC, (Job(each.row_id, node_id) for each in result.accepted), rearm=True)
     queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.woken))
     _write(session, about, result)
-    missing = Fault("missing", "the catalog is no longer listed, and has no tombstone", url=poll.index.url)
     return [Note(node_id, catalog_id, fault) for catalog_id, fault in result.remarks] + [
-        Note(row.node_id, from_column(row.catalog_id), missing)
+        Note(row.node_id, from_column(row.catalog_id), _why_unlisted(poll.index, row))
         for row in result.unlisted
         if row.has_entry and not row.tombstone and not row.listed_elsewhere
     ]
+
+
+def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
+    if index.may_carry(row.node_id):
+        return Fault("missing", "the catalog is no longer listed, and has no tombstone", url=index.url)
+    message = f"no network that this crawler serves lists the index for {row.node_id} any more"
+    return Fault("delisted", message, url=index.url)
 
 
 def _write(session: Session, about: Mapping[str, object], result: Triage) -> None:
@@ -189,6 +184,8 @@ def _write(session: Session, about: Mapping[str, object], result: Triage) -> Non
             "refusal": refusal and str(refusal),
             "refusal_code": refusal and refusal.code,
             "refusal_parks": bool(refusal and refusal.code in UNAUTHENTICATED),
+            "refused_hash": refusal and each.hash,
+            "refused_version": refusal and each.claimed_version,
         }
         for each, refusal in result.restated
     ]

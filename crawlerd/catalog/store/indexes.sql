@@ -1,8 +1,13 @@
+-- name: read_afresh
+-- Has the next poll of `ix` fetch the whole index, even if a poll is under way now.
+etag = NULL, last_modified = NULL, clearings = ix.clearings + 1;
+
 -- name: load
 SELECT id::text, url, static, node_id, etag, last_modified, standings,
        ARRAY(SELECT DISTINCT subscriber FROM crawlerd.lister WHERE index_id = ix.id) AS listers,
        (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, signing_key.url))
-        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS keys, clearings
+        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS keys,
+       clearings, extract(epoch FROM now() - downloaded_at)::float8 AS seconds_since_download, stale, retried
 FROM crawlerd.catalog_index AS ix WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: record
@@ -11,10 +16,14 @@ UPDATE crawlerd.catalog_index AS ix SET
     last_modified = CASE WHEN ix.clearings = poll.clearings THEN poll.last_modified END,
     node_id = coalesce(poll.node_id, ix.node_id), owner = coalesce(poll.node_id, ix.owner),
     entry_error = CASE WHEN poll.node_id IS NULL THEN ix.entry_error ELSE poll.entry_error END,
-    standings = coalesce(poll.standings, ix.standings)
+    standings = coalesce(poll.standings, ix.standings),
+    succeeded_at = CASE WHEN reached AND poll.error IS NULL THEN now() ELSE succeeded_at END,
+    downloaded_at = CASE WHEN poll.node_id IS NULL THEN downloaded_at ELSE now() END,
+    unreadable_since = CASE WHEN unreadable THEN coalesce(unreadable_since, now()) WHEN NOT reached THEN unreadable_since END,
+    stale = stale AND NOT ends_staleness, retried = retried AND ix.clearings <> poll.clearings
 FROM json_to_recordset(%(polls)s::json)
     AS poll (id uuid, error text, etag text, last_modified text, node_id text, entry_error text, standings json,
-             clearings integer)
+             clearings integer, reached boolean, unreadable boolean, ends_staleness boolean)
 WHERE ix.id = poll.id;
 
 -- name: entry_hashes
@@ -37,7 +46,8 @@ SELECT id::text, node_id, catalog_id,
        index_id = %(index)s::uuid AS entry_is_from_here,
        coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal, lapsed,
        NOT entry_synced AND state = 'new' AND error_code IS NULL AS untouched,
-       coalesce(restored = 'unread', false) AS awaits_index
+       coalesce(restored = 'unread', false) AS awaits_index, refused_hash,
+       EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = ANY (listed_in || index_id) AND stale) AS in_stale_index
 FROM crawlerd.catalog
 WHERE node_id = ANY (%(nodes)s::text[])
   AND (%(index)s::uuid = ANY (listed_in) OR id IN (SELECT unnest(%(ids)s::uuid[])));
@@ -45,7 +55,8 @@ WHERE node_id = ANY (%(nodes)s::text[])
 -- name: listed_here
 -- A refused entry keeps a catalog from going missing, but does not put a hidden one back on sale.
 listed_in = array_remove(catalog.listed_in, %(index)s::uuid) || %(index)s::uuid, missing_since = NULL,
-lapsed = catalog.lapsed AND excluded.refusal IS NOT NULL;
+lapsed = catalog.lapsed AND excluded.refusal IS NOT NULL,
+behind_since = CASE WHEN catalog.entry_synced AND catalog.refusal IS NULL THEN now() ELSE catalog.behind_since END;
 
 -- name: accept
 INSERT INTO crawlerd.catalog AS catalog
@@ -70,19 +81,32 @@ SELECT catalog.refusal, catalog.refusal_code, catalog.refused_in WHERE catalog.r
 -- name: parks_elsewhere
 catalog.refusal_parks AND catalog.refused_in <> %(index)s::uuid;
 
+-- name: is_fresh_refusal
+-- A new publish gets a full retry budget, as it does in the queue.
+(excluded.refusal IS NOT NULL AND (
+    NOT catalog.refusal_parks
+    OR (catalog.refused_in = excluded.refused_in AND catalog.refused_hash IS DISTINCT FROM excluded.refused_hash)));
+
 -- name: restate
 INSERT INTO crawlerd.catalog AS catalog
-    (id, catalog_id, refusal, refusal_code, refusal_parks, refused_in, updated_at, node_id, index_id, listed_in)
+    (id, catalog_id, refusal, refusal_code, refusal_parks, refused_hash, refused_version,
+     refused_in, updated_at, node_id, index_id, listed_in)
 SELECT *, CASE WHEN refusal IS NOT NULL THEN %(index)s::uuid END, CASE WHEN refusal IS NOT NULL THEN now() END,
        %(node_id)s, %(index)s::uuid, ARRAY[%(index)s::uuid]
 FROM json_to_recordset(%(entries)s::json)
-    AS new (id uuid, catalog_id text, refusal text, refusal_code text, refusal_parks boolean)
+    AS new (id uuid, catalog_id text, refusal text, refusal_code text, refusal_parks boolean, refused_hash text,
+            refused_version bigint)
 ON CONFLICT (id) DO UPDATE SET
     {listed_here}, index_id = CASE WHEN catalog.listed_in = '{}' THEN excluded.index_id ELSE catalog.index_id END,
     (refusal, refusal_code, refused_in) = (
         {refusal_elsewhere} AND excluded.refusal IS NULL
         UNION ALL SELECT excluded.refusal, excluded.refusal_code, excluded.refused_in WHERE excluded.refusal IS NOT NULL),
     refusal_parks = excluded.refusal_parks OR (excluded.refusal IS NULL AND {parks_elsewhere}),
+    refused_hash = coalesce(excluded.refused_hash, catalog.refused_hash),
+    refused_version = CASE WHEN excluded.refusal IS NULL THEN catalog.refused_version ELSE excluded.refused_version END,
+    refusal_park_count = CASE WHEN {is_fresh_refusal} THEN 1 ELSE catalog.refusal_park_count END,
+    refusal_parked_at = CASE WHEN {is_fresh_refusal} THEN now() ELSE catalog.refusal_parked_at END,
+    refusal_abandoned_at = CASE WHEN {is_fresh_refusal} THEN NULL ELSE catalog.refusal_abandoned_at END,
     updated_at = coalesce(excluded.updated_at, catalog.updated_at);
 
 -- name: read_again
@@ -101,8 +125,14 @@ UPDATE crawlerd.catalog SET
     (refusal, refusal_code, refused_in) = ({refusal_elsewhere}), refusal_parks = {parks_elsewhere}
 WHERE id = ANY (%(ids)s::uuid[]) AND (entry_version IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
 
--- name: catalogs_of_index
-SELECT id::text, node_id FROM crawlerd.catalog WHERE index_id = %(index)s::uuid AND entry_version IS NOT NULL AND NOT tombstone;
+-- name: catalogs_of_indexes
+SELECT DISTINCT catalog.id::text, node_id FROM crawlerd.catalog_index AS ix JOIN crawlerd.catalog USING (node_id)
+WHERE ix.id = ANY (%(ids)s::uuid[]) AND ix.id = ANY (listed_in || index_id) AND entry_version IS NOT NULL AND NOT tombstone;
+
+-- name: queued_catalogs_of_index
+SELECT id::text, node_id FROM crawlerd.catalog
+WHERE index_id = %(index)s::uuid
+  AND (SELECT state FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)) = 'queued';
 
 -- name: new_keys
 INSERT INTO crawlerd.signing_key (node_id, key_id, revoked, memberships, url)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from crawlerd.catalog.rules.listing import Listing
 from crawlerd.catalog.rules.wishes import Wish
 from crawlerd.catalog.store import POLL, SYNC, targets
+from crawlerd.catalog.store.indexes import SQL as INDEX_SQL
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.ids import fingerprint
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, INDEX_SQL)
 
 
 class Listed(NamedTuple):
@@ -20,6 +21,8 @@ class Listed(NamedTuple):
     listing: Listing
     whole: bool
     error: str | None
+    record_errors: dict[str, str]
+    """The fault of each subscriber whose record could not be followed in whole."""
 
 
 def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
@@ -51,7 +54,9 @@ def _sync_all(db: Queryable) -> None:
 def record(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
     """Stores a listing and queues what follows from it. Returns whether the network is in the scope."""
     about = {"id": network, "whole": listed.whole}
-    rows = db.rows(SQL["record_try"], {**about, "error": listed.error})
+    rows = db.rows(
+        SQL["record_try"], {**about, "error": listed.error, "record_errors": as_json(listed.record_errors)}
+    )
     if not rows:
         return False
     urls = {(fingerprint(url), who): url for who, urls in listed.listing.items() for url in urls}

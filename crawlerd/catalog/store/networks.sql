@@ -26,7 +26,7 @@ WITH given AS (SELECT * FROM json_to_recordset(%(indexes)s::json) AS given (id u
 added AS (
     INSERT INTO crawlerd.catalog_index AS ix (id, url, static, owner, next_poll_at)
     SELECT id, url, true, id::text, now() + %(interval)s * interval '1s' FROM given
-    ON CONFLICT (id) DO UPDATE SET static = true, etag = NULL, last_modified = NULL, clearings = ix.clearings + 1
+    ON CONFLICT (id) DO UPDATE SET static = true, {read_afresh}
     WHERE NOT ix.static
     RETURNING id
 ), removed AS (
@@ -50,7 +50,8 @@ SELECT id::text, owner FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid
 
 -- name: record_try
 UPDATE crawlerd.network AS network SET
-    tried_at = now(), error = %(error)s, listed_at = CASE WHEN %(whole)s THEN now() ELSE network.listed_at END
+    tried_at = now(), error = %(error)s, listed_at = CASE WHEN %(whole)s THEN now() ELSE network.listed_at END,
+    record_errors = CASE WHEN %(whole)s THEN '{}' ELSE record_errors END || %(record_errors)s::jsonb
 FROM (SELECT listed_at FROM crawlerd.network WHERE id = %(id)s FOR UPDATE) AS before
 WHERE id = %(id)s
 RETURNING configured, before.listed_at IS NULL AS never_listed;
@@ -74,7 +75,7 @@ WITH given AS (SELECT * FROM json_to_recordset(%(listers)s::json) AS given (id u
 indexes AS (
     INSERT INTO crawlerd.catalog_index AS ix (id, url, owner, next_poll_at)
     SELECT DISTINCT ON (id) id, url, subscriber, now() + %(interval)s * interval '1s' FROM given ORDER BY id
-    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL, clearings = ix.clearings + 1
+    ON CONFLICT (id) DO UPDATE SET {read_afresh}
 )
 INSERT INTO crawlerd.lister SELECT id, %(id)s, subscriber FROM given;
 

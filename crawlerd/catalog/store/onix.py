@@ -13,6 +13,7 @@ from crawlerd.catalog.rules.onix import Cursor, Identity, Owned, Tables, Unknown
 from crawlerd.catalog.rules.state import Shown
 from crawlerd.catalog.store import SYNC, deliveries, footprints
 from crawlerd.catalog.store.footprints import Imprint
+from crawlerd.catalog.store.indexes import SQL as INDEX_SQL
 from crawlerd.db import queue
 from crawlerd.db.database import Session
 from crawlerd.db.queue import Job
@@ -22,7 +23,7 @@ from crawlerd.ids import fingerprint
 
 T = TypeVar("T")
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, INDEX_SQL)
 _BATCH = 2000
 
 

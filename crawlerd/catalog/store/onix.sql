@@ -22,7 +22,7 @@ WITH given AS (SELECT * FROM json_to_recordset(%(rows)s::json) AS given (id uuid
 indexes AS (
     INSERT INTO crawlerd.catalog_index AS ix (id, url, owner, node_id, next_poll_at)
     SELECT DISTINCT ON (id) id, url, node_id, node_id, now() FROM given
-    ON CONFLICT (id) DO UPDATE SET etag = NULL, last_modified = NULL, clearings = ix.clearings + 1, next_poll_at = now()
+    ON CONFLICT (id) DO UPDATE SET {read_afresh}, next_poll_at = now()
 )
 INSERT INTO crawlerd.lister SELECT given.id, network.id, node_id FROM given, crawlerd.network
 WHERE listed AND configured AND listed_at IS NULL ON CONFLICT DO NOTHING;

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.rules import scope
-from crawlerd.catalog.store import POLL, SYNC, deliveries, feedback, selection
+from crawlerd.catalog.store import LIST, POLL, SYNC, deliveries, feedback, indexes, selection, status
 from crawlerd.catalog.store.feedback import Note
 from crawlerd.catalog.store.selection import Kind, Selection
 from crawlerd.db import queue
@@ -16,17 +16,30 @@ from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.text import printable
 
-SQL = Statements(__file__, selection.SQL)
+SQL = Statements(__file__, indexes.SQL, status.SQL)
 
 _REASON_LENGTH = 400
 _NOTE_LENGTH = 2000
+_WAIT_FOR_POLL = 60.0
 
 
 def retry(db: Queryable, chosen: Selection) -> int:
-    """Gives parked, abandoned and failing catalogs a full retry budget, and has refused entries checked again."""
-    failing = _sync(db, db.rows(SQL["failing"], chosen.columns))
-    _read_again(db, chosen, refused_only=True)
-    return failing + int(db.rows(SQL["refused"], chosen.columns)[0].count)
+    """Gives what fails a full retry budget, and has its listing, its index and its keys read again."""
+    failing = db.rows(SQL["to_retry"], chosen.columns)
+    # The poll brings these forward, so that they do not repeat a fault that it is about to clear.
+    syncs = (
+        Job(row.id, row.node_id, _WAIT_FOR_POLL if row.has_index else 0) for row in failing if row.has_job
+    )
+    queue.enqueue(db, SYNC, syncs, rearm=True)
+    queue.enqueue(
+        db, LIST, (Job(row.name, row.name) for row in db.rows(SQL["failing_networks"], chosen.columns))
+    )
+    ids = {"ids": [row.id for row in failing]}
+    polls = db.rows(SQL["indexes_to_retry"], chosen.columns | ids)
+    queue.enqueue(db, POLL, (Job(*row) for row in polls))
+    db.rows(SQL["rearm_refusals"], ids)
+    db.rows(SQL["mark_retried"], {"ids": [row.id for row in polls]})
+    return len(failing)
 
 
 def resync(db: Queryable, chosen: Selection) -> int:
@@ -38,7 +51,7 @@ def resync(db: Queryable, chosen: Selection) -> int:
 def resync_restored(db: Queryable, chosen: Selection) -> int:
     """The same for a database from a backup: nothing is pushed before an index has shown its entry again."""
     count = resync(db, chosen)
-    _read_again(db, chosen, refused_only=False)
+    _read_again(db, chosen)
     db.rows(SQL["distrust"], chosen.columns)
     return count
 
@@ -192,7 +205,7 @@ def approve(db: Queryable, chosen: Selection) -> int:
 
 def reset(db: Queryable, chosen: Selection) -> int:
     """Forgets the versions seen so far, so that the next verified entry is taken. Retirement stays final."""
-    _read_again(db, chosen, refused_only=False)
+    _read_again(db, chosen)
     return int(db.rows(SQL["reset"], chosen.columns)[0].count)
 
 
@@ -201,6 +214,5 @@ def _sync(db: Queryable, rows: list[Any]) -> int:
     return len({row.id for row in rows})
 
 
-def _read_again(db: Queryable, chosen: Selection, *, refused_only: bool) -> None:
-    indexes = db.rows(SQL["read_again"], {**chosen.columns, "refused_only": refused_only})
-    queue.enqueue(db, POLL, (Job(*row) for row in indexes))
+def _read_again(db: Queryable, chosen: Selection) -> None:
+    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["read_again"], chosen.columns)))

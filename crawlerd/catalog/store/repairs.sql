@@ -1,18 +1,31 @@
 -- name: verified
 SELECT id::text, node_id FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
 
--- name: failing
-SELECT id::text, node_id FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
-WHERE {chosen} AND (job.state <> 'queued' OR error_code IS NOT NULL);
+-- name: to_retry
+SELECT id::text, node_id, job.key IS NOT NULL AS has_job,
+       EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = catalog.index_id) AS has_index
+FROM crawlerd.catalog LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+WHERE {chosen} AND (job.state <> 'queued' OR {is_failing});
 
--- name: refused
-SELECT count(*) FROM crawlerd.catalog WHERE {chosen} AND refusal_code IS NOT NULL;
+-- name: failing_networks
+SELECT DISTINCT name FROM ({failing}) AS failing WHERE kind = 'network' AND {concerns_chosen};
+
+-- name: indexes_to_retry
+-- An index that was never read has no catalogs to be found by.
+SELECT id::text, owner FROM crawlerd.catalog_index WHERE id IN (
+    SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[])
+    UNION ALL SELECT index_id FROM ({failing}) AS failing WHERE {concerns_chosen});
+
+-- name: rearm_refusals
+UPDATE crawlerd.catalog SET refusal_park_count = 1, refusal_parked_at = now(), refusal_abandoned_at = NULL
+WHERE id = ANY (%(ids)s::uuid[]) AND refusal_parks;
+
+-- name: mark_retried
+UPDATE crawlerd.catalog_index AS ix SET {read_afresh}, retried = true WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: read_again
--- The indexes that list the chosen catalogs, or only those that show a refused entry.
-UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1 WHERE id IN (
-    SELECT unnest(listed_in || index_id) FROM crawlerd.catalog
-    WHERE {chosen} AND (refusal_code IS NOT NULL OR NOT %(refused_only)s))
+UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
+WHERE id IN (SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE {chosen})
 RETURNING id::text, owner;
 
 -- name: claims

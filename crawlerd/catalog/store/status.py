@@ -10,6 +10,11 @@ from crawlerd.text import format_time, without_credentials
 
 SQL = Statements(__file__, selection.SQL)
 
+FAILURE_KINDS = ("network", "index", "catalog")
+"""The kinds that the statement `failing` yields, in the order in which they are shown."""
+
+_EVERYTHING = Selection()
+
 
 class Failure(NamedTuple):
     kind: str
@@ -44,9 +49,23 @@ def for_operator(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
     return [{"nodeId": row.node_id, "state": row.shown} | _item(row) for row in rows]
 
 
+class _Work(NamedTuple):
+    state: str | None
+    park_count: int | None
+    abandoned_at: datetime | None
+
+
+def _work(row: Any) -> _Work:
+    """A refused entry has no job, but is parked and abandoned like one."""
+    if row.job_state or not row.refusal_parks:
+        return _Work(row.job_state, row.park_count, row.abandoned_at)
+    state = "abandoned" if row.refusal_abandoned_at else "parked"
+    return _Work(state, row.refusal_park_count, row.refusal_abandoned_at)
+
+
 def _item(row: Any) -> dict[str, Any]:
-    queued, abandoned = row.job_state == "queued", row.job_state == "abandoned"
-    parked = row.job_state == "parked" or (row.job_state is None and row.refusal_parks)
+    work = _work(row)
+    queued, parked, abandoned = (work.state == each for each in ("queued", "parked", "abandoned"))
     item = {
         "catalogId": from_column(row.catalog_id),
         "indexUrl": row.url and without_credentials(row.url),
@@ -57,23 +76,31 @@ def _item(row: Any) -> dict[str, Any]:
         "attempts": row.attempts if queued else None,
         "nextAttemptAt": row.due_at if queued and (row.attempts or row.last_error) else None,
         "parked": parked or None,
-        "parkCount": row.park_count or int(parked) or None,
+        "parkCount": work.park_count or int(parked) or None,
         "abandoned": abandoned or None,
-        "abandonedAt": row.abandoned_at,
+        "abandonedAt": work.abandoned_at,
         "lastError": row.last_error,
         "heldBack": row.held_back,
         "updatedAt": row.updated_at,
         "indexLastPolledAt": row.polled_at,
+        "indexLastSucceededAt": row.succeeded_at,
+        "indexError": row.index_error,
+        "seenEntryVersion": row.seen_version,
+        "behindSince": row.behind_since,
     }
     return {k: format_time(v) if isinstance(v, datetime) else v for k, v in item.items() if v is not None}
 
 
-def failures(db: Queryable, limit: int | None = None) -> list[Failure]:
+def failures(db: Queryable, limit: int | None = None, chosen: Selection = _EVERYTHING) -> list[Failure]:
     """Every network, index and catalog that is not in order, with the cause."""
-    rows = db.rows(SQL["failures"], {"limit": limit})
+    rows = db.rows(SQL["failures"], {**chosen.columns, "kinds": list(FAILURE_KINDS), "limit": limit})
     return [
         Failure(r.kind, r.node_id, without_credentials(from_column(r.name)), r.error, r.row_id) for r in rows
     ]
+
+
+def failure_counts(db: Queryable) -> dict[str, int]:
+    return dict.fromkeys(FAILURE_KINDS, 0) | dict(db.rows(SQL["failure_counts"]))
 
 
 def states(db: Queryable) -> dict[str, int]:
@@ -85,12 +112,13 @@ def outcomes_since(db: Queryable, since: datetime) -> dict[str, int]:
 
 
 def indexes(db: Queryable) -> Any:
-    """`total`, `failing` and `oldest_poll_age` of the indexes that are polled regularly."""
+    """`total`, `oldest_poll_age` and `oldest_success_age` of the indexes that are polled regularly."""
     return db.rows(SQL["indexes"])[0]
 
 
-def refused_entries(db: Queryable) -> int:
-    return int(db.rows(SQL["refused_entries"])[0].count)
+def refused_entries(db: Queryable) -> Any:
+    """Their `total`, and how many are `parked` and `abandoned`."""
+    return db.rows(SQL["refused_entries"])[0]
 
 
 def takedowns_waiting(db: Queryable) -> int:

@@ -1,10 +1,13 @@
 -- name: catalogs
-SELECT node_id, catalog_id, url, polled_at, synced_version, shown, updated_at, job_state, attempts, park_count,
-       abandoned_at, due_at, refusal_parks, last_error, held_back
-FROM (
-    SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, synced_version, catalog.state AS shown, updated_at,
-           job.state AS job_state, attempts, park_count, abandoned_at, greatest(due_at, enqueued_at) AS due_at,
-           refusal_parks, coalesce(refusal, catalog.error) AS last_error,
+SELECT * FROM (
+    SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, ix.succeeded_at, synced_version,
+           catalog.state AS shown, updated_at, job.state AS job_state, attempts, park_count, abandoned_at,
+           greatest(due_at, enqueued_at) AS due_at, refusal_parks, refusal_park_count, refusal_abandoned_at,
+           coalesce(refusal, catalog.error) AS last_error,
+           CASE WHEN catalog.state <> 'retired' THEN ix.error END AS index_error,
+           greatest(entry_version, CASE WHEN refusal IS NOT NULL THEN refused_version END) AS seen_version,
+           CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
+                THEN behind_since END AS behind_since,
            (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
             WHERE claim.catalog = catalog.id) AS held_back
     FROM crawlerd.catalog
@@ -25,19 +28,44 @@ FROM (
 -- name: of_chosen
 {catalogs} WHERE id IN (SELECT id FROM crawlerd.catalog WHERE {chosen}) ORDER BY node_id, catalog_id;
 
--- name: failures
+-- name: failing
+-- The one definition of "failing": a branch for each kind. `row_id` is a catalog's, and `index_id` an index's.
+SELECT 'network' AS kind, '' AS node_id, id AS name, error, NULL::uuid AS row_id, NULL::uuid AS index_id
+FROM crawlerd.network WHERE configured AND error IS NOT NULL
+UNION ALL
+SELECT 'network', record.key, id, record.value, NULL, NULL
+FROM crawlerd.network, jsonb_each_text(record_errors) AS record WHERE configured
+UNION ALL
+SELECT 'index', coalesce(node_id, ''), url, coalesce(error, entry_error), NULL, id FROM crawlerd.catalog_index AS ix
+WHERE coalesce(error, entry_error) IS NOT NULL AND (static OR EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ix.id))
+UNION ALL
 -- A block is the operator's own wish, so it is no failure.
-(SELECT 'network' AS kind, '' AS node_id, id AS name, error, NULL AS row_id FROM crawlerd.network
- WHERE configured AND error IS NOT NULL)
-UNION ALL
-(SELECT 'index', coalesce(node_id, ''), url, coalesce(error, entry_error), NULL FROM crawlerd.catalog_index AS ix
- WHERE coalesce(error, entry_error) IS NOT NULL
-   AND (static OR EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ix.id)) ORDER BY url LIMIT %(limit)s)
-UNION ALL
-(SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id::text FROM crawlerd.catalog
- WHERE (error_code IS NOT NULL OR refusal_code IS NOT NULL) AND coalesce(refusal_code, error_code) <> 'blocked'
-   AND (listed_in <> '{}' OR state NOT IN ('new', 'withdrawn'))
- ORDER BY node_id, catalog_id LIMIT %(limit)s);
+SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id, NULL FROM crawlerd.catalog
+WHERE (error_code IS NOT NULL OR refusal_code IS NOT NULL) AND coalesce(refusal_code, error_code) <> 'blocked'
+  AND (listed_in <> '{}' OR state NOT IN ('new', 'withdrawn'));
+
+-- name: is_failing
+-- Of a row of `catalog`: it fails, or the polls of its index do.
+(catalog.id IN (SELECT row_id FROM ({failing}) AS failing WHERE row_id IS NOT NULL)
+ OR (catalog.state <> 'retired' AND catalog.index_id IN (
+    SELECT polled.id FROM ({failing}) AS failing JOIN crawlerd.catalog_index AS polled ON polled.id = failing.index_id
+    WHERE polled.error IS NOT NULL)));
+
+-- name: concerns_chosen
+-- Of a row of `failing`. A network that cannot be listed concerns everyone.
+((%(nodes)s::text[], %(catalogs)s::text[], %(providers)s::text[]) IS NULL
+ OR (kind = 'network' AND (failing.node_id = '' OR failing.node_id = ANY (%(nodes)s)))
+ OR row_id IN (SELECT id FROM crawlerd.catalog WHERE {chosen})
+ OR failing.index_id IN (SELECT unnest(listed_in) FROM crawlerd.catalog WHERE {chosen})
+ OR ((%(catalogs)s::text[], %(providers)s::text[]) IS NULL
+     AND failing.index_id IN (SELECT index_id FROM crawlerd.lister WHERE subscriber = ANY (%(nodes)s))));
+
+-- name: failures
+SELECT kind, node_id, name, error, row_id::text FROM ({failing}) AS failing WHERE {concerns_chosen}
+ORDER BY array_position(%(kinds)s::text[], kind), node_id COLLATE "C", name COLLATE "C" LIMIT %(limit)s;
+
+-- name: failure_counts
+SELECT kind, count(*) FROM ({failing}) AS failing GROUP BY kind;
 
 -- name: states
 SELECT state, count(*) FROM crawlerd.catalog GROUP BY state;
@@ -47,13 +75,18 @@ SELECT outcome, count(DISTINCT (node_id, catalog_id)) FROM crawlerd.journal
 WHERE at >= %(since)s AND kind IN ('push', 'fault') AND outcome <> 'unchanged' GROUP BY outcome;
 
 -- name: indexes
-SELECT count(*) AS total, count(*) FILTER (WHERE error IS NOT NULL) AS failing,
-       coalesce(extract(epoch FROM now() - min(polled_at)), 0)::float8 AS oldest_poll_age
+SELECT count(*) AS total,
+       coalesce(extract(epoch FROM now() - min(polled_at)), 0)::float8 AS oldest_poll_age,
+       coalesce(extract(epoch FROM now() - min(coalesce(succeeded_at, unreadable_since))), 0)::float8 AS oldest_success_age
 FROM crawlerd.catalog_index AS ix
 WHERE static OR id IN (SELECT index_id FROM crawlerd.lister JOIN crawlerd.network ON network.id = network WHERE configured);
 
 -- name: refused_entries
-SELECT count(*) FROM crawlerd.catalog WHERE refusal_code IS NOT NULL;
+-- A catalog that has a job is counted as parked or abandoned by that.
+SELECT count(*) AS total,
+       count(*) FILTER (WHERE refusal_parks AND job.key IS NULL AND refusal_abandoned_at IS NULL) AS parked,
+       count(*) FILTER (WHERE refusal_parks AND job.key IS NULL AND refusal_abandoned_at IS NOT NULL) AS abandoned
+FROM crawlerd.catalog LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text) WHERE refusal_code IS NOT NULL;
 
 -- name: takedowns_waiting
 SELECT count(*) FROM crawlerd.takedown WHERE state = 'waiting';

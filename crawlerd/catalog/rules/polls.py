@@ -1,0 +1,141 @@
+"""What a poll starts from, and what it finds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.triage import Sighting
+
+
+class Validators(NamedTuple):
+    etag: str | None = None
+    last_modified: str | None = None
+
+
+class StoredIndex(NamedTuple):
+    id: str
+    url: str
+    static: bool
+    node_id: str | None
+    validators: Validators
+    standings_seen: dict[str, Standing]
+    listers: list[str]
+    standings: dict[str, Standing]
+    clearings: int
+    seconds_since_download: float
+    stale: bool
+    retried: bool
+
+    def may_carry(self, node_id: str) -> bool:
+        return self.static or node_id in self.listers
+
+    @property
+    def is_delisted(self) -> bool:
+        """Whether the publisher whose catalogs it held is no longer listed with it."""
+        return self.node_id is not None and not self.may_carry(self.node_id)
+
+    def has_other_keys(self, standings: dict[str, Standing]) -> bool:
+        seen = self.standings_seen
+        return any(seen[k] != now if k in seen else now.revoked for k, now in standings.items())
+
+
+class Keys(NamedTuple):
+    """What the registry says now of the keys that stored entries depend on."""
+
+    standings: dict[str, Standing]
+    outage: Fault | None = None
+
+
+@dataclass(frozen=True)
+class NotAsked:
+    """Nobody lists the index, so it was not fetched."""
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """The host answered 304."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Read:
+    node_id: str
+    sightings: list[Sighting]
+    validators: Validators
+    standings: dict[str, Standing]
+    entry_fault: Fault | None
+    """About the first entry without a usable id."""
+    warnings: list[Fault]
+
+    @property
+    def undecided(self) -> Fault | None:
+        """Why an entry could be neither verified nor refused."""
+        return next((each.fault for each in self.sightings if each.fault and each.fault.transient), None)
+
+
+Finding = NotAsked | Unchanged | Unreadable | Read
+
+
+def validators_to_send(index: StoredIndex, keys: Keys, refetch_seconds: float) -> Validators:
+    # Entries that were signed again with another key must be read before any is hidden.
+    if index.is_delisted or index.has_other_keys(keys.standings):
+        return Validators()
+    # A host may keep a validator across an edit, so none is trusted for good.
+    if index.seconds_since_download >= refetch_seconds:
+        return Validators()
+    return index.validators
+
+
+@dataclass(frozen=True)
+class Poll:
+    """The result of one poll."""
+
+    index: StoredIndex
+    keys: Keys
+    sent: Validators
+    found: Finding
+
+    @property
+    def read(self) -> Read | None:
+        return self.found if isinstance(self.found, Read) else None
+
+    @property
+    def reached_index(self) -> bool:
+        return isinstance(self.found, Read | Unchanged)
+
+    @property
+    def node_id(self) -> str | None:
+        return self.read.node_id if self.read else self.index.node_id
+
+    @property
+    def standings(self) -> dict[str, Standing]:
+        return self.read.standings if self.read else self.keys.standings
+
+    @property
+    def fault(self) -> Fault | None:
+        if isinstance(self.found, Unreadable):
+            return self.found.fault
+        return (self.read.undecided if self.read else None) or self.keys.outage
+
+    @property
+    def validators(self) -> Validators:
+        """Those to keep. With undecided entries there are none, since a 304 would bury them."""
+        if self.read is None:
+            return self.sent
+        return Validators() if self.read.undecided else self.read.validators
+
+    @property
+    def sightings(self) -> list[Sighting] | None:
+        """None if the poll learned nothing about which catalogs are listed."""
+        if self.read:
+            return self.read.sightings
+        return [] if self.index.is_delisted else None
+
+    @property
+    def ends_staleness(self) -> bool:
+        return self.index.stale and self.reached_index
