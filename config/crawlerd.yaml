@@ -7,6 +7,7 @@ catalogCrawler:
     # dbDsn: "postgres://crawlerd:password@db.internal:5432/crawlerd"
 
     discoveryPushUrl: "http://discovery.internal:8080/beckn/catalog/push"
+    # discoveryReadUrl: "http://search.internal:8080/beckn/discover"   # turns on the audit
     networks: "agri.example/prod"         # where indexes are found, and the scope
     # staticIndexUrls: ""                 # indexes to poll whatever the registry says
     participantId: "crawler.ds.example"   # this crawler's bppId in pushes

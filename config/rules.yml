@@ -102,3 +102,15 @@ groups:
         for: 0m
         labels: {severity: warning}
         annotations: {summary: "The child processes of a node keep dying."}
+
+      - alert: CrawlerdDiscoveryDiffers
+        expr: sum(max by (result) (crawler_audit_results{result!~"equal|unseen|unaudited"})) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations: {summary: "Buyers see something other than what sellers signed."}
+
+      - alert: CrawlerdAuditStalled
+        expr: max(crawler_audit_search_failing) > 0 or max(crawler_audit_oldest_age_seconds) > 86400
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Discovery's search fails, or a catalog has had no audit for a day."}

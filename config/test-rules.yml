@@ -189,3 +189,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "Many catalogs are due to go off sale, and wait for `crawlerd approve`."}
+
+  # A loss that is repaired within minutes needs nobody.
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_audit_results{instance="a",result="equal"}', values: 90x120}
+      - {series: 'crawler_audit_results{instance="a",result="lost"}', values: 0x49 1x5 0x9 1x60}
+    alert_rule_test:
+      - {alertname: CrawlerdDiscoveryDiffers, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdDiscoveryDiffers
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Buyers see something other than what sellers signed."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_audit_search_failing{instance="a"}', values: 0x59 1x60}
+      - {series: 'crawler_audit_oldest_age_seconds{instance="a"}', values: 4000x120}
+    alert_rule_test:
+      - {alertname: CrawlerdAuditStalled, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdAuditStalled
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Discovery's search fails, or a catalog has had no audit for a day."}

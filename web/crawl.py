@@ -30,12 +30,23 @@ def _read_trigger(req: Request) -> _Trigger:
     try:
         body = read_body(req, MAX_TRIGGER_BYTES)
         given = read_object(body) if body.strip() else {}
-        trigger = _Trigger(_read_network_ids(given), _read_subscriber_id(given))
+        trigger = _trigger_of(given)
     except ValueError as error:
         raise Refusal(400, f"decoding request body: {error}", plain=True) from None
     if not trigger.networks and not trigger.subscriber:
         raise Refusal(400, "at least one of networkId or networkIds is required", plain=True)
     return trigger
+
+
+def _trigger_of(given: dict[str, object]) -> _Trigger:
+    networks = _read_network_ids(given)
+    try:
+        return _Trigger(networks, _read_subscriber_id(given))
+    except ValueError:
+        if not networks:
+            raise
+        # The reference ignores this key, so its clients may send anything in it.
+        return _Trigger(networks, "")
 
 
 def _read_network_ids(given: dict[str, object]) -> list[str]:

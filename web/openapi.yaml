@@ -48,6 +48,8 @@ components:
         indexError: {type: string, description: Why the last poll of its index failed.}
         seenEntryVersion: {type: integer, minimum: 0, description: "The highest entryVersion seen, verified or not."}
         behindSince: *time
+        auditResult: {type: string, enum: [equal, unseen, lost, stale, short, stray, on_sale]}
+        auditedAt: *time
     Feedback:
       type: object
       required: [time, firstSeen, count, code, severity, catalogId, url, message, expected, found, fix]

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from crawlerd import __version__
 from crawlerd.catalog.rules.state import STATES
-from crawlerd.catalog.store import KINDS, fleet, status
+from crawlerd.catalog.store import KINDS, audits, fleet, status
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.site.durable import VISIT, runs
@@ -70,6 +70,18 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     yield _gauge(
         "index_oldest_poll_age_seconds", "Time since the least recent poll.", indexes.oldest_poll_age
     )
+    yield from _audit_gauges(audits.overview(db))
+
+
+def _audit_gauges(audit: audits.Overview) -> Iterator[Metric]:
+    results: dict[str, float] = {**audit.results, "unaudited": audit.unaudited}
+    yield _gauge("audit_results", "Deliveries by what their last audit found.", results, "result")
+    if not audit.is_on:
+        return
+    yield _gauge(
+        "audit_oldest_age_seconds", "The longest that a delivery has gone without an audit.", audit.oldest_age
+    )
+    yield _gauge("audit_search_failing", "1 if the audit's last search failed.", audit.error is not None)
 
 
 class _FromDatabase(Collector):

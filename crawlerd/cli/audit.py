@@ -11,10 +11,11 @@ from crawlerd.catalog.auditor import Auditor
 from crawlerd.catalog.rules import audit as rules
 from crawlerd.catalog.rules.audit import Finding, Remedy, Result, Subject, Verdict
 from crawlerd.catalog.search import Search, SearchFailed
-from crawlerd.catalog.store import audits, fleet, selection
+from crawlerd.catalog.store import acts, audits, fleet, selection
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.catalog.store.status import with_node
 from crawlerd.cli import common, selecting
+from crawlerd.cli.operate import operator
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import ConfigError
@@ -50,6 +51,9 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
                     common.say(_sentence(verdict))
         except SearchFailed as error:
             failure = error
+        if queued := sum(each.remedy is Remedy.REPAIR for each in verdicts):
+            act = acts.Act("audit --repair", operator())
+            database.transact(lambda db: acts.perform(db, act, wanted, lambda *_: queued))
     if as_json:
         common.print_json(_report(verdicts, failure))
     else:

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import click
 import orjson
 
+from crawlerd.catalog.rules.audit import Result
 from crawlerd.catalog.rules.signing import Signer
 from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import feedback as feedback_store
@@ -26,7 +27,8 @@ from crawlerd.text import read_saved
 
 _FEEDBACK_SHOWN = 200
 _CAUSES_SHOWN = 10
-_STATES = (*STATES, "queued", "parked", "abandoned", "refused", "waiting", "stale")
+_STATES = (*STATES, "queued", "parked", "abandoned", "refused", "waiting", "stale", "differs")
+_STATE_OF_CODE = {"awaits_approval": "waiting", "discovery_differs": "differs", "not_stored": "differs"}
 _DETAILS = ("message", "url", "expected", "found", "fix")
 _ALWAYS = {
     "status": {"catalogId", "entryVersion"},
@@ -141,7 +143,7 @@ def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *,
     others = [
         each
         for each in status_store.failures(db)
-        if each.kind != "catalog" and (not chosen.nodes or each.node_id in ("", *chosen.nodes))
+        if not each.row_id and (not chosen.nodes or each.node_id in ("", *chosen.nodes))
     ]
     found = {item["catalogId"] for item in items}
     if absent := [name for name in chosen.catalogs if name not in found]:
@@ -254,6 +256,8 @@ def _remarks(item: dict[str, Any]) -> Iterator[str]:
         yield f"last successful poll: {item.get('indexLastSucceededAt', 'never')}"
     if "behindSince" in item:
         yield f"behind since {item['behindSince']}; newest version seen: {item.get('seenEntryVersion', 'unknown')}"
+    if "auditResult" in item:
+        yield f"audit: {Result(item['auditResult']).words}, at {item['auditedAt']}"
     if "heldBack" in item:
         yield f"held back: {item['heldBack']}"
 
@@ -264,7 +268,8 @@ def _state(item: dict[str, Any]) -> str:
             return flag
     if "lastError" not in item:
         return "stale" if "indexError" in item else str(item.get("state", "synced"))
-    return "waiting" if str(item["lastError"]).startswith("awaits_approval:") else "refused"
+    code = str(item["lastError"]).partition(":")[0]
+    return _STATE_OF_CODE.get(code, "refused")
 
 
 def _print_feedback(items: list[dict[str, Any]]) -> None:

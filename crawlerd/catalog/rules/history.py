@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from crawlerd.catalog.rules.audit import MAX_REPAIRS
 from crawlerd.catalog.rules.content import LISTS
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.text import format_time
@@ -144,6 +145,15 @@ def _reach(act: Json) -> str:
     return " of the whole node" if act["nodeId"] else " of every catalog"
 
 
+def _describe_audit(item: Json) -> list[str]:
+    lines = [item["finding"]]
+    if item["id"] != item["catalogId"]:
+        lines.append(f"under the id {item['id']}")
+    if item["repair"]:
+        lines.append(f"queued for repair {item['repair']} of {MAX_REPAIRS}")
+    return lines
+
+
 def _describe_any(item: Json) -> list[str]:
     said_elsewhere = ("time", "kind", "nodeId", "catalogId", "outcome", "error")
     headline = item["outcome"] or "recorded"
@@ -157,5 +167,6 @@ _BY_KIND: dict[str, Callable[[Json], list[str]]] = {
     "revision": _describe_revision,
     "push": _describe_push,
     "act": _describe_act,
+    "audit": _describe_audit,
 }
 """A kind without a row here is printed field by field."""

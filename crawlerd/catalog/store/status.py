@@ -10,7 +10,7 @@ from crawlerd.text import format_time, without_credentials
 
 SQL = Statements(__file__, selection.SQL)
 
-FAILURE_KINDS = ("network", "index", "catalog")
+FAILURE_KINDS = ("network", "index", "catalog", "audit")
 """The kinds that the statement `failing` yields, in the order in which they are shown."""
 
 _EVERYTHING = Selection()
@@ -87,12 +87,14 @@ def _item(row: Any) -> dict[str, Any]:
         "indexError": row.index_error,
         "seenEntryVersion": row.seen_version,
         "behindSince": row.behind_since,
+        "auditResult": row.audit_result,
+        "auditedAt": row.audited_at,
     }
     return {k: format_time(v) if isinstance(v, datetime) else v for k, v in item.items() if v is not None}
 
 
 def failures(db: Queryable, limit: int | None = None, chosen: Selection = _EVERYTHING) -> list[Failure]:
-    """Every network, index and catalog that is not in order, with the cause."""
+    """Every network, index, catalog and audit that is not in order, with the cause."""
     rows = db.rows(SQL["failures"], {**chosen.columns, "kinds": list(FAILURE_KINDS), "limit": limit})
     return [
         Failure(r.kind, r.node_id, without_credentials(from_column(r.name)), r.error, r.row_id) for r in rows

@@ -1,9 +1,14 @@
+-- name: audits
+-- What audits found in the target in force, unless a push has come since.
+SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USING (id, target, acked_at)
+WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
+
 -- name: catalogs
 SELECT * FROM (
     SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, ix.succeeded_at, synced_version,
            catalog.state AS shown, updated_at, job.state AS job_state, attempts, park_count, abandoned_at,
            greatest(due_at, enqueued_at) AS due_at, refusal_parks, refusal_park_count, refusal_abandoned_at,
-           coalesce(refusal, catalog.error) AS last_error,
+           coalesce(refusal, catalog.error, audit.error) AS last_error, audit.result AS audit_result, audit.audited_at,
            CASE WHEN catalog.state <> 'retired' THEN ix.error END AS index_error,
            greatest(entry_version, CASE WHEN refusal IS NOT NULL THEN refused_version END) AS seen_version,
            CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
@@ -13,6 +18,8 @@ SELECT * FROM (
     FROM crawlerd.catalog
     LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
     LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+    LEFT JOIN LATERAL (SELECT result, audited_at, error FROM ({audits}) AS each WHERE each.catalog = catalog.id
+                       ORDER BY error IS NULL, audited_at DESC LIMIT 1) AS audit ON true
 ) AS status;
 
 -- name: public
@@ -42,7 +49,13 @@ UNION ALL
 -- A block is the operator's own wish, so it is no failure.
 SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id, NULL FROM crawlerd.catalog
 WHERE (error_code IS NOT NULL OR refusal_code IS NOT NULL) AND coalesce(refusal_code, error_code) <> 'blocked'
-  AND (listed_in <> '{}' OR state NOT IN ('new', 'withdrawn'));
+  AND (listed_in <> '{}' OR state NOT IN ('new', 'withdrawn'))
+UNION ALL
+SELECT 'audit', node_id, catalog_id, audit.error, catalog.id, NULL
+FROM ({audits}) AS audit JOIN crawlerd.catalog ON catalog.id = audit.catalog WHERE audit.error IS NOT NULL
+UNION ALL
+SELECT 'audit', '', 'of Discovery', 'discovery_unavailable: ' || (memo ->> 'error'), NULL, NULL
+FROM crawlerd.job WHERE kind = 'audit' AND memo ->> 'error' IS NOT NULL;
 
 -- name: is_failing
 -- Of a row of `catalog`: it fails, or the polls of its index do.
@@ -52,9 +65,10 @@ WHERE (error_code IS NOT NULL OR refusal_code IS NOT NULL) AND coalesce(refusal_
     WHERE polled.error IS NOT NULL)));
 
 -- name: concerns_chosen
--- Of a row of `failing`. A network that cannot be listed concerns everyone.
+-- Of a row of `failing`. A network that cannot be listed, or a search that is down, concerns everyone.
 ((%(nodes)s::text[], %(catalogs)s::text[], %(providers)s::text[]) IS NULL
- OR (kind = 'network' AND (failing.node_id = '' OR failing.node_id = ANY (%(nodes)s)))
+ OR (kind IN ('network', 'audit') AND failing.node_id = '')
+ OR (kind = 'network' AND failing.node_id = ANY (%(nodes)s))
  OR row_id IN (SELECT id FROM crawlerd.catalog WHERE {chosen})
  OR failing.index_id IN (SELECT unnest(listed_in) FROM crawlerd.catalog WHERE {chosen})
  OR ((%(catalogs)s::text[], %(providers)s::text[]) IS NULL
