@@ -22,6 +22,16 @@ class Packed(NamedTuple):
     content: bytes
 
 
+class Reference(NamedTuple):
+    """What a new record asks of a blob: to stay while it is held, and for some seconds in any case."""
+
+    hash: bytes
+    packed: Packed | None
+    """None for a blob that is stored already."""
+    holds: int = 0
+    seconds: float = 0
+
+
 def pack(raw: bytes) -> Packed:
     return Packed(hashlib.sha256(raw).digest(), zlib.compress(raw, 1))
 
@@ -33,24 +43,56 @@ class Blobs:
         self._databases = databases
 
     def get(self, hashes: Sequence[bytes]) -> list[bytes]:
+        found = self.find(hashes)
+        if set(hashes) - found.keys():
+            raise MissingBlob
+        return [found[each] for each in hashes]
+
+    def find(self, hashes: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Returns those of the blobs that are still stored."""
         found: dict[bytes, bytes] = {}
         for database in self._databases:
             if wanted := list(set(hashes) - found.keys()):
                 for row in database.rows(SQL["get"], {"hashes": wanted}):
                     found[row.hash] = zlib.decompress(row.content) if row.packed else row.content
-        if set(hashes) - found.keys():
-            raise MissingBlob
-        return [found[each] for each in hashes]
+        return found
 
 
 def put(db: Queryable, blobs: Sequence[Packed]) -> None:
     """Stores the blobs and adds one hold for each. Call it in the transaction that writes their records."""
-    _store(db, blobs, Counter(each.hash for each in blobs), 0)
+    refer(db, [Reference(each.hash, each, holds=1) for each in blobs])
 
 
 def keep(db: Queryable, blobs: Sequence[Packed], seconds: float) -> None:
     """Stores blobs that no record holds yet, for at least this long."""
-    _store(db, blobs, Counter(), seconds)
+    refer(db, [Reference(each.hash, each, seconds=seconds) for each in blobs])
+
+
+def refer(db: Queryable, references: Sequence[Reference]) -> set[bytes]:
+    """Stores or renews each blob, in the transaction that writes the records which refer to them.
+
+    Returns the hashes of the blobs that were expected to be stored already and are not.
+    """
+    contents: dict[bytes, bytes | None] = {}
+    holds: Counter[bytes] = Counter()
+    seconds: dict[bytes, float] = {}
+    for each in references:
+        contents[each.hash] = each.packed.content if each.packed else contents.get(each.hash)
+        holds[each.hash] += each.holds
+        seconds[each.hash] = max(float(each.seconds), seconds.get(each.hash, 0.0))
+
+    def columns(hashes: list[bytes]) -> dict[str, object]:
+        return {
+            "hashes": hashes,
+            "holds": [holds[h] for h in hashes],
+            "seconds": [seconds[h] for h in hashes],
+        }
+
+    if new := [each for each, content in contents.items() if content is not None]:
+        db.rows(SQL["put"], columns(new) | {"contents": [contents[each] for each in new]})
+    if old := [each for each, content in contents.items() if content is None]:
+        return set(old) - {row.hash for row in db.rows(SQL["renew"], columns(old))}
+    return set()
 
 
 def release(db: Queryable, hashes: Iterable[bytes]) -> None:
@@ -62,14 +104,3 @@ def release(db: Queryable, hashes: Iterable[bytes]) -> None:
 def collect(db: Queryable, limit: int) -> int:
     """Deletes blobs that nothing holds or keeps, and returns how many."""
     return len(db.rows(SQL["collect"], {"limit": limit}))
-
-
-def _store(db: Queryable, blobs: Sequence[Packed], holds: Counter[bytes], seconds: float) -> None:
-    if contents := dict(blobs):
-        parameters = {
-            "hashes": list(contents),
-            "holds": [holds[each] for each in contents],
-            "contents": list(contents.values()),
-            "seconds": float(seconds),
-        }
-        db.rows(SQL["put"], parameters)

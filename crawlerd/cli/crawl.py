@@ -25,6 +25,7 @@ from crawlerd.site.credentials import read_cookies
 from crawlerd.site.export import Write
 from crawlerd.site.plan import Plan, Scope
 from crawlerd.site.result import Result
+from crawlerd.site.rules.content import main_content
 from crawlerd.site.store import ForgetfulStore
 from crawlerd.text import printable, read_saved, without_credentials
 
@@ -120,7 +121,7 @@ def crawl(**given: Any) -> None:
     plan = None if given["resume"] else _plan(given, settings)
     if given["resume"] and any(map(_was_typed, given.keys() - _FOR_A_RESUME)):
         raise click.UsageError("--resume goes on with the run's own URLs and options; give it no others")
-    content = export.main_content(given["content"]) if given["content"] else None
+    content = main_content(given["content"]) if given["content"] else None
     output = export.writer(given["output"], content) if given["output"] else nullcontext()
     with ExitStack() as stack:
         if plan and not (given["durable"] or given["config"]):

@@ -38,6 +38,10 @@ class Forbidden(NetError):
     retryable = False
 
 
+class PrivateAddress(Forbidden):
+    """The address guard refuses the host."""
+
+
 class TooLarge(NetError):
     retryable = False
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
-from crawlerd.net.errors import Forbidden
+from crawlerd.net.errors import PrivateAddress
 
 Address = IPv4Address | IPv6Address
 
@@ -81,7 +81,9 @@ class Guard:
             return
         private = [a for a in addresses if _PRIVATE.has_address(a) and not self.allowed.has_address(a)]
         if private or _PRIVATE.has_host(host):
-            raise Forbidden("the host is a private or reserved address", detail=" ".join(map(str, private)))
+            raise PrivateAddress(
+                "the host is a private or reserved address", detail=" ".join(map(str, private))
+            )
 
 
 NO_GUARD = Guard(allow_all=True)

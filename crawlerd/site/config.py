@@ -69,7 +69,7 @@ class Config:
     def allows_host(self, host: str) -> bool:
         """By its spelling alone; the addresses that it resolves to are checked when it is contacted."""
         try:
-            self._check_host(Target.parse(f"http://{host}/").host)
+            host_policy(self).check(Target.parse(f"http://{host}/").host)
         except Forbidden:
             return False
         return True
@@ -79,20 +79,9 @@ class Config:
 
     def http_client(self, resolver: Callable[[str], Sequence[str]] = system_resolver) -> Client:
         """Connections with this config's guard and proxy. `resolver` gives a name's addresses."""
-        return Client(self._guard, Egress(self.proxy_url, tuple(self.no_proxy), self.ca_file), resolver)
-
-    def _check_host(self, host: str) -> None:
-        if self._denied.has_host(host):
-            raise Forbidden("the host is on the deny list")
-        self._guard.check(host)
-
-    @cached_property
-    def _guard(self) -> Guard:
-        return Guard(self.allow_private_hosts, HostList.of(self.private_hosts))
-
-    @cached_property
-    def _denied(self) -> HostList:
-        return HostList.of(self.denied_hosts)
+        return Client(
+            host_policy(self).guard, Egress(self.proxy_url, tuple(self.no_proxy), self.ca_file), resolver
+        )
 
     @cached_property
     def _content_types(self) -> frozenset[str]:
@@ -123,6 +112,25 @@ class Config:
                 yield f"{name}: expected a list of strings, not one string"
         if self.proxy_url and not self.proxy_url.lower().startswith("http://"):
             yield "proxy_url: expected an http:// URL"
+
+
+@dataclass(frozen=True)
+class HostPolicy:
+    """Which hosts a crawler may contact."""
+
+    guard: Guard
+    denied: HostList
+
+    def check(self, host: str) -> None:
+        """Raises Forbidden for a host that is refused by its spelling."""
+        if self.denied.has_host(host):
+            raise Forbidden("the host is on the deny list")
+        self.guard.check(host)
+
+
+def host_policy(config: Config) -> HostPolicy:
+    guard = Guard(config.allow_private_hosts, HostList.of(config.private_hosts))
+    return HostPolicy(guard, HostList.of(config.denied_hosts))
 
 
 def config_from(settings: Settings) -> Config:

@@ -83,6 +83,10 @@ class Credentials:
     headers: Mapping[str, str] = field(repr=False)
     cookies: Sequence[Cookie]
 
+    @property
+    def has_cookies(self) -> bool:
+        return bool(self.cookies) or "cookie" in map(str.lower, self.headers)
+
     def headers_for(self, target: Target) -> dict[str, str]:
         if target.origin not in self.origins:
             return {}

@@ -15,28 +15,10 @@ import orjson
 from crawlerd import __version__
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.rules.document import Document, once_each
-from crawlerd.site.rules.media import is_html
 from crawlerd.text import format_time
 
 Write = Callable[[Document], None]
 _UNDONE_HEADERS = ("content-encoding", "transfer-encoding", "content-length")
-
-
-def main_content(form: str) -> Callable[[Document], str]:
-    try:
-        import trafilatura
-    except ImportError:
-        raise ConfigError(
-            ["--content needs an extra: in crawlerd's checkout, run pip install '.[content]'"]
-        ) from None
-
-    def extract(document: Document) -> str:
-        if not is_html(document.content_type):
-            return document.text
-        output = "markdown" if form == "markdown" else "txt"
-        return trafilatura.extract(document.text, url=document.url, output_format=output) or ""
-
-    return extract
 
 
 @contextmanager

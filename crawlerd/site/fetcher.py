@@ -15,7 +15,7 @@ from crawlerd.net.errors import Forbidden, NetError
 from crawlerd.net.retry import LONGEST_PAUSE, backoff, retry_after
 from crawlerd.net.target import REDIRECTS, Target, redirect_url
 from crawlerd.site import replies
-from crawlerd.site.config import Config
+from crawlerd.site.config import Config, host_policy
 from crawlerd.site.credentials import add_cookies
 from crawlerd.site.pace import Limiter, Postponed
 from crawlerd.site.replies import Reply
@@ -55,6 +55,7 @@ class Fetcher:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
         self.config = config or Config()
+        self._hosts = host_policy(self.config)
         self.limiter = limiter or Limiter()
         self._store = store
         self._client = client or self.config.http_client()
@@ -117,7 +118,7 @@ class Fetcher:
         while True:
             target = Target.split(progress.url)
             document.url, document.redirect_chain, document.status = progress.url, list(progress.chain), 0
-            self.config._check_host(target.host)
+            self._hosts.check(target.host)
             if self.config.respect_robots and (
                 refusal := self._obey_robots(request, progress, target, document)
             ):
@@ -219,7 +220,7 @@ class Fetcher:
         try:
             while True:
                 target = Target.split(progress.robots_url)
-                self.config._check_host(target.host)
+                self._hosts.check(target.host)
                 reply = self._ask(request, progress, target, {}, "robots")
                 if progress.robots_hops >= _ROBOTS_REDIRECTS or not (
                     url := _redirect(progress.robots_url, reply)

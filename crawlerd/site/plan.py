@@ -9,16 +9,17 @@ from typing import Literal, get_args
 from crawlerd.errors import ConfigError
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import Target
-from crawlerd.site.config import Budget, Config, Depth
+from crawlerd.site.config import Budget, Config, Depth, host_policy
 from crawlerd.site.credentials import Cookie, Credentials, header_problems
 from crawlerd.site.frontier import Item
 from crawlerd.site.result import FetchError
+from crawlerd.site.rules.content import FORMS
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
+from crawlerd.site.rules.via import Source, Via
 from crawlerd.text import printable, without_credentials
 
 MAX_SEEDS = 100_000
-FROM_ROBOTS = "robots.txt"
 _UNLIMITED_HOPS = 1_000_000
 
 Scope = Literal["site", "host", "prefix", "any"]
@@ -49,6 +50,12 @@ class CrawlOptions:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """These and the cookies are sent only to the origins of the seeds or, if there are none, of the sitemaps."""
     cookies: Sequence[Cookie] = ()
+    name: str = ""
+    """The dataset that a durable run belongs to."""
+    keep: float = 0
+    """Seconds for which the dataset's older runs stay. 0 leaves that as it is."""
+    content: str = ""
+    """`markdown` or `text`. A page whose main content is the same then counts as unchanged."""
     idle_poll: float = 0.25
     on_document: Callable[[Document], object] | None = None
     """Errors in the callbacks are logged and do not end the run."""
@@ -72,6 +79,7 @@ class Plan:
         self.run_id = options.run_id or secrets.token_hex(16)
         self.options = replace(options, seeds=seeds, sitemaps=sitemaps, run_id=self.run_id)
         self.config = config
+        self._hosts = host_policy(config)
         self.single = single
         """One fetch for the API, which is not queued again after a failure."""
         self.needs_body = needs_body
@@ -94,26 +102,32 @@ class Plan:
     @property
     def site_concurrency(self) -> int:
         """One slow site must not take all of a run's requests from the others."""
+        if self.credentials and self.credentials.has_cookies:
+            return 1  # a reply may replace the session's cookie, and the next request needs the new one
         return self.config.concurrency if self.has_one_site else max(1, self.config.concurrency // 2)
 
     def first_items(self) -> list[Item]:
-        seeds = [self.page(url, 0, "api" if self.single else "seed") for url in self.options.seeds]
-        return [*seeds, *(self.sitemap(url, 0, "sitemap") for url in self.options.sitemaps)]
+        via = Via(Source.API if self.single else Source.SEED)
+        seeds = [self.page(url, via) for url in self.options.seeds]
+        return [*seeds, *(self.sitemap(url, Via(Source.SITEMAP)) for url in self.options.sitemaps)]
 
-    def page(self, url: str, hop: int, source_hint: str, anchor: str = "") -> Item:
-        return Item(
-            url,
-            self.run_id,
-            hop,
-            (self.hops - hop if hop else self.hops + 1) * 10,
-            source_hint,
-            anchor=anchor,
-        )
+    def page(self, url: str, via: Via, anchor: str = "") -> Item:
+        priority = (self.hops - via.depth) * 10 if via.depth else self._seed_priority
+        return Item(url, self.run_id, via.depth, priority, via.hint, anchor=anchor)
 
-    def sitemap(self, url: str, level: int, source_hint: str, anchor: str = "") -> Item:
-        """Those that nobody asked for come last: they cost no page, and a site may have thousands."""
-        priority = -1 if source_hint == FROM_ROBOTS else (self.hops + 1) * 10
-        return Item(url, self.run_id, level, priority, source_hint, "sitemap", anchor=anchor)
+    def sitemap(self, url: str, via: Via, anchor: str = "") -> Item:
+        """Sitemaps from robots.txt come last. An index's files come after the pages that its others gave."""
+        if via.source == Source.ROBOTS:
+            priority = -1
+        elif via.depth:
+            priority = self._seed_priority - 1
+        else:
+            priority = self._seed_priority
+        return Item(url, self.run_id, via.depth, priority, via.hint, "sitemap", anchor=anchor)
+
+    @property
+    def _seed_priority(self) -> int:
+        return (self.hops + 1) * 10
 
     def passes_patterns(self, url: str) -> bool:
         included = not self._include or any(pattern.search(url) for pattern in self._include)
@@ -132,7 +146,7 @@ class Plan:
         if not self.passes_patterns(url):
             return "the include and exclude patterns leave it out"
         try:
-            self.config._check_host(Target.split(url).host)
+            self._hosts.check(Target.split(url).host)
         except Forbidden as error:
             return str(error)
         return (
@@ -182,6 +196,10 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
             re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             yield f"{printable(pattern, 100)} is not a regular expression: {error}"
+    if options.name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", options.name):
+        yield "name: expected up to 100 letters, digits, dots, dashes and underscores"
+    if options.content and options.content not in FORMS:
+        yield f"content: expected one of {', '.join(FORMS)}"
     yield from header_problems(options.headers)
 
 

@@ -9,7 +9,7 @@ from crawlerd.net.target import Target
 from crawlerd.site.fetcher import ROBOTS_UNAVAILABLE, Fetcher
 from crawlerd.site.frontier import Item
 from crawlerd.site.pace import Limiter
-from crawlerd.site.plan import FROM_ROBOTS, Plan
+from crawlerd.site.plan import Plan
 from crawlerd.site.request import Fetches, FetchRequest, FetchResult, Outcome
 from crawlerd.site.result import FetchError
 from crawlerd.site.robots_cache import FAILURE_SECONDS
@@ -18,6 +18,7 @@ from crawlerd.site.rules.html import absolute
 from crawlerd.site.rules.media import status_text
 from crawlerd.site.rules.sitemaps import NotASitemap, parse_sitemap
 from crawlerd.site.rules.urls import site_of
+from crawlerd.site.rules.via import Source, Via
 
 log = logging.getLogger(__name__)
 
@@ -121,9 +122,9 @@ class Visitor:
         if options.follow_refresh and (target := document.refresh_url):
             # A seed's first refresh is its redirect. Any other is a link, so that a chain of them ends.
             if is_seed and options.widen_on_redirect and not item.anchor:
-                found += [] if plan.excludes(target) else [plan.page(target, 0, "seed", target)]
+                found += [] if plan.excludes(target) else [plan.page(target, Via(Source.SEED), target)]
             elif item.depth < plan.hops and plan.admits(target, anchor):
-                found.append(plan.page(target, item.depth + 1, f"link:{document.url}", anchor))
+                found.append(plan.page(target, Via(Source.LINK, item.depth + 1, document.url), anchor))
         if not options.follow_links or item.depth >= plan.hops:
             return found
         if is_seed and options.robots_sitemaps and isinstance(self._fetcher, Fetcher):
@@ -133,11 +134,11 @@ class Visitor:
                 if robots
                 else ()
             )
-            found += [plan.sitemap(url, 0, FROM_ROBOTS, anchor) for url in urls]
-        hop, hint, known = item.depth + 1, f"link:{document.url}", self._queued_at
+            found += [plan.sitemap(url, Via(Source.ROBOTS), anchor) for url in urls]
+        hop, hint, known = item.depth + 1, Via(Source.LINK, item.depth + 1, document.url), self._queued_at
         for link in () if document.nofollow else document.links or ():
             if known.get(link.href, hop + 1) > hop and not link.nofollow and plan.admits(link.href, anchor):
-                found.append(plan.page(link.href, hop, hint, anchor))
+                found.append(plan.page(link.href, hint, anchor))
         return found
 
     def _entries(self, item: Item, result: FetchResult) -> list[Item]:
@@ -152,13 +153,18 @@ class Visitor:
             return []
         finally:
             result.document.raw = None
-        hint = "sitemap-index" if item.depth else "sitemap"
+        hint = Source.SITEMAP_INDEX if item.depth else Source.SITEMAP
         pages = filter(None, (absolute(entry.loc, base) for entry in sitemap.pages))
-        if item.source_hint == FROM_ROBOTS:
-            found = [plan.page(url, 1, hint, item.anchor) for url in pages if plan.admits(url, item.anchor)]
+        if item.source_hint == Source.ROBOTS:
+            found = [
+                plan.page(url, Via(hint, 1), item.anchor) for url in pages if plan.admits(url, item.anchor)
+            ]
         else:
-            found = [plan.page(url, 0, hint) for url in pages if plan.passes_patterns(url)]
+            found = [plan.page(url, Via(hint)) for url in pages if plan.passes_patterns(url)]
         if item.depth < SITEMAP_LEVELS:
             children = filter(None, (absolute(entry.loc, base) for entry in sitemap.sitemaps))
-            found += [plan.sitemap(url, item.depth + 1, item.source_hint, item.anchor) for url in children]
+            found += [
+                plan.sitemap(url, Via.from_hint(item.source_hint, item.depth + 1), item.anchor)
+                for url in children
+            ]
         return found

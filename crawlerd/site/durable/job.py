@@ -18,7 +18,7 @@ from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Timeout
 from crawlerd.net.guard import Guard
-from crawlerd.site.config import Config, config_from
+from crawlerd.site.config import Config, config_from, host_policy
 from crawlerd.site.durable import VISIT, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
 from crawlerd.site.durable.ledger import Answer, Claimed, Exchange, Ledger
@@ -187,10 +187,13 @@ class VisitJob:
         if run_id not in self._runs:
             plan = runs.plan_of(session, run_id, self._node_config)
             assert plan is not None
-            if plan.config._guard not in self._clients:
-                self._clients[plan.config._guard] = plan.config.http_client()
+            if host_policy(plan.config).guard not in self._clients:
+                self._clients[host_policy(plan.config).guard] = plan.config.http_client()
             fetcher = Fetcher(
-                plan.config, store=self._store, client=self._clients[plan.config._guard], metrics=self._counts
+                plan.config,
+                store=self._store,
+                client=self._clients[host_policy(plan.config).guard],
+                metrics=self._counts,
             )
             fetcher._robots = self._robots
             self._runs[run_id] = _RunHere(

@@ -10,7 +10,7 @@ from crawlerd.site.plan import CrawlOptions, Plan
 _OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "link_filter")
 _OPTIONS = (
     *("seeds", "sitemaps", "run_id", "follow_links", "scope", "include", "exclude"),
-    *("robots_sitemaps", "widen_on_redirect", "follow_refresh"),
+    *("robots_sitemaps", "widen_on_redirect", "follow_refresh", "name", "keep", "content"),
 )
 
 

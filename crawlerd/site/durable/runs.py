@@ -164,7 +164,7 @@ def errors(db: Queryable, run: Run) -> list[FetchError]:
 
 
 def documents(
-    db: Queryable, run_id: str, after: int, limit: int, *, bodies: bool
+    db: Queryable, run_id: str, after: int, limit: int, *, bodies: bool, changes: Sequence[str] = ()
 ) -> Iterator[tuple[int, Document]]:
     """The run's documents after a place, each with its own. They are the store's current ones."""
     urls = finished_urls(db, run_id, DELIVERED, after, limit)
@@ -181,7 +181,16 @@ def documents(
                 document = replace(document, **seen, run_id=run_id, not_modified=True)
             if document:
                 document.change = url["change"]
-                yield url["place"], document
+                if not changes or document.change in changes:
+                    yield url["place"], document
+
+
+def all_documents(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> Iterator[Document]:
+    """Yields each of the run's documents once, with its body, a few at a time."""
+    place = 0
+    while batch := list(documents(db, run_id, place, 200, bodies=True)):
+        place = batch[-1][0]
+        yield from (each for _, each in batch if not changes or each.change in changes)
 
 
 def without_bodies(db: Queryable, run_id: str) -> int:

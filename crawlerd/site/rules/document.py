@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from crawlerd.site.rules import charsets
 from crawlerd.text import format_time
 
-Change = Literal["new", "changed", "unchanged"]
+Change = Literal["new", "changed", "unchanged", "removed"]
 
 
 class Link(NamedTuple):

@@ -1,0 +1,41 @@
+"""How a URL was found. `source_hint` is this record written out for people."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+
+class Source(StrEnum):
+    SEED = "seed"
+    API = "api"
+    SITEMAP = "sitemap"
+    SITEMAP_INDEX = "sitemap-index"
+    ROBOTS = "robots.txt"
+    LINK = "link"
+    UNKNOWN = ""
+    """A program queued the URL itself, with a hint of its own."""
+
+
+_SOURCES = {each.value: each for each in Source}
+
+
+@dataclass(frozen=True, slots=True)
+class Via:
+    source: Source
+    depth: int = 0
+    """Hops from a seed. For a sitemap, the number of indexes above it."""
+    referrer: str = ""
+    """The page that links to the URL."""
+
+    @classmethod
+    def from_hint(cls, hint: str, depth: int) -> Self:
+        name, _, referrer = hint.partition(":")
+        return cls(_SOURCES.get(name, Source.UNKNOWN), depth, referrer)
+
+    @property
+    def hint(self) -> str:
+        return f"{self.source}:{self.referrer}" if self.referrer else self.source.value
+
+    @property
+    def is_sitemap_entry(self) -> bool:
+        return self.source in (Source.SITEMAP, Source.SITEMAP_INDEX)

@@ -1,0 +1,2 @@
+-- Blobs in a bucket.
+SELECT;
