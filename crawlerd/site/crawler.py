@@ -1,32 +1,60 @@
-"""The crawler that runs inside the caller's process."""
+"""The crawler that runs inside the caller's process. It schedules; `RunBook` counts and `Visitor` fetches."""
 
 import logging
 import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from queue import Empty, SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.net.target import Target
+from crawlerd.site.book import RunBook
 from crawlerd.site.config import Budget, Config, Depth
+from crawlerd.site.cookies import CookieJars
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions, Plan
 from crawlerd.site.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
+from crawlerd.site.rules.causes import Note
 from crawlerd.site.rules.document import Document, once_each
 from crawlerd.site.store import ForgetfulStore, MemoryStore, Store
-from crawlerd.site.tally import HostTally, Tally
-from crawlerd.site.visit import Finding, Visitor, unfetched
+from crawlerd.site.visit import Finding, Visitor, skipped, unfetched
 
 T = TypeVar("T")
+
+
+@runtime_checkable
+class Paced(Protocol):
+    """A fetcher with a config and a pace of its own, which a crawler then shares."""
+
+    config: Config
+    limiter: Limiter
+
+
+@runtime_checkable
+class Interruptible(Protocol):
+    """A fetcher whose requests need not be waited for when a run ends."""
+
+    def break_off(self, threads: Collection[int]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class RenewsBodies(Protocol):
+    def renew(self, document: Document, retention: float) -> None: ...
+
+
+@runtime_checkable
+class RecordsRuns(Protocol):
+    def record_run(self, result: Result) -> None: ...
 
 
 class CrawlError(CrawlerdError):
@@ -35,6 +63,18 @@ class CrawlError(CrawlerdError):
     def __init__(self, cause: Exception, result: Result) -> None:
         super().__init__(f"the crawl stopped ({result.stopped_by}): {cause}")
         self.result = result
+
+
+class _Parts(NamedTuple):
+    """What a crawler lends to each of its runs."""
+
+    fetcher: Fetches
+    frontier: Frontier
+    store: Store
+    limiter: Limiter
+    metrics: CrawlMetrics
+    log: logging.Logger
+    owns_frontier: bool
 
 
 class Crawler:
@@ -50,20 +90,31 @@ class Crawler:
         metrics: CrawlMetrics | None = None,
         logger: logging.Logger | None = None,
     ) -> None:
-        self.config = config or (fetcher.config if isinstance(fetcher, Fetcher) else Config())
+        self.config = config or (fetcher.config if isinstance(fetcher, Paced) else Config())
         self.store = MemoryStore() if store is None else store
         self.frontier = MemoryFrontier() if frontier is None else frontier
         self.fetcher = fetcher or Fetcher(self.config, store=self.store, metrics=metrics, logger=logger)
         self._owns_frontier = frontier is None
-        self._limiter = self.fetcher.limiter if isinstance(self.fetcher, Fetcher) else Limiter()
+        self._limiter = self.fetcher.limiter if isinstance(self.fetcher, Paced) else Limiter()
         self._metrics = metrics or CrawlMetrics()
         self._log = logger or logging.getLogger(__name__)
 
-    def crawl(self, options: CrawlOptions) -> "Crawl":
-        """Nothing is fetched until the result is iterated. Raises ConfigError for bad options."""
-        return Crawl(
-            self, Plan(options, self.config, needs_body=self.config.keep_body and self.config.retention > 0)
+    def crawl(self, options: CrawlOptions, on_tick: Callable[["Crawl"], object] | None = None) -> "Crawl":
+        """Nothing is fetched until the result is iterated. Raises ConfigError for bad options.
+
+        `on_tick` is called at least once a second while the run waits for documents.
+        """
+        plan = Plan(options, self.config, needs_body=self.config.keep_body and self.config.retention > 0)
+        parts = _Parts(
+            self.fetcher,
+            self.frontier,
+            self.store,
+            self._limiter,
+            self._metrics,
+            self._log,
+            self._owns_frontier,
         )
+        return Crawl(parts, plan, on_tick)
 
     def run(self, options: CrawlOptions) -> Result:
         """Crawls to the end. A spent budget is no error."""
@@ -76,30 +127,37 @@ class Crawler:
 class Crawl:
     """One run, as an iterable of documents. It goes no faster than they are taken, and `break` ends it."""
 
-    def __init__(self, crawler: Crawler, plan: Plan) -> None:
-        self._crawler = crawler
+    def __init__(self, parts: _Parts, plan: Plan, on_tick: Callable[["Crawl"], object] | None = None) -> None:
+        self._parts = parts
         self._plan = plan
-        self._visitor = Visitor(plan, crawler.fetcher)
-        self._tally = Tally()
-        self._hosts: dict[str, HostTally] = defaultdict(HostTally)
+        self._on_tick = on_tick
+        self._visitor = Visitor(plan, parts.fetcher, needs_body=plan.needs_body)
+        self._book = RunBook(plan.budget, plan.config.concurrency)
+        self._jars = CookieJars()
         self._errors: list[FetchError] = []
+        self._claimed: dict[str, Item] = {}
+        """All that this run has taken from the frontier and not settled."""
+        self._set_aside: dict[str, Item] = {}
+        """The claimed items that the budget has no use for now."""
+        self._admitted: set[str] = set()
+        """The keys of unfinished items that have their slot in this run's budget, and not in another process's."""
         self._in_flight: dict[Future[Finding], str] = {}
         self._recent_sites: set[str] = set()
-        self._widths: Counter[str] = Counter()
+        self._earned: Counter[str] = Counter()
         self._done: SimpleQueue[Future[Finding] | None] = SimpleQueue()
         self._threads: set[int] = set()
+        self._workers = ThreadPoolExecutor(plan.config.concurrency, "crawl", _note_thread, (self._threads,))
+        self._driving = threading.Lock()
+        """Held while the run's own loop is at work, and free while the caller has a document."""
         self._stopped_by = ""
         self._began = False
         self._times: tuple[datetime, datetime | None] = (datetime.now(UTC), None)
-        self._tick: Callable[[], object] = lambda: None
-        self._stop_workers: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
-        self._stop_workers()
 
     def __iter__(self) -> Iterator[Document]:
         if self._began:
@@ -111,152 +169,204 @@ class Crawl:
     def result(self) -> Result:
         """The counts so far; final once the iteration has ended."""
         seeds = len(self._plan.options.seeds)
-        return result_of(self._plan.run_id, seeds, self._tally, self._errors, self._stopped_by, self._times)
+        return result_of(
+            self._plan.run_id, seeds, self._book.tally, self._errors, self._stopped_by, self._times
+        )
 
     def cancel(self) -> None:
         """May be called from any thread. The iteration then ends, with `stopped_by` `cancelled`."""
         self._stopped_by = self._stopped_by or "cancelled"
         self._done.put(None)
+        may_wait_for_workers = threading.get_ident() not in self._threads
+        if self._began and may_wait_for_workers and self._driving.acquire(blocking=False):
+            try:
+                self._finish()
+            finally:
+                self._driving.release()
 
     def _documents(self) -> Generator[Document, None, None]:
-        self._times, started = (datetime.now(UTC), None), time.monotonic()
-        concurrency, frontier, stage = self._plan.config.concurrency, self._crawler.frontier, "seed_error"
-        workers = ThreadPoolExecutor(concurrency, "crawl", lambda: self._threads.add(threading.get_ident()))
-        self._stop_workers = lambda: self._finish(workers)
-        is_new = once_each()
+        steps, is_new = self._steps(), once_each()
         try:
-            self._enqueue(self._plan.first_items())
-            stage = "frontier_error"
-            while not self._stopped_by:
-                ready_in = 0.0 if self._in_flight else frontier.pending(self._plan.run_id)
-                elapsed = time.monotonic() - started
-                if reason := self._tally.stop_reason(
-                    self._plan.budget, concurrency, elapsed, drained=ready_in is None
-                ):
-                    self._stopped_by = reason
-                    break
-                for finding in self._collect(self._dispatch(workers)):
-                    document = None if self._stopped_by else self._record(finding)
-                    if document and is_new(document):
-                        yield document
-                self._tick()
-        except Exception as error:
-            self._stopped_by = stage
-            self._finish(workers)
-            raise CrawlError(error, self.result) from error
+            while True:
+                with self._driving:
+                    document = next(steps, None)
+                if document is None:
+                    return
+                if is_new(document):
+                    yield document
         finally:
             self.cancel()
-            self._finish(workers)
 
-    def _dispatch(self, workers: ThreadPoolExecutor) -> float:
+    def _steps(self) -> Iterator[Document]:
+        if self._stopped_by:
+            return
+        self._times, started = (datetime.now(UTC), None), time.monotonic()
+        stage = "seed_error"
+        try:
+            self._enqueue(self._plan.first_items(), listed=True)
+            stage = "frontier_error"
+            while not self._has_stopped(time.monotonic() - started):
+                for finding in self._collect(self._dispatch()):
+                    if not self._stopped_by and (document := self._record(finding)):
+                        yield document
+                if self._on_tick:
+                    self._on_tick(self)
+        except Exception as error:
+            self._stopped_by = stage
+            self._finish()
+            raise CrawlError(error, self.result) from error
+        self._finish()
+
+    def _has_stopped(self, elapsed: float) -> bool:
+        if not self._stopped_by:
+            drained = not self._in_flight and self._parts.frontier.pending(self._plan.run_id) is None
+            self._stopped_by = self._stopped_by or self._book.stop_reason(elapsed, drained=drained) or ""
+        return bool(self._stopped_by)
+
+    def _dispatch(self) -> float:
         """Starts what the pace allows, and returns how long there is no need to try again."""
-        plan, frontier, limiter = self._plan, self._crawler.frontier, self._crawler._limiter
+        plan = self._plan
         busy = Counter(self._in_flight.values())
-        waits = {site: limiter.wait(site, plan.config) for site in self._recent_sites}
+        waits = {site: self._parts.limiter.wait(site, plan.config) for site in self._recent_sites}
         self._recent_sites = {site for site, seconds in waits.items() if seconds > 0 or busy[site]}
         blocked = {site for site in self._recent_sites if waits[site] > 0 or busy[site] >= self._width(site)}
-        while len(self._in_flight) < plan.config.concurrency:
-            full = self._tally.is_full(plan.budget)
-            if not (claimed := frontier.claim(plan.run_id, skip_sites=blocked, started_only=full)):
-                break
-            item = claimed[0]
-            if reason := self._tally.admit(item, plan.budget, self._host(item)):
-                self._record(unfetched(item, Outcome.SKIPPED, reason))
+        if not self._book.is_covered and not self._book.is_full:
+            self._give_back(self._set_aside.values())
+        while len(self._in_flight) < plan.config.concurrency and (item := self._claim(blocked)):
+            if cause := self._book.admit(item):
+                self._record(skipped(item, cause))
                 return 0.0
-            self._recent_sites.add(site := item.site)
+            site = item.site
             busy[site] += 1
             if busy[site] >= self._width(site):
                 blocked.add(site)
-            future = workers.submit(self._visit, item)
-            self._in_flight[future] = site
-            future.add_done_callback(self._done.put)
-        returns_in = frontier.pending(plan.run_id)
-        return min(
-            plan.options.idle_poll,
-            *(each for each in (*waits.values(), returns_in, 1.0) if each and each > 0),
-        )
+            self._start(item)
+        pauses = [*waits.values(), self._parts.frontier.pending(plan.run_id) or 0, 1.0]
+        return min(plan.options.idle_poll, *(each for each in pauses if each > 0))
+
+    def _claim(self, blocked: Collection[str]) -> Item | None:
+        frontier, run_id = self._parts.frontier, self._plan.run_id
+        while claimed := frontier.claim(run_id, skip_sites=blocked, started_only=self._book.is_full):
+            item = claimed[0]
+            item.started = item.key in self._admitted
+            self._claimed[item.key] = item
+            if not self._book.must_wait(item):
+                self._set_aside.pop(item.key, None)
+                return item
+            self._set_aside[item.key] = item
+        return None
+
+    def _start(self, item: Item) -> None:
+        self._admitted.add(item.key)
+        self._recent_sites.add(site := item.site)
+        future = self._workers.submit(self._visit, item)
+        self._in_flight[future] = site
+        future.add_done_callback(self._done.put)
 
     def _width(self, site: str) -> int:
         """A site earns parallel requests one by one, and only if it needs no gap between them."""
-        paced = self._crawler._limiter.is_paced(site, self._plan.config)
-        return 1 if paced else min(1 + self._widths[site], self._plan.site_concurrency)
+        if self._parts.limiter.is_paced(site, self._plan.config):
+            return 1
+        return min(1 + self._earned[site], self._plan.site_concurrency)
 
     def _visit(self, item: Item) -> Finding:
         try:
-            return self._visitor.visit(item, self._crawler._limiter)
+            return self._visitor.visit(item, self._parts.limiter, self._jars)
         except Exception as error:
-            self._crawler._log.warning("%s failed unexpectedly", item.url, exc_info=True)
+            self._parts.log.warning("%s failed unexpectedly", item.url, exc_info=True)
             return unfetched(item, Outcome.FAILED, f"unexpected {type(error).__name__}", error)
 
     def _collect(self, timeout: float) -> Iterator[Finding]:
         with suppress(Empty):
             future = self._done.get(timeout=timeout)
             while future:
-                self._widths[self._in_flight.pop(future)] += 1
+                self._earned[self._in_flight.pop(future)] += 1
                 yield future.result()
                 future = self._done.get_nowait()
 
     def _record(self, finding: Finding) -> Document | None:
-        crawler, item, options = self._crawler, finding.item, self._plan.options
-        if finding.document and finding.result.outcome == Outcome.FETCHED:
-            crawler.store.save(finding.document, crawler.config.retention)
-        self._enqueue(finding.found)
-        self._tally.count(item, finding.result, self._host(item), final=finding.retry_in is None)
+        item, frontier = finding.item, self._parts.frontier
+        self._store(finding)
+        self._enqueue(finding.found, listed=item.kind == "sitemap")
+        self._book.count(finding)
+        self._claimed.pop(item.key, None)
         if finding.retry_in is not None:
             self._recent_sites.add(item.site)
-            crawler.frontier.release(item, finding.retry_in)
+            frontier.release(item, finding.retry_in)
             return None
-        crawler.frontier.complete(item)
-        if item.kind == "page":
-            crawler._metrics.finished(finding.result)
+        self._admitted.discard(item.key)
+        frontier.complete(item)
+        return self._report(finding)
+
+    def _store(self, finding: Finding) -> None:
+        store, retention = self._parts.store, self._plan.config.retention
+        if finding.document is None:
+            return
+        if finding.result.outcome == Outcome.FETCHED:
+            store.save(finding.document, retention)
+        elif retention > 0 and isinstance(store, RenewsBodies):
+            store.renew(finding.document, retention)
+
+    def _report(self, finding: Finding) -> Document | None:
+        options = self._plan.options
+        if finding.item.purpose.is_page:
+            self._parts.metrics.finished(finding.result)
         if failure := finding.failure:
-            self._errors += [failure][: MAX_ERRORS - len(self._errors)]
+            if len(self._errors) < MAX_ERRORS:
+                self._errors.append(failure)
             self._call(options.on_failure, failure)
         if (document := finding.document) is None:
             return None
-        document = document if crawler.config.keep_body else replace(document, raw=None)
+        if not self._plan.config.keep_body:
+            document = replace(document, raw=None)
         if finding.result.outcome == Outcome.FETCHED:
             self._call(options.on_document, document)
         return document
 
-    def _enqueue(self, items: Sequence[Item]) -> None:
-        frontier = self._crawler.frontier
+    def _enqueue(self, items: Sequence[Item], *, listed: bool) -> None:
+        frontier = self._parts.frontier
         evicted = getattr(frontier, "evictions", 0)
         if others := [item for item in items if item.kind != "page"]:
             frontier.enqueue(others)
         if pages := [item for item in items if item.kind == "page"]:
-            self._tally.enqueued += frontier.enqueue(pages)
+            self._book.note_queued(frontier.enqueue(pages), listed=listed)
         self._visitor.note_queued(pages)
-        self._tally.note("URLs dropped from a full frontier", getattr(frontier, "evictions", 0) - evicted)
+        self._book.note(Note.EVICTED, getattr(frontier, "evictions", 0) - evicted)
 
-    def _host(self, item: Item) -> HostTally:
-        return self._hosts[Target.split(item.url).host]
+    def _give_back(self, items: Collection[Item]) -> None:
+        for item in list(items):
+            self._parts.frontier.release(replace(item, started=False))
+            self._claimed.pop(item.key, None)
+            self._set_aside.pop(item.key, None)
 
     def _call(self, callback: Callable[[T], object] | None, value: T) -> None:
         try:
             if callback:
                 callback(value)
         except Exception:
-            self._crawler._log.exception("a callback failed")
+            self._parts.log.exception("a callback failed")
 
-    def _finish(self, workers: ThreadPoolExecutor) -> None:
-        """Breaks off the requests in flight and waits for the threads."""
+    def _finish(self) -> None:
+        """Breaks off the requests in flight, waits for the threads and gives back what is unfinished."""
         if self._times[1]:
             return
         self._times = (self._times[0], datetime.now(UTC))
-        crawler, fetcher = self._crawler, self._crawler.fetcher
-        while isinstance(fetcher, Fetcher) and wait(self._in_flight, 0.02).not_done:
-            fetcher._interrupt(self._threads)
-        workers.shutdown()
-        if isinstance(fetcher, Fetcher):
-            fetcher.close()
+        parts = self._parts
+        if isinstance(parts.fetcher, Interruptible):
+            while wait(self._in_flight, 0.02).not_done:
+                parts.fetcher.break_off(self._threads)
+            parts.fetcher.close()
+        self._workers.shutdown()
         with suppress(CrawlerdError):
-            for future in self._in_flight:
-                crawler.frontier.release(replace(future.result().item, started=False))
-            if crawler._owns_frontier:
-                crawler.frontier.reset(self._plan.run_id)
-            if record_run := getattr(crawler.store, "record_run", None):
-                record_run(self.result)
+            self._give_back(self._claimed.values())
+            if parts.owns_frontier:
+                parts.frontier.reset(self._plan.run_id)
+            if isinstance(parts.store, RecordsRuns):
+                parts.store.record_run(self.result)
+
+
+def _note_thread(threads: set[int]) -> None:
+    threads.add(threading.get_ident())
 
 
 def with_scheme(url: str) -> str:

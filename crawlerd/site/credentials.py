@@ -91,10 +91,7 @@ class Credentials:
         if target.origin not in self.origins:
             return {}
         headers = {name.title(): value for name, value in self.headers.items()}
-        add_cookies(headers, [f"{each.name}={each.value}" for each in self.cookies if each.is_for(target)])
+        pairs = [f"{each.name}={each.value}" for each in self.cookies if each.is_for(target)]
+        if pairs:
+            headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), *pairs)))
         return headers
-
-
-def add_cookies(headers: dict[str, str], pairs: Sequence[str]) -> None:
-    if pairs:
-        headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), *pairs)))

@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Protocol
+from typing import Protocol
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.request import Progress
+from crawlerd.site.rules.purpose import PURPOSES, Kind, Purpose
 from crawlerd.site.rules.urls import duplicate_key, site_of
+from crawlerd.site.rules.via import Via
 from crawlerd.site.store import Closed
 
 
@@ -25,7 +27,7 @@ class Item:
     depth: int = 0
     priority: int = 0
     source_hint: str = ""
-    kind: Literal["page", "sitemap", "seen"] = "page"
+    kind: Kind = "page"
     """`seen` marks a URL that a redirect has already brought: it is remembered, and never claimed."""
     key: str = ""
     site: str = ""
@@ -40,10 +42,16 @@ class Item:
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
-        self.key = self.key or fingerprint(
-            "sitemap" if self.kind == "sitemap" else "", duplicate_key(self.url)
-        )
+        self.key = self.key or fingerprint(self.purpose.key_space, duplicate_key(self.url))
         self.site = self.site or site_of(self.url)
+
+    @property
+    def purpose(self) -> Purpose:
+        return PURPOSES[self.kind]
+
+    @property
+    def via(self) -> Via:
+        return Via.from_hint(self.source_hint, self.depth)
 
 
 class Frontier(Protocol):

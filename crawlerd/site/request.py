@@ -1,13 +1,18 @@
 """What a fetcher is asked for, and what it answers."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
 
+from crawlerd.site.cookies import CookieJars
 from crawlerd.site.credentials import Credentials
 from crawlerd.site.pace import Limiter
+from crawlerd.site.rules.causes import Cause
 from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.purpose import PURPOSES, SITEMAP, Kind, Purpose
+from crawlerd.site.rules.records import Hop
 from crawlerd.text import format_time
 
 
@@ -27,12 +32,40 @@ class Progress:
 
     url: str
     chain: list[str] = field(default_factory=list)
-    cookies: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    hops: list[Hop] = field(default_factory=list)
     retries: int = 0
     robots_url: str = ""
     robots_hops: int = 0
     allowed_url: str = ""
     """The URL that robots.txt last allowed. The file may expire again before the pace lets a request go."""
+    sitemaps: list[str] | None = None
+    """Those that the robots.txt of `allowed_url` names, if the request asked for them."""
+    private: bool = False
+    """The user's credentials were sent on the way."""
+    jars: CookieJars | None = field(default=None, repr=False, compare=False)
+    """The cookies of a request that brought no jars. They are never stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """The last capture of a URL."""
+
+    document: Document
+    blob: bytes | None = None
+    """The hash of its body, if that is stored but was not read."""
+    read_blob: Callable[[bytes], bytes | None] | None = None
+
+    @property
+    def has_body(self) -> bool:
+        return self.document.raw is not None or self.blob is not None
+
+    def with_body(self) -> Document:
+        if self.blob and self.read_blob:
+            return replace(self.document, raw=self.read_blob(self.blob))
+        return self.document
+
+
+Recall = Callable[[str], Earlier | None]
 
 
 @dataclass(slots=True)
@@ -55,6 +88,16 @@ class FetchRequest:
     patience: float = float("inf")
     """The longest wait for the site's pace or for a retry; past it the outcome is POSTPONED."""
     progress: Progress | None = None
+    kind: Kind = "page"
+    take_sitemaps: bool = False
+    jars: CookieJars | None = None
+    """The run's cookies. Without them, cookies last for one chain of redirects."""
+    recall: Recall | None = None
+    """Finds the URL's last capture, in place of the fetcher's store."""
+
+    @property
+    def purpose(self) -> Purpose:
+        return SITEMAP if self.is_sitemap else PURPOSES[self.kind]
 
 
 @dataclass(slots=True)
@@ -71,6 +114,12 @@ class FetchResult:
     wait: float = 0.0
     next_site: str = ""
     """With POSTPONED: where the next request goes."""
+    cause: Cause = Cause.OTHER
+    """The kind of `reason`."""
+    sitemaps: list[str] = field(default_factory=list)
+    """Those that the document's robots.txt names, if the request asked for them."""
+    earlier: Earlier | None = None
+    """What the document was compared with."""
 
     def to_json(self) -> dict[str, Any]:
         """The reply of POST /v1/fetch."""

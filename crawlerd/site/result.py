@@ -1,6 +1,6 @@
 """How a run went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -43,6 +43,15 @@ class Result:
     notes: dict[str, int]
     """How often a cap left something out, and how many pages seem to need JavaScript."""
     stats: Stats
+    causes: dict[str, int] = field(default_factory=dict)
+    """As `reasons`, by a short name that a program can compare, such as `disallowed` or `private_address`."""
+    changes: dict[str, int] = field(default_factory=dict)
+    """How many pages were `new`, `changed`, `unchanged` or `removed`."""
+
+    @property
+    def finished(self) -> int:
+        """The number of pages that have their outcome."""
+        return self.fetched + self.not_modified + self.skipped + self.filtered + self.failed
 
     def to_json(self) -> dict[str, Any]:
         """The reply of POST /v1/crawl."""
@@ -84,6 +93,8 @@ def result_of(
         errors=list(errors),
         reasons=dict(tally.reasons),
         notes=dict(tally.notes),
+        causes=dict(tally.causes),
+        changes=dict(tally.changes),
         stats=Stats(
             documents=tally.fetched,
             started_at=started,

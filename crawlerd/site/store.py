@@ -91,6 +91,11 @@ def document_id(url: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, url))
 
 
+def stored_id(document: Document) -> str:
+    """A private document gets an id of its own, so that it never takes the place of its URL's shared one."""
+    return document_id(f"private {document.url}" if document.private else document.url)
+
+
 class MemoryStore:
     """Iterating gives the documents in the order in which their URLs were first saved."""
 
@@ -106,7 +111,7 @@ class MemoryStore:
             return iter([self._whole(each) for each in self._documents.values()])
 
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
-        document.id, now = document_id(document.url), time.monotonic()
+        document.id, now = stored_id(document), time.monotonic()
         with self._open():
             if earlier := self._documents.get(document.id):
                 self._hashes[earlier.content_hash] -= 1
@@ -118,6 +123,13 @@ class MemoryStore:
             while self._bodies and next(iter(self._bodies.values()))[0] <= now:
                 self._bodies.popitem(last=False)
         return document.id
+
+    def renew(self, document: Document, retention: float) -> None:
+        """Keeps the body of a document that was found unchanged for `retention` seconds from now."""
+        with self._open():
+            expires, raw = self._bodies.pop(document.id, (0.0, None))
+            if raw is not None:
+                self._bodies[document.id] = (max(expires, time.monotonic() + retention), raw)
 
     def last(self, url: str) -> Document | None:
         with self._open():

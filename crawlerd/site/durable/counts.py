@@ -1,16 +1,16 @@
 """The web crawl's Prometheus metrics, under hermes' names."""
 
 from crawlerd.metrics import Metrics
-from crawlerd.site import fetcher, tally
 from crawlerd.site.request import CrawlMetrics, Outcome
+from crawlerd.site.rules.causes import Cause
 from crawlerd.site.rules.media import DEFAULT_CONTENT_TYPES
 from crawlerd.site.visit import Finding
 
 _SKIP_REASONS = {
-    fetcher.DISALLOWED: "policy",
-    fetcher.ROBOTS_UNAVAILABLE: "policy",
-    tally.HOST_BUDGET: "host_budget",
-    tally.HOST_ABANDONED: "host_budget",
+    Cause.DISALLOWED: "policy",
+    Cause.ROBOTS_UNAVAILABLE: "policy",
+    Cause.HOST_BUDGET: "host_budget",
+    Cause.HOST_ABANDONED: "host_budget",
 }
 
 
@@ -44,7 +44,7 @@ class PrometheusCounts(CrawlMetrics):
         elif result.outcome == Outcome.FILTERED:
             metrics.web_skipped.labels("content_type").inc()
         elif result.outcome == Outcome.SKIPPED:
-            reason = _SKIP_REASONS.get(result.reason, "host_policy")
+            reason = _SKIP_REASONS.get(result.cause, "host_policy")
             metrics.web_skipped.labels(reason).inc()
             metrics.web_requests.labels("skipped").inc()
             metrics.web_errors.labels("seed_policy").inc(reason == "host_policy" and not document.depth)

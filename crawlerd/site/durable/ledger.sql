@@ -1,6 +1,6 @@
 -- name: lock_runs
 -- Runs are locked before any job row, so that visits which link to each other's sites cannot deadlock.
-SELECT id, state, tally, open, coalesce(deadline <= now(), false) AS overdue, sites
+SELECT id, state, edition, tally, open, coalesce(deadline <= now(), false) AS overdue, sites
 FROM (
     SELECT id, ARRAY(
         SELECT name FROM unnest(%(sites)s::text[]) AS name,
@@ -9,7 +9,7 @@ FROM (
     ) AS sites
     FROM (SELECT id FROM crawlerd.crawl_run WHERE state = 'running' UNION SELECT unnest(%(ids)s::text[]) ORDER BY 1) AS run
 ) AS candidate,
-LATERAL (SELECT state, tally, open, deadline FROM crawlerd.crawl_run
+LATERAL (SELECT state, edition, tally, open, deadline FROM crawlerd.crawl_run
          WHERE id = candidate.id AND (sites <> '{}' OR candidate.id = ANY (%(ids)s::text[])) FOR NO KEY UPDATE) AS locked;
 
 -- name: recover
@@ -18,13 +18,15 @@ UPDATE crawlerd.frontier SET in_flight = false, deaths = deaths + %(deaths)s
 WHERE site = %(site)s AND NOT done AND started AND in_flight;
 
 -- name: claimable
-(site, run_id) = (lane.site, lane.run_id) AND NOT done AND started >= lane.started_only;
+-- `>=` lets the index skip the rows that have not started, when no kind of them may start.
+(site, run_id) = (lane.site, lane.run_id) AND NOT done AND started >= (lane.kinds = '{}')
+AND (started OR kind = ANY (lane.kinds));
 
 -- name: lanes
-json_to_recordset(%(lanes)s::json) AS lane (site text, run_id text, started_only boolean, count integer);
+json_to_recordset(%(lanes)s::json) AS lane (site text, run_id text, kinds text[], count integer);
 
 -- name: pick
-SELECT item.* FROM {lanes}, LATERAL (
+SELECT item.*, jar.cookies FROM {lanes} LEFT JOIN crawlerd.cookie_jar AS jar USING (run_id, site), LATERAL (
     SELECT url, run_id, depth, priority, source_hint, kind, key::text, site, enqueued_at, attempts, started, anchor,
            progress, deaths
     FROM crawlerd.frontier WHERE {claimable} AND NOT in_flight AND ready_at <= now()
@@ -53,6 +55,10 @@ FROM json_to_recordset(%(hosts)s::json) AS wanted (run_id text, host text) JOIN 
 INSERT INTO crawlerd.crawl_host
 SELECT * FROM json_to_recordset(%(hosts)s::json) AS host (run_id text, host text, pages bigint, failures bigint)
 ON CONFLICT (run_id, host) DO UPDATE SET pages = excluded.pages, failures = excluded.failures;
+
+-- name: write_jars
+INSERT INTO crawlerd.cookie_jar SELECT * FROM json_populate_recordset(NULL::crawlerd.cookie_jar, %(jars)s::json)
+ON CONFLICT (run_id, site) DO UPDATE SET cookies = excluded.cookies;
 
 -- name: write_runs
 UPDATE crawlerd.crawl_run SET

@@ -3,36 +3,40 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
-
-import orjson
+from typing import Any, get_args
 
 from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
-from crawlerd.errors import OverLimit
+from crawlerd.errors import CrawlerdError, OverLimit
 from crawlerd.net.errors import NetError
 from crawlerd.site.config import Config
+from crawlerd.site.dataset import captures, datasets, results
+from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.plan import Plan
-from crawlerd.site.postgres import frontier, store
+from crawlerd.site.postgres import frontier
+from crawlerd.site.postgres.codec import known_fields
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
-from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.document import Change, Document
 from crawlerd.site.tally import Tally
 from crawlerd.text import format_time
 
 SQL = Statements(__file__)
 MAX_ACTIVE_RUNS = 200
-DELIVERED = ("fetched", "not_modified")
-OUTCOMES = (*DELIVERED, "filtered", "skipped", "failed")
+OUTCOMES = ("fetched", "not_modified", "filtered", "skipped", "failed")
 _SITES_THAT_GO_FIRST = 10
-_BYTES_PER_READ = 32 * 1024 * 1024
+_DOCUMENTS_PER_READ = 200
 
 
 def read_tally(stored: dict[str, Any]) -> Tally:
-    return Tally(**plans.known_fields(Tally, stored))
+    tally = Tally(**known_fields(Tally, stored))
+    tally.places = max(
+        tally.places, tally.finished
+    )  # schema 3 gave a place to each page, and did not count them
+    return tally
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,13 @@ class Run:
     open: int
     started_at: datetime
     finished_at: datetime | None
+    dataset: str | None
+    had_credentials: bool
+
+    @property
+    def can_go_on(self) -> bool:
+        """True if a limit or failures ended it with URLs left."""
+        return self.state == "finished" and self.open > 0 and self.stopped_by != "cancelled"
 
     def result(self, errors: Sequence[FetchError] = ()) -> Result:
         return result_of(
@@ -68,32 +79,60 @@ class Run:
             "reasons": self.tally.reasons,
             "notes": self.tally.notes,
             "started_at": format_time(self.started_at, fraction=True),
+            "changes": self.tally.changes,
+            **({"name": self.dataset} if self.dataset else {}),
             **ended,
         }
 
 
-def start(db: Queryable, plan: Plan) -> None:
-    """Run it in a transaction."""
+def start(db: Queryable, plan: Plan) -> list[str]:
+    """Run it in a transaction. Returns the unfinished runs of the same dataset and shape, which it cancels."""
     items = plan.first_items()
     added = frontier.add(db, items)
-    public, secrets = plans.to_json(plan)
+    pages = sum(row.kind == "page" for row in added)
     db.rows(SQL["take_turn"])
-    about = {
-        "id": plan.run_id,
+    about = _plan_columns(plan) | {
         "kind": "fetch" if plan.single else "crawl",
-        "plan": as_json(public),
-        "credentials": secrets and as_json(secrets),
         "first_seed": items[0].url,
         "seeds": len(plan.options.seeds),
-        "tally": as_json(Tally(enqueued=sum(row.kind == "page" for row in added))),
+        "tally": as_json(Tally(enqueued=pages, listed=pages)),
         "open": len(added),
-        "duration": float(plan.budget.duration) if plan.budget.duration > 0 else None,
+        "dataset": plan.options.name or None,
+        "shape": datasets.shape(plan) if plan.options.name else None,
     }
+    superseded = []
+    if plan.options.name:
+        datasets.ensure(db, plan.options.name, plan.options.keep)
+        superseded = [row.id for row in db.rows(SQL["supersede"], about)]
     if not db.rows(SQL["start"], {**about, "most": MAX_ACTIVE_RUNS}):
         raise OverLimit(f"{MAX_ACTIVE_RUNS} runs are active; wait for one to end, or cancel one")
     sites = {row.site for row in added}
     delay = queue.AHEAD_OF_ALL if len(sites) <= _SITES_THAT_GO_FIRST else 0
     queue.enqueue(db, VISIT, (Job(site, site, delay) for site in sites))
+    return superseded
+
+
+def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
+    """Goes on with a run under a changed plan. Run it in a transaction.
+
+    With `restart_clock`, the plan's time limit counts from now; otherwise the run has what was left of it.
+    """
+    for row in db.rows(SQL["lock"], {"id": plan.run_id}):
+        tally = replace(read_tally(row.tally), failures_in_a_row=0)
+        db.rows(SQL["go_on"], _plan_columns(plan) | {"tally": as_json(tally), "restart_clock": restart_clock})
+        if row.state == "finished":  # what was in flight when it ended was never settled
+            db.rows(SQL["ground"], {"id": plan.run_id})
+        wake(db, plan.run_id)
+
+
+def _plan_columns(plan: Plan) -> dict[str, object]:
+    public, secrets = plans.to_json(plan)
+    return {
+        "id": plan.run_id,
+        "plan": as_json(public),
+        "credentials": as_json(secrets) if secrets else None,
+        "duration": float(plan.budget.duration) if plan.budget.duration > 0 else None,
+    }
 
 
 def read(db: Queryable, run_id: str) -> Run | None:
@@ -125,76 +164,73 @@ def pause(db: Queryable, run_id: str) -> None:
 
 def resume(db: Queryable, run_id: str) -> None:
     """Run it in a transaction."""
-    queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in db.rows(SQL["resume"], {"id": run_id})))
+    db.rows(SQL["resume"], {"id": run_id})
+    wake(db, run_id)
+
+
+def wake(db: Queryable, run_id: str) -> None:
+    """Queues a visit to every site at which the run has URLs left."""
+    queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in db.rows(SQL["open_sites"], {"id": run_id})))
 
 
 def end_overdue(db: Queryable) -> None:
     db.rows(SQL["end_overdue"])
 
 
-def finished_urls(
-    db: Queryable, run_id: str, outcomes: Sequence[str], after: int, limit: int
-) -> list[dict[str, Any]]:
-    """In the order in which they finished, each with its `place`."""
-    wanted = {"id": run_id, "outcomes": list(outcomes), "after": after, "limit": limit}
-    return [_url(row) for row in db.rows(SQL["finished_urls"], wanted)]
+def mark_deleted(db: Queryable, run_id: str) -> bool:
+    """Ends and hides a run, which pruning then deletes. Returns whether there is such a run."""
+    return bool(db.rows(SQL["mark_deleted"], {"id": to_column(run_id)}))
 
 
-def url_in_run(db: Queryable, run_id: str, url: str) -> dict[str, Any] | None:
-    return next((_url(row) for row in db.rows(SQL["url"], {"id": run_id, "key": Item(url).key})), None)
-
-
-def anchors(db: Queryable, run_id: str) -> list[str]:
-    """Where seeds redirected to, if that joined the run's scope."""
-    return [row.anchor for row in db.rows(SQL["anchors"], {"id": run_id})]
+def waiting_url(db: Queryable, run_id: str, url: str) -> str | None:
+    """Returns the URL under which the run has queued this one, if it has yet to finish it."""
+    return next((row.url for row in db.rows(SQL["waiting_url"], {"id": run_id, "key": Item(url).key})), None)
 
 
 def errors(db: Queryable, run: Run) -> list[FetchError]:
-    failed = finished_urls(db, run.id, ["failed"], 0, min(run.tally.failed, MAX_ERRORS))
+    failed = results.page(db, Wanted(run.id, outcomes=["failed"]), 0, min(run.tally.failed, MAX_ERRORS))
     return [
         FetchError(
-            u["requested_url"],
-            u["status"],
-            u["status_text"],
-            u["attempts"] + 1,
-            NetError(u["reason"]) if u["error"] else None,
+            each.requested_url,
+            each.report["status"],
+            each.report["status_text"],
+            each.attempts + 1,
+            NetError(each.report["reason"]) if each.report["error"] else None,
         )
-        for u in failed
+        for each in failed
     ]
 
 
 def documents(
-    db: Queryable, run_id: str, after: int, limit: int, *, bodies: bool, changes: Sequence[str] = ()
+    db: Queryable,
+    run_id: str,
+    after: int,
+    limit: int,
+    *,
+    bodies: bool,
+    changes: Sequence[str] = (),
+    once: bool = False,
 ) -> Iterator[tuple[int, Document]]:
-    """The run's documents after a place, each with its own. They are the store's current ones."""
-    urls = finished_urls(db, run_id, DELIVERED, after, limit)
-    while urls:
-        count, size = 0, 0
-        while count < len(urls) and size < _BYTES_PER_READ:
-            size, count = size + urls[count]["size"], count + 1
-        batch, urls = urls[:count], urls[count:]
-        for url, document in zip(
-            batch, store.read_all(db, [u["document_id"] for u in batch], bodies=bodies), strict=True
-        ):
-            if document and url["outcome"] == "not_modified":
-                seen = {name: url[name] for name in ("requested_url", "depth", "source_hint")}
-                document = replace(document, **seen, run_id=run_id, not_modified=True)
-            if document:
-                document.change = url["change"]
-                if not changes or document.change in changes:
-                    yield url["place"], document
+    """Yields the run's documents after a place, each with its own place."""
+    found = results.page(db, Wanted(run_id, changes=changes or get_args(Change), once=once), after, limit)
+    yield from zip((each.place for each in found), results.documents(db, found, bodies=bodies), strict=True)
 
 
 def all_documents(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> Iterator[Document]:
-    """Yields each of the run's documents once, with its body, a few at a time."""
-    place = 0
-    while batch := list(documents(db, run_id, place, 200, bodies=True)):
-        place = batch[-1][0]
-        yield from (each for _, each in batch if not changes or each.change in changes)
+    """Yields each of the run's documents once, with its body, reading a few at a time."""
+    place, before = 0, -1
+    while place > before:
+        before = place
+        for place, document in documents(  # noqa: B007
+            db, run_id, before, _DOCUMENTS_PER_READ, bodies=True, changes=changes, once=True
+        ):
+            yield document
+    if read(db, run_id) is None:
+        raise CrawlerdError(f"the run {run_id} was deleted while it was being read")
 
 
-def without_bodies(db: Queryable, run_id: str) -> int:
-    return int(db.rows(SQL["without_bodies"], {"id": run_id})[0].count)
+def without_bodies(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> int:
+    return results.without_bodies(db, Wanted(run_id, changes=changes))
 
 
 def totals(db: Queryable, run_id: str) -> Any:
@@ -207,18 +243,30 @@ def depths(db: Queryable) -> dict[str, float]:
 
 
 def prune(db: Queryable, seconds: float) -> bool:
-    """Returns whether there is more to prune."""
-    if not (ids := [row.id for row in db.rows(SQL["expired"], {"seconds": float(seconds)})]):
-        return False
-    if len(db.rows(SQL["prune_frontier"], {"ids": ids, "limit": 5 * PRUNE_BATCH})) < 5 * PRUNE_BATCH:
-        db.rows(SQL["prune_runs"], {"ids": ids})
-    return True
+    """Deletes a batch of what has expired. Returns whether there is more."""
+    db.rows(SQL["expire"], {"seconds": float(seconds)})
+    return any([_prune_frontiers(db), purge(db)])
+
+
+def purge(db: Queryable) -> bool:
+    """Deletes a batch of the runs and datasets that are marked as deleted. Returns whether there is more."""
+    ids = [row.id for row in db.rows(SQL["deleted"])]
+    if ids and not any([_delete_frontier_rows(db, ids), captures.delete_some(db, ids, PRUNE_BATCH)]):
+        db.rows(SQL["delete_runs"], {"ids": ids})
+    return datasets.prune(db, PRUNE_BATCH) or bool(ids)
+
+
+def _prune_frontiers(db: Queryable) -> bool:
+    ids = [row.id for row in db.rows(SQL["drained"])]
+    if ids and not _delete_frontier_rows(db, ids):
+        db.rows(SQL["note_frontier_pruned"], {"ids": ids})
+    return bool(ids)
+
+
+def _delete_frontier_rows(db: Queryable, ids: list[str]) -> bool:
+    limit = 5 * PRUNE_BATCH
+    return len(db.rows(SQL["prune_frontier"], {"ids": ids, "limit": limit})) == limit
 
 
 def _run(row: Any) -> Run:
-    return Run(**plans.known_fields(Run, row._asdict() | {"tally": read_tally(row.tally)}))
-
-
-def _url(row: Any) -> dict[str, Any]:
-    known = row._asdict()
-    return {"requested_url": known.pop("url"), **orjson.loads(known.pop("report") or "{}"), **known}
+    return Run(**known_fields(Run, row._asdict() | {"tally": read_tally(row.tally)}))

@@ -3,21 +3,24 @@
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.runs'), 0);
 
 -- name: start
-INSERT INTO crawlerd.crawl_run (id, kind, state, plan, credentials, first_seed, seeds, tally, open, deadline)
+INSERT INTO crawlerd.crawl_run (id, kind, state, plan, credentials, first_seed, seeds, tally, open, deadline, dataset, shape,
+                                had_credentials)
 SELECT %(id)s, %(kind)s, 'running', %(plan)s::json, %(credentials)s::json, %(first_seed)s, %(seeds)s, %(tally)s::json,
-       %(open)s, now() + %(duration)s::float8 * interval '1s'
+       %(open)s, now() + %(duration)s::float8 * interval '1s', %(dataset)s, %(shape)s::uuid,
+       %(credentials)s::json IS NOT NULL
 WHERE (SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running') < %(most)s
 RETURNING id;
 
 -- name: columns
-id, kind, state, stopped_by, first_seed, seeds, tally, open, started_at, finished_at, deadline <= now() AS overdue;
+id, kind, state, stopped_by, first_seed, seeds, tally, open, started_at, finished_at, dataset, had_credentials,
+deadline <= now() AS overdue;
 
 -- name: read
-SELECT {columns} FROM crawlerd.crawl_run WHERE id = %(id)s;
+SELECT {columns} FROM crawlerd.crawl_run WHERE id = %(id)s AND NOT deleted;
 
 -- name: list
 SELECT {columns} FROM crawlerd.crawl_run
-WHERE kind <> 'fetch'
+WHERE kind <> 'fetch' AND NOT deleted
   AND (%(after)s = '' OR (started_at, id) < (SELECT started_at, id FROM crawlerd.crawl_run WHERE id = %(after)s))
 ORDER BY started_at DESC, id DESC LIMIT %(limit)s;
 
@@ -30,6 +33,14 @@ state = 'finished', finished_at = clock_timestamp(), credentials = NULL;
 -- name: cancel
 UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'cancelled' WHERE id = %(id)s AND state <> 'finished';
 
+-- name: supersede
+UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'cancelled'
+WHERE dataset = %(dataset)s AND shape = %(shape)s::uuid AND state <> 'finished'
+RETURNING id;
+
+-- name: mark_deleted
+UPDATE crawlerd.crawl_run SET {finishing}, deleted = true WHERE id = %(id)s RETURNING 1;
+
 -- name: end_overdue
 UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'max_duration' WHERE id IN (
     SELECT id FROM crawlerd.crawl_run WHERE state = 'running' AND deadline <= now() FOR UPDATE SKIP LOCKED
@@ -39,29 +50,29 @@ UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'max_duration' WHERE id 
 UPDATE crawlerd.crawl_run SET state = 'paused', paused_at = now() WHERE id = %(id)s AND state = 'running';
 
 -- name: resume
-WITH resumed AS (
-    UPDATE crawlerd.crawl_run SET state = 'running', deadline = deadline + (now() - paused_at), paused_at = NULL
-    WHERE id = %(id)s AND state = 'paused'
-)
+UPDATE crawlerd.crawl_run SET state = 'running', deadline = deadline + (now() - paused_at), paused_at = NULL
+WHERE id = %(id)s AND state = 'paused';
+
+-- name: lock
+SELECT state, tally FROM crawlerd.crawl_run
+WHERE id = %(id)s AND open > 0 AND stopped_by <> 'cancelled' AND NOT deleted FOR NO KEY UPDATE;
+
+-- name: go_on
+UPDATE crawlerd.crawl_run SET
+    state = 'running', stopped_by = '', paused_at = NULL, finished_at = NULL, edition = edition + 1,
+    plan = %(plan)s::json, credentials = %(credentials)s::json, tally = %(tally)s::json,
+    deadline = CASE WHEN %(restart_clock)s THEN now() + %(duration)s::float8 * interval '1s'
+                    ELSE deadline + (now() - coalesce(finished_at, paused_at, now())) END
+WHERE id = %(id)s;
+
+-- name: ground
+UPDATE crawlerd.frontier SET in_flight = false WHERE run_id = %(id)s AND in_flight;
+
+-- name: open_sites
 SELECT DISTINCT site FROM crawlerd.frontier WHERE run_id = %(id)s AND NOT done;
 
--- name: url_columns
-url, kind, done, started, attempts, depth, source_hint, place, outcome, document_id::text, report;
-
--- name: finished_urls
-SELECT {url_columns} FROM crawlerd.frontier
-WHERE run_id = %(id)s AND place > %(after)s AND outcome = ANY (%(outcomes)s::text[]) ORDER BY place LIMIT %(limit)s;
-
--- name: url
-SELECT {url_columns} FROM crawlerd.frontier WHERE (run_id, key) = (%(id)s, %(key)s::uuid);
-
--- name: anchors
-SELECT DISTINCT anchor FROM crawlerd.frontier WHERE run_id = %(id)s AND anchor <> '';
-
--- name: without_bodies
-SELECT count(*) FROM crawlerd.frontier
-WHERE run_id = %(id)s AND document_id IS NOT NULL
-  AND NOT EXISTS (SELECT FROM crawlerd.document_body WHERE id = document_id AND expires_at > now());
+-- name: waiting_url
+SELECT url FROM crawlerd.frontier WHERE (run_id, key) = (%(id)s, %(key)s::uuid) AND NOT done;
 
 -- name: totals
 SELECT coalesce(sum(open) FILTER (WHERE state <> 'finished'), 0)::bigint AS depth,
@@ -71,11 +82,26 @@ FROM crawlerd.crawl_run;
 -- name: depths
 SELECT id, open FROM crawlerd.crawl_run WHERE state = 'running' AND kind = 'crawl';
 
--- name: expired
--- A run that was paused and forgotten goes too. A single fetch is of no use once it is answered.
-SELECT id FROM crawlerd.crawl_run
-WHERE coalesce(finished_at, paused_at) < now() - interval '1s' * CASE kind WHEN 'fetch' THEN 600 ELSE %(seconds)s END
-ORDER BY started_at LIMIT 500;
+-- name: expire
+-- A run that was paused and forgotten goes too, but never a dataset's last. A single fetch is of no use once answered.
+UPDATE crawlerd.crawl_run SET {finishing}, deleted = true WHERE id = ANY (ARRAY(
+    SELECT run.id FROM crawlerd.crawl_run AS run LEFT JOIN crawlerd.dataset ON name = run.dataset
+    WHERE NOT run.deleted
+      AND coalesce(finished_at, paused_at)
+          < now() - interval '1s' * CASE kind WHEN 'fetch' THEN 600 ELSE coalesce(keep_seconds, %(seconds)s) END
+      AND (name IS NULL OR EXISTS (
+          SELECT FROM crawlerd.crawl_run AS later WHERE later.dataset = name AND later.started_at > run.started_at))
+    ORDER BY started_at LIMIT 500 FOR NO KEY UPDATE OF run SKIP LOCKED
+));
+
+-- name: deleted
+SELECT id FROM crawlerd.crawl_run WHERE deleted ORDER BY started_at LIMIT 500;
+
+-- name: drained
+SELECT id FROM crawlerd.crawl_run WHERE state = 'finished' AND kind = 'crawl' AND open = 0 AND NOT frontier_pruned LIMIT 500;
+
+-- name: note_frontier_pruned
+UPDATE crawlerd.crawl_run SET frontier_pruned = true WHERE id = ANY (%(ids)s::text[]);
 
 -- name: prune_frontier
 DELETE FROM crawlerd.frontier WHERE ctid = ANY (ARRAY(
@@ -83,5 +109,5 @@ DELETE FROM crawlerd.frontier WHERE ctid = ANY (ARRAY(
 ))
 RETURNING 1;
 
--- name: prune_runs
+-- name: delete_runs
 DELETE FROM crawlerd.crawl_run WHERE id = ANY (%(ids)s::text[]);

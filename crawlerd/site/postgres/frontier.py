@@ -1,22 +1,28 @@
 """The frontier in Postgres."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
-
-import orjson
+from typing import Any, NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
+from crawlerd.site.postgres.codec import known_fields, read_progress, write_progress
 from crawlerd.site.postgres.connected import Connected
-from crawlerd.site.request import Progress
+from crawlerd.site.rules.purpose import Kind
 
 SQL = Statements(__file__)
 _NEW = ("run_id", "key", "site", "url", "kind", "depth", "priority", "source_hint", "anchor")
 _BATCH = 10_000
 
 
-def add(db: Queryable, items: Iterable[Item]) -> list[Any]:
-    """Returns `run_id`, `site` and `kind` of each item that was new."""
+class Added(NamedTuple):
+    run_id: str
+    site: str
+    kind: Kind
+    source_hint: str
+
+
+def add(db: Queryable, items: Iterable[Item]) -> list[Added]:
+    """Returns the items that were new."""
     unique: dict[tuple[str, str], Item] = {}
     for item in items:
         first = unique.setdefault((item.run_id, item.key), item)
@@ -25,14 +31,13 @@ def add(db: Queryable, items: Iterable[Item]) -> list[Any]:
     added, waiting = [], list(unique.values())
     for start in range(0, len(waiting), _BATCH):
         rows = [{name: getattr(item, name) for name in _NEW} for item in waiting[start : start + _BATCH]]
-        added += db.rows(SQL["add"], {"items": as_json(rows)})
+        added += [Added(*row) for row in db.rows(SQL["add"], {"items": as_json(rows)})]
     return added
 
 
 def read_item(row: Any) -> Item:
-    item = Item(*row[:12])
-    item.progress = Progress(**orjson.loads(row.progress)) if row.progress else None
-    return item
+    columns = known_fields(Item, row._asdict())
+    return Item(**columns | {"progress": read_progress(row.progress) if row.progress else None})
 
 
 def item_row(
@@ -45,7 +50,7 @@ def item_row(
         "site": item.site,
         "started": item.started,
         "attempts": item.attempts,
-        "progress": as_json(item.progress) if item.progress and not done else None,
+        "progress": write_progress(item.progress) if item.progress and not done else None,
         "in_flight": in_flight,
         "delay": delay,
         "done": done,

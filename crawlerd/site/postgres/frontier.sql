@@ -7,12 +7,12 @@ WITH given AS MATERIALIZED (
 ), nearer AS (
     UPDATE crawlerd.frontier SET depth = given.depth, priority = given.priority FROM given
     WHERE (frontier.run_id, frontier.key) = (given.run_id, given.key) AND given.kind = 'page'
-      AND given.depth < frontier.depth AND frontier.place IS NULL AND NOT frontier.started
+      AND given.depth < frontier.depth AND NOT frontier.done AND NOT frontier.started
 )
 INSERT INTO crawlerd.frontier (run_id, key, site, url, kind, depth, priority, source_hint, anchor, done)
 SELECT *, kind = 'seen' FROM given
 ON CONFLICT DO NOTHING
-RETURNING run_id, site, kind;
+RETURNING run_id, site, kind, source_hint;
 
 -- name: item
 url, run_id, depth, priority, source_hint, kind, key::text, site, enqueued_at, attempts, started, anchor, progress;
@@ -34,11 +34,10 @@ SELECT {item} FROM claimed ORDER BY started DESC, priority DESC, seq;
 -- name: write
 UPDATE crawlerd.frontier SET
     site = item.site, started = item.started, in_flight = item.in_flight, attempts = item.attempts,
-    progress = item.progress, ready_at = now() + item.delay * interval '1s', done = item.done,
-    place = item.place, outcome = item.outcome, document_id = item.document_id, report = item.report
+    progress = item.progress, ready_at = now() + item.delay * interval '1s', done = item.done
 FROM json_to_recordset(%(items)s::json) AS item (
     run_id text, key uuid, site text, started boolean, in_flight boolean, attempts integer, progress text,
-    delay float8, done boolean, place bigint, outcome text, document_id uuid, report text)
+    delay float8, done boolean)
 WHERE (frontier.run_id, frontier.key) = (item.run_id, item.key) AND (frontier.done IS NOT TRUE);
 
 -- name: depth

@@ -1,69 +1,75 @@
-"""Documents in Postgres."""
+"""Each URL's latest document in Postgres, which `/v1/documents` and revalidation read."""
 
 import dataclasses
 import uuid
-import zlib
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-import orjson
-
+from crawlerd import blobs
+from crawlerd.blobs import Blobs, Reference
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.site.postgres.codec import DocumentRow, document_row, read_document
 from crawlerd.site.postgres.connected import Connected
 from crawlerd.site.result import Result
-from crawlerd.site.rules.document import Document, Link
-from crawlerd.site.store import NotFound, Stats, document_id
+from crawlerd.site.rules.document import Document
+from crawlerd.site.store import NotFound, Stats, document_id, stored_id
 from crawlerd.site.tally import Tally
 
 SQL = Statements(__file__)
-
-_COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
-_FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, "raw")]
-_LONGEST_RETENTION = 100 * 365 * 86400.0
+LONGEST_RETENTION = 100 * 365 * 86400.0
 
 
-class Packed(NamedTuple):
-    """A document ready for the database, made outside any transaction."""
-
-    columns: dict[str, object]
-    fields: str
-    body: bytes
+def row_of(row: Any) -> DocumentRow:
+    """Takes the document's columns from a row that starts with them."""
+    return DocumentRow(*row[: len(DocumentRow._fields)])
 
 
-def pack(document: Document, retention: float) -> Packed:
-    document.id = document_id(document.url)
-    raw = document.raw if retention > 0 else None
-    columns = {name: getattr(document, name) for name in _COLUMNS}
-    columns["retention"] = 0 if raw is None else min(retention, _LONGEST_RETENTION)
-    fields = {name: value for name in _FIELDS if (value := getattr(document, name)) not in ("", False, None)}
-    fields["content_length"] = document.content_length
-    return Packed(
-        columns, orjson.dumps(fields, tuple).decode(), b"" if raw is None else zlib.compress(raw, 1)
-    )
+def parameters(rows: Sequence[DocumentRow], more: Iterable[dict[str, object]]) -> dict[str, object]:
+    """Returns the parameters of the statement `new_documents`. `more` has further columns for each row."""
+    small = [
+        {
+            "id": row.id,
+            "url": row.url,
+            "content_hash": row.content_hash,
+            "size": row.size,
+            "fetched_at": row.fetched_at,
+        }
+        | columns
+        for row, columns in zip(rows, more, strict=True)
+    ]
+    return {
+        "documents": as_json(small),
+        "fields": [row.fields for row in rows],
+        "blobs": [row.blob for row in rows],
+    }
 
 
-def save_all(db: Queryable, documents: Iterable[Packed]) -> None:
-    if unique := sorted(
-        {each.columns["id"]: each for each in documents}.items(), key=lambda pair: str(pair[0])
-    ):
-        columns, fields, bodies = zip(*(each for _, each in unique), strict=True)
-        db.rows(SQL["save"], {"documents": as_json(columns), "fields": list(fields), "bodies": list(bodies)})
+def read_rows(db: Queryable, ids: Sequence[str]) -> list[DocumentRow | None]:
+    found = {row.id: row_of(row) for row in db.rows(SQL["read"], {"ids": list(ids)})}
+    return [found.get(each) for each in ids]
 
 
-def read_all(db: Queryable, ids: Sequence[str], *, bodies: bool = True) -> list[Document | None]:
-    found = {row.id: row for row in db.rows(SQL["read"], {"ids": list(ids), "bodies": bodies})}
-    return [_document(found[each]) if each in found else None for each in ids]
+def with_bodies(db: Queryable, rows: Sequence[DocumentRow]) -> list[Document]:
+    bodies = Blobs(db).find([row.blob for row in rows if row.blob])
+    documents = [read_document(row) for row in rows]
+    for row, document in zip(rows, documents, strict=True):
+        document.raw = bodies.get(row.blob) if row.blob else None
+    return documents
 
 
-def read(db: Queryable, identifier: str, *, body: bool) -> Document | None:
+def read(db: Queryable, identifier: str, *, body: bool, private: bool = False) -> Document | None:
+    """A document that a program fetched with credentials and saved is returned only if `private` is set."""
     try:
-        return read_all(db, [str(uuid.UUID(identifier))], bodies=body)[0]
+        [row] = read_rows(db, [str(uuid.UUID(identifier))])
     except ValueError:
         return None
+    if row is None:
+        return None
+    document = with_bodies(db, [row])[0] if body else read_document(row)
+    return None if document.private and not private else document
 
 
 def stats(db: Queryable) -> Stats:
@@ -71,41 +77,42 @@ def stats(db: Queryable) -> Stats:
     return Stats(documents=row.documents, bytes_retained=row.size, started_at=row.first, finished_at=row.last)
 
 
-def prune(db: Queryable) -> int:
-    return len(db.rows(SQL["prune"], {"limit": PRUNE_BATCH}))
-
-
-def _document(row: Any) -> Document:
-    # A newer node may have written fields that this one does not know.
-    document = Document(
-        **{name: getattr(row, name) for name in _COLUMNS},
-        **{k: v for k, v in row.fields.items() if k in _FIELDS},
-    )
-    document.raw = None if row.body is None else zlib.decompress(row.body)
-    document.headers = [(name, value) for name, value in document.headers]
-    if document.links:
-        document.links = [Link._make(each) for each in document.links]
-    if modified := row.fields.get("last_modified"):
-        document.last_modified = datetime.fromisoformat(modified)
-    return document
-
-
 class PostgresStore(Connected):
     """The store that the daemon uses, so its API shows what a program saves here, and the runs it records."""
 
     def __init__(self, dsn: str | Database) -> None:
         super().__init__(dsn)
-        self._read: Batched[str, Document | None] = Batched(lambda ids: read_all(self._open(), ids))
+        self._read: Batched[str, DocumentRow | None] = Batched(lambda ids: read_rows(self._open(), ids))
 
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
-        save_all(self._open(), [pack(document, retention)])
+        document.id, seconds = stored_id(document), min(retention, LONGEST_RETENTION)
+        body = blobs.pack(document.raw) if document.raw is not None and seconds > 0 else None
+        row = document_row(document, body.hash if body else None)
+
+        def write(db: Queryable) -> None:
+            blobs.keep(db, [body] if body else [], seconds)
+            db.rows(SQL["save"], parameters([row], [{"retention": seconds, "sharing": "replace"}]))
+
+        self._open().transact(write)
         return document.id
 
+    def renew(self, document: Document, retention: float) -> None:
+        """Keeps the body of a document that was found unchanged for `retention` seconds from now."""
+        about = {"id": stored_id(document), "seconds": float(min(retention, LONGEST_RETENTION))}
+
+        def write(db: Queryable) -> None:
+            blobs.refer(
+                db, [Reference(row.blob, None, seconds=row.seconds) for row in db.rows(SQL["renew"], about)]
+            )
+
+        self._open().transact(write)
+
     def last(self, url: str) -> Document | None:
-        return self._read(document_id(url))
+        row = self._read(document_id(url))
+        return with_bodies(self._open(), [row])[0] if row else None
 
     def get(self, document_id: str) -> Document:
-        if (document := read(self._open(), document_id, body=True)) is None:
+        if (document := read(self._open(), document_id, body=True, private=True)) is None:
             raise NotFound("no document with that id")
         return document
 
@@ -124,5 +131,5 @@ class PostgresStore(Connected):
         self._rows(
             SQL["record_run"], {**about, "tally": as_json(tally), "started_at": result.stats.started_at}
         )
-        while prune(self._open()) == PRUNE_BATCH:
+        while blobs.collect(self._open(), PRUNE_BATCH) == PRUNE_BATCH:
             pass

@@ -3,22 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from crawlerd.site.rules import charsets
+from crawlerd.site.rules.records import Capture, Hop, Link, Page
 from crawlerd.text import format_time
 
+__all__ = ["Change", "Document", "Link", "document_of", "once_each"]
+
 Change = Literal["new", "changed", "unchanged", "removed"]
-
-
-class Link(NamedTuple):
-    href: str
-    """Absolute and normalised."""
-    text: str = ""
-    rel: str = ""
-    internal: bool = False
-    """On the same host and port as the page."""
-    nofollow: bool = False
 
 
 @dataclass(kw_only=True, slots=True)
@@ -29,6 +22,8 @@ class Document:
     """After redirects."""
     requested_url: str = ""
     redirect_chain: list[str] = field(default_factory=list)
+    hops: list[Hop] = field(default_factory=list, repr=False)
+    """What each URL of `redirect_chain` answered."""
     status: int = 0
     status_text: str = ""
     depth: int = 0
@@ -38,6 +33,10 @@ class Document:
     user_agent: str = ""
     fetched_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     elapsed_ms: int = 0
+    private: bool = False
+    """It was fetched with the run's headers or cookies, so it never stands in for another fetch of its URL."""
+    cookie_variant: str = field(default="", repr=False)
+    """A hash of the cookies that were sent, if the reply says that it varies with them."""
 
     id: str = ""
     """Assigned by the store."""
@@ -59,7 +58,7 @@ class Document:
     body_truncated: bool = False
     not_modified: bool = False
     change: Change = "new"
-    """Compared with what the store held."""
+    """Compared with what the store, or the run's dataset, held. A removed page has little more than its URL."""
     filtered: bool = False
     filter_reason: str = ""
 
@@ -94,8 +93,14 @@ class Document:
     def to_json(self) -> dict[str, Any]:
         """The reply of GET /v1/documents/{id}."""
         links = [
-            {"Href": href, "Text": text, "Rel": rel, "Internal": internal, "NoFollow": nofollow}
-            for href, text, rel, internal, nofollow in self.links or ()
+            {
+                "Href": link.href,
+                "Text": link.text,
+                "Rel": link.rel,
+                "Internal": link.internal,
+                "NoFollow": link.nofollow,
+            }
+            for link in self.links or ()
         ]
         modified = self.last_modified and format_time(self.last_modified)
         optional = {name: getattr(self, name) for name in _OPTIONAL} | {
@@ -109,8 +114,12 @@ class Document:
         }
 
 
+def document_of(capture: Capture, page: Page, depth: int, source_hint: str) -> Document:
+    return Document(**vars(capture), **vars(page), depth=depth, source_hint=source_hint)
+
+
 def once_each() -> Callable[[Document], bool]:
-    """A filter for one run's documents, since several URLs may redirect to the same one."""
+    """Returns a filter for one run's documents, since several URLs may redirect to the same one."""
     seen: set[str] = set()
 
     def is_new(document: Document) -> bool:
@@ -122,19 +131,10 @@ def once_each() -> Callable[[Document], bool]:
 
 
 _ALWAYS = (
-    *(
-        "id",
-        "url",
-        "requested_url",
-        "status",
-        "status_text",
-        "content_type",
-        "content_length",
-        "content_hash",
-    ),
-    *("body_truncated", "depth", "elapsed_ms"),
-)
+    "id", "url", "requested_url", "status", "status_text", "content_type", "content_length", "content_hash",
+    "body_truncated", "depth", "elapsed_ms",
+)  # fmt: skip
 _OPTIONAL = (
-    *("redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description"),
-    *("canonical_url", "language", "json_ld", "noindex", "noai", "nofollow"),
-)
+    "redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description",
+    "canonical_url", "language", "json_ld", "noindex", "noai", "nofollow",
+)  # fmt: skip

@@ -4,14 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
-from typing import Protocol
+from typing import Any, Protocol
 
 import orjson
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from crawlerd.site.rules.document import Document, Link
+from crawlerd.site.rules.records import Link, Page
 from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, resolve
 
 MAX_TAGS = 400_000
@@ -107,65 +108,112 @@ def _affordable(body: bytes) -> bytes:
     return body
 
 
-def note_directives(document: Document, values: Iterable[str], agent: str) -> None:
-    """Reads X-Robots-Tag or `<meta name=robots>` values. Those after `otherbot:` are not for us."""
+def directives(values: Iterable[str], agent: str) -> set[str]:
+    """Returns the words of X-Robots-Tag or `<meta name=robots>` values, without those for other agents."""
+    found: set[str] = set()
     for value in values:
         applies = True
         for part in value.lower().split(","):
             name, colon, rest = part.partition(":")
             if colon and name.strip() not in _WITH_A_VALUE and " " not in name.strip():
                 applies, part = name.strip() == agent, rest
-            words = part.split() if applies else []
-            document.noindex |= "noindex" in words or words == ["none"]
-            document.nofollow |= "nofollow" in words or words == ["none"]
-            document.noai |= "noai" in words
+            if applies:
+                found.update(["noindex", "nofollow"] if part.split() == ["none"] else part.split())
+    return found
 
 
-def describe(document: Document, body: bytes, agent: str, extractor: LinkExtractor | None) -> None:
-    """Fills in the document's metadata and, given an extractor, its links."""
+def with_directives(page: Page, words: set[str]) -> Page:
+    if not words:
+        return page
+    return replace(
+        page,
+        noindex=page.noindex or "noindex" in words,
+        nofollow=page.nofollow or "nofollow" in words,
+        noai=page.noai or "noai" in words,
+    )
+
+
+def describe(url: str, body: bytes, agent: str, extractor: LinkExtractor | None) -> Page:
+    """Reads a page's metadata and, given an extractor, its links. `body` is UTF-8."""
     tree = LexborHTMLParser(readable := _affordable(body))
-    document.markup_cut = len(readable) < len(body)
     nodes = tree.css(_ABOUT_THE_PAGE)
-    base = _base(next((node for node in nodes if node.tag == "base"), None), document.url)
-    document.language = _clean(tree.root.attributes.get("lang") if tree.root else "", 50)
-    room_for_json, has_script = _MAX_JSON_LD_CHARS, False
+    base = _base(next((node for node in nodes if node.tag == "base"), None), url)
+    about = _About(agent, base, language=_clean(tree.root.attributes.get("lang") if tree.root else "", 50))
     for node in nodes:
+        about.read(node)
+    links, links_capped = None, False
+    if type(extractor) is HtmlLinkExtractor:
+        links = list(islice(extractor._links(tree, url, base), extractor.max_links + 1))
+        links, links_capped = links[: extractor.max_links], len(links) > extractor.max_links
+    elif extractor:
+        links = extractor.extract(body.decode(), url)
+    page = Page(
+        links=links,
+        links_capped=links_capped,
+        markup_cut=len(readable) < len(body),
+        title=about.title,
+        description=about.description,
+        canonical_url=about.canonical_url,
+        language=about.language,
+        json_ld=about.json_ld,
+        refresh_url=about.refresh_url,
+        needs_javascript=about.has_script and len(links or ()) < 2 and _has_little_text(tree),
+    )
+    return with_directives(page, about.directives)
+
+
+def _has_little_text(tree: LexborHTMLParser) -> bool:
+    tree.strip_tags(["script", "style", "noscript", "template"])
+    return tree.body is not None and len(_clean(tree.body.text(), 200)) < 100
+
+
+@dataclass
+class _About:
+    """Gathers a page's metadata from its elements. The first of each kind counts."""
+
+    agent: str
+    base: str
+    language: str
+    title: str = ""
+    description: str = ""
+    canonical_url: str = ""
+    refresh_url: str = ""
+    has_script: bool = False
+    json_ld: list[Any] = field(default_factory=list)
+    directives: set[str] = field(default_factory=set)
+    room_for_json: int = _MAX_JSON_LD_CHARS
+
+    def read(self, node: LexborNode) -> None:
         attributes = node.attributes
         if node.tag == "title":
-            document.title = document.title or _clean(node.text(), 1000)
+            self.title = self.title or _clean(node.text(), 1000)
         elif node.tag == "meta":
-            _read_meta(document, attributes, agent, base)
+            self._read_meta(attributes)
         elif node.tag == "link" and "canonical" in (attributes["rel"] or "").lower().split():
-            document.canonical_url = document.canonical_url or absolute(attributes.get("href") or "", base)
-        elif node.tag == "script" and "ld+json" not in (attributes.get("type") or "").lower():
-            has_script = True
-        elif node.tag == "script" and len(text := node.text()) <= room_for_json:
-            room_for_json -= len(text)
+            self.canonical_url = self.canonical_url or absolute(attributes.get("href") or "", self.base)
+        elif node.tag == "script":
+            self._read_script(node)
+
+    def _read_script(self, node: LexborNode) -> None:
+        if "ld+json" not in (node.attributes.get("type") or "").lower():
+            self.has_script = True
+        elif len(text := node.text()) <= self.room_for_json:
+            self.room_for_json -= len(text)
             with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
                 orjson.dumps([[[[value := orjson.loads(text)]]]])  # it must still fit inside a reply
-                document.json_ld.append(value)
+                self.json_ld.append(value)
 
-    if type(extractor) is HtmlLinkExtractor:
-        links = list(islice(extractor._links(tree, document.url, base), extractor.max_links + 1))
-        document.links, document.links_capped = links[: extractor.max_links], len(links) > extractor.max_links
-    elif extractor:
-        document.links = extractor.extract(body.decode(), document.url)
-    if has_script and tree.body and len(document.links or ()) < 2:
-        tree.strip_tags(["script", "style", "noscript", "template"])
-        document.needs_javascript = len(_clean(tree.body.text(), 200)) < 100
-
-
-def _read_meta(document: Document, attributes: dict[str, str | None], agent: str, base: str) -> None:
-    name, content = (attributes.get("name") or "").strip().lower(), attributes.get("content") or ""
-    header = (attributes.get("http-equiv") or "").strip().lower()
-    if name == "description":
-        document.description = document.description or _clean(content, 2000)
-    elif name and name in ("robots", agent):
-        note_directives(document, [content], agent)
-    elif header == "refresh" and (target := _REFRESH.match(content[:10_000])):
-        document.refresh_url = document.refresh_url or absolute(target[1], base)
-    elif header == "content-language":
-        document.language = document.language or _clean(content, 50)
+    def _read_meta(self, attributes: dict[str, str | None]) -> None:
+        name, content = (attributes.get("name") or "").strip().lower(), attributes.get("content") or ""
+        header = (attributes.get("http-equiv") or "").strip().lower()
+        if name == "description":
+            self.description = self.description or _clean(content, 2000)
+        elif name and name in ("robots", self.agent):
+            self.directives |= directives([content], self.agent)
+        elif header == "refresh" and (target := _REFRESH.match(content[:10_000])):
+            self.refresh_url = self.refresh_url or absolute(target[1], self.base)
+        elif header == "content-language":
+            self.language = self.language or _clean(content, 50)
 
 
 def _base(element: LexborNode | None, url: str) -> str:

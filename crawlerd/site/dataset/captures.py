@@ -1,0 +1,132 @@
+"""Stores what a run has fetched. Nothing here is changed afterwards."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from crawlerd import blobs
+from crawlerd.blobs import Packed, Reference
+from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.site.book import is_inconclusive
+from crawlerd.site.plan import Plan
+from crawlerd.site.postgres import store
+from crawlerd.site.postgres.codec import DocumentRow, document_row
+from crawlerd.site.request import Earlier, Outcome
+from crawlerd.site.rules.document import Document
+from crawlerd.site.store import document_id
+from crawlerd.site.tally import explain
+from crawlerd.site.visit import Finding
+
+SQL = Statements(__file__, store.SQL)
+_SHORTEST_RETENTION_FOR_OUTPUT = 24 * 3600.0
+
+
+class NewCapture(NamedTuple):
+    """A capture that is ready for the database. It is made outside any transaction."""
+
+    run_id: str
+    key: str
+    dataset: str
+    row: DocumentRow
+    body: Reference | None
+    retention: float
+    sharing: Literal["replace", "renew", "none"]
+    """What it does to the document that its URL shows to everyone."""
+    compared_run: str | None
+
+
+def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> NewCapture:
+    """Takes the body out of the finding's document. `stow` makes a blob of it, and may upload it."""
+    document, earlier = finding.result.document, finding.result.earlier
+    document.id = document_id(document.url)
+    retention = min(plan.config.retention, store.LONGEST_RETENTION)
+    if (
+        plan.needs_body
+    ):  # a command's output is written from the store, so bodies must last until it is complete
+        retention = max(retention, _SHORTEST_RETENTION_FOR_OUTPUT)
+    body = _body(document, earlier, stow) if retention > 0 or plan.options.name else None
+    document.raw = None
+    sharing: Literal["replace", "renew", "none"] = "none" if document.private else "replace"
+    if earlier and finding.result.outcome == Outcome.NOT_MODIFIED:
+        sharing = "renew"
+        document = replace(document, status=earlier.document.status, status_text=earlier.document.status_text)
+    return NewCapture(
+        plan.run_id,
+        finding.item.key,
+        plan.options.name,
+        document_row(document, body.hash if body else None),
+        body._replace(holds=_holds(plan), seconds=retention) if body else None,
+        retention,
+        sharing,
+        earlier.document.run_id if earlier else None,
+    )
+
+
+def _holds(plan: Plan) -> int:
+    """In a dataset the capture holds its blob. Elsewhere the blob stays for the retention."""
+    return 1 if plan.options.name else 0
+
+
+def _body(document: Document, earlier: Earlier | None, stow: Callable[[bytes], Packed]) -> Reference | None:
+    if earlier and earlier.blob and earlier.document.raw_hash == document.raw_hash:
+        if document.raw is None or earlier.blob.hex() == document.raw_hash:
+            return Reference(earlier.blob, None)
+    if document.raw is None:
+        return None
+    packed = stow(document.raw)
+    return Reference(packed.hash, packed)
+
+
+def save(db: Queryable, captures: Sequence[NewCapture]) -> list[NewCapture]:
+    """Returns those that could not be saved, because their blob was collected since it was looked up."""
+    missing = blobs.refer(db, [each.body for each in captures if each.body])
+    if whole := [each for each in captures if each.row.blob not in missing]:
+        db.rows(SQL["save_captures"], store.parameters([each.row for each in whole], map(_columns, whole)))
+    return [each for each in captures if each.row.blob in missing]
+
+
+def _columns(capture: NewCapture) -> dict[str, object]:
+    return {
+        "run_id": capture.run_id,
+        "key": capture.key,
+        "retention": capture.retention,
+        "sharing": capture.sharing,
+        "is_held": bool(capture.dataset),
+        "compared_run": capture.compared_run,
+    }
+
+
+def result_row(plan: Plan, finding: Finding, place: int) -> dict[str, object]:
+    """Returns a parameter of the statement `add_results`."""
+    item, result, document = finding.item, finding.result, finding.result.document
+    report = None
+    if plan.single or not finding.document:
+        more = {"cause": explain(result), "code": result.cause.value, "error": result.error is not None}
+        report = as_json(result.to_json() | more)
+    is_document = finding.document is not None or document.change == "removed"
+    return {
+        "run_id": plan.run_id,
+        "place": place,
+        "key": item.key,
+        "kind": item.kind,
+        "requested_url": item.url,
+        "url": document.url,
+        "document_id": document.id or document_id(document.url),
+        "depth": item.depth,
+        "source_hint": item.source_hint,
+        "anchor": item.anchor,
+        "attempts": item.attempts,
+        "outcome": result.outcome.value,
+        "change": document.change if is_document else None,
+        "size": document.size,
+        "inconclusive": is_inconclusive(finding),
+        "report": report,
+    }
+
+
+def delete_some(db: Queryable, run_ids: Sequence[str], limit: int) -> bool:
+    """Deletes a batch of the runs' results and captures. Returns whether there may be more."""
+    wanted = {"ids": list(run_ids), "limit": limit}
+    captures = db.rows(SQL["delete_captures"], wanted)
+    blobs.release(db, [row.held for row in captures if row.held])
+    return limit in (len(captures), len(db.rows(SQL["delete_results"], wanted)))

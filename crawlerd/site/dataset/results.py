@@ -1,0 +1,127 @@
+"""Reads what a run has fetched, as it fetched it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from crawlerd.db.sql import Queryable, Statements
+from crawlerd.site.frontier import Item
+from crawlerd.site.postgres import store
+from crawlerd.site.postgres.codec import DocumentRow, read_document
+from crawlerd.site.rules.document import Change, Document
+from crawlerd.site.store import document_id
+
+SQL = Statements(__file__)
+BYTES_PER_READ = 4 * 1024 * 1024
+"""Bodies are read a few at a time, so that memory does not grow with the run."""
+
+
+class UrlResult(NamedTuple):
+    """What became of one URL."""
+
+    run_id: str
+    place: int
+    key: str
+    kind: str
+    requested_url: str
+    url: str
+    document_id: str
+    depth: int
+    source_hint: str
+    attempts: int
+    outcome: str
+    change: Change | None
+    size: int
+    report: dict[str, Any]
+    """The keys of POST /v1/fetch, with `cause`, `code` and `error`. It is empty for a page that a crawl captured."""
+
+    @property
+    def has_capture(self) -> bool:
+        return self.outcome in ("fetched", "not_modified")
+
+
+class Wanted(NamedTuple):
+    """Which of a run's results to read. An empty filter lets all through."""
+
+    run_id: str
+    outcomes: Sequence[str] = ()
+    changes: Sequence[str] = ()
+    once: bool = False
+    """Of several URLs that ended at one document, only the first."""
+
+
+def page(db: Queryable, wanted: Wanted, after: int, limit: int) -> list[UrlResult]:
+    """Returns results in the order in which their URLs finished."""
+    filters = {"outcomes": list(wanted.outcomes), "changes": list(wanted.changes), "once": wanted.once}
+    return _results(db.rows(SQL["page"], {"id": wanted.run_id, "after": after, "limit": limit, **filters}))
+
+
+def of_url(db: Queryable, run_id: str, url: str) -> UrlResult | None:
+    """Returns the result of requesting the URL or, failing that, of a redirect that ended there."""
+    found = _results(db.rows(SQL["by_key"], {"id": run_id, "key": Item(url).key}))
+    return found[0] if found else of_document(db, run_id, document_id(url))
+
+
+def of_document(db: Queryable, run_id: str, identifier: str) -> UrlResult | None:
+    found = _results(db.rows(SQL["by_document"], {"id": run_id, "document_id": identifier}))
+    return found[0] if found else None
+
+
+def documents(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> Iterator[Document]:
+    """Yields one document for each result. They must all be of one run."""
+    start = 0
+    while start < len(results):
+        end, size = start, 0
+        while end < len(results) and size < BYTES_PER_READ:
+            size, end = size + results[end].size, end + 1
+        yield from _read(db, results[start:end], bodies=bodies)
+        start = end
+
+
+def compared_document(db: Queryable, document: Document) -> Document | None:
+    """Returns the capture that a document's `change` is against, if its run is still kept."""
+    about = {"id": document.run_id, "document_id": document.id}
+    for row in db.rows(SQL["compared_run"], about):
+        if (result := of_document(db, row.compared_run, document.id)) and result.has_capture:
+            return _read(db, [result], bodies=True)[0]
+    return None
+
+
+def without_bodies(db: Queryable, wanted: Wanted) -> int:
+    return int(
+        db.rows(SQL["without_bodies"], {"id": wanted.run_id, "changes": list(wanted.changes)})[0].count
+    )
+
+
+def anchors(db: Queryable, run_id: str) -> list[str]:
+    """Returns where seeds redirected to."""
+    return [row.anchor for row in db.rows(SQL["anchors"], {"id": run_id})]
+
+
+def _results(rows: Sequence[Any]) -> list[UrlResult]:
+    return [UrlResult(**row._asdict() | {"report": orjson.loads(row.report or "{}")}) for row in rows]
+
+
+def _read(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> list[Document]:
+    keys = [each.key for each in results if each.has_capture]
+    found = db.rows(SQL["captures"], {"id": results[0].run_id, "keys": keys})
+    rows: list[DocumentRow] = [store.row_of(row) for row in found]
+    captured = store.with_bodies(db, rows) if bodies else [read_document(row) for row in rows]
+    by_key = {row.key: document for row, document in zip(found, captured, strict=True)}
+    return [_document(each, by_key.get(each.key) if each.has_capture else None) for each in results]
+
+
+def _document(result: UrlResult, captured: Document | None) -> Document:
+    """A removed page has no capture, and nor has one that an old release overwrote."""
+    document = captured or Document(
+        url=result.url,
+        id=result.document_id,
+        status=result.report.get("status", 0),
+        status_text=result.report.get("status_text", ""),
+    )
+    document.run_id, document.requested_url = result.run_id, result.requested_url
+    document.depth, document.source_hint = result.depth, result.source_hint
+    document.not_modified = result.outcome == "not_modified"
+    document.change = result.change or "new"
+    return document

@@ -1,0 +1,44 @@
+-- name: columns
+run_id, place, key::text, kind, requested_url, url, document_id::text, depth, source_hint, attempts, outcome, change,
+size, report;
+
+-- name: has_wanted_change
+(cardinality(%(changes)s::text[]) = 0 OR change = ANY (%(changes)s::text[]));
+
+-- name: page
+SELECT {columns} FROM crawlerd.result
+WHERE run_id = %(id)s AND place > %(after)s AND {has_wanted_change}
+  AND (cardinality(%(outcomes)s::text[]) = 0 OR outcome = ANY (%(outcomes)s::text[]))
+  AND (NOT %(once)s OR place = (
+      SELECT min(place) FROM crawlerd.result AS twin
+      WHERE (twin.run_id, twin.document_id) = (result.run_id, result.document_id) AND twin.change IS NOT NULL))
+ORDER BY place LIMIT %(limit)s;
+
+-- name: by_key
+SELECT {columns} FROM crawlerd.result WHERE (run_id, key) = (%(id)s, %(key)s::uuid) AND outcome <> 'unreached';
+
+-- name: by_document
+SELECT {columns} FROM crawlerd.result WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid)
+ORDER BY change IS NULL, place LIMIT 1;
+
+-- name: live_blob
+CASE WHEN body_until IS NULL OR body_until > now() THEN blob END;
+
+-- name: captures
+SELECT id::text, url, content_hash, size, fetched_at, fields, {live_blob} AS blob, key::text
+FROM crawlerd.capture WHERE run_id = %(id)s AND key = ANY (%(keys)s::uuid[]);
+
+-- name: compared_run
+SELECT compared_run FROM crawlerd.result JOIN crawlerd.capture USING (run_id, key)
+WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid) AND compared_run <> run_id LIMIT 1;
+
+-- name: without_bodies
+SELECT count(DISTINCT document_id) FROM crawlerd.result
+WHERE run_id = %(id)s AND outcome IN ('fetched', 'not_modified') AND {has_wanted_change}
+  AND NOT EXISTS (
+      SELECT FROM crawlerd.capture WHERE (capture.run_id, capture.key) = (result.run_id, result.key) AND {live_blob} IS NOT NULL);
+
+-- name: anchors
+SELECT anchor FROM crawlerd.result WHERE run_id = %(id)s AND anchor <> ''
+UNION SELECT url FROM crawlerd.result WHERE run_id = %(id)s AND source_hint = 'seed' AND url <> requested_url
+UNION SELECT anchor FROM crawlerd.frontier WHERE run_id = %(id)s AND anchor <> '';

@@ -1,0 +1,1 @@
+"""The parts of a fetch, which `crawlerd.site.fetcher` puts together."""

@@ -1,0 +1,100 @@
+"""Whether a URL may be requested: the deny list, the address guard and robots.txt."""
+
+import threading
+from weakref import WeakValueDictionary
+
+from crawlerd.net.errors import Forbidden, NetError
+from crawlerd.net.target import Target
+from crawlerd.site.config import Config, host_policy
+from crawlerd.site.fetch.wire import Errand, Reply, Wire
+from crawlerd.site.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
+from crawlerd.site.rules.causes import Cause
+from crawlerd.site.rules.purpose import ROBOTS
+from crawlerd.site.rules.robots import product_token
+from crawlerd.site.rules.urls import InvalidUrl, registrable_domain
+
+_ROBOTS_REDIRECTS = 5
+_MAX_SITEMAPS = 1000
+
+
+class Refused(Exception):
+    """robots.txt does not allow the URL, or could not be read."""
+
+    def __init__(self, cause: Cause, error: NetError | None = None) -> None:
+        self.cause = cause
+        self.error = error
+
+
+class Gate:
+    def __init__(self, config: Config, wire: Wire, cache: RobotsCache) -> None:
+        self._config = config
+        self._wire = wire
+        self._cache = cache
+        self._hosts = host_policy(config)
+        self._token = product_token(config.user_agent)
+        self._lock = threading.Lock()
+        self._origin_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+
+    def check(self, errand: Errand, target: Target) -> None:
+        """Raises Forbidden for a host that may not be contacted, and Refused for robots.txt."""
+        self._hosts.check(target.host)
+        if not self._config.respect_robots:
+            return
+        progress = errand.progress
+        answer = self._cache.get(target.origin)
+        if answer is None and _was_checked(errand):
+            return
+        answer = answer or self._load(errand, target.origin)
+        if progress.robots_url:
+            progress.robots_url, progress.robots_hops, progress.retries = "", 0, 0
+        if answer.robots is None:
+            raise Refused(Cause.ROBOTS_UNAVAILABLE, NetError(answer.failure))
+        if delay := answer.robots.crawl_delay(self._token):
+            errand.limiter.note_crawl_delay(registrable_domain(target.host), delay)
+        if not answer.robots.allows(self._token, target.path):
+            raise Refused(Cause.DISALLOWED)
+        progress.allowed_url = progress.url
+        if errand.request.take_sitemaps:
+            progress.sitemaps = answer.robots.sitemaps[:_MAX_SITEMAPS]
+
+    def _load(self, errand: Errand, origin: str) -> RobotsAnswer:
+        with self._lock:
+            one_at_a_time = self._origin_locks.setdefault(origin, threading.Semaphore())
+        with one_at_a_time:
+            return self._cache.load(origin) or self._fetch(errand, origin)
+
+    def _fetch(self, errand: Errand, origin: str) -> RobotsAnswer:
+        """RFC 9309 section 2.3.1: a 4xx means no rules; a file that cannot be reached means wait."""
+        errand.progress.robots_url = errand.progress.robots_url or f"{origin}/robots.txt"
+        try:
+            reply = self._follow(errand)
+        except (NetError, InvalidUrl) as error:
+            if isinstance(error, Forbidden) and not errand.progress.robots_hops:
+                raise
+            return self._unavailable(origin, str(error))
+        is_absent = 400 <= reply.status < 500 and reply.status != 429
+        if reply.is_success or is_absent:
+            return self._cache.put(origin, reply.body or b"", "", self._config.robots_ttl)
+        return self._unavailable(origin, f"it answered HTTP {reply.status}")
+
+    def _follow(self, errand: Errand) -> Reply:
+        progress = errand.progress
+        while True:
+            target = Target.split(progress.robots_url)
+            self._hosts.check(target.host)
+            reply = self._wire.ask(errand, target, {}, ROBOTS)
+            if progress.robots_hops >= _ROBOTS_REDIRECTS:
+                return reply
+            if (url := reply.redirect_from(progress.robots_url)) is None:
+                return reply
+            progress.robots_url, progress.robots_hops = url, progress.robots_hops + 1
+
+    def _unavailable(self, origin: str, failure: str) -> RobotsAnswer:
+        return self._cache.put(origin, b"", failure, min(self._config.robots_ttl, FAILURE_SECONDS))
+
+
+def _was_checked(errand: Errand) -> bool:
+    """Returns whether an earlier holder of this fetch has taken all that is needed from robots.txt."""
+    progress = errand.progress
+    lacks_sitemaps = errand.request.take_sitemaps and progress.sitemaps is None
+    return progress.allowed_url == progress.url and not lacks_sitemaps

@@ -1,0 +1,86 @@
+"""What a page or a sitemap leads to. No I/O."""
+
+from collections.abc import Iterable, Mapping
+
+from crawlerd.site.frontier import Item
+from crawlerd.site.plan import Plan
+from crawlerd.site.request import FetchResult
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.html import absolute
+from crawlerd.site.rules.sitemaps import Sitemap
+from crawlerd.site.rules.via import Source, Via
+
+SITEMAP_LEVELS = 3
+
+
+def wants_sitemaps(plan: Plan, item: Item) -> bool:
+    """Returns whether the sitemaps in the item's robots.txt belong to the run."""
+    return plan.options.robots_sitemaps and item.via.source == Source.SEED and _follows_links(plan, item)
+
+
+def from_page(plan: Plan, item: Item, result: FetchResult, queued_at: Mapping[str, int]) -> list[Item]:
+    """`queued_at` has the depth of URLs that are known to be queued, which are not offered again."""
+    document = result.document
+    if not (200 <= document.status < 300 or document.not_modified):
+        return []
+    found, anchor = [], item.anchor
+    if document.url != item.url:
+        found.append(Item(document.url, plan.run_id, kind="seen"))
+        if _widens_scope(plan, item):
+            anchor = document.url
+    if plan.options.follow_refresh and document.refresh_url:
+        found += _refresh(plan, item, document, anchor)
+    if wants_sitemaps(plan, item):
+        found += [
+            plan.sitemap(url, Via(Source.ROBOTS), anchor) for url in _fetchable(result.sitemaps, document.url)
+        ]
+    if _follows_links(plan, item) and not document.nofollow:
+        found += _links(plan, document, Via(Source.LINK, item.depth + 1, document.url), anchor, queued_at)
+    return found
+
+
+def from_sitemap(plan: Plan, item: Item, base: str, sitemap: Sitemap) -> list[Item]:
+    source = Source.SITEMAP_INDEX if item.depth else Source.SITEMAP
+    pages = _fetchable((entry.loc for entry in sitemap.pages), base)
+    if item.via.source == Source.ROBOTS:  # nobody asked for it, so its entries are links and not seeds
+        found = [
+            plan.page(url, Via(source, 1), item.anchor) for url in pages if plan.admits(url, item.anchor)
+        ]
+    else:
+        found = [plan.page(url, Via(source)) for url in pages if plan.passes_patterns(url)]
+    if item.depth < SITEMAP_LEVELS:
+        below = Via(item.via.source, item.depth + 1)
+        children = _fetchable((entry.loc for entry in sitemap.sitemaps), base)
+        found += [plan.sitemap(url, below, item.anchor) for url in children]
+    return found
+
+
+def _follows_links(plan: Plan, item: Item) -> bool:
+    return plan.options.follow_links and item.depth < plan.hops
+
+
+def _widens_scope(plan: Plan, item: Item) -> bool:
+    return plan.options.widen_on_redirect and item.via.source == Source.SEED
+
+
+def _fetchable(references: Iterable[str], base: str) -> list[str]:
+    return [url for each in references if (url := absolute(each, base))]
+
+
+def _refresh(plan: Plan, item: Item, document: Document, anchor: str) -> list[Item]:
+    """A seed's first refresh is its redirect. Any other is a link, so that a chain of them ends."""
+    target = document.refresh_url
+    if _widens_scope(plan, item) and not item.anchor:
+        return [] if plan.excludes(target) else [plan.page(target, Via(Source.SEED), target)]
+    if item.depth < plan.hops and plan.admits(target, anchor):
+        return [plan.page(target, Via(Source.LINK, item.depth + 1, document.url), anchor)]
+    return []
+
+
+def _links(plan: Plan, document: Document, via: Via, anchor: str, queued_at: Mapping[str, int]) -> list[Item]:
+    found = []
+    for link in document.links or ():
+        is_queued = queued_at.get(link.href, via.depth + 1) <= via.depth
+        if not is_queued and not link.nofollow and plan.admits(link.href, anchor):
+            found.append(plan.page(link.href, via, anchor))
+    return found

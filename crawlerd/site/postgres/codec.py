@@ -1,0 +1,103 @@
+"""Documents, items and cookies as they are stored. Each is read in today's form and in every earlier one."""
+
+import dataclasses
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import orjson
+
+from crawlerd.site.cookies import Kept
+from crawlerd.site.credentials import Cookie
+from crawlerd.site.request import Progress
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.records import Hop, Link
+
+_COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
+_FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, "raw")]
+_PROGRESS_FIELDS = [each.name for each in dataclasses.fields(Progress) if each.name != "jars"]
+
+
+class DocumentRow(NamedTuple):
+    """The columns that `document`, `capture` and `dataset_page` share. `blob` is None once the body has expired."""
+
+    id: str
+    url: str
+    content_hash: str
+    size: int
+    fetched_at: datetime
+    fields: str
+    blob: bytes | None
+
+
+def known_fields(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out what a dataclass lacks. During an upgrade, a newer node may have written more fields."""
+    return {each.name: stored[each.name] for each in dataclasses.fields(kind) if each.name in stored}
+
+
+def document_row(document: Document, blob: bytes | None) -> DocumentRow:
+    fields = {name: value for name in _FIELDS if (value := getattr(document, name)) not in ("", False, None)}
+    fields["content_length"] = document.content_length
+    if document.links:
+        fields["links"] = [_link_object(each) for each in document.links]
+    text = orjson.dumps(fields, default=tuple).decode()
+    return DocumentRow(
+        document.id, document.url, document.content_hash, document.size, document.fetched_at, text, blob
+    )
+
+
+def read_document(row: DocumentRow) -> Document:
+    """Returns the document without its body."""
+    fields = {name: value for name, value in orjson.loads(row.fields).items() if name in _FIELDS}
+    document = Document(
+        id=row.id,
+        url=row.url,
+        content_hash=row.content_hash,
+        size=row.size,
+        fetched_at=row.fetched_at,
+        **fields,
+    )
+    document.headers = [(name, value) for name, value in document.headers]
+    document.hops = [_hop(each) for each in fields.get("hops", ())]
+    if "links" in fields:
+        document.links = [_link(each) for each in fields["links"]]
+    if "last_modified" in fields:
+        document.last_modified = datetime.fromisoformat(fields["last_modified"])
+    return document
+
+
+def write_progress(progress: Progress) -> str:
+    return orjson.dumps({name: getattr(progress, name) for name in _PROGRESS_FIELDS}).decode()
+
+
+def read_progress(stored: str) -> Progress:
+    fields = {name: value for name, value in orjson.loads(stored).items() if name in _PROGRESS_FIELDS}
+    fields["hops"] = [_hop(each) for each in fields.get("hops", ())]
+    return Progress(**fields)
+
+
+def write_jar(jar: list[Kept]) -> str:
+    return orjson.dumps([{"origin": each.origin, **each.cookie._asdict()} for each in jar]).decode()
+
+
+def read_jar(stored: str) -> list[Kept]:
+    return [
+        Kept(each["origin"], Cookie(*(each[name] for name in Cookie._fields)))
+        for each in orjson.loads(stored)
+    ]
+
+
+def _link_object(link: Link) -> dict[str, object]:
+    return {name: value for name, value in zip(Link._fields, link, strict=True) if value}
+
+
+def _link(stored: list[Any] | dict[str, Any]) -> Link:
+    if isinstance(stored, list):  # schema 3 stored links by position
+        return Link(*stored)
+    return Link(**{name: value for name, value in stored.items() if name in Link._fields})
+
+
+def _hop(stored: dict[str, Any]) -> Hop:
+    return Hop(
+        **known_fields(Hop, stored) | {"headers": [(name, value) for name, value in stored["headers"]]}
+    )

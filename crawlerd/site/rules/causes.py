@@ -1,0 +1,46 @@
+"""Why a URL was not delivered, and what a limit left out. Code compares these, never the messages."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    DISALLOWED = "disallowed"
+    ROBOTS_UNAVAILABLE = "robots_unavailable"
+    PRIVATE_ADDRESS = "private_address"
+    DENIED_HOST = "denied_host"
+    HOST_BUDGET = "host_budget"
+    HOST_ABANDONED = "host_abandoned"
+    CONTENT_TYPE = "content_type"
+    NOINDEX = "noindex"
+    GONE = "gone"
+    """The server answered 404 or 410."""
+    STATUS = "status"
+    """The server answered with any other status that is not a success."""
+    REDIRECT_LOOP = "redirect_loop"
+    BAD_URL = "bad_url"
+    NETWORK = "network"
+    NOT_A_SITEMAP = "not_a_sitemap"
+    OTHER = "other"
+
+
+FIXED_REASONS = {
+    Cause.DISALLOWED: "disallowed by robots.txt",
+    Cause.ROBOTS_UNAVAILABLE: "robots.txt unavailable",
+    Cause.HOST_BUDGET: "the host's page budget is spent",
+    Cause.HOST_ABANDONED: "the host was abandoned after repeated failures",
+}
+
+LASTING = frozenset(
+    (Cause.DISALLOWED, Cause.DENIED_HOST, Cause.CONTENT_TYPE, Cause.NOINDEX, Cause.GONE, Cause.BAD_URL)
+)
+"""These say that there is no page to have. After any other cause, the page may well be there."""
+
+
+class Note(StrEnum):
+    """The keys of `Result.notes` that are always the same."""
+
+    LINKS_CAPPED = "pages with more links than the cap"
+    MARKUP_CUT = "pages with too much markup to read to the end"
+    BODY_CUT = "bodies cut at the size cap"
+    NEEDS_JAVASCRIPT = "pages that seem to need JavaScript"
+    EVICTED = "URLs dropped from a full frontier"
