@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, get_args
 
 from crawlerd.errors import ConfigError
@@ -13,6 +13,7 @@ from crawlerd.site.config import Budget, Config, Depth, host_policy
 from crawlerd.site.credentials import Cookie, Credentials, header_problems
 from crawlerd.site.frontier import Item
 from crawlerd.site.result import FetchError
+from crawlerd.site.rules import patterns
 from crawlerd.site.rules.content import FORMS
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
@@ -42,6 +43,8 @@ class CrawlOptions:
     include: Sequence[str] = ()
     """Regular expressions. If there are any, a link must match one."""
     exclude: Sequence[str] = ()
+    linear_patterns: bool = False
+    """Reads the patterns as RE2 does, within limits, so that a stranger's cannot hang the crawl."""
     robots_sitemaps: bool = False
     """Also reads the sitemaps that the seeds' robots.txt names. Their entries count as links of the seed."""
     widen_on_redirect: bool = False
@@ -70,6 +73,8 @@ class Plan:
     ) -> None:
         problems = list(_problems(options))
         seeds, sitemaps = (_normalised(urls, problems) for urls in (options.seeds, options.sitemaps))
+        self._is_included = _matcher("include", options.include, options, problems)
+        self._is_excluded = _matcher("exclude", options.exclude, options, problems)
         if problems:
             raise ConfigError(problems[:20])
         budget = options.budget
@@ -87,9 +92,6 @@ class Plan:
         self.hops = _UNLIMITED_HOPS if hops is None else min(hops, _UNLIMITED_HOPS)
         starts = (*seeds, *sitemaps)
         self._areas = {self._area(url) for url in starts}
-        self._include, self._exclude = (
-            [re.compile(p) for p in each] for each in (options.include, options.exclude)
-        )
         self.has_one_site = (
             options.scope != "any" and not sitemaps and len({site_of(url) for url in seeds}) == 1
         )
@@ -130,11 +132,11 @@ class Plan:
         return (self.hops + 1) * 10
 
     def passes_patterns(self, url: str) -> bool:
-        included = not self._include or any(pattern.search(url) for pattern in self._include)
+        included = not self.options.include or self._is_included(url)
         return included and not self.excludes(url)
 
     def excludes(self, url: str) -> bool:
-        return any(pattern.search(url) for pattern in self._exclude)
+        return self._is_excluded(url)
 
     def admits(self, url: str, anchor: str) -> bool:
         return self.refusal(url, anchor) is None
@@ -176,31 +178,53 @@ class Plan:
         return ""
 
 
+def check_in_memory(options: CrawlOptions) -> None:
+    """Raises ConfigError for options that only a durable run can honour."""
+    if options.name:
+        raise ConfigError(
+            ["name: a dataset needs a durable run; use `crawlerd crawl --name` or POST /v1/runs"]
+        )
+
+
 def _problems(options: CrawlOptions) -> Iterator[str]:
-    lists = {name: getattr(options, name) for name in ("seeds", "sitemaps", "include", "exclude")}
-    yield from (
-        f"{name}: expected a list, not one string" for name, value in lists.items() if isinstance(value, str)
-    )
+    yield from _reach_problems(options)
+    for name, limit in asdict(options.budget).items():
+        if not isinstance(limit, int | float | None):
+            yield f"budget: expected a number for {name}, got {limit!r}"
+    if not re.fullmatch(r"[\w.-]{0,100}", options.run_id):
+        yield "run_id: expected up to 100 letters, digits, dots and dashes"
+    yield from _dataset_problems(options)
+    yield from header_problems(options.headers)
+
+
+def _reach_problems(options: CrawlOptions) -> Iterator[str]:
+    for name in ("seeds", "sitemaps", "include", "exclude"):
+        if isinstance(getattr(options, name), str):
+            yield f"{name}: expected a list, not one string"
     if not 0 < len(options.seeds) + len(options.sitemaps) <= MAX_SEEDS:
         yield f"at least one of seeds or sitemaps is required, and at most {MAX_SEEDS} in all"
-    if not isinstance(options.depth, Depth | int | None) or (
-        isinstance(options.depth, int) and options.depth < 0
-    ):
+    is_hops = isinstance(options.depth, int) and options.depth >= 0
+    if not is_hops and not isinstance(options.depth, Depth | None):
         yield "depth: expected a Depth, a number of hops or None"
     if options.scope not in get_args(Scope):
         yield f"scope: expected one of {', '.join(get_args(Scope))}"
-    if not re.fullmatch(r"[\w.-]{0,100}", options.run_id):
-        yield "run_id: expected up to 100 letters, digits, dots and dashes"
-    for pattern in (*options.include, *options.exclude):
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            yield f"{printable(pattern, 100)} is not a regular expression: {error}"
+
+
+def _dataset_problems(options: CrawlOptions) -> Iterator[str]:
     if options.name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", options.name):
         yield "name: expected up to 100 letters, digits, dots, dashes and underscores"
+    if options.keep and not options.name:
+        yield "keep: it applies to a dataset, so it needs a name"
     if options.content and options.content not in FORMS:
         yield f"content: expected one of {', '.join(FORMS)}"
-    yield from header_problems(options.headers)
+
+
+def _matcher(name: str, texts: Sequence[str], options: CrawlOptions, problems: list[str]) -> patterns.Matcher:
+    try:
+        return patterns.any_of(texts, linear=options.linear_patterns)
+    except ValueError as error:
+        problems.append(f"{name}: {error}")
+        return lambda url: False
 
 
 def _normalised(urls: Sequence[str], problems: list[str]) -> list[str]:

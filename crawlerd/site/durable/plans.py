@@ -8,10 +8,9 @@ from crawlerd.site.credentials import Cookie
 from crawlerd.site.plan import CrawlOptions, Plan
 
 _OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "link_filter")
-_OPTIONS = (
-    *("seeds", "sitemaps", "run_id", "follow_links", "scope", "include", "exclude"),
-    *("robots_sitemaps", "widen_on_redirect", "follow_refresh", "name", "keep", "content"),
-)
+_STORED_APART = ("depth", "budget", "headers", "cookies")
+_OF_THE_PROCESS = ("idle_poll", "on_document", "on_failure")
+_OPTIONS = [each.name for each in fields(CrawlOptions) if each.name not in _STORED_APART + _OF_THE_PROCESS]
 
 
 def to_json(plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
