@@ -9,7 +9,7 @@ from falcon import Request, Response
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.errors import OverLimit
 
-from . import console, crawl, documents, openapi, probes, runs
+from . import console, crawl, documents, export, openapi, probes, runs
 from .access import Access, is_console
 from .context import Context
 from .replies import Refusal, send_json, send_text
@@ -40,7 +40,7 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
     app.add_error_handler(falcon.HTTPError, _on_error)
     probes.add_routes(app, context)
     if "web" in context.settings.roles:
-        for family in (crawl, runs, documents, openapi, console):
+        for family in (crawl, runs, documents, export, openapi, console):
             family.add_routes(app, context)
     return app
 
@@ -53,7 +53,7 @@ def _on_error(req: Request, resp: Response, error: Exception, params: dict[str, 
     elif refusal.plain:
         send_text(resp, f"{refusal}\n", refusal.status)
     else:
-        send_json(resp, {"error": str(refusal)}, refusal.status)
+        send_json(resp, refusal.to_json(), refusal.status)
 
 
 def _as_refusal(req: Request, error: Exception) -> Refusal:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from falcon import App, Request, Response
 
@@ -10,21 +10,30 @@ from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import Target
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.postgres import store
-from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.document import Change, Document
 from crawlerd.site.rules.robots import Robots, product_token
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 from crawlerd.site.store import document_id
 from crawlerd.text import is_printable
 
 from .context import Context
-from .replies import TEXT, Refusal, page_size, param, send_json
+from .replies import TEXT, Refusal, bad_value, page_size, param, send_json
 from .runs import find_run
 
 
 def place_cursor(req: Request) -> int:
     if not re.fullmatch("[0-9]{0,18}", cursor := param(req, "cursor")):
-        raise Refusal(400, "cursor must be the `next` of an earlier page")
+        raise Refusal(400, "cursor must be the `next` of an earlier page", detail="cursor: expected digits")
     return int(cursor or 0)
+
+
+def wanted_changes(req: Request) -> list[str]:
+    """Reads `change`, which may be repeated or hold commas. An empty list means all."""
+    typed = ",".join(req.get_param_as_list("change") or ())
+    changes = typed.replace(",", " ").split()
+    if not set(changes) <= set(get_args(Change)):
+        raise bad_value(f"change: expected any of {', '.join(get_args(Change))}")
+    return changes
 
 
 def _is_parseable(url: str) -> bool:
@@ -43,13 +52,12 @@ class _Documents:
 
     def on_get(self, req: Request, resp: Response) -> None:
         if not (typed := param(req, "url").strip()):
-            raise Refusal(400, "url query parameter is required")
+            raise Refusal(400, "url query parameter is required", detail="url: expected a URL")
         try:
             url = normalize_url(typed)
         except InvalidUrl as error:
-            raise Refusal(
-                400, f"url is not fetchable: {error}" if _is_parseable(typed) else "url is not parseable"
-            ) from None
+            message = f"url is not fetchable: {error}" if _is_parseable(typed) else "url is not parseable"
+            raise Refusal(400, message, detail=f"url: {error}") from None
         if (document := store.read(self._database, document_id(url), body=False)) is None:
             raise Refusal(404, "that URL has never been fetched")
         send_json(resp, document.to_json())
@@ -70,7 +78,9 @@ class _Documents:
 
     def on_get_of_run(self, req: Request, resp: Response, id: str) -> None:
         run, limit, after = find_run(self._context, id), page_size(req), place_cursor(req)
-        page = list(runs.documents(self._database, run.id, after, limit, bodies=False))
+        page = list(
+            runs.documents(self._database, run.id, after, limit, bodies=False, changes=wanted_changes(req))
+        )
         more = run.state != "finished" or len(page) == limit
         cursor = {"next": str(page[-1][0] if page else after)} if more else {}
         send_json(

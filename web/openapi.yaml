@@ -16,6 +16,12 @@ components:
     id: &id {name: id, in: path, required: true, schema: &text {type: string}}
     limit: &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
     cursor: &cursor {name: cursor, in: query, description: The `next` of the page before., schema: *text}
+    change: &change
+      name: change
+      in: query
+      description: Only documents with one of these changes.
+      explode: false
+      schema: {type: array, items: {enum: [new, changed, unchanged, removed]}}
     subscriberId: &subscriberId
       {name: subscriberId, in: query, description: Required with authDisabled and otherwise ignored., schema: *text}
     catalogId: &catalogId {name: catalogId, in: query, schema: *text}
@@ -23,7 +29,7 @@ components:
     Error:
       type: object
       required: [error]
-      properties: {error: *text}
+      properties: {error: *text, detail: {type: string, description: "In a 400 of /v1: the key at fault, a colon, and why."}}
     CatalogStatus:
       type: object
       required: [catalogId, everSynced, entryVersion, retired, queued]
@@ -97,6 +103,24 @@ components:
         scope: {enum: [site, host, prefix, any], default: site}
         robots_sitemaps: *flag
         skip_noindex: *flag
+        widen_on_redirect: {type: boolean, default: false, description: Where a seed redirects to joins the scope.}
+        follow_refresh: {type: boolean, default: false, description: Follows a meta refresh.}
+        max_depth: {type: integer, description: Link hops. It wins over depth.}
+        include: {<<: *texts, maxItems: 100, description: "RE2 patterns. If there are any, a link must match one."}
+        exclude: {<<: *texts, maxItems: 100, description: RE2 patterns that no followed link may match.}
+        max_host_errors: {type: integer, description: Failures in a row after which a host is left.}
+        max_links: {type: integer, minimum: 1, description: Links taken from a page. The node's limit applies if it is lower.}
+        delay: {type: string, description: "Between requests to a site, up to 1m. The node's applies if it is longer."}
+        concurrency: {type: integer, minimum: 1, maximum: 1024, description: The node's applies if it is lower.}
+        timeout: {type: string, description: For one attempt. The node's applies if it is shorter.}
+        content_types: {<<: *texts, description: The media types to keep.}
+        denied_hosts: {<<: *texts, description: "Hosts never to contact, each with its subdomains."}
+        headers: &secrets
+          {type: object, additionalProperties: *text, writeOnly: true, description: "Values by name, for the seeds' origins only."}
+        cookies: *secrets
+        name: {type: string, description: The dataset that the run belongs to.}
+        keep: {type: string, description: "How long the dataset's older runs stay, such as 30d."}
+        content: {enum: [markdown, text], description: The default for the run's export.}
     CrawlResult:
       type: object
       required: &result_keys
@@ -185,7 +209,7 @@ components:
         noindex: *flag
         noai: *flag
         nofollow: *flag
-        change: {enum: [new, changed, unchanged], description: Only among a run's documents.}
+        change: {enum: [new, changed, unchanged, removed], description: Only among a run's documents.}
         links:
           type: array
           items:
@@ -368,7 +392,7 @@ paths:
     get:
       summary: A run's documents, in the order in which they finished
       tags: [web]
-      parameters: [*id, *limit, *cursor]
+      parameters: [*id, *limit, *cursor, *change]
       responses:
         <<: &finding {<<: *guarded, "400": *error, "404": *error}
         "200":
@@ -379,6 +403,23 @@ paths:
                 type: object
                 required: [documents]
                 properties: {documents: {type: array, items: {$ref: "#/components/schemas/Document"}}, next: *text}
+  /v1/runs/{id}/export:
+    get:
+      summary: A run's documents with their bodies, as one stream
+      description: A stream that fails midway ends with a line that is valid in neither format, and without its last chunk.
+      tags: [web]
+      parameters:
+        - *id
+        - *change
+        - {name: format, in: query, schema: {enum: [jsonl, warc], default: jsonl}}
+        - {name: content, in: query, description: For JSON Lines. The default is the run's., schema: {enum: [markdown, text]}}
+      responses:
+        <<: *finding
+        "200":
+          description: What the run has so far. X-Run-State says whether it had finished.
+          content: {application/x-ndjson: {}, application/warc: {}}
+        "410": *error
+        "429": *error
   /v1/documents:
     get:
       summary: A document by its final URL

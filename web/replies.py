@@ -7,15 +7,35 @@ TEXT = "text/plain; charset=utf-8"
 
 
 class Refusal(Exception):
-    """Ends a request with `{"error": message}`, or with the bare message if `plain`."""
+    """Ends a request with `{"error": message}`, or with the bare message if `plain`.
+
+    A `detail` starts with the key or parameter at fault.
+    """
 
     def __init__(
-        self, status: int, message: str, *, plain: bool = False, headers: dict[str, str] | None = None
+        self,
+        status: int,
+        message: str,
+        *,
+        detail: str = "",
+        plain: bool = False,
+        headers: dict[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
+        self.detail = detail
         self.plain = plain
         self.headers = headers or {}
+
+    def to_json(self) -> dict[str, str]:
+        if self.detail:
+            return {"error": str(self), "detail": self.detail}
+        return {"error": str(self)}
+
+
+def bad_value(problem: str) -> Refusal:
+    """Makes the 400 for a problem that already starts with its key."""
+    return Refusal(400, problem, detail=problem)
 
 
 def send_json(resp: Response, value: object, status: int = 200) -> None:
@@ -50,5 +70,5 @@ def param(req: Request, name: str) -> str:
 def page_size(req: Request, default: int = 100, most: int = 1000) -> int:
     typed = param(req, "limit") or str(default)
     if not (typed.isascii() and typed.isdigit() and len(typed) < 6 and 1 <= int(typed) <= most):
-        raise Refusal(400, f"limit must be a number from 1 to {most}")
+        raise Refusal(400, f"limit must be a number from 1 to {most}", detail=f"limit: expected 1 to {most}")
     return int(typed)

@@ -2,15 +2,12 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.config.values import go_duration
 from crawlerd.db.database import DatabaseUnavailable
-from crawlerd.errors import ConfigError
-from crawlerd.site.config import Budget, Config, Depth, config_from
+from crawlerd.site.config import Budget, config_from
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.plan import CrawlOptions, Plan
@@ -21,73 +18,17 @@ from crawlerd.site.store import Stats
 from crawlerd.site.visit import unfetched
 
 from .context import Context
-from .replies import Refusal, page_size, param, read_body, read_object, send_json
+from .crawl_request import plan_from_body, read_keys
+from .replies import Refusal, page_size, param, send_json
 
-MAX_CRAWL_BYTES = 1024 * 1024
 MAX_FETCH_BYTES = 64 * 1024
 FETCH_SECONDS = 150
 """Time for robots.txt and the page to use up all their attempts."""
 
-_CRAWL_KEYS: dict[str, type] = {
-    **dict.fromkeys(("seeds", "sitemaps"), list),
-    **dict.fromkeys(("depth", "max_duration", "scope"), str),
-    **dict.fromkeys(("follow_links", "robots_sitemaps", "skip_noindex"), bool),
-    **dict.fromkeys(("max_pages", "max_bytes", "max_host_pages"), int),
-}
 _FETCH_KEYS = (
     *("outcome", "url", "status", "status_text", "content_type", "content_hash", "etag", "last_modified"),
     *("not_modified", "filtered", "body_truncated", "bytes", "elapsed_ms", "reason"),
 )
-
-
-def _read_request(req: Request, keys: dict[str, type], limit: int) -> dict[str, Any]:
-    try:
-        given = read_object(read_body(req, limit))
-    except ValueError:
-        raise Refusal(400, "invalid request body") from None
-    for name, value in given.items():
-        if (
-            name not in keys
-            or (value is not None and type(value) is not keys[name])
-            or (isinstance(value, list) and not all(isinstance(each, str | None) for each in value))
-            or (isinstance(value, int) and abs(value) >= 2**63)
-        ):
-            raise Refusal(400, "invalid request body")
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def plan_crawl(given: dict[str, Any], config: Config) -> Plan:
-    """Makes the contract's checks, in the contract's order."""
-    seeds, sitemaps = given.get("seeds", []), given.get("sitemaps", [])
-    if not seeds and not sitemaps:
-        raise Refusal(400, "at least one of seeds or sitemaps is required")
-    try:
-        depth = Depth.parse(given.get("depth", ""))
-    except ValueError as error:
-        raise Refusal(400, f"invalid depth: {error}") from None
-    try:
-        duration = go_duration(given.get("max_duration") or "0")
-    except ValueError as error:
-        raise Refusal(400, f"invalid max_duration: {error}") from None
-    for place, url in enumerate((*seeds, *sitemaps)):
-        try:
-            normalize_url(url or "")
-        except InvalidUrl:
-            raise Refusal(400, f"seeds[{place}] is not a fetchable http(s) URL") from None
-    limits = {name: given.get(f"max_{name}", 0) for name in ("pages", "bytes", "host_pages")}
-    options = CrawlOptions(
-        seeds=seeds,
-        sitemaps=sitemaps,
-        depth=depth,
-        budget=Budget(**limits, duration=duration),
-        follow_links=given.get("follow_links", False),
-        scope=given.get("scope", "site"),
-        robots_sitemaps=given.get("robots_sitemaps", False),
-    )
-    try:
-        return Plan(options, replace(config, skip_noindex=given.get("skip_noindex", False)))
-    except ConfigError as error:
-        raise Refusal(400, error.problems[0]) from None
 
 
 def find_run(context: Context, run_id: str) -> Run:
@@ -103,7 +44,7 @@ class _Runs:
         self._config = config_from(context.settings)
 
     def on_post_crawl(self, req: Request, resp: Response) -> None:
-        plan = plan_crawl(_read_request(req, _CRAWL_KEYS, MAX_CRAWL_BYTES), self._config)
+        plan = plan_from_body(req, self._config)
         try:
             run = self._run_to_the_end(plan)
             if run.stopped_by == "cancelled":
@@ -114,9 +55,9 @@ class _Runs:
 
     def on_post_fetch(self, req: Request, resp: Response) -> None:
         try:
-            url = normalize_url(_read_request(req, {"url": str}, MAX_FETCH_BYTES).get("url", ""))
-        except InvalidUrl:
-            raise Refusal(400, "url must be an absolute http or https URL") from None
+            url = normalize_url(read_keys(req, {"url": str}, MAX_FETCH_BYTES).get("url", ""))
+        except InvalidUrl as error:
+            raise Refusal(400, "url must be an absolute http or https URL", detail=f"url: {error}") from None
         options = CrawlOptions(seeds=[url], follow_links=False, budget=Budget(duration=FETCH_SECONDS))
         run = self._run_to_the_end(plan := Plan(options, self._config, single=True))
         late = unfetched(
@@ -126,7 +67,7 @@ class _Runs:
         send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
 
     def on_post(self, req: Request, resp: Response) -> None:
-        plan = plan_crawl(_read_request(req, _CRAWL_KEYS, MAX_CRAWL_BYTES), self._config)
+        plan = plan_from_body(req, self._config)
         self._database.transact(lambda db: runs.start(db, plan))
         resp.location = f"/v1/runs/{plan.run_id}"
         send_json(resp, find_run(self._context, plan.run_id).to_json(), 202)

@@ -12,6 +12,7 @@ from crawlerd.site.durable import job, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.export import Write
 from crawlerd.site.result import Result
+from crawlerd.site.rules.document import once_each
 
 from .pool import Pool
 
@@ -26,7 +27,7 @@ def work(
     """Works until the run ends. After Ctrl-C it pauses the run, and the result has no `stopped_by`."""
     settings = replace(settings, shutdown_grace_seconds=min(settings.shutdown_grace_seconds, _GRACE_SECONDS))
     with database.direct() as session:
-        written = 0
+        written, is_new = 0, once_each()
 
         def catch_up() -> tuple[Run, bool]:
             nonlocal written
@@ -35,7 +36,8 @@ def work(
                 runs.documents(session, run_id, written, _DOCUMENTS_PER_READ, bodies=True) if write else ()
             ):
                 assert write
-                write(document)
+                if is_new(document):
+                    write(document)
                 written, count = place, count + 1
             return run, count == _DOCUMENTS_PER_READ
 

@@ -1,50 +1,34 @@
 """`crawlerd crawl`."""
 
-import re
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING
 
 import click
 
-from crawlerd.cli import common
+from crawlerd.cli import common, crawl_flags
+from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.crawl_report import summarise, watcher
-from crawlerd.config import values
 from crawlerd.config.settings import MIB, Settings
-from crawlerd.db.sql import Queryable
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.site import export
-from crawlerd.site.config import Budget, Depth, config_from
-from crawlerd.site.crawler import Crawl, Crawler, whole_site, with_scheme
-from crawlerd.site.credentials import read_cookies
-from crawlerd.site.export import Write
-from crawlerd.site.plan import Plan, Scope
+from crawlerd.site.config import config_from
+from crawlerd.site.crawler import Crawl, Crawler
+from crawlerd.site.export import Write, Writer, is_warc
+from crawlerd.site.option_kinds import with_scheme
+from crawlerd.site.options import BY_NAME, OPTIONS, Chosen, apply, whole_site_defaults
+from crawlerd.site.output_file import is_stdout
+from crawlerd.site.plan import CrawlOptions, Plan
 from crawlerd.site.result import Result
 from crawlerd.site.rules.content import main_content
 from crawlerd.site.store import ForgetfulStore
 from crawlerd.text import printable, read_saved, without_credentials
 
-_LIMIT = click.IntRange(-1, 2**62)
-_FOR_A_RESUME = ("config", "workers", "output", "content", "resume", "durable", "as_json")
-
-
-def _seconds(text: str) -> float:
-    try:
-        return float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else values.duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-def _depth(text: str) -> Depth | int:
-    try:
-        return int(text) if re.fullmatch("[0-9]{1,9}", text) else Depth.parse(text)
-    except ValueError:
-        raise click.BadParameter("expected a number of hops, or screen, standard or deep") from None
+if TYPE_CHECKING:
+    from crawlerd.db.database import Database
 
 
 @click.command(
@@ -55,55 +39,8 @@ def _depth(text: str) -> Depth | int:
 )
 @click.argument("urls", metavar="[URL]...", nargs=-1)
 @click.option("--seeds-file", metavar="FILE", type=click.Path(), help="More URLs, one on each line.")
-@click.option(
-    "--sitemap", "sitemaps", metavar="URL", multiple=True, help="A sitemap whose entries are seeds too."
-)
-@click.option("--no-robots-sitemaps", is_flag=True, help="Do not read the sitemaps that robots.txt names.")
-@click.option(
-    "--depth", type=_depth, metavar="D", help="Link hops, or screen, standard, deep (0, 2, 4). Default: any."
-)
-@click.option(
-    "--scope",
-    type=click.Choice(get_args(Scope), case_sensitive=False),
-    default="site",
-    help="Where links may lead. Default: site.",
-)
-@click.option("--include", metavar="REGEX", multiple=True, help="Follow only links that match.")
-@click.option("--exclude", metavar="REGEX", multiple=True, help="Follow no links that match.")
-@click.option("--max-pages", type=_LIMIT, default=0, metavar="N", help="Default: 500; -1 for no limit.")
-@click.option(
-    "--max-bytes", type=_LIMIT, default=0, metavar="N", help="Stop after this many bytes of bodies."
-)
-@click.option("--max-duration", type=_seconds, metavar="TIME", help="Stop after, say, 90s or 1h30m.")
-@click.option("--max-host-pages", type=_LIMIT, default=0, metavar="N", help="Pages for each host.")
-@click.option(
-    "--max-host-errors", type=_LIMIT, default=0, metavar="N", help="Leave a host after N failures in a row."
-)
-@click.option(
-    "--max-links",
-    type=click.IntRange(1, 1_000_000),
-    metavar="N",
-    help="Links taken from one page. Default: 500.",
-)
-@click.option("--delay", type=_seconds, metavar="TIME", help="Between requests to one site. Default: 250ms.")
-@click.option(
-    "--concurrency", type=click.IntRange(1, 1024), metavar="N", help="Requests in flight. Default: 10."
-)
-@click.option(
-    "--user-agent", metavar="TEXT", help="The part before / is the name that robots.txt is read for."
-)
-@click.option(
-    "--header", "-H", "headers", metavar="'NAME: VALUE'", multiple=True, help="For the seeds' origins only."
-)
-@click.option(
-    "--cookies", metavar="FILE", type=click.Path(), help="A cookies.txt file, for the seeds' origins only."
-)
-@click.option("--skip-noindex", is_flag=True, help="Leave out pages marked noindex or noai.")
-@click.option("--allow-private-hosts", is_flag=True, help="Allow loopback and private addresses.")
+@crawl_flags.flags(OPTIONS)
 @click.option("--output", "-o", metavar="FILE", help="JSON Lines, or WARC for FILE.warc.gz; - for stdout.")
-@click.option(
-    "--content", type=click.Choice(["markdown", "text"]), help="Add each page's main content to the output."
-)
 @click.option(
     "--durable", is_flag=True, help="Keep the run in the database, so that it can be resumed and recrawled."
 )
@@ -113,64 +50,94 @@ def _depth(text: str) -> Depth | int:
 @common.config_option
 @common.workers_option
 @common.json_option
-def crawl(**given: Any) -> None:
+def crawl(
+    urls: tuple[str, ...],
+    seeds_file: str | None,
+    output: str | None,
+    durable: bool,
+    resume: str | None,
+    config: str | None,
+    workers: int | None,
+    as_json: bool,
+    **typed: Typed,
+) -> None:
     """Crawl web sites politely, following links. Exits 1 if nothing was fetched or the crawl was stopped."""
-    settings = common.load_settings(given["config"], workers=given["workers"])
-    if given["content"] and not given["output"]:
-        raise click.UsageError("--content needs --output")
-    plan = None if given["resume"] else _plan(given, settings)
-    if given["resume"] and any(map(_was_typed, given.keys() - _FOR_A_RESUME)):
-        raise click.UsageError("--resume goes on with the run's own URLs and options; give it no others")
-    content = main_content(given["content"]) if given["content"] else None
-    output = export.writer(given["output"], content) if given["output"] else nullcontext()
-    with ExitStack() as stack:
-        if plan and not (given["durable"] or given["config"]):
-            result = _in_memory(plan, stack.enter_context(output), watcher(stack))
-        else:
-            result = _on_the_pool(plan, given, settings, stack, output)
-    summarise(result, given)
-    delivered = result.fetched + result.not_modified
-    sys.exit(0 if delivered and result.stopped_by not in ("", "cancelled", "repeated_fetch_failures") else 1)
+    settings = common.load_settings(config, workers=workers)
+    chosen = crawl_flags.parse(typed)
+    if urls or seeds_file:
+        chosen["seeds"] = _seeds(urls, seeds_file)
+    if output and is_stdout(output):
+        output = "-"
+    _check_content(chosen, output)
+    if resume:
+        result = _resume(resume, chosen, settings, output)
+    else:
+        plan = _plan(chosen, settings, output)
+        is_durable = any((durable, config, plan.options.name))
+        result = _start_durable(plan, settings, output) if is_durable else _in_memory(plan, output)
+    summarise(
+        result, {"output": output, "as_json": as_json, "config": config, "content": chosen.get("content")}
+    )
+    sys.exit(0 if _went_well(result) else 1)
 
 
-def _was_typed(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+def _has_pages(result: Result) -> bool:
+    return result.fetched + result.not_modified > 0
 
 
-def _plan(given: dict[str, Any], settings: Settings) -> Plan:
-    lines = read_saved(given["seeds_file"], 32 * MIB).splitlines() if given["seeds_file"] else []
-    listed = [url for line in lines if (url := line.strip().strip('"')) and not url.startswith("#")]
-    if not (given["urls"] or listed or given["sitemaps"]):
-        raise click.UsageError("give a URL, --seeds-file or --sitemap")
-    if any(without_credentials(url) != url for url in map(with_scheme, (*given["urls"], *listed))):
+def _went_well(result: Result) -> bool:
+    return _has_pages(result) and result.stopped_by not in ("", "cancelled", "repeated_fetch_failures")
+
+
+def _seeds(urls: Sequence[str], seeds_file: str | None) -> list[str]:
+    seeds = [with_scheme(url) for url in urls]
+    if seeds_file:
+        for line in read_saved(seeds_file, 32 * MIB).splitlines():
+            url = line.strip().strip('"')
+            if url and not url.startswith("#"):
+                seeds.append(with_scheme(url))
+    if any(without_credentials(url) != url for url in seeds):
         common.log.warning("a name and password in a URL are not sent; use --header 'Authorization: Basic …'")
-    if any(":" not in header for header in given["headers"]):
-        raise ConfigError(["--header: expected 'Name: value'"])
-    limits = {name: given[f"max_{name}"] for name in ("pages", "bytes", "host_pages")}
-    options = whole_site(
-        [*given["urls"], *listed],
-        given["depth"],
-        Budget(**limits, duration=given["max_duration"] or -1, errors=given["max_host_errors"]),
-        sitemaps=[with_scheme(each) for each in given["sitemaps"]],
-        robots_sitemaps=not given["no_robots_sitemaps"],
-        headers={
-            name.strip(): value.strip()
-            for name, _, value in (each.partition(":") for each in given["headers"])
-        },
-        cookies=read_cookies(given["cookies"]) if given["cookies"] else (),
-        **{name: given[name] for name in ("scope", "include", "exclude")},
-    )
-    chosen = {name: given[name] for name in ("concurrency", "user_agent", "max_links")} | {
-        "per_host_delay": given["delay"]
-    }
-    chosen |= {name: True for name in ("skip_noindex", "allow_private_hosts") if given[name]}
-    config = replace(
-        config_from(settings), **{name: value for name, value in chosen.items() if value is not None}
-    )
-    return Plan(options, config, needs_body=bool(given["output"]))
+    return seeds
 
 
-def _in_memory(plan: Plan, write: Write | None, watch: Callable[[Result], None]) -> Result:
+def _check_content(chosen: Chosen, output: str | None) -> None:
+    if "content" not in chosen:
+        return
+    if not output and "name" not in chosen:
+        raise click.UsageError("--content needs --output or --name")
+    main_content(str(chosen["content"]))  # fails now if the extra is missing
+
+
+def _plan(chosen: Chosen, settings: Settings, output: str | None) -> Plan:
+    options, config = apply({**whole_site_defaults(), **chosen}, CrawlOptions(), config_from(settings))
+    if not options.seeds and not options.sitemaps:
+        raise click.UsageError("give a URL, --seeds-file or --sitemap")
+    return Plan(options, config, needs_body=bool(output))
+
+
+def _written(output: str | None, content: str, work: Callable[[Write | None], Result]) -> Result:
+    """Does the work with the output open. A crawl that got no page leaves the file alone."""
+    if not output:
+        return work(None)
+    with Writer(output, content=content) as writer:
+        result = work(writer.write)
+        if not _has_pages(result):
+            writer.discard()
+            common.say("No page was fetched, so the output was not written.", err=True)
+    if writer.without_body:
+        raise CrawlerdError(
+            f"{output} lacks the bodies of {common.counted(writer.without_body, 'page')},"
+            " which are no longer stored (see webRetention)"
+        )
+    return result
+
+
+def _in_memory(plan: Plan, output: str | None) -> Result:
+    return _written(output, plan.options.content, lambda write: _work_here(plan, write))
+
+
+def _work_here(plan: Plan, write: Write | None) -> Result:
     shown_at = 0.0
 
     def tick() -> None:
@@ -179,57 +146,81 @@ def _in_memory(plan: Plan, write: Write | None, watch: Callable[[Result], None])
             shown_at = time.monotonic()
             watch(run.result)
 
-    with suppress(KeyboardInterrupt), Crawl(Crawler(plan.config, store=ForgetfulStore()), plan) as run:
-        run._tick = tick
+    run = Crawl(Crawler(plan.config, store=ForgetfulStore()), plan)
+    run._tick = tick
+    with _watching() as watch, suppress(KeyboardInterrupt), run:
         for document in run:
             if write:
                 write(document)
     return run.result
 
 
-def _on_the_pool(
-    plan: Plan | None, given: dict[str, Any], settings: Settings, stack: ExitStack, output: Any
-) -> Result:
+def _start_durable(plan: Plan, settings: Settings, output: str | None) -> Result:
     from crawlerd.site.durable import runs
 
-    database, run_id = (
-        stack.enter_context(common.open_database(settings)),
-        plan.run_id if plan else given["resume"],
-    )
-    with database.direct() as session:
-        if not plan:
-            _check_resumable(session, run_id, given["output"])
-        write = stack.enter_context(
-            output
-        )  # after that check and before the start, so that neither leaves a mess
-        if plan:
+    # The run starts once the output is open, so that a bad path leaves no run behind.
+    def work(write: Write | None) -> Result:
+        with database.direct() as session:
             session.transact(lambda db: runs.start(db, plan))
-            common.log.info("run %s", run_id)
-        if others := sorted(runs.depths(session).keys() - {run_id}):
-            common.log.warning(
-                "these workers also go on with the database's other running runs: %s", " ".join(others[:5])
-            )
+        common.log.info("run %s", plan.run_id)
+        return _work_on_the_pool(settings, database, plan.run_id, write)
+
+    with common.open_database(settings) as database:
+        return _written(output, plan.options.content, work)
+
+
+def _resume(run_id: str, chosen: Chosen, settings: Settings, output: str | None) -> Result:
+    if not all(BY_NAME[name].shapes_output for name in chosen):
+        raise click.UsageError("--resume goes on with the run's own URLs and options; give it no others")
+    with common.open_database(settings) as database:
+        plan = _resumable(database, run_id, settings, output)
+        options, _ = apply(chosen, plan.options, plan.config)
+        content = options.content
+        if output and is_warc(output) and "content" not in chosen:
+            content = ""
+        return _written(output, content, lambda write: _work_on_the_pool(settings, database, run_id, write))
+
+
+def _resumable(database: "Database", run_id: str, settings: Settings, output: str | None) -> Plan:
+    from crawlerd.site.durable import runs
+    from crawlerd.site.durable.whole_run import BodiesGone
+
+    with database.direct() as session:
+        run = runs.read(session, run_id)
+        if run is None or run.kind != "crawl":
+            shown = printable(run_id, 100)
+            raise ConfigError([f"there is no run {shown} in this database; runs are kept for historySeconds"])
+        if run.state == "finished":
+            common.log.warning("this run has ended (%s), so it is only written out again", run.stopped_by)
+        if output and (lost := runs.without_bodies(session, run_id)):
+            if Path(output).is_file():
+                raise CrawlerdError(
+                    f"{BodiesGone(lost)}, so {output} is left as it is. Give another --output for the rest."
+                )
+            common.log.warning("%s, and will be missing from the output", BodiesGone(lost))
+        plan = runs.plan_of(session, run_id, config_from(settings))
+    assert plan is not None
+    return plan
+
+
+def _work_on_the_pool(settings: Settings, database: "Database", run_id: str, write: Write | None) -> Result:
+    from crawlerd.site.durable import runs
+
+    with database.direct() as session:
+        others = sorted(runs.depths(session).keys() - {run_id})
+    if others:
+        common.log.warning(
+            "these workers also go on with the database's other running runs: %s", " ".join(others[:5])
+        )
     common.quieten(settings)
     # Loaded by name because workers is a separate package to the type checker.
-    result: Result = import_module("crawlerd.workers.one_crawl").work(
-        settings, database, run_id, write, watcher(stack)
-    )
+    one_crawl = import_module("crawlerd.workers.one_crawl")
+    with _watching() as watch:
+        result: Result = one_crawl.work(settings, database, run_id, write, watch)
     return result
 
 
-def _check_resumable(db: Queryable, run_id: str, output: str | None) -> None:
-    from crawlerd.site.durable import runs
-
-    if (run := runs.read(db, run_id)) is None or run.kind != "crawl":
-        raise ConfigError(
-            [f"there is no run {printable(run_id, 100)} in this database; runs are kept for historySeconds"]
-        )
-    if run.state == "finished":
-        common.log.warning("this run has ended (%s), so it is only written out again", run.stopped_by)
-    if output and (lost := runs.without_bodies(db, run_id)):
-        problem = f"the bodies of {common.counted(lost, 'page')} of this run are no longer stored"
-        if Path(output).is_file():
-            raise CrawlerdError(
-                f"{problem}, so {output} is left as it is. Give another --output for the rest."
-            )
-        common.log.warning("%s, and will be missing from the output", problem)
+@contextmanager
+def _watching() -> Iterator[Callable[[Result], None]]:
+    with ExitStack() as stack:
+        yield watcher(stack)

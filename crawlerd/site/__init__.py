@@ -11,14 +11,16 @@ The names in `__all__` are public. The modules inside this package are not, exce
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.net.client import Client as HttpClient
 from crawlerd.site.config import Budget, Config, Depth
-from crawlerd.site.crawler import Crawl, Crawler, CrawlError, crawl
+from crawlerd.site.crawler import Crawl, Crawler, CrawlError
 from crawlerd.site.credentials import Cookie, read_cookies
+from crawlerd.site.export import Writer
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions
 from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
 from crawlerd.site.result import FetchError, Result
+from crawlerd.site.rules.content import extract_content
 from crawlerd.site.rules.document import Document, Link
 from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.rules.media import (
@@ -33,6 +35,7 @@ from crawlerd.site.rules.robots import Robots
 from crawlerd.site.rules.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
 from crawlerd.site.rules.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
 from crawlerd.site.store import Closed, MemoryStore, NotFound, Stats, Store
+from crawlerd.site.whole_site import crawl
 
 __all__ = [
     "DEFAULT_CONTENT_TYPES",
@@ -73,7 +76,9 @@ __all__ = [
     "SitemapEntry",
     "Stats",
     "Store",
+    "Writer",
     "crawl",
+    "extract_content",
     "is_html",
     "is_retryable_status",
     "is_same_site",

@@ -1,86 +1,103 @@
-"""Writes documents as JSON Lines or WARC."""
+"""Writes documents to a file."""
 
-import base64
 import gzip
-import io
-import sys
+import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from http import HTTPStatus
-from pathlib import Path
-from typing import Any, BinaryIO
+from contextlib import ExitStack, contextmanager, suppress
+from io import BufferedIOBase
+from types import TracebackType
+from typing import BinaryIO, Self
 
-import orjson
-
-from crawlerd import __version__
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.site.rules.document import Document, once_each
-from crawlerd.text import format_time
+from crawlerd.site.formats import Format, JsonLines, Warc
+from crawlerd.site.output_file import open_output
+from crawlerd.site.rules.document import Document
 
 Write = Callable[[Document], None]
-_UNDONE_HEADERS = ("content-encoding", "transfer-encoding", "content-length")
 
 
-@contextmanager
-def writer(path: str, content: Callable[[Document], str] | None = None) -> Iterator[Write]:
-    """WARC if the name ends in .warc or .warc.gz, else JSON Lines, gzipped for .gz; `-` is stdout."""
-    is_warc, is_packed = path.lower().endswith((".warc", ".warc.gz")), path.lower().endswith(".gz")
-    if is_warc and content:
-        raise ConfigError(["--content works with JSON Lines, not with WARC"])
-    try:
-        with ExitStack() as stack:
-            file: Any = sys.stdout.buffer if path == "-" else stack.enter_context(Path(path).open("wb"))
-            if is_packed and not is_warc:
-                file = stack.enter_context(gzip.GzipFile(fileobj=file, compresslevel=6))
-            write, is_new = (
-                _warc(file, compress=is_packed) if is_warc else _json_lines(file, content),
-                once_each(),
-            )
-            yield lambda document: write(document) if is_new(document) else None
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise CrawlerdError(f"cannot write {path}: {error.strerror}") from None
+class _Discarded(Exception):
+    """Makes the output file's context end as it does after a failure."""
 
 
-def _json_lines(file: BinaryIO, content: Callable[[Document], str] | None) -> Write:
-    def write(document: Document) -> None:
-        line = document.to_json() | {"change": document.change}
-        if document.raw is not None and document.charset:
-            line["body"] = document.text
-        elif document.raw is not None:
-            line |= {"body": base64.b64encode(document.raw).decode(), "body_encoding": "base64"}
-        if content:
-            line["content"] = content(document)
-        file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
-        file.flush()
-
-    return write
+def is_warc(path: str) -> bool:
+    return path.lower().endswith((".warc", ".warc.gz"))
 
 
-def _warc(file: BinaryIO, *, compress: bool) -> Write:
-    from warcio.statusandheaders import StatusAndHeaders
-    from warcio.warcwriter import WARCWriter
+def lacks_body(document: Document) -> bool:
+    """True if the body has expired or was never stored. A removed page has none to lack."""
+    return document.raw is None and document.change != "removed"
 
-    warc = WARCWriter(file, gzip=compress, warc_version="1.1")
-    warc.write_record(warc.create_warcinfo_record("", {"software": f"crawlerd/{__version__}"}))
 
-    def write(document: Document) -> None:
-        if document.raw is None:
+class Writer:
+    """Writes WARC if the name ends in .warc or .warc.gz, else JSON Lines, gzipped for .gz; `-` is stdout.
+
+    Use it in a `with` block. The file is replaced when the block ends, unless by an exception or after
+    `discard()`. `content` (`markdown` or `text`) adds each page's main content to JSON Lines.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, content: str = "") -> None:
+        self._path = os.fspath(path)
+        self._format = _format_of(self._path, content)
+        self._stack = ExitStack()
+        self._file: BinaryIO | BufferedIOBase | None = None
+        self._is_discarded = False
+        self.count = 0
+        """The documents given so far."""
+        self.without_body = 0
+        """Those of them whose body had expired or was never kept."""
+
+    def __enter__(self) -> Self:
+        with self._naming_the_file(), ExitStack() as stack:
+            self._file = stack.enter_context(open_output(self._path))
+            if self._path.lower().endswith(".gz") and not is_warc(self._path):
+                self._file = stack.enter_context(gzip.GzipFile("", "wb", 6, self._file))
+            self._put(self._format.head())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._file = None
+        if error is None and not self._is_discarded:
+            with self._naming_the_file():
+                self._stack.close()
             return
-        # The body is kept unpacked, so the headers that describe its packing no longer apply.
-        headers = [(name, value) for name, value in document.headers if name.lower() not in _UNDONE_HEADERS]
-        headers.append(("Content-Length", str(len(document.raw))))
-        status = HTTPStatus(document.status if 200 <= document.status <= 208 else 200)
-        about = {"WARC-Date": format_time(document.fetched_at, fraction=True)}
-        record = warc.create_warc_record(
-            document.url,
-            "response",
-            payload=io.BytesIO(document.raw),
-            length=len(document.raw),
-            http_headers=StatusAndHeaders(f"{status.value} {status.phrase}", headers, protocol="HTTP/1.1"),
-            warc_headers_dict=about | ({"WARC-Truncated": "length"} if document.body_truncated else {}),
-        )
-        warc.write_record(record)
+        # Closing may fail as the last write did, which must not hide the first error.
+        with suppress(_Discarded, OSError), self._stack:
+            raise _Discarded
 
-    return write
+    def write(self, document: Document) -> None:
+        self._put(self._format.record(document))
+        self.count += 1
+        if lacks_body(document):
+            self.without_body += 1
+
+    def discard(self) -> None:
+        """Leaves the file as it was. What went to a pipe or to stdout cannot be taken back."""
+        self._is_discarded = True
+
+    def _put(self, data: bytes) -> None:
+        if self._file is None:
+            raise CrawlerdError("a Writer works only inside its `with` block")
+        with self._naming_the_file():
+            self._file.write(data)
+            self._file.flush()
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise CrawlerdError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def _format_of(path: str, content: str) -> Format:
+    if not is_warc(path):
+        return JsonLines(content)
+    if content:
+        raise ConfigError(["--content works with JSON Lines, not with WARC"])
+    return Warc(compress=path.lower().endswith(".gz"))

@@ -29,7 +29,8 @@ def daemon(dsn):
 
 
 def error(reply):
-    assert (reply.headers["Content-Type"], list(reply.json())) == ("application/json", ["error"])
+    keys = ["error", "detail"] if reply.status == 400 else ["error"]
+    assert (reply.headers["Content-Type"], list(reply.json())) == ("application/json", keys)
     return reply.status, reply.json()["error"]
 
 

@@ -1,19 +1,18 @@
 """Web runs: start, follow, cancel, and ask what became of a URL."""
 
-import re
 from typing import Any
 
 from falcon import App, Request, Response
 
 from crawlerd.site.config import config_from
-from crawlerd.site.crawler import with_scheme
 from crawlerd.site.durable import runs, why
 
 from ..access import CONSOLE
 from ..context import Context
+from ..crawl_request import FORM, plan_from_form
 from ..documents import place_cursor
 from ..replies import Refusal, param
-from ..runs import find_run, plan_crawl
+from ..runs import find_run
 from .pages import PAGE_SIZE, go_to, link, paged, read_form, render
 
 
@@ -28,19 +27,14 @@ class _Runs:
     ) -> None:
         rows, last = paged(runs.newest(self._database, param(req, "after"), PAGE_SIZE + 1))
         following = last and link("/runs", after=last.id)
-        render(req, resp, "runs", rows=rows, following=following, form=form or {}, problem=problem)
+        render(
+            req, resp, "runs", rows=rows, following=following, options=FORM, form=form or {}, problem=problem
+        )
 
     def on_post(self, req: Request, resp: Response) -> None:
         form = read_form(req)
         try:
-            if not re.fullmatch("[0-9]{0,9}", pages := form.get("max_pages", "").strip()):
-                raise Refusal(400, "the number of pages must be a whole number")
-            wanted = {
-                "seeds": [with_scheme(each) for each in form.get("seeds", "").split()],
-                "depth": form.get("depth", ""),
-                "max_pages": int(pages or 0),
-            }
-            plan = plan_crawl(wanted | {"follow_links": True}, self._config)
+            plan = plan_from_form(form, self._config)
         except Refusal as refusal:
             resp.status = refusal.status
             self.on_get(req, resp, form, str(refusal))

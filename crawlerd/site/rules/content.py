@@ -10,11 +10,14 @@ FORMS = ("markdown", "text")
 
 
 def main_content(form: str) -> Callable[[Document], str]:
+    """Returns the extractor of a form. Raises ConfigError for an unknown form, or if the extra is missing."""
+    if form not in FORMS:
+        raise ConfigError([f"content: expected one of {', '.join(FORMS)}"])
     try:
         import trafilatura
     except ImportError:
         raise ConfigError(
-            ["--content needs an extra: in crawlerd's checkout, run pip install '.[content]'"]
+            ["content: it needs an extra: in crawlerd's checkout, run pip install '.[content]'"]
         ) from None
 
     def extract(document: Document) -> str:
@@ -24,3 +27,8 @@ def main_content(form: str) -> Callable[[Document], str]:
         return trafilatura.extract(document.text, url=document.url, output_format=output) or ""
 
     return extract
+
+
+def extract_content(document: Document, form: str = "markdown") -> str:
+    """Returns a page's main content as `markdown` or `text`, and any other text document whole."""
+    return main_content(form)(document)

@@ -1,0 +1,84 @@
+"""The route that streams a run's documents."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from falcon import App, Request, Response
+
+from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.site.config import config_from
+from crawlerd.site.durable import runs, whole_run
+from crawlerd.site.formats import Format, JsonLines, Warc
+from crawlerd.site.options import OUTPUT_OPTIONS, apply
+
+from .context import Context
+from .crawl_request import parse_typed
+from .documents import wanted_changes
+from .replies import Refusal, bad_value, param
+from .runs import find_run
+
+log = logging.getLogger(__name__)
+
+BROKEN_OFF = b"crawlerd: the export broke off here\n"
+"""Valid in no format, since over HTTP/1.0 a client cannot tell a dropped connection from the end."""
+
+
+class _Export:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._database = context.database
+        self._config = config_from(context.settings)
+
+    def on_get(self, req: Request, resp: Response, id: str) -> None:
+        run = find_run(self._context, id)
+        name = param(req, "format") or "jsonl"
+        form = self._format(req, name, run.id)
+        chunks = self._chunks(run.id, form, wanted_changes(req))
+        try:
+            next(chunks)
+        except whole_run.BodiesGone as error:
+            raise Refusal(410, str(error)) from None
+        resp.content_type = form.media_type
+        resp.downloadable_as = f"{run.id}.{name}"
+        resp.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
+        resp.set_header("X-Run-State", run.state)
+        resp.stream = chunks
+
+    def _format(self, req: Request, name: str, run_id: str) -> Format:
+        typed = {option.name: param(req, option.name) for option in OUTPUT_OPTIONS}
+        chosen = {key: parse_typed(key, text) for key, text in typed.items() if text}
+        if name == "warc":
+            if chosen:
+                raise bad_value(f"{next(iter(chosen))}: works with JSON Lines, not with WARC")
+            return Warc()
+        if name != "jsonl":
+            raise bad_value("format: expected jsonl or warc")
+        plan = runs.plan_of(self._database, run_id, self._config)
+        if plan is None:
+            raise Refusal(404, "no run with that id")
+        options, _ = apply(chosen, plan.options, plan.config)
+        try:
+            return JsonLines(options.content)
+        except ConfigError as error:
+            raise bad_value(error.problems[0]) from None
+
+    def _chunks(self, run_id: str, form: Format, changes: Sequence[str]) -> Iterator[bytes]:
+        """The first chunk is empty. Taking it makes every check that can still change the status."""
+        with self._context.waiting():
+            documents = whole_run.documents(self._database, run_id, changes)
+            yield b""
+            try:
+                yield form.head()
+                for document in documents:
+                    yield form.record(document)
+            except Exception as error:
+                is_expected = isinstance(error, CrawlerdError)
+                log.warning("the export of run %s broke off: %s", run_id, error, exc_info=not is_expected)
+                yield BROKEN_OFF
+                # The server then drops the connection without the last chunk.
+                raise ConnectionAbortedError from None
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    app.add_route("/v1/runs/{id}/export", _Export(context))
