@@ -118,6 +118,7 @@ def test_a_stored_plan_keeps_its_patterns_linear():
     "patterns",
     [
         ["(?=a)"],
+        ["(?i)" + r"\pL" * 660],
         [r"(a)\1"],
         ["\0"],
         ["\ud800"],
@@ -128,7 +129,7 @@ def test_a_stored_plan_keeps_its_patterns_linear():
     ],
 )
 def test_linear_patterns_past_a_limit_are_refused(patterns):
-    with pytest.raises(ValueError, match=r"RE2|control|instructions|at most"):
+    with pytest.raises(ValueError, match=r"RE2|ASCII|control|instructions|at most"):
         any_of(patterns, linear=True)
 
 

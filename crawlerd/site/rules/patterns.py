@@ -55,6 +55,9 @@ def _linear_program(pattern: str) -> Any:
 
     if not is_printable(pattern):
         raise ValueError(f"{printable(pattern, 100)} has a control character")
+    # Folding the case of a Unicode class takes RE2 milliseconds each time, before any limit applies.
+    if {"p", "P"} & set(re.findall(r"\\(.)", pattern)):
+        raise ValueError(f"{printable(pattern, 100)} has a Unicode class, but URLs are ASCII")
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # URLs are ASCII, and UTF-8 makes programs much larger
     options.max_mem = _MEMORY_PER_PATTERN
