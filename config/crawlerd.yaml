@@ -26,6 +26,8 @@ catalogCrawler:
     # maxParkCount: 0                     # parks before it is abandoned; 0 is about twelve hours' worth
     # hideMissingAfterSeconds: 3600       # 0 never hides a catalog that has left its index
 
+    # webBodyStore: ""                    # s3://bucket/prefix, gs://... or a folder for web bodies; empty is Postgres
+
     # privateHosts: ""                    # private names and ranges that publishers may use
     # allowPrivateHosts: false            # turns the address guard off; for tests only
     # authDisabled: false                 # true lets anyone read any publisher's status

@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from crawlerd import __version__, metrics, process
+from crawlerd import __version__, blobs, metrics, process
 from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.dissent import DissentLog
 from crawlerd.catalog.store import chores as catalog_chores
@@ -55,6 +55,7 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
     systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
     for warning in open_doors(settings):
         log.warning("%s", warning)
+    blobs.Shelf(settings.web_body_store).require_extra()
     process.find_temporary_folder()
     works = "worker" in settings.roles
     # Loaded by name because workers and web are separate packages to the type checker.
@@ -111,14 +112,15 @@ def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[
     catalog = (
         catalog_jobs.job_kinds(settings, database, counts, one_pass=False) if settings.syncs_catalogs else []
     )
-    return [*catalog, *site_job.job_kinds(settings, database, counts)]
+    return [*catalog, *site_job.job_kinds(settings, database, counts), *blobs.job_kinds(database)]
 
 
 def _lead(pool: Pool, member: Member, folder: Path, beat: Beat) -> None:
     settings, stop = pool.settings, threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
     metrics.share_in(folder, "leader")
-    duties = {"web": site_job.chores(settings)}
+    # Every worker stands for the web duty, so the blobs of both jobs are collected under it.
+    duties = {"web": [*site_job.chores(settings), *blobs.chores(settings)]}
     checks = []
     if settings.syncs_catalogs:
         checks.append(DissentLog(settings).check)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from crawlerd import blobs
 from crawlerd.catalog import jobs
 from crawlerd.catalog.discovery import Discovery, Rehearsal
 from crawlerd.catalog.store import KINDS, STATE_TABLES, chores, fleet, status
@@ -48,7 +49,7 @@ def begin(session: Session, settings: Settings) -> datetime:
 
 def housekeep(session: Session, settings: Settings) -> None:
     """Does each chore to its end, since the next pass may be a day away."""
-    for chore in chores.housekeeping(settings):
+    for chore in (*chores.housekeeping(settings), *blobs.chores(settings)):
         while leadership.run_if_due(session, chore):
             continue
 

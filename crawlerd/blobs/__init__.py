@@ -1,24 +1,20 @@
-"""Bytes addressed by their SHA-256, so that equal bytes are stored once."""
+"""Bytes addressed by their SHA-256, so that equal bytes are stored once, in Postgres or in a bucket."""
 
-from crawlerd.blobs.store import (
-    Blobs,
-    MissingBlob,
-    Packed,
-    Reference,
-    collect,
-    keep,
-    pack,
-    put,
-    refer,
-    release,
-)
+from crawlerd.blobs.expiry import chores, expire, job_kinds
+from crawlerd.blobs.objects import BucketUnavailable
+from crawlerd.blobs.shelf import Shelf
+from crawlerd.blobs.store import Blobs, MissingBlob, Packed, Reference, keep, pack, put, refer, release
 
 __all__ = [
     "Blobs",
+    "BucketUnavailable",
     "MissingBlob",
     "Packed",
     "Reference",
-    "collect",
+    "Shelf",
+    "chores",
+    "expire",
+    "job_kinds",
     "keep",
     "pack",
     "put",

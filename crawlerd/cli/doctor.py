@@ -1,4 +1,4 @@
-"""`crawlerd doctor`: each check reads, and none changes anything."""
+"""`crawlerd doctor`: no check leaves a change behind."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import click
 
+from crawlerd.blobs import BucketUnavailable, Shelf
 from crawlerd.catalog.discovery import signer_of
 from crawlerd.catalog.download import Downloader, Spool
 from crawlerd.catalog.registry import Registry
@@ -28,7 +29,7 @@ from crawlerd.db import checkup, embedded, migrate
 from crawlerd.db.binaries import find_binaries
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.sql import Queryable
-from crawlerd.errors import CrawlerdError
+from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
@@ -79,6 +80,8 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
     yield Result("config", "ok", f"{jobs}, on {settings.http_addr}")
     yield from (Result("config", "warning", each) for each in (*warnings, *open_doors(settings)))
     yield from _database(settings)
+    if settings.web_body_store:
+        yield _body_store(settings.web_body_store)
     try:
         tls_context(settings.ca_file)
     except CrawlerdError as error:
@@ -113,6 +116,22 @@ def _database(settings: Settings) -> Iterator[Result]:
     except CrawlerdError as error:
         fix = "Check the host, port, name and password in dbDsn, and the server's pg_hba.conf."
         yield Result("database", "failed", str(error), fix if settings.db_dsn else "")
+
+
+def _body_store(location: str) -> Result:
+    shelf = Shelf(location)
+    try:
+        shelf.require_extra()
+        shelf.probe()
+    except ConfigError as error:
+        return Result("body store", "failed", str(error), "Install it on every node, or unset webBodyStore.")
+    except BucketUnavailable as error:
+        fix = (
+            "Check webBodyStore and that crawlerd may write, read and delete there;"
+            " for a bucket, also the provider's variables, such as AWS_REGION and AWS_ENDPOINT_URL."
+        )
+        return Result("body store", "failed", str(error), fix)
+    return Result("body store", "ok", f"wrote, read and deleted one object in {location}")
 
 
 def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:

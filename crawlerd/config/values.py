@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from ipaddress import ip_network
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from crawlerd.text import is_printable
@@ -11,6 +12,8 @@ _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0
 _DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)")
 _LONGEST_DURATION = 2**63 / 1e9  # Go's own limit
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]{1,9})?")
+_BUCKET = re.compile(r"(s3|gs)://[a-z0-9][a-z0-9._-]*(/[A-Za-z0-9._=-]+)*")
+_LONGEST_LOCATION = 500
 
 
 class UseDefault(Exception):
@@ -139,6 +142,24 @@ def proxy_url(value: object) -> str:
     if not url(value).lower().startswith("http://"):
         raise ValueError("expected an http:// proxy URL (https targets are tunnelled through it)")
     return url(value)
+
+
+def body_store(value: object) -> str:
+    """Rows record the location, so it must mean the same to every process, and can hold no secret."""
+    typed = text(value)
+    if len(typed) > _LONGEST_LOCATION:
+        raise ValueError(f"expected at most {_LONGEST_LOCATION} characters")
+    if not typed:
+        return ""
+    if typed.startswith("/"):
+        return str(PurePosixPath(typed))
+    bucket = typed.rstrip("/")
+    if not _BUCKET.fullmatch(bucket) or {".", ".."} & set(bucket.split("/")):
+        raise ValueError(
+            "expected s3://bucket/prefix, gs://bucket/prefix or a folder's absolute path"
+            " (a prefix may have letters, digits and . _ = - /)"
+        )
+    return bucket
 
 
 def host_or_range(value: object) -> str:

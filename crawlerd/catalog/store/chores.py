@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-from crawlerd import blobs
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.store import (
     KINDS,
@@ -125,7 +124,7 @@ def prune(db: Queryable, settings: Settings) -> bool:
     db.rows(SQL["prune_networks"])
     db.rows(SQL["prune_keys"])
     has_more_events = pruning.journal(db, max(seconds, settings.archive_seconds))
-    deleted = (feedback.prune(db, seconds), blobs.collect(db, PRUNE_BATCH), takedowns.prune(db, PRUNE_BATCH))
+    deleted = (feedback.prune(db, seconds), takedowns.prune(db, PRUNE_BATCH))
     return has_more_events or PRUNE_BATCH in deleted
 
 
