@@ -48,7 +48,8 @@ def main():
                 ours.append(timed(*CRAWLERD, "crawl", *seeds, *options, DATABASE_URL=postgres.dsn))
             check_output()
             check(
-                postgres.sql("SELECT count(*) FROM crawlerd.document_body") == [(pages,)],
+                postgres.sql("SELECT count(*) FROM crawlerd.capture JOIN crawlerd.blob ON hash = blob")
+                == [(pages,)],
                 "not all were stored",
             )
             if given.scrapy:
@@ -58,7 +59,7 @@ def main():
     seconds = [run.seconds for run in ours]
     print(f"{pages} pages: {spread([pages / each for each in seconds], ' a second', 0)}")
     if theirs:
-        report("Scrapy", theirs, "crawlerd", seconds, "at least 5")
+        report("Scrapy", theirs, "crawlerd", seconds, "at least 7")
     print(f"  {spread([each * 1000 / pages for each in seconds], ' ms')} for each page")
     print(
         f"  crawlerd's CPU: {spread([run.cpu_seconds * 1000 / pages for run in ours], ' ms')} for each page"

@@ -1,5 +1,6 @@
 import os
 import secrets
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import psycopg
@@ -11,13 +12,14 @@ from crawlerd.db.database import Database, Dsn
 from crawlerd.db.embedded import throwaway_cluster
 from crawlerd.db.migrate import migrate
 from crawlerd.sandbox.host import Host
-from tests.support import World
+from tests.support import ROOT, World, program
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
+RELEASE = "55e7fbf"
 QUICK = ["fsync = off", "max_connections = 300"]
 
 
@@ -106,3 +108,18 @@ def host():
     """Four sites, since a site is an address whatever its port."""
     with Host([f"127.0.0.{n}" for n in (1, 2, 3, 4)]) as host:
         yield host
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A folder in which `python -m crawlerd` is the released code, laid out as its wheel is."""
+    archive = subprocess.run([program("git"), "-C", ROOT, "archive", RELEASE], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"git lacks the released commit {RELEASE}; a shallow clone needs `git fetch --unshallow`")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
+    for name in ("web", "workers", "migrations"):
+        (folder / name).rename(folder / "crawlerd" / name)
+    return folder
+
+

@@ -6,6 +6,7 @@ from typing import Any
 import falcon
 from falcon import Request, Response
 
+from crawlerd.blobs import BucketUnavailable
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.errors import OverLimit
 
@@ -71,6 +72,9 @@ def _as_refusal(req: Request, error: Exception) -> Refusal:
         return Refusal(
             error.status_code, falcon.code_to_http_status(error.status_code)[4:].lower(), headers=headers
         )
+    if isinstance(error, BucketUnavailable):
+        log.warning("%s", error)
+        return Refusal(503, "the store of bodies is unavailable")
     if isinstance(error, DatabaseUnavailable):
         log.warning("%s", error)
         may_say_why = req.context.get("is_crawl") or is_console(req)  # hermes' 500 never does

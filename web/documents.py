@@ -8,6 +8,7 @@ from falcon import App, Request, Response
 
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import Target
+from crawlerd.site.dataset import results
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.postgres import store
 from crawlerd.site.rules.document import Change, Document
@@ -66,7 +67,15 @@ class _Documents:
         send_json(resp, self._find(id, body=False).to_json())
 
     def on_get_body(self, req: Request, resp: Response, id: str) -> None:
-        document = self._find(id, body=True)
+        self._send_body(resp, self._find(id, body=True))
+
+    def on_get_body_in_run(self, req: Request, resp: Response, id: str, document_id: str) -> None:
+        document = results.document(self._database, find_run(self._context, id).id, document_id)
+        if document is None:
+            raise Refusal(404, "no document with that id in that run")
+        self._send_body(resp, document)
+
+    def _send_body(self, resp: Response, document: Document) -> None:
         if document.raw is None:
             raise Refusal(410, "that document's body has expired or was never stored")
         # A stranger's page must never run with this API's origin.
@@ -117,4 +126,5 @@ def add_routes(app: App[Any, Any], context: Context) -> None:
     app.add_route("/v1/documents/{id}", resource, suffix="one")
     app.add_route("/v1/documents/{id}/body", resource, suffix="body")
     app.add_route("/v1/runs/{id}/documents", resource, suffix="of_run")
+    app.add_route("/v1/runs/{id}/documents/{document_id}/body", resource, suffix="body_in_run")
     app.add_route("/v1/hosts/{host}/robots", resource, suffix="robots")

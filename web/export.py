@@ -33,8 +33,8 @@ class _Export:
     def on_get(self, req: Request, resp: Response, id: str) -> None:
         run = find_run(self._context, id)
         name = param(req, "format") or "jsonl"
-        form = self._format(req, name, run.id)
-        chunks = self._chunks(run.id, form, wanted_changes(req))
+        form, content = self._format(req, name, run.id)
+        chunks = self._chunks(run.id, form, wanted_changes(req), content)
         try:
             next(chunks)
         except whole_run.BodiesGone as error:
@@ -45,13 +45,14 @@ class _Export:
         resp.set_header("X-Run-State", run.state)
         resp.stream = chunks
 
-    def _format(self, req: Request, name: str, run_id: str) -> Format:
+    def _format(self, req: Request, name: str, run_id: str) -> tuple[Format, str]:
+        """Returns the format, and the form of main content that it adds."""
         typed = {option.name: param(req, option.name) for option in OUTPUT_OPTIONS}
         chosen = {key: parse_typed(key, text) for key, text in typed.items() if text}
         if name == "warc":
             if chosen:
                 raise bad_value(f"{next(iter(chosen))}: works with JSON Lines, not with WARC")
-            return Warc()
+            return Warc(), ""
         if name != "jsonl":
             raise bad_value("format: expected jsonl or warc")
         plan = runs.plan_of(self._database, run_id, self._config)
@@ -59,14 +60,14 @@ class _Export:
             raise Refusal(404, "no run with that id")
         options, _ = apply(chosen, plan.options, plan.config)
         try:
-            return JsonLines(options.content)
+            return JsonLines(options.content), options.content
         except ConfigError as error:
             raise bad_value(error.problems[0]) from None
 
-    def _chunks(self, run_id: str, form: Format, changes: Sequence[str]) -> Iterator[bytes]:
+    def _chunks(self, run_id: str, form: Format, changes: Sequence[str], content: str) -> Iterator[bytes]:
         """The first chunk is empty. Taking it makes every check that can still change the status."""
         with self._context.waiting():
-            documents = whole_run.documents(self._database, run_id, changes)
+            documents = whole_run.documents(self._database, run_id, changes, content)
             yield b""
             try:
                 yield form.head()

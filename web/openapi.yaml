@@ -156,6 +156,8 @@ components:
         pending: *count
         reasons: &counts {type: object, additionalProperties: *count}
         notes: *counts
+        changes: *counts
+        name: {type: string, description: The dataset.}
         started_at: *time
         finished_at: *time
     FetchResult:
@@ -433,12 +435,19 @@ paths:
       summary: A document's body, as an attachment
       tags: [web]
       parameters: [*id]
-      responses:
+      responses: &body
         <<: *finding
         "200":
           description: Text as UTF-8, anything else as it came. X-Original-Content-Type has the page's own type.
           content: {text/plain: {schema: *text}, application/octet-stream: {}}
         "410": *error
+        "503": *error
+  /v1/runs/{id}/documents/{document_id}/body:
+    get:
+      summary: The body that this run fetched, whatever later runs found
+      tags: [web]
+      parameters: [*id, {<<: *id, name: document_id}]
+      responses: *body
   /v1/hosts/{host}/robots:
     get:
       summary: A host's cached robots.txt rules

@@ -8,6 +8,8 @@ from falcon import App, Request, Response
 
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.site.config import Budget, config_from
+from crawlerd.site.dataset import results
+from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.plan import CrawlOptions, Plan
@@ -63,7 +65,8 @@ class _Runs:
         late = unfetched(
             plan.first_items()[0], Outcome.SKIPPED, "the site's pace left no time for it"
         ).result.to_json()
-        report = next(iter(runs.finished_urls(self._database, run.id, runs.OUTCOMES, 0, 1)), late)
+        found = results.page(self._database, Wanted(run.id), 0, 1)
+        report = found[0].report if found else late
         send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
 
     def on_post(self, req: Request, resp: Response) -> None:

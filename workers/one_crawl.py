@@ -1,9 +1,12 @@
 """One durable web crawl on the worker pool, for `crawlerd crawl --durable`."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from crawlerd import blobs
+from crawlerd.blobs import BucketUnavailable
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
 from crawlerd.db.database import Database, Session
@@ -12,13 +15,37 @@ from crawlerd.site.durable import job, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.export import Write
 from crawlerd.site.result import Result
-from crawlerd.site.rules.document import once_each
 
 from .pool import Pool
 
+log = logging.getLogger(__name__)
+
 _CHECK_SECONDS = 0.05
+_BUCKET_PAUSE_SECONDS = 2.0
 _DOCUMENTS_PER_READ = 200
 _GRACE_SECONDS = 2.0
+
+
+class _Follower:
+    """Writes a run's documents as they are stored."""
+
+    def __init__(self, session: Session, run_id: str, write: Write | None) -> None:
+        self._session = session
+        self._run_id = run_id
+        self._write = write
+        self._place = 0
+
+    def write_some(self) -> bool:
+        """Returns whether there may be more to write already."""
+        if self._write is None:
+            return False
+        count = 0
+        for place, document in runs.documents(
+            self._session, self._run_id, self._place, _DOCUMENTS_PER_READ, bodies=True, once=True
+        ):
+            self._write(document)
+            self._place, count = place, count + 1
+        return count == _DOCUMENTS_PER_READ
 
 
 def work(
@@ -27,36 +54,51 @@ def work(
     """Works until the run ends. After Ctrl-C it pauses the run, and the result has no `stopped_by`."""
     settings = replace(settings, shutdown_grace_seconds=min(settings.shutdown_grace_seconds, _GRACE_SECONDS))
     with database.direct() as session:
-        written, is_new = 0, once_each()
-
-        def catch_up() -> tuple[Run, bool]:
-            nonlocal written
-            run, count = _read(session, run_id), 0
-            for place, document in (
-                runs.documents(session, run_id, written, _DOCUMENTS_PER_READ, bodies=True) if write else ()
-            ):
-                assert write
-                if is_new(document):
-                    write(document)
-                written, count = place, count + 1
-            return run, count == _DOCUMENTS_PER_READ
-
+        follower = _Follower(session, run_id, write)
         session.transact(lambda db: runs.resume(db, run_id))
-        if _read(session, run_id).state == "running":  # an ended run might be pruned before it is written out
-            for chore in job.chores(settings):  # there may be no daemon to do them
-                leadership.run_if_due(session, chore)
         try:
-            with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working() as wait:
-                while (progress := catch_up())[0].state != "finished":
-                    watch(progress[0].result())
-                    wait(0 if progress[1] else _CHECK_SECONDS)
+            if _read(session, run_id).state == "running":
+                _tidy(settings, session)
+                with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working() as wait:
+                    _follow(session, run_id, follower, watch, wait)
         except KeyboardInterrupt:
             pass
         finally:
             runs.pause(session, run_id)
-        while (progress := catch_up())[1]:
-            pass
-        return progress[0].result(runs.errors(session, progress[0]))
+        while follower.write_some():
+            continue
+        run = _read(session, run_id)
+        return run.result(runs.errors(session, run))
+
+
+def _tidy(settings: Settings, session: Session) -> None:
+    """Does the chores, since there may be no daemon to do them."""
+    for chore in job.chores(settings):
+        while leadership.run_if_due(session, chore):
+            continue
+    blobs.expire(session)
+
+
+def _follow(
+    session: Session,
+    run_id: str,
+    follower: _Follower,
+    watch: Callable[[Result], None],
+    wait: Callable[[float], None],
+) -> None:
+    """Returns once the run has ended and all of it is written."""
+    while True:
+        run = _read(session, run_id)
+        watch(run.result())
+        try:
+            has_more = follower.write_some()
+        except BucketUnavailable as error:
+            log.warning("the output waits: %s", error)
+            wait(_BUCKET_PAUSE_SECONDS)
+            continue
+        if run.state == "finished" and not has_more:
+            return
+        wait(0 if has_more else _CHECK_SECONDS)
 
 
 def _read(session: Session, run_id: str) -> Run:

@@ -16,6 +16,7 @@ _COMMANDS = {
     "sync": "crawlerd.workers.commands:sync",
     "serve": "crawlerd.workers.commands:serve",
     "crawl": "crawlerd.cli.crawl:crawl",
+    "runs": "crawlerd.cli.runs:list_or_delete",
     "check": "crawlerd.cli.check:check",
     "status": "crawlerd.cli.status:status",
     "audit": "crawlerd.cli.audit:audit",

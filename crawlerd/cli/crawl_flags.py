@@ -14,6 +14,10 @@ Typed = str | tuple[str, ...] | bool | None
 
 _PREFIX = "option_"
 
+only_changes_option = click.option(
+    "--only-changes", is_flag=True, help="Write only the pages that are new, changed or removed."
+)
+
 
 def flags(options: Sequence[Option]) -> Callable[[F], F]:
     """Adds the options' flags to a command, which takes them as `**typed` and hands them to `parse`."""
@@ -43,6 +47,19 @@ def parse(typed: Mapping[str, Typed]) -> dict[str, object]:
         except ValueError as error:
             raise ConfigError([f"{option.flags.split()[0]}: {error}"]) from None
     return chosen
+
+
+def spelled(typed: Mapping[str, Typed], options: Sequence[Option]) -> list[str]:
+    """Returns the words that give these options again, as they were typed."""
+    words = []
+    for option in options:
+        flag, value = option.flags.split()[0], typed.get(_PREFIX + option.name)
+        if value is True:
+            words.append(flag)
+        elif value:
+            for each in [value] if isinstance(value, str) else value:
+                words += [flag, each]
+    return words
 
 
 def _flag(option: Option) -> Callable[[F], F]:

@@ -8,7 +8,7 @@ from crawlerd.catalog.store.selection import Selection
 from crawlerd.cli import common, crawl_flags, selecting
 from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.export_catalogs import export_catalogs
-from crawlerd.cli.export_run import export_run
+from crawlerd.cli.export_run import Request, export_dataset, export_run
 from crawlerd.site.options import OUTPUT_OPTIONS
 from crawlerd.text import parse_time
 
@@ -25,6 +25,7 @@ def _given_time(value: str) -> datetime:
         "crawlerd export --config crawlerd.yaml --output catalogs/",
         "crawlerd export --catalog mill.example/flour --at 2026-03-01T09:00:00Z --proof --output dispute/",
         "crawlerd export --run RUN_ID --output pages.warc.gz",
+        "crawlerd export --name docs --output docs.jsonl",
     )
 )
 @common.config_option
@@ -44,6 +45,10 @@ def _given_time(value: str) -> datetime:
 )
 @click.option("--proof", is_flag=True, help="Add the signed files and key records, for `crawlerd check`.")
 @click.option("--run", metavar="RUN_ID", type=common.given_text, help="A web run's documents instead.")
+@click.option(
+    "--name", metavar="DATASET", type=common.given_text, help="A web dataset's latest pages instead."
+)
+@crawl_flags.only_changes_option
 @crawl_flags.flags(OUTPUT_OPTIONS)
 @click.option("--partial", is_flag=True, help="Write a run even if some of its bodies have expired.")
 def export(
@@ -53,20 +58,25 @@ def export(
     at: datetime | None,
     proof: bool,
     run: str | None,
+    name: str | None,
+    only_changes: bool,
     partial: bool,
     **typed: Typed,
 ) -> None:
     """Write the verified catalogs, as they are or as they were, or a stored web run, as files."""
-    if run and (chosen is not None or at or proof):
+    request = Request(output, crawl_flags.parse(typed), only_changes, partial)
+    asks_for_catalogs = chosen is not None or at is not None or proof
+    if sum((run is not None, name is not None, asks_for_catalogs)) > 1:
         raise click.UsageError(
-            "--run goes with none of --all, --catalog, --node, --provider, --at and --proof"
+            "--run and --name go neither together nor with --all, --catalog, --node, --provider, --at or --proof"
         )
-    shape = crawl_flags.parse(typed)
-    if not run and (shape or partial):
-        raise click.UsageError("--content and --partial need --run")
+    if not (run or name) and any((request.chosen, only_changes, partial)):
+        raise click.UsageError("--content, --only-changes and --partial need --run or --name")
     settings = common.load_settings(config)
     with common.open_database(settings) as database:
         if run:
-            export_run(database, settings, run, output, shape, partial=partial)
+            export_run(database, settings, run, request)
+        elif name:
+            export_dataset(database, settings, name, request)
         else:
             export_catalogs(database, chosen or Selection(), output, at, proof=proof)

@@ -1,41 +1,82 @@
-"""The part of `crawlerd export` that writes a web run."""
+"""The part of `crawlerd export` that writes a web run or a dataset."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from crawlerd.cli import common
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.config import config_from
+from crawlerd.site.dataset import datasets
 from crawlerd.site.durable import runs, whole_run
-from crawlerd.site.export import Writer, is_warc
+from crawlerd.site.export import Writer, is_warc, lacks_body
 from crawlerd.site.options import Chosen, apply
 from crawlerd.site.output_file import is_stdout
+from crawlerd.site.plan import CrawlOptions
+from crawlerd.site.rules.changes import REAL_CHANGES
+from crawlerd.site.rules.document import Document
+from crawlerd.text import printable
 
 
-def export_run(
-    database: Database, settings: Settings, run_id: str, output: str, chosen: Chosen, *, partial: bool
-) -> None:
+class Request(NamedTuple):
+    output: str
+    chosen: Chosen
+    only_changes: bool
+    partial: bool
+
+
+def export_run(database: Database, settings: Settings, run_id: str, request: Request) -> None:
     if runs.read(database, run_id) is None:
-        raise CrawlerdError(
-            f"there is no run {run_id} in this database; ended runs are kept for historySeconds"
-        )
-    read = runs.all_documents if partial else whole_run.documents
+        raise CrawlerdError(f"there is no run {printable(run_id, 100)} in this database; see `crawlerd runs`")
+    options = _options(database, settings, run_id, request)
+    changes = REAL_CHANGES if request.only_changes else ()
     try:
-        documents = read(database, run_id)
-        with Writer(output, content=_content(database, settings, run_id, output, chosen)) as writer:
-            for document in documents:
-                writer.write(document)
+        documents = whole_run.documents(database, run_id, changes, options.content, partial=request.partial)
+        _write(documents, options, request)
     except whole_run.BodiesGone as error:
-        raise CrawlerdError(f"{error}, so {output} is left as it is; --partial writes the rest") from None
+        raise CrawlerdError(
+            f"{error}, so {request.output} is left as it is; --partial writes the rest"
+        ) from None
+
+
+def export_dataset(database: Database, settings: Settings, name: str, request: Request) -> None:
+    """Writes the dataset's latest state or, with `only_changes`, what its last run found."""
+    found = datasets.listing(database, name)
+    if not found:
+        raise CrawlerdError(
+            f"there is no dataset {printable(name, 100)} in this database; see `crawlerd runs`"
+        )
+    last_run = found[0].last_run
+    if not request.only_changes:
+        _write(
+            datasets.latest_documents(database, name),
+            _options(database, settings, last_run, request),
+            request,
+        )
+    elif last_run:
+        export_run(database, settings, last_run, request)
+    else:
+        raise CrawlerdError(f"the runs of {name} were deleted, so its last changes are not known")
+
+
+def _write(documents: Iterable[Document], options: CrawlOptions, request: Request) -> None:
+    with Writer(request.output, content=options.content) as writer:
+        for document in documents:
+            if lacks_body(document) and not request.partial:
+                raise CrawlerdError(
+                    f"the body of {document.url} is no longer stored, so {request.output} is left as it is;"
+                    " --partial writes the rest"
+                )
+            writer.write(document)
     summary = f"Wrote {common.counted(writer.count, 'document')}."
     if writer.without_body:
         summary += f" The bodies of {writer.without_body} have expired or were never stored."
-    common.say(summary, err=is_stdout(output))
+    common.say(summary, err=is_stdout(request.output))
 
 
-def _content(database: Database, settings: Settings, run_id: str, output: str, chosen: Chosen) -> str:
-    """The run's own choice is the default, except for WARC, which has no place for it."""
-    plan = runs.plan_of(database, run_id, config_from(settings))
-    if plan is None or is_warc(output):
-        return str(chosen.get("content", ""))
-    options, _ = apply(chosen, plan.options, plan.config)
-    return options.content
+def _options(database: Database, settings: Settings, run_id: str | None, request: Request) -> CrawlOptions:
+    """The run's own choices are the defaults, except for WARC, which has no place for them."""
+    config = config_from(settings)
+    plan = runs.plan_of(database, run_id, config) if run_id and not is_warc(request.output) else None
+    return apply(request.chosen, plan.options if plan else CrawlOptions(), config)[0]

@@ -173,9 +173,9 @@ def is_inconclusive(finding: Finding) -> bool:
 
 def _hides_any_page(finding: Finding) -> bool:
     item, result, document = finding.item, finding.result, finding.result.document
-    if not item.purpose.is_page or item.via.source == Source.SEED:
-        if result.reason and result.cause not in LASTING:
-            return True
+    leads_anywhere = not item.purpose.is_page or item.via.source == Source.SEED
+    if leads_anywhere and result.reason and result.cause not in LASTING:
+        return True
     is_cut = document.markup_cut or (document.body_truncated and is_html(document.content_type))
     return is_cut and document.change == "changed"
 

@@ -10,21 +10,21 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+from typing import NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.book import RunBook
-from crawlerd.site.config import Budget, Config, Depth
+from crawlerd.site.config import Config
 from crawlerd.site.cookies import CookieJars
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.pace import Limiter
-from crawlerd.site.plan import CrawlOptions, Plan
+from crawlerd.site.plan import CrawlOptions, Plan, check_in_memory
 from crawlerd.site.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.rules.causes import Note
 from crawlerd.site.rules.document import Document, once_each
-from crawlerd.site.store import ForgetfulStore, MemoryStore, Store
+from crawlerd.site.store import MemoryStore, Store
 from crawlerd.site.visit import Finding, Visitor, skipped, unfetched
 
 T = TypeVar("T")
@@ -104,6 +104,7 @@ class Crawler:
 
         `on_tick` is called at least once a second while the run waits for documents.
         """
+        check_in_memory(options)
         plan = Plan(options, self.config, needs_body=self.config.keep_body and self.config.retention > 0)
         parts = _Parts(
             self.fetcher,
@@ -367,36 +368,3 @@ class Crawl:
 
 def _note_thread(threads: set[int]) -> None:
     threads.add(threading.get_ident())
-
-
-def with_scheme(url: str) -> str:
-    """A bare `example.org` means https."""
-    return url if "://" in url else f"https://{url.strip()}"
-
-
-def whole_site(
-    seeds: Sequence[str], depth: Depth | int | None, budget: Budget, **options: Any
-) -> CrawlOptions:
-    """The options of `crawl` and of the command, which do what someone collecting a site expects."""
-    eager: dict[str, Any] = {"robots_sitemaps": True, "widen_on_redirect": True, "follow_refresh": True}
-    return CrawlOptions(
-        seeds=[with_scheme(each) for each in seeds], depth=depth, budget=budget, **eager | options
-    )
-
-
-def crawl(
-    *seeds: str,
-    max_pages: int = 0,
-    depth: Depth | int | None = None,
-    config: Config | None = None,
-    **options: Any,
-) -> Crawl:
-    """Crawls the seeds' sites politely and yields documents as they arrive, keeping none of them.
-
-    It stops after `max_pages` (500 unless the config says otherwise; -1 for no limit), and has no limit on hops
-    or time unless given one. Other keywords are those of CrawlOptions.
-    """
-    has_own_limit = config and config.max_duration != Config.max_duration
-    budget = options.pop("budget", Budget(duration=0 if has_own_limit else -1))
-    budget = replace(budget, pages=max_pages or budget.pages)
-    return Crawler(config, store=ForgetfulStore()).crawl(whole_site(seeds, depth, budget, **options))

@@ -6,7 +6,7 @@ from crawlerd.site.config import Config, Depth
 from crawlerd.site.crawler import Crawl, Crawler
 from crawlerd.site.option_kinds import with_scheme
 from crawlerd.site.options import BY_NAME, apply, whole_site_defaults
-from crawlerd.site.plan import CrawlOptions, check_in_memory
+from crawlerd.site.plan import CrawlOptions
 from crawlerd.site.store import ForgetfulStore
 
 
@@ -35,5 +35,4 @@ def crawl(
     if "seeds" in options:
         raise TypeError("crawl() takes its seeds as positional arguments")
     run, config = apply(chosen, CrawlOptions(**options), config)
-    check_in_memory(run)
     return Crawler(config, store=ForgetfulStore()).crawl(run)

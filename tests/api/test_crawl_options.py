@@ -149,7 +149,7 @@ def test_a_crawl_with_the_new_keys_and_its_export(database, host):
         assert [len(each["documents"]) for each in listed] == [2, 0]
         for query in ("format=csv", "change=old", "content=pdf", "content=text&format=warc"):
             assert daemon.get(f"{run}/export?{query}").json()["detail"].startswith(query.partition("=")[0])
-        database.rows("UPDATE crawlerd.document_body SET expires_at = now()")
+        database.rows("UPDATE crawlerd.capture SET body_until = now()")
         assert daemon.get(f"{run}/export").status == 410
     assert "secret" not in "".join(daemon.output) + "".join(each.data.decode() for each in replies)
 
@@ -170,7 +170,6 @@ def test_a_body_that_expires_midway_breaks_the_stream(client, database, monkeypa
     assert ([json.loads(line)["url"] for line in lines], last) == (["1", "2"], BROKEN_OFF)
 
 
-@pytest.mark.xfail(strict=True, reason="runs.documents applies its limit before it filters by change")
 def test_a_filtered_page_reaches_past_documents_that_it_leaves_out(database, host):
     body = {"seeds": [page(host, "/", page(host, "/a"))], "follow_links": True}
     env = {"CRAWLER_ALLOW_PRIVATE_HOSTS": 1, "CRAWLER_PER_HOST_DELAY": 0}

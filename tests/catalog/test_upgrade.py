@@ -12,7 +12,6 @@ from tests.catalog.test_delivery import ID, ids_pushed, large, sent
 from tests.catalog.test_import import GoCrawler
 from tests.support import COMMAND, ROOT, World, environment, goods, program, running, wait_for
 
-RELEASE = "55e7fbf"
 NUL = "mill.example/n\0l"
 LONG = "x" * 250
 ON_SALE = {
@@ -27,19 +26,6 @@ ON_SALE = {
     "go-synced",
     "go-waiting",
 }
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """A folder in which `python -m crawlerd` is the released code, laid out as its wheel is."""
-    archive = subprocess.run([program("git"), "-C", ROOT, "archive", RELEASE], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"git lacks the released commit {RELEASE}; a shallow clone needs `git fetch --unshallow`")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
-    for name in ("web", "workers", "migrations"):
-        (folder / name).rename(folder / "crawlerd" / name)
-    return folder
 
 
 class OldWorld(World):

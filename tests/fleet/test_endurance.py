@@ -126,7 +126,15 @@ def test_history_is_pruned(world):
     assert daemon.post("/v1/crawl", {"seeds": [page(world.host, "/")]}).json()["fetched"] == 1
     daemon.post("/crawl/trigger", {"networkId": NETWORK})
     wait_for(lambda: world.status(ID).get("everSynced"))
-    for table in ("crawl_run", "frontier", "document_body", "feedback", "trigger_run"):
+    for table in (
+        "crawl_run",
+        "frontier",
+        "result",
+        "capture",
+        "blob WHERE holds = 0",
+        "feedback",
+        "trigger_run",
+    ):
         wait_for(lambda table=table: not world.sql(f"SELECT 1 FROM crawlerd.{table}"))
     assert len(world.sql("SELECT 1 FROM crawlerd.document")) == 1
 

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from crawlerd import site
 from crawlerd.site import Budget, Config, Document, Item, Robots
+from crawlerd.site.book import RunBook
 from crawlerd.site.pace import Pace, Turn
 from crawlerd.site.rules import charsets, html, urls
-from crawlerd.site.tally import HostTally, Tally
+from crawlerd.site.visit import Finding
 from tests.support import cases
 
 
@@ -199,9 +200,9 @@ def test_entities_are_never_expanded():
 
 
 def described(markup, extractor=None):
-    document = Document(url="http://a.example/dir/page?q=1")
-    html.describe(document, markup.encode(), "crawlerd", extractor or site.HtmlLinkExtractor(3))
-    return document
+    return html.describe(
+        "http://a.example/dir/page?q=1", markup.encode(), "crawlerd", extractor or site.HtmlLinkExtractor(3)
+    )
 
 
 def test_links():
@@ -275,14 +276,12 @@ def test_the_token_bucket_with_an_injected_clock():
 
 
 def test_budgets_are_tested_in_order():
-    tally, budget, item = Tally(), Budget(pages=1, bytes=1, duration=1), Item("http://a/")
-    assert [tally.admit(item, budget, HostTally()) for _ in range(2)] == [None, None]
-    assert (tally.started, tally.stop_reason(budget, 1, 0, drained=False)) == (1, None)
-    tally.count(
-        item, site.FetchResult(Document(url="u", size=5), site.Outcome.FETCHED), HostTally(), final=True
-    )
-    budgets = (budget, Budget(bytes=1, duration=1), Budget(duration=1), Budget(pages=-1))
-    reasons = [tally.stop_reason(each, 1, 2, drained=True) for each in budgets]
+    book, item = RunBook(Budget(pages=1, bytes=1, duration=1), 1), Item("http://a/")
+    assert [book.admit(item) for _ in range(2)] == [None, None]
+    assert (book.tally.started, book.stop_reason(0, drained=False)) == (1, None)
+    book.count(Finding(item, site.FetchResult(Document(url="u", size=5), site.Outcome.FETCHED)))
+    budgets = (Budget(pages=1, bytes=1), Budget(bytes=1, duration=1), Budget(duration=1), Budget(pages=-1))
+    reasons = [RunBook(each, 1, book.tally).stop_reason(2, drained=True) for each in budgets]
     assert reasons == ["max_pages", "max_bytes", "max_duration", "frontier_drained"]
 
 

@@ -1,16 +1,19 @@
 import threading
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import pytest
 
 from crawlerd.config.settings import Settings
+from crawlerd.db.database import Database, Dsn
 from crawlerd.metrics import Metrics
 from crawlerd.site import Config, Crawler, CrawlOptions, MemoryStore, Result
 from crawlerd.site.durable import job, runs
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import PostgresStore
 from crawlerd.workers.fetcher import Fetcher
-from tests.support import wait_for
+from tests.conftest import new_database
+from tests.support import Daemon, wait_for
 
 
 class Crawled(NamedTuple):
@@ -24,13 +27,61 @@ class Crawled(NamedTuple):
         return {name: count for name in names if (count := getattr(self.result, name))}
 
 
-@pytest.fixture(params=["memory", "durable"])
-def crawl(request, host):
-    """Runs a crawl on either engine. Seeds may be paths on the test host."""
-    database = request.getfixturevalue("database") if request.param == "durable" else None
+@contextmanager
+def worker_thread(database, **settings):
+    settings = Settings(**settings)
+    fetcher = Fetcher(settings, database, job.job_kinds(settings, database, Metrics()), "test")
+    (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
+    try:
+        yield
+    finally:
+        fetcher.stop(5)
+        loop.join()
+
+
+@pytest.fixture(scope="session")
+def fleet(server_dsn, template):
+    """A database with two worker processes. Tests share them, since they take a second to start."""
+    with (
+        new_database(server_dsn, template) as (_, dsn),
+        Database(Dsn(dsn), size=4, keyed=True) as database,
+        Daemon("--roles", "worker", DATABASE_URL=dsn, CRAWLERD_WORKERS=2, CRAWLERD_SHUTDOWN_GRACE_SECONDS=1),
+    ):
+        yield database
+
+
+def empty_the_fleet(database):
+    """A site's pace, and its pause after a Retry-After, would reach into the next test."""
+    database.rows("UPDATE crawlerd.crawl_run SET state = 'finished', credentials = NULL")
+    wait_for(lambda: not database.rows("SELECT 1 FROM crawlerd.job WHERE token IS NOT NULL"))
+    for table in ("job", "document", "robots", "dataset_page"):
+        database.rows(f"DELETE FROM crawlerd.{table}")
+
+
+@pytest.fixture(params=["memory", "durable", "fleet"])
+def engine(request, host):
+    """The database that a crawl runs in, if any, and its delay. `fleet` is as in production: every request waits."""
+    if request.param == "memory":
+        yield None, 0
+    elif request.param == "durable":
+        database = request.getfixturevalue("database")
+        with worker_thread(database):
+            yield database, 0
+            host.close()
+    else:
+        database = request.getfixturevalue("fleet")
+        yield database, 0.06
+        host.close()
+        empty_the_fleet(database)
+
+
+@pytest.fixture
+def crawl(engine, host):
+    """Runs a crawl on each engine. Seeds may be paths on the test host."""
+    database, delay = engine
 
     def run(*seeds, config=None, **options):
-        config = Config(**{"per_host_delay": 0, "private_hosts": ["127.0.0.0/8"], **(config or {})})
+        config = Config(**{"per_host_delay": delay, "private_hosts": ["127.0.0.0/8"], **(config or {})})
         absolute = {"seeds": seeds, "sitemaps": options.pop("sitemaps", ())}
         absolute = {
             k: [host.url + u if u.startswith("/") else u for u in urls] for k, urls in absolute.items()
@@ -50,12 +101,5 @@ def crawl(request, host):
         return Crawled(result, {"/" + each.url.split("/", 3)[3]: each for each in documents})
 
     run.store = PostgresStore(database) if database else MemoryStore()
-    if not database:
-        yield run
-        return
-    fetcher = Fetcher(Settings(), database, job.job_kinds(Settings(), database, Metrics()), "test")
-    (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
-    yield run
-    host.close()
-    fetcher.stop(5)
-    loop.join()
+    run.database = database
+    return run

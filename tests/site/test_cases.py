@@ -235,7 +235,7 @@ def test_16_a_redirect_that_waits_for_its_cookie(crawl, host):
         Reply(200, b"<a href=/b></a>", HTML) if r.headers.get("cookie") == "k=v" else again
     )
     assert crawl("/a", config={"per_host_delay": 0.1}).documents["/a"].redirect_chain == [host.url + "/a"]
-    assert (host.log[-1].path, host.log[-1].headers.get("cookie")) == ("/b", None)
+    assert (host.log[-1].path, host.log[-1].headers.get("cookie")) == ("/b", "k=v")
     assert min(gaps(host)) >= 0.1
 
 

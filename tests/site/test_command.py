@@ -168,7 +168,7 @@ def test_a_late_resume_does_not_overwrite_bodies_that_have_expired(host, databas
     options, env = ["--json", "-o", output := tmp_path / "pages.jsonl"], {"DATABASE_URL": database.dsn.main}
     done = crawlerd("crawl", page(host, "/"), *QUICKLY, "--durable", *options, **env)
     written = output.read_text()
-    database.rows("UPDATE crawlerd.document_body SET expires_at = now()")
+    database.rows("UPDATE crawlerd.capture SET body_until = now()")
     refused = crawlerd("crawl", "--resume", json.loads(done.stdout)["run_id"], *options, **env, expect=1)
     assert ("no longer stored" in refused.stderr, output.read_text()) == (True, written)
 

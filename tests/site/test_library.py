@@ -7,7 +7,6 @@ import pytest
 
 from crawlerd import site
 from crawlerd.site import Config, Crawler, CrawlOptions, crawl
-from crawlerd.site.crawler import whole_site
 from crawlerd.site.durable import runs
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
 from tests.support import gaps, page, pages_requested, wait_for
@@ -104,18 +103,6 @@ def test_a_replaced_fetcher_and_a_failing_frontier():
         Crawler(frontier=frontier).run(options)
     with pytest.raises(site.ConfigError, match="at least one of seeds or sitemaps"):
         crawl()
-
-
-def test_a_bare_host_means_https():
-    asked = []
-
-    class Recorder:
-        def fetch(self, request):
-            asked.append(request.url)
-            return site.FetchResult(site.Document(url=request.url), site.Outcome.SKIPPED)
-
-    Crawler(fetcher=Recorder()).run(whole_site(["shop.example", "shop.example:8443/a"], None, site.Budget()))
-    assert asked == ["https://shop.example/", "https://shop.example:8443/a"]
 
 
 def test_the_fetcher_alone(host, seed):

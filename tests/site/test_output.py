@@ -120,7 +120,7 @@ def test_a_run_exports_until_its_bodies_expire(host, database, old):
 
     done = crawlerd("crawl", page(host, "/b"), *LOCAL, "--durable", "--json", **env)
     export = ("export", "--run", json.loads(done.stdout)["run_id"], "-o")
-    database.rows("UPDATE crawlerd.document_body SET expires_at = now()")
+    database.rows("UPDATE crawlerd.capture SET body_until = now()")
     assert "no longer stored" in crawlerd(*export, old, expect=1, **env).stderr
     assert is_untouched(old)
     crawlerd(*export, old, "--partial", **env)

@@ -5,6 +5,8 @@ from typing import Any
 from falcon import App, Request, Response
 
 from crawlerd.site.config import config_from
+from crawlerd.site.dataset import results
+from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import runs, why
 
 from ..access import CONSOLE
@@ -47,7 +49,7 @@ class _Runs:
         outcome = chosen if (chosen := param(req, "outcome")) in runs.OUTCOMES else ""
         outcomes = [outcome] if outcome else runs.OUTCOMES
         rows, last = paged(
-            runs.finished_urls(self._database, run.id, outcomes, place_cursor(req), PAGE_SIZE + 1)
+            results.page(self._database, Wanted(run.id, outcomes), place_cursor(req), PAGE_SIZE + 1)
         )
         render(
             req,
@@ -57,7 +59,7 @@ class _Runs:
             rows=rows,
             outcomes=runs.OUTCOMES,
             outcome=outcome,
-            following=last and link(f"/runs/{run.id}", outcome=outcome, cursor=last["place"]),
+            following=last and link(f"/runs/{run.id}", outcome=outcome, cursor=last.place),
             url=url,
             answer=url and why.explain(self._database, run, url, self._config),
         )

@@ -69,8 +69,7 @@ def _holds(plan: Plan) -> int:
 
 def _body(document: Document, earlier: Earlier | None, stow: Callable[[bytes], Packed]) -> Reference | None:
     if earlier and earlier.blob and earlier.document.raw_hash == document.raw_hash:
-        if document.raw is None or earlier.blob.hex() == document.raw_hash:
-            return Reference(earlier.blob, None)
+        return Reference(earlier.blob, None)
     if document.raw is None:
         return None
     packed = stow(document.raw)

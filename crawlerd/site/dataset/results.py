@@ -1,5 +1,6 @@
 """Reads what a run has fetched, as it fetched it."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -79,13 +80,19 @@ def documents(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> I
         start = end
 
 
-def compared_document(db: Queryable, document: Document) -> Document | None:
+def document(db: Queryable, run_id: str, identifier: str) -> Document | None:
+    """Returns what the run captured under a document's id, with its body."""
+    try:
+        result = of_document(db, run_id, str(uuid.UUID(identifier)))
+    except ValueError:
+        return None
+    return _read(db, [result], bodies=True)[0] if result and result.has_capture else None
+
+
+def compared_document(db: Queryable, later: Document) -> Document | None:
     """Returns the capture that a document's `change` is against, if its run is still kept."""
-    about = {"id": document.run_id, "document_id": document.id}
-    for row in db.rows(SQL["compared_run"], about):
-        if (result := of_document(db, row.compared_run, document.id)) and result.has_capture:
-            return _read(db, [result], bodies=True)[0]
-    return None
+    rows = db.rows(SQL["compared_run"], {"id": later.run_id, "document_id": later.id})
+    return document(db, rows[0].compared_run, later.id) if rows else None
 
 
 def without_bodies(db: Queryable, wanted: Wanted) -> int:

@@ -4,8 +4,8 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 from crawlerd.site.config import Budget, Config
-from crawlerd.site.credentials import Cookie
 from crawlerd.site.plan import CrawlOptions, Plan
+from crawlerd.site.postgres.codec import known_fields, read_cookie
 
 _OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "link_filter")
 _STORED_APART = ("depth", "budget", "headers", "cookies")
@@ -26,13 +26,8 @@ def to_json(plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
         "single": plan.single,
         "needs_body": plan.needs_body,
     }
-    secrets = {"headers": dict(options.headers), "cookies": [list(each) for each in options.cookies]}
+    secrets = {"headers": dict(options.headers), "cookies": [each._asdict() for each in options.cookies]}
     return public, secrets if plan.credentials else None
-
-
-def known_fields(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    """During an upgrade, a newer node may have written fields that this one does not know."""
-    return {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
 
 
 def from_json(public: dict[str, Any], secrets: dict[str, Any] | None, node: Config) -> Plan:
@@ -41,7 +36,7 @@ def from_json(public: dict[str, Any], secrets: dict[str, Any] | None, node: Conf
         depth=public["hops"],
         budget=Budget(**known_fields(Budget, public["budget"])),
         headers=secrets["headers"] if secrets else {},
-        cookies=[Cookie(*each) for each in secrets["cookies"]] if secrets else (),
+        cookies=[read_cookie(each) for each in secrets["cookies"]] if secrets else (),
     )
     config = replace(node, **known_fields(Config, public["config"]))
     return Plan(options, config, single=public["single"], needs_body=public["needs_body"])

@@ -9,8 +9,9 @@ from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
-from crawlerd.errors import CrawlerdError, OverLimit
+from crawlerd.errors import OverLimit
 from crawlerd.net.errors import NetError
+from crawlerd.site.book import RunBook
 from crawlerd.site.config import Config
 from crawlerd.site.dataset import captures, datasets, results
 from crawlerd.site.dataset.results import Wanted
@@ -112,6 +113,14 @@ def start(db: Queryable, plan: Plan) -> list[str]:
     return superseded
 
 
+def limit_in_the_way(run: Run, plan: Plan, *, restart_clock: bool) -> str | None:
+    """Returns the budget that would end the run at once if it went on under this plan."""
+    if run.stopped_by == "max_duration" and not restart_clock:
+        return "max_duration"
+    book = RunBook(plan.budget, plan.config.concurrency, replace(run.tally, failures_in_a_row=0))
+    return book.stop_reason(0, drained=False)
+
+
 def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
     """Goes on with a run under a changed plan. Run it in a transaction.
 
@@ -122,6 +131,8 @@ def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
         db.rows(SQL["go_on"], _plan_columns(plan) | {"tally": as_json(tally), "restart_clock": restart_clock})
         if row.state == "finished":  # what was in flight when it ended was never settled
             db.rows(SQL["ground"], {"id": plan.run_id})
+        if plan.credentials:  # they may be new, and the site's older cookies would hide them
+            db.rows(SQL["forget_cookies"], {"id": plan.run_id})
         wake(db, plan.run_id)
 
 
@@ -143,8 +154,11 @@ def read(db: Queryable, run_id: str) -> Run | None:
     return _run(rows[0]) if rows else None
 
 
-def newest(db: Queryable, after: str, limit: int) -> list[Run]:
-    return [_run(row) for row in db.rows(SQL["list"], {"after": to_column(after), "limit": limit})]
+def newest(db: Queryable, after: str, limit: int, dataset: str | None = None) -> list[Run]:
+    return [
+        _run(row)
+        for row in db.rows(SQL["list"], {"after": to_column(after), "limit": limit, "dataset": dataset})
+    ]
 
 
 def plan_of(db: Queryable, run_id: str, node: Config) -> Plan | None:
@@ -225,8 +239,6 @@ def all_documents(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> It
             db, run_id, before, _DOCUMENTS_PER_READ, bodies=True, changes=changes, once=True
         ):
             yield document
-    if read(db, run_id) is None:
-        raise CrawlerdError(f"the run {run_id} was deleted while it was being read")
 
 
 def without_bodies(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> int:

@@ -20,7 +20,7 @@ SELECT {columns} FROM crawlerd.crawl_run WHERE id = %(id)s AND NOT deleted;
 
 -- name: list
 SELECT {columns} FROM crawlerd.crawl_run
-WHERE kind <> 'fetch' AND NOT deleted
+WHERE kind <> 'fetch' AND NOT deleted AND (%(dataset)s::text IS NULL OR dataset = %(dataset)s)
   AND (%(after)s = '' OR (started_at, id) < (SELECT started_at, id FROM crawlerd.crawl_run WHERE id = %(after)s))
 ORDER BY started_at DESC, id DESC LIMIT %(limit)s;
 
@@ -67,6 +67,9 @@ WHERE id = %(id)s;
 
 -- name: ground
 UPDATE crawlerd.frontier SET in_flight = false WHERE run_id = %(id)s AND in_flight;
+
+-- name: forget_cookies
+DELETE FROM crawlerd.cookie_jar WHERE run_id = %(id)s;
 
 -- name: open_sites
 SELECT DISTINCT site FROM crawlerd.frontier WHERE run_id = %(id)s AND NOT done;

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
+from crawlerd.site.dataset import results
 from crawlerd.site.durable import runs
 from crawlerd.site.export import lacks_body
+from crawlerd.site.rules.changes import is_same_content
+from crawlerd.site.rules.content import main_content
 from crawlerd.site.rules.document import Document
 
 
@@ -15,17 +18,33 @@ class BodiesGone(CrawlerdError):
         super().__init__(f"the bodies of {pages} of this run are no longer stored (see webRetention)")
 
 
-def documents(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> Iterator[Document]:
-    """Raises BodiesGone at once if any are missing. The iterator raises if they or the run go meanwhile."""
-    if lost := runs.without_bodies(db, run_id):
+def documents(
+    db: Queryable, run_id: str, changes: Sequence[str] = (), content: str = "", *, partial: bool = False
+) -> Iterator[Document]:
+    """Raises BodiesGone at once if any are missing. The iterator raises if they or the run go meanwhile.
+
+    With `content`, a page whose main content is the same as before is unchanged. `partial` accepts missing bodies.
+    """
+    to_read = [*changes, "changed"] if content and "unchanged" in changes else changes
+    if not partial and (lost := runs.without_bodies(db, run_id, to_read)):
         raise BodiesGone(lost)
-    return _checked(db, run_id, changes)
+
+    def checked() -> Iterator[Document]:
+        for document in runs.all_documents(db, run_id, to_read):
+            if lacks_body(document) and not partial:
+                raise BodiesGone(max(1, runs.without_bodies(db, run_id, to_read)))
+            if content:
+                judge_by_content(db, document, content)
+            if not changes or document.change in changes:
+                yield document
+        if runs.read(db, run_id) is None:
+            raise CrawlerdError("the run was deleted while it was being exported")
+
+    return checked()
 
 
-def _checked(db: Queryable, run_id: str, changes: Sequence[str]) -> Iterator[Document]:
-    for document in runs.all_documents(db, run_id, changes):
-        if lacks_body(document):
-            raise BodiesGone(max(1, runs.without_bodies(db, run_id)))
-        yield document
-    if runs.read(db, run_id) is None:
-        raise CrawlerdError("the run was deleted while it was being exported")
+def judge_by_content(db: Queryable, document: Document, content: str) -> None:
+    """Marks a changed page as unchanged if its main content is the same. That needs the earlier run to be kept."""
+    before = results.compared_document(db, document) if document.change == "changed" else None
+    if before and is_same_content(before, document, main_content(content)):
+        document.change = "unchanged"

@@ -2,12 +2,12 @@
 
 from crawlerd.db.sql import Queryable
 from crawlerd.site.config import Config
-from crawlerd.site.crawler import with_scheme
 from crawlerd.site.dataset import results
 from crawlerd.site.dataset.results import UrlResult
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.frontier import Item
+from crawlerd.site.option_kinds import with_scheme
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 
 

@@ -81,10 +81,13 @@ def write_jar(jar: list[Kept]) -> str:
 
 
 def read_jar(stored: str) -> list[Kept]:
-    return [
-        Kept(each["origin"], Cookie(*(each[name] for name in Cookie._fields)))
-        for each in orjson.loads(stored)
-    ]
+    return [Kept(each["origin"], read_cookie(each)) for each in orjson.loads(stored)]
+
+
+def read_cookie(stored: list[Any] | dict[str, Any]) -> Cookie:
+    if isinstance(stored, list):  # schema 3 stored cookies by position
+        return Cookie(*stored)
+    return Cookie(**{name: value for name, value in stored.items() if name in Cookie._fields})
 
 
 def _link_object(link: Link) -> dict[str, object]:
@@ -98,6 +101,4 @@ def _link(stored: list[Any] | dict[str, Any]) -> Link:
 
 
 def _hop(stored: dict[str, Any]) -> Hop:
-    return Hop(
-        **known_fields(Hop, stored) | {"headers": [(name, value) for name, value in stored["headers"]]}
-    )
+    return Hop(stored["url"], stored["status"], [(name, value) for name, value in stored["headers"]])

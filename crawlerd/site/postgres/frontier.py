@@ -37,7 +37,8 @@ def add(db: Queryable, items: Iterable[Item]) -> list[Added]:
 
 def read_item(row: Any) -> Item:
     columns = known_fields(Item, row._asdict())
-    return Item(**columns | {"progress": read_progress(row.progress) if row.progress else None})
+    columns["progress"] = read_progress(row.progress) if row.progress else None
+    return Item(**columns)
 
 
 def item_row(

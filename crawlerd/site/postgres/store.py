@@ -9,7 +9,6 @@ from crawlerd import blobs
 from crawlerd.blobs import Blobs, Reference
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database
-from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.postgres.codec import DocumentRow, document_row, read_document
 from crawlerd.site.postgres.connected import Connected
@@ -131,5 +130,5 @@ class PostgresStore(Connected):
         self._rows(
             SQL["record_run"], {**about, "tally": as_json(tally), "started_at": result.stats.started_at}
         )
-        while blobs.collect(self._open(), PRUNE_BATCH) == PRUNE_BATCH:
-            pass
+        with self._open().direct() as session:
+            blobs.expire(session)

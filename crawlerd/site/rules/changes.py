@@ -5,6 +5,8 @@ from collections.abc import Callable
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.media import is_html
 
+REAL_CHANGES = ("new", "changed", "removed")
+
 
 def is_same_content(before: Document, after: Document, extract: Callable[[Document], str]) -> bool:
     """Only pages can be compared so. Any other document has changed when its bytes have."""

@@ -1,0 +1,128 @@
+"""The part of `crawlerd crawl` that starts or resumes a run in the database."""
+
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from crawlerd.blobs import Shelf
+from crawlerd.cli import common
+from crawlerd.cli.crawl_output import Output
+from crawlerd.cli.crawl_report import watching
+from crawlerd.config.settings import Settings
+from crawlerd.db.database import Database, Session
+from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.site.config import config_from
+from crawlerd.site.durable import runs
+from crawlerd.site.durable.runs import Run
+from crawlerd.site.durable.whole_run import BodiesGone
+from crawlerd.site.export import Write, is_warc
+from crawlerd.site.options import BY_NAME, Chosen, Part, apply
+from crawlerd.site.plan import Plan
+from crawlerd.site.result import Result
+from crawlerd.site.rules.changes import REAL_CHANGES
+from crawlerd.text import printable
+
+_CREDENTIALS = ("headers", "cookies")
+
+
+def start(plan: Plan, settings: Settings, output: Output) -> Result:
+    Shelf(settings.web_body_store).require_extra()
+
+    # The run starts once the output is open, so that a bad path leaves no run behind.
+    def work(write: Write | None) -> Result:
+        with database.direct() as session:
+            superseded = session.transact(lambda db: runs.start(db, plan))
+        common.log.info("run %s", plan.run_id)
+        for run_id in superseded:
+            common.log.warning(
+                "this cancels the dataset's unfinished run; the changes that it saw are in: crawlerd export --run %s",
+                run_id,
+            )
+        return _work(settings, database, plan.run_id, write)
+
+    with common.open_database(settings) as database:
+        return output.fill(plan.options, work)
+
+
+def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> Result:
+    amended = {name: value for name, value in chosen.items() if not BY_NAME[name].shapes_output}
+    if not all(BY_NAME[name].part is Part.BUDGET or name in _CREDENTIALS for name in amended):
+        raise click.UsageError(
+            "--resume goes on with the run's own URLs and options; it takes only new budgets, headers and cookies"
+        )
+    Shelf(settings.web_body_store).require_extra()
+
+    def work(write: Write | None) -> Result:
+        with database.direct() as session:
+            _go_on(session, run, plan, amended)
+        return _work(settings, database, run_id, write)
+
+    with common.open_database(settings) as database:
+        with database.direct() as session:
+            run, plan = _stored(session, run_id, settings)
+            _check_bodies(session, run, output)
+        options, _ = apply(chosen, plan.options, plan.config)
+        if output.path and is_warc(output.path) and "content" not in chosen:
+            options = replace(options, content="")
+        return output.fill(options, work)
+
+
+def _stored(session: Session, run_id: str, settings: Settings) -> tuple[Run, Plan]:
+    run = runs.read(session, run_id)
+    plan = runs.plan_of(session, run_id, config_from(settings)) if run and run.kind == "crawl" else None
+    if run is None or plan is None:
+        raise ConfigError([f"there is no run {printable(run_id, 100)} in this database; see `crawlerd runs`"])
+    return run, plan
+
+
+def _check_bodies(session: Session, run: Run, output: Output) -> None:
+    if not output.path:
+        return
+    if lost := runs.without_bodies(session, run.id, REAL_CHANGES if output.only_changes else ()):
+        if Path(output.path).is_file():
+            raise CrawlerdError(
+                f"{BodiesGone(lost)}, so {output.path} is left as it is. Give another --output for the rest."
+            )
+        common.log.warning("%s, and will be missing from the output", BodiesGone(lost))
+
+
+def _go_on(session: Session, run: Run, stored: Plan, amended: Chosen) -> None:
+    """Gives the run its new budgets and credentials, and opens it again if a limit ended it."""
+    has_ended = run.state == "finished"
+    if has_ended and not run.can_go_on:
+        common.log.warning("this run has ended (%s), so it is only written out again", run.stopped_by)
+        return
+    if not has_ended and not amended:
+        return
+    plan = Plan(*apply(amended, stored.options, stored.config), needs_body=stored.needs_body)
+    restart_clock = "max_duration" in amended
+    if limit := runs.limit_in_the_way(run, plan, restart_clock=restart_clock):
+        flag = BY_NAME[limit].flags
+        if amended:
+            raise ConfigError([f"the run has spent that budget already; give a larger {flag}"])
+        common.log.warning(
+            "this run has ended (%s), so it is only written out again; a larger %s goes on", limit, flag
+        )
+        return
+    if run.had_credentials and not plan.credentials:
+        raise ConfigError(
+            ["the run's headers and cookies were erased when it ended; give --header or --cookies again"]
+        )
+    session.transact(lambda db: runs.go_on(db, plan, restart_clock=restart_clock))
+
+
+def _work(settings: Settings, database: Database, run_id: str, write: Write | None) -> Result:
+    with database.direct() as session:
+        others = sorted(runs.depths(session).keys() - {run_id})
+    if others:
+        common.log.warning(
+            "these workers also go on with the database's other running runs: %s", " ".join(others[:5])
+        )
+    common.quieten(settings)
+    # Loaded by name because workers is a separate package to the type checker.
+    one_crawl = import_module("crawlerd.workers.one_crawl")
+    with watching() as watch:
+        result: Result = one_crawl.work(settings, database, run_id, write, watch)
+    return result

@@ -1,0 +1,43 @@
+"""The file that `crawlerd crawl` writes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from crawlerd.cli import common
+from crawlerd.errors import CrawlerdError
+from crawlerd.site.export import Write, Writer
+from crawlerd.site.plan import CrawlOptions
+from crawlerd.site.result import Result
+from crawlerd.site.rules.changes import REAL_CHANGES
+from crawlerd.site.rules.document import Document
+
+
+class Output(NamedTuple):
+    path: str | None
+    only_changes: bool
+
+    @property
+    def flags(self) -> list[str]:
+        words = ["--output", self.path] if self.path else []
+        return [*words, "--only-changes"] if self.only_changes else words
+
+    def fill(self, options: CrawlOptions, work: Callable[[Write | None], Result]) -> Result:
+        """Does the work with the file open. A crawl that found nothing at all leaves the file alone."""
+        if not self.path:
+            return work(None)
+
+        def write(document: Document) -> None:
+            if not self.only_changes or document.change in REAL_CHANGES:
+                writer.write(document)
+
+        with Writer(self.path, content=options.content) as writer:
+            result = work(write)
+            if not (result.fetched or result.not_modified or writer.count):
+                writer.discard()
+                common.say("No page was fetched, so the output was not written.", err=True)
+        if writer.without_body:
+            raise CrawlerdError(
+                f"{self.path} lacks the bodies of {common.counted(writer.without_body, 'page')},"
+                " which are no longer stored (see webRetention)"
+            )
+        return result

@@ -1,0 +1,116 @@
+"""`crawlerd runs`."""
+
+from collections.abc import Sequence
+
+import click
+
+from crawlerd import blobs
+from crawlerd.cli import common
+from crawlerd.db.database import Database
+from crawlerd.db.sql import to_column
+from crawlerd.errors import CrawlerdError
+from crawlerd.site.dataset import datasets
+from crawlerd.site.dataset.datasets import Dataset
+from crawlerd.site.durable import runs
+from crawlerd.site.durable.runs import Run
+from crawlerd.text import format_time, printable
+
+
+@click.command(
+    "runs",
+    epilog=common.example(
+        "crawlerd runs", "crawlerd runs --delete RUN_ID", "crawlerd runs --delete-dataset docs"
+    ),
+)
+@click.option(
+    "--name", metavar="DATASET", type=common.given_text, help="List only this dataset and its runs."
+)
+@click.option(
+    "--limit", type=click.IntRange(1, 100_000), default=50, metavar="N", help="The newest runs. Default: 50."
+)
+@click.option(
+    "--delete", metavar="RUN_ID", type=common.given_text, help="End a run and delete what it fetched."
+)
+@click.option(
+    "--delete-dataset", metavar="DATASET", type=common.given_text, help="Delete a dataset with all its runs."
+)
+@common.config_option
+@common.json_option
+def list_or_delete(
+    name: str | None,
+    limit: int,
+    delete: str | None,
+    delete_dataset: str | None,
+    config: str | None,
+    as_json: bool,
+) -> None:
+    """List the durable web runs and the datasets, or delete one."""
+    if sum(each is not None for each in (name, delete, delete_dataset)) > 1:
+        raise click.UsageError("give one of --name, --delete and --delete-dataset")
+    with common.open_database(common.load_settings(config)) as database:
+        if delete:
+            _purge(database, f"run {printable(delete, 100)}", found=runs.mark_deleted(database, delete))
+        elif delete_dataset:
+            found = database.transact(lambda db: datasets.mark_deleted(db, to_column(delete_dataset)))
+            _purge(database, f"dataset {printable(delete_dataset, 100)}", found=found)
+        else:
+            _list(database, name, limit, as_json=as_json)
+
+
+def _purge(database: Database, what: str, *, found: bool) -> None:
+    if not found:
+        raise CrawlerdError(f"there is no {what} in this database")
+    while database.transact(runs.purge):
+        continue
+    with database.direct() as session:
+        blobs.expire(session)
+    common.say(f"Deleted the {what}.")
+
+
+def _list(database: Database, name: str | None, limit: int, *, as_json: bool) -> None:
+    sets, newest = datasets.listing(database, name), runs.newest(database, "", limit + 1, name)
+    if name and not sets:
+        raise CrawlerdError(f"there is no dataset {printable(name, 100)} in this database")
+    if as_json:
+        listed = [run.to_json() for run in newest[:limit]]
+        common.print_json({"datasets": [each._asdict() for each in sets], "runs": listed})
+        return
+    if sets:
+        _print_table(
+            ["DATASET", "PAGES", "RUNS", "LAST RUN", "KEEPS RUNS"], [_dataset_row(each) for each in sets]
+        )
+        common.say()
+    if not newest:
+        common.say("There are no runs. `crawlerd crawl URL --durable` starts one.")
+        return
+    _print_table(
+        ["RUN", "STARTED", "STATE", "PAGES", "FAILED", "DATASET", "SEED"],
+        [_run_row(r) for r in newest[:limit]],
+    )
+    if len(newest) > limit:
+        common.say("There are older runs; raise --limit to see them.")
+
+
+def _dataset_row(dataset: Dataset) -> list[str]:
+    last_run = format_time(dataset.last_run_at) if dataset.last_run_at else "-"
+    keep = f"{dataset.keep_seconds / 86400:.3g} days" if dataset.keep_seconds else "historySeconds"
+    return [dataset.name, str(dataset.pages), str(dataset.runs), last_run, keep]
+
+
+def _run_row(run: Run) -> list[str]:
+    pages = run.tally.fetched + run.tally.not_modified
+    counts = [str(pages), str(run.tally.failed)]
+    return [
+        run.id,
+        format_time(run.started_at),
+        run.stopped_by or run.state,
+        *counts,
+        run.dataset or "-",
+        run.first_seed,
+    ]
+
+
+def _print_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
+    for row in (titles, *rows):
+        common.say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

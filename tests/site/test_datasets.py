@@ -1,0 +1,244 @@
+"""Named runs: changes against the dataset's own last captures, retention, buckets, and going on."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from crawlerd import blobs
+from crawlerd.sandbox.server import Reply
+from crawlerd.site import Budget
+from crawlerd.site.dataset import datasets
+from crawlerd.site.durable import runs
+from tests.bucket import Bucket
+from tests.support import COMMAND, Daemon, crawlerd, environment, page, pages_requested, running, wait_for
+
+LOCAL = ("--allow-private-hosts", "--delay", "0")
+durable_only = pytest.mark.parametrize("engine", ["durable"], indirect=True)
+
+
+def changes(crawled):
+    return {path: each.change for path, each in crawled.documents.items() if each.change != "unchanged"}
+
+
+@pytest.fixture
+def tree(host):
+    page(host, "/", "/hub", "/leaf")
+    page(host, "/hub", "/deep")
+    page(host, "/deep", "/deeper")
+    page(host, "/deeper"), page(host, "/leaf")
+
+
+@pytest.fixture
+def command(dsn):
+    def run(*arguments, expect=0, **env):
+        return crawlerd(*arguments, expect=expect, DATABASE_URL=dsn, CRAWLERD_WORKERS=1, **env)
+
+    return run
+
+
+def written(done):
+    return {"/" + line["url"].split("/", 3)[3]: line for line in map(json.loads, done.stdout.splitlines())}
+
+
+@pytest.mark.parametrize("engine", ["durable", "fleet"], indirect=True)
+def test_changes_are_against_the_dataset_whatever_other_runs_did(crawl, host, tree):
+    assert set(changes(crawl("/", name="docs", depth=None)).values()) == {"new"}
+    page(host, "/leaf", "/fresh"), page(host, "/fresh"), page(host, "/hub")
+    crawl("/", depth=None)
+    crawl("/", name="other", depth=None)
+    again = crawl("/", name="docs", depth=None)
+    expected = {"/leaf": "changed", "/hub": "changed", "/fresh": "new", "/deep": "removed", "/deeper": "removed"}
+    assert (changes(again), again.result.changes) == (expected, {"unchanged": 1, "changed": 2, "new": 1, "removed": 2})
+    assert changes(crawl("/", name="docs", depth=None)) == {}
+    del host.files["/fresh"]
+    gone = crawl("/", name="docs", depth=None)
+    assert (changes(gone), gone.documents["/fresh"].status) == ({"/fresh": "removed"}, 404)
+    assert changes(crawl("/", name="docs", depth=None)) == {}
+
+
+@durable_only
+def test_what_proves_nothing_removes_nothing(crawl, host, tree):
+    def again(*seeds, **options):
+        return changes(crawl(*seeds or ["/"], name="docs", **{"depth": None} | options))
+
+    again()
+    assert again(budget=Budget(pages=2)) == again(budget=Budget(host_pages=2)) == {}
+    assert again("/leaf") == again(exclude=["hub"]) == again(depth=1) == {}
+    host.routes["/"] = lambda request: Reply(403)
+    assert again() == {}
+    host.routes = {"/hub": lambda request: Reply(403)}
+    page(host, "/", "/hub")
+    assert again() == {"/": "changed", "/leaf": "removed"}
+
+
+@durable_only
+def test_an_unreadable_sitemap_and_a_lost_login_remove_nothing(crawl, host, tree):
+    host.put("/map", host.url + "/leaf")
+    crawl(sitemaps=["/map"], name="listed")
+    host.put("/map", "<html>Down for maintenance</html>")
+    assert changes(crawl(sitemaps=["/map"], name="listed")) == {}
+
+    login = {"headers": {"Cookie": "session=1"}, "name": "members"}
+    crawl("/", **login)
+    host.routes["/"] = lambda request: Reply(302, headers={"Location": page(host, "/login")})
+    assert changes(crawl("/", **login)) == {"/login": "new"}
+
+
+@durable_only
+def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host, tree):
+    database = crawl.database
+
+    def a_year_passes():
+        database.rows("UPDATE crawlerd.crawl_run SET finished_at = finished_at - interval '1 year'")
+        while database.transact(lambda db: runs.prune(db, 3600)):
+            continue
+        database.rows("UPDATE crawlerd.blob SET keep_until = now() - interval '1s'")
+        with database.direct() as session:
+            blobs.expire(session)
+        return [run.id for run in runs.newest(database, "", 9)]
+
+    first = crawl("/", name="docs", depth=None, keep=500 * 86400).result.run_id
+    page(host, "/leaf", text="edited")
+    second = crawl("/", name="docs", depth=None, budget=Budget(pages=3)).result.run_id
+    assert a_year_passes() == [second, first]
+    assert (runs.without_bodies(database, first), a_year_passes()) == (0, [second])
+    latest = {each.url.removeprefix(host.url): each.raw for each in datasets.latest_documents(database, "docs")}
+    assert latest == {path: file.body for path, file in host.files.items()}
+    database.transact(lambda db: datasets.mark_deleted(db, "docs"))
+    a_year_passes()
+    for table in ("dataset", "dataset_page", "crawl_run", "result", "capture", "frontier", "blob"):
+        assert database.rows(f"SELECT 1 FROM crawlerd.{table}") == [], table
+
+
+def article(host, path, text, token):
+    words = f"{text} makes a dense, dark loaf. " * 20
+    markup = f"<html><body><nav><a href=/a>a</a><a href=/b>b</a></nav><main><p>{words}</p></main><!-- {token} -->"
+    return host.put(path, markup, "text/html")
+
+
+def test_a_change_feed_from_the_command(command, host):
+    for path in ("/", "/a", "/b"):
+        article(host, path, "Rye", 1)
+    nightly = ("crawl", host.url, *LOCAL, "--name", "docs", "-o", "-", "--only-changes")
+    assert len(written(command(*nightly))) == 3
+    article(host, "/", "Rye", 2), article(host, "/a", "Spelt", 2), host.files.pop("/b")
+    feed = {path: line["change"] for path, line in written(command(*nightly)).items()}
+    assert feed == {"/": "changed", "/a": "changed", "/b": "removed"}
+    by_content = command("export", "--name", "docs", "-o", "-", "--only-changes", "--content", "text")
+    assert written(by_content).keys() == {"/a", "/b"}
+    article(host, "/", "Rye", 3)
+    assert command(*nightly, "--content", "text").stdout == ""
+
+    state = written(command("export", "--name", "docs", "-o", "-"))
+    assert {path: line["body"].encode() for path, line in state.items()} == {p: f.body for p, f in host.files.items()}
+    listed = json.loads(command("runs", "--json").stdout)
+    assert ([each["pages"] for each in listed["datasets"]], len(listed["runs"])) == ([2], 3)
+    command("runs", "--delete", oldest := listed["runs"][-1]["run_id"])
+    assert oldest not in command("runs").stdout
+    command("runs", "--delete-dataset", "docs")
+    assert "no dataset docs" in command("export", "--name", "docs", "-o", "-", expect=1).stderr
+
+
+def test_a_run_that_a_budget_ended_goes_on_with_a_larger_one(command, host, tree):
+    printed = command("crawl", host.url, *LOCAL, "--durable", "--max-pages", 2, "-H", "X-Key: 1").stdout
+    resume = ("crawl", "--resume", re.search(r"--resume (\w+) --max-pages -1", printed)[1], "-o", "-")
+    assert len(written(command(*resume))) == 2
+    assert "larger --max-pages" in command(*resume, "--max-pages", 2, expect=2).stderr
+    assert "--header" in command(*resume, "--max-pages", 9, expect=2).stderr
+    assert len(written(command(*resume, "--max-pages", 9, "-H", "X-Key: 1"))) == len(pages_requested(host)) == 5
+    assert all("x-key" in request.headers for request in host.log[1:])
+
+
+@durable_only
+@pytest.mark.parametrize("ending", ["max_duration", "repeated_fetch_failures"])
+def test_a_run_that_a_deadline_or_failures_ended_goes_on(crawl, command, host, ending):
+    mended = threading.Event()
+
+    def trouble(request):
+        if request.path != "/robots.txt" and not mended.is_set():
+            return Reply(500) if ending != "max_duration" else mended.wait() and None
+        return None
+
+    host.intercept = trouble
+    seeds = [page(host, f"/{number}") for number in range(4)]
+    budget = Budget(duration=1 if ending == "max_duration" else 60)
+    result = crawl(*seeds, budget=budget, config={"concurrency": 1, "max_retries": 0}).result
+    mended.set()
+    assert result.stopped_by == ending
+    assert command("crawl", "--resume", result.run_id, "--max-duration", "1m").stdout.startswith("4 fetched")
+
+
+def test_bodies_in_a_bucket_wait_out_an_outage_and_survive_a_kill_and_a_switch(command, database, host, tree):
+    before = json.loads(command("crawl", page(host, "/old", text="old"), *LOCAL, "--durable", "--json").stdout)
+    uploaded, may_answer = threading.Event(), threading.Event()
+
+    def hold_the_first_upload(method, path):
+        if method == "PUT" and not uploaded.is_set():
+            uploaded.set()
+            may_answer.wait()
+
+    with Bucket() as bucket:
+        env = {"CRAWLERD_WEB_BODY_STORE": bucket.location, "CRAWLERD_WEB_PRIVATE_HOSTS": "127.0.0.1"}
+        with Daemon(DATABASE_URL=database.dsn.main, CRAWLERD_WEB_PER_HOST_DELAY="0", **env) as daemon:
+            bucket.intercept = hold_the_first_upload
+            body = {"seeds": [host.url], "follow_links": True, "max_depth": 9}
+            run = "/v1/runs/" + daemon.post("/v1/runs", body).json()["run_id"]
+            wait_for(uploaded.is_set)
+            os.kill(daemon.child("fetcher-0"), signal.SIGKILL)
+            may_answer.set()
+            wait_for(bucket.keys)
+            with bucket.down():
+                wait_for(lambda: pages_requested(host).count("/") >= 3, 60)
+                assert daemon.get(run).json().items() >= {"state": "running", "fetched": 0, "failed": 0}.items()
+            wait_for(lambda: daemon.get(run).json()["state"] == "finished", 60)
+            first = daemon.get(f"{run}/documents").json()["documents"][0]
+            assert daemon.get(f"{run}/documents/{first['id']}/body").data == host.files["/"].body
+        assert len(written(command("export", "--run", run.split("/")[-1], "-o", "-"))) == 5
+        assert written(command("export", "--run", before["run_id"], "-o", "-", **env))["/old"]["body"] == "old"
+        database.rows("UPDATE crawlerd.blob SET keep_until = now() - interval '1 day'")
+        database.rows("UPDATE crawlerd.loose_object SET delete_at = now() - interval '1 day'")
+        with database.direct() as session:
+            blobs.expire(session)
+        assert bucket.keys() == []
+
+
+def test_runs_of_the_release_still_export_and_resume(release, empty_dsn, host, tree):
+    def old(*arguments):
+        done = subprocess.run([*COMMAND, *arguments], cwd=release, env=env, capture_output=True, text=True, check=True)
+        return json.loads(done.stdout)["run_id"]
+
+    def new(*arguments, expect=0):
+        return crawlerd(*arguments, "-o", "-", expect=expect, DATABASE_URL=empty_dsn)
+
+    env = environment(DATABASE_URL=empty_dsn, CRAWLERD_WORKERS=1, CRAWLERD_SHUTDOWN_GRACE_SECONDS=1)
+    host.put("/deeper", '<script type="application/ld+json">["\\u0000"]</script>', "text/html")
+    first = old("crawl", host.url, *LOCAL, "--durable", "--json")
+    page(host, "/leaf", text="edited")
+    second = old("crawl", host.url, *LOCAL, "--durable", "--json")
+
+    host.routes["/hang"] = lambda request: host.routes.clear() or host.hang()
+    seed = page(host, "/other", page(host, "/hang", page(host, "/last")))
+    paused = [*COMMAND, "crawl", seed, *LOCAL, "--durable", "--json", "-H", "X-Key: 1"]
+    with running(*paused, cwd=release, env=env, stdout=subprocess.PIPE) as process:
+        wait_for(lambda: "/hang" in host.requested())
+        process.send_signal(signal.SIGINT)
+        third = json.loads(process.communicate()[0])["run_id"]
+
+    lines = written(new("export", "--run", second))
+    assert {path: line["body"].encode() for path, line in lines.items()}.items() < {
+        path: file.body for path, file in host.files.items()
+    }.items()
+    assert (len(lines), lines["/"]["links"][0]["Href"], lines["/leaf"]["change"]) == (5, host.url + "/hub", "changed")
+    assert "1 page" in new("export", "--run", first, expect=1).stderr
+    partial = written(new("export", "--run", first, "--partial"))
+    assert [path for path, line in partial.items() if "body" not in line] == ["/leaf"]
+    assert list(written(new("crawl", "--resume", third))) == ["/other", "/hang", "/last"]
+    assert host.log[-1].headers["x-key"] == "1"
+    host.log.clear()
+    new("crawl", host.url, *LOCAL, "--durable")
+    assert {request.status for request in host.log} == {304}
