@@ -7,6 +7,18 @@ import orjson
 
 from benchmarks.harness import CRAWLERD, arguments, bench, check, report, report_costs, spread, timed
 from crawlerd.sandbox.host import Host
+from crawlerd.sandbox.server import Reply
+
+BLOBS = "SELECT count(*), pg_relation_size(max(reltoastrelid)) FROM crawlerd.blob, pg_class WHERE relname = 'blob'"
+MARK = b"<!-- served by "
+
+
+def own_copy(host, request):
+    """Each site's pages differ, or their bodies would be stored only once."""
+    reply = host.serve_file(request)
+    if reply.status != 200:
+        return reply
+    return Reply(200, reply.body + MARK + request.address.encode() + b" -->", reply.headers)
 
 
 def main():
@@ -18,6 +30,7 @@ def main():
         host.keeps_log = False
         for file in files:
             host.put(f"/{file.name}", file.read_bytes(), "text/html; charset=utf-8")
+        host.intercept = lambda request: own_copy(host, request)
         seeds = [f"http://{address}:{host.port}/index.html" for address in addresses]
         output, pages = folder / "pages.jsonl", len(files) * given.sites
 
@@ -26,12 +39,11 @@ def main():
             with output.open("rb") as lines:
                 for line in map(orjson.loads, lines):
                     urls.append(line["url"])
-                    check(
-                        line["body"].encode() == host.files[f"/{urls[-1].rpartition('/')[2]}"].body, urls[-1]
-                    )
+                    served = host.files[f"/{urls[-1].rpartition('/')[2]}"].body
+                    check(line["body"].encode().rpartition(MARK)[0] == served, urls[-1])
             check(len(set(urls)) == pages, f"{len(set(urls))} pages were written, not {pages}")
 
-        ours, theirs, costs = [], [], []
+        ours, theirs, recrawls, costs = [], [], [], []
         for _ in range(given.repeat):
             postgres.reset()
             options = [
@@ -52,6 +64,10 @@ def main():
                 == [(pages,)],
                 "not all were stored",
             )
+            stored = postgres.sql(BLOBS)
+            recrawls.append(timed(*CRAWLERD, "crawl", *seeds, *options, DATABASE_URL=postgres.dsn).seconds)
+            check_output()
+            check(postgres.sql(BLOBS) == stored, "a recrawl stored bodies again")
             if given.scrapy:
                 theirs.append(timed(sys.executable, "-m", "benchmarks.scrapy_spider", output, *seeds).seconds)
                 check_output()
@@ -64,6 +80,8 @@ def main():
     print(
         f"  crawlerd's CPU: {spread([run.cpu_seconds * 1000 / pages for run in ours], ' ms')} for each page"
     )
+    shares = [again / first for first, again in zip(seconds, recrawls, strict=True)]
+    print(f"  a recrawl, which stores no body: {spread(shares, ' x')} the time")
     print(f"  largest process: {spread([run.peak_mb for run in ours], ' MB', 0)}")
     report_costs(costs, "page")
 

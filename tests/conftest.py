@@ -121,5 +121,3 @@ def release(tmp_path_factory):
     for name in ("web", "workers", "migrations"):
         (folder / name).rename(folder / "crawlerd" / name)
     return folder
-
-

@@ -73,7 +73,7 @@ def _list(database: Database, name: str | None, limit: int, *, as_json: bool) ->
         raise CrawlerdError(f"there is no dataset {printable(name, 100)} in this database")
     if as_json:
         listed = [run.to_json() for run in newest[:limit]]
-        common.print_json({"datasets": [each._asdict() for each in sets], "runs": listed})
+        common.print_json({"datasets": [each.to_json() for each in sets], "runs": listed})
         return
     if sets:
         _print_table(

@@ -10,7 +10,7 @@ from crawlerd.sandbox.discovery import Discovery, nack
 from crawlerd.sandbox.server import Reply
 from tests.catalog.test_delivery import ID, ids_pushed, large, sent
 from tests.catalog.test_import import GoCrawler
-from tests.support import COMMAND, ROOT, World, environment, goods, program, running, wait_for
+from tests.support import COMMAND, World, environment, goods, running, wait_for
 
 NUL = "mill.example/n\0l"
 LONG = "x" * 250

@@ -26,6 +26,8 @@ def test_every_query_has_data_from_two_real_nodes(world, tmp_path):
     mill = world.publisher("mill.example")
     for name in "abc":
         mill.publish(goods(name))
+    search = world.discovery.serve_search(world.database.dsn.main)
+    world.keys["discoveryReadUrl"] = search.read_url
     nodes = [
         world.daemon(webPrivateHosts="127.0.0.1"),
         world.daemon("--roles", "worker", webPrivateHosts="127.0.0.1"),

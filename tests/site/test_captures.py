@@ -40,7 +40,9 @@ def test_a_private_page_is_never_shared_and_a_public_one_never_stands_in_for_it(
 
     host.routes["/"] = one_etag
     users = ["alice", None, "bob", "alice", None]
-    texts = [crawl("/", headers={"Authorization": user} if user else {}).documents["/"].text for user in users]
+    texts = [
+        crawl("/", headers={"Authorization": user} if user else {}).documents["/"].text for user in users
+    ]
     assert texts == ["alice", "public", "bob", "alice", "public"]
     assert (crawl.store.last(host.url + "/").text, host.log[-1].status) == ("public", 304)
 
@@ -65,7 +67,10 @@ def test_a_page_that_varies_with_a_cookie_is_not_revalidated_without_it(crawl, h
     page(host, "/a", Vary="Cookie")
     crawl(page(host, "/", "/a", Set_Cookie="lang=de"))
     crawl("/a")
-    assert [(r.headers.get("cookie"), r.status) for r in host.log if r.path == "/a"] == [("lang=de", 200), (None, 200)]
+    assert [(r.headers.get("cookie"), r.status) for r in host.log if r.path == "/a"] == [
+        ("lang=de", 200),
+        (None, 200),
+    ]
 
 
 @durable_only
@@ -111,7 +116,9 @@ def test_no_sitemap_is_lost_between_two_workers_at_the_default_pace(dsn):
         host.routes["/map"] = lambda request: Reply(200, f"http://{request.headers['host']}/listed".encode())
         page(host, "/"), page(host, "/listed")
         seeds = [other_site(host, number) for number in range(1, 121)]
-        done = crawlerd("crawl", *seeds, "--allow-private-hosts", "--durable", "--workers", 2, DATABASE_URL=dsn)
+        done = crawlerd(
+            "crawl", *seeds, "--allow-private-hosts", "--durable", "--workers", 2, DATABASE_URL=dsn
+        )
     assert done.stdout.startswith("240 fetched")
 
 
@@ -156,7 +163,9 @@ def test_sitemaps_are_read_after_all_if_their_pages_were_passed_over(crawl, host
     page(host, "/page")
     host.put("/a", "\n".join(f"{other_site(host, 3)}/page?{number}" for number in range(3)))
     host.put("/b", f"{other_site(host, 4)}/page")
-    result = crawl(sitemaps=["/a", "/b"], budget=Budget(pages=2, host_pages=1), config={"concurrency": 1}).result
+    result = crawl(
+        sitemaps=["/a", "/b"], budget=Budget(pages=2, host_pages=1), config={"concurrency": 1}
+    ).result
     assert (result.fetched, result.stopped_by) == (2, "max_pages")
 
 
@@ -194,7 +203,11 @@ def test_cookies_are_erased_when_a_run_ends_during_a_redirect(crawl, host):
 
     def holders():
         tables = ("cookie_jar", "frontier", "crawl_run", "result", "capture")
-        return [t for t in tables if crawl.database.rows(f"SELECT 1 FROM crawlerd.{t} AS t WHERE t::text ~ 's3cret'")]
+        return [
+            t
+            for t in tables
+            if crawl.database.rows(f"SELECT 1 FROM crawlerd.{t} AS t WHERE t::text ~ 's3cret'")
+        ]
 
     assert wait_for(holders) == ["cookie_jar"]
     runs.cancel(crawl.database, plan.run_id)
@@ -219,7 +232,10 @@ def members_area(host, *, renews):
 
 @pytest.mark.parametrize(
     "credentials",
-    [{"headers": {"Cookie": "session=0"}}, {"cookies": [Cookie("127.0.0.1", False, "/", False, 0, "session", "0")]}],
+    [
+        {"headers": {"Cookie": "session=0"}},
+        {"cookies": [Cookie("127.0.0.1", False, "/", False, 0, "session", "0")]},
+    ],
 )
 def test_a_session_that_is_renewed_is_kept(crawl, host, credentials):
     members_area(host, renews=True)
@@ -262,7 +278,9 @@ def test_a_cookie_from_an_origin_with_credentials_goes_to_no_other():
     assert jars.to_send(Target.parse("https://forum.shop.example/"), private=False) == []
 
 
-PIECES = st.sampled_from([";", "=", "a", "Max-Age", "Expires", "Domain", "Path", "-", "9" * 30, "x" * 3000, "é"])
+PIECES = st.sampled_from(
+    [";", "=", "a", "Max-Age", "Expires", "Domain", "Path", "-", "9" * 30, "x" * 3000, "é"]
+)
 
 
 @given(st.lists(st.lists(PIECES, max_size=8).map("".join), max_size=8))

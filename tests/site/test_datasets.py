@@ -52,8 +52,17 @@ def test_changes_are_against_the_dataset_whatever_other_runs_did(crawl, host, tr
     crawl("/", depth=None)
     crawl("/", name="other", depth=None)
     again = crawl("/", name="docs", depth=None)
-    expected = {"/leaf": "changed", "/hub": "changed", "/fresh": "new", "/deep": "removed", "/deeper": "removed"}
-    assert (changes(again), again.result.changes) == (expected, {"unchanged": 1, "changed": 2, "new": 1, "removed": 2})
+    expected = {
+        "/leaf": "changed",
+        "/hub": "changed",
+        "/fresh": "new",
+        "/deep": "removed",
+        "/deeper": "removed",
+    }
+    assert (changes(again), again.result.changes) == (
+        expected,
+        {"unchanged": 1, "changed": 2, "new": 1, "removed": 2},
+    )
     assert changes(crawl("/", name="docs", depth=None)) == {}
     del host.files["/fresh"]
     gone = crawl("/", name="docs", depth=None)
@@ -107,7 +116,9 @@ def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host
     second = crawl("/", name="docs", depth=None, budget=Budget(pages=3)).result.run_id
     assert a_year_passes() == [second, first]
     assert (runs.without_bodies(database, first), a_year_passes()) == (0, [second])
-    latest = {each.url.removeprefix(host.url): each.raw for each in datasets.latest_documents(database, "docs")}
+    latest = {
+        each.url.removeprefix(host.url): each.raw for each in datasets.latest_documents(database, "docs")
+    }
     assert latest == {path: file.body for path, file in host.files.items()}
     database.transact(lambda db: datasets.mark_deleted(db, "docs"))
     a_year_passes()
@@ -117,7 +128,9 @@ def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host
 
 def article(host, path, text, token):
     words = f"{text} makes a dense, dark loaf. " * 20
-    markup = f"<html><body><nav><a href=/a>a</a><a href=/b>b</a></nav><main><p>{words}</p></main><!-- {token} -->"
+    markup = (
+        f"<html><body><nav><a href=/a>a</a><a href=/b>b</a></nav><main><p>{words}</p></main><!-- {token} -->"
+    )
     return host.put(path, markup, "text/html")
 
 
@@ -135,7 +148,9 @@ def test_a_change_feed_from_the_command(command, host):
     assert command(*nightly, "--content", "text").stdout == ""
 
     state = written(command("export", "--name", "docs", "-o", "-"))
-    assert {path: line["body"].encode() for path, line in state.items()} == {p: f.body for p, f in host.files.items()}
+    assert {path: line["body"].encode() for path, line in state.items()} == {
+        p: f.body for p, f in host.files.items()
+    }
     listed = json.loads(command("runs", "--json").stdout)
     assert ([each["pages"] for each in listed["datasets"]], len(listed["runs"])) == ([2], 3)
     command("runs", "--delete", oldest := listed["runs"][-1]["run_id"])
@@ -150,7 +165,9 @@ def test_a_run_that_a_budget_ended_goes_on_with_a_larger_one(command, host, tree
     assert len(written(command(*resume))) == 2
     assert "larger --max-pages" in command(*resume, "--max-pages", 2, expect=2).stderr
     assert "--header" in command(*resume, "--max-pages", 9, expect=2).stderr
-    assert len(written(command(*resume, "--max-pages", 9, "-H", "X-Key: 1"))) == len(pages_requested(host)) == 5
+    assert (
+        len(written(command(*resume, "--max-pages", 9, "-H", "X-Key: 1"))) == len(pages_requested(host)) == 5
+    )
     assert all("x-key" in request.headers for request in host.log[1:])
 
 
@@ -174,7 +191,9 @@ def test_a_run_that_a_deadline_or_failures_ended_goes_on(crawl, command, host, e
 
 
 def test_bodies_in_a_bucket_wait_out_an_outage_and_survive_a_kill_and_a_switch(command, database, host, tree):
-    before = json.loads(command("crawl", page(host, "/old", text="old"), *LOCAL, "--durable", "--json").stdout)
+    before = json.loads(
+        command("crawl", page(host, "/old", text="old"), *LOCAL, "--durable", "--json").stdout
+    )
     uploaded, may_answer = threading.Event(), threading.Event()
 
     def hold_the_first_upload(method, path):
@@ -194,12 +213,16 @@ def test_bodies_in_a_bucket_wait_out_an_outage_and_survive_a_kill_and_a_switch(c
             wait_for(bucket.keys)
             with bucket.down():
                 wait_for(lambda: pages_requested(host).count("/") >= 3, 60)
-                assert daemon.get(run).json().items() >= {"state": "running", "fetched": 0, "failed": 0}.items()
+                assert (
+                    daemon.get(run).json().items() >= {"state": "running", "fetched": 0, "failed": 0}.items()
+                )
             wait_for(lambda: daemon.get(run).json()["state"] == "finished", 60)
             first = daemon.get(f"{run}/documents").json()["documents"][0]
             assert daemon.get(f"{run}/documents/{first['id']}/body").data == host.files["/"].body
         assert len(written(command("export", "--run", run.split("/")[-1], "-o", "-"))) == 5
-        assert written(command("export", "--run", before["run_id"], "-o", "-", **env))["/old"]["body"] == "old"
+        assert (
+            written(command("export", "--run", before["run_id"], "-o", "-", **env))["/old"]["body"] == "old"
+        )
         database.rows("UPDATE crawlerd.blob SET keep_until = now() - interval '1 day'")
         database.rows("UPDATE crawlerd.loose_object SET delete_at = now() - interval '1 day'")
         with database.direct() as session:
@@ -209,7 +232,9 @@ def test_bodies_in_a_bucket_wait_out_an_outage_and_survive_a_kill_and_a_switch(c
 
 def test_runs_of_the_release_still_export_and_resume(release, empty_dsn, host, tree):
     def old(*arguments):
-        done = subprocess.run([*COMMAND, *arguments], cwd=release, env=env, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            [*COMMAND, *arguments], cwd=release, env=env, capture_output=True, text=True, check=True
+        )
         return json.loads(done.stdout)["run_id"]
 
     def new(*arguments, expect=0):
@@ -233,7 +258,11 @@ def test_runs_of_the_release_still_export_and_resume(release, empty_dsn, host, t
     assert {path: line["body"].encode() for path, line in lines.items()}.items() < {
         path: file.body for path, file in host.files.items()
     }.items()
-    assert (len(lines), lines["/"]["links"][0]["Href"], lines["/leaf"]["change"]) == (5, host.url + "/hub", "changed")
+    assert (len(lines), lines["/"]["links"][0]["Href"], lines["/leaf"]["change"]) == (
+        5,
+        host.url + "/hub",
+        "changed",
+    )
     assert "1 page" in new("export", "--run", first, expect=1).stderr
     partial = written(new("export", "--run", first, "--partial"))
     assert [path for path, line in partial.items() if "body" not in line] == ["/leaf"]

@@ -15,6 +15,7 @@ from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import store
 from crawlerd.site.postgres.codec import DocumentRow
 from crawlerd.site.rules.document import Document
+from crawlerd.text import format_time
 
 SQL = Statements(__file__)
 _PAGES_PER_READ = 200
@@ -29,6 +30,9 @@ class Dataset(NamedTuple):
     runs: int
     last_run: str | None
     last_run_at: datetime | None
+
+    def to_json(self) -> dict[str, object]:
+        return self._asdict() | {"last_run_at": format_time(self.last_run_at) if self.last_run_at else None}
 
 
 class PageId(NamedTuple):
