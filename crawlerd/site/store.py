@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Protocol
 
 from crawlerd.errors import CrawlerdError
@@ -87,6 +88,7 @@ class Store(Protocol):
         """Any later use raises Closed."""
 
 
+@lru_cache(maxsize=512)  # a page is looked up, captured and recorded within a moment
 def document_id(url: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, url))
 

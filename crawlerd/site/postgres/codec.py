@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import orjson
@@ -39,7 +40,7 @@ def document_row(document: Document, blob: bytes | None) -> DocumentRow:
     fields = {name: value for name in _FIELDS if (value := getattr(document, name)) not in ("", False, None)}
     fields["content_length"] = document.content_length
     if document.links:
-        fields["links"] = [_link_object(each) for each in document.links]
+        fields["links"] = dict(zip(Link._fields, zip(*document.links, strict=True), strict=True))
     text = orjson.dumps(fields, default=tuple).decode()
     return DocumentRow(
         document.id, document.url, document.content_hash, document.size, document.fetched_at, text, blob
@@ -60,7 +61,7 @@ def read_document(row: DocumentRow) -> Document:
     document.headers = [(name, value) for name, value in document.headers]
     document.hops = [_hop(each) for each in fields.get("hops", ())]
     if "links" in fields:
-        document.links = [_link(each) for each in fields["links"]]
+        document.links = _links(fields["links"])
     if "last_modified" in fields:
         document.last_modified = datetime.fromisoformat(fields["last_modified"])
     return document
@@ -90,14 +91,12 @@ def read_cookie(stored: list[Any] | dict[str, Any]) -> Cookie:
     return Cookie(**{name: value for name, value in stored.items() if name in Cookie._fields})
 
 
-def _link_object(link: Link) -> dict[str, object]:
-    return {name: value for name, value in zip(Link._fields, link, strict=True) if value}
-
-
-def _link(stored: list[Any] | dict[str, Any]) -> Link:
-    if isinstance(stored, list):  # schema 3 stored links by position
-        return Link(*stored)
-    return Link(**{name: value for name, value in stored.items() if name in Link._fields})
+def _links(stored: list[list[Any]] | dict[str, list[Any]]) -> list[Link]:
+    """Links are stored as one named list for each field. Schema 3 stored each link's fields by position."""
+    if isinstance(stored, list):
+        return [Link(*each) for each in stored]
+    columns = [stored.get(name) or repeat(Link._field_defaults[name]) for name in Link._fields]
+    return list(map(Link, *columns))
 
 
 def _hop(stored: dict[str, Any]) -> Hop:
