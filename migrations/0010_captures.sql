@@ -149,4 +149,6 @@ WHERE change IS NOT NULL AND (
     OR (result.size = document.size AND (last_change.at IS NULL OR last_change.at <= run.started_at)));
 
 -- A running run still knows its finished pages, so that they are not queued again.
-ALTER TABLE crawlerd.frontier DROP place, DROP outcome, DROP document_id, DROP report;
+ALTER TABLE crawlerd.frontier
+    DROP place, DROP outcome, DROP document_id, DROP report, DROP CONSTRAINT frontier_kind_check,
+    ADD CONSTRAINT frontier_kind_check CHECK (kind IN ('page', 'sitemap', 'requisite', 'check', 'seen'));

@@ -9,8 +9,9 @@ from falcon import App, Request, Response
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
 from crawlerd.site.durable import runs, whole_run
-from crawlerd.site.formats import Format, JsonLines, Warc
+from crawlerd.site.formats import Format, JsonLines
 from crawlerd.site.options import OUTPUT_OPTIONS, apply
+from crawlerd.site.warc import Warc
 
 from .context import Context
 from .crawl_request import parse_typed
@@ -73,6 +74,7 @@ class _Export:
                 yield form.head()
                 for document in documents:
                     yield form.record(document)
+                yield form.tail()
             except Exception as error:
                 is_expected = isinstance(error, CrawlerdError)
                 log.warning("the export of run %s broke off: %s", run_id, error, exc_info=not is_expected)

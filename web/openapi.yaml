@@ -103,6 +103,9 @@ components:
         scope: {enum: [site, host, prefix, any], default: site}
         robots_sitemaps: *flag
         skip_noindex: *flag
+        requisites: *flag
+        check_links: *flag
+        structured_data: *flag
         widen_on_redirect: {type: boolean, default: false, description: Where a seed redirects to joins the scope.}
         follow_refresh: {type: boolean, default: false, description: Follows a meta refresh.}
         max_depth: {type: integer, description: Link hops. It wins over depth.}
@@ -157,6 +160,7 @@ components:
         reasons: &counts {type: object, additionalProperties: *count}
         notes: *counts
         changes: *counts
+        requisites: *count
         name: {type: string, description: The dataset.}
         started_at: *time
         finished_at: *time
@@ -208,6 +212,8 @@ components:
         canonical_url: *text
         language: *text
         json_ld: {type: array}
+        microdata: {type: array}
+        open_graph: {type: object}
         noindex: *flag
         noai: *flag
         nofollow: *flag
@@ -405,6 +411,31 @@ paths:
                 type: object
                 required: [documents]
                 properties: {documents: {type: array, items: {$ref: "#/components/schemas/Document"}}, next: *text}
+  /v1/runs/{id}/links:
+    get:
+      summary: The links of a run with `check_links` that are broken, or could not be checked
+      tags: [web]
+      parameters: [*id]
+      responses:
+        <<: *finding
+        "200":
+          description: The broken ones come first. Until the run has finished, many are unchecked.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [state, bad_links]
+                properties:
+                  state: *text
+                  bad_links:
+                    type: array
+                    items:
+                      type: object
+                      required: [url, state, cause, linked_from, linked_from_count]
+                      properties: {url: *text, state: {enum: [broken, unchecked]}, cause: *text,
+                                   linked_from: {type: array, items: *text}, linked_from_count: *count}
+        "409": *error
+        "429": *error
   /v1/runs/{id}/export:
     get:
       summary: A run's documents with their bodies, as one stream

@@ -8,7 +8,7 @@ from falcon import App, Request, Response
 
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.site.config import Budget, config_from
-from crawlerd.site.dataset import results
+from crawlerd.site.dataset import links, results
 from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
@@ -85,6 +85,15 @@ class _Runs:
         run = find_run(self._context, id)
         send_json(resp, run.to_json(runs.errors(self._database, run)))
 
+    def on_get_links(self, req: Request, resp: Response, id: str) -> None:
+        run = find_run(self._context, id)
+        plan = runs.plan_of(self._database, run.id, self._config)
+        if plan is None or not plan.options.check_links:
+            raise Refusal(409, "that run was started without check_links")
+        with self._context.waiting():
+            found = links.bad_links(self._database, plan)
+        send_json(resp, {"state": run.state, "bad_links": [each.to_json() for each in found]})
+
     def on_delete_one(self, req: Request, resp: Response, id: str) -> None:
         runs.cancel(self._database, id)
         self.on_get_one(req, resp, id)
@@ -125,5 +134,6 @@ def add_routes(app: App[Any, Any], context: Context) -> None:
     app.add_route("/v1/runs", resource)
     app.add_route("/v1/runs/{id}", resource, suffix="one")
     app.add_route("/v1/runs/{id}/cancel", resource, suffix="cancel")
+    app.add_route("/v1/runs/{id}/links", resource, suffix="links")
     for name in ("crawl", "fetch", "stats"):
         app.add_route(f"/v1/{name}", resource, suffix=name)

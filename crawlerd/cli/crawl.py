@@ -59,7 +59,7 @@ def crawl(
     as_json: bool,
     **typed: Typed,
 ) -> None:
-    """Crawl web sites politely, following links. Exits 1 if nothing was fetched or the crawl was stopped."""
+    """Crawl web sites politely, following links. Exits 1 if nothing was fetched, it was stopped or a link is broken."""
     settings = common.load_settings(config, workers=workers)
     chosen = crawl_flags.parse(typed)
     if urls or seeds_file:
@@ -85,6 +85,8 @@ def crawl(
 
 
 def _went_well(result: Result) -> bool:
+    if any(link.state == "broken" for link in result.bad_links):
+        return False
     has_pages = result.fetched + result.not_modified > 0
     return has_pages and result.stopped_by not in ("", "cancelled", "repeated_fetch_failures")
 

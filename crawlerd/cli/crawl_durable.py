@@ -14,6 +14,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Session
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
+from crawlerd.site.dataset import links
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.durable.whole_run import BodiesGone
@@ -125,4 +126,7 @@ def _work(settings: Settings, database: Database, run_id: str, write: Write | No
     one_crawl = import_module("crawlerd.workers.one_crawl")
     with watching() as watch:
         result: Result = one_crawl.work(settings, database, run_id, write, watch)
+    plan = runs.plan_of(database, run_id, config_from(settings))
+    if plan and plan.options.check_links and result.stopped_by:
+        return replace(result, bad_links=links.bad_links(database, plan))
     return result

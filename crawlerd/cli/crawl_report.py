@@ -24,6 +24,7 @@ _LARGER_BUDGET = {
     "max_duration": ["--max-duration", "1h"],
     "repeated_fetch_failures": [],
 }
+_REFERRERS_SHOWN = 10
 _LONG_WAIT_SECONDS = 15
 _WHY_WAITING = (
     "Still waiting. A site is slow or has asked for a pause (Crawl-delay, or Retry-After up to an hour);"
@@ -60,10 +61,16 @@ def summarise(result: Result, output: Output, *, resume_flags: Sequence[str] | N
     """`resume_flags` repeat this command's output for a resume. They are None for a crawl that cannot be resumed."""
     to_stderr = output.path == "-"
     if as_json:
-        more = {"reasons": result.reasons, "notes": result.notes, "changes": result.changes}
+        more = {
+            "reasons": result.reasons,
+            "notes": result.notes,
+            "changes": result.changes,
+            "requisites": result.requisites,
+            "bad_links": [each.to_json() for each in result.bad_links],
+        }
         common.print_json(result.to_json() | more, err=to_stderr)
         return
-    lines = [*_counts(result), *_notes(result), *_ending(result, resume_flags)]
+    lines = [*_counts(result), *_notes(result), *_bad_links(result), *_ending(result, resume_flags)]
     if not output.path:
         lines.append("No file was written; add --output FILE for that.")
     for line in lines:
@@ -76,6 +83,8 @@ def _counts(result: Result) -> Iterator[str]:
         f" {result.skipped} skipped, {result.failed} failed;"
         f" {result.bytes_retained / 1e6:.1f} MB in {result.duration_ms / 1000:.1f} s."
     )
+    if result.requisites:
+        yield f"And {common.counted(result.requisites, 'requisite')}."
     if result.changes.keys() - {"new"}:
         counts = (
             f"{result.changes.get(name, 0)} {name}" for name in ("new", "changed", "unchanged", "removed")
@@ -92,6 +101,18 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"  {note}: {count} ({_ADVICE[note]})" if note in _ADVICE else f"  {note}: {count}"
     if Cause.PRIVATE_ADDRESS in result.causes:
         yield "To crawl a private or local address, add --allow-private-hosts."
+
+
+def _bad_links(result: Result) -> Iterator[str]:
+    for state, title in (("broken", "Broken"), ("unchecked", "Could not be checked")):
+        links = [each for each in result.bad_links if each.state == state]
+        if links:
+            yield f"{title}: {common.counted(len(links), 'link')}"
+        for link in links:
+            yield f"  {link.url}: {link.cause}"
+            yield from (f"    on {page}" for page in link.linked_from[:_REFERRERS_SHOWN])
+            if link.linked_from_count > _REFERRERS_SHOWN:
+                yield f"    and on {link.linked_from_count - _REFERRERS_SHOWN} more"
 
 
 def _ending(result: Result, resume_flags: Sequence[str] | None) -> Iterator[str]:

@@ -16,6 +16,7 @@ from crawlerd.site.credentials import Cookie, read_cookies
 from crawlerd.site.export import Writer
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
+from crawlerd.site.link_check import BadLink
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions
 from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
@@ -39,6 +40,7 @@ from crawlerd.site.whole_site import crawl
 
 __all__ = [
     "DEFAULT_CONTENT_TYPES",
+    "BadLink",
     "Budget",
     "Closed",
     "Config",

@@ -9,7 +9,8 @@ from crawlerd.site.request import FetchResult, Outcome
 from crawlerd.site.rules.causes import LASTING, Cause, Note
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.media import is_html
-from crawlerd.site.rules.purpose import Kind
+from crawlerd.site.rules.purpose import REQUISITE, SITEMAP, Kind
+from crawlerd.site.rules.references import MAX_REQUISITES
 from crawlerd.site.rules.via import Source
 from crawlerd.site.tally import HostTally, Tally, explain
 from crawlerd.site.visit import Finding
@@ -43,15 +44,18 @@ class RunBook:
 
     def startable_kinds(self) -> list[Kind]:
         """Returns the kinds of item that the budget has a use for now."""
-        if self.is_full:
-            return []
-        return ["page"] if self.is_covered else ["page", "sitemap"]
+        kinds: list[Kind] = ["requisite", "check"] if self.tally.serving > 0 or not self.is_full else []
+        if not self.is_full:
+            kinds += ["page"] if self.is_covered else ["page", "sitemap"]
+        return kinds
 
     def must_wait(self, item: Item) -> bool:
         return not item.started and item.kind not in self.startable_kinds()
 
     def admit(self, item: Item) -> Cause | None:
         """Reserves the item's slot, or says why it is skipped. A retry reuses the slot."""
+        if item.purpose is REQUISITE and self.tally.requisites >= MAX_REQUISITES * max(1, self.tally.started):
+            return Cause.TOO_MANY
         if not item.started and item.purpose.is_page:
             host = self._host(item)
             if 0 < self._budget.host_pages <= host.pages:
@@ -69,6 +73,10 @@ class RunBook:
         if listed:
             self.tally.listed += pages
 
+    def note_serving(self, count: int) -> None:
+        """Counts requisites and checks that were queued."""
+        self.tally.serving += count
+
     def note(self, name: str, count: int) -> None:
         if count:
             _add(self.tally.notes, str(name), count)
@@ -79,18 +87,22 @@ class RunBook:
             self.tally.failures_in_a_row = self.tally.failures_in_a_row + 1 if result.retryable else 0
         if not finding.is_final:
             return
-        if result.reason:
+        if result.reason and not item.purpose.serves_a_page:
             _add(self.tally.causes, result.cause.value)
         if _hides_any_page(finding):
             self.tally.blind_spots += 1
         if item.purpose.is_page:
             self._count_page(item, result)
-        else:
+        elif item.purpose is SITEMAP:
             self._count_sitemap(result)
+        else:
+            self.tally.serving -= 1
+            if item.purpose is REQUISITE:
+                self._count_requisite(result)
 
     def stop_reason(self, elapsed: float, *, drained: bool) -> str | None:
         budget, tally = self._budget, self.tally
-        if self.is_full and (drained or not tally.under_way):
+        if self.is_full and (drained or (not tally.under_way and tally.serving <= 0)):
             return "max_pages"
         if 0 < budget.bytes <= tally.bytes_retained:
             return "max_bytes"
@@ -106,8 +118,20 @@ class RunBook:
     def _count_sitemap(self, result: FetchResult) -> None:
         self.tally.bytes_retained += result.document.size
         if result.outcome != Outcome.FETCHED:
-            detail = f" ({explain(result)})" if len(self.tally.notes) < _MAX_REASONS else ""
-            self.note(f"unreadable sitemaps{detail}", 1)
+            self._note_failure("unreadable sitemaps", result)
+
+    def _count_requisite(self, result: FetchResult) -> None:
+        if result.outcome == Outcome.FETCHED:
+            self.tally.bytes_retained += result.document.size
+        if result.reason:
+            self._note_failure("requisites that are missing", result)
+        else:
+            self.tally.requisites += 1
+        if result.document.body_truncated:
+            self.note(Note.BODY_CUT, 1)
+
+    def _note_failure(self, name: str, result: FetchResult) -> None:
+        self.note(f"{name} ({explain(result)})" if len(self.tally.notes) < _MAX_REASONS else name, 1)
 
     def _count_page(self, item: Item, result: FetchResult) -> None:
         tally, outcome, document = self.tally, result.outcome, result.document
@@ -141,6 +165,7 @@ class RunBook:
         for note, applies in (
             (Note.LINKS_CAPPED, document.links_capped),
             (Note.MARKUP_CUT, document.markup_cut),
+            (Note.REFERENCES_CAPPED, document.references_capped),
             (Note.BODY_CUT, document.body_truncated),
             (Note.NEEDS_JAVASCRIPT, document.needs_javascript),
         ):
@@ -173,7 +198,7 @@ def is_inconclusive(finding: Finding) -> bool:
 
 def _hides_any_page(finding: Finding) -> bool:
     item, result, document = finding.item, finding.result, finding.result.document
-    leads_anywhere = not item.purpose.is_page or item.via.source == Source.SEED
+    leads_anywhere = item.purpose is SITEMAP or item.via.source == Source.SEED
     if leads_anywhere and result.reason and result.cause not in LASTING:
         return True
     is_cut = document.markup_cut or (document.body_truncated and is_html(document.content_type))

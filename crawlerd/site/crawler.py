@@ -18,6 +18,7 @@ from crawlerd.site.config import Config
 from crawlerd.site.cookies import CookieJars
 from crawlerd.site.fetcher import Fetcher
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
+from crawlerd.site.link_check import BadLink, LinkBook, verdict_of
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions, Plan, check_in_memory
 from crawlerd.site.request import CrawlMetrics, Fetches, Outcome
@@ -25,7 +26,7 @@ from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.rules.causes import Note
 from crawlerd.site.rules.document import Document, once_each
 from crawlerd.site.store import MemoryStore, Store
-from crawlerd.site.visit import Finding, Visitor, skipped, unfetched
+from crawlerd.site.visit import Finding, Visitor, already_checked, skipped, unfetched
 
 T = TypeVar("T")
 
@@ -135,11 +136,14 @@ class Crawl:
         self._visitor = Visitor(plan, parts.fetcher, needs_body=plan.needs_body)
         self._book = RunBook(plan.budget, plan.config.concurrency)
         self._jars = CookieJars()
+        self._links = LinkBook(plan.excludes)
+        self._bad_links: list[BadLink] = []
         self._errors: list[FetchError] = []
         self._claimed: dict[str, Item] = {}
         """All that this run has taken from the frontier and not settled."""
         self._set_aside: dict[str, Item] = {}
         """The claimed items that the budget has no use for now."""
+        self._startable = self._book.startable_kinds()
         self._admitted: set[str] = set()
         """The keys of unfinished items that have their slot in this run's budget, and not in another process's."""
         self._in_flight: dict[Future[Finding], str] = {}
@@ -170,9 +174,10 @@ class Crawl:
     def result(self) -> Result:
         """The counts so far; final once the iteration has ended."""
         seeds = len(self._plan.options.seeds)
-        return result_of(
+        counts = result_of(
             self._plan.run_id, seeds, self._book.tally, self._errors, self._stopped_by, self._times
         )
+        return replace(counts, bad_links=self._bad_links)
 
     def cancel(self) -> None:
         """May be called from any thread. The iteration then ends, with `stopped_by` `cancelled`."""
@@ -220,9 +225,14 @@ class Crawl:
 
     def _has_stopped(self, elapsed: float) -> bool:
         if not self._stopped_by:
-            drained = not self._in_flight and self._parts.frontier.pending(self._plan.run_id) is None
+            drained = not self._in_flight and self._has_nothing_left()
             self._stopped_by = self._stopped_by or self._book.stop_reason(elapsed, drained=drained) or ""
         return bool(self._stopped_by)
+
+    def _has_nothing_left(self) -> bool:
+        # What this run queued for its pages may have been taken by another process that shares the frontier.
+        has_tried_all = self._book.is_full and not self._admitted and not self._recent_sites
+        return has_tried_all or self._parts.frontier.pending(self._plan.run_id) is None
 
     def _dispatch(self) -> float:
         """Starts what the pace allows, and returns how long there is no need to try again."""
@@ -231,9 +241,13 @@ class Crawl:
         waits = {site: self._parts.limiter.wait(site, plan.config) for site in self._recent_sites}
         self._recent_sites = {site for site, seconds in waits.items() if seconds > 0 or busy[site]}
         blocked = {site for site in self._recent_sites if waits[site] > 0 or busy[site] >= self._width(site)}
-        if not self._book.is_covered and not self._book.is_full:
-            self._give_back(self._set_aside.values())
+        if (kinds := self._book.startable_kinds()) != self._startable:
+            self._startable = kinds
+            self._give_back([item for item in self._set_aside.values() if item.kind in kinds])
         while len(self._in_flight) < plan.config.concurrency and (item := self._claim(blocked)):
+            if item.kind == "check" and self._links.knows(item.url):
+                self._record(already_checked(item))
+                return 0.0
             if cause := self._book.admit(item):
                 self._record(skipped(item, cause))
                 return 0.0
@@ -247,7 +261,9 @@ class Crawl:
 
     def _claim(self, blocked: Collection[str]) -> Item | None:
         frontier, run_id = self._parts.frontier, self._plan.run_id
-        while claimed := frontier.claim(run_id, skip_sites=blocked, started_only=self._book.is_full):
+        while claimed := frontier.claim(
+            run_id, skip_sites=blocked, started_only=not self._book.startable_kinds()
+        ):
             item = claimed[0]
             item.started = item.key in self._admitted
             self._claimed[item.key] = item
@@ -296,8 +312,17 @@ class Crawl:
             frontier.release(item, finding.retry_in)
             return None
         self._admitted.discard(item.key)
+        self._recent_sites.add(item.site)
         frontier.complete(item)
+        self._note_links(finding)
         return self._report(finding)
+
+    def _note_links(self, finding: Finding) -> None:
+        if self._plan.options.check_links and finding.is_recorded:
+            document = finding.result.document
+            self._links.note_verdict((finding.item.url, document.url), verdict_of(finding.result))
+            if finding.document and finding.item.purpose.is_page:
+                self._links.note_page(document.url, document.targets or ())
 
     def _store(self, finding: Finding) -> None:
         store, retention = self._parts.store, self._plan.config.retention
@@ -327,11 +352,13 @@ class Crawl:
     def _enqueue(self, items: Sequence[Item], *, listed: bool) -> None:
         frontier = self._parts.frontier
         evicted = getattr(frontier, "evictions", 0)
-        if others := [item for item in items if item.kind != "page"]:
+        if others := [item for item in items if item.kind in ("sitemap", "seen")]:
             frontier.enqueue(others)
+        if serving := [item for item in items if item.purpose.serves_a_page]:
+            self._book.note_serving(frontier.enqueue(serving))
         if pages := [item for item in items if item.kind == "page"]:
             self._book.note_queued(frontier.enqueue(pages), listed=listed)
-        self._visitor.note_queued(pages)
+        self._visitor.note_queued(items)
         self._book.note(Note.EVICTED, getattr(frontier, "evictions", 0) - evicted)
 
     def _give_back(self, items: Collection[Item]) -> None:
@@ -352,6 +379,7 @@ class Crawl:
         if self._times[1]:
             return
         self._times = (self._times[0], datetime.now(UTC))
+        self._bad_links = self._links.bad_links()
         parts = self._parts
         if isinstance(parts.fetcher, Interruptible):
             while wait(self._in_flight, 0.02).not_done:

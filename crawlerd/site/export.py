@@ -9,9 +9,10 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.site.formats import Format, JsonLines, Warc
+from crawlerd.site.formats import Format, JsonLines
 from crawlerd.site.output_file import open_output
 from crawlerd.site.rules.document import Document
+from crawlerd.site.warc import Warc
 
 Write = Callable[[Document], None]
 
@@ -59,11 +60,12 @@ class Writer:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._file = None
         if error is None and not self._is_discarded:
-            with self._naming_the_file():
-                self._stack.close()
+            with self._naming_the_file(), self._stack:
+                self._put(self._format.tail())
+            self._file = None
             return
+        self._file = None
         # Closing may fail as the last write did, which must not hide the first error.
         with suppress(_Discarded, OSError), self._stack:
             raise _Discarded

@@ -22,6 +22,7 @@ from crawlerd.site.rules.causes import FIXED_REASONS, Cause
 from crawlerd.site.rules.document import Document, document_of
 from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.rules.media import status_text
+from crawlerd.site.rules.purpose import SITEMAP
 from crawlerd.site.rules.records import Capture, Hop, Page
 from crawlerd.site.rules.robots import Robots
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
@@ -162,14 +163,14 @@ class Fetcher:
         if reply.body is None:
             reason = f"content type {capture.content_type or '(none)'} is not retained"
             return _filtered(_document(request, capture), reason, Cause.CONTENT_TYPE)
-        if not request.purpose.is_captured:
+        if request.purpose is SITEMAP:
             capture = replace(capture, raw=reply.body, size=len(reply.body), body_truncated=reply.truncated)
             return FetchResult(_document(request, capture), Outcome.FETCHED)
         capture, page = replies.read(
-            capture, reply, self._agent, self._extractor if request.take_links else None
+            capture, reply, self._agent, self._extractor if request.take_links else None, request.reading
         )
         document = _document(request, capture, page)
-        if self.config.skip_noindex and (page.noindex or page.noai):
+        if self.config.skip_noindex and request.purpose.is_page and (page.noindex or page.noai):
             return _filtered(
                 document, f"the page is marked {'noindex' if page.noindex else 'noai'}", Cause.NOINDEX
             )
@@ -244,5 +245,7 @@ def _not_modified(request: FetchRequest, capture: Capture, earlier: Earlier | No
             depth=request.depth,
             source_hint=request.source_hint,
         )
+        if not request.reading.structured_data:
+            document.microdata = document.open_graph = None
     document.not_modified, document.change = True, "unchanged"
     return FetchResult(document, Outcome.NOT_MODIFIED, earlier=earlier)

@@ -7,10 +7,26 @@ from crawlerd.site.plan import Plan
 from crawlerd.site.request import FetchResult
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.html import absolute
+from crawlerd.site.rules.purpose import CHECK, REQUISITE, Kind
+from crawlerd.site.rules.records import Reading
 from crawlerd.site.rules.sitemaps import Sitemap
 from crawlerd.site.rules.via import Source, Via
 
 SITEMAP_LEVELS = 3
+REQUISITE_LEVELS = 5
+"""Style sheets and frames have requisites of their own, down to this many levels."""
+
+Queued = Mapping[Kind, Mapping[str, int]]
+"""For each kind, URLs that are known to be queued, with their depth. They are not offered again."""
+
+
+def reading(plan: Plan, item: Item) -> Reading:
+    options = plan.options
+    if item.purpose is CHECK:
+        return Reading(ids=True)
+    if item.purpose is REQUISITE:
+        return Reading(requisites=True)
+    return Reading(options.structured_data, options.requisites, options.check_links, options.check_links)
 
 
 def wants_sitemaps(plan: Plan, item: Item) -> bool:
@@ -18,11 +34,38 @@ def wants_sitemaps(plan: Plan, item: Item) -> bool:
     return plan.options.robots_sitemaps and item.via.source == Source.SEED and _follows_links(plan, item)
 
 
-def from_page(plan: Plan, item: Item, result: FetchResult, queued_at: Mapping[str, int]) -> list[Item]:
-    """`queued_at` has the depth of URLs that are known to be queued, which are not offered again."""
+def from_document(plan: Plan, item: Item, result: FetchResult, queued: Queued) -> list[Item]:
     document = result.document
-    if not (200 <= document.status < 300 or document.not_modified):
+    if item.purpose is CHECK or not (200 <= document.status < 300 or document.not_modified):
         return []
+    if item.purpose is REQUISITE:
+        return _requisites(plan, document, item.depth + 1, queued["requisite"])
+    found = _from_page(plan, item, result, queued["page"])
+    if plan.options.requisites and not document.filtered:
+        found += _requisites(plan, document, 0, queued["requisite"])
+    if plan.options.check_links:
+        found += _checks(plan, document, queued["check"])
+    return found
+
+
+def _requisites(plan: Plan, document: Document, level: int, queued: Mapping[str, int]) -> list[Item]:
+    if level >= REQUISITE_LEVELS:
+        return []
+    via = Via(Source.REQUISITE, level, document.url)
+    return [
+        plan.requisite(url, via)
+        for url in document.requisites or ()
+        if url not in queued and not plan.excludes(url)
+    ]
+
+
+def _checks(plan: Plan, document: Document, queued: Mapping[str, int]) -> list[Item]:
+    urls = dict.fromkeys(target.partition("#")[0] for target in document.targets or ())
+    return [plan.check(url, document.url) for url in urls if url not in queued and not plan.excludes(url)]
+
+
+def _from_page(plan: Plan, item: Item, result: FetchResult, queued_at: Mapping[str, int]) -> list[Item]:
+    document = result.document
     found, anchor = [], item.anchor
     if document.url != item.url:
         found.append(Item(document.url, plan.run_id, kind="seen"))

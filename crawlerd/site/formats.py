@@ -1,18 +1,12 @@
 """The output formats. Each turns documents into bytes, one at a time, and does no I/O."""
 
 import base64
-import io
-from http import HTTPStatus
-from typing import Any, Protocol
+from typing import Protocol
 
 import orjson
 
-from crawlerd import __version__
 from crawlerd.site.rules.content import main_content
 from crawlerd.site.rules.document import Document
-from crawlerd.text import format_time
-
-_UNDONE_HEADERS = ("content-encoding", "transfer-encoding", "content-length")
 
 
 class Format(Protocol):
@@ -21,6 +15,8 @@ class Format(Protocol):
     def head(self) -> bytes: ...
 
     def record(self, document: Document) -> bytes: ...
+
+    def tail(self) -> bytes: ...
 
 
 class JsonLines:
@@ -34,9 +30,14 @@ class JsonLines:
 
     def record(self, document: Document) -> bytes:
         line = document.to_json() | {"change": document.change}
+        if document.is_requisite:
+            line["requisite"] = True
         if document.raw is not None:
             line |= self._body(document, document.raw)
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+
+    def tail(self) -> bytes:
+        return b""
 
     def _body(self, document: Document, raw: bytes) -> dict[str, str]:
         if document.charset:
@@ -46,45 +47,3 @@ class JsonLines:
         if self._extract:
             keys["content"] = self._extract(document)
         return keys
-
-
-class Warc:
-    media_type = "application/warc"
-
-    def __init__(self, *, compress: bool = False) -> None:
-        from warcio.warcwriter import WARCWriter
-
-        self._buffer = io.BytesIO()
-        self._warc = WARCWriter(self._buffer, gzip=compress, warc_version="1.1")
-
-    def head(self) -> bytes:
-        return self._encode(self._warc.create_warcinfo_record("", {"software": f"crawlerd/{__version__}"}))
-
-    def record(self, document: Document) -> bytes:
-        """A document without a body has no record."""
-        from warcio.statusandheaders import StatusAndHeaders
-
-        if document.raw is None:
-            return b""
-        # The body is kept unpacked, so the headers that describe its packing no longer apply.
-        headers = [(name, value) for name, value in document.headers if name.lower() not in _UNDONE_HEADERS]
-        headers.append(("Content-Length", str(len(document.raw))))
-        status = HTTPStatus(document.status if 200 <= document.status <= 208 else 200)
-        about = {"WARC-Date": format_time(document.fetched_at, fraction=True)}
-        if document.body_truncated:
-            about["WARC-Truncated"] = "length"
-        record = self._warc.create_warc_record(
-            document.url,
-            "response",
-            payload=io.BytesIO(document.raw),
-            length=len(document.raw),
-            http_headers=StatusAndHeaders(f"{status.value} {status.phrase}", headers, protocol="HTTP/1.1"),
-            warc_headers_dict=about,
-        )
-        return self._encode(record)
-
-    def _encode(self, record: Any) -> bytes:
-        self._buffer.seek(0)
-        self._buffer.truncate()
-        self._warc.write_record(record)
-        return self._buffer.getvalue()

@@ -24,6 +24,10 @@ class Kind(NamedTuple):
     metavar: str = ""
     choices: tuple[str, ...] = ()
 
+    @property
+    def is_switch(self) -> bool:
+        return self.json_type is bool
+
 
 def with_scheme(url: str) -> str:
     """Reads a bare `example.org` as https."""

@@ -59,6 +59,17 @@ class CrawlOptions:
     """Seconds for which the dataset's older runs stay. 0 leaves that as it is."""
     content: str = ""
     """`markdown` or `text`. A page whose main content is the same then counts as unchanged."""
+    select: str = ""
+    """A CSS selector for the main content."""
+    drop: Sequence[str] = ()
+    """CSS selectors for what to leave out of it."""
+    fields: Sequence[str] = ()
+    """The keys of JSON Lines; all if empty."""
+    requisites: bool = False
+    """Also fetches the images, scripts, styles and fonts that pages need, wherever they are."""
+    check_links: bool = False
+    structured_data: bool = False
+    """Also reads microdata and Open Graph."""
     idle_poll: float = 0.25
     on_document: Callable[[Document], object] | None = None
     """Errors in the callbacks are logged and do not end the run."""
@@ -127,6 +138,25 @@ class Plan:
             priority = self._seed_priority
         return Item(url, self.run_id, via.depth, priority, via.hint, "sitemap", anchor=anchor)
 
+    def requisite(self, url: str, via: Via) -> Item:
+        """Requisites go first, so that a run which is cut short has whole pages."""
+        return Item(url, self.run_id, via.depth, self._seed_priority + 1, via.hint, "requisite")
+
+    def check(self, url: str, referrer: str) -> Item:
+        """Checks go last, since most of their URLs are fetched as pages and then need none."""
+        return Item(url, self.run_id, 0, -2, Via(Source.CHECK, 0, referrer).hint, "check")
+
+    def may_redirect(self, item: Item, url: str) -> bool:
+        """The rules that let the item in hold for its redirects, except that those may leave the scope."""
+        if item.purpose.is_page and item.depth > 0:
+            return self.passes_patterns(url) and self._passes_filter(url)
+        if item.via.is_sitemap_entry and item.purpose.is_page:
+            return self.passes_patterns(url)
+        return item.kind == "sitemap" or not self.excludes(url)
+
+    def _passes_filter(self, url: str) -> bool:
+        return self.config.link_filter is None or self.config.link_filter(url)
+
     @property
     def _seed_priority(self) -> int:
         return (self.hops + 1) * 10
@@ -151,11 +181,7 @@ class Plan:
             self._hosts.check(Target.split(url).host)
         except Forbidden as error:
             return str(error)
-        return (
-            "the link filter leaves it out"
-            if self.config.link_filter and not self.config.link_filter(url)
-            else None
-        )
+        return None if self._passes_filter(url) else "the link filter leaves it out"
 
     def is_in_scope(self, url: str, anchor: str) -> bool:
         area = self._area(url)

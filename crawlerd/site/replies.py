@@ -7,10 +7,10 @@ from urllib3 import HTTPHeaderDict
 
 from crawlerd.net.dates import http_date
 from crawlerd.site.fetch.wire import Reply
-from crawlerd.site.rules import charsets, html
+from crawlerd.site.rules import charsets, extras, html
 from crawlerd.site.rules.html import LinkExtractor
 from crawlerd.site.rules.media import is_html, is_text, parse_content_type
-from crawlerd.site.rules.records import Capture, Page
+from crawlerd.site.rules.records import Capture, Page, Reading
 
 _MAX_HEADER_BYTES = 16 * 1024
 _MAX_ETAG_BYTES = 1024
@@ -41,7 +41,9 @@ def with_head(capture: Capture, reply: Reply) -> Capture:
     )
 
 
-def read(capture: Capture, reply: Reply, agent: str, extractor: LinkExtractor | None) -> tuple[Capture, Page]:
+def read(
+    capture: Capture, reply: Reply, agent: str, extractor: LinkExtractor | None, reading: Reading
+) -> tuple[Capture, Page]:
     """Adds the body to a capture, and reads the page from it."""
     raw = body = reply.body or b""
     charset, is_page = "", is_html(capture.content_type)
@@ -61,7 +63,11 @@ def read(capture: Capture, reply: Reply, agent: str, extractor: LinkExtractor | 
     )
     page = Page()
     if is_page:
-        page = html.describe(capture.url, body, agent, None if reply.truncated else extractor)
+        page = html.describe(capture.url, body, agent, None if reply.truncated else extractor, reading)
+        if reply.truncated:
+            page = replace(page, ids=None)
         if not page.language and (language := reply.headers.get("Content-Language")):
             page = replace(page, language=language[:50])
+    elif reading.requisites and capture.content_type == "text/css":
+        page = extras.of_style_sheet(body.decode(), lambda reference: html.absolute(reference, capture.url))
     return capture, html.with_directives(page, html.directives(reply.headers.getlist("X-Robots-Tag"), agent))

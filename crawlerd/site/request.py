@@ -12,7 +12,7 @@ from crawlerd.site.pace import Limiter
 from crawlerd.site.rules.causes import Cause
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.purpose import PURPOSES, SITEMAP, Kind, Purpose
-from crawlerd.site.rules.records import Hop
+from crawlerd.site.rules.records import Hop, Reading
 from crawlerd.text import format_time
 
 
@@ -94,6 +94,9 @@ class FetchRequest:
     """The run's cookies. Without them, cookies last for one chain of redirects."""
     recall: Recall | None = None
     """Finds the URL's last capture, in place of the fetcher's store."""
+    reading: Reading = field(default_factory=Reading)
+    may_redirect_to: Callable[[str], bool] | None = None
+    """The run's rules for links, which hold for redirects too."""
 
     @property
     def purpose(self) -> Purpose:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from crawlerd.site.link_check import BadLink
 from crawlerd.site.store import Stats
 from crawlerd.site.tally import Tally
 
@@ -47,6 +48,9 @@ class Result:
     """As `reasons`, by a short name that a program can compare, such as `disallowed` or `private_address`."""
     changes: dict[str, int] = field(default_factory=dict)
     """How many pages were `new`, `changed`, `unchanged` or `removed`."""
+    requisites: int = 0
+    bad_links: list[BadLink] = field(default_factory=list)
+    """With `check_links`, once the run has ended: the targets that are broken or could not be checked."""
 
     @property
     def finished(self) -> int:
@@ -95,6 +99,7 @@ def result_of(
         notes=dict(tally.notes),
         causes=dict(tally.causes),
         changes=dict(tally.changes),
+        requisites=tally.requisites,
         stats=Stats(
             documents=tally.fetched,
             started_at=started,

@@ -31,6 +31,10 @@ class Tally:
     bytes_retained: int = 0
     links_seen: int = 0
     failures_in_a_row: int = 0
+    serving: int = 0
+    """Requisites and link checks that are queued or under way."""
+    requisites: int = 0
+    """Those that were fetched or found unchanged."""
     places: int = 0
     """The results that a durable run has recorded."""
     blind_spots: int = 0

@@ -19,7 +19,7 @@ from crawlerd.site.rules.changes import is_same_content
 from crawlerd.site.rules.content import main_content
 from crawlerd.site.rules.document import Change, Document
 from crawlerd.site.rules.media import status_text
-from crawlerd.site.rules.purpose import SITEMAP
+from crawlerd.site.rules.purpose import PURPOSES, SITEMAP, Kind
 from crawlerd.site.rules.sitemaps import parse_sitemap
 from crawlerd.site.rules.urls import site_of
 
@@ -38,10 +38,16 @@ class Finding:
     found: list[Item] = field(default_factory=list)
     retry_in: float | None = None
     """Set if the item goes back to the frontier."""
+    is_redundant: bool = False
+    """It adds nothing to what the run knows, so it is not recorded."""
 
     @property
     def is_final(self) -> bool:
         return self.retry_in is None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.item.purpose.is_recorded and not self.is_redundant
 
     @property
     def failure(self) -> FetchError | None:
@@ -71,6 +77,11 @@ def unfetched(item: Item, outcome: Outcome, reason: str, error: Exception | None
     return Finding(item, FetchResult(Document(url=item.url, status_text=text), outcome, reason, error))
 
 
+def already_checked(item: Item) -> Finding:
+    """Returns a finding that settles a check with no request, since the run has the URL's result."""
+    return Finding(item, FetchResult(Document(url=item.url), Outcome.NOT_MODIFIED), is_redundant=True)
+
+
 def put_back(item: Item, seconds: float) -> Finding:
     """Returns a finding that has the item fetched again from the start, through no fault of its site."""
     item.progress, item.site = None, site_of(item.url)
@@ -90,15 +101,15 @@ class Visitor:
         self.plan = plan
         self._fetcher = fetcher
         self._needs_body = needs_body
-        self._queued_at: dict[str, int] = {}
+        self._queued: dict[Kind, dict[str, int]] = {kind: {} for kind in PURPOSES}
 
     def note_queued(self, items: Iterable[Item]) -> None:
         """Call once items are safely in the frontier. Most links repeat, and are then not offered again."""
-        if len(self._queued_at) > _MAX_REMEMBERED:
-            self._queued_at = {}
-        self._queued_at.update(
-            (item.url, item.depth) for item in items if item.kind == "page" and len(item.url) < 300
-        )
+        for item in items:
+            if len(self._queued[item.kind]) > _MAX_REMEMBERED:
+                self._queued[item.kind] = {}
+            if len(item.url) < 300:
+                self._queued[item.kind][item.url] = item.depth
 
     def visit(
         self,
@@ -115,7 +126,7 @@ class Visitor:
             item.depth,
             item.priority,
             source_hint=item.source_hint,
-            take_links=plan.options.follow_links,
+            take_links=plan.options.follow_links and item.purpose.is_page,
             is_sitemap=item.purpose is SITEMAP,
             revalidate=revalidate,
             needs_body=self._needs_body,
@@ -127,6 +138,8 @@ class Visitor:
             take_sitemaps=follow.wants_sitemaps(plan, item),
             jars=jars,
             recall=recall,
+            reading=follow.reading(plan, item),
+            may_redirect_to=lambda url: plan.may_redirect(item, url),
         )
         result = self._fetcher.fetch(request)
         result.document.run_id = "" if plan.single else plan.run_id
@@ -138,8 +151,10 @@ class Visitor:
             return Finding(item, result, retry_in=pause + 2.0**item.attempts)
         if item.purpose is SITEMAP:
             return Finding(item, result, self._entries(item, result))
+        if not item.purpose.is_captured:
+            result.document.raw = None
         result.document.change = self._change(result)
-        return Finding(item, result, follow.from_page(plan, item, result, self._queued_at))
+        return Finding(item, result, follow.from_document(plan, item, result, self._queued))
 
     def _pause_before_next_round(self, item: Item, result: FetchResult) -> float | None:
         """Returns None if the result is the item's last."""

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from crawlerd import blobs
 from crawlerd.blobs import Packed, Reference
 from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.site import link_check
 from crawlerd.site.book import is_inconclusive
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import store
@@ -100,7 +101,13 @@ def result_row(plan: Plan, finding: Finding, place: int) -> dict[str, object]:
     item, result, document = finding.item, finding.result, finding.result.document
     report = None
     if plan.single or not finding.document:
-        more = {"cause": explain(result), "code": result.cause.value, "error": result.error is not None}
+        more: dict[str, object] = {
+            "cause": explain(result),
+            "code": result.cause.value,
+            "error": result.error is not None,
+        }
+        if plan.options.check_links:
+            more |= {"link": link_check.state_of(result), "ids": link_check.known_ids(document)}
         report = as_json(result.to_json() | more)
     is_document = finding.document is not None or document.change == "removed"
     return {

@@ -54,7 +54,13 @@ def shape(plan: Plan) -> str:
     reach = (
         [sorted(set(each)) for each in lists],
         [options.scope, plan.hops, options.follow_links, options.follow_refresh, options.robots_sitemaps],
-        [options.widen_on_redirect, config.max_links, config.skip_noindex, plan.credentials is not None],
+        [
+            options.widen_on_redirect,
+            config.max_links,
+            config.skip_noindex,
+            plan.credentials is not None,
+            options.requisites,
+        ],
     )
     return fingerprint(as_json(reach))
 

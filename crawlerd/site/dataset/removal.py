@@ -44,6 +44,7 @@ def remove_unreached(db: Queryable, run_id: str, dataset: str, after_place: int)
         for row in filter(None, datasets.read_rows(db, [PageId(dataset, each) for each in ids])):
             document = read_document(row)
             yield from (link.href for link in document.links or ())
+            yield from document.requisites or ()
             if document.refresh_url:
                 yield document.refresh_url
 

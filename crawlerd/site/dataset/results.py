@@ -39,7 +39,7 @@ class UrlResult(NamedTuple):
 
     @property
     def has_capture(self) -> bool:
-        return self.outcome in ("fetched", "not_modified")
+        return self.change is not None and self.change != "removed"
 
 
 class Wanted(NamedTuple):
@@ -47,6 +47,7 @@ class Wanted(NamedTuple):
 
     run_id: str
     outcomes: Sequence[str] = ()
+    """Only pages, with one of these outcomes."""
     changes: Sequence[str] = ()
     once: bool = False
     """Of several URLs that ended at one document, only the first."""

@@ -8,10 +8,11 @@ size, report;
 -- name: page
 SELECT {columns} FROM crawlerd.result
 WHERE run_id = %(id)s AND place > %(after)s AND {has_wanted_change}
-  AND (cardinality(%(outcomes)s::text[]) = 0 OR outcome = ANY (%(outcomes)s::text[]))
+  AND (cardinality(%(outcomes)s::text[]) = 0 OR (kind = 'page' AND outcome = ANY (%(outcomes)s::text[])))
   AND (NOT %(once)s OR place = (
       SELECT min(place) FROM crawlerd.result AS twin
-      WHERE (twin.run_id, twin.document_id) = (result.run_id, result.document_id) AND twin.change IS NOT NULL))
+      WHERE (twin.run_id, twin.document_id) = (result.run_id, result.document_id) AND twin.kind = result.kind
+        AND twin.change IS NOT NULL))
 ORDER BY place LIMIT %(limit)s;
 
 -- name: by_key
@@ -19,7 +20,7 @@ SELECT {columns} FROM crawlerd.result WHERE (run_id, key) = (%(id)s, %(key)s::uu
 
 -- name: by_document
 SELECT {columns} FROM crawlerd.result WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid)
-ORDER BY change IS NULL, place LIMIT 1;
+ORDER BY change IS NULL, kind <> 'page', place LIMIT 1;
 
 -- name: live_blob
 CASE WHEN body_until IS NULL OR body_until > now() THEN blob END;
@@ -34,7 +35,7 @@ WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid) AND compared_run <
 
 -- name: without_bodies
 SELECT count(DISTINCT document_id) FROM crawlerd.result
-WHERE run_id = %(id)s AND outcome IN ('fetched', 'not_modified') AND {has_wanted_change}
+WHERE run_id = %(id)s AND change <> 'removed' AND {has_wanted_change}
   AND NOT EXISTS (
       SELECT FROM crawlerd.capture WHERE (capture.run_id, capture.key) = (result.run_id, result.key) AND {live_blob} IS NOT NULL);
 

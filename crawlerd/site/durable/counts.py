@@ -31,6 +31,7 @@ class PrometheusCounts(CrawlMetrics):
         metrics, result, document = self._metrics, finding.result, finding.result.document
         if finding.item.kind == "sitemap":
             metrics.web_errors.labels("seed_parse").inc(result.outcome != Outcome.FETCHED)
+        if not finding.item.purpose.is_page:
             return
         metrics.web_documents.labels(
             str(document.status if document.status < 600 else 0), result.outcome.value

@@ -20,10 +20,11 @@ from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import frontier
 from crawlerd.site.postgres.codec import read_jar, write_jar
 from crawlerd.site.request import Outcome
+from crawlerd.site.rules.purpose import PURPOSES
 from crawlerd.site.rules.via import Via
 from crawlerd.site.store import document_id
 from crawlerd.site.tally import HostTally
-from crawlerd.site.visit import Finding, put_back, skipped, unfetched
+from crawlerd.site.visit import Finding, already_checked, put_back, skipped, unfetched
 
 SQL = Statements(__file__, captures.SQL)
 _WRITE = f"WITH items AS ({frontier.SQL['write']}), results AS ({SQL['add_results']}) {SQL['write_runs']}"
@@ -152,6 +153,8 @@ class Ledger:
             run = self._runs[added.run_id]
             if added.kind == "page":
                 run.book.note_queued(1, listed=Via.from_hint(added.source_hint, 0).is_sitemap_entry)
+            if PURPOSES[added.kind].serves_a_page:
+                run.book.note_serving(1)
             if added.kind != "seen":
                 run.open += 1
                 self._note_work(run, added.site)
@@ -173,7 +176,7 @@ class Ledger:
             return
         run.open -= 1
         self._items.append(frontier.item_row(item, done=True))
-        if item.purpose.is_captured:
+        if finding.is_recorded:
             run.book.tally.places += 1
             self._results.append(captures.result_row(run.plan, finding, run.book.tally.places))
         if finding.result.document.change == "removed":
@@ -205,19 +208,42 @@ class Ledger:
         for site, exchange in self._exchanges.items():
             if isinstance(exchange.then, Claim) and (options := self._lanes(site)):
                 run, lane = random.choice(options)  # this shares a site evenly among the runs that want it
-                lanes.append(
-                    lane | {"count": _SKIPS_PER_CLAIM if run.book.counts_hosts else self._width(site, run)}
-                )
+                may_skip = run.book.counts_hosts or run.plan.options.check_links
+                lanes.append(lane | {"count": _SKIPS_PER_CLAIM if may_skip else self._width(site, run)})
         rows = self._db.rows(SQL["pick"], {"lanes": as_json(lanes)}) if lanes else []
         items = [frontier.read_item(row) for row in rows]
         self._load_hosts(items)
         stored = self._stored_urls(items)
+        checked = self._needless_checks(items)
         served: set[str] = set()
         for row, item in zip(rows, items, strict=True):
             if row.cookies and not self._answers[item.site].jar:
                 self._answers[item.site].jar = read_jar(row.cookies)
-            if item.site not in served and not self._admit(Claimed(item, item.url in stored), row.deaths):
+            if (item.run_id, item.key) in checked:
+                self._count(item.site, already_checked(item))
+            elif item.site not in served and not self._admit(Claimed(item, item.url in stored), row.deaths):
                 served.add(item.site)
+
+    def _needless_checks(self, items: Sequence[Item]) -> set[tuple[str, str]]:
+        """Returns the run and key of the checks whose URL the run has fetched already."""
+        checks = [
+            {
+                "run_id": item.run_id,
+                "key": item.key,
+                "page_key": Item(item.url).key,
+                "document_id": document_id(item.url),
+            }
+            for item in items
+            if item.kind == "check"
+        ]
+        return (
+            {
+                (row.run_id, row.key)
+                for row in self._db.rows(SQL["needless_checks"], {"checks": as_json(checks)})
+            }
+            if checks
+            else set()
+        )
 
     def _stored_urls(self, items: Sequence[Item]) -> set[str]:
         """Returns the URLs that may have an earlier capture. In a dataset, most have."""

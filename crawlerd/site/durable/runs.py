@@ -81,6 +81,7 @@ class Run:
             "notes": self.tally.notes,
             "started_at": format_time(self.started_at, fraction=True),
             "changes": self.tally.changes,
+            "requisites": self.tally.requisites,
             **({"name": self.dataset} if self.dataset else {}),
             **ended,
         }

@@ -3,7 +3,7 @@
 import threading
 from weakref import WeakValueDictionary
 
-from crawlerd.net.errors import Forbidden, NetError
+from crawlerd.net.errors import Forbidden, NetError, UnknownHost
 from crawlerd.net.target import Target
 from crawlerd.site.config import Config, host_policy
 from crawlerd.site.fetch.wire import Errand, Reply, Wire
@@ -18,7 +18,7 @@ _MAX_SITEMAPS = 1000
 
 
 class Refused(Exception):
-    """robots.txt does not allow the URL, or could not be read."""
+    """The run's rules or robots.txt do not allow the URL, or robots.txt could not be read."""
 
     def __init__(self, cause: Cause, error: NetError | None = None) -> None:
         self.cause = cause
@@ -38,6 +38,9 @@ class Gate:
     def check(self, errand: Errand, target: Target) -> None:
         """Raises Forbidden for a host that may not be contacted, and Refused for robots.txt."""
         self._hosts.check(target.host)
+        may_redirect_to = errand.request.may_redirect_to
+        if errand.progress.chain and may_redirect_to and not may_redirect_to(errand.progress.url):
+            raise Refused(Cause.EXCLUDED)
         if not self._config.respect_robots:
             return
         progress = errand.progress
@@ -68,6 +71,8 @@ class Gate:
         errand.progress.robots_url = errand.progress.robots_url or f"{origin}/robots.txt"
         try:
             reply = self._follow(errand)
+        except UnknownHost as error:  # not cached, since a link check needs to know this very cause
+            raise Refused(Cause.ROBOTS_UNAVAILABLE, error) from None
         except (NetError, InvalidUrl) as error:
             if isinstance(error, Forbidden) and not errand.progress.robots_hops:
                 raise

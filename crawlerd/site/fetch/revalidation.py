@@ -6,10 +6,11 @@ from email.utils import format_datetime
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.config import Config
-from crawlerd.site.fetch.wire import Errand
+from crawlerd.site.fetch.wire import Errand, is_wanted
 from crawlerd.site.request import Earlier, FetchRequest
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.media import is_html
+from crawlerd.site.rules.records import Reading
 
 
 def conditions(
@@ -61,6 +62,10 @@ def _is_enough(earlier: Earlier, request: FetchRequest, config: Config) -> bool:
     stored = earlier.document
     if request.needs_body and not earlier.has_body:
         return False
+    if not is_wanted(stored.content_type, request.purpose, config) or not _was_read_for(
+        stored, request.reading
+    ):
+        return False
     if config.skip_noindex and (stored.noindex or stored.noai):
         return False
     if stored.body_truncated:
@@ -68,6 +73,19 @@ def _is_enough(earlier: Earlier, request: FetchRequest, config: Config) -> bool:
     if request.take_links and is_html(stored.content_type):
         return _has_all_links(stored, config)
     return True
+
+
+def _was_read_for(stored: Document, reading: Reading) -> bool:
+    if stored.content_type == "text/css":
+        return stored.requisites is not None or not reading.requisites
+    if not is_html(stored.content_type):
+        return True
+    needed = (
+        (reading.structured_data, stored.microdata),
+        (reading.requisites, stored.requisites),
+        (reading.targets, stored.targets),
+    )
+    return all(part is not None for is_asked_for, part in needed if is_asked_for)
 
 
 def _has_all_links(stored: Document, config: Config) -> bool:

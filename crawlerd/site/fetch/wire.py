@@ -15,8 +15,8 @@ from crawlerd.net.target import REDIRECTS, Target, redirect_url
 from crawlerd.site.config import Config
 from crawlerd.site.pace import Limiter
 from crawlerd.site.request import CrawlMetrics, FetchRequest, Progress
-from crawlerd.site.rules.media import is_retryable_status, status_text
-from crawlerd.site.rules.purpose import ROBOTS, Purpose
+from crawlerd.site.rules.media import is_html, is_retryable_status, status_text
+from crawlerd.site.rules.purpose import ROBOTS, Bodies, Purpose
 from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, registrable_domain
 
 _ACCEPT = (
@@ -118,11 +118,18 @@ class Wire:
     def _body(self, response: Response, purpose: Purpose) -> tuple[bytes | None, bool]:
         if not 200 <= response.status < 300:
             return None, False
-        if not purpose.any_type and not self._config.allows_content_type(
-            response.headers.get("Content-Type", "")
-        ):
+        if not is_wanted(response.headers.get("Content-Type", ""), purpose, self._config):
             return None, False
         return read_body(response, purpose.byte_limit or self._config.max_response_bytes)
+
+
+def is_wanted(content_type: str, purpose: Purpose, config: Config) -> bool:
+    match purpose.bodies:
+        case Bodies.KEPT_TYPES:
+            return config.allows_content_type(content_type)
+        case Bodies.HTML:
+            return is_html(content_type)
+    return True
 
 
 def read_body(response: Response, limit: int) -> tuple[bytes, bool]:

@@ -10,6 +10,9 @@ class Cause(StrEnum):
     DENIED_HOST = "denied_host"
     HOST_BUDGET = "host_budget"
     HOST_ABANDONED = "host_abandoned"
+    EXCLUDED = "excluded"
+    """It redirects to a URL that the run's patterns or link filter leave out."""
+    TOO_MANY = "too_many"
     CONTENT_TYPE = "content_type"
     NOINDEX = "noindex"
     GONE = "gone"
@@ -26,12 +29,22 @@ class Cause(StrEnum):
 FIXED_REASONS = {
     Cause.DISALLOWED: "disallowed by robots.txt",
     Cause.ROBOTS_UNAVAILABLE: "robots.txt unavailable",
+    Cause.EXCLUDED: "it redirects to a URL that the patterns or the link filter leave out",
+    Cause.TOO_MANY: "the pages have too many requisites",
     Cause.HOST_BUDGET: "the host's page budget is spent",
     Cause.HOST_ABANDONED: "the host was abandoned after repeated failures",
 }
 
 LASTING = frozenset(
-    (Cause.DISALLOWED, Cause.DENIED_HOST, Cause.CONTENT_TYPE, Cause.NOINDEX, Cause.GONE, Cause.BAD_URL)
+    (
+        Cause.DISALLOWED,
+        Cause.DENIED_HOST,
+        Cause.EXCLUDED,
+        Cause.CONTENT_TYPE,
+        Cause.NOINDEX,
+        Cause.GONE,
+        Cause.BAD_URL,
+    )
 )
 """These say that there is no page to have. After any other cause, the page may well be there."""
 
@@ -43,4 +56,5 @@ class Note(StrEnum):
     MARKUP_CUT = "pages with too much markup to read to the end"
     BODY_CUT = "bodies cut at the size cap"
     NEEDS_JAVASCRIPT = "pages that seem to need JavaScript"
+    REFERENCES_CAPPED = "pages with more requisites or links to check than the cap"
     EVICTED = "URLs dropped from a full frontier"

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from crawlerd.site.rules import charsets
 from crawlerd.site.rules.records import Capture, Hop, Link, Page
+from crawlerd.site.rules.via import Source, Via
 from crawlerd.text import format_time
 
 __all__ = ["Change", "Document", "Link", "document_of", "once_each"]
@@ -80,6 +81,22 @@ class Document:
     needs_javascript: bool = False
     """A guess: the page has scripts, but hardly any text or links."""
 
+    # Each of these is None unless the run asked for it.
+    microdata: list[Any] | None = field(default=None, repr=False)
+    open_graph: dict[str, Any] | None = field(default=None, repr=False)
+    requisites: list[str] | None = field(default=None, repr=False)
+    """The URLs that a browser loads to show this page or style sheet."""
+    targets: list[str] | None = field(default=None, repr=False)
+    """The URLs that a link check looks at, with their fragments."""
+    ids: list[str] | None = field(default=None, repr=False)
+    """The fragments that lead to a place in this page. It is also None if they are not all known."""
+    references_capped: bool = False
+
+    @property
+    def is_requisite(self) -> bool:
+        """True if it was fetched because a page needs it, and not as a page."""
+        return Via.from_hint(self.source_hint, self.depth).source == Source.REQUISITE
+
     @property
     def body(self) -> bytes | None:
         """Text as UTF-8, anything else as it came."""
@@ -124,7 +141,8 @@ def once_each() -> Callable[[Document], bool]:
 
     def is_new(document: Document) -> bool:
         before = len(seen)
-        seen.add(document.id or document.url)
+        name = document.id or document.url
+        seen.add(f"requisite {name}" if document.is_requisite else name)
         return len(seen) > before
 
     return is_new
@@ -136,5 +154,5 @@ _ALWAYS = (
 )  # fmt: skip
 _OPTIONAL = (
     "redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description",
-    "canonical_url", "language", "json_ld", "noindex", "noai", "nofollow",
+    "canonical_url", "language", "json_ld", "noindex", "noai", "nofollow", "microdata", "open_graph",
 )  # fmt: skip

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 import orjson
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from crawlerd.site.rules.records import Link, Page
+from crawlerd.site.rules.extras import with_extras
+from crawlerd.site.rules.records import Link, Page, Reading
 from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, resolve
 
 MAX_TAGS = 400_000
@@ -31,6 +32,7 @@ _REFRESH = re.compile(
 _ABOUT_THE_PAGE = "title, meta, base[href], link[rel], script"
 _WITH_A_VALUE = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
 _MAX_JSON_LD_CHARS = 256 * 1024
+_PLAIN_READING = Reading()
 _EDGES = "".join(map(chr, range(0x21)))
 
 
@@ -133,7 +135,9 @@ def with_directives(page: Page, words: set[str]) -> Page:
     )
 
 
-def describe(url: str, body: bytes, agent: str, extractor: LinkExtractor | None) -> Page:
+def describe(
+    url: str, body: bytes, agent: str, extractor: LinkExtractor | None, reading: Reading = _PLAIN_READING
+) -> Page:
     """Reads a page's metadata and, given an extractor, its links. `body` is UTF-8."""
     tree = LexborHTMLParser(readable := _affordable(body))
     nodes = tree.css(_ABOUT_THE_PAGE)
@@ -157,8 +161,10 @@ def describe(url: str, body: bytes, agent: str, extractor: LinkExtractor | None)
         language=about.language,
         json_ld=about.json_ld,
         refresh_url=about.refresh_url,
-        needs_javascript=about.has_script and len(links or ()) < 2 and _has_little_text(tree),
     )
+    page = with_extras(page, tree, base, lambda reference: absolute(reference, base), reading)
+    if about.has_script and len(links or ()) < 2 and _has_little_text(tree):
+        page = replace(page, needs_javascript=True)
     return with_directives(page, about.directives)
 
 

@@ -15,6 +15,15 @@ class Link(NamedTuple):
     nofollow: bool = False
 
 
+class Reading(NamedTuple):
+    """What to read from a page besides its links and what it says about itself."""
+
+    structured_data: bool = False
+    requisites: bool = False
+    targets: bool = False
+    ids: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Hop:
     """A redirect on the way to a document."""
@@ -70,3 +79,9 @@ class Page:
     noai: bool = False
     nofollow: bool = False
     needs_javascript: bool = False
+    microdata: list[Any] | None = None
+    open_graph: dict[str, Any] | None = None
+    requisites: list[str] | None = None
+    targets: list[str] | None = None
+    ids: list[str] | None = None
+    references_capped: bool = False

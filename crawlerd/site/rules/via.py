@@ -12,6 +12,8 @@ class Source(StrEnum):
     SITEMAP_INDEX = "sitemap-index"
     ROBOTS = "robots.txt"
     LINK = "link"
+    REQUISITE = "requisite"
+    CHECK = "check"
     UNKNOWN = ""
     """A program queued the URL itself, with a hint of its own."""
 
@@ -23,7 +25,7 @@ _SOURCES = {each.value: each for each in Source}
 class Via:
     source: Source
     depth: int = 0
-    """Hops from a seed. For a sitemap, the number of indexes above it."""
+    """Hops from a seed. For a sitemap or a requisite, the number of others of its kind above it."""
     referrer: str = ""
     """The page that links to the URL."""
 
