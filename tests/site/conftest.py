@@ -1,5 +1,6 @@
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -8,6 +9,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Dsn
 from crawlerd.metrics import Metrics
 from crawlerd.site import Config, Crawler, CrawlOptions, MemoryStore, Result
+from crawlerd.site.dataset import links
 from crawlerd.site.durable import job, runs
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import PostgresStore
@@ -94,6 +96,8 @@ def crawl(engine, host):
                 lambda: (found := runs.read(database, plan.run_id)).state == "finished" and found, 90
             )
             result = ended.result(runs.errors(database, ended))
+            if options.check_links:
+                result = replace(result, bad_links=links.bad_links(database, plan))
             documents = [each for _, each in runs.documents(database, plan.run_id, 0, 10_000, bodies=True)]
         else:
             documents = list(crawling := Crawler(config, store=run.store).crawl(options))
