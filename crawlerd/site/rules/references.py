@@ -16,7 +16,7 @@ Resolve = Callable[[str], str]
 """Makes a reference absolute, without its fragment. Returns an empty string if it cannot be fetched."""
 
 _LOADERS = (
-    "img, source, script[src], link[href], frame[src], iframe[src], embed[src], object[data], video, audio[src],"
+    "img, source, script[src], link[rel], frame[src], iframe[src], embed[src], object[data], video, audio[src],"
     " track[src], input[src], image, use, style, [style], [background]"
 )
 _URL_ATTRIBUTES = {
@@ -39,22 +39,26 @@ _LOADED_RELS = frozenset(
         "modulepreload",
     ]
 )
-# HTML Standard 4.8.4.3.10: a URL runs to white space, and its descriptors to the next comma.
-_SRCSET_CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|[^,]*+)")
-_CSS_STRING = r"""  "(?:[^"\\\n]|\\.)*+"?  |  '(?:[^'\\\n]|\\.)*+'?  """
+_HAS_BACKGROUND = ("body", "table", "thead", "tbody", "tfoot", "tr", "td", "th")
+_SPACE = " \t\n\f\r"
+# HTML Standard 4.8.4.3.10: a URL runs to white space, and its descriptors to the next comma outside brackets.
+_SRCSET_CANDIDATE = re.compile(rf"([^{_SPACE},][^{_SPACE}]*+)(?:(?<=,)|(?:[^,(]|\([^)]*+)*+)")
+
+# CSS Syntax, section 4.3. Every alternative that starts to match also ends, so no text is read twice.
+_CSS_NEWLINE = re.compile(r"\r\n?|\f")
+_ESCAPE = r"\\(?:[0-9A-Fa-f]{1,6}[ \t\n]?|.)"
 _CSS_TOKEN = re.compile(
     rf"""
       /\*.*?(?:\*/|\Z)
-    | (?P<unloaded>@namespace[^;]*+)
-    | (?<![\w-]) url\( \s*+ (?: (?P<quoted>{_CSS_STRING}) | (?P<bare>(?:[^)\\]|\\.)*+) )
-    | @import \s*+ (?P<imported>{_CSS_STRING})
-    | (?P<opens_set>image-set\()
-    | (?P<string>{_CSS_STRING})
-    | (?P<ends_value>[;}}])
+    | (?P<quote>["']) (?P<string>(?:(?!(?P=quote))[^\\\n]|{_ESCAPE})*+) (?:(?P=quote)|\Z|(?P<broken>))
+    | url\( [ \t\n]*+ (?!["']) (?P<bare>(?:[^)\\]|\\.)*+) \)?
+    | (?P<word>(?:[-@\w\x80-\U0010ffff]|{_ESCAPE})++ \(? | [(){{}};])
     """,
-    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+    re.IGNORECASE | re.DOTALL | re.VERBOSE | re.ASCII,
 )
-_CSS_ESCAPE = re.compile(r"\\(?:([0-9A-Fa-f]{1,6})\s?|\n|(.))", re.DOTALL)
+_BARE_URL = re.compile(rf"""((?:[^ \t\n"'(\\]|{_ESCAPE})*+)[ \t\n]*+""")
+_TAKES_URLS = ("url(", "image-set(", "-webkit-image-set(")
+_CSS_ESCAPE = re.compile(r"\\(?:([0-9A-Fa-f]{1,6})[ \t\n]?|\n|(.))", re.DOTALL)
 
 
 class Found(NamedTuple):
@@ -72,39 +76,61 @@ def requisites_of_css(text: str, resolve: Resolve) -> Found:
 
 def targets_of_page(tree: LexborHTMLParser, resolve: Resolve) -> Found:
     """Returns every link with its fragment, nofollow ones too, and all that the page loads."""
-    hrefs = (node.attributes["href"] or "" for node in tree.css("a[href], area[href]"))
-    links = (_with_fragment(href.strip(), resolve) for href in hrefs)
+    hrefs = (_href(node.attributes) for node in tree.css("a[href], area[href]"))
+    links = (_with_fragment(href.strip(_SPACE), resolve) for href in hrefs)
     return _first(chain(links, map(resolve, _loaded(tree))), MAX_TARGETS)
 
 
 def ids_of_page(tree: LexborHTMLParser) -> list[str] | None:
     """Returns None if there are too many."""
-    ids = {node.attributes["id"] or "" for node in tree.css("[id]")}
-    ids |= {node.attributes["name"] or "" for node in tree.css("a[name]")}
+    ids = {node.attributes.get("id") or "" for node in tree.css("[id]")}
+    ids |= {node.attributes.get("name") or "" for node in tree.css("a[name]")}
     return sorted(each[:_MAX_FRAGMENT] for each in ids) if len(ids) <= MAX_IDS else None
 
 
 def srcset_urls(value: str) -> list[str]:
-    return [
-        url
-        for found in _SRCSET_CANDIDATE.finditer(value.rstrip(", \t\r\n\f"))
-        if (url := found[1].rstrip(","))
-    ]
+    return [found[1].rstrip(",") for found in _SRCSET_CANDIDATE.finditer(value)]
 
 
 def css_urls(text: str) -> Iterator[str]:
-    """Yields the references in `url()`, `@import` and `image-set()` (CSS Syntax, section 4.3)."""
-    is_in_image_set = False
-    for token in _CSS_TOKEN.finditer(text):
+    """Yields the references in `url()`, `@import` and `image-set()`."""
+    place = _Place()
+    for token in _CSS_TOKEN.finditer(_CSS_NEWLINE.sub("\n", text)):
         kind = token.lastgroup
-        if kind in ("opens_set", "ends_value"):
-            is_in_image_set = kind == "opens_set"
-        elif kind == "bare":
-            yield _unescaped(token[kind].strip())
-        elif kind in ("quoted", "imported") or (
-            kind == "string" and is_in_image_set and not text.endswith("type(", 0, token.start())
-        ):
-            yield _unescaped(token[kind][1:-1])
+        if kind == "word":
+            place.pass_word(token[kind].lower())
+        elif kind == "string" and place.takes_string:
+            yield _unescaped(token[kind])
+        elif kind == "bare" and place.takes_url and (url := _BARE_URL.fullmatch(token[kind])):
+            yield _unescaped(url[1])
+
+
+class _Place:
+    """Where a token stands in a style sheet, which decides whether a browser loads it."""
+
+    def __init__(self) -> None:
+        self._at_rule = ""
+        self._functions: list[str] = []
+
+    @property
+    def takes_url(self) -> bool:
+        return self._at_rule not in ("@namespace", "@supports", "@document", "@-moz-document")
+
+    @property
+    def takes_string(self) -> bool:
+        if self._functions:
+            return self.takes_url and self._functions[-1] in _TAKES_URLS
+        return self._at_rule == "@import"
+
+    def pass_word(self, word: str) -> None:
+        if word in ("{", "}", ";"):
+            self._at_rule, self._functions = "", []
+        elif word.endswith("("):
+            self._functions.append(word)
+        elif word == ")":
+            del self._functions[-1:]
+        elif word.startswith("@"):
+            self._at_rule = word
 
 
 def _unescaped(text: str) -> str:
@@ -123,20 +149,28 @@ def _loaded(tree: LexborHTMLParser) -> Iterator[str]:
 
 def _loadable(references: Iterable[str]) -> Iterator[str]:
     """Leaves out what a browser takes from the document itself."""
-    return (each for each in map(str.strip, references) if each and not each.startswith(("#", "data:")))
+    stripped = (each.strip(_SPACE) for each in references)
+    return (each for each in stripped if each and not each.startswith(("#", "data:")))
 
 
 def _loaded_by(node: LexborNode) -> Iterator[str]:
     attributes = {name: value or "" for name, value in node.attributes.items()}
-    for name in (*_URL_ATTRIBUTES.get(node.tag or "", ()), "background"):
+    for name in _URL_ATTRIBUTES.get(node.tag or "", ()):
         yield attributes.get(name, "")
+    if node.tag in _HAS_BACKGROUND:
+        yield attributes.get("background", "")
     yield from srcset_urls(attributes.get("srcset", ""))
     yield from css_urls(attributes.get("style", ""))
     if node.tag == "style":
-        yield from css_urls(node.text())
+        yield from css_urls(node.text(deep=False))  # in SVG, styles can nest
     if node.tag == "link" and _LOADED_RELS.intersection(attributes.get("rel", "").lower().split()):
         yield attributes.get("href", "")
         yield from srcset_urls(attributes.get("imagesrcset", ""))
+
+
+def _href(attributes: dict[str, str | None]) -> str:
+    """The selector `[href]` also matches SVG's `xlink:href`."""
+    return attributes.get("href") or attributes.get("xlink:href") or ""
 
 
 def _with_fragment(href: str, resolve: Resolve) -> str:
