@@ -4,12 +4,16 @@ from dataclasses import replace
 
 from selectolax.lexbor import LexborHTMLParser
 
-from crawlerd.site.rules import references
+from crawlerd.site.rules import references, structured
 from crawlerd.site.rules.records import Page, Reading
 from crawlerd.site.rules.references import Resolve
 
 
 def with_extras(page: Page, tree: LexborHTMLParser, base: str, resolve: Resolve, reading: Reading) -> Page:
+    if reading.structured_data:
+        page = replace(
+            page, microdata=structured.microdata(tree, base), open_graph=structured.open_graph(tree)
+        )
     if reading.requisites:
         found = references.requisites_of_page(tree, resolve)
         page = replace(page, requisites=found.urls, references_capped=found.is_capped)
