@@ -165,10 +165,17 @@ class Crawl:
         self.cancel()
 
     def __iter__(self) -> Iterator[Document]:
+        return self._begin(repeats=False)
+
+    def with_repeats(self) -> Iterator[Document]:
+        """Iterates for a `Writer`. A document comes again, with `is_repeat`, for each other URL that leads to it."""
+        return self._begin(repeats=True)
+
+    def _begin(self, *, repeats: bool) -> Iterator[Document]:
         if self._began:
             raise CrawlerdError("a Crawl can be iterated only once; start another")
         self._began = True
-        return self._documents()
+        return self._documents(repeats=repeats)
 
     @property
     def result(self) -> Result:
@@ -190,7 +197,7 @@ class Crawl:
             finally:
                 self._driving.release()
 
-    def _documents(self) -> Generator[Document, None, None]:
+    def _documents(self, *, repeats: bool) -> Generator[Document, None, None]:
         steps, is_new = self._steps(), once_each()
         try:
             while True:
@@ -200,6 +207,8 @@ class Crawl:
                     return
                 if is_new(document):
                     yield document
+                elif repeats:
+                    yield replace(document, is_repeat=True)
         finally:
             self.cancel()
 

@@ -36,6 +36,8 @@ class UrlResult(NamedTuple):
     size: int
     report: dict[str, Any]
     """The keys of POST /v1/fetch, with `cause`, `code` and `error`. It is empty for a page that a crawl captured."""
+    is_repeat: bool
+    """An earlier result of the run has the same document."""
 
     @property
     def has_capture(self) -> bool:
@@ -131,5 +133,5 @@ def _document(result: UrlResult, captured: Document | None) -> Document:
     document.run_id, document.requested_url = result.run_id, result.requested_url
     document.depth, document.source_hint = result.depth, result.source_hint
     document.not_modified = result.outcome == "not_modified"
-    document.change = result.change or "new"
+    document.change, document.is_repeat = result.change or "new", result.is_repeat
     return document

@@ -1,6 +1,12 @@
+-- name: is_repeat
+EXISTS (
+    SELECT FROM crawlerd.result AS twin
+    WHERE (twin.run_id, twin.document_id) = (result.run_id, result.document_id) AND twin.kind = result.kind
+      AND twin.change IS NOT NULL AND twin.place < result.place);
+
 -- name: columns
 run_id, place, key::text, kind, requested_url, url, document_id::text, depth, source_hint, attempts, outcome, change,
-size, report;
+size, report, {is_repeat} AS is_repeat;
 
 -- name: has_wanted_change
 (cardinality(%(changes)s::text[]) = 0 OR change = ANY (%(changes)s::text[]));
@@ -9,10 +15,7 @@ size, report;
 SELECT {columns} FROM crawlerd.result
 WHERE run_id = %(id)s AND place > %(after)s AND {has_wanted_change}
   AND (cardinality(%(outcomes)s::text[]) = 0 OR (kind = 'page' AND outcome = ANY (%(outcomes)s::text[])))
-  AND (NOT %(once)s OR place = (
-      SELECT min(place) FROM crawlerd.result AS twin
-      WHERE (twin.run_id, twin.document_id) = (result.run_id, result.document_id) AND twin.kind = result.kind
-        AND twin.change IS NOT NULL))
+  AND NOT (%(once)s AND {is_repeat})
 ORDER BY place LIMIT %(limit)s;
 
 -- name: by_key

@@ -231,13 +231,15 @@ def documents(
     yield from zip((each.place for each in found), results.documents(db, found, bodies=bodies), strict=True)
 
 
-def all_documents(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> Iterator[Document]:
-    """Yields each of the run's documents once, with its body, reading a few at a time."""
+def all_documents(
+    db: Queryable, run_id: str, changes: Sequence[str] = (), *, once: bool = True
+) -> Iterator[Document]:
+    """Yields the run's documents with their bodies, reading a few at a time. `once` leaves out the repeats."""
     place, before = 0, -1
     while place > before:
         before = place
         for place, document in documents(  # noqa: B007
-            db, run_id, before, _DOCUMENTS_PER_READ, bodies=True, changes=changes, once=True
+            db, run_id, before, _DOCUMENTS_PER_READ, bodies=True, changes=changes, once=once
         ):
             yield document
 

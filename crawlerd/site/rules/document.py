@@ -60,6 +60,8 @@ class Document:
     not_modified: bool = False
     change: Change = "new"
     """Compared with what the store, or the run's dataset, held. A removed page has little more than its URL."""
+    is_repeat: bool = False
+    """The run has delivered it already, by another URL. Only its redirects are new, and only archives want them."""
     filtered: bool = False
     filter_reason: str = ""
 
