@@ -126,7 +126,7 @@ def test_a_costly_page_gives_a_bounded_result_that_fits_in_a_reply(markup):
 
 def test_elements_beyond_the_limit_are_not_seen(monkeypatch):
     monkeypatch.setattr(structured, "MAX_ELEMENTS", 2)
-    assert ours("<p itemscope><i itemprop=a>1</i><i itemprop=a>2</i><p itemscope>") == [
+    assert ours("<p itemscope><i itemprop=a>1</i>" + "<i itemprop=a>2</i>" * 3000 + "<p itemscope>") == [
         {"properties": {"a": ["1"]}}
     ]
 

@@ -103,10 +103,8 @@ class _Reader:
         self._visits_left = _FREE_VISITS
         for place, node in enumerate(tree.root.traverse(include_text=True) if tree.root else ()):
             self._visits_left += _VISITS_PER_NODE
-            if node.is_element_node:
+            if node.is_element_node and len(self._order) < MAX_ELEMENTS:
                 self._note(node, place)
-            if len(self._order) == MAX_ELEMENTS:
-                break
 
     def add_item(self, node: LexborNode, values: list[Any], parents: tuple[int, ...]) -> None:
         """The item is added before it is filled, so that a part of it remains if the allowance runs out."""
