@@ -12,8 +12,7 @@ from crawlerd.site.config import Config
 from crawlerd.site.credentials import Cookie
 from crawlerd.site.option_kinds import MAX_ITEMS, Kind
 from crawlerd.site.options import BY_NAME, OPTIONS, Chosen, apply, no_looser_than, whole_site_defaults
-from crawlerd.site.plan import CrawlOptions, Plan
-from crawlerd.site.rules.content import main_content
+from crawlerd.site.plan import CrawlOptions, Plan, shape_of
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 from crawlerd.text import printable
 
@@ -76,7 +75,7 @@ def plan_from_form(form: Mapping[str, str], node: Config) -> Plan:
 
 
 def parse_typed(name: str, text: str) -> object:
-    """Parses a form's field or a query parameter, where a list has spaces between its items."""
+    """Parses a form's field, where a list has spaces between its items."""
     kind = BY_NAME[name].kind
     return parse_value(name, kind, text.split() if kind.json_type is list else text)
 
@@ -132,8 +131,7 @@ def _check_urls(given: Mapping[str, Any]) -> None:
 def _plan(chosen: Chosen, node: Config) -> Plan:
     try:
         options, config = apply(no_looser_than(node, chosen), CrawlOptions(linear_patterns=True), node)
-        if options.content:
-            main_content(options.content)  # fails now if the extra is missing
+        shape_of(options).check()
         if options.cookies:
             options = replace(options, cookies=_on_hosts(options.cookies, options.seeds or options.sitemaps))
         return Plan(options, config)

@@ -9,18 +9,21 @@ from falcon import App, Request, Response
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
 from crawlerd.site.durable import runs, whole_run
-from crawlerd.site.formats import Format, JsonLines
-from crawlerd.site.options import OUTPUT_OPTIONS, apply
-from crawlerd.site.warc import Warc
+from crawlerd.site.formats import FILE_TYPES, FileType, Format, converter_for
+from crawlerd.site.options import OUTPUT_OPTIONS, Chosen, apply
+from crawlerd.site.plan import shape_of
+from crawlerd.site.rules.content import ContentRule
+from crawlerd.site.rules.shape import Shape
 
 from .context import Context
-from .crawl_request import parse_typed
+from .crawl_request import parse_value
 from .documents import wanted_changes
 from .replies import Refusal, bad_value, param
 from .runs import find_run
 
 log = logging.getLogger(__name__)
 
+FORMATS = {each.suffix.removeprefix("."): each for each in FILE_TYPES}
 BROKEN_OFF = b"crawlerd: the export broke off here\n"
 """Valid in no format, since over HTTP/1.0 a client cannot tell a dropped connection from the end."""
 
@@ -34,8 +37,11 @@ class _Export:
     def on_get(self, req: Request, resp: Response, id: str) -> None:
         run = find_run(self._context, id)
         name = param(req, "format") or "jsonl"
-        form, content = self._format(req, name, run.id)
-        chunks = self._chunks(run.id, form, wanted_changes(req), content)
+        if name not in FORMATS:
+            raise bad_value(f"format: expected one of {', '.join(FORMATS)}")
+        shape = self._shape(req, FORMATS[name], run.id)
+        form = FORMATS[name].format(shape, converter_for(shape))
+        chunks = self._chunks(run.id, form, wanted_changes(req), shape.content)
         try:
             next(chunks)
         except whole_run.BodiesGone as error:
@@ -46,26 +52,25 @@ class _Export:
         resp.set_header("X-Run-State", run.state)
         resp.stream = chunks
 
-    def _format(self, req: Request, name: str, run_id: str) -> tuple[Format, str]:
-        """Returns the format, and the form of main content that it adds."""
-        typed = {option.name: param(req, option.name) for option in OUTPUT_OPTIONS}
-        chosen = {key: parse_typed(key, text) for key, text in typed.items() if text}
-        if name == "warc":
+    def _shape(self, req: Request, file_type: FileType, run_id: str) -> Shape:
+        chosen = _chosen(req)
+        if file_type.archive:
             if chosen:
-                raise bad_value(f"{next(iter(chosen))}: works with JSON Lines, not with WARC")
-            return Warc(), ""
-        if name != "jsonl":
-            raise bad_value("format: expected jsonl or warc")
+                raise bad_value(f"{next(iter(chosen))}: works with JSON Lines, not with an archive")
+            return Shape()
         plan = runs.plan_of(self._database, run_id, self._config)
         if plan is None:
             raise Refusal(404, "no run with that id")
-        options, _ = apply(chosen, plan.options, plan.config)
+        shape = shape_of(apply(chosen, plan.options, plan.config)[0])
         try:
-            return JsonLines(options.content), options.content
+            shape.check()
         except ConfigError as error:
             raise bad_value(error.problems[0]) from None
+        return shape
 
-    def _chunks(self, run_id: str, form: Format, changes: Sequence[str], content: str) -> Iterator[bytes]:
+    def _chunks(
+        self, run_id: str, form: Format, changes: Sequence[str], content: ContentRule | None
+    ) -> Iterator[bytes]:
         """The first chunk is empty. Taking it makes every check that can still change the status."""
         with self._context.waiting():
             documents = whole_run.documents(self._database, run_id, changes, content)
@@ -81,6 +86,20 @@ class _Export:
                 yield BROKEN_OFF
                 # The server then drops the connection without the last chunk.
                 raise ConnectionAbortedError from None
+
+
+def _chosen(req: Request) -> Chosen:
+    """A list is given by repeating its parameter, since a selector may hold spaces and commas."""
+    chosen = {}
+    for option in OUTPUT_OPTIONS:
+        value: str | list[str] | None
+        if option.kind.json_type is list:
+            value = [each for each in req.get_param_as_list(option.name) or () if each]
+        else:
+            value = param(req, option.name)
+        if value:
+            chosen[option.name] = parse_value(option.name, option.kind, value)
+    return chosen
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

@@ -124,6 +124,9 @@ components:
         name: {type: string, description: The dataset that the run belongs to.}
         keep: {type: string, description: "How long the dataset's older runs stay, such as 30d."}
         content: {enum: [markdown, text], description: The default for the run's export.}
+        select: &selector {type: string, maxLength: 500, description: A CSS selector for the main content.}
+        drop: &drop {type: array, maxItems: 50, items: {type: string, maxLength: 500}, description: CSS selectors for what to leave out of the content.}
+        fields: &fields {<<: *texts, description: The keys of JSON Lines.}
     CrawlResult:
       type: object
       required: &result_keys
@@ -439,13 +442,16 @@ paths:
   /v1/runs/{id}/export:
     get:
       summary: A run's documents with their bodies, as one stream
-      description: A stream that fails midway ends with a line that is valid in neither format, and without its last chunk.
+      description: A stream that fails midway ends with a line that is valid in no format, and without its last chunk.
       tags: [web]
       parameters:
         - *id
         - *change
-        - {name: format, in: query, schema: {enum: [jsonl, warc], default: jsonl}}
+        - {name: format, in: query, schema: {enum: [jsonl, ndjson, warc, warc.gz], default: jsonl}}
         - {name: content, in: query, description: For JSON Lines. The default is the run's., schema: {enum: [markdown, text]}}
+        - {name: select, in: query, schema: *selector}
+        - {name: drop, in: query, schema: *drop}
+        - {name: fields, in: query, schema: *fields}
       responses:
         <<: *finding
         "200":

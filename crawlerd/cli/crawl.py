@@ -9,18 +9,17 @@ import click
 
 from crawlerd.cli import common, crawl_flags
 from crawlerd.cli.crawl_flags import Typed
-from crawlerd.cli.crawl_output import Output
+from crawlerd.cli.crawl_output import OUTPUT_HELP, Output
 from crawlerd.cli.crawl_report import summarise, watching
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.site.config import config_from
 from crawlerd.site.crawler import Crawl, Crawler
-from crawlerd.site.export import Write
+from crawlerd.site.export import Write, defaults_for
 from crawlerd.site.option_kinds import with_scheme
 from crawlerd.site.options import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
 from crawlerd.site.output_file import is_stdout
-from crawlerd.site.plan import CrawlOptions, Plan
+from crawlerd.site.plan import CrawlOptions, Plan, shape_of
 from crawlerd.site.result import Result
-from crawlerd.site.rules.content import main_content
 from crawlerd.site.store import ForgetfulStore
 from crawlerd.text import read_saved, without_credentials
 
@@ -28,13 +27,14 @@ from crawlerd.text import read_saved, without_credentials
 @click.command(
     epilog=common.example(
         "crawlerd crawl example.org --max-pages 100 --output pages.jsonl",
+        "crawlerd crawl example.org --select article --output pages/",
         "crawlerd crawl https://example.org/docs/ --scope prefix --durable --output docs.warc.gz",
     )
 )
 @click.argument("urls", metavar="[URL]...", nargs=-1)
 @click.option("--seeds-file", metavar="FILE", type=click.Path(), help="More URLs, one on each line.")
 @crawl_flags.flags(OPTIONS)
-@click.option("--output", "-o", metavar="FILE", help="JSON Lines, or WARC for FILE.warc.gz; - for stdout.")
+@click.option("--output", "-o", metavar="PATH", help=OUTPUT_HELP)
 @click.option(
     "--durable", is_flag=True, help="Keep the run in the database, so that it can be resumed and recrawled."
 )
@@ -108,14 +108,17 @@ def _check_output(chosen: Chosen, output: Output, *, is_durable: bool) -> None:
         raise click.UsageError(
             "--only-changes needs --output, and --name or --durable to have something to compare with"
         )
-    if "content" in chosen:
-        if not output.path and "name" not in chosen:
-            raise click.UsageError("--content needs --output or --name")
-        main_content(str(chosen["content"]))  # fails now if the extra is missing
+    if output.path or "name" in chosen:
+        return
+    for option in OUTPUT_OPTIONS:
+        if option.name in chosen:
+            raise click.UsageError(f"{option.flags} needs --output or --name")
 
 
 def _plan(chosen: Chosen, settings: Settings, output: Output) -> Plan:
-    options, config = apply({**whole_site_defaults(), **chosen}, CrawlOptions(), config_from(settings))
+    defaults = defaults_for(output.path or "", CrawlOptions())
+    options, config = apply({**whole_site_defaults(), **chosen}, defaults, config_from(settings))
+    shape_of(options).check()
     if not options.seeds and not options.sitemaps:
         raise click.UsageError("give a URL, --seeds-file or --sitemap")
     return Plan(options, config, needs_body=bool(output.path))

@@ -18,7 +18,7 @@ from crawlerd.site.dataset import links
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.durable.whole_run import BodiesGone
-from crawlerd.site.export import Write, is_warc
+from crawlerd.site.export import Write, defaults_for
 from crawlerd.site.options import BY_NAME, Chosen, Part, apply
 from crawlerd.site.plan import Plan
 from crawlerd.site.result import Result
@@ -64,9 +64,7 @@ def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> R
         with database.direct() as session:
             run, plan = _stored(session, run_id, settings)
             _check_bodies(session, run, output)
-        options, _ = apply(chosen, plan.options, plan.config)
-        if output.path and is_warc(output.path) and "content" not in chosen:
-            options = replace(options, content="")
+        options, _ = apply(chosen, defaults_for(output.path or "", plan.options), plan.config)
         return output.fill(options, work)
 
 

@@ -1,15 +1,27 @@
-"""The file that `crawlerd crawl` writes."""
+"""The file or folder that `crawlerd crawl` writes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from crawlerd.cli import common
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.export import Write, Writer
+from crawlerd.site.export import Write, Writer, writer_for
+from crawlerd.site.folder import IN_THE_WAY
+from crawlerd.site.formats import FILE_TYPES
 from crawlerd.site.plan import CrawlOptions
 from crawlerd.site.result import Result
 from crawlerd.site.rules.changes import REAL_CHANGES
 from crawlerd.site.rules.document import Document
+
+OUTPUT_HELP = (
+    f"A file ({', '.join(each.suffix for each in FILE_TYPES)}), DIR/ for Markdown files, or - for stdout."
+)
+
+
+def check_nothing_was_in_the_way(path: str, writer: Writer) -> None:
+    if count := writer.notes.get(IN_THE_WAY):
+        raise CrawlerdError(f"{path} lacks {common.counted(count, 'page')}: {IN_THE_WAY}")
 
 
 class Output(NamedTuple):
@@ -30,7 +42,7 @@ class Output(NamedTuple):
             if not self.only_changes or document.change in REAL_CHANGES:
                 writer.write(document)
 
-        with Writer(self.path, content=options.content) as writer:
+        with writer_for(self.path, options) as writer:
             result = work(write)
             if not (result.fetched or result.not_modified or writer.count):
                 writer.discard()
@@ -40,4 +52,5 @@ class Output(NamedTuple):
                 f"{self.path} lacks the bodies of {common.counted(writer.without_body, 'page')},"
                 " which are no longer stored (see webRetention)"
             )
-        return result
+        check_nothing_was_in_the_way(self.path, writer)
+        return replace(result, notes={**result.notes, **writer.notes})

@@ -7,6 +7,7 @@ import click
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.cli import common, crawl_flags, selecting
 from crawlerd.cli.crawl_flags import Typed
+from crawlerd.cli.crawl_output import OUTPUT_HELP
 from crawlerd.cli.export_catalogs import export_catalogs
 from crawlerd.cli.export_run import Request, export_dataset, export_run
 from crawlerd.site.options import OUTPUT_OPTIONS
@@ -34,7 +35,7 @@ def _given_time(value: str) -> datetime:
     "-o",
     metavar="PATH",
     required=True,
-    help="A folder for catalogs. For a run, a JSON Lines or .warc.gz file, or - for stdout.",
+    help=f"A folder for catalogs. For a web run or dataset: {OUTPUT_HELP}",
 )
 @selecting.options()
 @click.option(
@@ -71,7 +72,9 @@ def export(
             "--run and --name go neither together nor with --all, --catalog, --node, --provider, --at or --proof"
         )
     if not (run or name) and any((request.chosen, only_changes, partial)):
-        raise click.UsageError("--content, --only-changes and --partial need --run or --name")
+        raise click.UsageError(
+            "--content, --select, --drop, --fields, --only-changes and --partial need --run or --name"
+        )
     settings = common.load_settings(config)
     with common.open_database(settings) as database:
         if run:

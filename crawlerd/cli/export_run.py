@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from crawlerd.cli import common
+from crawlerd.cli.crawl_output import check_nothing_was_in_the_way
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.config import config_from
 from crawlerd.site.dataset import datasets
 from crawlerd.site.durable import runs, whole_run
-from crawlerd.site.export import Writer, is_warc, lacks_body
+from crawlerd.site.export import defaults_for, lacks_body, writer_for
 from crawlerd.site.options import Chosen, apply
 from crawlerd.site.output_file import is_stdout
-from crawlerd.site.plan import CrawlOptions
+from crawlerd.site.plan import CrawlOptions, shape_of
 from crawlerd.site.rules.changes import REAL_CHANGES
 from crawlerd.site.rules.document import Document
 from crawlerd.text import printable
@@ -32,7 +33,9 @@ def export_run(database: Database, settings: Settings, run_id: str, request: Req
     options = _options(database, settings, run_id, request)
     changes = REAL_CHANGES if request.only_changes else ()
     try:
-        documents = whole_run.documents(database, run_id, changes, options.content, partial=request.partial)
+        documents = whole_run.documents(
+            database, run_id, changes, shape_of(options).content, partial=request.partial
+        )
         _write(documents, options, request)
     except whole_run.BodiesGone as error:
         raise CrawlerdError(
@@ -61,7 +64,7 @@ def export_dataset(database: Database, settings: Settings, name: str, request: R
 
 
 def _write(documents: Iterable[Document], options: CrawlOptions, request: Request) -> None:
-    with Writer(request.output, content=options.content) as writer:
+    with writer_for(request.output, options) as writer:
         for document in documents:
             if lacks_body(document) and not request.partial:
                 raise CrawlerdError(
@@ -72,11 +75,14 @@ def _write(documents: Iterable[Document], options: CrawlOptions, request: Reques
     summary = f"Wrote {common.counted(writer.count, 'document')}."
     if writer.without_body:
         summary += f" The bodies of {writer.without_body} have expired or were never stored."
-    common.say(summary, err=is_stdout(request.output))
+    for line in (summary, *(f"  {note}: {count}" for note, count in writer.notes.items())):
+        common.say(line, err=is_stdout(request.output))
+    check_nothing_was_in_the_way(request.output, writer)
 
 
 def _options(database: Database, settings: Settings, run_id: str | None, request: Request) -> CrawlOptions:
-    """The run's own choices are the defaults, except for WARC, which has no place for them."""
+    """The run's own choices are the defaults, where the output has a place for them."""
     config = config_from(settings)
-    plan = runs.plan_of(database, run_id, config) if run_id and not is_warc(request.output) else None
-    return apply(request.chosen, plan.options if plan else CrawlOptions(), config)[0]
+    plan = runs.plan_of(database, run_id, config) if run_id else None
+    defaults = defaults_for(request.output, plan.options if plan else CrawlOptions())
+    return apply(request.chosen, defaults, config)[0]

@@ -11,6 +11,7 @@ The names in `__all__` are public. The modules inside this package are not, exce
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.net.client import Client as HttpClient
 from crawlerd.site.config import Budget, Config, Depth
+from crawlerd.site.converter import extract_content
 from crawlerd.site.crawler import Crawl, Crawler, CrawlError
 from crawlerd.site.credentials import Cookie, read_cookies
 from crawlerd.site.export import Writer
@@ -21,7 +22,6 @@ from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions
 from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
 from crawlerd.site.result import FetchError, Result
-from crawlerd.site.rules.content import extract_content
 from crawlerd.site.rules.document import Document, Link
 from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.rules.media import (

@@ -140,6 +140,11 @@ OPTIONS = (
     Option("keep", kinds.TIME, "How long the dataset's older runs stay, such as 30d.", flags="--keep"),
     Option("content", kinds.one_of(FORMS), "Add each page's main content to the output.", flags="--content",
            label="Main content", shapes_output=True),
+    Option("select", kinds.SELECTOR, "The main content is what this selector matches.", flags="--select",
+           shapes_output=True),
+    Option("drop", kinds.SELECTORS, "Leave what this selector matches out of the content.", flags="--drop",
+           shapes_output=True),
+    Option("fields", kinds.FIELDS, "Write only these keys of JSON Lines.", flags="--fields", shapes_output=True),
 )  # fmt: skip
 
 BY_NAME = {option.name: option for option in OPTIONS}

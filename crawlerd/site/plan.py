@@ -14,8 +14,8 @@ from crawlerd.site.credentials import Cookie, Credentials, header_problems
 from crawlerd.site.frontier import Item
 from crawlerd.site.result import FetchError
 from crawlerd.site.rules import patterns
-from crawlerd.site.rules.content import FORMS
 from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.shape import Shape
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
 from crawlerd.site.rules.via import Source, Via
 from crawlerd.text import printable, without_credentials
@@ -76,6 +76,10 @@ class CrawlOptions:
     on_failure: Callable[[FetchError], object] | None = None
 
 
+def shape_of(options: CrawlOptions) -> Shape:
+    return Shape.of(options.content, options.select, options.drop, options.fields)
+
+
 class Plan:
     """Options that were checked, with the defaults filled in."""
 
@@ -95,6 +99,8 @@ class Plan:
         self.run_id = options.run_id or secrets.token_hex(16)
         self.options = replace(options, seeds=seeds, sitemaps=sitemaps, run_id=self.run_id)
         self.config = config
+        self.content = shape_of(options).content
+        """If set, only this part of a page counts when it is compared with an earlier one."""
         self._hosts = host_policy(config)
         self.single = single
         """One fetch for the API, which is not queued again after a failure."""
@@ -220,6 +226,7 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
     if not re.fullmatch(r"[\w.-]{0,100}", options.run_id):
         yield "run_id: expected up to 100 letters, digits, dots and dashes"
     yield from _dataset_problems(options)
+    yield from shape_of(options).problems()
     yield from header_problems(options.headers)
 
 
@@ -241,8 +248,6 @@ def _dataset_problems(options: CrawlOptions) -> Iterator[str]:
         yield "name: expected up to 100 letters, digits, dots, dashes and underscores"
     if options.keep and not options.name:
         yield "keep: it applies to a dataset, so it needs a name"
-    if options.content and options.content not in FORMS:
-        yield f"content: expected one of {', '.join(FORMS)}"
 
 
 def _matcher(name: str, texts: Sequence[str], options: CrawlOptions, problems: list[str]) -> patterns.Matcher:

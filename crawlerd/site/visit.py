@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from crawlerd.errors import CrawlerdError
 from crawlerd.net.target import Target
 from crawlerd.site import follow
+from crawlerd.site.converter import Converter
 from crawlerd.site.cookies import CookieJars
 from crawlerd.site.frontier import Item
 from crawlerd.site.pace import Limiter
@@ -16,7 +17,6 @@ from crawlerd.site.result import FetchError
 from crawlerd.site.robots_cache import FAILURE_SECONDS
 from crawlerd.site.rules.causes import FIXED_REASONS, Cause
 from crawlerd.site.rules.changes import is_same_content
-from crawlerd.site.rules.content import main_content
 from crawlerd.site.rules.document import Change, Document
 from crawlerd.site.rules.media import status_text
 from crawlerd.site.rules.purpose import PURPOSES, SITEMAP, Kind
@@ -172,8 +172,8 @@ class Visitor:
             return "removed"
         if options.name and earlier.document.run_id == self.plan.run_id:
             return earlier.document.change  # another URL of this run has led to the same page
-        if options.content and change == "changed":
-            is_same = is_same_content(earlier.with_body(), result.document, main_content(options.content))
+        if self.plan.content and change == "changed":
+            is_same = is_same_content(earlier.with_body(), result.document, Converter(self.plan.content).read)
             return "unchanged" if is_same else "changed"
         return change
 

@@ -98,6 +98,9 @@ def test_a_400_names_the_key_and_no_secret(client):
         ("name", "a b"),
         ("keep", "1h"),
         ("content", "pdf"),
+        ("select", "p["),
+        ("drop", ["p"] * 51),
+        ("fields", ["nothing"]),
         ("headers", {"A": "secret\n"}),
         ("headers", {"A: secret": ""}),
         ("headers", {"A": ["secret"]}),
@@ -147,7 +150,13 @@ def test_a_crawl_with_the_new_keys_and_its_export(database, host):
         assert daemon.get(f"{run}/export?change=changed,removed").data == b""
         listed = [daemon.get(f"{run}/documents?change={each}").json() for each in ("new", "changed")]
         assert [len(each["documents"]) for each in listed] == [2, 0]
-        for query in ("format=csv", "change=old", "content=pdf", "content=text&format=warc"):
+        shaped = daemon.get(f"{run}/export?fields=depth,content&select=body+p&drop=b,+a&drop=i").data
+        assert json.loads(shaped.splitlines()[1]) == {
+            "depth": 1,
+            "content": "",
+            "content_error": "select matched nothing",
+        }
+        for query in ("format=csv", "drop=[", "change=old", "content=pdf", "content=text&format=warc"):
             assert daemon.get(f"{run}/export?{query}").json()["detail"].startswith(query.partition("=")[0])
         database.rows("UPDATE crawlerd.capture SET body_until = now()")
         assert daemon.get(f"{run}/export").status == 410

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
+from crawlerd.site.converter import Converter
 from crawlerd.site.dataset import results
 from crawlerd.site.durable import runs
 from crawlerd.site.export import lacks_body
 from crawlerd.site.rules.changes import is_same_content
-from crawlerd.site.rules.content import main_content
+from crawlerd.site.rules.content import ContentRule
 from crawlerd.site.rules.document import Document
 
 
@@ -19,7 +20,12 @@ class BodiesGone(CrawlerdError):
 
 
 def documents(
-    db: Queryable, run_id: str, changes: Sequence[str] = (), content: str = "", *, partial: bool = False
+    db: Queryable,
+    run_id: str,
+    changes: Sequence[str] = (),
+    content: ContentRule | None = None,
+    *,
+    partial: bool = False,
 ) -> Iterator[Document]:
     """Raises BodiesGone at once if any are missing. The iterator raises if they or the run go meanwhile.
 
@@ -43,8 +49,8 @@ def documents(
     return checked()
 
 
-def judge_by_content(db: Queryable, document: Document, content: str) -> None:
+def judge_by_content(db: Queryable, document: Document, content: ContentRule) -> None:
     """Marks a changed page as unchanged if its main content is the same. That needs the earlier run to be kept."""
     before = results.compared_document(db, document) if document.change == "changed" else None
-    if before and is_same_content(before, document, main_content(content)):
+    if before and is_same_content(before, document, Converter(content).read):
         document.change = "unchanged"

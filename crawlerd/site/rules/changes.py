@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 
+from crawlerd.site.rules.content import Content
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.media import is_html
 
 REAL_CHANGES = ("new", "changed", "removed")
 
 
-def is_same_content(before: Document, after: Document, extract: Callable[[Document], str]) -> bool:
-    """Only pages can be compared so. Any other document has changed when its bytes have."""
+def is_same_content(before: Document, after: Document, read: Callable[[Document], Content]) -> bool:
+    """Only pages that convert whole can be compared so. Any other document has changed when its bytes have."""
     if before.raw is None or after.raw is None:
         return False
     if not (is_html(before.content_type) and is_html(after.content_type)):
         return False
-    return extract(before) == extract(after)
+    if after.is_requisite:
+        return False
+    earlier = read(before)
+    return earlier.is_whole and earlier == read(after)
