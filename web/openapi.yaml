@@ -447,7 +447,7 @@ paths:
       parameters:
         - *id
         - *change
-        - {name: format, in: query, schema: {enum: [jsonl, ndjson, warc, warc.gz], default: jsonl}}
+        - {name: format, in: query, schema: {enum: [jsonl, ndjson, warc, warc.gz, wacz], default: jsonl}}
         - {name: content, in: query, description: For JSON Lines. The default is the run's., schema: {enum: [markdown, text]}}
         - {name: select, in: query, schema: *selector}
         - {name: drop, in: query, schema: *drop}
@@ -456,7 +456,7 @@ paths:
         <<: *finding
         "200":
           description: What the run has so far. X-Run-State says whether it had finished.
-          content: {application/x-ndjson: {}, application/warc: {}}
+          content: {application/x-ndjson: {}, application/warc: {}, application/wacz: {}}
         "410": *error
         "429": *error
   /v1/documents:

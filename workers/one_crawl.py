@@ -41,7 +41,7 @@ class _Follower:
             return False
         count = 0
         for place, document in runs.documents(
-            self._session, self._run_id, self._place, _DOCUMENTS_PER_READ, bodies=True, once=True
+            self._session, self._run_id, self._place, _DOCUMENTS_PER_READ, bodies=True
         ):
             self._write(document)
             self._place, count = place, count + 1

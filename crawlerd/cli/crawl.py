@@ -135,7 +135,7 @@ def _work_here(plan: Plan, write: Write | None) -> Result:
 
     run = Crawler(plan.config, store=ForgetfulStore()).crawl(plan.options, show)
     with watching() as watch, suppress(KeyboardInterrupt), run:
-        for document in run:
+        for document in run.with_repeats():
             if write:
                 write(document)
     return run.result

@@ -142,6 +142,10 @@ class Writer:
         if self._stack is None:
             raise CrawlerdError("a Writer works only inside its `with` block")
         with self._naming_the_file():
+            if document.is_repeat:  # only an archive has a use for it, as it records the redirects
+                if _is_archive(self._path):
+                    self._target.put(document)
+                return
             if self._converter:
                 self._catch_up(PROCESSES - 1)
                 # The copy keeps the caller's later changes out of the output.

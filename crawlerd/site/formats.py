@@ -10,6 +10,7 @@ import orjson
 from crawlerd.site.converter import Converter
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.shape import Shape
+from crawlerd.site.wacz import Wacz
 from crawlerd.site.warc import Warc
 
 _COMPANIONS = {"body": "body_encoding", "content": "content_error"}
@@ -37,6 +38,8 @@ class JsonLines:
         return b""
 
     def record(self, document: Document) -> bytes:
+        if document.is_repeat:
+            return b""
         line = document.to_json() | {"change": document.change}
         if document.is_requisite:
             line["requisite"] = True
@@ -86,6 +89,7 @@ FILE_TYPES = (
     FileType(".ndjson"),
     FileType(".warc", Warc),
     FileType(".warc.gz", partial(Warc, compress=True)),
+    FileType(".wacz", Wacz),
 )
 
 

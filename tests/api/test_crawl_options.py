@@ -146,7 +146,7 @@ def test_a_crawl_with_the_new_keys_and_its_export(database, host):
         lines = [json.loads(line) for line in replies[2].data.splitlines()]
         assert (len(lines), lines[0]["content"][:12]) == (2, "Rye is dark.")
         records = ArchiveIterator(io.BytesIO(replies[3].data), check_digests="raise")
-        assert [record.rec_type for record in records] == ["warcinfo", "response", "response"]
+        assert [record.rec_type for record in records] == ["warcinfo", *["response", "request"] * 3]
         assert daemon.get(f"{run}/export?change=changed,removed").data == b""
         listed = [daemon.get(f"{run}/documents?change={each}").json() for each in ("new", "changed")]
         assert [len(each["documents"]) for each in listed] == [2, 0]
@@ -170,7 +170,7 @@ def test_an_export_gives_its_place_back(client, database):
 
 def test_a_body_that_expires_midway_breaks_the_stream(client, database, monkeypatch):
     documents = [Document(url="1", raw=b"x"), Document(url="2", change="removed"), Document(url="3")]
-    monkeypatch.setattr(runs, "all_documents", lambda *_: iter(documents))
+    monkeypatch.setattr(runs, "all_documents", lambda *_, **__: iter(documents))
     environ = create_environ(f"/v1/runs/{started(client, database).run_id}/export", host="localhost")
     chunks = []
     with pytest.raises(ConnectionAbortedError):

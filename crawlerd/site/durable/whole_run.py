@@ -36,7 +36,7 @@ def documents(
         raise BodiesGone(lost)
 
     def checked() -> Iterator[Document]:
-        for document in runs.all_documents(db, run_id, to_read):
+        for document in runs.all_documents(db, run_id, to_read, once=False):
             if lacks_body(document) and not partial:
                 raise BodiesGone(max(1, runs.without_bodies(db, run_id, to_read)))
             if content:

@@ -122,12 +122,12 @@ class Document:
             for link in self.links or ()
         ]
         modified = self.last_modified and format_time(self.last_modified)
-        optional = {name: getattr(self, name) for name in _OPTIONAL} | {
+        optional = {name: getattr(self, name) for name in OPTIONAL_IN_JSON} | {
             "last_modified": modified,
             "links": links,
         }
         return {
-            **{name: getattr(self, name) for name in _ALWAYS},
+            **{name: getattr(self, name) for name in ALWAYS_IN_JSON},
             "fetched_at": format_time(self.fetched_at, fraction=True),
             **{name: value for name, value in optional.items() if value},
         }
@@ -150,11 +150,11 @@ def once_each() -> Callable[[Document], bool]:
     return is_new
 
 
-_ALWAYS = (
+ALWAYS_IN_JSON = (
     "id", "url", "requested_url", "status", "status_text", "content_type", "content_length", "content_hash",
     "body_truncated", "depth", "elapsed_ms",
 )  # fmt: skip
-_OPTIONAL = (
+OPTIONAL_IN_JSON = (
     "redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description",
     "canonical_url", "language", "json_ld", "noindex", "noai", "nofollow", "microdata", "open_graph",
 )  # fmt: skip

@@ -7,11 +7,11 @@ from typing import Self
 
 from crawlerd.errors import ConfigError
 from crawlerd.site.rules.content import ContentRule, listed
-from crawlerd.site.rules.document import _ALWAYS, _OPTIONAL
+from crawlerd.site.rules.document import ALWAYS_IN_JSON, OPTIONAL_IN_JSON
 from crawlerd.text import printable
 
 FIELDS = frozenset(
-    (*_ALWAYS, *_OPTIONAL, "fetched_at", "last_modified", "links", "change", "requisite", "body", "body_encoding",
+    (*ALWAYS_IN_JSON, *OPTIONAL_IN_JSON, "fetched_at", "last_modified", "links", "change", "requisite", "body", "body_encoding",
      "content", "content_error")
 )  # fmt: skip
 
