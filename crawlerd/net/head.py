@@ -15,7 +15,8 @@ from crawlerd.net.errors import Broken
 MAX_HEAD_BYTES = 256 * 1024
 MAX_HEAD_LINES = 1000
 
-_STATUS_LINE = re.compile(r"HTTP/(1\.[0-9]|0\.9)[ \t]+([1-9][0-9]{2})(?![^ \t])")
+# Browsers pass over a few stray bytes, such as a BOM or the end of a body that was longer than it said.
+_STATUS_LINE = re.compile(r".{0,4}?HTTP/([0-9](?:\.[0-9])?)[ \t]+([1-9][0-9]{2})(?![0-9])", re.IGNORECASE)
 _NAME = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[ \t]*:")
 _LENGTH = re.compile("[0-9]{1,18}")
 

@@ -2,12 +2,16 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from crawlerd.net.errors import Corrupt, TooLarge
 
 GZIP_MAGIC = b"\x1f\x8b"
+MAX_MEMBERS = 100_000
 _STEP = 256 * 1024
+_SLICE = 32 * 1024
+"""zlib copies the input that it has not used at each step, so it is given little at a time."""
 
 
 def capped(chunks: Iterable[bytes], limit: int, what: str) -> Iterator[bytes]:
@@ -52,19 +56,33 @@ def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(window)
-    for pending in chunks:
+    """Yields all that comes before a fault, and then raises Corrupt."""
+    inflater, members = zlib.decompressobj(window), 1
+    for pending in (chunk[at : at + _SLICE] for chunk in chunks for at in range(0, len(chunk), _SLICE)):
         while pending:
             if inflater.eof:
                 if not GZIP_MAGIC.startswith(pending[:2]):
                     return  # padding after the last member, which gzip itself ignores
+                if (members := members + 1) > MAX_MEMBERS:
+                    raise TooLarge(f"the compressed data has more than {MAX_MEMBERS} members")
                 inflater = zlib.decompressobj(window)
+            before = inflater.copy()
             try:
                 yield inflater.decompress(pending, _STEP)
             except zlib.error as error:
+                yield _up_to_the_fault(before, pending)
                 raise Corrupt("the compressed data is corrupt", detail=str(error)) from None
             pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     if not inflater.eof:
         yield inflater.flush()
     if not inflater.eof:
         raise Corrupt("the compressed data ends early")
+
+
+def _up_to_the_fault(inflater: "zlib._Decompress", pending: bytes) -> bytes:
+    """zlib drops the output of a step that fails, even if only the checksum after it is wrong."""
+    output = bytearray()
+    with suppress(zlib.error):
+        for at in range(len(pending)):
+            output += inflater.decompress(pending[at : at + 1])
+    return bytes(output)

@@ -46,10 +46,14 @@ class Target(NamedTuple):
         return f"{self.scheme}://{self.authority}"
 
 
+def escape_header_bytes(reference: str) -> str:
+    """The bytes of a URL in a header are escaped as they came, never decoded."""
+    return re.sub("[\x80-\xff]", lambda byte: f"%{ord(byte[0]):02X}", reference.strip(" \t"))
+
+
 def redirect_url(url: str, location: str) -> str:
-    """Where a Location header leads. Its bytes are escaped as they came, never decoded."""
-    escaped = re.sub("[\x80-\xff]", lambda byte: f"%{ord(byte[0]):02X}", location.strip(" \t"))
+    """Returns where a Location header leads."""
     try:
-        return join_url(url, escaped)
+        return join_url(url, escape_header_bytes(location))
     except ValueError:
         raise Forbidden("the redirect does not name a valid URL") from None

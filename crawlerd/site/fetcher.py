@@ -20,12 +20,12 @@ from crawlerd.site.request import CrawlMetrics, Earlier, FetchRequest, FetchResu
 from crawlerd.site.robots_cache import RobotsCache
 from crawlerd.site.rules.causes import FIXED_REASONS, Cause
 from crawlerd.site.rules.document import Document, document_of
-from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.rules.links import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.rules.media import status_text
 from crawlerd.site.rules.purpose import SITEMAP
 from crawlerd.site.rules.records import Capture, Hop, Page
 from crawlerd.site.rules.robots import Robots
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url
+from crawlerd.site.rules.urls import InvalidUrl, normalize_resolved, normalize_url
 from crawlerd.site.store import Store
 
 
@@ -108,7 +108,8 @@ class Fetcher:
     def _follow(self, errand: Errand) -> FetchResult:
         progress, seconds = errand.progress, 0.0
         while True:
-            self._gate.check(errand, target := Target.split(progress.url))
+            spelled = progress.location or progress.url
+            self._gate.check(errand, target := Target.split(spelled))
             earlier = self._earlier(errand)
             reply, sent = self._ask(errand, target, earlier)
             seconds += reply.seconds
@@ -117,7 +118,7 @@ class Fetcher:
                 return _not_modified(errand.request, capture, earlier)
             try:
                 may_go_on = len(progress.chain) < self.config.max_redirects
-                url = reply.redirect_from(progress.url) if may_go_on else None
+                url = reply.redirect_from(spelled) if may_go_on else None
             except InvalidUrl as error:
                 document = _document(errand.request, capture)
                 return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
@@ -127,7 +128,7 @@ class Fetcher:
                 return _compared(result, earlier)
             progress.chain.append(progress.url)
             progress.hops.append(Hop(progress.url, reply.status, replies.kept_headers(reply.headers)))
-            progress.url = url
+            progress.url, progress.location = normalize_resolved(url), url
 
     def _earlier(self, errand: Errand) -> Earlier | None:
         request, url = errand.request, errand.progress.url

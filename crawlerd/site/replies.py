@@ -6,11 +6,14 @@ from dataclasses import replace
 from urllib3 import HTTPHeaderDict
 
 from crawlerd.net.dates import http_date
+from crawlerd.net.target import escape_header_bytes
 from crawlerd.site.fetch.wire import Reply
 from crawlerd.site.rules import charsets, extras, html
-from crawlerd.site.rules.html import LinkExtractor
+from crawlerd.site.rules.directives import directives, refresh_target, with_directives
+from crawlerd.site.rules.links import LinkExtractor
 from crawlerd.site.rules.media import is_html, is_text, parse_content_type
 from crawlerd.site.rules.records import Capture, Page, Reading
+from crawlerd.site.rules.resolver import Resolver, absolute
 
 _MAX_HEADER_BYTES = 16 * 1024
 _MAX_ETAG_BYTES = 1024
@@ -34,7 +37,7 @@ def with_head(capture: Capture, reply: Reply) -> Capture:
     return replace(
         capture,
         headers=kept_headers(headers),
-        content_type=parse_content_type(headers.get("Content-Type", ""))[0],
+        content_type=reply.content_type,
         content_length=int(length) if is_number else -1,
         etag=etag if len(etag) <= _MAX_ETAG_BYTES else "",
         last_modified=http_date(headers.get("Last-Modified")),
@@ -49,7 +52,8 @@ def read(
     charset, is_page = "", is_html(capture.content_type)
     if is_text(capture.content_type):
         declared = parse_content_type(reply.headers.get("Content-Type", ""))[1]
-        charset = charsets.detect(raw, declared, is_html=is_page)
+        is_xml = capture.content_type != "text/html" and raw.startswith(b"<?xml")
+        charset = charsets.detect(raw, declared, is_html=is_page and not is_xml)
         body = charsets.to_utf8(raw, charset)
     raw_hash = hashlib.sha256(raw).hexdigest()
     capture = replace(
@@ -63,11 +67,32 @@ def read(
     )
     page = Page()
     if is_page:
-        page = html.describe(capture.url, body, agent, None if reply.truncated else extractor, reading)
-        if reply.truncated:
-            page = replace(page, ids=None)
-        if not page.language and (language := reply.headers.get("Content-Language")):
-            page = replace(page, language=language[:50])
+        page = _read_page(capture, reply, body, agent, extractor, reading)
     elif reading.requisites and capture.content_type == "text/css":
-        page = extras.of_style_sheet(body.decode(), lambda reference: html.absolute(reference, capture.url))
-    return capture, html.with_directives(page, html.directives(reply.headers.getlist("X-Robots-Tag"), agent))
+        page = extras.of_style_sheet(body.decode(), Resolver(capture.url))
+    if target := refresh_target(reply.headers.get("Refresh", "")):
+        page = replace(
+            page, refresh_url=absolute(escape_header_bytes(target), capture.url) or page.refresh_url
+        )
+    return capture, with_directives(page, directives(reply.headers.getlist("X-Robots-Tag"), agent))
+
+
+def _read_page(
+    capture: Capture, reply: Reply, body: bytes, agent: str, extractor: LinkExtractor | None, reading: Reading
+) -> Page:
+    if reply.truncated and not reply.is_broken_off:
+        extractor = None
+    page = html.describe(
+        capture.url,
+        body,
+        agent,
+        extractor,
+        reading,
+        content_type=capture.content_type,
+        charset=capture.charset,
+    )
+    if reply.truncated:
+        page = replace(page, ids=None)
+    if not page.language and (language := reply.headers.get("Content-Language")):
+        page = replace(page, language=language[:50])
+    return page

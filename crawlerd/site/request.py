@@ -44,6 +44,8 @@ class Progress:
     """The user's credentials were sent on the way."""
     jars: CookieJars | None = field(default=None, repr=False, compare=False)
     """The cookies of a request that brought no jars. They are never stored."""
+    location: str = ""
+    """`url` as the last redirect spelled it, which is what is requested."""
 
 
 @dataclass(frozen=True, slots=True)

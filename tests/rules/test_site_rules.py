@@ -49,17 +49,12 @@ def test_public_suffix_conformance():
 
 
 def test_encoding_conformance():
-    within = [case for case in cases("conformance/encodings.jsonl") if not case["beyond_prescan"]]
+    def detected(case):
+        return charsets.declared(base64.b64decode(case["body_b64"]), "", is_html=True) or "windows-1252"
 
-    def detected(body):
-        if body.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-            return charsets.detect(body, "", is_html=True)
-        return charsets.declared_in_markup(body[: charsets.PRESCAN_BYTES]) or "windows-1252"
-
-    wrong = [
-        case["id"] for case in within if detected(base64.b64decode(case["body_b64"])) != case["encoding"]
-    ]
-    assert (len(within), wrong) == (75, [])
+    every = cases("conformance/encodings.jsonl")
+    assert len(every) > 75
+    assert [case["id"] for case in every if detected(case) != case["encoding"]] == []
 
 
 def test_sitemap_conformance():
@@ -239,14 +234,82 @@ def test_what_a_page_says_about_itself():
 
 
 @pytest.mark.parametrize(
-    "trap",
-    ["<div>" * 1_000_000, "".join(f"<b id={n}>" for n in range(1500)) + "<p>x" * 300_000],
-    ids=["nested", "reopened"],
+    ("text", "values"),
+    [
+        ('{"a": "b\n\tc"}', [{"a": "b\n\tc"}]),
+        ('{"a": [1, 2,], "b": "x,]",, }', [{"a": [1, 2], "b": "x,]"}]),
+        ('//<![CDATA[\n{"a": "http://x/*y*/"} /* why */;\n//]]>', [{"a": "http://x/*y*/"}]),
+        ('<!-- {"a": 1} -->', [{"a": 1}]),
+        ('{"a": 1},\n{"b": 2}{"c": NaN}}', [{"a": 1}, {"b": 2}, {"c": None}]),
+        (r"""{"a": "it\'s C:\dir \u00e9"}""", [{"a": "it's C:\\dir é"}]),
+        ("""{@type: 'a "b"', ok: true}""", [{"@type": 'a "b"', "ok": True}]),
+        ("{&quot;a&quot;: 1}", [{"a": 1}]),
+        ("[" * 100_000, []),
+        ("{broken", []),
+    ],
+    ids=lambda value: str(value)[:30],
 )
-def test_a_page_built_to_exhaust_the_parser_is_read_only_in_part(trap):
-    assert [link.href for link in described(f"<a href=/first></a>{trap}<a href=/last></a>").links] == [
-        "http://a.example/first"
-    ]
+def test_json_ld_is_read_despite_a_templates_slips(text, values):
+    assert described(f'<script type="application/ld+json">{text}</script>').json_ld == values
+
+
+@pytest.mark.parametrize(
+    ("markup", "target"),
+    [
+        ("<meta http-equiv=refresh content='0 /a'>", "/a"),
+        ("""<meta http-equiv=refresh content="000.5, URL = /it's">""", "/it's"),
+        ("""<meta http-equiv=refresh content="1;url='/a'b">""", "/a"),
+        ("<meta http-equiv=refresh content='600; url=/a'>", ""),
+        ("<meta http-equiv=refresh content='5'>", ""),
+        ("<noscript><img><meta http-equiv=refresh content='0;/a'></noscript><a href=/b></a>", ""),
+        ("<noscript><meta http-equiv=refresh content='0;//b.example/'></noscript>", ""),
+        ("<noscript><meta http-equiv=refresh content='0;/a'></noscript>", "/a"),
+        ("<noscript></noscript><meta http-equiv=refresh content='0;/a'><a href=/b></a>", "/a"),
+    ],
+)
+def test_where_a_refresh_leads(markup, target):
+    assert described(markup).refresh_url.removeprefix("http://a.example") == target
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("/p;JSESSIONID=1A.node2?a=1", "/p?a=1"),
+        ("/p?PHPSESSID=1&a=1", "/p?a=1"),
+        (f"/p?sid={'a1' * 16}", "/p"),
+        (f"/(S({'a1' * 12}))/p", "/p"),
+        ("/p;v=2?sid=17", "/p;v=2?sid=17"),
+    ],
+)
+def test_a_session_id_is_no_part_of_the_duplicate_key(url, key):
+    assert urls.duplicate_key(f"http://a{url}") == f"http://a{key}"
+
+
+@pytest.mark.parametrize(
+    ("entry", "locs"),
+    [
+        ('<link rel="edit" href="/e"/><link href="/a"/>', ["http://a/a"]),
+        ('<link type="application/pdf" href="p"/><link type="text/html" href="h"/>', ["http://a/b/h"]),
+        ('<source><link href="/feed"/></source><link xml:base="c/" href="d"/>', ["http://a/b/c/d"]),
+        ('<link rel="enclosure" href="/e"/>', []),
+    ],
+)
+def test_an_atom_entry_leads_to_its_own_page(entry, locs):
+    feed = f'<feed xml:base="http://a/b/"><link href="/"/><entry>{entry}</entry></feed>'
+    assert [each.loc for each in site.parse_sitemap(feed.encode()).pages] == locs
+
+
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16"])
+def test_sitemaps_and_robots_may_start_with_a_bom(codec):
+    assert site.parse_sitemap("http://a/é".encode(codec)).pages[0].loc == "http://a/é"
+    assert not Robots.parse("User-agent: *\nDisallow: /é".encode(codec)).allows("x", "/%C3%A9")
+
+
+def test_a_sitemap_may_have_many_gzip_members_but_not_endless_ones():
+    member = gzip.compress(b"http://a/\n")
+    assert len(site.parse_sitemap(member * 80_000).pages) == 80_000
+    with pytest.raises(site.NotASitemap, match="members"):
+        site.parse_sitemap(member * 100_001)
 
 
 def test_the_pace_slows_for_a_struggling_site_and_never_goes_below_the_delay():

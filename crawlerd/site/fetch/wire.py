@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from urllib3 import HTTPHeaderDict
 
-from crawlerd.net import inflate
 from crawlerd.net.client import Client
-from crawlerd.net.errors import Corrupt, Forbidden, NetError
+from crawlerd.net.errors import Forbidden, NetError
 from crawlerd.net.response import Response
 from crawlerd.net.retry import LONGEST_PAUSE, backoff, retry_after
 from crawlerd.net.target import REDIRECTS, Target, redirect_url
 from crawlerd.site.config import Config
+from crawlerd.site.fetch.body import Body, read_body, stated_type
 from crawlerd.site.pace import Limiter
 from crawlerd.site.request import CrawlMetrics, FetchRequest, Progress
 from crawlerd.site.rules.media import is_html, is_retryable_status, status_text
@@ -39,6 +39,10 @@ class Reply(NamedTuple):
     """None if it was not wanted."""
     truncated: bool
     seconds: float
+    content_type: str = ""
+    """As stated, or else as sniffed."""
+    is_broken_off: bool = False
+    """It is truncated by a fault, and not by the limit."""
 
     @property
     def is_success(self) -> bool:
@@ -51,14 +55,16 @@ class Reply(NamedTuple):
         )
 
     def redirect_from(self, url: str) -> str | None:
-        """Returns where the reply leads, if it is a redirect. Raises InvalidUrl if that cannot be fetched."""
+        """Returns where a redirect leads, spelled as it came. Raises InvalidUrl if that cannot be fetched."""
         locations = self.headers.getlist("Location") if self.status in REDIRECTS else []
-        if not locations or not locations[0]:
+        if not (location := next(filter(None, locations), None)):
             return None
         try:
-            return normalize_resolved(redirect_url(url, locations[0]))
+            normalize_resolved(joined := redirect_url(url, location))
         except (Forbidden, InvalidUrl) as error:
             raise InvalidUrl(f"unusable redirect: {error}") from None
+        target = Target.split(joined)
+        return target.origin + target.path
 
 
 def standard_headers(user_agent: str) -> dict[str, str]:
@@ -108,19 +114,33 @@ class Wire:
                     turn.latency = time.monotonic() - started
                     if is_retryable_status(response.status):
                         turn.retry_after = retry_after(response.headers.get("Retry-After"))
-                    body, truncated = self._body(response, purpose)
-                reply = Reply(response.status, response.headers, body, truncated, time.monotonic() - started)
+                    body = self._body(errand, response, purpose)
+                reply = Reply(
+                    response.status,
+                    response.headers,
+                    body.content,
+                    body.is_over_limit or body.is_broken_off,
+                    time.monotonic() - started,
+                    body.content_type,
+                    body.is_broken_off,
+                )
                 outcome = _metric_label(purpose, reply)
                 return reply
             finally:
                 self._metrics.request(outcome, time.monotonic() - started)
 
-    def _body(self, response: Response, purpose: Purpose) -> tuple[bytes | None, bool]:
+    def _body(self, errand: Errand, response: Response, purpose: Purpose) -> Body:
         if not 200 <= response.status < 300:
-            return None, False
-        if not is_wanted(response.headers.get("Content-Type", ""), purpose, self._config):
-            return None, False
-        return read_body(response, purpose.byte_limit or self._config.max_response_bytes)
+            return Body(stated_type(response))
+        config = self._config
+        is_last_try = errand.progress.retries >= config.max_retries
+        return read_body(
+            response,
+            purpose.byte_limit or config.max_response_bytes,
+            lambda content_type: is_wanted(content_type, purpose, config),
+            # Part of a page is better than none, but part of robots.txt would allow too much.
+            lambda fault: purpose.is_page and (is_last_try or not fault.retryable),
+        )
 
 
 def is_wanted(content_type: str, purpose: Purpose, config: Config) -> bool:
@@ -130,21 +150,6 @@ def is_wanted(content_type: str, purpose: Purpose, config: Config) -> bool:
         case Bodies.HTML:
             return is_html(content_type)
     return True
-
-
-def read_body(response: Response, limit: int) -> tuple[bytes, bool]:
-    """Returns the first `limit` bytes after undoing Content-Encoding, and whether there were more."""
-    # Compressed data can also go on for ever without giving any output.
-    chunks = inflate.capped(response.chunks(), 2 * limit + 1024 * 1024, "the compressed body")
-    encodings = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
-    for encoding in reversed(encodings[-2:]):
-        if encoding in ("gzip", "x-gzip"):
-            chunks = inflate.gunzipped(chunks)
-        elif encoding == "deflate":
-            chunks = inflate.deflated(chunks)
-        elif encoding in ("br", "zstd", "compress"):
-            raise Corrupt(f"the body is encoded as {encoding}, which was not asked for")
-    return inflate.prefix(chunks, limit)
 
 
 def _metric_label(purpose: Purpose, reply: Reply) -> str:

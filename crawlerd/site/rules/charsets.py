@@ -6,14 +6,27 @@ import re
 import webencodings
 
 PRESCAN_BYTES = 2048
-_BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16le", codecs.BOM_UTF16_BE: "utf-16be"}
+MAX_SCAN_BYTES = 1024 * 1024
+_REST_OF_TAG = rb"""(?:[^>=]++|=\s*+(?:"[^"]*+"?|'[^']*+'?)?)*+>?"""
+# What the tokenizer sees. Unlike the prescan, it knows that scripts and titles hold only text.
+_TOKEN = re.compile(
+    rb"<!(?=--).*?(?:-->|\Z)|<(?P<raw>script|style|title|textarea|xmp|iframe|noembed|noframes)(?=[\s/>])"
+    rb".*?(?:</(?P=raw)|\Z)|(?P<meta><meta[\s/]%b)|</?[a-z]%b" % (_REST_OF_TAG, _REST_OF_TAG),
+    re.DOTALL | re.IGNORECASE,
+)
 _MARKUP = re.compile(rb"<!(?=--).*?(?:-->|\Z)|<(meta)(?=[\s/])|(</?[a-z][^\s>]*)|<[!/?][^>]*", re.DOTALL)
 _ATTRIBUTE = re.compile(rb"""[\s/]*+([^>][^\s/>=]*+)(?:\s*+=\s*+(?:"([^"]*+)"?|'([^']*+)'?|([^\s>]*+)))?""")
 _IN_CONTENT = re.compile(rb"""charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;]*)|)""")
 _XML_DECLARATION = re.compile(rb"""<\?xml[^>]{1,100}encoding=["']([\w.-]+)""")
 # The labels mean what browsers take them to mean, which is more than Python's codecs of those names cover.
-_WIDER = {"gbk": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949", "big5": "big5hkscs"}
 _WINDOWS_1252 = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+_WIDER = {
+    "gbk": codecs.lookup("gb18030"),
+    "windows-1252": codecs.CodecInfo(
+        codecs.lookup("cp1252").encode,
+        lambda raw, errors="": codecs.charmap_decode(raw, errors, _WINDOWS_1252),
+    ),
+}
 
 
 def _named(label: str) -> str | None:
@@ -44,17 +57,34 @@ def declared_in_markup(start: bytes) -> str | None:
     return None
 
 
+def declared(raw: bytes, header_charset: str, *, is_html: bool) -> str | None:
+    """Returns the encoding that a BOM names, or else the header, a `<meta>` or an XML declaration."""
+    by_bom = webencodings.decode(raw[:3], "windows-1252")[1].name
+    if by_bom != "windows-1252":
+        return str(by_bom)
+    if name := _named(header_charset):
+        return name
+    if is_html and (name := _declared_by_element(raw) or declared_in_markup(raw[:PRESCAN_BYTES])):
+        return name
+    xml = _XML_DECLARATION.match(raw)
+    return _named(xml[1].decode()) if xml and not xml[1].lower().startswith(b"utf-16") else None
+
+
+def _declared_by_element(raw: bytes) -> str | None:
+    """Section 13.2.3.4: the first `<meta>` that the parser meets changes the encoding, however late it comes."""
+    end = raw[:MAX_SCAN_BYTES].lower().rfind(b"charset")
+    for token in _TOKEN.finditer(raw, 0, MAX_SCAN_BYTES):
+        if token.start() > end:
+            break
+        if token["meta"] and (name := declared_in_markup(token["meta"])):
+            return name
+    return None
+
+
 def detect(raw: bytes, header_charset: str, *, is_html: bool) -> str:
-    """A BOM, then the header, then the markup, then UTF-8 if that is valid, else windows-1252."""
-    declared = next((name for bom, name in _BOMS.items() if raw.startswith(bom)), None) or _named(
-        header_charset
-    )
-    if not declared and is_html:
-        declared = declared_in_markup(raw[:PRESCAN_BYTES])
-    if not declared and (xml := _XML_DECLARATION.match(raw)) and not xml[1].lower().startswith(b"utf-16"):
-        declared = _named(xml[1].decode())
-    if declared:
-        return declared
+    """Returns the declared encoding, or else UTF-8 if that is valid, or else windows-1252."""
+    if name := declared(raw, header_charset, is_html=is_html):
+        return name
     try:
         codecs.utf_8_decode(raw, "strict", False)  # a truncated body may end inside a character
     except UnicodeDecodeError:
@@ -63,15 +93,10 @@ def detect(raw: bytes, header_charset: str, *, is_html: bool) -> str:
 
 
 def to_utf8(raw: bytes, charset: str) -> bytes:
-    raw = next(
-        (raw[len(bom) :] for bom, name in _BOMS.items() if name == charset and raw.startswith(bom)), raw
-    )
     if charset == "utf-8" and _is_utf8(raw):
-        return raw
-    if charset == "windows-1252":
-        return codecs.charmap_decode(raw, "strict", _WINDOWS_1252)[0].encode()
-    codec = codecs.lookup(_WIDER[charset]) if charset in _WIDER else webencodings.lookup(charset).codec_info
-    return codec.decode(raw, "replace")[0].encode("utf-8", "replace")
+        return raw.removeprefix(codecs.BOM_UTF8)
+    encoding = webencodings.Encoding(charset, _WIDER[charset]) if charset in _WIDER else charset
+    return str(webencodings.decode(raw, encoding)[0]).encode("utf-8", "replace")
 
 
 def _is_utf8(raw: bytes) -> bool:

@@ -1,22 +1,64 @@
 """Content types and HTTP statuses. No I/O."""
 
 import re
+from functools import lru_cache
 
 DEFAULT_CONTENT_TYPES = (
     *("text/html", "application/xhtml+xml", "text/plain", "application/json", "application/ld+json"),
     *("text/xml", "application/xml", "application/rss+xml", "application/pdf"),
 )
+SNIFFED_BYTES = 1445
 _MEDIA_TYPE = re.compile(r"\s*([a-z0-9!#$&^_.+-]{1,60}/[a-z0-9!#$&^_.+-]{1,120})")
-_CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([^\s;,"']+)""")
+_ONE_VALUE = re.compile(r'(?:[^,"]++|"(?:[^"\\]|\\.)*+"?)++')
+_PARAMETER = re.compile(r""";\s*+([^;=\s]*+)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)|'?([^\s;"']*+))""")
+_SAYS_NOTHING = ("", "unknown/unknown", "application/unknown")
+# MIME Sniffing Standard, section 7.1. Unlike it, browsers let any white space end a tag's name.
+_SCRIPTABLE = {
+    "text/html": re.compile(
+        rb"(?:\xef\xbb\xbf)?\s*+<(?:!--|(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title"
+        rb"|b|body|br|p)[\s>])",
+        re.IGNORECASE,
+    ),
+    "text/xml": re.compile(rb"(?:\xef\xbb\xbf)?\s*+<\?xml"),
+    "application/pdf": re.compile(rb"%PDF-"),
+}
+_TEXT = re.compile(rb"\xfe\xff|\xff\xfe|\xef\xbb\xbf|[^\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]++\Z")
 _STATUS_TEXTS = {0: "no response", 304: "not modified", 400: "bad request", 429: "rate limited"}
 _STATUS_TEXTS |= {401: "forbidden", 403: "forbidden", 404: "gone", 410: "gone"}
 _CLASS_TEXTS = {2: "ok", 3: "redirect not followed", 5: "server error"}
 
 
+@lru_cache(maxsize=64)
 def parse_content_type(header: str) -> tuple[str, str]:
     """The media type and the charset, in lower case; either may be empty."""
-    media_type, charset = _MEDIA_TYPE.match(header.lower()), _CHARSET.search(header.lower())
-    return media_type[1] if media_type else "", charset[1] if charset else ""
+    media_type = charset = ""
+    # Fetch Standard, "extract a MIME type": of several values the last counts.
+    for value in _ONE_VALUE.findall(header.lower()):
+        if found := _MEDIA_TYPE.match(value):
+            if media_type not in ("", found[1]):
+                charset = ""
+            media_type = found[1]
+        charset = _charset(value) or charset
+    return media_type, charset
+
+
+def _charset(value: str) -> str:
+    for name, quoted, bare in _PARAMETER.findall(value):
+        if name == "charset" and (quoted or bare):
+            return str(quoted or bare).replace("\\", "").strip()
+    return ""
+
+
+def says_nothing(media_type: str) -> bool:
+    return media_type in _SAYS_NOTHING
+
+
+def sniff(start: bytes, *, may_be_markup: bool = True) -> str:
+    """Returns the type of a body that came without one, or an empty string if it is binary or empty."""
+    for media_type, pattern in _SCRIPTABLE.items():
+        if may_be_markup and pattern.match(start):
+            return media_type
+    return "text/plain" if _TEXT.match(start) else ""
 
 
 def is_html(content_type: str) -> bool:

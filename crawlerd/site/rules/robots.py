@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 from urllib.parse import quote
 
+import webencodings
+
 from crawlerd.site.rules.urls import tidy_escapes
 from crawlerd.text import printable
 
@@ -83,8 +85,9 @@ class Robots:
         """Never fails. Only the first 500 KiB count, without a last line that the limit cuts."""
         if len(body) > MAX_ROBOTS_BYTES:
             body = body[: max(body.rfind(end, 0, MAX_ROBOTS_BYTES + 1) for end in (b"\n", b"\r")) + 1]
-        if body.startswith((b"\xff\xfe", b"\xfe\xff")):
-            body = body.decode("utf-16", "replace").encode()
+        text, encoding = webencodings.decode(body, "utf-8")
+        if encoding.name != "utf-8":  # other files stay bytes, since paths are compared byte by byte
+            body = text.encode()
         robots, bom = cls(), _BOM.match(body)
         for line in body[bom.end() if bom else 0 :].splitlines():
             name, colon, value = line.partition(b"#")[0].partition(b":")

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
 from crawlerd.site.rules import trial, xhtml
+from crawlerd.site.rules.cheap_pages import is_surely_cheap
 from crawlerd.site.rules.media import parse_content_type
 
-_SMALL_BYTES = 24 * 1024
-_SMALL_WORK = 3_000_000
 _log = logging.getLogger(__name__)
 
 
@@ -33,8 +32,7 @@ def parse(utf8: bytes, content_type: str, *, scripting: bool = False) -> Parsed:
 
 
 def _is_affordable(markup: bytes, scripting: bool) -> bool:
-    # At worst, each tag makes the parser copy all that came before it. A small page can afford even that.
-    if len(markup) <= _SMALL_BYTES and markup.count(b"<") * len(markup) <= _SMALL_WORK:
+    if is_surely_cheap(markup):
         return True
     try:
         return trial.is_cheap(markup, scripting)

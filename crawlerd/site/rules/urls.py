@@ -19,6 +19,11 @@ TRACKING_PARAMETERS = frozenset(
         *("vero_id", "wickedid"),
     )
 )
+_SESSION_NAMES = r"jsessionid|phpsessid|aspsessionid[a-z]*|cfid|cftoken|oscsid|zenid"
+# Names such as `sid` also number stories and shops, so those count only with a value like a token.
+_SESSION = rf"(?:{_SESSION_NAMES})=[^/;&]*|(?:sid|sessid|session_?id)=[0-9a-z]{{26,}}"
+_SESSION_PARAMETER = re.compile(_SESSION, re.IGNORECASE)
+_SESSION_IN_PATH = re.compile(rf";(?:{_SESSION})|/\(S\([0-9a-z]{{24}}\)\)(?=/)", re.IGNORECASE)
 _ESCAPE = re.compile("%[0-9A-Fa-f]{2}|%")
 _UNRESERVED = re.compile("[A-Za-z0-9._~-]")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
@@ -96,12 +101,18 @@ def public_url(url: str) -> str:
 
 
 def duplicate_key(url: str) -> str:
-    """A normalised URL with its parameters sorted by name, and those that only track visitors left out."""
-    base, mark, query = url.partition("?")
-    if not mark:
-        return url
-    pairs = [pair for pair in query.split("&") if pair and pair.partition("=")[0] not in TRACKING_PARAMETERS]
+    """Returns a normalised URL with its parameters sorted by name, and without those that identify a visitor."""
+    base, _, query = url.partition("?")
+    if ";" in base or "(" in base:
+        base = _SESSION_IN_PATH.sub("", base)
+    if not query:
+        return base
+    pairs = [pair for pair in query.split("&") if pair and not _identifies_a_visitor(pair)]
     return f"{base}?{'&'.join(sorted(pairs, key=lambda pair: pair.partition('=')[0]))}" if pairs else base
+
+
+def _identifies_a_visitor(pair: str) -> bool:
+    return pair.partition("=")[0] in TRACKING_PARAMETERS or bool(_SESSION_PARAMETER.fullmatch(pair))
 
 
 @cache

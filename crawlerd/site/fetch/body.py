@@ -1,0 +1,71 @@
+"""Reads a reply's body as a browser does: unpacked, typed by its first bytes if need be, and despite small faults."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from crawlerd.net import inflate
+from crawlerd.net.errors import Broken, Corrupt, NetError
+from crawlerd.net.response import Response
+from crawlerd.site.rules import media
+
+_END_OF_PAGE = re.compile(rb"</html\s*>(?:\s|<!--[^>]*>)*+\Z", re.IGNORECASE)
+
+
+class Body(NamedTuple):
+    content_type: str
+    content: bytes | None = None
+    """None if it was not wanted."""
+    is_over_limit: bool = False
+    is_broken_off: bool = False
+
+
+def stated_type(response: Response) -> str:
+    return media.parse_content_type(response.headers.get("Content-Type", ""))[0]
+
+
+def read_body(
+    response: Response,
+    limit: int,
+    is_wanted: Callable[[str], bool],
+    may_keep_part: Callable[[NetError], bool],
+) -> Body:
+    """Raises NetError for a body that breaks off, unless it is a page that has reached `</html>`.
+
+    Any start of a page will do if `may_keep_part` says so of the fault.
+    """
+    content_type = stated_type(response)
+    chunks = _unpacked(response, limit)
+    received, fault = bytearray(), None
+    if media.says_nothing(content_type):
+        start, chunks = inflate.peek(chunks, media.SNIFFED_BYTES)
+        may_be_markup = "nosniff" not in response.headers.get("X-Content-Type-Options", "").lower()
+        content_type = media.sniff(start, may_be_markup=may_be_markup)
+    if not is_wanted(content_type):
+        return Body(content_type)
+    try:
+        for chunk in chunks:
+            received += chunk
+            if len(received) > limit:
+                return Body(content_type, bytes(received[:limit]), is_over_limit=True)
+    except (Broken, Corrupt) as error:
+        fault = error
+    if fault is None or (media.is_html(content_type) and _END_OF_PAGE.search(received[-1024:])):
+        return Body(content_type, bytes(received))
+    if received and media.is_html(content_type) and may_keep_part(fault):
+        return Body(content_type, bytes(received), is_broken_off=True)
+    raise fault
+
+
+def _unpacked(response: Response, limit: int) -> Iterator[bytes]:
+    # Compressed data can also go on for ever without giving any output.
+    chunks = inflate.capped(response.chunks(), 2 * limit + 1024 * 1024, "the compressed body")
+    encodings = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
+    for encoding in reversed(encodings[-2:]):
+        if encoding in ("gzip", "x-gzip"):
+            chunks = inflate.gunzipped(chunks)
+        elif encoding == "deflate":
+            chunks = inflate.deflated(chunks)
+        elif encoding in ("br", "zstd", "compress"):
+            raise Corrupt(f"the body is encoded as {encoding}, which was not asked for")
+    yield from chunks
