@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import threading
 import zlib
 
 import pytest
@@ -41,9 +42,7 @@ REPLIES = {
     "a BOM before the status line": reply(PAGE, UTF8, status="\xef\xbb\xbfHTTP/1.1 200 OK"),
     "version 2": reply(PAGE, UTF8, status="HTTP/2 200"),
     "a length too small": reply(PAGE + b"<a href=/b>b</a>", UTF8, f"Content-Length: {len(PAGE)}"),
-    "a length too large": reply(PAGE, UTF8, "Content-Length: 999"),
     "chunks with bare LF": reply(chunks(b"\n"), UTF8, CHUNKED),
-    "no last chunk": reply(chunks(b"\r\n")[:-5], UTF8, CHUNKED),
     "junk after gzip": reply(PACKED + b"\n<!-- cached -->", UTF8, GZIP),
     "gzip without its trailer": reply(PACKED[:-8], UTF8, GZIP),
     "gzip without trailer or end tag": reply(gzip.compress(START.encode())[:-8], UTF8, GZIP),
@@ -112,10 +111,7 @@ def fetch(url, **config):
 
 
 def run_once_loaded(chromium, url, script):
-    # A page that breaks off stays in the state `loading`.
-    loaded = """
-        const hasBrokenOff = document.links.length > 0 && performance.now() > 1500;
-        return document.URL == arguments[0] && (document.readyState == "complete" || hasBrokenOff)"""
+    loaded = "return document.URL == arguments[0] && document.readyState == 'complete'"
     wait_for(lambda: chromium.execute_script(loaded, url), 15)
     return chromium.execute_script(script)
 
@@ -129,6 +125,30 @@ def test_titles_and_links_are_those_that_chromium_finds(chromium, host):
         chromium.get(url)
         theirs[name] = run_once_loaded(chromium, url, SEEN)
     assert {name: (ours[name], theirs[name]) for name in REPLIES if ours[name] != theirs[name]} == {}
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [reply(PAGE, UTF8, "Content-Length: 999"), reply(chunks(b"\r\n")[:-5], UTF8, CHUNKED)],
+    ids=["a length too large", "no last chunk"],
+)
+def test_a_whole_page_in_a_body_that_never_ends_is_read_as_chromium_shows_it(chromium, host, raw):
+    is_shown = threading.Event()
+
+    def stall(request):
+        yield raw
+        is_shown.wait(30)
+
+    host.routes["/"] = stall
+    chromium.get(url := host.url + "/")
+    wait_for(
+        lambda: chromium.execute_script("return document.URL == arguments[0] && document.links[0]?.text", url)
+    )
+    seen = chromium.execute_script(SEEN)
+    is_shown.set()
+    document = fetch(url).document
+    assert [document.title, [[link.href, link.text] for link in document.links]] == seen
+    assert (document.attempt, document.body_truncated) == (1, False)
 
 
 def test_a_refresh_header_leads_where_it_leads_chromium(chromium, host):

@@ -13,12 +13,10 @@ _FORMATTING = "a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u"
 _INLINE = f"span|abbr|acronym|sub|sup|kbd|var|br|img|{_FORMATTING}"
 _SPACE = r"\t\n\f\r "
 _REST_OF_TAG = rf"""(?:[{_SPACE}]++[\w:-]++(?:="[^"<]*+"|='[^'<]*+'|=[^{_SPACE}"'<>]++)?+)*+ ?/?>"""
-_MAYBE_LEFT_OPEN = re.compile(
-    (
-        rf"<(?=[abcefinstu])({_FORMATTING})(?=[{_SPACE}/>])"
-        rf"(?!{_REST_OF_TAG}[^<]*+(?:</?(?!\1[{_SPACE}/>])(?:{_INLINE}){_REST_OF_TAG}[^<]*+){{0,16}}</\1>)"
-    ).encode()
-)
+_OTHER_INLINE_TAG = rf"</?(?!\1[{_SPACE}/>])(?:{_INLINE}){_REST_OF_TAG}"
+_TWIN_AROUND_TEXT = rf"<\1{_REST_OF_TAG}[^<]*+</\1>"
+_SOON_CLOSED = rf"{_REST_OF_TAG}[^<]*+(?:(?:{_OTHER_INLINE_TAG}|{_TWIN_AROUND_TEXT})[^<]*+){{0,16}}?</\1>"
+_MAYBE_LEFT_OPEN = re.compile(rf"<(?=[abcefinstu])({_FORMATTING})(?=[{_SPACE}/>])(?!{_SOON_CLOSED})".encode())
 
 
 def is_surely_cheap(markup: bytes) -> bool:

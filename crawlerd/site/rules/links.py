@@ -45,12 +45,9 @@ def resolver_for(base: LexborNode | None, url: str, charset: str) -> Resolver:
 def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofollow: bool) -> Iterator[Link]:
     seen = {""}
     authority = url.split("/", 3)[2]
-    # Most pages have only anchors, and those are found much faster without a selector.
-    has_only_anchors = not any(map(tree.tags, _OTHER_KINDS))
-    for node in tree.tags("a") if has_only_anchors else tree.css(", ".join(["a", *_OTHER_KINDS])):
-        attributes = node.attributes
-        reference = _reference(node.tag, attributes)
-        if reference is None or reference.lstrip().startswith("#") or (link := resolve(reference)) in seen:
+    own_prefixes = (f"http://{authority}/", f"https://{authority}/")
+    for node, attributes, reference in _candidates(tree):
+        if (link := resolve(reference)) in seen:
             continue
         rel, nofollow = "", False
         if "rel" in attributes:
@@ -58,9 +55,20 @@ def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofoll
             nofollow = "nofollow" in rel.replace(",", " ").split()
         if include_nofollow or not nofollow:
             seen.add(link)
-            yield Link(
-                link, clean(_label(node), _MAX_TEXT), rel, link.split("/", 3)[2] == authority, nofollow
-            )
+            yield Link(link, clean(_label(node), _MAX_TEXT), rel, link.startswith(own_prefixes), nofollow)
+
+
+def _candidates(tree: LexborHTMLParser) -> Iterator[tuple[LexborNode, dict[str, str | None], str]]:
+    # Most pages have only anchors, and those are found much faster without a selector.
+    has_other_kinds = any(map(tree.tags, _OTHER_KINDS))
+    for node in tree.css(", ".join(["a", *_OTHER_KINDS])) if has_other_kinds else tree.tags("a"):
+        attributes = node.attributes
+        if has_other_kinds and (tag := node.tag) in _EMBEDDERS:
+            reference = _embedded(tag, attributes)
+        else:
+            reference = attributes["href"] if "href" in attributes else attributes.get("xlink:href")
+        if reference is not None and reference.lstrip()[:1] != "#":
+            yield node, attributes, reference
 
 
 def clean(text: str | None, limit: int) -> str:
@@ -69,9 +77,7 @@ def clean(text: str | None, limit: int) -> str:
     return text.encode()[:limit].decode("utf-8", "ignore").rstrip() if len(text) * 4 > limit else text
 
 
-def _reference(tag: str | None, attributes: dict[str, str | None]) -> str | None:
-    if tag not in _EMBEDDERS:
-        return attributes["href"] if "href" in attributes else attributes.get("xlink:href")
+def _embedded(tag: str, attributes: dict[str, str | None]) -> str | None:
     reference = (attributes.get(_EMBEDDERS[tag]) or "").strip()
     if tag in ("frame", "iframe"):
         return None if "srcdoc" in attributes else reference or None
