@@ -9,6 +9,7 @@ import html_to_markdown
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawlerd.site.rules.content import Content, ContentRule, Problem
+from crawlerd.site.rules.tree import parse
 from crawlerd.site.rules.urls import InvalidUrl, resolve
 
 MAX_CHARACTERS = 32_000_000
@@ -31,7 +32,7 @@ _STAND_INS = {"*": "\ufdd0", "`": "\ufdd1", "&lt;": "\ufdd2", "]": "\ufdd3", "_"
 
 
 def convert(markup: bytes, content_type: str, url: str, rule: ContentRule) -> Content:
-    tree, is_cut = LexborHTMLParser(markup), False
+    tree, is_cut = parse(markup, content_type)
     base = _base(tree, url)
     chosen = _outermost(tree.css(rule.select)) if rule.select else _main_element(tree)
     if rule.select and not chosen:
