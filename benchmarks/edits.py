@@ -44,7 +44,7 @@ def large_catalog(postgres, folder, repeat):
     print(f"  {requests} requests, {pushed} bytes pushed")
 
 
-def trigger_to_push(postgres, folder, repeat):
+def trigger_to_push(postgres, folder, repeat, start_other_work=lambda daemon: None, env=None):
     postgres.reset()
     with Sandbox() as sandbox:
         catalogs.populate(sandbox, 1, 20, 50)
@@ -56,9 +56,13 @@ def trigger_to_push(postgres, folder, repeat):
             floors.append(time.perf_counter() - started)
         discovery.accepted.clear()
         with Daemon(
-            "--config", sandbox.write_config(folder / "idle.yaml", postgres.dsn), CRAWLERD_WORKERS=0
+            "--config",
+            sandbox.write_config(folder / "idle.yaml", postgres.dsn),
+            CRAWLERD_WORKERS=0,
+            **env or {},
         ) as daemon:
             wait_for(lambda: len(discovery.accepted) == 20)
+            start_other_work(daemon)
             for number in range(repeat):
                 time.sleep(1.2)  # idle again, and past the spacing of triggers
                 edit(publisher, name := f"{publisher.node_id}/c{number % 20}", 0)

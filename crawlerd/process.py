@@ -40,6 +40,15 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc
     return cores
 
 
+def cores_left_free() -> list[int]:
+    """Returns the cores that the parent may use and this process does not, as when it is pinned."""
+    if not hasattr(os, "sched_getaffinity"):
+        return []
+    with suppress(OSError):
+        return sorted(os.sched_getaffinity(os.getppid()) - os.sched_getaffinity(0))
+    return []
+
+
 def pin_to_core(number: int) -> None:
     """Threads that share one core hand the interpreter lock over far more cheaply."""
     if hasattr(os, "sched_setaffinity"):

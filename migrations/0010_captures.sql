@@ -68,8 +68,11 @@ CREATE TABLE crawlerd.capture (
     body_until timestamptz,
     -- The run whose capture `change` compares with.
     compared_run text COLLATE "C",
+    -- Set for what a browser loaded, which has no result: the key of the rendered page.
+    loaded_by uuid,
     PRIMARY KEY (run_id, key)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX capture_by_page ON crawlerd.capture (run_id, loaded_by) WHERE loaded_by IS NOT NULL;
 
 -- A dataset's last capture of each URL. It is a copy, since it outlives its run, and it holds its blob.
 CREATE TABLE crawlerd.dataset_page (

@@ -105,6 +105,8 @@ components:
         skip_noindex: *flag
         requisites: *flag
         check_links: *flag
+        render: {enum: [never, auto, always], default: never}
+        wait_for: {type: string, description: A CSS selector.}
         structured_data: *flag
         widen_on_redirect: {type: boolean, default: false, description: Where a seed redirects to joins the scope.}
         follow_refresh: {type: boolean, default: false, description: Follows a meta refresh.}
@@ -164,6 +166,7 @@ components:
         notes: *counts
         changes: *counts
         requisites: *count
+        waiting: {type: string, description: Why no node works on it.}
         name: {type: string, description: The dataset.}
         started_at: *time
         finished_at: *time
@@ -216,6 +219,9 @@ components:
         language: *text
         json_ld: {type: array}
         microdata: {type: array}
+        needs_javascript: *flag
+        rendered_hash: *text
+        rendering_cut: *flag
         open_graph: {type: object}
         noindex: *flag
         noai: *flag

@@ -89,6 +89,8 @@ class Fetcher:
                 queue.free(self._database, self._holder, died=False)
         for _ in range(self._threads):
             self._to_start.put(None)
+        for kind in self._kinds:
+            kind.close()
 
     def _free_predecessors_leases(self, beat: Callable[[], None]) -> None:
         while self._stop_by is None:

@@ -21,6 +21,7 @@ from crawlerd.site.durable.whole_run import BodiesGone
 from crawlerd.site.export import Write, defaults_for
 from crawlerd.site.options import BY_NAME, Chosen, Part, apply
 from crawlerd.site.plan import Plan
+from crawlerd.site.render import setup
 from crawlerd.site.result import Result
 from crawlerd.site.rules.changes import REAL_CHANGES
 from crawlerd.text import printable
@@ -30,6 +31,8 @@ _CREDENTIALS = ("headers", "cookies")
 
 def start(plan: Plan, settings: Settings, output: Output) -> Result:
     Shelf(settings.web_body_store).require_extra()
+    if plan.renders:
+        setup.require(settings.web_browser)
 
     # The run starts once the output is open, so that a bad path leaves no run behind.
     def work(write: Write | None) -> Result:

@@ -33,7 +33,7 @@ _WHY_WAITING = (
 _ADVICE: dict[str, str] = {
     Note.LINKS_CAPPED: "raise --max-links",
     Note.BODY_CUT: "raise CRAWLER_MAX_BYTES",
-    Note.NEEDS_JAVASCRIPT: "it is never run",
+    Note.NEEDS_JAVASCRIPT: "add --render auto",
 }
 
 
@@ -47,7 +47,7 @@ def watching() -> Iterator[Callable[[Result], None]]:
         if result.finished > finished:
             finished, explain_at = result.finished, time.monotonic() + _LONG_WAIT_SECONDS
         elif time.monotonic() > explain_at:
-            common.say(_WHY_WAITING, err=True)
+            common.say(f"Still waiting: {result.waiting}" if result.waiting else _WHY_WAITING, err=True)
             explain_at = time.monotonic() + 40 * _LONG_WAIT_SECONDS
         if bar:
             others = f"{result.skipped + result.filtered} skipped, {result.failed} failed"

@@ -35,6 +35,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.sockets import tls_context
 from crawlerd.net.target import Target
+from crawlerd.site.render.setup import NoBrowser, try_browser, what_is_missing
 from crawlerd.text import without_credentials
 
 _PATIENCE = 10.0
@@ -82,6 +83,7 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
     yield from _database(settings)
     if settings.web_body_store:
         yield _body_store(settings.web_body_store)
+    yield from _browser(settings.web_browser)
     try:
         tls_context(settings.ca_file)
     except CrawlerdError as error:
@@ -132,6 +134,26 @@ def _body_store(location: str) -> Result:
         )
         return Result("body store", "failed", str(error), fix)
     return Result("body store", "ok", f"wrote, read and deleted one object in {location}")
+
+
+def _browser(configured: str) -> Iterator[Result]:
+    """Rendering is optional, so lacking it is a failure only where webBrowser asks for it."""
+    if missing := "; ".join(what_is_missing(configured)):
+        if configured:
+            yield Result("browser", "failed", missing)
+        else:
+            yield Result("browser", "ok", "none, so this node renders no pages", f"If it should: {missing}.")
+        return
+    try:
+        launched = try_browser(configured)
+    except NoBrowser as error:
+        fix = "Check webBrowser; under systemd, add the drop-in that docs/rendering.md names."
+        yield Result("browser", "failed" if configured else "warning", str(error), fix)
+        return
+    yield Result("browser", "ok", f"Chromium {launched.version} starts")
+    if not (launched.has_sandbox and launched.has_own_network_namespace):
+        lacks = "a network namespace of its own" if launched.has_sandbox else "its sandbox"
+        yield Result("browser", "warning", f"it runs without {lacks}", "Allow unprivileged user namespaces.")
 
 
 def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:

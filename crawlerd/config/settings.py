@@ -125,6 +125,7 @@ class Settings:
     web_ignore_robots: bool = _key(False, v.switch, "CRAWLER_RESPECT_ROBOTS_DISABLED")
     web_host_rate: float = _key(0, v.or_default(v.number(0.0001, 1_000_000)), "CRAWLER_HOST_RATE")
     web_host_burst: int = _key(2, v.or_default(v.whole(1)), "CRAWLER_HOST_BURST")
+    web_browser: str = _key("", v.text)
     web_retention: float = _key(72 * 3600, v.duration)
     web_body_store: str = _key("", v.body_store)
 

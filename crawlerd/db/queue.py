@@ -91,6 +91,8 @@ class JobKind:
     """Gets the number of free threads, and says which jobs of this kind may start now."""
     is_long: bool = False
     """One job can keep a core busy, so a handful of them must not all land on one fetcher."""
+    close: Callable[[], None] = lambda: None
+    """Called when the fetcher has stopped, to end any processes that the jobs started."""
 
 
 def lease_clock() -> float:

@@ -1,5 +1,6 @@
 """A run's accounting, for both engines: what its budget allows, and what became of its URLs. No I/O."""
 
+import math
 from collections import defaultdict
 
 from crawlerd.net.target import Target
@@ -41,6 +42,10 @@ class RunBook:
     def is_covered(self) -> bool:
         """True while seeds and sitemaps have named enough pages for the budget, so that no sitemap need be read."""
         return 0 < self._budget.pages <= self.tally.listed - self.tally.passed_over
+
+    @property
+    def bytes_left(self) -> float:
+        return self._budget.bytes - self.tally.bytes_retained if self._budget.bytes > 0 else math.inf
 
     def startable_kinds(self) -> list[Kind]:
         """Returns the kinds of item that the budget has a use for now."""
@@ -85,6 +90,7 @@ class RunBook:
         item, result = finding.item, finding.result
         if item.purpose.is_page and result.outcome not in (Outcome.POSTPONED, Outcome.SKIPPED):
             self.tally.failures_in_a_row = self.tally.failures_in_a_row + 1 if result.retryable else 0
+        self.tally.bytes_retained += result.loaded_bytes
         if not finding.is_final:
             return
         if result.reason and not item.purpose.serves_a_page:
@@ -166,6 +172,7 @@ class RunBook:
             (Note.LINKS_CAPPED, document.links_capped),
             (Note.MARKUP_CUT, document.markup_cut),
             (Note.REFERENCES_CAPPED, document.references_capped),
+            (Note.RENDERING_CUT, document.rendering_cut),
             (Note.BODY_CUT, document.body_truncated),
             (Note.NEEDS_JAVASCRIPT, document.needs_javascript),
         ):
@@ -201,7 +208,11 @@ def _hides_any_page(finding: Finding) -> bool:
     leads_anywhere = item.purpose is SITEMAP or item.via.source == Source.SEED
     if leads_anywhere and result.reason and result.cause not in LASTING:
         return True
-    is_cut = document.markup_cut or (document.body_truncated and is_html(document.content_type))
+    is_cut = (
+        document.markup_cut
+        or document.rendering_cut
+        or (document.body_truncated and is_html(document.content_type))
+    )
     return is_cut and document.change == "changed"
 
 

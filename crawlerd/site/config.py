@@ -49,6 +49,8 @@ class Config:
     proxy_url: str = field(default="", repr=False)
     no_proxy: Sequence[str] = ()
     ca_file: str = ""
+    browser: str = ""
+    """The program that renders pages; the system's Chromium if empty."""
     retention: float = 72 * 3600
     """How long a store keeps bodies; 0 never stores them."""
     keep_body: bool = True
@@ -65,6 +67,11 @@ class Config:
         """A cheap look at a site: 5 pages of 512 KiB in 2 minutes, with no bodies stored."""
         preset = cls(max_response_bytes=512 * 1024, retention=0, max_pages=5, max_duration=120, concurrency=2)
         return replace(preset, **changes)
+
+    @property
+    def agent_name(self) -> str:
+        """The name that pages' directives, such as `X-Robots-Tag: name: noindex`, are read for."""
+        return self.user_agent.partition("/")[0].strip().lower()
 
     def allows_host(self, host: str) -> bool:
         """By its spelling alone; the addresses that it resolves to are checked when it is contacted."""
@@ -148,6 +155,7 @@ def config_from(settings: Settings) -> Config:
         proxy_url=settings.proxy_url,
         no_proxy=settings.no_proxy,
         ca_file=settings.ca_file,
+        browser=settings.web_browser,
         retention=settings.web_retention,
     )
 

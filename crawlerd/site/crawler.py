@@ -21,6 +21,10 @@ from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.link_check import BadLink, LinkBook, verdict_of
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import CrawlOptions, Plan, check_in_memory
+from crawlerd.site.render import setup
+from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.pool import BrowserPool
+from crawlerd.site.render.setup import NoBrowser
 from crawlerd.site.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.rules.causes import Note
@@ -107,6 +111,8 @@ class Crawler:
         """
         check_in_memory(options)
         plan = Plan(options, self.config, needs_body=self.config.keep_body and self.config.retention > 0)
+        if plan.renders:
+            setup.require(self.config.browser)
         parts = _Parts(
             self.fetcher,
             self.frontier,
@@ -136,6 +142,7 @@ class Crawl:
         self._visitor = Visitor(plan, parts.fetcher, needs_body=plan.needs_body)
         self._book = RunBook(plan.budget, plan.config.concurrency)
         self._jars = CookieJars()
+        self._browsers = BrowserPool(plan.config.browser)
         self._links = LinkBook(plan.excludes)
         self._bad_links: list[BadLink] = []
         self._errors: list[FetchError] = []
@@ -297,7 +304,10 @@ class Crawl:
 
     def _visit(self, item: Item) -> Finding:
         try:
-            return self._visitor.visit(item, self._parts.limiter, self._jars)
+            stage = Stage(self._browsers, self._parts.limiter, self._book.bytes_left)
+            return self._visitor.visit(item, self._parts.limiter, self._jars, stage)
+        except NoBrowser as error:
+            return unfetched(item, Outcome.FAILED, str(error), error)
         except Exception as error:
             self._parts.log.warning("%s failed unexpectedly", item.url, exc_info=True)
             return unfetched(item, Outcome.FAILED, f"unexpected {type(error).__name__}", error)
@@ -314,6 +324,7 @@ class Crawl:
         item, frontier = finding.item, self._parts.frontier
         self._store(finding)
         self._enqueue(finding.found, listed=item.kind == "sitemap")
+        self._visitor.note_saved(finding)
         self._book.count(finding)
         self._claimed.pop(item.key, None)
         if finding.retry_in is not None:
@@ -353,7 +364,7 @@ class Crawl:
         if (document := finding.document) is None:
             return None
         if not self._plan.config.keep_body:
-            document = replace(document, raw=None)
+            document = document.without_bodies()
         if finding.result.outcome == Outcome.FETCHED:
             self._call(options.on_document, document)
         return document
@@ -367,7 +378,6 @@ class Crawl:
             self._book.note_serving(frontier.enqueue(serving))
         if pages := [item for item in items if item.kind == "page"]:
             self._book.note_queued(frontier.enqueue(pages), listed=listed)
-        self._visitor.note_queued(items)
         self._book.note(Note.EVICTED, getattr(frontier, "evictions", 0) - evicted)
 
     def _give_back(self, items: Collection[Item]) -> None:
@@ -389,6 +399,7 @@ class Crawl:
             return
         self._times = (self._times[0], datetime.now(UTC))
         self._bad_links = self._links.bad_links()
+        self._browsers.close()
         parts = self._parts
         if isinstance(parts.fetcher, Interruptible):
             while wait(self._in_flight, 0.02).not_done:

@@ -56,7 +56,6 @@ class Fetcher:
             self.config, self._client, metrics or CrawlMetrics(), logger or logging.getLogger(__name__)
         )
         self._gate = Gate(self.config, self._wire, self._robots)
-        self._agent = self.config.user_agent.partition("/")[0].strip().lower()
 
     def __enter__(self) -> Self:
         return self
@@ -146,10 +145,17 @@ class Fetcher:
             progress.jars = CookieJars()
         jars = request.jars or progress.jars
         assert jars is not None
-        headers, private = {}, False
+        headers: dict[str, str] = {}
+        if request.page_headers and target.origin == Target.split(request.url).origin:
+            headers = request.page_headers
+        private = False
         if request.credentials and target.origin in request.credentials.origins:
-            headers, private = request.credentials.headers_for(target), True
-            progress.private = True
+            users_own = request.credentials.headers_for(target)
+            taken = {name.lower() for name in users_own}
+            headers = {
+                name: value for name, value in headers.items() if name.lower() not in taken
+            } | users_own
+            private = progress.private = True
         headers = with_cookies(headers, jars.to_send(target, private=private))
         headers = revalidation.conditions(errand, self.config, earlier, headers) | headers
         reply = self._wire.ask(errand, target, headers, request.purpose)
@@ -168,7 +174,11 @@ class Fetcher:
             capture = replace(capture, raw=reply.body, size=len(reply.body), body_truncated=reply.truncated)
             return FetchResult(_document(request, capture), Outcome.FETCHED)
         capture, page = replies.read(
-            capture, reply, self._agent, self._extractor if request.take_links else None, request.reading
+            capture,
+            reply,
+            self.config.agent_name,
+            self._extractor if request.take_links else None,
+            request.reading,
         )
         document = _document(request, capture, page)
         if self.config.skip_noindex and request.purpose.is_page and (page.noindex or page.noai):

@@ -45,6 +45,8 @@ class JsonLines:
             line["requisite"] = True
         if document.raw is not None:
             line |= self._body(document, document.raw) | self._content(document)
+        if document.rendered is not None:
+            line["rendered"] = document.rendered
         if self._shape.fields:
             line = self._chosen(line)
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)

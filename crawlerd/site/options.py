@@ -11,7 +11,7 @@ from typing import Any, get_args
 from crawlerd.site import option_kinds as kinds
 from crawlerd.site.config import Config
 from crawlerd.site.option_kinds import Kind
-from crawlerd.site.plan import CrawlOptions, Scope
+from crawlerd.site.plan import CrawlOptions, Render, Scope
 from crawlerd.site.rules.content import FORMS
 
 Chosen = Mapping[str, object]
@@ -136,6 +136,10 @@ OPTIONS = (
     Option("check_links", kinds.SWITCH, "Report broken links and fragments, and exit 1 if there are any.",
            flags="--check-links", label="Check links"),
     Option("structured_data", kinds.SWITCH, "Add each page's microdata and Open Graph.", flags="--structured-data"),
+    Option("render", kinds.one_of(get_args(Render)), "Run pages' scripts in a browser. Default: never.",
+           flags="--render", default="never", label="Run scripts"),
+    Option("wait_for", kinds.TEXT._replace(metavar="CSS"), "A rendered page is ready once this matches.",
+           flags="--wait-for"),
     Option("name", kinds.TEXT, "Make it a durable run of this dataset.", flags="--name", label="Dataset"),
     Option("keep", kinds.TIME, "How long the dataset's older runs stay, such as 30d.", flags="--keep"),
     Option("content", kinds.one_of(FORMS), "Add each page's main content to the output.", flags="--content",

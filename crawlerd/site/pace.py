@@ -12,8 +12,10 @@ from crawlerd.site.config import Config
 
 _LONG_AGO = -1e9
 _NOTICEABLE_LATENCY = 0.3
-_MAX_SITES = 50_000
+_SWEEP_FROM = 1000
+_FORGET_AFTER = 600.0
 _TIMES = ("last", "hold", "bucket")
+_MEASURES = ("crawl_delay", "latency", "usual_latency", "refusal_rate")
 
 
 @dataclass(slots=True)
@@ -29,6 +31,7 @@ class Pace:
     usual_latency: float = 0.0
     refusal_rate: float = 0.0
     in_flight: int = 0
+    adopted_at: float = _LONG_AGO
 
     @property
     def slowdown(self) -> float:
@@ -63,14 +66,14 @@ class Pace:
         self.hold = max(self.ready_at(config), now + min(turn.retry_after, LONGEST_PAUSE))
 
     def to_memo(self, now: float) -> dict[str, float]:
-        kept = (name for name in self.__slots__ if name != "in_flight")
-        return {name: getattr(self, name) - (now if name in _TIMES else 0) for name in kept}
+        times = {name: getattr(self, name) - now for name in _TIMES}
+        return times | {name: getattr(self, name) for name in _MEASURES}
 
     @classmethod
     def from_memo(cls, memo: dict[str, float] | None, written_at: float) -> Self:
         pace = cls()
         for name, value in (memo or {}).items():
-            if name in cls.__slots__:
+            if name in (*_TIMES, *_MEASURES):
                 setattr(pace, name, value + (written_at if name in _TIMES else 0))
         return pace
 
@@ -102,6 +105,7 @@ class Limiter:
         self._sleep = sleep
         self._lock = threading.Lock()
         self._sites: dict[str, Pace] = {}
+        self._sweep_at = _SWEEP_FROM
 
     def wait(self, site: str, config: Config) -> float:
         """Seconds until the site may be asked; 0 if it may be now."""
@@ -111,9 +115,24 @@ class Limiter:
         gap = pace.gap(config) if pace.in_flight else 0.0
         return max(gap, pace.ready_at(config) - self._clock())
 
+    def gap(self, site: str, config: Config) -> float:
+        """Returns the least time between two requests to the site."""
+        return (self._sites.get(site) or Pace()).gap(config)
+
     def is_paced(self, site: str, config: Config) -> bool:
         """Whether its requests must go one at a time."""
-        return (self._sites.get(site) or Pace()).gap(config) > 0
+        return self.gap(site, config) > 0
+
+    def adopt(self, site: str, handed_over: Pace) -> Pace:
+        """Takes over a site's history from another process, and returns the record that is kept from now on."""
+        with self._lock:
+            pace = self._pace(site)
+            for name in _TIMES:
+                setattr(pace, name, max(getattr(pace, name), getattr(handed_over, name)))
+            for name in _MEASURES:
+                setattr(pace, name, getattr(handed_over, name))
+            pace.adopted_at = self._clock()
+            return pace
 
     def note_crawl_delay(self, site: str, seconds: float) -> None:
         with self._lock:
@@ -146,7 +165,17 @@ class Limiter:
                 pace.finish(self._clock(), config, turn)
 
     def _pace(self, site: str) -> Pace:
-        if site not in self._sites and len(self._sites) % _MAX_SITES == _MAX_SITES - 1:
-            stale = self._clock() - 60
-            self._sites = {name: p for name, p in self._sites.items() if p.in_flight or p.hold > stale}
-        return self._sites.get(site) or self._sites.setdefault(site, Pace())
+        if site not in self._sites:
+            if len(self._sites) >= self._sweep_at:
+                self._sweep()
+            self._sites[site] = Pace()
+        return self._sites[site]
+
+    def _sweep(self) -> None:
+        stale = self._clock() - _FORGET_AFTER
+        self._sites = {
+            site: pace
+            for site, pace in self._sites.items()
+            if pace.in_flight or max(pace.hold, pace.adopted_at) > stale
+        }
+        self._sweep_at = max(_SWEEP_FROM, 2 * len(self._sites))

@@ -14,6 +14,7 @@ from crawlerd.site.credentials import Cookie, Credentials, header_problems
 from crawlerd.site.frontier import Item
 from crawlerd.site.result import FetchError
 from crawlerd.site.rules import patterns
+from crawlerd.site.rules.content import selector_problems
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.shape import Shape
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
@@ -23,6 +24,7 @@ from crawlerd.text import printable, without_credentials
 MAX_SEEDS = 100_000
 _UNLIMITED_HOPS = 1_000_000
 
+Render = Literal["never", "auto", "always"]
 Scope = Literal["site", "host", "prefix", "any"]
 
 
@@ -70,6 +72,10 @@ class CrawlOptions:
     check_links: bool = False
     structured_data: bool = False
     """Also reads microdata and Open Graph."""
+    render: Render = "never"
+    """Whether a browser runs pages' scripts. `auto` renders the pages that look empty without them."""
+    wait_for: str = ""
+    """A CSS selector. A rendered page is ready once something matches it."""
     idle_poll: float = 0.25
     on_document: Callable[[Document], object] | None = None
     """Errors in the callbacks are logged and do not end the run."""
@@ -117,6 +123,10 @@ class Plan:
             self.credentials = Credentials(
                 {Target.split(url).origin for url in seeds or sitemaps}, options.headers, options.cookies
             )
+
+    @property
+    def renders(self) -> bool:
+        return self.options.render != "never"
 
     @property
     def site_concurrency(self) -> int:
@@ -226,6 +236,7 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
     if not re.fullmatch(r"[\w.-]{0,100}", options.run_id):
         yield "run_id: expected up to 100 letters, digits, dots and dashes"
     yield from _dataset_problems(options)
+    yield from _render_problems(options)
     yield from shape_of(options).problems()
     yield from header_problems(options.headers)
 
@@ -241,6 +252,15 @@ def _reach_problems(options: CrawlOptions) -> Iterator[str]:
         yield "depth: expected a Depth, a number of hops or None"
     if options.scope not in get_args(Scope):
         yield f"scope: expected one of {', '.join(get_args(Scope))}"
+
+
+def _render_problems(options: CrawlOptions) -> Iterator[str]:
+    if options.render not in get_args(Render):
+        yield f"render: expected one of {', '.join(get_args(Render))}"
+    if options.wait_for:
+        yield from selector_problems("wait_for", options.wait_for)
+        if options.render == "never":
+            yield "wait_for: it applies to rendered pages, so render must be auto or always"
 
 
 def _dataset_problems(options: CrawlOptions) -> Iterator[str]:

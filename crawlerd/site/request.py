@@ -1,10 +1,10 @@
 """What a fetcher is asked for, and what it answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from crawlerd.site.cookies import CookieJars
 from crawlerd.site.credentials import Credentials
@@ -55,16 +55,22 @@ class Earlier:
     document: Document
     blob: bytes | None = None
     """The hash of its body, if that is stored but was not read."""
-    read_blob: Callable[[bytes], bytes | None] | None = None
+    read_whole: Callable[[], Document] | None = None
 
     @property
     def has_body(self) -> bool:
         return self.document.raw is not None or self.blob is not None
 
     def with_body(self) -> Document:
-        if self.blob and self.read_blob:
-            return replace(self.document, raw=self.read_blob(self.blob))
-        return self.document
+        return self.read_whole() if self.read_whole else self.document
+
+
+class Response(NamedTuple):
+    """Something that the browser loaded for a page."""
+
+    document: Document
+    is_shared: bool
+    """It is a script or a style sheet, which the run fetches once for all its pages."""
 
 
 Recall = Callable[[str], Earlier | None]
@@ -99,6 +105,11 @@ class FetchRequest:
     reading: Reading = field(default_factory=Reading)
     may_redirect_to: Callable[[str], bool] | None = None
     """The run's rules for links, which hold for redirects too."""
+    may_stand_in: Callable[[Document], bool] | None = None
+    """Refuses earlier captures that a 304 would not bring up to date, such as rendered ones."""
+    method: str = "GET"
+    page_headers: dict[str, str] = field(default_factory=dict, repr=False)
+    """Headers that a rendered page has set. They go only to the origin of `url`."""
 
     @property
     def purpose(self) -> Purpose:
@@ -125,6 +136,9 @@ class FetchResult:
     """Those that the document's robots.txt names, if the request asked for them."""
     earlier: Earlier | None = None
     """What the document was compared with."""
+    responses: list[Response] = field(default_factory=list)
+    loaded_bytes: int = 0
+    """What was fetched to render the page."""
 
     def to_json(self) -> dict[str, Any]:
         """The reply of POST /v1/fetch."""

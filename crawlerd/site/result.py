@@ -49,6 +49,8 @@ class Result:
     changes: dict[str, int] = field(default_factory=dict)
     """How many pages were `new`, `changed`, `unchanged` or `removed`."""
     requisites: int = 0
+    waiting: str = ""
+    """Why a durable run is not being worked on, if that is known."""
     bad_links: list[BadLink] = field(default_factory=list)
     """With `check_links`, once the run has ended: the targets that are broken or could not be checked."""
 
@@ -100,6 +102,7 @@ def result_of(
         causes=dict(tally.causes),
         changes=dict(tally.changes),
         requisites=tally.requisites,
+        waiting="" if stopped_by else tally.waiting,
         stats=Stats(
             documents=tally.fetched,
             started_at=started,

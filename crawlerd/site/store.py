@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.rules.document import Document
@@ -98,13 +98,19 @@ def stored_id(document: Document) -> str:
     return document_id(f"private {document.url}" if document.private else document.url)
 
 
+class _Body(NamedTuple):
+    expires: float
+    raw: bytes
+    rendered: str | None
+
+
 class MemoryStore:
     """Iterating gives the documents in the order in which their URLs were first saved."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._documents: dict[str, Document] = {}
-        self._bodies: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
+        self._bodies: OrderedDict[str, _Body] = OrderedDict()
         self._hashes: Counter[str] = Counter()
         self._closed = False
 
@@ -118,20 +124,21 @@ class MemoryStore:
             if earlier := self._documents.get(document.id):
                 self._hashes[earlier.content_hash] -= 1
             self._hashes[document.content_hash] += 1
-            self._documents[document.id] = replace(document, raw=None)
+            self._documents[document.id] = document.without_bodies()
             self._bodies.pop(document.id, None)
             if document.raw is not None and retention > 0:
-                self._bodies[document.id] = (now + retention, document.raw)
-            while self._bodies and next(iter(self._bodies.values()))[0] <= now:
+                self._bodies[document.id] = _Body(now + retention, document.raw, document.rendered)
+            while self._bodies and next(iter(self._bodies.values())).expires <= now:
                 self._bodies.popitem(last=False)
         return document.id
 
     def renew(self, document: Document, retention: float) -> None:
         """Keeps the body of a document that was found unchanged for `retention` seconds from now."""
         with self._open():
-            expires, raw = self._bodies.pop(document.id, (0.0, None))
-            if raw is not None:
-                self._bodies[document.id] = (max(expires, time.monotonic() + retention), raw)
+            if body := self._bodies.pop(document.id, None):
+                self._bodies[document.id] = body._replace(
+                    expires=max(body.expires, time.monotonic() + retention)
+                )
 
     def last(self, url: str) -> Document | None:
         with self._open():
@@ -159,8 +166,10 @@ class MemoryStore:
         self._closed = True
 
     def _whole(self, document: Document) -> Document:
-        expires, raw = self._bodies.get(document.id, (0, None))
-        return replace(document, raw=raw if time.monotonic() < expires else None)
+        body = self._bodies.get(document.id)
+        if body is None or body.expires <= time.monotonic():
+            return replace(document)
+        return replace(document, raw=body.raw, rendered=body.rendered)
 
     def _open(self) -> threading.Lock:
         if self._closed:

@@ -39,6 +39,8 @@ class Tally:
     """The results that a durable run has recorded."""
     blind_spots: int = 0
     """Failures that may have hidden any page of the run, such as a sitemap that could not be read."""
+    waiting: str = ""
+    """Why no node works on the run, if that is known."""
     reasons: dict[str, int] = field(default_factory=dict)
     """How often URLs were skipped, filtered or failed, by reason."""
     causes: dict[str, int] = field(default_factory=dict)

@@ -12,6 +12,8 @@ from crawlerd.site.cookies import CookieJars
 from crawlerd.site.frontier import Item
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import Plan
+from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.page import Renderer, is_wanted
 from crawlerd.site.request import Fetches, FetchRequest, FetchResult, Outcome, Recall
 from crawlerd.site.result import FetchError
 from crawlerd.site.robots_cache import FAILURE_SECONDS
@@ -101,7 +103,14 @@ class Visitor:
         self.plan = plan
         self._fetcher = fetcher
         self._needs_body = needs_body
+        self._renderer = Renderer(plan, fetcher)
         self._queued: dict[Kind, dict[str, int]] = {kind: {} for kind in PURPOSES}
+
+    def note_saved(self, finding: Finding) -> None:
+        """Call once a finding is safely stored, so that what it brought is not brought again."""
+        self.note_queued(finding.found)
+        if finding.result.responses:
+            self._renderer.assets.note_saved(each.document.requested_url for each in finding.result.responses)
 
     def note_queued(self, items: Iterable[Item]) -> None:
         """Call once items are safely in the frontier. Most links repeat, and are then not offered again."""
@@ -116,6 +125,7 @@ class Visitor:
         item: Item,
         limiter: Limiter,
         jars: CookieJars,
+        stage: Stage,
         recall: Recall | None = None,
         *,
         revalidate: bool = True,
@@ -139,9 +149,12 @@ class Visitor:
             jars=jars,
             recall=recall,
             reading=follow.reading(plan, item),
+            may_stand_in=lambda earlier: not earlier.rendered_hash and not is_wanted(plan, earlier),
             may_redirect_to=lambda url: plan.may_redirect(item, url),
         )
         result = self._fetcher.fetch(request)
+        if item.purpose.is_page and result.outcome == Outcome.FETCHED and is_wanted(plan, result.document):
+            result = self._renderer.render(result, request.reading, stage, jars)
         result.document.run_id = "" if plan.single else plan.run_id
         if result.outcome == Outcome.POSTPONED:
             item.progress, item.site = result.progress, result.next_site

@@ -79,7 +79,7 @@ class Warc:
 
 
 def exchanges(document: Document) -> Iterator[Exchange]:
-    """Yields the redirects that led to a document, then the document. One without a body has none."""
+    """Yields the redirects that led to a document, the document, and what a browser loaded for it."""
     if document.raw is None:
         return
     # A URL that was asked again, as after a cookie check, keeps its last answer. Its first would replay as a loop.
@@ -90,6 +90,8 @@ def exchanges(document: Document) -> Iterator[Exchange]:
     if not document.is_repeat:
         status = 200 if document.status in (0, 304) else document.status
         yield Exchange(document.url, status, document.headers, document.raw, document.body_truncated)
+    for response in document.responses:
+        yield from exchanges(response)
 
 
 def digest(data: bytes) -> str:

@@ -1,5 +1,6 @@
 """Stores what a run has fetched. Nothing here is changed afterwards."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -7,12 +8,13 @@ from typing import Literal, NamedTuple
 from crawlerd import blobs
 from crawlerd.blobs import Packed, Reference
 from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.ids import fingerprint
 from crawlerd.site import link_check
 from crawlerd.site.book import is_inconclusive
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import store
-from crawlerd.site.postgres.codec import DocumentRow, document_row
-from crawlerd.site.request import Earlier, Outcome
+from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row
+from crawlerd.site.request import Earlier, Outcome, Response
 from crawlerd.site.rules.document import Document
 from crawlerd.site.store import document_id
 from crawlerd.site.tally import explain
@@ -33,7 +35,10 @@ class NewCapture(NamedTuple):
     retention: float
     sharing: Literal["replace", "renew", "none"]
     """What it does to the document that its URL shows to everyone."""
-    compared_run: str | None
+    compared_run: str | None = None
+    loaded_by: str | None = None
+    """For something that the browser loaded, the key of the page."""
+    responses: "Sequence[NewCapture]" = ()
 
 
 def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> NewCapture:
@@ -46,7 +51,10 @@ def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> Ne
     ):  # a command's output is written from the store, so bodies must last until it is complete
         retention = max(retention, _SHORTEST_RETENTION_FOR_OUTPUT)
     body = _body(document, earlier, stow) if retention > 0 or plan.options.name else None
-    document.raw = None
+    responses = [
+        _response(plan, finding.item.key, each, retention, stow) for each in finding.result.responses if body
+    ]
+    document.raw, document.rendered = None, None
     sharing: Literal["replace", "renew", "none"] = "none" if document.private else "replace"
     if earlier and finding.result.outcome == Outcome.NOT_MODIFIED:
         sharing = "renew"
@@ -60,7 +68,23 @@ def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> Ne
         retention,
         sharing,
         earlier.document.run_id if earlier else None,
+        responses=responses,
     )
+
+
+def asset_key(url: str) -> str:
+    return fingerprint("asset", url)
+
+
+def _response(
+    plan: Plan, page_key: str, response: Response, retention: float, stow: Callable[[bytes], Packed]
+) -> NewCapture:
+    url = response.document.requested_url
+    key = asset_key(url) if response.is_shared else fingerprint("response", page_key, url)
+    packed = stow(response.document.raw or b"")
+    row = document_row(replace(response.document, id=document_id(response.document.url)), packed.hash)
+    body = Reference(packed.hash, packed, _holds(plan), retention)
+    return NewCapture(plan.run_id, key, plan.options.name, row, body, retention, "none", loaded_by=page_key)
 
 
 def _holds(plan: Plan) -> int:
@@ -69,20 +93,42 @@ def _holds(plan: Plan) -> int:
 
 
 def _body(document: Document, earlier: Earlier | None, stow: Callable[[bytes], Packed]) -> Reference | None:
-    if earlier and earlier.blob and earlier.document.raw_hash == document.raw_hash:
+    if earlier and earlier.blob and _hashes(earlier.document) == _hashes(document):
         return Reference(earlier.blob, None)
-    if document.raw is None:
+    if (content := blob_of(document)) is None:
         return None
-    packed = stow(document.raw)
+    packed = stow(content)
     return Reference(packed.hash, packed)
 
 
+def _hashes(document: Document) -> tuple[str, str]:
+    return document.raw_hash, document.rendered_hash
+
+
 def save(db: Queryable, captures: Sequence[NewCapture]) -> list[NewCapture]:
-    """Returns those that could not be saved, because their blob was collected since it was looked up."""
-    missing = blobs.refer(db, [each.body for each in captures if each.body])
-    if whole := [each for each in captures if each.row.blob not in missing]:
-        db.rows(SQL["save_captures"], store.parameters([each.row for each in whole], map(_columns, whole)))
-    return [each for each in captures if each.row.blob in missing]
+    """Returns those that could not be saved, because a blob was collected since it was looked up."""
+    missing = blobs.refer(
+        db, [part.body for each in captures for part in (each, *each.responses) if part.body]
+    )
+    whole: list[NewCapture] = []
+    unsaved = []
+    for each in captures:
+        if any(part.row.blob in missing for part in (each, *each.responses)):
+            unsaved.append(each)
+        else:
+            whole += [each, *each.responses]
+    parameters = store.parameters([each.row for each in whole], map(_columns, whole))
+    inserted = Counter(row.blob for row in db.rows(SQL["save_captures"], parameters)) if whole else Counter()
+    # Two pages may bring the same script, and the second capture is then dropped.
+    held = Counter(
+        part.row.blob
+        for each in captures
+        if each.dataset
+        for part in (each, *each.responses)
+        if part.row.blob
+    )
+    blobs.release(db, (blob for blob in (held - inserted).elements() if blob not in missing))
+    return unsaved
 
 
 def _columns(capture: NewCapture) -> dict[str, object]:
@@ -93,6 +139,7 @@ def _columns(capture: NewCapture) -> dict[str, object]:
         "sharing": capture.sharing,
         "is_held": bool(capture.dataset),
         "compared_run": capture.compared_run,
+        "loaded_by": capture.loaded_by,
     }
 
 

@@ -1,18 +1,20 @@
 -- name: save_captures
+-- Returns the blobs that new rows hold.
 -- A stale holder's rows conflict with its successor's. Its transaction is undone when its lease is checked.
 WITH {new_documents}, captured AS (
     INSERT INTO crawlerd.capture
     SELECT run_id, key, id, url, content_hash, size, fetched_at, fields, blob,
-           CASE WHEN NOT is_held THEN now() + retention * interval '1s' END, compared_run
+           CASE WHEN NOT is_held THEN now() + retention * interval '1s' END, compared_run, loaded_by
     FROM new
     ON CONFLICT DO NOTHING
+    RETURNING blob, body_until
 ), renewed AS (
     UPDATE crawlerd.document SET body_until = greatest(body_until, now() + new.retention * interval '1s')
     FROM new
     WHERE sharing = 'renew' AND document.id = new.id AND document.blob = new.blob
       AND new.id NOT IN (SELECT id FROM new WHERE sharing = 'replace')
-)
-{share};
+), shared AS ({share})
+SELECT blob FROM captured WHERE body_until IS NULL;
 
 -- name: add_results
 INSERT INTO crawlerd.result SELECT * FROM json_populate_recordset(NULL::crawlerd.result, %(results)s::json);

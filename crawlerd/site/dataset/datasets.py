@@ -60,6 +60,7 @@ def shape(plan: Plan) -> str:
             config.skip_noindex,
             plan.credentials is not None,
             options.requisites,
+            options.render,
         ],
     )
     return fingerprint(as_json(reach))

@@ -2,11 +2,13 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import orjson
 
 from crawlerd.db.sql import Queryable, Statements
+from crawlerd.site.dataset.captures import asset_key
 from crawlerd.site.frontier import Item
 from crawlerd.site.postgres import store
 from crawlerd.site.postgres.codec import DocumentRow, read_document
@@ -79,7 +81,10 @@ def documents(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> I
         end, size = start, 0
         while end < len(results) and size < BYTES_PER_READ:
             size, end = size + results[end].size, end + 1
-        yield from _read(db, results[start:end], bodies=bodies)
+        for result, each in zip(
+            results[start:end], _read(db, results[start:end], bodies=bodies), strict=True
+        ):
+            yield replace(each, responses=_responses(db, result)) if bodies and each.rendered_hash else each
         start = end
 
 
@@ -90,6 +95,14 @@ def document(db: Queryable, run_id: str, identifier: str) -> Document | None:
     except ValueError:
         return None
     return _read(db, [result], bodies=True)[0] if result and result.has_capture else None
+
+
+def asset(db: Queryable, run_id: str, url: str) -> Document | None:
+    """Returns a script or a style sheet that the run has fetched for a rendered page."""
+    rows = db.rows(SQL["captures"], {"id": run_id, "keys": [asset_key(url)]})
+    return next(
+        (each for each in store.with_bodies(db, list(map(store.row_of, rows))) if each.raw is not None), None
+    )
 
 
 def compared_document(db: Queryable, later: Document) -> Document | None:
@@ -107,6 +120,11 @@ def without_bodies(db: Queryable, wanted: Wanted) -> int:
 def anchors(db: Queryable, run_id: str) -> list[str]:
     """Returns where seeds redirected to."""
     return [row.anchor for row in db.rows(SQL["anchors"], {"id": run_id})]
+
+
+def _responses(db: Queryable, page: UrlResult) -> list[Document]:
+    rows = db.rows(SQL["responses"], {"id": page.run_id, "key": page.key})
+    return store.with_bodies(db, list(map(store.row_of, rows)))
 
 
 def _results(rows: Sequence[Any]) -> list[UrlResult]:

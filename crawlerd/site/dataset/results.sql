@@ -32,6 +32,10 @@ CASE WHEN body_until IS NULL OR body_until > now() THEN blob END;
 SELECT id::text, url, content_hash, size, fetched_at, fields, {live_blob} AS blob, key::text
 FROM crawlerd.capture WHERE run_id = %(id)s AND key = ANY (%(keys)s::uuid[]);
 
+-- name: responses
+SELECT id::text, url, content_hash, size, fetched_at, fields, {live_blob} AS blob
+FROM crawlerd.capture WHERE run_id = %(id)s AND loaded_by = %(key)s::uuid ORDER BY fetched_at;
+
 -- name: compared_run
 SELECT compared_run FROM crawlerd.result JOIN crawlerd.capture USING (run_id, key)
 WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid) AND compared_run <> run_id LIMIT 1;

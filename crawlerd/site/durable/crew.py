@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from crawlerd.blobs import Blobs, BucketUnavailable, Shelf
+from crawlerd.blobs import BucketUnavailable, Shelf
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.queue import LeaseLost
@@ -14,17 +14,20 @@ from crawlerd.net.client import Client
 from crawlerd.net.guard import Guard
 from crawlerd.site.config import Config, host_policy
 from crawlerd.site.cookies import CookieJars
-from crawlerd.site.dataset import captures, datasets
+from crawlerd.site.dataset import captures, datasets, results
 from crawlerd.site.dataset.captures import NewCapture
 from crawlerd.site.dataset.datasets import PageId
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.exchange import Claimed
+from crawlerd.site.durable.leased_limiter import LeasedLimiter
 from crawlerd.site.durable.robots import SharedRobotsCache
 from crawlerd.site.fetcher import Fetcher
-from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import store
 from crawlerd.site.postgres.codec import DocumentRow, read_document
+from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.pool import BrowserPool
+from crawlerd.site.render.setup import NoBrowser
 from crawlerd.site.request import CrawlMetrics, Earlier, Outcome
 from crawlerd.site.store import document_id
 from crawlerd.site.visit import Finding, Visitor, put_back, unfetched
@@ -52,6 +55,7 @@ class Crew:
         self._database = database
         self._shelf = shelf
         self._metrics = metrics
+        self.browsers = BrowserPool(node.browser)
         self._robots = SharedRobotsCache(database)
         self._clients: dict[Guard, Client] = {}
         self._runs: TTLCache[str, RunHere] = TTLCache(_MAX_RUNS, _FORGET_RUN_AFTER)
@@ -73,12 +77,23 @@ class Crew:
         return run
 
     def fetch(
-        self, run: RunHere, claimed: Claimed, limiter: Limiter, jars: CookieJars
+        self, run: RunHere, claimed: Claimed, limiter: LeasedLimiter, jars: CookieJars, bytes_left: float
     ) -> tuple[Finding, NewCapture | None]:
-        item = claimed.item
+        item, plan = claimed.item, run.plan
+        stage = Stage(
+            self.browsers,
+            limiter.for_rendering,
+            bytes_left,
+            lambda url: results.asset(self._database, plan.run_id, url),
+        )
         try:
             finding = run.visitor.visit(
-                item, limiter, jars, lambda url: self._recall(run.plan, url), revalidate=claimed.may_be_stored
+                item,
+                limiter,
+                jars,
+                stage,
+                lambda url: self._recall(plan, url),
+                revalidate=claimed.may_be_stored,
             )
             if finding.document is None:
                 return finding, None
@@ -87,6 +102,9 @@ class Crew:
             )
         except BucketUnavailable:
             return put_back(item, _BUCKET_PAUSE), None
+        except NoBrowser as error:
+            log.warning("%s", error)
+            return put_back(item, 0), None
         except (DatabaseUnavailable, LeaseLost):
             raise
         except Exception as error:
@@ -111,7 +129,6 @@ class Crew:
             row = self._dataset_row(PageId(plan.options.name, document_id(url)))
         else:
             row = self._shared_row(document_id(url))
-        return Earlier(read_document(row), row.blob, self._read_blob) if row else None
-
-    def _read_blob(self, blob: bytes) -> bytes | None:
-        return Blobs(self._database).find([blob]).get(blob)
+        if row is None:
+            return None
+        return Earlier(read_document(row), row.blob, lambda: store.with_bodies(self._database, [row])[0])

@@ -1,5 +1,6 @@
 """What a visit hands to the ledger, and what it gets back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -60,4 +61,6 @@ class Answer:
     """All of one run. Empty when the lease was settled."""
     jar: list[Kept] = field(default_factory=list)
     """That run's cookies for the site."""
+    bytes_left: float = math.inf
+    """Of that run's budget."""
     counted: list[Finding] = field(default_factory=list)

@@ -21,7 +21,7 @@ from crawlerd.site.durable.crew import Crew, RunHere
 from crawlerd.site.durable.exchange import Answer, Batch, Claim, Exchange, Leave
 from crawlerd.site.durable.leased_limiter import SLOT_WAIT, LeasedLimiter
 from crawlerd.site.durable.ledger import Ledger, RunsEnded
-from crawlerd.site.pace import Pace
+from crawlerd.site.pace import Limiter, Pace
 from crawlerd.site.plan import Plan
 from crawlerd.site.request import Outcome
 from crawlerd.site.visit import PATIENCE, Finding
@@ -49,14 +49,18 @@ class VisitJob:
         self._crew = Crew(config_from(settings), database, self._shelf, self._counts)
         self._exchange: Batched[Exchange, _Served] = Batched(self._transact)
         self._helpers = ThreadPoolExecutor(settings.fetch_threads, "request")
+        self._limiter = Limiter()
         self._widest = max(1, settings.fetch_threads // 4)
+
+    def close(self) -> None:
+        self._crew.browsers.close()
 
     def __call__(self, lease: Lease) -> None:
         started = time.monotonic()
-        pace = Pace.from_memo(lease.memo, lease.memo_time)
+        pace = self._limiter.adopt(lease.key, Pace.from_memo(lease.memo, lease.memo_time))
         if lease.interrupted:
             pace.last = started  # its last holder may have sent a request just now
-        limiter = LeasedLimiter(lease, pace)
+        limiter = LeasedLimiter(self._limiter, lease)
         claim = _FIRST_CLAIM
         then = self._reason_to_leave(started, pace, limiter) or claim
         answer, run = self._save(Exchange(lease, pace, Batch(), then, recover=lease.interrupted), None)
@@ -89,7 +93,7 @@ class VisitJob:
 
         def work() -> None:
             for each in waiting:
-                fetched[each.item.key] = self._crew.fetch(run, each, limiter, jars)
+                fetched[each.item.key] = self._crew.fetch(run, each, limiter, jars, answer.bytes_left)
 
         width = min(len(answer.claimed), run.plan.site_concurrency, self._widest)
         others = [self._helpers.submit(work) for _ in range(width - 1)]
@@ -112,8 +116,8 @@ class VisitJob:
             self._counts.store_failed()
             raise
         for finding in served.answer.counted:
-            if run and finding.found:
-                run.visitor.note_queued(finding.found)
+            if run:
+                run.visitor.note_saved(finding)
             if finding.is_final:
                 self._counts.finished_item(finding)
         return served
@@ -133,7 +137,7 @@ class VisitJob:
             here[run_id] = self._crew.run(db, run_id, edition)
             return here[run_id].plan
 
-        ledger = Ledger(session, exchanges, plan_of, ended)
+        ledger = Ledger(session, exchanges, plan_of, ended, self._crew.browsers)
         answers = ledger.serve()
         self._counts.left_for_lack_of_pages(ledger.left_for_lack_of_pages)
         return [
@@ -153,7 +157,8 @@ def _hold_if_postponed(pace: Pace, plan: Plan, findings: Sequence[Finding], site
 
 
 def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[JobKind]:
-    return [JobKind(VISIT, VisitJob(settings, database, metrics), is_long=True)]
+    job = VisitJob(settings, database, metrics)
+    return [JobKind(VISIT, job, is_long=True, close=job.close)]
 
 
 def chores(settings: Settings) -> list[Chore]:

@@ -7,19 +7,47 @@ from contextlib import contextmanager
 from crawlerd.db.queue import Lease
 from crawlerd.net.errors import Timeout
 from crawlerd.site.config import Config
-from crawlerd.site.pace import Limiter, Pace, Postponed, Turn
+from crawlerd.site.pace import Limiter, Postponed, Turn
 from crawlerd.site.visit import PATIENCE
 
 SLOT_WAIT = 1.0
 
 
-class LeasedLimiter(Limiter):
-    """Lets requests go to the leased site alone, while the lease holds and the run has a slot."""
+class PatientLimiter(Limiter):
+    """A visit's view of its process's limiter. It lets a request go to any site while the lease holds.
 
-    def __init__(self, lease: Lease, pace: Pace) -> None:
+    A rendered page's requests use it as it is. Its own site is the leased one, so that pace holds over all nodes.
+    """
+
+    def __init__(self, shared: Limiter, lease: Lease) -> None:
         super().__init__()
+        self._shared = shared
         self._lease = lease
-        self._sites[lease.key] = pace
+
+    def wait(self, site: str, config: Config) -> float:
+        return self._shared.wait(site, config)
+
+    def gap(self, site: str, config: Config) -> float:
+        return self._shared.gap(site, config)
+
+    def note_crawl_delay(self, site: str, seconds: float) -> None:
+        self._shared.note_crawl_delay(site, seconds)
+
+    @contextmanager
+    def turn(
+        self, site: str, config: Config, after: float = 0.0, patience: float = PATIENCE
+    ) -> Iterator[Turn]:
+        with self._shared.turn(site, config, after, patience) as turn:
+            self._lease.check()
+            yield turn
+
+
+class LeasedLimiter(PatientLimiter):
+    """Lets requests go to the leased site alone, and only while the run has a slot."""
+
+    def __init__(self, shared: Limiter, lease: Lease) -> None:
+        super().__init__(shared, lease)
+        self.for_rendering = PatientLimiter(shared, lease)
         self.slots = threading.Semaphore()
         """The requests that the run being served may have in flight in this process."""
         self.crowded = False
@@ -40,7 +68,6 @@ class LeasedLimiter(Limiter):
             raise Postponed(site, after)
         try:
             with super().turn(site, config, after, patience) as turn:
-                self._lease.check()
                 try:
                     yield turn
                 except Timeout:

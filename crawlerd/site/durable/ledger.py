@@ -19,6 +19,7 @@ from crawlerd.site.frontier import Item
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import frontier
 from crawlerd.site.postgres.codec import read_jar, write_jar
+from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.request import Outcome
 from crawlerd.site.rules.purpose import PURPOSES
 from crawlerd.site.rules.via import Via
@@ -30,6 +31,7 @@ SQL = Statements(__file__, captures.SQL)
 _WRITE = f"WITH items AS ({frontier.SQL['write']}), results AS ({SQL['add_results']}) {SQL['write_runs']}"
 _SKIPS_PER_CLAIM = 200
 _SUSPECT_AFTER = 2
+_PAUSE_FOR_A_BROWSER = 0.5
 
 PlanOf = Callable[[Session, str, int], Plan]
 """Returns the plan of a run, by its id and the plan's edition."""
@@ -69,7 +71,12 @@ class Ledger:
     """Serves a batch of exchanges. If one of them has lost its lease, all are undone and tried one by one."""
 
     def __init__(
-        self, session: Session, exchanges: Sequence[Exchange], plan_of: PlanOf, ended: Collection[str]
+        self,
+        session: Session,
+        exchanges: Sequence[Exchange],
+        plan_of: PlanOf,
+        ended: Collection[str],
+        browsers: BrowserPool,
     ) -> None:
         self._db = session
         self._exchanges = {each.lease.key: each for each in exchanges}
@@ -77,6 +84,9 @@ class Ledger:
             raise LeaseLost  # a site was leased again while its stale holder lives in this same process
         self._plan_of = plan_of
         self._ended = ended
+        self._browsers = browsers
+        self._left_to_others: set[str] = set()
+        """Sites with work that this process cannot take now, for lack of a browser."""
         self._runs: dict[str, _Run] = {}
         self._answers = {site: Answer() for site in self._exchanges}
         self._items: list[dict[str, object]] = []
@@ -192,6 +202,23 @@ class Ledger:
             if site in run.sites and run.running and not run.stop_reason()
         ]
 
+    def _lanes_for_us(self, site: str) -> list[tuple[_Run, dict[str, object]]]:
+        lanes = self._lanes(site)
+        ours = [(run, lane) for run, lane in lanes if not run.plan.renders or self._can_render(run)]
+        if lanes and not ours:
+            self._left_to_others.add(site)
+        return ours
+
+    def _can_render(self, run: _Run) -> bool:
+        """Also notes in the run why it waits, until a node that has a browser comes by."""
+        obstacle = self._browsers.obstacle()
+        waiting = (
+            f"it needs a node with a browser; on the last one that tried, {obstacle}" if obstacle else ""
+        )
+        if run.book.tally.waiting != waiting:
+            run.book.tally.waiting, run.changed = waiting, True
+        return not obstacle and not self._browsers.is_busy
+
     def _width(self, site: str, run: _Run) -> int:
         exchange, plan = self._exchanges[site], run.plan
         if isinstance(exchange.then, Leave):
@@ -206,8 +233,9 @@ class Ledger:
     def _claim(self) -> None:
         lanes = []
         for site, exchange in self._exchanges.items():
-            if isinstance(exchange.then, Claim) and (options := self._lanes(site)):
+            if isinstance(exchange.then, Claim) and (options := self._lanes_for_us(site)):
                 run, lane = random.choice(options)  # this shares a site evenly among the runs that want it
+                self._answers[site].bytes_left = run.book.bytes_left
                 may_skip = run.book.counts_hosts or run.plan.options.check_links
                 lanes.append(lane | {"count": _SKIPS_PER_CLAIM if may_skip else self._width(site, run)})
         rows = self._db.rows(SQL["pick"], {"lanes": as_json(lanes)}) if lanes else []
@@ -327,6 +355,9 @@ class Ledger:
             return
         lanes = [lane for each in ending for _, lane in self._lanes(each.lease.key)]
         ready = dict(self._db.rows(SQL["next_ready"], {"lanes": as_json(lanes)})) if lanes else {}
+        for site in self._left_to_others:
+            if ready.get(site) is not None:
+                ready[site] = max(ready[site], _PAUSE_FOR_A_BROWSER)
         verdicts = [(each.lease, _verdict(each, ready.get(each.lease.key))) for each in ending]
         queue.settle(self._db, verdicts)
         if any(verdict.fate == "later" and not verdict.delay for _, verdict in verdicts):

@@ -7,7 +7,7 @@ from crawlerd.site.config import Budget, Config
 from crawlerd.site.plan import CrawlOptions, Plan
 from crawlerd.site.postgres.codec import known_fields, read_cookie
 
-_OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "link_filter")
+_OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "browser", "link_filter")
 _STORED_APART = ("depth", "budget", "headers", "cookies")
 _OF_THE_PROCESS = ("idle_poll", "on_document", "on_failure")
 _OPTIONS = [each.name for each in fields(CrawlOptions) if each.name not in _STORED_APART + _OF_THE_PROCESS]

@@ -82,6 +82,7 @@ class Run:
             "started_at": format_time(self.started_at, fraction=True),
             "changes": self.tally.changes,
             "requisites": self.tally.requisites,
+            **({"waiting": self.tally.waiting} if self.tally.waiting and not self.finished_at else {}),
             **({"name": self.dataset} if self.dataset else {}),
             **ended,
         }

@@ -62,6 +62,8 @@ def _is_enough(earlier: Earlier, request: FetchRequest, config: Config) -> bool:
     stored = earlier.document
     if request.needs_body and not earlier.has_body:
         return False
+    if request.may_stand_in and not request.may_stand_in(stored):
+        return False
     if not is_wanted(stored.content_type, request.purpose, config) or not _was_read_for(
         stored, request.reading
     ):

@@ -108,8 +108,9 @@ class Wire:
         with errand.limiter.turn(site, config, wait, errand.request.patience) as turn:
             started, outcome = time.monotonic(), "error"
             deadline = started + config.fetch_timeout
+            method = "GET" if purpose is ROBOTS else errand.request.method
             try:
-                with self._client.open("GET", target, deadline, self._headers | headers) as response:
+                with self._client.open(method, target, deadline, self._headers | headers) as response:
                     turn.status = response.status
                     turn.latency = time.monotonic() - started
                     if is_retryable_status(response.status):

@@ -15,7 +15,8 @@ from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.records import Hop, Link
 
 _COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
-_FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, "raw")]
+_BODIES = ("raw", "rendered", "responses")
+_FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, *_BODIES)]
 _PROGRESS_FIELDS = [each.name for each in dataclasses.fields(Progress) if each.name != "jars"]
 
 
@@ -65,6 +66,20 @@ def read_document(row: DocumentRow) -> Document:
     if "last_modified" in fields:
         document.last_modified = datetime.fromisoformat(fields["last_modified"])
     return document
+
+
+def blob_of(document: Document) -> bytes | None:
+    """A rendered page's blob has its markup first, then a NUL, and then its bytes as served."""
+    if document.raw is None or not document.rendered_hash:
+        return document.raw
+    return (document.rendered or "").replace("\0", "").encode() + b"\0" + document.raw
+
+
+def fill_from_blob(document: Document, blob: bytes) -> None:
+    if document.rendered_hash:
+        markup, _, blob = blob.partition(b"\0")
+        document.rendered = markup.decode()
+    document.raw = blob
 
 
 def write_progress(progress: Progress) -> str:

@@ -10,7 +10,7 @@ from crawlerd.blobs import Blobs, Reference
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database
 from crawlerd.db.sql import Queryable, Statements, as_json
-from crawlerd.site.postgres.codec import DocumentRow, document_row, read_document
+from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row, fill_from_blob, read_document
 from crawlerd.site.postgres.connected import Connected
 from crawlerd.site.result import Result
 from crawlerd.site.rules.document import Document
@@ -55,7 +55,8 @@ def with_bodies(db: Queryable, rows: Sequence[DocumentRow]) -> list[Document]:
     bodies = Blobs(db).find([row.blob for row in rows if row.blob])
     documents = [read_document(row) for row in rows]
     for row, document in zip(rows, documents, strict=True):
-        document.raw = bodies.get(row.blob) if row.blob else None
+        if row.blob in bodies:
+            fill_from_blob(document, bodies[row.blob])
     return documents
 
 
@@ -85,7 +86,8 @@ class PostgresStore(Connected):
 
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
         document.id, seconds = stored_id(document), min(retention, LONGEST_RETENTION)
-        body = blobs.pack(document.raw) if document.raw is not None and seconds > 0 else None
+        content = blob_of(document) if seconds > 0 else None
+        body = None if content is None else blobs.pack(content)
         row = document_row(document, body.hash if body else None)
 
         def write(db: Queryable) -> None:

@@ -4,9 +4,10 @@ new AS MATERIALIZED (
     SELECT * FROM ROWS FROM (
         json_to_recordset(%(documents)s::json) AS (
             id uuid, url text, content_hash text, size bigint, fetched_at timestamptz, retention float8, sharing text,
-            run_id text, key uuid, is_held boolean, compared_run text),
+            run_id text, key uuid, is_held boolean, compared_run text, loaded_by uuid),
         unnest(%(fields)b::text[]), unnest(%(blobs)b::bytea[])
-    ) AS new (id, url, content_hash, size, fetched_at, retention, sharing, run_id, key, is_held, compared_run, fields, blob)
+    ) AS new (id, url, content_hash, size, fetched_at, retention, sharing, run_id, key, is_held, compared_run,
+               loaded_by, fields, blob)
 );
 
 -- name: share

@@ -22,6 +22,7 @@ class Cause(StrEnum):
     REDIRECT_LOOP = "redirect_loop"
     BAD_URL = "bad_url"
     NETWORK = "network"
+    NOT_RENDERED = "not_rendered"
     NOT_A_SITEMAP = "not_a_sitemap"
     OTHER = "other"
 
@@ -57,4 +58,5 @@ class Note(StrEnum):
     BODY_CUT = "bodies cut at the size cap"
     NEEDS_JAVASCRIPT = "pages that seem to need JavaScript"
     REFERENCES_CAPPED = "pages with more requisites or links to check than the cap"
+    RENDERING_CUT = "pages that a limit cut short while they were rendered"
     EVICTED = "URLs dropped from a full frontier"

@@ -43,12 +43,12 @@ class ContentRule:
         if self.form not in FORMS:
             yield f"content: expected one of {', '.join(FORMS)}"
         if self.select:
-            yield from _selector_problems("select", self.select)
+            yield from selector_problems("select", self.select)
         if len(self.drop) > MAX_DROPS:
             yield f"drop: expected at most {MAX_DROPS} selectors"
             return
         for selector in self.drop:
-            yield from _selector_problems("drop", selector)
+            yield from selector_problems("drop", selector)
 
     def check(self) -> None:
         """Raises ConfigError if the rule is invalid or the converter is not installed."""
@@ -68,10 +68,12 @@ def listed(name: str, items: Sequence[str]) -> tuple[str, ...]:
 
 def markup_of(document: Document) -> bytes:
     """Returns the markup that a page's content is read from, as UTF-8."""
+    if document.rendered is not None:
+        return document.rendered.encode()
     return document.body or b""
 
 
-def _selector_problems(name: str, selector: str) -> Iterator[str]:
+def selector_problems(name: str, selector: str) -> Iterator[str]:
     if not isinstance(selector, str) or len(selector) > MAX_SELECTOR_CHARACTERS:
         yield f"{name}: expected a CSS selector of at most {MAX_SELECTOR_CHARACTERS} characters"
     elif not _is_selector(selector):

@@ -1,7 +1,7 @@
 """A fetched document, and its form on the wire."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -81,7 +81,7 @@ class Document:
     noai: bool = False
     nofollow: bool = False
     needs_javascript: bool = False
-    """A guess: the page has scripts, but hardly any text or links."""
+    """A guess: the page has scripts, and looks empty without them. It is False once the page is rendered."""
 
     # Each of these is None unless the run asked for it.
     microdata: list[Any] | None = field(default=None, repr=False)
@@ -93,6 +93,15 @@ class Document:
     ids: list[str] | None = field(default=None, repr=False)
     """The fragments that lead to a place in this page. It is also None if they are not all known."""
     references_capped: bool = False
+
+    rendered: str | None = field(default=None, repr=False)
+    """The markup after its scripts ran, from which all that the page says was read. It expires with `raw`."""
+    rendered_hash: str = ""
+    """Empty if the page was not rendered."""
+    rendering_cut: bool = False
+    """A limit ended the rendering before the page was ready."""
+    responses: "list[Document]" = field(default_factory=list, repr=False)
+    """What the browser loaded for it. A script or a style sheet comes only with the first page that used it."""
 
     @property
     def is_requisite(self) -> bool:
@@ -108,6 +117,9 @@ class Document:
     def text(self) -> str:
         """Empty for a binary document, or one without its body."""
         return (self.body or b"").decode() if self.charset else ""
+
+    def without_bodies(self) -> "Document":
+        return replace(self, raw=None, rendered=None, responses=[])
 
     def to_json(self) -> dict[str, Any]:
         """The reply of GET /v1/documents/{id}."""
@@ -157,4 +169,5 @@ ALWAYS_IN_JSON = (
 OPTIONAL_IN_JSON = (
     "redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description",
     "canonical_url", "language", "json_ld", "noindex", "noai", "nofollow", "microdata", "open_graph",
+    "needs_javascript", "rendered_hash", "rendering_cut",
 )  # fmt: skip

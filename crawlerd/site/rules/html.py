@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawlerd.site.rules import json_ld
 from crawlerd.site.rules.directives import directives, refresh_target, with_directives
+from crawlerd.site.rules.emptiness import looks_empty
 from crawlerd.site.rules.extras import with_extras
 from crawlerd.site.rules.links import HtmlLinkExtractor, LinkExtractor, clean, links_of, resolver_for
 from crawlerd.site.rules.records import Page, Reading
@@ -65,7 +66,7 @@ def describe(
         page = replace(page, references_capped=True)
     if page.refresh_url and tree.tags("noscript") and not _is_a_stub(page, url):
         page = replace(page, refresh_url=_refresh_with_scripts(body, content_type, resolve))
-    if about.has_script and len(links or ()) < 2 and _has_little_text(tree):
+    if about.has_script and looks_empty(tree):
         page = replace(page, needs_javascript=True)
     return with_directives(page, about.directives)
 
@@ -104,11 +105,6 @@ def _refresh_with_scripts(body: bytes, content_type: str, resolve: Resolver) -> 
     for node in parse(body, content_type, scripting=True).tree.tags("meta"):
         about.read_meta(node.attributes)
     return about.refresh_url
-
-
-def _has_little_text(tree: LexborHTMLParser) -> bool:
-    tree.strip_tags(["script", "style", "noscript", "template"])
-    return tree.body is not None and len(clean(tree.body.text(), 200)) < 100
 
 
 @dataclass

@@ -10,10 +10,11 @@ from crawlerd.site.rules.content import ContentRule, listed
 from crawlerd.site.rules.document import ALWAYS_IN_JSON, OPTIONAL_IN_JSON
 from crawlerd.text import printable
 
-FIELDS = frozenset(
-    (*ALWAYS_IN_JSON, *OPTIONAL_IN_JSON, "fetched_at", "last_modified", "links", "change", "requisite", "body", "body_encoding",
-     "content", "content_error")
+_ONLY_IN_OUTPUT = (
+    "fetched_at", "last_modified", "links", "change", "requisite", "body", "body_encoding", "rendered", "content",
+    "content_error",
 )  # fmt: skip
+FIELDS = frozenset((*ALWAYS_IN_JSON, *OPTIONAL_IN_JSON, *_ONLY_IN_OUTPUT))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,81 @@
+"""Rendering beside a bare Playwright loop, what `auto` costs a static site, and catalog sync meanwhile."""
+
+import sys
+from pathlib import Path
+
+import orjson
+
+from benchmarks import edits
+from benchmarks.harness import CRAWLERD, arguments, bench, check, report, timed, wait_for
+from crawlerd.sandbox.host import Host
+from tests.shop import serve_shop
+
+BARE_LOOP = """
+import shutil, sys
+from playwright.sync_api import sync_playwright
+
+with sync_playwright() as playwright:
+    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    for url in sys.argv[2:]:
+        page.goto(url, wait_until="commit" if sys.argv[1] else "networkidle")
+        if sys.argv[1]:
+            page.wait_for_selector(sys.argv[1], state="attached")
+        assert "milled on stone" in page.content()
+"""
+LOCAL = ["--delay", 0, "--max-pages", -1, "--allow-private-hosts"]
+
+
+def beside_playwright(folder, pages, repeat):
+    with Host() as host:
+        titles = serve_shop(host, pages - 1)
+        urls, output = [host.url + path for path in titles], folder / "shop.jsonl"
+        for name, selector in (("until quiet", ""), ("until a selector matches", "main h1")):
+            flags = ["--render", "always", *(["--wait-for", selector] if selector else [])]
+            ours, theirs = [], []
+            for _ in range(repeat):
+                theirs.append(timed(sys.executable, "-c", BARE_LOOP, selector, *urls).seconds)
+                ours.append(timed(*CRAWLERD, "crawl", host.url, *LOCAL, *flags, "-o", output).seconds)
+                read = {orjson.loads(line)["title"] for line in output.read_bytes().splitlines()}
+                check(read == set(titles.values()), "a route was not read")
+            report(f"{pages} pages {name}, Playwright", theirs, "crawlerd", ours, "at least 0.8")
+
+
+def auto_on_a_static_site(folder, manual, repeat):
+    with Host() as host:
+        host.keeps_log = False
+        for file in Path(manual).glob("*.html"):
+            host.put(f"/{file.name}", file.read_bytes() + b"<script src=/counter.js></script>", "text/html")
+        output = folder / "manual.jsonl"
+        command = [*CRAWLERD, "crawl", f"{host.url}/index.html", *LOCAL, "-o", output, "--render"]
+        never, auto = [], []
+        for _ in range(repeat):
+            never.append(timed(*command, "never").seconds)
+            auto.append(timed(*command, "auto").seconds)
+            check(b'"rendered_hash"' not in output.read_bytes(), "a static page was rendered")
+        report("a static site with auto", auto, "without", never, "under 1.05")
+
+
+def trigger_while_rendering(postgres, folder, repeat):
+    """The daemon that syncs also renders, from before the first trigger until after the last."""
+    with Host() as host:
+        serve_shop(host, 2000)
+
+        def start_rendering(daemon):
+            daemon.post("/v1/crawl", {"seeds": [host.url], "render": "always", "wait_for": "main h1"})
+            wait_for(lambda: any(path.startswith("/api/flour") for path in host.requested()))
+
+        settings = {"CRAWLER_ALLOW_PRIVATE_HOSTS": "true", "CRAWLER_PER_HOST_DELAY": "1ms"}
+        edits.trigger_to_push(postgres, folder, repeat, start_rendering, settings)
+        print(f"  {sum(path.startswith('/api/') for path in host.requested())} pages were rendered meanwhile")
+
+
+def main():
+    given = arguments(__doc__, pages=100, manual="/usr/share/doc/postgresql-doc-15/html")
+    with bench() as (postgres, folder):
+        beside_playwright(folder, given.pages, given.repeat)
+        auto_on_a_static_site(folder, given.manual, 3 * given.repeat)
+        trigger_while_rendering(postgres, folder, 5 * given.repeat)
+
+
+if __name__ == "__main__":
+    main()

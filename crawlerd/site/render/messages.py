@@ -1,0 +1,60 @@
+"""What a fetcher and its browser process say to each other."""
+
+from typing import NamedTuple
+
+Headers = list[tuple[str, str]]
+
+
+class Launched(NamedTuple):
+    has_sandbox: bool
+    has_own_network_namespace: bool
+    version: str
+
+
+class Answer(NamedTuple):
+    """The response to a request of the browser's. With status 0 the request fails."""
+
+    id: str
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class Open(NamedTuple):
+    """Renders a page. Its own request is answered with `response`."""
+
+    run_id: str
+    url: str
+    response: Answer
+    user_agent: str
+    wait_for: str
+    loads_media: bool
+    max_characters: int
+
+
+class Finish(NamedTuple):
+    """The page's time is up, so it is taken as it is."""
+
+
+class Ask(NamedTuple):
+    """A request that the browser wants made."""
+
+    id: str
+    method: str
+    url: str
+    headers: dict[str, str]
+    is_code: bool
+    """It is for a script or a style sheet."""
+
+
+class Rendered(NamedTuple):
+    html: str
+    location: str
+    """The page's URL as its scripts left it."""
+    leads_to: str
+    """Where they tried to send the reader, if anywhere."""
+    was_ready: bool
+
+
+class Failed(NamedTuple):
+    reason: str

@@ -1,0 +1,133 @@
+"""Turns a fetched page into a rendered one."""
+
+import hashlib
+from dataclasses import replace
+
+from crawlerd.errors import CrawlerdError
+from crawlerd.site.cookies import CookieJars
+from crawlerd.site.plan import Plan
+from crawlerd.site.render.assets import Assets
+from crawlerd.site.render.loader import Loader, Stage, Unsettled, answer_with
+from crawlerd.site.render.messages import Open, Rendered
+from crawlerd.site.request import Fetches, FetchResult, Outcome
+from crawlerd.site.rules import html
+from crawlerd.site.rules.causes import Cause
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.links import HtmlLinkExtractor
+from crawlerd.site.rules.media import is_html
+from crawlerd.site.rules.records import Reading
+from crawlerd.site.rules.resolver import absolute
+from crawlerd.site.rules.urls import site_of
+
+
+def is_wanted(plan: Plan, document: Document) -> bool:
+    """Returns whether the run renders this page."""
+    if not is_html(document.content_type) or document.body_truncated:
+        return False
+    if plan.options.render == "auto":
+        return document.needs_javascript
+    return plan.options.render == "always"
+
+
+class Renderer:
+    """Renders the pages of one run."""
+
+    def __init__(self, plan: Plan, fetcher: Fetches) -> None:
+        self._plan = plan
+        self._fetcher = fetcher
+        self.assets = Assets()
+
+    def render(self, fetched: FetchResult, reading: Reading, stage: Stage, jars: CookieJars) -> FetchResult:
+        """Raises NoBrowser. Whatever else goes wrong is the page's own failure."""
+        from crawlerd.site.render.watch import BrowserLost
+
+        document = fetched.document
+        loader = Loader(self._plan, self._fetcher, self.assets, stage, jars, document.url)
+        try:
+            result = self._read(fetched, self._show(document, loader, stage), loader, reading)
+        except BrowserLost as error:
+            result = _failed(document, str(error))
+        except Unsettled as unsettled:
+            part = unsettled.result
+            result = _failed(
+                document, f"a script or its data could not be fetched ({part.reason or 'no turn came'})"
+            )
+            result.retryable = True
+        result.loaded_bytes = loader.bytes_fetched
+        return result
+
+    def _show(self, document: Document, loader: Loader, stage: Stage) -> Rendered:
+        from crawlerd.site.render.watch import Watch
+
+        plan, config = self._plan, self._plan.config
+        response = answer_with("", document)._replace(status=200)
+        # The browser must read the bytes as crawlerd did, whatever the server called them.
+        headers = [each for each in response.headers if each[0].lower() not in ("content-type", "refresh")]
+        headers.append(("Content-Type", f"{document.content_type}; charset={document.charset}"))
+        job = Open(
+            plan.run_id,
+            document.url,
+            response._replace(headers=headers),
+            config.user_agent,
+            plan.options.wait_for,
+            plan.options.requisites,
+            config.max_response_bytes,
+        )
+        gap = stage.limiter.gap(site_of(document.url), config)
+        with stage.browsers.borrow() as browser:
+            return Watch(browser, loader, config.fetch_timeout, gap, plan.site_concurrency).show(job)
+
+    def _read(
+        self, fetched: FetchResult, rendered: Rendered, loader: Loader, reading: Reading
+    ) -> FetchResult:
+        plan, served = self._plan, fetched.document
+        if plan.options.wait_for and not rendered.was_ready:
+            return _failed(served, "nothing matched the selector to wait for")
+        markup = rendered.html.encode()
+        extractor = HtmlLinkExtractor(plan.config.max_links) if plan.options.follow_links else None
+        location = absolute(rendered.location, served.url) or served.url
+        page = html.describe(
+            location, markup, plan.config.agent_name, extractor, reading, charset=served.charset
+        )
+        page = replace(
+            page,
+            noindex=page.noindex or served.noindex,
+            noai=page.noai or served.noai,
+            nofollow=page.nofollow or served.nofollow,
+            language=page.language or served.language,
+            refresh_url=absolute(rendered.leads_to, location) if rendered.leads_to else served.refresh_url,
+            needs_javascript=False,
+        )
+        document = replace(
+            served,
+            **vars(page),
+            rendered=rendered.html,
+            rendered_hash=hashlib.sha256(markup).hexdigest(),
+            rendering_cut=loader.is_cut or not rendered.was_ready,
+            private=served.private or loader.is_private,
+        )
+        if plan.config.skip_noindex and (document.noindex or document.noai):
+            document.filtered, document.filter_reason = True, "its scripts mark the page noindex or noai"
+            return replace(
+                fetched,
+                document=document,
+                outcome=Outcome.FILTERED,
+                reason=document.filter_reason,
+                cause=Cause.NOINDEX,
+            )
+        if fetched.earlier:
+            is_same = (
+                document.change == "unchanged"
+                and fetched.earlier.document.rendered_hash == document.rendered_hash
+            )
+            document.change = "unchanged" if is_same else "changed"
+        document.responses = [each.document for each in loader.responses]
+        return replace(fetched, document=document, responses=loader.responses)
+
+
+def _failed(served: Document, why: str) -> FetchResult:
+    reason = f"it could not be rendered: {why}"
+    document = Document(
+        url=served.url, requested_url=served.requested_url, status=served.status, status_text="not rendered"
+    )
+    return FetchResult(document, Outcome.FAILED, reason, CrawlerdError(reason), cause=Cause.NOT_RENDERED)
