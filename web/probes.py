@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from crawlerd import __version__
+from crawlerd import __version__, trouble
 from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import KINDS, audits, fleet, status
 from crawlerd.db import queue
@@ -122,6 +122,8 @@ class _Probes:
         send_text(resp, "ok")
 
     def on_get_ready(self, req: Request, resp: Response) -> None:
+        if troubles := trouble.current():
+            raise Refusal(503, troubles[0].value)
         try:
             queue.now(self._database)
         except DatabaseUnavailable:

@@ -1,0 +1,28 @@
+"""What keeps this node from its work. Any of its processes can report it, and /readyz reads it."""
+
+import mmap
+import time
+from enum import Enum
+
+
+class Trouble(Enum):
+    """The values are what /readyz answers, so they hold nothing from outside."""
+
+    DATABASE = "database unavailable"
+    CRASH_LOOP = "a worker keeps crashing"
+
+
+_SLOTS = {trouble: slot for slot, trouble in enumerate(Trouble)}
+# When each trouble lapses. The supervisor imports this module before it forks, so its children share the memory.
+_lapses_at = memoryview(mmap.mmap(-1, 8 * len(Trouble))).cast("d")
+
+
+def report(trouble: Trouble, seconds: float) -> None:
+    """The node is not ready for that long. A trouble that lasts is reported again, so nobody has to clear it."""
+    slot = _SLOTS[trouble]
+    _lapses_at[slot] = max(_lapses_at[slot], time.monotonic() + seconds)
+
+
+def current() -> list[Trouble]:
+    now = time.monotonic()
+    return [trouble for trouble, slot in _SLOTS.items() if _lapses_at[slot] > now]
