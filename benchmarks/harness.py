@@ -46,11 +46,11 @@ def arguments(description, **defaults):
     return parser.parse_args()
 
 
-def timed(*command, **env):
+def timed(*command, statuses=(0,), **env):
     with tempfile.NamedTemporaryFile("r") as report:
         launch = [sys.executable, "-c", _LAUNCHER, report.name, *map(str, command)]
         done = subprocess.run(launch, capture_output=True, text=True, env=os.environ | env)
-        check(done.returncode == 0, f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        check(done.returncode in statuses, f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
         return Timing(*map(float, report.read().split()))
 
 

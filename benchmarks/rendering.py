@@ -62,7 +62,9 @@ def trigger_while_rendering(postgres, folder, repeat):
 
         def start_rendering(daemon):
             rendered = {"render": "always", "wait_for": "main h1"}
-            daemon.post("/v1/runs", {"seeds": [host.url], "follow_links": True, "max_pages": 2000, **rendered})
+            daemon.post(
+                "/v1/runs", {"seeds": [host.url], "follow_links": True, "max_pages": 2000, **rendered}
+            )
             wait_for(lambda: any(path.startswith("/api/flour") for path in host.requested()))
 
         settings = {"CRAWLER_ALLOW_PRIVATE_HOSTS": "true", "CRAWLER_PER_HOST_DELAY": "1ms"}

@@ -1,38 +1,31 @@
-"""The PostgreSQL manual on several loopback addresses, stored in Postgres and written out, beside Scrapy."""
+"""The PostgreSQL manual on several sites, stored in Postgres and written out, beside wget2 and Scrapy."""
 
+import shutil
 import sys
-from pathlib import Path
 
 import orjson
 
 from benchmarks.harness import CRAWLERD, arguments, bench, check, report, report_costs, spread, timed
-from crawlerd.sandbox.host import Host
-from crawlerd.sandbox.server import Reply
+from benchmarks.manual import AT_FULL_SPEED, MANUAL, MARK, served_manual
 
 BLOBS = "SELECT count(*), pg_relation_size(max(reltoastrelid)) FROM crawlerd.blob, pg_class WHERE relname = 'blob'"
-MARK = b"<!-- served by "
 
 
-def own_copy(host, request):
-    """Each site's pages differ, or their bodies would be stored only once."""
-    reply = host.serve_file(request)
-    if reply.status != 200:
-        return reply
-    return Reply(200, reply.body + MARK + request.address.encode() + b" -->", reply.headers)
+def time_wget2(folder, seeds, pages):
+    check(shutil.which("wget2"), "install wget2, or give --wget2 0")
+    # wget2 ends with status 8 because the manual's style sheet and figures are not served.
+    command = ["wget2", "--quiet", "--recursive", "--level=0", "--max-threads=8", "--no-proxy"]
+    timing = timed(*command, f"--directory-prefix={folder}", *seeds, statuses=(0, 8))
+    saved = len(list(folder.rglob("*.html")))
+    check(saved == pages, f"wget2 saved {saved} pages, not {pages}")
+    shutil.rmtree(folder)
+    return timing.seconds
 
 
 def main():
-    given = arguments(__doc__, sites=4, manual="/usr/share/doc/postgresql-doc-15/html", scrapy=1)
-    files = sorted(Path(given.manual).glob("*.html"))
-    check(files, f"no manual in {given.manual}; install Debian's postgresql-doc-15 or give --manual")
-    addresses = [f"127.0.0.{number + 1}" for number in range(given.sites)]
-    with bench() as (postgres, folder), Host(addresses) as host:
-        host.keeps_log = False
-        for file in files:
-            host.put(f"/{file.name}", file.read_bytes(), "text/html; charset=utf-8")
-        host.intercept = lambda request: own_copy(host, request)
-        seeds = [f"http://{address}:{host.port}/index.html" for address in addresses]
-        output, pages = folder / "pages.jsonl", len(files) * given.sites
+    given = arguments(__doc__, sites=4, manual=MANUAL, scrapy=1, wget2=1)
+    with bench() as (postgres, folder), served_manual(given.manual, given.sites) as (host, seeds):
+        output, pages = folder / "pages.jsonl", len(host.files) * given.sites
 
         def check_output():
             urls = []
@@ -43,19 +36,10 @@ def main():
                     check(line["body"].encode().rpartition(MARK)[0] == served, urls[-1])
             check(len(set(urls)) == pages, f"{len(set(urls))} pages were written, not {pages}")
 
-        ours, theirs, recrawls, costs = [], [], [], []
+        ours, scrapy, wget2, recrawls, costs = [], [], [], [], []
         for _ in range(given.repeat):
             postgres.reset()
-            options = [
-                "--durable",
-                "--delay",
-                0,
-                "--max-pages",
-                -1,
-                "--allow-private-hosts",
-                "--output",
-                output,
-            ]
+            options = [*AT_FULL_SPEED, "--max-pages", -1, "--output", output]
             with postgres.metered(costs, pages):
                 ours.append(timed(*CRAWLERD, "crawl", *seeds, *options, DATABASE_URL=postgres.dsn))
             check_output()
@@ -68,14 +52,18 @@ def main():
             recrawls.append(timed(*CRAWLERD, "crawl", *seeds, *options, DATABASE_URL=postgres.dsn).seconds)
             check_output()
             check(postgres.sql(BLOBS) == stored, "a recrawl stored bodies again")
+            if given.wget2:
+                wget2.append(time_wget2(folder / "wget2", seeds, pages))
             if given.scrapy:
-                theirs.append(timed(sys.executable, "-m", "benchmarks.scrapy_spider", output, *seeds).seconds)
+                scrapy.append(timed(sys.executable, "-m", "benchmarks.scrapy_spider", output, *seeds).seconds)
                 check_output()
 
     seconds = [run.seconds for run in ours]
     print(f"{pages} pages: {spread([pages / each for each in seconds], ' a second', 0)}")
-    if theirs:
-        report("Scrapy", theirs, "crawlerd", seconds, "at least 7")
+    if wget2:
+        report("wget2", wget2, "crawlerd", seconds, "at least 0.65")
+    if scrapy:
+        report("Scrapy", scrapy, "crawlerd", seconds, "at least 7")
     print(f"  {spread([each * 1000 / pages for each in seconds], ' ms')} for each page")
     print(
         f"  crawlerd's CPU: {spread([run.cpu_seconds * 1000 / pages for run in ours], ' ms')} for each page"

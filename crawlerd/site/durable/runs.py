@@ -91,8 +91,8 @@ class Run:
 def start(db: Queryable, plan: Plan) -> list[str]:
     """Run it in a transaction. Returns the unfinished runs of the same dataset and shape, which it cancels."""
     items = plan.first_items()
-    added = frontier.add(db, items)
-    pages = sum(row.kind == "page" for row in added)
+    added = frontier.offer(db, items).added
+    pages = sum(item.kind == "page" for item in added)
     db.rows(SQL["take_turn"])
     about = _plan_columns(plan) | {
         "kind": "fetch" if plan.single else "crawl",
@@ -109,7 +109,7 @@ def start(db: Queryable, plan: Plan) -> list[str]:
         superseded = [row.id for row in db.rows(SQL["supersede"], about)]
     if not db.rows(SQL["start"], {**about, "most": MAX_ACTIVE_RUNS}):
         raise OverLimit(f"{MAX_ACTIVE_RUNS} runs are active; wait for one to end, or cancel one")
-    sites = {row.site for row in added}
+    sites = {item.site for item in added}
     delay = queue.AHEAD_OF_ALL if len(sites) <= _SITES_THAT_GO_FIRST else 0
     queue.enqueue(db, VISIT, (Job(site, site, delay) for site in sites))
     return superseded

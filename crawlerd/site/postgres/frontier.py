@@ -1,38 +1,55 @@
 """The frontier in Postgres."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
 from crawlerd.site.postgres.codec import known_fields, read_progress, write_progress
 from crawlerd.site.postgres.connected import Connected
-from crawlerd.site.rules.purpose import Kind
 
 SQL = Statements(__file__)
 _NEW = ("run_id", "key", "site", "url", "kind", "depth", "priority", "source_hint", "anchor")
 _BATCH = 10_000
 
 
-class Added(NamedTuple):
-    run_id: str
-    site: str
-    kind: Kind
-    source_hint: str
+class Offered(NamedTuple):
+    added: list[Item]
+    nearer: list[Item]
+    """Pages that were known, but perhaps at a greater depth. They are for `move_nearer`."""
 
 
-def add(db: Queryable, items: Iterable[Item]) -> list[Added]:
-    """Returns the items that were new."""
+def offer(db: Queryable, items: Iterable[Item]) -> Offered:
+    """Adds the items that are new. It changes no row that is there, so it needs no lock on their run."""
     unique: dict[tuple[str, str], Item] = {}
     for item in items:
         first = unique.setdefault((item.run_id, item.key), item)
         if item.kind == first.kind and item.depth < first.depth:
             unique[item.run_id, item.key] = item
-    added, waiting = [], list(unique.values())
+    offered, waiting = Offered([], []), list(unique.values())
     for start in range(0, len(waiting), _BATCH):
-        rows = [{name: getattr(item, name) for name in _NEW} for item in waiting[start : start + _BATCH]]
-        added += [Added(*row) for row in db.rows(SQL["add"], {"items": as_json(rows)})]
-    return added
+        batch = waiting[start : start + _BATCH]
+        for row in db.rows(SQL["offer"], _parameters(batch)):
+            item = batch[row.ordinality - 1]
+            if row.is_added:
+                offered.added.append(item)
+            elif item.kind == "page":
+                offered.nearer.append(item)
+    return offered
+
+
+def move_nearer(db: Queryable, nearer: Sequence[Item], in_hand: Iterable[Item] = ()) -> None:
+    """Moves up the waiting pages that were found again nearer to a seed, and their copies `in_hand`."""
+    if not nearer:
+        return
+    moved = {(row.run_id, row.key): row for row in db.rows(SQL["move_nearer"], _parameters(nearer))}
+    for item in in_hand:
+        if row := moved.get((item.run_id, item.key)):
+            item.depth, item.priority = row.depth, row.priority
+
+
+def _parameters(items: Iterable[Item]) -> dict[str, str]:
+    return {"items": as_json([{name: getattr(item, name) for name in _NEW} for item in items])}
 
 
 def read_item(row: Any) -> Item:
@@ -62,7 +79,9 @@ class PostgresFrontier(Connected):
     """Processes that use one `run_id` share its URLs. Each keeps its own pace and budget."""
 
     def enqueue(self, items: Iterable[Item]) -> int:
-        return sum(row.kind != "seen" for row in add(self._open(), items))
+        offered = offer(self._open(), items)
+        move_nearer(self._open(), offered.nearer)
+        return sum(item.kind != "seen" for item in offered.added)
 
     def claim(
         self,

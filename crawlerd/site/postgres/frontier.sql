@@ -1,18 +1,34 @@
--- name: add
--- Returns the rows that are new. A waiting row that is found again nearer to a seed moves up.
-WITH given AS MATERIALIZED (
-    SELECT * FROM json_to_recordset(%(items)s::json) AS given (
-        run_id text, key uuid, site text, url text, kind text, depth integer, priority integer, source_hint text,
-        anchor text)
-), nearer AS (
-    UPDATE crawlerd.frontier SET depth = given.depth, priority = given.priority FROM given
-    WHERE (frontier.run_id, frontier.key) = (given.run_id, given.key) AND given.kind = 'page'
-      AND given.depth < frontier.depth AND NOT frontier.done AND NOT frontier.started
+-- name: given
+ROWS FROM (json_to_recordset(%(items)s::json) AS (
+    run_id text, key uuid, site text, url text, kind text, depth integer, priority integer, source_hint text, anchor text
+)) WITH ORDINALITY AS given;
+
+-- name: can_move_nearer
+given.kind = 'page' AND given.depth < frontier.depth AND NOT frontier.done AND NOT frontier.started;
+
+-- name: offer
+-- Returns the items that are new, and those whose row may be deeper.
+-- Rows are numbered in the given order but inserted in key order, so that two offers cannot deadlock.
+WITH unknown AS MATERIALIZED (
+    SELECT given.*, nextval('crawlerd.frontier_seq_seq') AS seq FROM {given}
+    LEFT JOIN LATERAL (
+        SELECT {can_move_nearer} AS is_deeper FROM crawlerd.frontier WHERE (run_id, key) = (given.run_id, given.key) LIMIT 1
+    ) AS known ON true
+    WHERE is_deeper IS NOT FALSE
+), added AS (
+    INSERT INTO crawlerd.frontier (run_id, key, site, url, kind, depth, priority, source_hint, anchor, seq, done)
+    OVERRIDING SYSTEM VALUE
+    SELECT run_id, key, site, url, kind, depth, priority, source_hint, anchor, seq, kind = 'seen'
+    FROM unknown ORDER BY run_id COLLATE "C", key
+    ON CONFLICT DO NOTHING
+    RETURNING seq
 )
-INSERT INTO crawlerd.frontier (run_id, key, site, url, kind, depth, priority, source_hint, anchor, done)
-SELECT *, kind = 'seen' FROM given
-ON CONFLICT DO NOTHING
-RETURNING run_id, site, kind, source_hint;
+SELECT ordinality, seq IN (SELECT seq FROM added) AS is_added FROM unknown;
+
+-- name: move_nearer
+UPDATE crawlerd.frontier SET depth = given.depth, priority = given.priority FROM {given}
+WHERE (frontier.run_id, frontier.key) = (given.run_id, given.key) AND {can_move_nearer}
+RETURNING frontier.run_id, frontier.key::text, frontier.depth, frontier.priority;
 
 -- name: item
 url, run_id, depth, priority, source_hint, kind, key::text, site, enqueued_at, attempts, started, anchor, progress;

@@ -1,0 +1,75 @@
+"""A run's row, as a visit's transaction reads it."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from crawlerd.db.database import Session
+from crawlerd.db.sql import Statements
+from crawlerd.site.book import RunBook
+from crawlerd.site.durable import runs
+from crawlerd.site.plan import Plan
+from crawlerd.site.rules.purpose import Kind
+
+SQL = Statements(__file__)
+
+PlanOf = Callable[[Session, str, int], Plan]
+"""Returns the plan of a run, by its id and the plan's edition."""
+
+
+class Wanted(NamedTuple):
+    """The kinds of item that a run may start at a site."""
+
+    site: str
+    run_id: str
+    kinds: list[Kind]
+
+
+@dataclass
+class RunState:
+    plan: Plan
+    book: RunBook
+    running: bool
+    overdue: bool
+    open: int
+    """Frontier rows that are not done."""
+    sites: set[str]
+    """The sites of this transaction at which the run may have work."""
+    was_covered: bool
+    changed: bool = False
+
+    def stop_reason(self) -> str | None:
+        elapsed = math.inf if self.overdue else 0.0
+        return self.book.stop_reason(elapsed, drained=self.open <= 0)
+
+    def has_work_at(self, site: str) -> bool:
+        return site in self.sites and self.running and not self.stop_reason()
+
+    def wanted_at(self, site: str) -> Wanted:
+        return Wanted(site, self.plan.run_id, self.book.startable_kinds())
+
+    @property
+    def has_seen_all(self) -> bool:
+        """True if a page that the run has not reached can be taken as gone."""
+        return self.open <= 0 and not self.book.tally.blind_spots and not self.book.tally.passed_over
+
+
+def read(db: Session, plan_of: PlanOf, sites: Collection[str], ids: Collection[str]) -> dict[str, RunState]:
+    """Returns the unfinished runs that have work at these sites or have one of these ids. It locks none."""
+    rows = db.rows(SQL["read"], {"sites": list(sites), "ids": list(ids)})
+    return {row.id: _state(db, plan_of, row, set(row.sites)) for row in rows}
+
+
+def lock(db: Session, plan_of: PlanOf, seen: dict[str, RunState]) -> dict[str, RunState]:
+    """Locks the runs and returns them as they are now, without those that have finished since."""
+    if not seen:
+        return {}
+    rows = db.rows(SQL["lock"], {"ids": list(seen)})
+    return {row.id: _state(db, plan_of, row, seen[row.id].sites) for row in rows}
+
+
+def _state(db: Session, plan_of: PlanOf, row: Any, sites: set[str]) -> RunState:
+    plan = plan_of(db, row.id, row.edition)
+    book = RunBook(plan.budget, plan.config.concurrency, runs.read_tally(row.tally))
+    return RunState(plan, book, row.state == "running", row.overdue, row.open, sites, book.is_covered)
