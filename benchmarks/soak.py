@@ -26,11 +26,20 @@ def page(request):
     return Reply(200, links.encode(), {"Content-Type": "text/html"})
 
 
+def resident_mb(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
+
+
+def long_lived(node):
+    """The memory of each process of the node that is never killed: the supervisor, its children, the web worker."""
+    return " ".join(f"{resident_mb(pid):.1f}" for pid in node.family())
+
+
 def sample(fleet):
     megabytes = descriptors = 0
     for pid in (pid for node in fleet.nodes for pid in node.family()):
         with suppress(OSError):
-            megabytes += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
+            megabytes += resident_mb(pid)
             descriptors += len(list(Path(f"/proc/{pid}/fd").iterdir()))
     [(tables,)] = fleet.sql(
         "SELECT sum(pg_total_relation_size(oid)) / 1e6 FROM pg_class"
@@ -59,7 +68,7 @@ def main():
             if second % 60 == 30:  # the other node's processes live for the whole run, so a leak would show
                 send(node := fleet.nodes[1], node.child("fetcher-0"), signal.SIGKILL)
             if second % 60 == 0:
-                print(f"minute {second // 60:2}: {sample(fleet)}", flush=True)
+                print(f"minute {second // 60:2}: {sample(fleet)}; {long_lived(fleet.nodes[0])}", flush=True)
                 fleet.sandbox.discovery.forget_pushes()
             time.sleep(max(0, started + second - time.monotonic()))
         wait_for(lambda: all(map(fleet.holds, fleet.signed)), step=0.5)
