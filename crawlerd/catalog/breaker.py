@@ -78,6 +78,17 @@ class Breaker:
                 return Admission(1)
             return Admission(1, frozenset(filter(self._is_resting, self._streaks)))
 
+    def guard(self, admit: Callable[[int], Admission]) -> Callable[[int], Admission]:
+        """Returns an admission that follows `admit`, but lets only probes through during an outage."""
+
+        def guarded(free: int) -> Admission:
+            wanted = admit(free)
+            if wanted.limit and self.is_open:
+                return self.admit(wanted.limit)
+            return wanted
+
+        return guarded
+
     def may_push(self, catalog: str, node_id: str) -> bool:
         """Says whether a request may be sent now. Call `release` when the catalog's sync ends."""
         with self._lock:

@@ -101,9 +101,9 @@ class Courier:
             trip.in_flight = True
 
         try:
-            warning = (
-                self._discovery.send(message, last_check) if harm.is_storable(message.discovery_id) else None
-            )
+            warning = None
+            if harm.is_storable(message.discovery_id):
+                warning = self._discovery.send(message, books.lease, last_check)
         except Fault as fault:
             trip.in_flight = isinstance(fault, UnknownOutcome)
             trip.touched |= fault.transient  # a service that fails may have done some of the work

@@ -1,6 +1,5 @@
 """Sends messages to Discovery."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,9 @@ import orjson
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.messages import Message, Sender, classify
 from crawlerd.catalog.rules.signing import Signer
+from crawlerd.catalog.throttle import Throttle
 from crawlerd.config.settings import Settings
+from crawlerd.db.queue import Lease
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError, Unreachable
@@ -33,21 +34,21 @@ def signer_of(settings: Settings) -> Signer | None:
 
 
 class Discovery:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, throttle: Throttle) -> None:
         # Discovery keeps pushes in order only under a non-empty bppId.
         self.sender = Sender(settings.participant_id or "crawlerd", settings.bpp_uri, settings.max_push_bytes)
         self._target = Target.parse(settings.discovery_push_url)
         self._timeout = settings.fetch_timeout_seconds
         self._signer = signer_of(settings)
         self._client = Client(egress=Egress.of(settings))
-        self._slots = threading.Semaphore(settings.max_concurrent_pushes)
+        self.throttle = throttle
         self._metrics = metrics
         self._bytes = metrics.catalog_bytes.labels("pushed")
         self._accepted = metrics.pushes.labels("accepted")
 
-    def send(self, message: Message, last_check: Callable[[], None]) -> Fault | None:
+    def send(self, message: Message, lease: Lease, last_check: Callable[[], None]) -> Fault | None:
         """Returns a warning or None, and raises any other Fault. `last_check` runs after all waiting."""
-        with self._slots:
+        with self.throttle.turn(lease):
             body = message.body(self.sender)
             headers = {"Content-Type": "application/json"}
             if self._signer:
@@ -81,10 +82,10 @@ class Rehearsal(Discovery):
     """Notes what would be sent, and sends nothing."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, Metrics())
+        super().__init__(settings, Metrics(), Throttle(settings))
         self.requests: list[dict[str, Any]] = []
 
-    def send(self, message: Message, last_check: Callable[[], None]) -> None:
+    def send(self, message: Message, lease: Lease, last_check: Callable[[], None]) -> None:
         last_check()
         catalog = orjson.loads(message.catalog)
         self.requests.append(

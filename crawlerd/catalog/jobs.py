@@ -19,6 +19,7 @@ from crawlerd.catalog.store import AUDIT, LIST, POLL, SYNC
 from crawlerd.catalog.store.catalogs import CatalogStore
 from crawlerd.catalog.store.indexes import IndexStore
 from crawlerd.catalog.sync_job import SyncJob
+from crawlerd.catalog.throttle import throttle_for
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.db.queue import Admission, JobKind
@@ -47,7 +48,7 @@ def job_kinds(
     blobs = Blobs(database, original) if original else Blobs(database)
     breaker = None if one_pass else Breaker(announce)
     metrics.pushes_paused.set(False)
-    discovery = discovery or Discovery(settings, metrics)
+    discovery = discovery or Discovery(settings, metrics, throttle_for(settings, database))
     sync = SyncJob(
         settings,
         database,
@@ -63,11 +64,12 @@ def job_kinds(
     # A poll asks again about any key whose answer would be older than allowed by the time of the next poll.
     key_max_age = float("inf") if one_pass else settings.registry_cache_ttl - settings.index_interval_seconds
     poll = PollJob(settings, IndexStore(database), downloader, registry, budget, metrics, key_max_age)
-    gate = TargetGate(settings, database, breaker.admit if breaker else Admission)
+    throttle = discovery.throttle
+    gate = TargetGate(settings, database, breaker.guard(throttle.admit) if breaker else throttle.admit)
     kinds = [
         JobKind(LIST, ListJob(settings, database, registry)),
         JobKind(POLL, poll),
-        JobKind(SYNC, sync, gate.admit),
+        JobKind(SYNC, throttle.watch(sync), gate.admit),
     ]
     if settings.discovery_read_url and not one_pass:
         audit_gate = TargetGate(settings, database, _spare_thread)

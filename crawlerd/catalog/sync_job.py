@@ -22,6 +22,7 @@ from crawlerd.catalog.rules.scope import IdConflict
 from crawlerd.catalog.rules.state import Facts, Signed
 from crawlerd.catalog.store import SYNC, targets
 from crawlerd.catalog.store.catalogs import CatalogStore, Overtaken
+from crawlerd.catalog.throttle import Stopping
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable
@@ -87,7 +88,7 @@ class SyncJob:
 
     def _attempt(self, books: Books, kept: KeptFiles) -> Result | Verdict:
         """Returns a Verdict if the sync must be put off through no fault of its catalog."""
-        interruptions = (DiscoveryDown, Overtaken, MissingBlob, LeaseLost)
+        interruptions = (DiscoveryDown, Overtaken, MissingBlob, LeaseLost, Stopping)
         try:
             with retries.as_faults(books.lease, *interruptions), closing(Reservation(self._budget)) as memory:
                 return self._sync(books, kept, InMemory(memory))
@@ -95,7 +96,7 @@ class SyncJob:
             return Result(books.facts.shown, fault=fault)
         except DiscoveryDown:
             return _SOON
-        except (Overtaken, MissingBlob, LeaseLost):
+        except (Overtaken, MissingBlob, LeaseLost, Stopping):
             return _AT_ONCE
         finally:
             if self._breaker:

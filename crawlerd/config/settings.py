@@ -13,11 +13,19 @@ T = TypeVar("T")
 PUBLIC_DEDI = "https://fabric.nfh.global/registry/dedi"
 MIB = 1024 * 1024
 _YEAR = 365 * 86400
+_LOWEST_RATE = 0.001
 
 _period = v.zero_is_default(v.number(0.1, _YEAR))
 _size = v.zero_is_default(v.whole(1, 2**40))
 _count = v.zero_is_default(v.whole(1))
 _hosts = v.list_of(v.host_or_range)
+
+
+def _rate_or_zero(value: object) -> float:
+    rate = v.number(0, 100_000)(value)
+    if 0 < rate < _LOWEST_RATE:
+        raise ValueError(f"expected 0, or at least {_LOWEST_RATE}")
+    return rate
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,7 @@ class Settings:
     max_takedown_percent: float = _key(20, v.number(0, 100))
     cross_catalog_offer_nodes: tuple[str, ...] = _key((), v.list_of(v.text))
     max_concurrent_pushes: int = _key(16, v.whole(1, 1024))
+    max_pushes_per_second: float = _key(0, _rate_or_zero)
     discovery_read_url: str = _key("", v.url, secret=True)
     audit_after_seconds: float = _key(600, v.number(0, _YEAR))
     audit_requests_per_minute: float = _key(30, v.number(0.1, 60_000))

@@ -39,7 +39,7 @@ class Lease:
     interrupted: bool
     memo: Any
     age: float
-    """Seconds since the job was queued."""
+    """Seconds from when the job was queued until `leased_at`."""
     memo_time: float
     """When the memo was written, on this process's monotonic clock; never too early."""
     safe_until: float
@@ -47,6 +47,7 @@ class Lease:
     """Set by a job whose owner timed out; that owner then gets fewer threads."""
     wanted_back: bool = False
     """Set when the process is stopping, so that a job which can end early does."""
+    leased_at: float = field(default_factory=time.monotonic)
     _revoked: bool = False
 
     def revoke(self) -> None:
@@ -74,6 +75,8 @@ class Admission(NamedTuple):
 
     limit: int
     shut_owners: frozenset[str] = frozenset()
+    newest_first: bool = False
+    """Whether to take from the back of the queue this time."""
 
     @property
     def rooms(self) -> dict[str, int]:
@@ -140,9 +143,36 @@ class Leaser:
     def take(self, limit: int, rooms: Mapping[str, int], stalled_room: int = 0) -> list[Lease]:
         """At most `limit` jobs, and of each lane at most its room, which is 1 unless it is given."""
         by_lane = self._crowded
+        seen, leases = self._lease(
+            "lease_by_lane" if by_lane else "lease_earliest", limit, rooms, stalled_room
+        )
+        more = seen.candidates == limit
+        if by_lane:
+            began_midway, self._after_lane = bool(self._after_lane), seen.last_lane if more else ""
+            more = more or (began_midway and bool(leases))
+            # A lane that was skipped on the way to the end is seen again from the start, once.
+            if began_midway and not seen.candidates:
+                return self.take(limit, rooms, stalled_room)
+            self._crowded = len(leases) < limit and (more or bool(leases))
+        else:
+            self._crowded = more and len(leases) < limit
+        self.left_some = 0 < len(leases) < seen.candidates <= self.few
+        self.next_due = 0.0 if more else seen.next_due
+        return leases
+
+    def take_newest(self, limit: int, rooms: Mapping[str, int], stalled_room: int = 0) -> list[Lease]:
+        """Takes the jobs that fell due last. It learns nothing of the others, so `take` should follow."""
+        _, leases = self._lease("lease_newest", limit, rooms, stalled_room)
+        self.left_some, self.next_due = False, 0.0
+        return leases
+
+    def _lease(
+        self, statement: str, limit: int, rooms: Mapping[str, int], stalled_room: int
+    ) -> tuple[Any, list[Lease]]:
+        """Returns what the statement saw of the queue, and the leases."""
         asked_at = lease_clock()
         rows = self.db.rows(
-            SQL["lease_by_lane" if by_lane else "lease_earliest"],
+            SQL[statement],
             {
                 "kind": self.kind,
                 "holder": self.holder,
@@ -155,7 +185,6 @@ class Leaser:
                 "after": self._after_lane,
             },
         )
-        seen = rows[0]
         clock, safe_until = time.monotonic(), _safe_until(asked_at, self.seconds)
         leases = [
             Lease(
@@ -174,19 +203,7 @@ class Leaser:
             for r in rows
             if r.key is not None
         ]
-        more = seen.candidates == limit
-        if by_lane:
-            began_midway, self._after_lane = bool(self._after_lane), seen.last_lane if more else ""
-            more = more or (began_midway and bool(leases))
-            # A lane that was skipped on the way to the end is seen again from the start, once.
-            if began_midway and not seen.candidates:
-                return self.take(limit, rooms, stalled_room)
-            self._crowded = len(leases) < limit and (more or bool(leases))
-        else:
-            self._crowded = more and len(leases) < limit
-        self.left_some = 0 < len(leases) < seen.candidates <= self.few
-        self.next_due = 0.0 if more else seen.next_due
-        return leases
+        return rows[0], leases
 
 
 def _leases(settled: Iterable[tuple[Lease, Verdict]]) -> dict[str, str]:

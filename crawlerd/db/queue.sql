@@ -72,6 +72,15 @@ WITH candidate AS MATERIALIZED (
     ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ), {take};
 
+-- name: lease_newest
+-- Only the newest of each owner is a candidate, or the owner's room could go to an older one.
+WITH newest AS MATERIALIZED (
+    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due}
+    ORDER BY due_at DESC LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+), candidate AS MATERIALIZED (
+    SELECT DISTINCT ON (lane) * FROM newest ORDER BY lane, due_at DESC
+), {take};
+
 -- name: lease_by_lane
 -- Steps from lane to lane through the index, so one owner's million rows cost one probe.
 WITH RECURSIVE lanes AS (
