@@ -34,7 +34,7 @@ def main():
                 slow_runs.append(cold_sync(given.latency, []).seconds)
 
     seconds = [run.seconds for run in runs]
-    report("cold sync", seconds, "floor", floors, "at most 1.8" if given.publishers == 1 else "at most 1.4")
+    report("cold sync", seconds, "floor", floors, "at most 1.8" if given.publishers == 1 else "at most 1.2")
     print(f"  {spread([each * 1000 / count for each in seconds], ' ms')} for each catalog")
     print(
         f"  crawlerd's CPU: {spread([run.cpu_seconds * 1000 / count for run in runs], ' ms')} for each catalog"
@@ -42,9 +42,7 @@ def main():
     print(f"  largest process: {spread([run.peak_mb for run in runs], ' MB', 0)}")
     report_costs(costs, "catalog")
     if slow_runs:
-        # One publisher gets a quarter of the threads, so it cannot hide as much latency.
-        target = "none" if given.publishers == 1 else "at most 1.4"
-        report(f"with {given.latency * 1000:g} ms on every fetch", slow_runs, "without", seconds, target)
+        report(f"with {given.latency * 1000:g} ms on every fetch", slow_runs, "without", seconds, "at most 1.4")
 
 
 if __name__ == "__main__":

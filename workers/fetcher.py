@@ -128,14 +128,14 @@ class Fetcher:
         )
 
     def _take(self, leaser: Leaser, admission: Admission, now: float) -> list[Lease]:
-        rooms, stalled_room = self._shares.rooms(leaser.kind, now)
+        limit, rooms, stalled_room = self._shares.offer(leaser.kind, admission.limit, now)
         rooms |= admission.rooms
         if admission.newest_first:
-            return leaser.take_newest(admission.limit, rooms, stalled_room)
-        leases = leaser.take(admission.limit, rooms, stalled_room)
+            return leaser.take_newest(limit, rooms, stalled_room)
+        leases = leaser.take(limit, rooms, stalled_room)
         if not leases and admission.shut_owners and leaser.next_due == 0:
             # Shut owners fill the front of the queue. Having seen that, the leaser now looks past them.
-            return leaser.take(admission.limit, rooms, stalled_room)
+            return leaser.take(limit, rooms, stalled_room)
         return leases
 
     def _wake(self, kind: str) -> None:

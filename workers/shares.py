@@ -2,12 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from crawlerd.db.queue import STALLED, SUSPECTS, Lease
 
 _FORGET_IDLE_AFTER = 1.0
 _MAX_STALLED = 2000
 _MAX_IDLE = 64
+_MODEST = 2
+"""Owners with no greater allowance cannot hog the threads, so a lease for them alone need keep none back."""
 
 
 @dataclass
@@ -17,16 +20,29 @@ class _Lane:
     idle_since: float = 0.0
 
 
+class Offer(NamedTuple):
+    """What one lease statement may take."""
+
+    limit: int
+    rooms: dict[str, int]
+    """The room of each lane that has other than one."""
+    stalled_room: int
+    """How many stalled owners may start a job."""
+
+
 class Shares:
     """An owner starts with one thread and earns one more with each job that does not time out.
 
-    So a host that hangs holds one thread, and a healthy one soon has its full quarter. Owners who timed out
-    share half of the threads between them, and the last few threads are kept for kinds that have none.
+    So a host that hangs holds one thread, and a healthy one soon has its full quarter. It may borrow more while
+    under five eighths of the threads are busy. Owners who timed out share half of the threads between them. The
+    last eighth is kept for kinds that have few, and the eighth before it for owners that have none.
     """
 
     def __init__(self, threads: int, kinds: int) -> None:
         self._threads = threads
         self._quarter = max(1, threads // 4)
+        self._lendable = max(1, threads * 5 // 8)
+        self._for_newcomers = threads // 8
         self._reserve = threads // 8 if kinds > 1 else 0
         self._lanes: dict[tuple[str, str], _Lane] = {}
         self._stalled: dict[tuple[str, str], None] = {}
@@ -37,24 +53,42 @@ class Shares:
         free = self._threads - self.by_kind.total()
         return max(0, free - self._reserve, min(free, max(1, self._reserve // 3) - self.by_kind[kind]))
 
-    def rooms(self, kind: str, now: float) -> tuple[dict[str, int], int]:
-        """The room of each lane that has other than one, and how many stalled owners may start a job."""
+    def offer(self, kind: str, wanted: int, now: float) -> Offer:
+        """Says how up to `wanted` free threads may be filled with jobs of one kind."""
+        self._forget_idle(now)
+        busy = self.by_kind.total()
+        for_anyone = self._threads - self._reserve - self._for_newcomers - busy
+        stalled_room = max(1, self._threads // 2) - sum(
+            lane.running for key, lane in self._lanes.items() if key in self._stalled
+        )
+        lanes = {owner: lane for (of, owner), lane in self._lanes.items() if of == kind}
+        unclaimed = self._lendable - busy - sum(map(self._owed, lanes.values()))
+        limit = wanted
+        rooms = {owner: STALLED if stalled_room > 0 else 0 for of, owner in self._stalled if of == kind}
+        for owner, lane in lanes.items():
+            if not lane.running and (kind, owner) in self._stalled:
+                continue
+            if for_anyone <= 0:
+                rooms[owner] = 0 if lane.running else 1
+                continue
+            own = self._quarter - self._by_owner[owner]
+            with_loan = unclaimed + self._owed(lane)
+            first = 1 - lane.running  # so that an owner's syncs never shut out its poll
+            rooms[owner] = max(0, min(lane.allowance - lane.running, max(own, with_loan, first)))
+            if lane.allowance > _MODEST:
+                limit = min(wanted, for_anyone)
+        rooms[SUSPECTS] = 0 if self._by_owner[SUSPECTS] else 1
+        return Offer(limit, rooms, max(0, stalled_room))
+
+    def _owed(self, lane: _Lane) -> int:
+        """The threads of its quarter that a lane has earned and does not hold. They are lent to no one."""
+        return max(0, min(lane.allowance, self._quarter) - lane.running)
+
+    def _forget_idle(self, now: float) -> None:
         idle = sorted((lane.idle_since, key) for key, lane in self._lanes.items() if not lane.running)
         for place, (since, key) in enumerate(idle):
             if now - since > _FORGET_IDLE_AFTER or place < len(idle) - _MAX_IDLE:
                 del self._lanes[key]
-        stalled_room = max(1, self._threads // 2) - sum(
-            lane.running for key, lane in self._lanes.items() if key in self._stalled
-        )
-        rooms = {owner: 0 for owner, running in self._by_owner.items() if running >= self._quarter}
-        rooms |= {owner: STALLED if stalled_room > 0 else 0 for of, owner in self._stalled if of == kind}
-        for (of, owner), lane in self._lanes.items():
-            if of == kind and (lane.running or (of, owner) not in self._stalled):
-                rooms[owner] = max(
-                    0, min(lane.allowance - lane.running, self._quarter - self._by_owner[owner])
-                )
-        rooms[SUSPECTS] = 0 if self._by_owner[SUSPECTS] else 1
-        return rooms, max(0, stalled_room)
 
     def started(self, lease: Lease) -> None:
         self._lanes.setdefault((lease.kind, lease.lane), _Lane()).running += 1
@@ -66,7 +100,7 @@ class Shares:
         lane = self._lanes[key]
         lane.running -= 1
         lane.idle_since = now
-        lane.allowance = 1 if lease.stalled else min(self._quarter, lane.allowance + 1)
+        lane.allowance = 1 if lease.stalled else min(self._lendable, lane.allowance + 1)
         self._stalled.pop(key, None)
         if lease.stalled:
             self._stalled[key] = None

@@ -7,7 +7,6 @@ from crawlerd.db import migrate, queue
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.queue import DONE, Job, LeaseLost, Leaser, Verdict
-from crawlerd.workers.shares import Shares
 
 WIDE = {"=o": 1000}
 
@@ -127,27 +126,6 @@ def test_the_queue_agrees_with_a_model(database, seed):
         assert {k: (r.state, r.park_count) for k, r in rows(database).items()} == {
             k: (job["state"], job["parks"]) for k, job in model.items()
         }
-
-
-def lease(kind, owner):
-    return queue.Lease(kind, "", f"={owner}", 0, 0, 0, False, None, 0, 0, 0)
-
-
-def test_an_owner_earns_threads_up_to_a_quarter_and_loses_them_by_timing_out():
-    shares, rooms = Shares(16, kinds=2), []
-    for stalled in (False, False, False, False, True):
-        shares.started(job := lease("k", "o"))
-        job.stalled = stalled
-        shares.finished(job, 0)
-        rooms.append(shares.rooms("k", 0)[0]["=o"])
-    assert rooms == [2, 3, 4, 4, queue.STALLED]
-
-
-def test_one_kind_leaves_threads_for_the_others():
-    shares = Shares(64, kinds=4)
-    for owner in range(shares.free("visit")):
-        shares.started(lease("visit", owner))
-    assert (shares.free("visit"), shares.free("sync")) == (0, 2)
 
 
 def test_a_bad_item_fails_alone_in_its_batch():

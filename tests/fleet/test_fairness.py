@@ -1,8 +1,9 @@
 """Nobody can hog the workers. The hangs here never end, so a test that starved would time out."""
 
+import itertools
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
@@ -109,3 +110,24 @@ def test_repeat_polls_are_spread_over_the_interval(world):
     fifths += "FROM crawlerd.catalog_index GROUP BY 1"
     counts = wait_for(lambda: len(rows := world.sql(fifths)) >= 5 and dict(rows))
     assert max(counts.values()) < 80
+
+
+def test_publishers_that_hang_with_borrowed_threads_delay_nobody(world):
+    def hang_after_a_good_start(request):
+        node_id = request.path.split("/")[1]
+        if "hog" in node_id and "index" not in request.path and next(served[node_id]) >= 60:
+            hung.append(node_id)
+            return world.host.hang()
+        return None
+
+    served, hung = defaultdict(itertools.count), []
+    world.host.intercept = hang_after_a_good_start
+    daemon = world.daemon(fetchThreads=32, fetchTimeoutSeconds=600)
+    for number, threads in enumerate([20, 24, 25, 26]):
+        publish_many(world, f"hog{number}.example", 90)
+        daemon.post("/crawl/trigger", {"networkId": NETWORK})
+        wait_for(lambda threads=threads: len(hung) >= threads)
+    world.publisher("mill.example").publish(goods(ID))
+    daemon.post("/crawl/trigger", {"networkId": NETWORK})
+    wait_for(lambda: world.holds(goods(ID)))
+    assert list(Counter(hung).values()) == [20, 4, 1, 1]
