@@ -121,7 +121,11 @@ def is_nameless(resource: Json) -> bool:
 
 def indexed_types(catalog: Json) -> set[str]:
     """The @types under which Discovery files this catalog's resources for text search."""
-    types = {resource_type(each) for each in catalog.get("resources", ()) if not is_nameless(each)}
+    types = set[str]()
+    for resource in catalog.get("resources", ()):
+        kind = resource_type(resource)
+        if kind not in types and not is_nameless(resource):
+            types.add(kind)
     return {printable(each) for each in types}
 
 
