@@ -42,7 +42,9 @@ def main():
     print(f"  largest process: {spread([run.peak_mb for run in runs], ' MB', 0)}")
     report_costs(costs, "catalog")
     if slow_runs:
-        report(f"with {given.latency * 1000:g} ms on every fetch", slow_runs, "without", seconds, "at most 1.4")
+        report(
+            f"with {given.latency * 1000:g} ms on every fetch", slow_runs, "without", seconds, "at most 1.4"
+        )
 
 
 if __name__ == "__main__":
