@@ -10,16 +10,18 @@ from queue import Empty, SimpleQueue
 from typing import Literal
 
 from crawlerd.config.settings import Settings
-from crawlerd.db import queue
+from crawlerd.db import outage, queue
 from crawlerd.db.batch import linger
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
+from crawlerd.db.outage import RETRY_SECONDS, StorageGate
 from crawlerd.db.queue import Admission, JobKind, Lease, LeaseLost, Leaser
+from crawlerd.db.scratch import OnlyOneConnection
 
 from .shares import Shares
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 0.5
+_LONGEST_PAUSE = 15.0
 _ASK_AGAIN_SECONDS = 0.1
 _FEW = 6
 _HESITATION = 0.01
@@ -41,7 +43,8 @@ class Fetcher:
         self._settings = settings
         self._database = database
         self._holder = holder
-        self._kinds = kinds
+        self._gates = [StorageGate(kind, min(_LONGEST_PAUSE, settings.lease_seconds)) for kind in kinds]
+        self._kinds = [gate.gated for gate in self._gates]
         self._leasers = {
             k.name: Leaser(database, k.name, holder, settings.lease_seconds, untried_since, _FEW * k.is_long)
             for k in kinds
@@ -73,8 +76,8 @@ class Fetcher:
                 wake_at = self._lease()
             except DatabaseUnavailable as error:
                 self._strays = "cut off"  # a lease may have been granted, and only the reply lost
-                log.warning("%s", error)
-                wake_at = time.monotonic() + _RETRY_SECONDS
+                outage.report(error)
+                wake_at = time.monotonic() + RETRY_SECONDS
             self._read_inbox(min(wake_at, time.monotonic() + 1))
         for lease in self._running:
             lease.wanted_back = True
@@ -100,8 +103,8 @@ class Fetcher:
                     log.warning("freed %d jobs of a dead worker", freed)
                 return
             except DatabaseUnavailable as error:
-                log.warning("%s", error)
-                time.sleep(_RETRY_SECONDS)
+                outage.report(error)
+                time.sleep(RETRY_SECONDS)
 
     def _lease(self) -> float:
         """Starts what it can, and returns when it should be called again."""
@@ -186,7 +189,8 @@ class Fetcher:
     def _hand_back_strays(self) -> None:
         if self._strays != "settled":
             died = self._strays == "crashed"
-            queue.free(self._database, self._holder, self._running, died=died, delay=_RETRY_SECONDS)
+            delay = max(RETRY_SECONDS, *(gate.refused.remaining for gate in self._gates))
+            queue.free(self._database, self._holder, self._running, died=died, delay=delay)
             self._strays = "settled"
 
     def _keep(self) -> None:
@@ -195,11 +199,14 @@ class Fetcher:
             try:
                 with self._database.direct() as session:
                     self._listen_and_renew(session)
-            except DatabaseUnavailable:
-                self._stopped.wait(_RETRY_SECONDS)
+            except OnlyOneConnection:
+                return
+            except DatabaseUnavailable as error:
+                outage.report(error)
+                self._stopped.wait(RETRY_SECONDS)
             except Exception:
                 log.exception("lease renewal failed")
-                self._stopped.wait(_RETRY_SECONDS)
+                self._stopped.wait(RETRY_SECONDS)
 
     def _listen_and_renew(self, session: Session) -> None:
         queue.listen(session)

@@ -2,19 +2,24 @@
 
 import logging
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from crawlerd.db import leadership
+from crawlerd.db import leadership, outage
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
+from crawlerd.db.failures import DatabaseRefuses
 from crawlerd.db.leadership import Chore, Member
+from crawlerd.db.outage import Backoff
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.5
-_TICKS_PER_REPORT = 6
+_REPORT_SECONDS = 3.0
+_LONGEST_PAUSE = 8.0
 
 
 class Leader:
@@ -33,6 +38,8 @@ class Leader:
         self._checks = checks
         self._gauge = metrics.leader
         self._leading: set[str] = set()
+        self._report_at = 0.0
+        self._backoffs: dict[str, Backoff] = defaultdict(lambda: Backoff(_LONGEST_PAUSE))
 
     def run(self, stop: threading.Event, beat: Callable[[], None]) -> None:
         while not stop.is_set():
@@ -42,14 +49,14 @@ class Leader:
                 with self._database.direct() as session:
                     self._serve(session, stop, beat)
             except DatabaseUnavailable as error:
-                log.warning("%s", error)
+                outage.report(error, _REPORT_SECONDS)
                 self._step_down()
                 stop.wait(_TICK)
         self._step_down()
 
     def _serve(self, session: Session, stop: threading.Event, beat: Callable[[], None]) -> None:
         leadership.stand(session)
-        ticks = 0
+        self._report_at = 0.0
         while not stop.is_set():
             beat()
             for duty, chores in self._duties.items():
@@ -57,25 +64,44 @@ class Leader:
                     log.info("leading", extra=fields(duty=duty))
                     self._leading.add(duty)
                     self._gauge.labels(duty).set(1)
-                    ticks = 0
+                    self._report_at = 0.0
                 for chore in chores if duty in self._leading else ():
+                    if stop.is_set():
+                        break
                     self._do(session, chore)
-            if ticks % _TICKS_PER_REPORT == 0:
-                leadership.report(session, self._member, self._leading)
-                for check in self._checks:
-                    check(session)
-            ticks += 1
+                    beat()
+                    self._report_if_due(session)
+            self._report_if_due(session)
             stop.wait(_TICK)
         with suppress(DatabaseUnavailable):
             leadership.report(session, self._member, leads=())
 
+    def _report_if_due(self, session: Session) -> None:
+        if time.monotonic() < self._report_at:
+            return
+        self._report_at = time.monotonic() + _REPORT_SECONDS
+        leadership.report(session, self._member, self._leading)
+        for check in self._checks:
+            check(session)
+
     def _do(self, session: Session, chore: Chore) -> None:
+        backoff, started = self._backoffs[chore.name], time.monotonic()
+        if backoff.remaining:
+            return
         try:
             leadership.run_if_due(session, chore)
-        except Exception:
+        except Exception as error:
+            took = time.monotonic() - started
+            backoff.failed(extra=took)  # so that a slow one leaves the others their time
             if session.closed:
                 raise
-            log.exception("the chore %s failed", chore.name)
+            if isinstance(error, DatabaseUnavailable):
+                failure = DatabaseRefuses(f"the chore {chore.name} failed: {error}", took)
+                outage.report(failure, backoff.remaining)
+            else:
+                log.exception("the chore %s failed", chore.name)
+        else:
+            backoff.succeeded()
 
     def _step_down(self) -> None:
         self._leading.clear()

@@ -10,6 +10,7 @@ from crawlerd.blobs import BucketUnavailable
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
 from crawlerd.db.database import Database, Session
+from crawlerd.db.outage import Vigil
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.durable import job, runs
 from crawlerd.site.durable.runs import Run
@@ -73,9 +74,7 @@ def work(
 
 def _tidy(settings: Settings, session: Session) -> None:
     """Does the chores, since there may be no daemon to do them."""
-    for chore in job.chores(settings):
-        while leadership.run_if_due(session, chore):
-            continue
+    leadership.run_to_end(session, job.chores(settings))
     blobs.expire(session)
 
 
@@ -87,7 +86,9 @@ def _follow(
     wait: Callable[[float], None],
 ) -> None:
     """Returns once the run has ended and all of it is written."""
+    vigil = Vigil()
     while True:
+        vigil.check()
         run = _read(session, run_id)
         watch(run.result())
         try:

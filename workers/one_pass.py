@@ -15,6 +15,7 @@ from crawlerd.catalog.store.status import Failure
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Session
+from crawlerd.db.outage import Vigil
 from crawlerd.db.scratch import ScratchDatabase
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
@@ -49,9 +50,7 @@ def begin(session: Session, settings: Settings) -> datetime:
 
 def housekeep(session: Session, settings: Settings) -> None:
     """Does each chore to its end, since the next pass may be a day away."""
-    for chore in (*chores.housekeeping(settings), *blobs.chores(settings)):
-        while leadership.run_if_due(session, chore):
-            continue
+    leadership.run_to_end(session, [*chores.housekeeping(settings), *blobs.chores(settings)])
 
 
 def has_work(db: Queryable, settings: Settings, since: datetime) -> bool:
@@ -81,7 +80,9 @@ def sync_once(settings: Settings, database: Database, progress: Progress | None 
         )
         with pool.working() as wait:
             started = reported = time.monotonic()
+            vigil = Vigil()
             while has_work(session, settings, since):
+                vigil.check()
                 if progress and time.monotonic() - reported > _REPORT_SECONDS:
                     reported = time.monotonic()
                     progress(
@@ -100,8 +101,10 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
     fetcher = Fetcher(settings, database, kinds, "in-process", since)
     loop = threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)
     loop.start()
+    vigil = Vigil()
     try:
         while has_work(database, settings, since):
+            vigil.check()
             time.sleep(_CHECK_SECONDS)
     finally:
         fetcher.stop(0)

@@ -84,7 +84,7 @@ def quieten(settings: Settings) -> None:
 
 @contextmanager
 def open_database(settings: Settings, *, migrated: bool = True) -> Iterator["Database"]:
-    from crawlerd.db import embedded, migrate
+    from crawlerd.db import checkup, embedded, migrate
     from crawlerd.db.database import Database, Dsn
 
     with ExitStack() as stack:
@@ -97,6 +97,8 @@ def open_database(settings: Settings, *, migrated: bool = True) -> Iterator["Dat
         _release_warnings()
         database = stack.enter_context(Database(dsn, patience=300))
         database.wait_until_ready(_DATABASE_WAIT_SECONDS)
+        if settings.db_dsn:
+            checkup.require_own_sessions(database)
         for name in migrate.migrate(database) if migrated else ():
             log.debug("applied %s", name)
         yield database

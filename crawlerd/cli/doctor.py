@@ -108,11 +108,15 @@ def _database(settings: Settings) -> Iterator[Result]:
             where = f"embedded, in {embedded.default_folder()}, with the programs in {find_binaries()}"
             yield Result("database", "ok", where)
             return
+        both = Dsn(settings.db_dsn, settings.db_direct_dsn)
         for key, dsn in (("dbDsn", settings.db_dsn), ("dbDirectDsn", settings.db_direct_dsn)):
             if dsn:
                 yield from _server(
                     settings, key, Dsn(dsn), is_direct=dsn == (settings.db_direct_dsn or settings.db_dsn)
                 )
+        checkup.require_own_sessions(Database(both, patience=_PATIENCE))
+    except ConfigError as error:
+        yield Result("database", "failed", str(error))
     except migrate.SchemaError as error:
         yield Result("schema", "failed", str(error))
     except CrawlerdError as error:
@@ -160,22 +164,20 @@ def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Itera
     # Naming the DSN twice keeps the session free of settings, which would outlast it behind a pooler.
     with Database(Dsn(dsn.main, dsn.main), size=1, patience=_PATIENCE) as database:
         database.wait_until_ready(0)
-        facts, own_pid, pending = database.transact(
-            lambda s: (checkup.facts(s), s.info.backend_pid, migrate.pending(s))
-        )
+        facts, pending = database.transact(lambda db: (checkup.facts(db), migrate.pending(db)))
         agreement = [] if pending else database.transact(lambda db: list(_agreement(db, settings)))
     yield Result(
         "database",
         "ok",
         f"{key} reaches Postgres {facts.version} ({dsn}), max_connections {facts.max_connections}",
     )
-    if not is_direct:
-        return
     if facts.is_standby:
         yield Result("database", "failed", "it is a read-only standby", f"Point {key} at the primary.")
-    if facts.pid != own_pid:
-        fix = "If it pools transactions, set dbDirectDsn to Postgres itself."
-        yield Result("database", "warning", f"{key} seems to lead to a pooler", fix)
+    elif facts.is_read_only:
+        fix = "Turn off default_transaction_read_only for the server, the database and the role."
+        yield Result("database", "failed", "it is read-only", fix)
+    if not is_direct:
+        return
     if pending and not facts.may_create:
         fix = "Have an administrator run: CREATE SCHEMA crawlerd AUTHORIZATION the_role"
         yield Result("schema", "failed", "this role may not create crawlerd's tables", fix)

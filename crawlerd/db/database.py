@@ -3,28 +3,26 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg.rows import namedtuple_row
 from psycopg.types.json import set_json_loads
-from psycopg_pool import ConnectionPool
+from psycopg_pool import ConnectionPool, PoolTimeout
 
-from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.db.dsn import Dsn
+from crawlerd.db.failures import LOST_A_RACE, DatabaseRefuses, DatabaseUnavailable, meaning
+
+__all__ = ["Database", "DatabaseUnavailable", "Dsn", "Session"]
 
 T = TypeVar("T")
 
-_RETRY_AT_ONCE = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
+_CANCEL_SECONDS = 1.0
 _TRIES = 5
 _KEEPS_DEADLOCKING = "the database kept cancelling a transaction to end a deadlock"
-_GONE = (
-    psycopg.OperationalError,
-    psycopg.errors.IdleInTransactionSessionTimeout,
-    psycopg.errors.ReadOnlySqlTransaction,
-)
 # Workers run only keyed lookups, on tables that go from empty to huge between two runs of ANALYZE.
 # A plan cached while a table was small must still be right when it is not.
 _KEYED_PLANS = (
@@ -33,48 +31,54 @@ _KEYED_PLANS = (
 )
 
 
-class DatabaseUnavailable(CrawlerdError):
-    pass
-
-
-@dataclass(frozen=True)
-class Dsn:
-    """Where the database is. `direct` goes round a transaction pooler, for LISTEN and the leader lock."""
-
-    main: str = field(repr=False)
-    direct: str = field(default="", repr=False)
-
-    def __post_init__(self) -> None:
-        for key, dsn in (("dbDsn", self.main), ("dbDirectDsn", self.direct)):
-            try:
-                conninfo_to_dict(dsn)
-            except psycopg.Error:
-                # The driver's message quotes the text, password and all.
-                example = "postgres://user:password@host:5432/name (percent-encode the password)"
-                raise ConfigError([f"{key}: not a Postgres connection string such as {example}"]) from None
-
-    def __str__(self) -> str:
-        parts = conninfo_to_dict(self.main)
-        return " ".join(f"{key}={parts[key]}" for key in ("host", "port", "dbname", "user") if key in parts)
-
-
 class Session(psycopg.Connection[Any]):
     patience: float | None = None
     """The longest wait for a reply. TCP cannot tell when a proxy swallows packets but acknowledges them."""
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        if timeout is not None or self.patience is None:
+            return super().wait(gen, interval, timeout)
         try:
-            return super().wait(gen, interval, self.patience if timeout is None else timeout)
-        except psycopg.errors._WaitTimeout:
-            if timeout is not None:
+            return super().wait(gen, interval, self.patience)
+        except psycopg.OperationalError:
+            # Any error but the timeout has ended the statement or the connection.
+            if self.pgconn.transaction_status != TransactionStatus.ACTIVE:
                 raise
-            self.pgconn.finish()
-            raise psycopg.OperationalError(f"no reply within {self.patience:g} s") from None
+        return self._cancel(gen, interval, self.patience)
+
+    def _cancel(self, gen: Any, interval: float, waited: float) -> Any:
+        """Closing the socket would not do: a backend that waits for a lock stays until it gets it."""
+        silence = f"the database is unavailable: no reply within {waited:g} s"
+        try:
+            self.cancel_safe(timeout=_CANCEL_SECONDS)
+            return super().wait(gen, interval, _CANCEL_SECONDS)
+        except psycopg.Error as error:
+            if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                self.pgconn.finish()
+            if self.closed:
+                raise DatabaseUnavailable(silence, waited) from None
+            if isinstance(error, psycopg.errors.QueryCanceled):
+                raise DatabaseRefuses(f"{silence}; it is overloaded, or a lock is held", waited) from None
+            raise
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        """Turns the driver's errors into crawlerd's, and closes this session if it is read-only."""
+        with _translated():
+            try:
+                yield
+            except psycopg.errors.ReadOnlySqlTransaction:
+                # It would stay read-only when the database no longer is. A pooler, too, drops its own
+                # connection if the client leaves in the middle of a transaction.
+                with suppress(psycopg.Error):
+                    self.execute("BEGIN", prepare=False)
+                self.pgconn.finish()
+                raise
 
     def transact(self, work: Callable[[Self], T]) -> T:
         """Runs `work` in one transaction, and again if Postgres chose it as a deadlock's victim."""
         for _ in range(_TRIES):
-            with suppress(*_RETRY_AT_ONCE), self.transaction():
+            with suppress(*LOST_A_RACE), self.transaction():
                 return work(self)
         raise DatabaseUnavailable(_KEEPS_DEADLOCKING)
 
@@ -88,12 +92,10 @@ class Session(psycopg.Connection[Any]):
 def _translated() -> Iterator[None]:
     try:
         yield
-    except _RETRY_AT_ONCE:
+    except psycopg.Error as error:
+        if expected := meaning(error):
+            raise expected from error
         raise
-    except psycopg.errors.InsufficientPrivilege as error:
-        raise CrawlerdError(f"the database refuses this role: {error.diag.message_primary}") from None
-    except _GONE as error:
-        raise DatabaseUnavailable(f"the database is unavailable: {' '.join(str(error).split())}") from error
 
 
 class Database:
@@ -106,9 +108,10 @@ class Database:
         self._patience = patience
         self._idle_limit = f"idle_in_transaction_session_timeout = {int(min(patience / 2, 10) * 1000)}"
         self._keyed = keyed
+        self._why_not_connected = ""
         self._pool = ConnectionPool(
             dsn.main,
-            connection_class=self.session_class,
+            connection_class=self._pooled_class(),
             kwargs=self._options(dsn.main),
             configure=lambda session: self._configure(session, shared=bool(dsn.direct)),
             # A busy worker learns of a dead connection soon enough; others should not fail a request on one.
@@ -145,9 +148,22 @@ class Database:
     @contextmanager
     def direct(self) -> Iterator[Session]:
         """A connection of its own, on which session state lasts."""
+        with self._connected() as session:
+            self._configure(session)
+            yield session
+
+    @contextmanager
+    def bare(self) -> Iterator[Session]:
+        """A direct connection that sets and prepares nothing, and so leaves no trace behind a pooler."""
+        with self._connected() as session:
+            session.prepare_threshold = None
+            self._configure(session, shared=True)
+            yield session
+
+    @contextmanager
+    def _connected(self) -> Iterator[Session]:
         dsn = self.dsn.direct or self.dsn.main
         with _translated(), Session.connect(dsn, **self._options(dsn)) as session:
-            self._configure(session)
             yield session
 
     def wait_until_ready(self, seconds: float) -> None:
@@ -167,11 +183,12 @@ class Database:
             try:
                 with _translated():
                     session = self._borrow()
-                    try:
+                try:
+                    with session.translating():
                         return work(session)
-                    finally:
-                        self._pool.putconn(session)
-            except _RETRY_AT_ONCE:
+                finally:
+                    self._pool.putconn(session)
+            except LOST_A_RACE:
                 continue
         raise DatabaseUnavailable(_KEEPS_DEADLOCKING)
 
@@ -183,9 +200,27 @@ class Database:
         while True:
             try:
                 return self._pool.getconn(timeout=min(2, self._patience))
-            except psycopg.OperationalError:
-                if self._pool.closed or time.monotonic() >= deadline:
+            except PoolTimeout:
+                if time.monotonic() >= deadline:
+                    why = self._why_not_connected or f"no connection was free within {self._patience:g} s"
+                    raise DatabaseUnavailable(f"the database is unavailable: {why}", self._patience) from None
+
+    def _pooled_class(self) -> type[Session]:
+        """The pool connects on a thread of its own, and would keep the server's reason for a refusal to itself."""
+        database = self
+
+        class Pooled(self.session_class):  # type: ignore[name-defined,misc]
+            @classmethod
+            def connect(cls, *arguments: Any, **options: Any) -> Any:
+                try:
+                    session = super().connect(*arguments, **options)
+                except psycopg.OperationalError as error:
+                    database._why_not_connected = " ".join(str(error).split())
                     raise
+                database._why_not_connected = ""
+                return session
+
+        return Pooled
 
     def _options(self, dsn: str) -> dict[str, Any]:
         defaults = {
@@ -208,4 +243,8 @@ class Database:
         if shared:  # behind a transaction pooler, SET would leak to other clients
             return
         plans = _KEYED_PLANS if self._keyed else ""
-        session.execute(f"SET {self._idle_limit}; SET jit = off; {plans}", prepare=False)
+        isolation = "default_transaction_isolation = 'read committed'"
+        session.execute(f"SET {self._idle_limit}; SET {isolation}; SET jit = off; {plans}", prepare=False)
+        # A backend then ends even if its process was killed during a wait. Not every server's system can do it.
+        with suppress(psycopg.errors.InvalidParameterValue):
+            session.execute("SET client_connection_check_interval = '1s'", prepare=False)

@@ -1,17 +1,23 @@
 """The leader's lock, the due times of its chores, and the list of nodes."""
 
+import logging
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
 
 from crawlerd import __version__
 from crawlerd.db.database import Session
+from crawlerd.db.failures import DatabaseRefuses
 from crawlerd.db.sql import Queryable, Statements
+
+log = logging.getLogger(__name__)
 
 SQL = Statements(__file__)
 SILENCE_SECONDS = 5
 """A leader that says nothing for this long loses its connection, and with it the lock."""
+LOCK_WAIT_SECONDS = 2
+"""A chore that waits this long for a lock makes way for the next."""
 PRUNE_BATCH = 2000
 
 
@@ -55,6 +61,7 @@ def prune_every(history_seconds: float) -> float:
 def stand(session: Session) -> None:
     session.execute(f"SET idle_session_timeout = '{SILENCE_SECONDS}s'")
     session.execute(f"SET idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s'")
+    session.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
 
 
 def try_to_lead(session: Session, duty: str) -> bool:
@@ -73,7 +80,20 @@ def run_if_due(session: Session, chore: Chore) -> bool:
             db.rows(SQL["keep_due"], about)
         return has_more
 
-    return session.transact(run)
+    with session.translating():
+        return session.transact(run)
+
+
+def run_to_end(session: Session, chores: Iterable[Chore]) -> None:
+    """Does the chores that are due, for a command that may have no daemon beside it."""
+    for chore in chores:
+        try:
+            while run_if_due(session, chore):
+                continue
+        except DatabaseRefuses as error:
+            if session.closed:
+                raise
+            log.error("the chore %s failed: %s", chore.name, error)
 
 
 def report(db: Queryable, member: Member, leads: Collection[str]) -> None:

@@ -34,6 +34,12 @@ def pending(session: Session) -> list[Migration]:
     """What is left to apply. Raises SchemaError if this release cannot use the database."""
     if session.info.server_version < _OLDEST_POSTGRES * 10000:
         raise SchemaError(f"crawlerd needs Postgres {_OLDEST_POSTGRES} or later")
+    encoding = session.info.parameter_status("server_encoding")
+    if encoding != "UTF8":
+        raise SchemaError(
+            f"the database's encoding is {encoding}, and crawlerd needs UTF8. Make one with:"
+            " CREATE DATABASE crawlerd ENCODING 'UTF8' TEMPLATE template0"
+        )
     migrations = shipped()
     # A query, not to_regclass, whose cache can miss a table made while this session waited for the lock.
     if not session.rows("SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('crawlerd', 'migration')"):
@@ -56,6 +62,7 @@ def migrate(database: Database) -> list[str]:
             if not pending(session):
                 return []
             with session.transaction():
+                session.execute("SET LOCAL statement_timeout = 0")  # a role's limit is meant for daily work
                 session.rows("SELECT pg_advisory_xact_lock(%(lock)s)", {"lock": _LOCK})
                 return _apply(session, pending(session))
         except psycopg.errors.InsufficientPrivilege as error:

@@ -12,6 +12,10 @@ SQL = Statements(__file__)
 _PATIENCE = 3600
 
 
+class OnlyOneConnection(DatabaseUnavailable):
+    pass
+
+
 class _ScratchSession(Session):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
         return super().execute(query.replace("crawlerd.", "pg_temp."), params, **options)
@@ -36,7 +40,7 @@ class ScratchDatabase(Database):
         self.transact(lambda session: _copy(session, () if pending else tables))
 
     def direct(self) -> AbstractContextManager[Session]:  # type: ignore[override]
-        raise DatabaseUnavailable("a second connection would not see the copy")
+        raise OnlyOneConnection("a second connection would not see the copy")
 
 
 def _copy(session: Session, tables: Collection[str]) -> None:

@@ -1,0 +1,112 @@
+"""How a worker bears a failing database: it says so, makes its node not ready, and tries less often."""
+
+import logging
+import threading
+import time
+from dataclasses import replace
+
+from cachetools import TTLCache
+
+from crawlerd import trouble
+from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
+from crawlerd.db.queue import Admission, JobKind, Lease
+from crawlerd.trouble import Trouble
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+_MARGIN_SECONDS = 2.5
+_REPEAT_LOG_SECONDS = 10.0
+_TIME_TO_START = 0.25
+_COMMANDS_PATIENCE = 60.0
+
+_lately_logged: TTLCache[str, None] = TTLCache(64, _REPEAT_LOG_SECONDS)
+_log_lock = threading.Lock()
+
+
+def report(error: DatabaseUnavailable, retry_in: float = RETRY_SECONDS) -> None:
+    """Logs the error, unless that was just done, and keeps the node not ready until the next try is over."""
+    trouble.report(Trouble.DATABASE, retry_in + error.waited + _MARGIN_SECONDS)
+    with _log_lock:
+        if str(error) in _lately_logged:
+            return
+        _lately_logged[str(error)] = None
+    log.log(logging.ERROR if isinstance(error, DatabaseRefuses) else logging.WARNING, "%s", error)
+
+
+class Backoff:
+    """A pause that doubles with each failure. Failures during a pause count as the one that began it."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest = longest
+        self._until = float("-inf")
+        self.pause = 0.0
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._until - time.monotonic())
+
+    def failed(self, extra: float = 0.0) -> None:
+        if self.remaining:
+            return
+        if time.monotonic() - self._until > 2 * self._longest:  # too long ago to be the same trouble
+            self.pause = 0.0
+        self.pause = min(max(RETRY_SECONDS, 2 * self.pause), self._longest)
+        self._until = time.monotonic() + self.pause + extra
+
+    def succeeded(self) -> None:
+        self.pause, self._until = 0.0, float("-inf")
+
+
+class StorageGate:
+    """While the database refuses the results of one kind of job, lets only one start after each pause.
+
+    Leasing can work when storing does not, as on a full disk, and each job would then download in vain.
+    """
+
+    def __init__(self, kind: JobKind, longest_pause: float) -> None:
+        self.gated = replace(kind, run=self._run, admit=self._admit)
+        self._kind = kind
+        self._in_a_row = Backoff(longest_pause)
+        self._next_probe_at = 0.0
+        self.refused = Backoff(longest_pause)
+        """How long the refused jobs themselves should wait. The success of others does not shorten it."""
+
+    def _admit(self, free: int) -> Admission:
+        if not self._in_a_row.pause:
+            return self._kind.admit(free)
+        if self._in_a_row.remaining or time.monotonic() < self._next_probe_at:
+            return Admission(0)
+        self._next_probe_at = time.monotonic() + _TIME_TO_START
+        admission = self._kind.admit(free)
+        return admission._replace(limit=min(1, admission.limit))
+
+    def _run(self, lease: Lease) -> None:
+        started = time.monotonic()
+        self._next_probe_at = started + self._in_a_row.pause
+        try:
+            self._kind.run(lease)
+        except DatabaseRefuses as error:
+            self._in_a_row.failed()
+            self.refused.failed()
+            fetching = max(0.0, time.monotonic() - started - error.waited)
+            report(error, max(self._in_a_row.pause, self.refused.pause) + fetching)
+            raise
+        except DatabaseUnavailable as error:
+            report(error)
+            raise
+        self._in_a_row.succeeded()
+
+
+class Vigil:
+    """Ends a command whose workers keep failing on the database. A daemon would wait for ever."""
+
+    def __init__(self, seconds: float = _COMMANDS_PATIENCE) -> None:
+        self._seconds = seconds
+        self._well_at = time.monotonic()
+
+    def check(self) -> None:
+        if Trouble.DATABASE not in trouble.current():
+            self._well_at = time.monotonic()
+        elif time.monotonic() - self._well_at > self._seconds:
+            raise DatabaseUnavailable(f"the database has failed for {self._seconds:g} s; the log says why")
