@@ -10,14 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks import archive_checks, mishaps
+from benchmarks import archive_checks, half_failures, mishaps
 from benchmarks.fleet import SITES, Fleet
 from benchmarks.harness import CRAWLERD, arguments
 from benchmarks.mishaps import LEASE_SECONDS, POISON, within
 from crawlerd.sandbox.server import Reply
+from tests.bucket import Bucket
 from tests.support import gaps, is_alive
 
 DELAY = 0.1
+USUAL_GAP = 0.7
+"""The mean of the seconds between two faults."""
+MOST_AT_ONCE = 24
 PAGES_PER_SITE = 5
 LIMITED_PUSHES_PER_SECOND = 2
 KEYS = {
@@ -46,8 +50,13 @@ main()
 
 class Trial(Fleet):
     def __enter__(self):
-        super().__enter__()
         self.on_push, self.down_until, self.budgets = {}, defaultdict(float), {}
+        self.bucket = self.enter_context(Bucket())
+        self.bucket.intercept = self._at_bucket
+        self._keys["webBodyStore"] = self.bucket.location
+        super().__enter__()
+        self.tables = half_failures.tables(self.postgres.dsn)
+        half_failures.install_disk(self.postgres.dsn)
         self.sandbox.dedi.intercept = lambda request: self._outage("registry")
         self._admitted = deque([0.0] * LIMITED_PUSHES_PER_SECOND, LIMITED_PUSHES_PER_SECOND)
         self.discovery.intercept = self.other_discovery.intercept = self._at_discovery
@@ -56,6 +65,9 @@ class Trial(Fleet):
 
     def _outage(self, name):
         return Reply(503) if time.monotonic() < self.down_until[name] else None
+
+    def _at_bucket(self, method, path):
+        return (503, b"") if self._outage("bucket") else None
 
     def _at_discovery(self, request):
         self.on_push.get(json.loads(request.body)["message"]["catalogs"][0]["id"], lambda: None)()
@@ -100,12 +112,15 @@ class Trial(Fleet):
             }
             self.call("POST", "/v1/runs", wanted | {"follow_links": True, "depth": "deep"})
 
-    def inject(self, faults, chance):
-        with ThreadPoolExecutor(len(faults)) as threads:
+    def inject(self, faults, chance, gap):
+        room = threading.Semaphore(MOST_AT_ONCE)
+        with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
             started = []
             for fault in faults:
+                room.acquire()
                 started.append(threads.submit(fault, self, random.Random(chance.getrandbits(64))))
-                time.sleep(chance.uniform(0.2, 1.2))
+                started[-1].add_done_callback(lambda _: room.release())
+                time.sleep(gap * chance.uniform(0.3, 1.7))
         return Counter(fault.__name__ for fault, each in zip(faults, started, strict=True) if each.result())
 
     def is_quiet(self):
@@ -189,6 +204,29 @@ class Trial(Fleet):
             if fetched != wanted or not wanted <= len(requested[name]) <= most:
                 yield f"{name} fetched {fetched} and requested {len(requested[name])} pages, not {wanted}"
 
+    def check_bucket(self):
+        """Run it when the nodes have stopped."""
+        objects = {key.removeprefix("web/") for key in self.bucket.keys()}  # noqa: SIM118
+        named = {
+            name for (name,) in self.postgres.sql("SELECT name FROM crawlerd.blob WHERE name IS NOT NULL")
+        }
+        loose = {name for (name,) in self.postgres.sql("SELECT name FROM crawlerd.loose_object")}
+        if not named:
+            yield "no body reached the bucket"
+        if lost := named - objects:
+            yield f"the bucket lacks the objects of these blobs: {lost}"
+        if leaked := objects - named - loose:
+            yield f"no row names these objects, so nothing would delete them: {leaked}"
+        if bodiless := self.postgres.sql(
+            "SELECT url FROM crawlerd.capture WHERE NOT EXISTS (SELECT FROM crawlerd.blob WHERE hash = capture.blob)"
+        ):
+            yield f"these captures have no body: {bodiless}"
+
+    def check_ready(self):
+        for node in self.nodes:
+            if not within(60, lambda node=node: node.get("/readyz").status == 200):
+                yield f"a node is still not ready: {node.get('/readyz').data}"
+
     def check_shutdown(self):
         yield from ("a node did not exit with 0" for node in self.nodes if node.stop())
         yield from (line for node in self.ended for line in node.output if "raceback" in line)
@@ -206,7 +244,7 @@ class Trial(Fleet):
         return list(filter(is_alive, found))
 
 
-def run_trial(seed, faults, command=CRAWLERD):
+def run_trial(seed, faults, command=CRAWLERD, gap=USUAL_GAP):
     """Returns how many of each fault happened, and what went wrong."""
     chance, stop = random.Random(seed), threading.Event()
     with Trial(3, command, **KEYS) as trial, ThreadPoolExecutor() as threads:
@@ -214,10 +252,17 @@ def run_trial(seed, faults, command=CRAWLERD):
             threads.submit(each, random.Random(seed), stop)
             for each in (trial.keep_editing, trial.keep_crawling)
         ]
+        began = time.monotonic()
         try:
-            happened = trial.inject(faults, chance)
+            happened = trial.inject(faults, chance, gap)
         finally:
             stop.set()
+        pushes = len(trial.discovery.pushes()) + len(trial.other_discovery.pushes())
+        print(
+            f"seed {seed}: {pushes} pushes and {len(trial.web.log)} requests to sites"
+            f" in {time.monotonic() - began:.0f} s of faults",
+            flush=True,
+        )
         for chore in chores:
             chore.result()
         trial.discovery.script.clear()
@@ -229,24 +274,30 @@ def run_trial(seed, faults, command=CRAWLERD):
             *trial.check_crawls(),
             *trial.check_other_target(),
             *archive_checks.check_pruned(trial),
+            *trial.check_ready(),
             *trial.check_shutdown(),
+            *trial.check_bucket(),
             *archive_checks.check_kept(trial),
         ]
 
 
-def draw(seed, count):
+def draw(seed, count, gap=USUAL_GAP):
+    """With a shorter gap, the slow faults are a smaller share, so that the nodes still get work done."""
     chance, kinds = random.Random(seed), list(mishaps.WEIGHTS)
-    faults = kinds + chance.choices(kinds, mishaps.WEIGHTS.values(), k=max(0, count - len(kinds)))
+    weights = dict(mishaps.WEIGHTS)
+    for kind in mishaps.SLOW:
+        weights[kind] *= min(1, gap / USUAL_GAP)
+    faults = kinds + chance.choices(kinds, weights.values(), k=max(0, count - len(kinds)))
     chance.shuffle(faults)
     return faults
 
 
 def main():
-    given = arguments(__doc__, repeat=20, first_seed=1, faults=58, break_tokens=0)
+    given = arguments(__doc__, repeat=20, first_seed=1, faults=58, gap=USUAL_GAP, break_tokens=0)
     command = [sys.executable, "-c", WITHOUT_TOKEN_CHECKS] if given.break_tokens else CRAWLERD
     total, failed = Counter(), 0
     for seed in range(given.first_seed, given.first_seed + given.repeat):
-        happened, problems = run_trial(seed, draw(seed, given.faults), command)
+        happened, problems = run_trial(seed, draw(seed, given.faults, given.gap), command, given.gap)
         total, failed = total + happened, failed + bool(problems)
         print(
             f"seed {seed}: {happened.total()} faults, {len(problems)} problems",

@@ -26,6 +26,7 @@ class Fleet(ExitStack):
         super().__init__()
         self.size, self._command, self._keys, self._options = size, command, keys, postgres_options
         self.nodes, self.ended = [], []
+        self._starting = None
         self.signed = defaultdict(set)
         """The editions of each catalog that its publisher has signed."""
         self.publishing = threading.RLock()
@@ -51,7 +52,13 @@ class Fleet(ExitStack):
 
     def replace(self, number):
         self.ended.append(self.nodes[number])
+        self._starting = self.relays[number]
         self.nodes[number] = self.start(number)
+        self._starting = None
+
+    def relays_in_use(self):
+        """A node that loses its connection while it starts exits, and leaves the next try to its service manager."""
+        return [relay for relay in self.relays if relay is not self._starting]
 
     def swap_target(self):
         """Restarts the nodes one at a time, each with the other Discovery's push URL."""

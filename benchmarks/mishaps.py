@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
+from benchmarks import half_failures
 from benchmarks.fleet import send
 from crawlerd.ids import fingerprint
 from crawlerd.sandbox.server import Reply
@@ -98,13 +99,38 @@ def crash_postgres(fleet, chance):
     return True
 
 
+def _half_failure(failure, seconds):
+    with _one_restart_at_a_time, failure:  # a node cannot start on a database that it cannot write
+        time.sleep(seconds)
+    return True
+
+
+def read_only_database(fleet, chance):
+    return _half_failure(
+        half_failures.read_only(fleet.postgres.dsn), chance.uniform(0.3, 1.5 * LEASE_SECONDS)
+    )
+
+
+def full_disk(fleet, chance):
+    """Every table refuses writes, or only some of them."""
+    full = chance.choice([fleet.tables, ["blob"], chance.sample(fleet.tables, len(fleet.tables) // 3)])
+    failure = half_failures.disk_full(fleet.postgres.dsn, full)
+    return _half_failure(failure, chance.uniform(0.3, 1.5 * LEASE_SECONDS))
+
+
+def held_table_lock(fleet, chance):
+    """The longest outlast the 5 s for which these nodes wait for a reply."""
+    table = chance.choice(["job", "catalog", "crawl_run", chance.choice(fleet.tables)])
+    return _half_failure(half_failures.locked(fleet.postgres.dsn, table), chance.choice([0.5, 1, 2.5, 6]))
+
+
 def cut_connections(fleet, chance):
-    chance.choice(fleet.relays).cut()
+    chance.choice(fleet.relays_in_use()).cut()
     return True
 
 
 def black_hole_connections(fleet, chance):
-    chance.choice(fleet.relays).black_hole()
+    chance.choice(fleet.relays_in_use()).black_hole()
     return True
 
 
@@ -119,6 +145,10 @@ def registry_outage(fleet, chance):
 
 def discovery_outage(fleet, chance):
     return _outage(fleet, "discovery", chance)
+
+
+def bucket_outage(fleet, chance):
+    return _outage(fleet, "bucket", chance)
 
 
 def rate_limited_discovery(fleet, chance):
@@ -191,10 +221,14 @@ WEIGHTS = {
     freeze_leader: 1,
     freeze_fetcher_before_a_push: 4,
     crash_postgres: 1,
+    read_only_database: 1,
+    full_disk: 1,
+    held_table_lock: 1,
     cut_connections: 4,
     black_hole_connections: 1,
     registry_outage: 2,
     discovery_outage: 2,
+    bucket_outage: 1,
     rate_limited_discovery: 2,
     unanswered_push: 4,
     push_lost_after_its_ack: 2,
@@ -203,3 +237,16 @@ WEIGHTS = {
     poison_catalog: 0,
 }
 """Every run has each fault once; the rest are drawn by these weights."""
+SLOW = {
+    kill_node,
+    restart_node,
+    swap_target,
+    freeze_leader,
+    freeze_fetcher_before_a_push,
+    crash_postgres,
+    read_only_database,
+    full_disk,
+    held_table_lock,
+    black_hole_connections,
+}
+"""Each of these stops a node or all of them for seconds. If they came faster, no work would be left to harm."""
