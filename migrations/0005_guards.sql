@@ -74,3 +74,6 @@ WHERE held AND provider_id IS NOT NULL AND EXISTS (
 INSERT INTO crawlerd.provider
 SELECT DISTINCT ON (provider_id) provider_id, node_id FROM crawlerd.footprint
 ORDER BY provider_id, split_part(provider_id, '/', 1) = node_id DESC, at, node_id;
+
+-- The leader walks these in batches, to warn of masters that are absent.
+CREATE INDEX catalog_with_masters ON crawlerd.catalog (id) WHERE masters <> '{}';

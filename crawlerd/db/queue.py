@@ -247,9 +247,10 @@ def forgive(db: Queryable, kind: str, keys: Sequence[str]) -> None:
     db.rows(SQL["forgive"], {"kind": kind, "keys": list(keys)})
 
 
-def sweep(db: Queryable, older_than: float, park_limit: int) -> None:
-    """Revives parked jobs, or abandons those that were parked too often."""
-    db.rows(SQL["sweep"], {"older_than": float(older_than), "park_limit": park_limit})
+def sweep(db: Queryable, older_than: float, park_limit: int, limit: int | None = None) -> int:
+    """Revives parked jobs, or abandons those that were parked too often. Returns how many it met."""
+    rows = db.rows(SQL["sweep"], {"older_than": float(older_than), "park_limit": park_limit, "limit": limit})
+    return sum(row.swept for row in rows)
 
 
 def listen(db: Queryable) -> None:

@@ -178,11 +178,12 @@ WITH swept AS (
         attempts = 0, due_at = now(), enqueued_at = now(), tried_at = NULL
     WHERE (kind, key) IN (
         SELECT kind, key FROM crawlerd.job
-        WHERE state = 'parked' AND parked_at <= now() - %(older_than)s * interval '1s' FOR UPDATE SKIP LOCKED
+        WHERE state = 'parked' AND parked_at <= now() - %(older_than)s * interval '1s'
+        LIMIT %(limit)s FOR UPDATE SKIP LOCKED
     )
     RETURNING kind
 )
-SELECT pg_notify('crawlerd', kind) FROM swept GROUP BY kind;
+SELECT count(*) AS swept, pg_notify('crawlerd', kind) FROM swept GROUP BY kind;
 
 -- name: hurry
 WITH hurried AS (

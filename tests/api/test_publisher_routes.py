@@ -108,7 +108,7 @@ def test_feedback_collapses_pages_and_is_pruned(world):
     assert all(each[name] for each in items for name in ("time", "code", "url", "expected", "found", "fix"))
     assert daemon.get("/crawl/feedback?subscriberId=mill.example&cursor=x").status == 400
     world.sql("UPDATE crawlerd.feedback SET last_at = now() - interval '8 days'")
-    world.sql("DELETE FROM crawlerd.chore WHERE name = 'catalog.prune'")
+    world.sql("DELETE FROM crawlerd.chore WHERE starts_with(name, 'catalog.prune')")
     wait_for(lambda: world.feedback("mill.example") == [])
 
 

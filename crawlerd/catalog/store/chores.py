@@ -1,7 +1,9 @@
 """The leader's part in catalog sync: queue what is due, sweep what is parked, prune what is old."""
 
+from datetime import datetime
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.store import (
@@ -27,6 +29,10 @@ from crawlerd.db.sql import Queryable, Statements, from_column
 
 SQL = Statements(__file__, indexes.SQL)
 _BATCH = {"limit": PRUNE_BATCH}
+_INDEX_BATCH = {"limit": PRUNE_BATCH, "indexes": 200}
+_CATALOGS_WITH_MASTERS = 1000
+_BEFORE_ALL = UUID(int=0)
+_MOMENT = 0.001
 
 
 def chores(settings: Settings) -> list[Chore]:
@@ -41,12 +47,21 @@ def chores(settings: Settings) -> list[Chore]:
 def housekeeping(settings: Settings) -> list[Chore]:
     """The chores that one pass does too, since there may be no daemon to do them."""
     archive_every = max(1.0, prune_every(settings.archive_seconds))
+    every = prune_every(settings.history_seconds)
     return [
-        Chore("catalog.follow_up", 0, partial(follow_up, settings=settings)),
-        Chore("catalog.sweep", settings.park_sweep_interval_seconds, partial(sweep, settings=settings)),
-        Chore("catalog.masters", settings.index_interval_seconds, warn_of_absent_masters),
+        Chore("catalog.confirm", 0, partial(deliveries.doubt_unconfirmed, limit=PRUNE_BATCH)),
+        Chore("catalog.lapse", 0, partial(lapse, settings=settings)),
+        Chore("catalog.stale", 0, partial(mark_stale, settings=settings)),
+        Chore("catalog.close_triggers", 0, triggers.close_finished),
+        Chore("catalog.sweep", settings.park_sweep_interval_seconds, Sweep(settings)),
+        Chore("catalog.masters", settings.index_interval_seconds, AbsentMasters()),
         Chore("catalog.archive", archive_every, partial(prune_archive, settings=settings)),
-        Chore("catalog.prune", prune_every(settings.history_seconds), partial(prune, settings=settings)),
+        Chore("catalog.prune_triggers", every, partial(triggers.prune, seconds=settings.history_seconds)),
+        Chore("catalog.prune_indexes", every, prune_indexes),
+        Chore("catalog.prune_keys", every, prune_keys),
+        Chore("catalog.prune_journal", every, partial(prune_journal, settings=settings)),
+        Chore("catalog.prune_feedback", every, partial(prune_feedback, settings=settings)),
+        Chore("catalog.prune_takedowns", every, prune_takedowns),
     ]
 
 
@@ -77,55 +92,95 @@ def _put_off(db: Queryable, statement: str, rows: list[Any], settings: Settings)
         )
 
 
-def follow_up(db: Queryable, settings: Settings) -> None:
-    """Queues the catalogs that have been missing or stale for too long, and the confirming pushes that are due."""
-    deliveries.doubt_unconfirmed(db, PRUNE_BATCH)
-    if settings.hide_missing_after_seconds:
-        lapsed = db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
-        queue.enqueue(db, SYNC, (Job(*row) for row in lapsed))
-    _mark_stale(db, settings)
-    triggers.close_finished(db)
+def lapse(db: Queryable, settings: Settings) -> bool:
+    """Queues the catalogs that have been missing for too long."""
+    if not settings.hide_missing_after_seconds:
+        return False
+    lapsed = db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
+    queue.enqueue(db, SYNC, (Job(*row) for row in lapsed))
+    return len(lapsed) == PRUNE_BATCH
 
 
-def _mark_stale(db: Queryable, settings: Settings) -> None:
+def mark_stale(db: Queryable, settings: Settings) -> bool:
     """Works both ways, so that catalogs also return when the setting is raised or turned off."""
     limit = {"after": float(settings.max_stale_seconds)}
-    ids = [row.id for row in db.rows(SQL["wrongly_marked"], limit | _BATCH)]
-    if ids:
-        queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids))
-        db.rows(SQL["mark_stale"], {"ids": ids, **limit})
+    ids = [row.id for row in db.rows(SQL["wrongly_marked"], limit | _INDEX_BATCH)]
+    if not ids:
+        return False
+    queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids))
+    return bool(db.rows(SQL["mark_stale"], {"ids": ids, **limit}))
 
 
-def sweep(db: Queryable, settings: Settings) -> None:
-    queue.sweep(db, settings.park_older_than_seconds, settings.park_limit)
-    limits = {"older_than": float(settings.park_older_than_seconds), "park_limit": settings.park_limit}
-    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["sweep_refused"], limits)))
+class Sweep:
+    """Gives parked jobs and refused entries another try. One sweep meets each once, however many batches it has."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._began: datetime | None = None
+
+    def __call__(self, db: Queryable) -> bool:
+        now, park_limit = db.rows(SQL["now"])[0].now, self._settings.park_limit
+        began = self._began or now
+        older_than = self._settings.park_older_than_seconds + (now - began).total_seconds() + _MOMENT
+        jobs = queue.sweep(db, older_than, park_limit, PRUNE_BATCH)
+        refused = db.rows(
+            SQL["sweep_refused"], {"older_than": older_than, "park_limit": park_limit, **_BATCH}
+        )
+        queue.enqueue(db, POLL, (Job(row.id, row.owner) for row in refused if row.id))
+        has_more = PRUNE_BATCH in (jobs, refused[0].swept)
+        self._began = began if has_more else None
+        return has_more
+
+
+class AbsentMasters:
+    """Warns of each live catalog that extends a master which Discovery lacks. Each call looks at the next batch."""
+
+    def __init__(self) -> None:
+        self._after = _BEFORE_ALL
+
+    def __call__(self, db: Queryable) -> bool:
+        rows = db.rows(SQL["absent_masters"], {"after": self._after, "limit": _CATALOGS_WITH_MASTERS})
+        feedback.record(db, (_absent_master(row) for row in rows if row.master is not None))
+        has_more = len(rows) == _CATALOGS_WITH_MASTERS
+        self._after = rows[-1].id if has_more else _BEFORE_ALL
+        return has_more
+
+
+def _absent_master(row: Any) -> Note:
+    message = "a MASTER catalog that it extends is not in Discovery"
+    fault = Fault("master_not_synced", message, expected=from_column(row.master))
+    return Note(row.node_id, from_column(row.catalog_id), fault)
 
 
 def warn_of_absent_masters(db: Queryable) -> None:
-    message = "a MASTER catalog that it extends is not in Discovery"
-    notes = (
-        Note(
-            row.node_id,
-            from_column(row.catalog_id),
-            Fault("master_not_synced", message, expected=from_column(row.master)),
-        )
-        for row in db.rows(SQL["absent_masters"])
-    )
-    feedback.record(db, notes)
+    next_batch = AbsentMasters()
+    while next_batch(db):
+        continue
 
 
-def prune(db: Queryable, settings: Settings) -> bool:
-    """Returns whether there is more to prune."""
-    seconds = float(settings.history_seconds)
-    triggers.prune(db, seconds)
-    for index_id, row_ids in db.rows(SQL["prune_indexes"], _BATCH):
-        indexes.unlist(db, index_id, row_ids)
+def prune_indexes(db: Queryable) -> bool:
+    gone = db.rows(SQL["prune_indexes"], _INDEX_BATCH)
+    for index_id, row_ids in gone:
+        if row_ids:
+            indexes.unlist(db, index_id, row_ids)
     db.rows(SQL["prune_networks"])
-    db.rows(SQL["prune_keys"])
-    has_more_events = pruning.journal(db, max(seconds, settings.archive_seconds))
-    deleted = (feedback.prune(db, seconds), takedowns.prune(db, PRUNE_BATCH))
-    return has_more_events or PRUNE_BATCH in deleted
+    return bool(gone)
+
+
+def prune_keys(db: Queryable) -> bool:
+    return len(db.rows(SQL["prune_keys"], _BATCH)) == PRUNE_BATCH
+
+
+def prune_journal(db: Queryable, settings: Settings) -> bool:
+    return pruning.journal(db, max(settings.history_seconds, settings.archive_seconds))
+
+
+def prune_feedback(db: Queryable, settings: Settings) -> bool:
+    return feedback.prune(db, float(settings.history_seconds)) == PRUNE_BATCH
+
+
+def prune_takedowns(db: Queryable) -> bool:
+    return takedowns.prune(db, PRUNE_BATCH) == PRUNE_BATCH
 
 
 def prune_archive(db: Queryable, settings: Settings) -> bool:

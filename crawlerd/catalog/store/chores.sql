@@ -39,17 +39,32 @@ RETURNING id::text, node_id;
 -- name: is_stale
 (%(after)s::float8 > 0 AND unreadable_since <= now() - %(after)s * interval '1s') IS TRUE;
 
+-- name: one_batch
+-- The first candidate indexes, up to the one whose catalogs fill a batch.
+SELECT id FROM (
+    SELECT id, sum(catalogs) OVER (ROWS UNBOUNDED PRECEDING) - catalogs AS before
+    FROM candidate, LATERAL (SELECT count(*) AS catalogs FROM crawlerd.catalog WHERE index_id = candidate.id) AS size
+) AS counted WHERE before < %(limit)s;
+
 -- name: wrongly_marked
-SELECT id::text FROM crawlerd.catalog_index
-WHERE (unreadable_since IS NOT NULL OR stale) AND stale <> ({is_stale}) LIMIT %(limit)s;
+WITH candidate AS (
+    SELECT id FROM crawlerd.catalog_index
+    WHERE (unreadable_since IS NOT NULL OR stale) AND stale <> ({is_stale}) LIMIT %(indexes)s
+)
+SELECT id::text FROM ({one_batch}) AS batch;
 
 -- name: mark_stale
 UPDATE crawlerd.catalog_index SET stale = {is_stale} WHERE id = ANY (ARRAY(
     SELECT id FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
-));
+))
+RETURNING 1;
+
+-- name: now
+SELECT now();
 
 -- name: sweep_refused
 -- As the queue's sweep does for jobs: each refused entry is checked once more, or abandoned.
+-- Returns the indexes to poll. It returns a row with the count even when there is none.
 WITH swept AS (
     UPDATE crawlerd.catalog SET
         refusal_abandoned_at = CASE WHEN refusal_park_count >= %(park_limit)s THEN now() END,
@@ -58,34 +73,40 @@ WITH swept AS (
     WHERE id = ANY (ARRAY(
         SELECT id FROM crawlerd.catalog
         WHERE refusal_code IS NOT NULL AND refusal_parks AND refusal_abandoned_at IS NULL
-          AND refusal_parked_at <= now() - %(older_than)s * interval '1s' FOR NO KEY UPDATE SKIP LOCKED
+          AND refusal_parked_at <= now() - %(older_than)s * interval '1s'
+        LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING refused_in, refusal_abandoned_at
+), reread AS (
+    UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
+    WHERE id IN (SELECT refused_in FROM swept WHERE refusal_abandoned_at IS NULL)
+    RETURNING id::text, owner
 )
-UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
-WHERE id IN (SELECT refused_in FROM swept WHERE refusal_abandoned_at IS NULL)
-RETURNING id::text, owner;
+SELECT * FROM (SELECT count(*) AS swept FROM swept) AS total LEFT JOIN reread ON true;
 
 -- name: absent_masters
-SELECT node_id, catalog_id, master FROM crawlerd.catalog, unnest(masters) AS master
-WHERE masters <> '{}' AND state = 'live'
-  AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE claim.id = master AND held);
+-- A catalog has one row of feedback for this, so one absent master is enough.
+SELECT id, node_id, catalog_id, (
+    SELECT master FROM unnest(masters) AS master
+    WHERE state = 'live' AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE claim.id = master AND held OFFSET 0) LIMIT 1
+) AS master
+FROM crawlerd.catalog WHERE masters <> '{}' AND id > %(after)s ORDER BY id LIMIT %(limit)s;
 
 -- name: prune_indexes
 -- Returns each deleted index with the catalogs that it listed.
-WITH gone AS (
-    DELETE FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
-        SELECT id FROM crawlerd.catalog_index AS ix
-        WHERE NOT {matters} AND polled_at < now() - interval '1 hour'
-          AND NOT EXISTS (SELECT FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
-                          WHERE index_id = ix.id AND job.state = 'queued')
-        LIMIT %(limit)s
-    ))
-    RETURNING id
+WITH candidate AS (
+    SELECT id FROM crawlerd.catalog_index AS ix
+    WHERE NOT {matters} AND polled_at < now() - interval '1 hour'
+      AND NOT EXISTS (SELECT FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+                      WHERE index_id = ix.id AND job.state = 'queued')
+    LIMIT %(indexes)s
+), gone AS (
+    DELETE FROM crawlerd.catalog_index WHERE id = ANY (ARRAY({one_batch})) RETURNING id AS index_id
 ), listed AS (
     SELECT id, unnest(listed_in) AS index_id FROM crawlerd.catalog WHERE EXISTS (SELECT FROM gone)
 )
-SELECT index_id::text, array_agg(id::text) AS ids FROM listed WHERE index_id IN (SELECT id FROM gone) GROUP BY 1;
+SELECT index_id::text, array_agg(id::text) FILTER (WHERE id IS NOT NULL) AS ids
+FROM gone LEFT JOIN listed USING (index_id) GROUP BY 1;
 
 -- name: prune_networks
 DELETE FROM crawlerd.network
@@ -94,11 +115,15 @@ WHERE NOT configured AND tried_at < now() - interval '1 minute' AND trigger_cloc
   AND NOT EXISTS (SELECT FROM crawlerd.job WHERE (kind, key) = ('list', network.id));
 
 -- name: prune_keys
-DELETE FROM crawlerd.signing_key AS key
-WHERE added_at < now() - interval '1 day'
-  AND node_id IN (SELECT node_id FROM crawlerd.signing_key GROUP BY 1 HAVING count(*) > 1)
-  AND NOT EXISTS (
-    SELECT FROM crawlerd.catalog LEFT JOIN crawlerd.revision AS kept
-        ON kept.catalog = catalog.id AND number IN (catalog.revision, catalog.acked_revision)
-    WHERE catalog.node_id = key.node_id AND NOT tombstone AND (catalog.key_id = key.key_id OR key.key_id = ANY (key_ids))
-  );
+DELETE FROM crawlerd.signing_key WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM crawlerd.signing_key AS key
+    WHERE added_at < now() - interval '1 day'
+      AND node_id IN (SELECT node_id FROM crawlerd.signing_key GROUP BY 1 HAVING count(*) > 1)
+      AND NOT EXISTS (
+        SELECT FROM crawlerd.catalog LEFT JOIN crawlerd.revision AS kept
+            ON kept.catalog = catalog.id AND number IN (catalog.revision, catalog.acked_revision)
+        WHERE catalog.node_id = key.node_id AND NOT tombstone AND (catalog.key_id = key.key_id OR key.key_id = ANY (key_ids))
+      )
+    LIMIT %(limit)s
+))
+RETURNING 1;

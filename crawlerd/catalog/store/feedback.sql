@@ -15,10 +15,14 @@ ORDER BY last_at DESC, id DESC LIMIT %(limit)s;
 
 -- name: prune
 DELETE FROM crawlerd.feedback WHERE id = ANY (ARRAY(
-    SELECT id FROM (
-        SELECT id, last_at, row_number() OVER (PARTITION BY node_id ORDER BY last_at DESC) AS place
-        FROM crawlerd.feedback
-    ) AS ranked
-    WHERE place > %(per_node)s OR last_at < now() - %(seconds)s * interval '1s' LIMIT %(limit)s
+    SELECT id FROM crawlerd.feedback WHERE last_at < now() - %(seconds)s * interval '1s'
+    UNION ALL
+    SELECT surplus.id
+    FROM (SELECT node_id FROM crawlerd.feedback GROUP BY 1 HAVING count(*) > %(per_node)s) AS crowded, LATERAL (
+        SELECT id, last_at FROM crawlerd.feedback WHERE node_id = crowded.node_id
+        ORDER BY last_at DESC, id DESC OFFSET %(per_node)s
+    ) AS surplus
+    WHERE surplus.last_at >= now() - %(seconds)s * interval '1s'
+    LIMIT %(limit)s
 ))
 RETURNING 1;
