@@ -13,14 +13,17 @@ from psycopg.rows import namedtuple_row
 from psycopg.types.json import set_json_loads
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from crawlerd import trouble
 from crawlerd.db.dsn import Dsn
 from crawlerd.db.failures import LOST_A_RACE, DatabaseRefuses, DatabaseUnavailable, meaning
+from crawlerd.trouble import Trouble
 
 __all__ = ["Database", "DatabaseUnavailable", "Dsn", "Session"]
 
 T = TypeVar("T")
 
 _CANCEL_SECONDS = 1.0
+_ASK_POOL_SECONDS = 2.0
 _TRIES = 5
 _KEEPS_DEADLOCKING = "the database kept cancelling a transaction to end a deadlock"
 # Workers run only keyed lookups, on tables that go from empty to huge between two runs of ANALYZE.
@@ -199,11 +202,13 @@ class Database:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                return self._pool.getconn(timeout=min(2, self._patience))
+                return self._pool.getconn(timeout=min(_ASK_POOL_SECONDS, self._patience))
             except PoolTimeout:
+                if self._why_not_connected:
+                    trouble.report(Trouble.DATABASE, _ASK_POOL_SECONDS + 1)
                 if time.monotonic() >= deadline:
                     why = self._why_not_connected or f"no connection was free within {self._patience:g} s"
-                    raise DatabaseUnavailable(f"the database is unavailable: {why}", self._patience) from None
+                    raise DatabaseUnavailable(f"the database is unavailable: {why}") from None
 
     def _pooled_class(self) -> type[Session]:
         """The pool connects on a thread of its own, and would keep the server's reason for a refusal to itself."""

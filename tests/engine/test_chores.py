@@ -20,7 +20,8 @@ from tests.support import wait_for
 
 INDEXES = """
 INSERT INTO crawlerd.catalog_index (id, url, owner, node_id, next_poll_at, polled_at, unreadable_since)
-SELECT md5(n::text)::uuid, n, n, n, now(), now() - interval '1 day', now() - interval '1 day' FROM generate_series(0, 3) AS n"""
+SELECT md5(n::text)::uuid, n, n, n, now(), now() - interval '1 day', now() - interval '1 day'
+FROM generate_series(0, 3) AS n"""
 CATALOGS = """
 INSERT INTO crawlerd.catalog (id, node_id, catalog_id, index_id, listed_in)
 SELECT gen_random_uuid(), mod(n, 4), n, md5(mod(n, 4)::text)::uuid, ARRAY[md5(mod(n, 4)::text)::uuid]
@@ -96,8 +97,8 @@ def test_old_and_surplus_feedback_goes_in_batches(session):
     session.execute(
         "INSERT INTO crawlerd.feedback (id, node_id, catalog_id, code, message, url, expected, found, last_at)"
         " SELECT gen_random_uuid(), node, n, '', '', '', '', '', now() - age"
-        " FROM (VALUES ('loud', 7500, interval '0'), ('old', 10, '30 days'), ('quiet', 10, '0')) AS each (node, count, age),"
-        " generate_series(1, count) AS n"
+        " FROM (VALUES ('loud', 7500, interval '0'), ('old', 10, '30 days'), ('quiet', 10, '0'))"
+        " AS each (node, count, age), generate_series(1, count) AS n"
     )
     assert batches(session, "catalog.prune_feedback", "crawlerd.feedback") == [PRUNE_BATCH, 510]
     left = session.rows("SELECT node_id, count(*) FROM crawlerd.feedback GROUP BY 1")
