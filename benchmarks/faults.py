@@ -22,6 +22,7 @@ DELAY = 0.1
 USUAL_GAP = 0.7
 """The mean of the seconds between two faults."""
 MOST_AT_ONCE = 24
+MOST_RUNS_AT_ONCE = 3
 PAGES_PER_SITE = 5
 LIMITED_PUSHES_PER_SECOND = 2
 KEYS = {
@@ -103,7 +104,11 @@ class Trial(Fleet):
                 self.publish(catalog_id, chance.randrange(40), compact=chance.random() < 0.2)
 
     def keep_crawling(self, chance, stop):
-        while not stop.wait(3):
+        while not stop.wait(1.5):
+            # The sites' pace limits the work, so a long seed would otherwise end with a backlog of runs.
+            running = self.sql("SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running'")
+            if not running or running[0][0] >= MOST_RUNS_AT_ONCE:
+                continue
             name, budget = f"run{len(self.budgets)}", chance.choice([5, 13, 100])
             self.budgets[name] = budget
             wanted = {
@@ -142,7 +147,9 @@ class Trial(Fleet):
                     self.sql(polled, since) == [(len(self.sandbox.publishers),)] and self.is_quiet()
                 ),
             ):
-                yield f"the work did not end: {self.sql('SELECT * FROM crawlerd.job')}"
+                jobs = self.sql("SELECT kind, key, state, holder, attempts, deaths FROM crawlerd.job")
+                runs = self.sql("SELECT first_seed, tally FROM crawlerd.crawl_run WHERE state = 'running'")
+                yield f"the work did not end: {jobs}, {runs}"
                 return
             [(since,)] = self.postgres.sql("SELECT now()")
 
