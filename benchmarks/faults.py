@@ -293,7 +293,7 @@ def draw(seed, count, gap=USUAL_GAP):
     chance, kinds = random.Random(seed), list(mishaps.WEIGHTS)
     weights = dict(mishaps.WEIGHTS)
     for kind in mishaps.SLOW:
-        weights[kind] *= min(1, gap / USUAL_GAP)
+        weights[kind] *= min(1, gap / USUAL_GAP) ** 2
     faults = kinds + chance.choices(kinds, weights.values(), k=max(0, count - len(kinds)))
     chance.shuffle(faults)
     return faults
