@@ -58,6 +58,8 @@ class Fetcher:
         self._running: set[Lease] = set()
         self._strays: Ending = "settled"
         """Anything else says why the database may show leases of this holder that no thread has."""
+        self._innocent: list[Lease] = []
+        """Ended leases that may have expired only because the database failed."""
         self._stop_by: float | None = None
         self._stopped = threading.Event()
 
@@ -167,6 +169,7 @@ class Fetcher:
             while True:
                 if not isinstance(news, str):
                     lease, ending = news
+                    self._note_if_innocent(lease, ending)
                     self._running.remove(lease)
                     self._shares.finished(lease, time.monotonic())
                     self._strays = self._strays if ending == "settled" else ending
@@ -186,12 +189,20 @@ class Fetcher:
             ending = "crashed"
         self._inbox.put((lease, ending))
 
+    def _note_if_innocent(self, lease: Lease, ending: Ending) -> None:
+        may_expire = ending == "cut off" or queue.lease_clock() >= lease.safe_until
+        if may_expire and ending != "crashed" and outage.is_on():
+            self._innocent.append(lease)
+
     def _hand_back_strays(self) -> None:
         if self._strays != "settled":
             died = self._strays == "crashed"
             delay = max(RETRY_SECONDS, *(gate.refused.remaining for gate in self._gates))
             queue.free(self._database, self._holder, self._running, died=died, delay=delay)
             self._strays = "settled"
+        if self._innocent:
+            queue.acquit(self._database, self._innocent)
+            self._innocent.clear()
 
     def _keep(self) -> None:
         """Listens and renews on a connection of its own, so that renewal never waits for the pool."""

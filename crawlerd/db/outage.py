@@ -34,6 +34,11 @@ def report(error: DatabaseUnavailable, retry_in: float = RETRY_SECONDS) -> None:
     log.log(logging.ERROR if isinstance(error, DatabaseRefuses) else logging.WARNING, "%s", error)
 
 
+def is_on() -> bool:
+    """Whether a process of this node has just failed on the database."""
+    return Trouble.DATABASE in trouble.current()
+
+
 class Backoff:
     """A pause that doubles with each failure. Failures during a pause count as the one that began it."""
 
@@ -106,7 +111,7 @@ class Vigil:
         self._well_at = time.monotonic()
 
     def check(self) -> None:
-        if Trouble.DATABASE not in trouble.current():
+        if not is_on():
             self._well_at = time.monotonic()
         elif time.monotonic() - self._well_at > self._seconds:
             raise DatabaseUnavailable(f"the database has failed for {self._seconds:g} s; the log says why")

@@ -242,6 +242,12 @@ def free(
     return sum(row.freed for row in rows)
 
 
+def acquit(db: Queryable, leases: Iterable[Lease]) -> None:
+    """Takes back the death that was counted if one of these leases expired, since its holder is alive."""
+    rows = [{"kind": lease.kind, "key": lease.key, "deaths": lease.deaths} for lease in leases]
+    db.rows(SQL["acquit"], {"leases": as_json(rows)})
+
+
 def forgive(db: Queryable, kind: str, keys: Sequence[str]) -> None:
     """Takes back attempts that turned out not to be the jobs' fault."""
     db.rows(SQL["forgive"], {"kind": kind, "keys": list(keys)})

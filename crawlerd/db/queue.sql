@@ -159,6 +159,14 @@ WITH freed AS (
 )
 SELECT count(*) AS freed, pg_notify('crawlerd', kind) FROM freed GROUP BY kind;
 
+-- name: acquit
+UPDATE crawlerd.job SET deaths = deaths - 1 WHERE ctid = ANY (ARRAY(
+    SELECT blamed.ctid FROM json_to_recordset(%(leases)s::json) AS lease (kind text, key text, deaths integer), LATERAL (
+        SELECT ctid FROM crawlerd.job
+        WHERE (kind, key) = (lease.kind, lease.key) AND deaths > lease.deaths FOR UPDATE SKIP LOCKED
+    ) AS blamed
+));
+
 -- name: forgive
 WITH forgiven AS (
     UPDATE crawlerd.job

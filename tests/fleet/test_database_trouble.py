@@ -1,6 +1,7 @@
 """A database that is up but unusable: the node says so, stays within its bounds, and recovers by itself."""
 
 import secrets
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,13 +11,15 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from benchmarks import half_failures
 from crawlerd import trouble
-from crawlerd.db import checkup, migrate
+from crawlerd.config.settings import Settings
+from crawlerd.db import checkup, migrate, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Dsn
 from crawlerd.db.failures import DatabaseRefuses
 from crawlerd.db.outage import Vigil
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
+from crawlerd.workers.fetcher import Fetcher
 from tests.fleet.test_managed_postgres import pooled_dsn  # noqa: F401
 from tests.support import crawlerd, goods, page, pages_requested, wait_for
 
@@ -101,6 +104,29 @@ def test_waits_for_a_lock_leave_no_backends_behind(request, route, dsn, admin):
                 assert admin.execute(BACKENDS).fetchone()[0] <= 2
             assert admin.execute(f"{BACKENDS} AND wait_event_type = 'Lock'").fetchone() == (0,)
         checkup.require_writable(database)
+
+
+def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, monkeypatch):
+    monkeypatch.setattr(trouble, "_lapses_at", [0.0] * len(trouble.Trouble))
+    deaths = []
+
+    def run(lease):
+        deaths.append(lease.deaths)
+        if len(deaths) == 1:
+            with half_failures.disk_full(dsn, ["job"]):
+                wait_for(lambda: database.rows("SELECT 1 FROM crawlerd.job WHERE leased_until < now()"))
+                queue.settle(database, [(lease, queue.Verdict("later"))])
+
+    half_failures.install_disk(dsn)
+    queue.enqueue(database, "kind", [queue.Job("key", "owner")])
+    fetcher = Fetcher(Settings(lease_seconds=1), database, [queue.JobKind("kind", run)], "me")
+    (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
+    try:
+        wait_for(lambda: len(deaths) > 1)
+    finally:
+        fetcher.stop(0)
+        loop.join()
+    assert deaths[:2] == [0, 0]
 
 
 def test_the_backend_of_a_killed_client_does_not_wait_on(dsn, admin):
