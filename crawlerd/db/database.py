@@ -138,12 +138,14 @@ class Database:
 
     def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]:
         """One statement, as its own transaction."""
+        if self._keyed and self.dsn.direct:  # behind a pooler, only a transaction can carry settings
+            return self.transact(lambda session: session.rows(statement, parameters))
         return self._with_session(lambda session: session.rows(statement, parameters))
 
     def transact(self, work: Callable[[Session], T]) -> T:
         def limited(session: Session) -> T:
             if self.dsn.direct:
-                session.execute(f"SET LOCAL {self._idle_limit}")
+                session.execute(f"SET LOCAL {self._idle_limit}; SET LOCAL jit = off")
             return work(session)
 
         return self._with_session(lambda session: session.transact(limited))

@@ -186,6 +186,11 @@ def test_only_a_value_that_is_too_large_is_the_jobs_own_fault(database, conditio
     assert isinstance(raised.value, DatabaseRefuses) == is_the_databases
 
 
+def test_a_workers_statements_are_not_compiled_behind_a_pooler(dsn, pooled_dsn):  # noqa: F811
+    with Database(Dsn(pooled_dsn, dsn), keyed=True) as database:
+        assert database.rows("SHOW jit") == [("off",)]
+
+
 def test_a_roles_statement_timeout_does_not_stop_a_migration(empty_dsn):
     impatient = Database(Dsn(make_conninfo(empty_dsn, options="-c statement_timeout=300")))
     waited = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'advisory' AND clock_timestamp() > query_start + '0.5s'"
