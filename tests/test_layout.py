@@ -13,6 +13,7 @@ SOURCES = [path for folder in ("crawlerd", "web", "workers") for path in (ROOT /
 DOES_IO = (
     "crawlerd.db",
     "crawlerd.net.client",
+    "crawlerd.net.graft",
     "crawlerd.net.sockets",
     "crawlerd.metrics",
     "psycopg",

@@ -16,9 +16,10 @@ from crawlerd import __version__
 from crawlerd.config.settings import Settings
 from crawlerd.net import sockets
 from crawlerd.net.errors import Broken, NetError, TlsFailure, UnknownHost, Unreachable
+from crawlerd.net.graft import FAILURES, Connection, TlsConnection
 from crawlerd.net.guard import NO_GUARD, Guard, HostList
-from crawlerd.net.response import FAILURES, Response, explain
-from crawlerd.net.sockets import Connection, DeadlineSocket, Resolver
+from crawlerd.net.response import Response, explain
+from crawlerd.net.sockets import DeadlineSocket, Resolver
 from crawlerd.net.target import Target
 
 _MAX_IDLE = 128
@@ -140,17 +141,17 @@ class Client:
 
         connection: Connection
         if target.scheme == "https":
-            connection = sockets.TlsConnection(peer.host.strip("[]"), peer.port, ssl_context=self._tls)
+            connection = TlsConnection(peer.host.strip("[]"), peer.port, ssl_context=self._tls)
             if proxy:
                 connection.set_tunnel(target.host, target.port, _basic("Proxy-Authorization", proxy))
         else:
             connection = Connection(peer.host.strip("[]"), peer.port)
-        connection.opened = sockets.connect(addresses, peer.port, deadline, interrupted)
+        sock = sockets.connect(addresses, peer.port, deadline, interrupted)
         try:
-            connection.connect()
+            connection.connect_over(sock)
         except FAILURES as error:
             connection.close()
-            connection.opened.close()
+            sock.close()
             raise _explain_handshake(error) from error
         return connection
 
@@ -175,7 +176,7 @@ class Client:
             # A server may refuse a large body and close before reading it; its reply still counts.
             with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, path, body, {**sent, **headers})
-            return connection.response()
+            return Response(connection.raw_reply())
         except FAILURES as error:
             raise explain(error) from error
 

@@ -5,7 +5,6 @@ shorten their timeout before every read and write, so that none of them can end 
 """
 
 import errno
-import http.client
 import os
 import selectors
 import socket
@@ -20,12 +19,9 @@ from ipaddress import ip_address
 from itertools import zip_longest
 from typing import Any, cast
 
-from urllib3.connection import HTTPConnection, HTTPSConnection
-
 from crawlerd.errors import ConfigError
 from crawlerd.net.errors import UnknownHost, Unreachable
 from crawlerd.net.guard import Address, literal_address
-from crawlerd.net.response import RawReply, Response
 
 Resolver = Callable[[str], Sequence[str]]
 
@@ -67,24 +63,6 @@ class DeadlineSocket(socket.socket):
 
 class _DeadlineTlsSocket(DeadlineSocket, ssl.SSLSocket):
     pass
-
-
-class Connection(HTTPConnection):
-    """Speaks HTTP over a socket that is already connected to the address that was checked."""
-
-    response_class = RawReply
-    opened: DeadlineSocket
-
-    def response(self) -> Response:
-        """urllib3's own wrapper adds decoding, which is done here under caps, and half to a request's cost."""
-        return Response(cast(RawReply, http.client.HTTPConnection.getresponse(self)))
-
-    def _new_conn(self) -> socket.socket:
-        return self.opened
-
-
-class TlsConnection(Connection, HTTPSConnection):
-    """The certificate is verified against the name in the URL."""
 
 
 def tls_context(ca_file: str) -> ssl.SSLContext:
