@@ -45,8 +45,7 @@ def sample(fleet):
         "SELECT sum(pg_total_relation_size(oid)) / 1e6 FROM pg_class"
         " WHERE relnamespace = 'crawlerd'::regnamespace AND relkind = 'r'"
     )
-    files = len(list(fleet.folder.glob("crawlerd-metrics-*/*")))
-    return f"{megabytes:4.0f} MB resident, {descriptors} descriptors, {tables:5.1f} MB of tables, {files} metric files"
+    return f"{megabytes:4.0f} MB resident, {descriptors} descriptors, {tables:5.1f} MB of tables"
 
 
 def main():

@@ -1,40 +1,9 @@
 """The Prometheus metrics that a node's processes count. No label takes a publisher's or a site's text."""
 
-import fcntl
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, values
-
-_FOLDER_PREFIX = "crawlerd-metrics-"
 _FETCH_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _LAG_BUCKETS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 21600)
-
-
-@contextmanager
-def node_folder() -> Iterator[Path]:
-    """A folder for one node's counts. It also clears away those of nodes that were killed."""
-    for other in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*/lock"):
-        with suppress(OSError), other.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(other.parent)
-    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX) as name, Path(name, "new").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        Path(name, "new").rename(Path(name, "lock"))
-        yield Path(name)
-
-
-def share_in(folder: Path, slot: str) -> None:
-    """Makes this process count in files that /metrics sums. Call it before making `Metrics`.
-
-    Files are named by slot, not by process id, so a replacement carries on in the files of the dead.
-    """
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
-    values.ValueClass = values.MultiProcessValue(lambda: slot)  # type: ignore[no-untyped-call]
 
 
 class Metrics:
@@ -50,7 +19,7 @@ class Metrics:
             return Histogram(f"crawler_{name}_seconds", about, labels, registry=registry, buckets=buckets)
 
         def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(f"crawler_{name}", about, labels, registry=registry, multiprocess_mode="max")
+            return Gauge(f"crawler_{name}", about, labels, registry=registry)
 
         self.syncs = counter("syncs", "Catalog syncs.", "outcome", "code")
         self.polls = counter("polls", "Index polls.", "outcome", "code")

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import OverLimit
 from crawlerd.metrics import Metrics
+from crawlerd.shared_counts import SharedCounts
 
 THREADS = 64
 MAX_WAITING_CALLS = 48
@@ -20,7 +20,7 @@ class Context:
     settings: Settings
     database: Database
     metrics: Metrics
-    metrics_folder: Path
+    counts: SharedCounts
     stopping: threading.Event = field(default_factory=threading.Event)
     _waiting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_WAITING_CALLS))
 

@@ -8,10 +8,10 @@ from typing import Any
 from falcon import App, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from crawlerd import __version__, trouble
+from crawlerd.blobs.expiry import DELETE
 from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import KINDS, audits, fleet, status
 from crawlerd.db import queue
@@ -22,6 +22,7 @@ from .context import Context
 from .replies import Refusal, send_json, send_text
 
 _PATIENCE = 2.0
+_JOB_KINDS = (*KINDS, VISIT, DELETE)
 
 
 def _gauge(name: str, about: str, values: dict[str, float] | float, label: str = "") -> Metric:
@@ -39,9 +40,7 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
         ("queue_running", "running", "Jobs under a lease, in the whole cluster."),
         ("queue_oldest_age_seconds", "oldest_age", "How long the oldest due job has waited."),
     ):
-        yield _gauge(
-            name, about, {kind: getattr(census.get(kind), column, 0) for kind in (*KINDS, VISIT)}, "kind"
-        )
+        yield _gauge(name, about, {kind: getattr(census.get(kind), column, 0) for kind in _JOB_KINDS}, "kind")
     refused, failing = status.refused_entries(db), status.failure_counts(db)
     parked = refused.parked + sum(row.parked for row in census.values())
     abandoned = refused.abandoned + sum(row.abandoned for row in census.values())
@@ -115,7 +114,7 @@ class _Probes:
         # Its own connection, so that slow requests cannot make the node look unready.
         self._database = Database(context.database.dsn, size=1, patience=_PATIENCE)
         self._registry = CollectorRegistry(auto_describe=False)
-        MultiProcessCollector(self._registry, str(context.metrics_folder))  # type: ignore[no-untyped-call]
+        self._registry.register(context.counts)
         self._registry.register(_FromDatabase(context))
 
     def on_get_health(self, req: Request, resp: Response) -> None:

@@ -2,6 +2,7 @@
 
 import orjson
 from falcon import Request, Response
+from gunicorn.http.errors import ParseException
 
 TEXT = "text/plain; charset=utf-8"
 
@@ -48,9 +49,17 @@ def send_text(resp: Response, text: str, status: int = 200) -> None:
 
 
 def read_body(req: Request, limit: int) -> bytes:
-    """Raises ValueError past the limit. The raw stream is used so that chunked bodies work too."""
-    if len(body := req.stream.read(limit + 1)) > limit:
+    """Raises ValueError if it is broken or past the limit. The raw stream is used so that chunks work too."""
+    try:
+        body = req.stream.read(limit + 1)
+    except TimeoutError:
+        raise Refusal(408, "the request's body came too slowly") from None
+    except (OSError, ParseException):
+        raise ValueError("the body broke off, or its chunks are malformed") from None
+    if len(body) > limit:
         raise ValueError(f"the body is over the limit of {limit} bytes")
+    if len(body) < (req.content_length or 0):
+        raise ValueError("the body is shorter than its Content-Length")
     return body.removeprefix(b"\xef\xbb\xbf")
 
 

@@ -7,11 +7,11 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
-from crawlerd import __version__, blobs, metrics, process
+from crawlerd import __version__, blobs, process
 from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.dissent import DissentLog
 from crawlerd.catalog.store import chores as catalog_chores
@@ -25,6 +25,7 @@ from crawlerd.db.queue import JobKind
 from crawlerd.errors import CrawlerdError
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
+from crawlerd.shared_counts import SharedCounts
 from crawlerd.site.durable import job as site_job
 
 from .leader import Leader
@@ -61,13 +62,16 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
     # Loaded by name because workers and web are separate packages to the type checker.
     web = import_module("crawlerd.web.server")
 
-    with metrics.node_folder() as folder, ExitStack() as stack:
-        pool = Pool(settings, database.dsn, partial(_job_kinds, settings), metrics_folder=folder)
-        children = [Child("web", "web", partial(web.serve, settings, database.dsn, listener, folder))]
+    pool = Pool(settings, database.dsn, partial(_job_kinds, settings))
+    counts = SharedCounts(["supervisor", "web", "leader", *(child.slot for child in pool.children())])
+    pool = replace(pool, counts=counts)
+
+    with ExitStack() as stack:
+        children = [Child("web", "web", partial(web.serve, settings, database.dsn, listener, counts))]
         if works:
             member = stack.enter_context(_membership(pool, database))
-            children += [Child("leader", "leader", partial(_lead, pool, member, folder)), *pool.children()]
-        metrics.share_in(folder, "supervisor")
+            children += [Child("leader", "leader", partial(_lead, pool, member, counts)), *pool.children()]
+        counts.count_as("supervisor")
         restarts = Metrics().restarts
         for child in children:
             restarts.labels(child.role, "died")  # so that the first death shows as an increase
@@ -115,10 +119,10 @@ def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[
     return [*catalog, *site_job.job_kinds(settings, database, counts), *blobs.job_kinds(database)]
 
 
-def _lead(pool: Pool, member: Member, folder: Path, beat: Beat) -> None:
+def _lead(pool: Pool, member: Member, counts: SharedCounts, beat: Beat) -> None:
     settings, stop = pool.settings, threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
-    metrics.share_in(folder, "leader")
+    counts.count_as("leader")
     # Every worker stands for the web duty, so the blobs of both jobs are collected under it.
     duties = {"web": [*site_job.chores(settings), *blobs.chores(settings)]}
     checks = []

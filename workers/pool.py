@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 
-from crawlerd import metrics, process
+from crawlerd import process
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.queue import JobKind
 from crawlerd.errors import CrawlerdError
 from crawlerd.metrics import Metrics
+from crawlerd.shared_counts import SharedCounts
 
 from .fetcher import Fetcher
 from .supervisor import Beat, Child, Supervisor
@@ -34,7 +34,7 @@ class Pool:
     dsn: Dsn
     job_kinds: Callable[[Database, Metrics], Sequence[JobKind]]
     untried_since: datetime | None = None
-    metrics_folder: Path | None = None
+    counts: SharedCounts | None = None
     node_id: str = field(default_factory=lambda: secrets.token_hex(6))
 
     @property
@@ -81,8 +81,8 @@ class Pool:
         if settings.pin_workers:
             process.pin_to_core(os.getppid() + number)
         process.share_one_heap()
-        if self.metrics_folder:
-            metrics.share_in(self.metrics_folder, slot)
+        if self.counts:
+            self.counts.count_as(slot)
         database = Database(self.dsn, size=2, patience=self.patience, keyed=True)
         kinds = self.job_kinds(database, Metrics())
         fetcher = Fetcher(settings, database, kinds, f"{self.node_id}/{slot}", self.untried_since)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
-from crawlerd import process
+from crawlerd import process, trouble
 from crawlerd.logs import fields
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,10 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SIGNALS = (*_STOP_SIGNALS, signal.SIGCHLD)
 _CRASHED = 70
 _HANDBACK_SECONDS = 5.0
+# A crash loop is this many deaths in a row, each of a child that had not yet beaten for STEADY_SECONDS.
+_DEATHS_IN_A_LOOP = 5
+STEADY_SECONDS = 10.0
+_TROUBLE_SECONDS = 2.0
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Child:
     started_at: float = 0.0
     start_at: float = 0.0
     quick_deaths: int = 0
+    unsteady_deaths: int = 0
     silenced: bool = False
 
 
@@ -102,6 +107,16 @@ class Supervisor:
                 os.kill(child.pid, signal.SIGKILL)
             if not child.pid and not self._stopping and not self.stop_requests and now >= child.start_at:
                 self._fork(at, child)
+            self._watch_for_crash_loop(at, child)
+
+    def _watch_for_crash_loop(self, at: int, child: Child) -> None:
+        is_looping = child.unsteady_deaths >= _DEATHS_IN_A_LOOP
+        if child.pid and self._beats[at] - child.started_at >= STEADY_SECONDS:
+            child.unsteady_deaths = 0
+            if is_looping:
+                log.info("a child has stopped crashing", extra=fields(slot=child.slot))
+        elif is_looping:
+            trouble.report(trouble.Trouble.CRASH_LOOP, _TROUBLE_SECONDS)
 
     def _on_signal(self, number: int, _: object) -> None:
         self.stop_requests += number in _STOP_SIGNALS
@@ -129,16 +144,28 @@ class Supervisor:
         child.start_at = now + min(2.0, 0.1 * child.quick_deaths)
         log.warning("replacing a child", extra=fields(slot=child.slot, reason=reason, exit=code))
         self._on_restart(child.role, reason)
+        if reason == "recycled":  # it ended by choice, so it was able to work
+            child.unsteady_deaths = 0
+            return
+        child.unsteady_deaths += 1
+        if child.unsteady_deaths == _DEATHS_IN_A_LOOP:
+            log.error("a child keeps crashing, so this node is not ready", extra=fields(slot=child.slot))
 
     def _fork(self, at: int, child: Child) -> None:
         child.started_at = self._beats[at] = time.monotonic()
         child.silenced = False
         sys.stdout.flush()
         parent, mask = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        child.pid = os.fork()
-        if not child.pid:
-            self._become(at, child, parent)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        try:
+            child.pid = os.fork()
+            if not child.pid:
+                self._become(at, child, parent)
+        except OSError as error:  # out of memory or of processes, which may pass
+            log.error("cannot start a child: %s", error.strerror, extra=fields(slot=child.slot))
+            self._note_end(child, _CRASHED)
+            return
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         log.info("started a child", extra=fields(slot=child.slot, child=child.pid))
 
     def _become(self, at: int, child: Child, parent: int) -> NoReturn:
