@@ -10,6 +10,7 @@ from falcon import Request, Response
 
 from crawlerd.config.settings import Settings, is_loopback
 
+from .proxy import is_forwarded, public_host
 from .replies import Refusal
 
 PROBES = ("/healthz", "/readyz", "/version", "/metrics")
@@ -57,7 +58,7 @@ def _is_cross_origin(req: Request) -> bool:
     if site := req.get_header("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     origin = req.get_header("Origin")
-    return origin is not None and origin.partition("://")[2] != req.get_header("Host")
+    return origin is not None and origin.partition("://")[2] != public_host(req)
 
 
 def _names_loopback(url: str) -> bool:
@@ -78,13 +79,19 @@ class Access:
         if req.path in PROBES or req.context.get("is_crawl"):
             return
         if req.method not in ("GET", "HEAD") and is_console(req) and _is_cross_origin(req):
-            raise Refusal(403, "a page of another origin sent this request")
+            raise Refusal(
+                403, "a page of another origin sent this request, or a proxy did not pass on its Host"
+            )
         if settings.api_key:
             if not has_api_key(req, settings) and not _browser_may_enter(req, settings):
                 raise unauthorized()
         elif not is_loopback(settings.listen[0]):
             raise Refusal(
                 403, "this node listens beyond loopback, so this route needs CRAWLD_API_KEY to be set"
+            )
+        elif is_forwarded(req):
+            raise Refusal(
+                403, "this route needs CRAWLD_API_KEY to be set for requests through a proxy or in HTTP/1.0"
             )
         # A web page can make a browser call loopback, directly or through a name that it rebinds.
         elif not _names_loopback(f"//{req.get_header('Host') or 'localhost'}") or not _names_loopback(

@@ -13,6 +13,7 @@ from crawlerd.errors import OverLimit
 from . import console, crawl, documents, export, openapi, probes, runs
 from .access import Access, is_console
 from .context import Context
+from .proxy import SubPath
 from .replies import Refusal, send_json, send_text
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class _Bookkeeping:
 
 def create_app(context: Context) -> falcon.App[Request, Response]:
     app: falcon.App[Request, Response] = falcon.App(
-        middleware=[_Bookkeeping(context), Access(context.settings)]
+        middleware=[_Bookkeeping(context), SubPath(), Access(context.settings)]
     )
     app.add_error_handler(Exception, _on_error)
     app.add_error_handler(falcon.HTTPError, _on_error)

@@ -10,6 +10,7 @@ from falcon import App, Request, Response
 from crawlerd import __version__
 
 from .context import Context
+from .proxy import public_path
 from .replies import send_json
 
 
@@ -34,7 +35,10 @@ class _Description:
         return describe(self._crawl_path)
 
     def on_get(self, req: Request, resp: Response) -> None:
-        send_json(resp, self._document)
+        document = self._document
+        if prefix := public_path(""):
+            document = {**document, "servers": [{"url": prefix}]}
+        send_json(resp, document)
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

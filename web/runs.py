@@ -21,6 +21,7 @@ from crawlerd.site.visit import unfetched
 
 from .context import Context
 from .crawl_request import plan_from_body, read_keys
+from .proxy import public_path
 from .replies import Refusal, page_size, param, send_json
 
 MAX_FETCH_BYTES = 64 * 1024
@@ -72,7 +73,7 @@ class _Runs:
     def on_post(self, req: Request, resp: Response) -> None:
         plan = plan_from_body(req, self._config)
         self._database.transact(lambda db: runs.start(db, plan))
-        resp.location = f"/v1/runs/{plan.run_id}"
+        resp.location = public_path(f"/v1/runs/{plan.run_id}")
         send_json(resp, find_run(self._context, plan.run_id).to_json(), 202)
 
     def on_get(self, req: Request, resp: Response) -> None:

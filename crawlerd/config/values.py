@@ -14,6 +14,8 @@ _LONGEST_DURATION = 2**63 / 1e9  # Go's own limit
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]{1,9})?")
 _BUCKET = re.compile(r"(s3|gs)://[a-z0-9][a-z0-9._-]*(/[A-Za-z0-9._=-]+)*")
 _LONGEST_LOCATION = 500
+# The routes under these need the API key, and those under crawlPath do not.
+_TAKEN_PATHS = ("/console/", "/v1/documents/", "/v1/hosts/", "/v1/runs/")
 
 
 class UseDefault(Exception):
@@ -182,4 +184,10 @@ def listen_address(value: object) -> str:
 def path_prefix(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._~/-]+", text(value)):
         raise ValueError("expected a path such as /crawl/")
-    return "/" + "".join(f"{part}/" for part in text(value).split("/") if part)
+    parts = [part for part in text(value).split("/") if part]
+    if {".", ".."} & set(parts):
+        raise ValueError("expected a path without . or .. in it")
+    prefix = "/" + "".join(f"{part}/" for part in parts)
+    if prefix == "/v1/" or prefix.startswith(_TAKEN_PATHS):
+        raise ValueError(f"expected a path other than /v1/, and outside {', '.join(_TAKEN_PATHS)}")
+    return prefix

@@ -10,7 +10,7 @@ from falcon import App, Request, Response
 from .. import access
 from ..access import CONSOLE, SESSION_COOKIE
 from ..context import Context
-from .pages import go_to, read_form
+from .pages import go_to, link, read_form
 
 _SESSION_SECONDS = 12 * 3600
 _STATIC = {"console.css": "text/css; charset=utf-8", "console.js": falcon.MEDIA_JS}
@@ -29,14 +29,14 @@ class _Entrance:
             raise access.unauthorized()
         cookie = access.session_cookie(self._settings, int(time.time()) + _SESSION_SECONDS)
         _set_session(req, resp, cookie, _SESSION_SECONDS)
-        go_to(req.context.wanted)
+        go_to(link(req.context.wanted.removeprefix(CONSOLE)))
 
     def on_get_sign_in(self, req: Request, resp: Response) -> None:
-        go_to(CONSOLE)
+        go_to(link(""))
 
     def on_post_sign_out(self, req: Request, resp: Response) -> None:
         _set_session(req, resp, "", -1)
-        go_to(CONSOLE)
+        go_to(link(""))
 
     def on_get_static(self, req: Request, resp: Response, name: str) -> None:
         if name not in _STATIC:
@@ -47,7 +47,7 @@ class _Entrance:
 def _set_session(req: Request, resp: Response, cookie: str, seconds: int) -> None:
     # TLS ends at a proxy, so only the browser knows whether there is any.
     secure = (req.get_header("Origin") or "").startswith("https:")
-    resp.set_cookie(SESSION_COOKIE, cookie, max_age=seconds, path=CONSOLE, secure=secure, same_site="Strict")
+    resp.set_cookie(SESSION_COOKIE, cookie, max_age=seconds, path=link(""), secure=secure, same_site="Strict")
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

@@ -9,7 +9,7 @@ from crawlerd.db import leadership, queue
 
 from ..access import CONSOLE
 from ..context import Context
-from .pages import go_to, render
+from .pages import go_to, link, render
 
 _FAILURES_SHOWN = 20
 _MINUTES = 60
@@ -44,7 +44,7 @@ class _Overview:
         )
 
     def on_get_slash(self, req: Request, resp: Response) -> None:
-        go_to(CONSOLE)
+        go_to(link(""))
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

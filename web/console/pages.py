@@ -16,6 +16,7 @@ from crawlerd.db.sql import from_column
 from crawlerd.text import format_time, printable, without_credentials
 
 from ..access import CONSOLE, SESSION_COOKIE
+from ..proxy import public_path
 from ..replies import Refusal, read_body
 
 T = TypeVar("T")
@@ -57,8 +58,11 @@ def _ago(moment: datetime | str | None) -> Markup:
 
 
 def link(path: str, **query: object) -> str:
-    given = urlencode({name: value for name, value in query.items() if value})
-    return f"{CONSOLE}{path}{'?' if given else ''}{given}"
+    """The address of a console page, such as `link("/runs", after=id)`. Every link and redirect is made here."""
+    address = public_path(CONSOLE + path)
+    if given := urlencode({name: value for name, value in query.items() if value}):
+        return f"{address}?{given}"
+    return address
 
 
 _templates = jinja2.Environment(
@@ -77,7 +81,7 @@ _templates.globals |= {"link": link, "version": __version__}
 def render(req: Request, resp: Response, template: str, **values: object) -> None:
     resp.set_headers(_HEADERS)
     resp.content_type = falcon.MEDIA_HTML
-    about = {"path": req.path, "signed_in": SESSION_COOKIE in req.cookies}
+    about = {"path": public_path(req.path), "signed_in": SESSION_COOKIE in req.cookies}
     resp.text = _templates.get_template(f"{template}.html").render(about | values)
 
 
@@ -99,7 +103,7 @@ def read_form(req: Request) -> dict[str, str]:
     try:
         return dict(parse_qsl(read_body(req, _MAX_FORM_BYTES).decode(), max_num_fields=20))
     except ValueError:
-        raise Refusal(400, "the form is too large or is not UTF-8") from None
+        raise Refusal(400, "the form is too large, broken or not UTF-8") from None
 
 
 def go_to(location: str) -> NoReturn:
