@@ -216,7 +216,12 @@ def _leases(settled: Iterable[tuple[Lease, Verdict]]) -> dict[str, str]:
 
 def hold(db: Queryable, leases: Iterable[Lease]) -> set[int]:
     """Locks the leases that are still held until the transaction ends, and returns their tokens."""
-    return {row.token for row in db.rows(SQL["hold"], _leases((lease, DONE) for lease in leases))}
+    return {row.token for row in db.rows(SQL["hold"], hold_parameters(leases))}
+
+
+def hold_parameters(leases: Iterable[Lease]) -> dict[str, str]:
+    """Returns the parameters of the statement `hold`, for a caller that makes it part of a larger one."""
+    return _leases((lease, DONE) for lease in leases)
 
 
 def settle(db: Queryable, settled: Iterable[tuple[Lease, Verdict]]) -> set[int]:

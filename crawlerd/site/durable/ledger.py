@@ -31,7 +31,11 @@ from crawlerd.site.tally import HostTally
 from crawlerd.site.visit import Finding, already_checked, put_back, skipped, unfetched
 
 SQL = Statements(__file__, captures.SQL)
-_WRITE = f"WITH items AS ({frontier.SQL['write']}), results AS ({SQL['add_results']}) {SQL['write_runs']}"
+# One round trip, since the run's row is locked meanwhile. It returns the leases that are still held.
+_WRITE = (
+    f"WITH items AS ({frontier.SQL['write']}), results AS ({SQL['add_results']}), "
+    f"runs AS ({SQL['write_runs']}) {queue.SQL['hold']}"
+)
 _SKIPS_PER_CLAIM = 200
 _SUSPECT_AFTER = 2
 _PAUSE_FOR_A_BROWSER = 0.5
@@ -147,9 +151,6 @@ class Ledger:
         self._runs = run_state.lock(self._db, self._plan_of, seen)
         if ended := with_findings - self._runs.keys():
             raise RunsEnded(ended)
-        leases = [each.lease for each in self._exchanges.values()]
-        if len(queue.hold(self._db, leases)) < len(leases):
-            raise LeaseLost
 
     def _save_cookies(self) -> None:
         jars = []
@@ -270,16 +271,16 @@ class Ledger:
         queue.enqueue(self._db, VISIT, (Job(site, site) for site in self._sites_to_wake))
 
     def _write_runs(self, changed: dict[str, RunState]) -> None:
+        """Writes the items, results and counts, and checks that every site's lease is still held."""
         rows = [
             {"id": run_id, "tally": run.book.tally, "open": run.open, "stopped_by": run.stop_reason()}
             for run_id, run in changed.items()
         ]
-        if rows:
-            self._db.rows(
-                _WRITE,
-                {"items": as_json(self._items), "results": as_json(self._results), "runs": as_json(rows)},
-            )
-            self._items, self._results = [], []
+        leases = [each.lease for each in self._exchanges.values()]
+        written = {"items": as_json(self._items), "results": as_json(self._results), "runs": as_json(rows)}
+        if len(self._db.rows(_WRITE, written | queue.hold_parameters(leases))) < len(leases):
+            raise LeaseLost
+        self._items, self._results = [], []
 
     def _remove_unreached(self, run_id: str, run: RunState) -> None:
         tally = run.book.tally
