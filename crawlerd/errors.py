@@ -17,3 +17,7 @@ class ConfigError(CrawlerdError, ValueError):
 
 class OverLimit(CrawlerdError):
     """A request that would pass one of the stated limits. It may succeed later."""
+
+
+class NoTemporarySpace(CrawlerdError):
+    """The temporary folder is full or gone. That is this node's fault, and not the job's."""

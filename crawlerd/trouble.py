@@ -9,6 +9,7 @@ class Trouble(Enum):
     """The values are what /readyz answers, so they hold nothing from outside."""
 
     DATABASE = "database unavailable"
+    TEMPORARY_FOLDER = "temporary folder unusable"
     CRASH_LOOP = "a worker keeps crashing"
 
 

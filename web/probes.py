@@ -14,7 +14,7 @@ from crawlerd import __version__, trouble
 from crawlerd.blobs.expiry import DELETE
 from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import KINDS, audits, fleet, status
-from crawlerd.db import queue
+from crawlerd.db import checkup, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.site.durable import VISIT, runs
 
@@ -124,7 +124,7 @@ class _Probes:
         if troubles := trouble.current():
             raise Refusal(503, troubles[0].value)
         try:
-            queue.now(self._database)
+            checkup.require_writable(self._database)
         except DatabaseUnavailable:
             raise Refusal(503, "database unavailable") from None
         send_text(resp, "ok")

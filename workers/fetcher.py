@@ -16,6 +16,7 @@ from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.outage import RETRY_SECONDS, StorageGate
 from crawlerd.db.queue import Admission, JobKind, Lease, LeaseLost, Leaser
 from crawlerd.db.scratch import OnlyOneConnection
+from crawlerd.errors import NoTemporarySpace
 
 from .shares import Shares
 
@@ -149,7 +150,7 @@ class Fetcher:
         self._wake_at[kind] = min(self._wake_at[kind], time.monotonic() + hesitation)
 
     def _start(self, kind: JobKind, lease: Lease) -> None:
-        """A ThreadPoolExecutor would cost more than a short job does."""
+        """Jobs run on daemon threads, since a ThreadPoolExecutor would wait for a hung one at exit."""
         self._running.add(lease)
         self._shares.started(lease)
         self._to_start.put((kind, lease))
@@ -182,7 +183,7 @@ class Fetcher:
         ending: Ending = "settled"
         try:
             kind.run(lease)
-        except (DatabaseUnavailable, LeaseLost):
+        except (DatabaseUnavailable, LeaseLost, NoTemporarySpace):
             ending = "cut off"
         except BaseException:
             log.exception("a %s job failed unexpectedly", kind.name)

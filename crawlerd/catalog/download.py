@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
@@ -12,6 +13,7 @@ from crawlerd.catalog.memory import SMALL
 from crawlerd.catalog.rules import limits
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.config.settings import Settings
+from crawlerd.errors import NoTemporarySpace
 from crawlerd.metrics import Metrics
 from crawlerd.net import errors
 from crawlerd.net.client import Client, Egress
@@ -27,6 +29,7 @@ _CODES: dict[type[errors.NetError], str] = {
     errors.Timeout: "timeout",
     errors.Broken: "cut_short",
     errors.Forbidden: "forbidden_address",
+    errors.PrivateAddress: "forbidden_address",
     errors.TooLarge: "too_large",
     errors.Corrupt: "corrupt_gzip",
 }
@@ -56,22 +59,33 @@ class Spool:
     """Downloads wait here, on disk if they are large, so that a slow host never ties up memory."""
 
     def __init__(self) -> None:
-        self.file = SpooledTemporaryFile(SMALL)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(SMALL)  # noqa: SIM115
+        self.size = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.file.close()
+        with suppress(OSError):  # closing tries again to write what did not fit
+            self._file.close()
 
     def read(self, download: Download) -> bytes:
-        self.file.seek(download.start)
-        return self.file.read(download.length)
+        self._file.seek(download.start)
+        return self._file.read(download.length)
+
+    def append(self, chunk: bytes) -> None:
+        try:
+            self._file.seek(self.size)
+            self._file.write(chunk)
+            self._file.flush()
+        except OSError as error:
+            raise NoTemporarySpace(f"the temporary folder cannot take a download: {error}") from None
+        self.size += len(chunk)
 
     def add(self, raw: bytes) -> Download:
         """Takes a file that needs no download."""
-        start = self.file.seek(0, 2)
-        self.file.write(raw)
+        start = self.size
+        self.append(raw)
         return Download(start, len(raw), hashlib.sha256(raw).hexdigest(), 0, False, None, None)
 
 
@@ -127,15 +141,15 @@ class Downloader:
             chunks = capped(
                 _unpacked(chunks, unasked), self._settings.max_decompressed_bytes, "the decompressed file"
             )
-        digest, start = hashlib.sha256(), spool.file.seek(0, 2)
+        digest, start = hashlib.sha256(), spool.size
         try:
             for chunk in chunks:
                 digest.update(chunk)
-                spool.file.write(chunk)
+                spool.append(chunk)
         finally:
             self._bytes.inc(response.received)
         etag, modified = _validators(response)
-        length, packed = spool.file.tell() - start, "Content-Encoding" in response.headers
+        length, packed = spool.size - start, "Content-Encoding" in response.headers
         has_etag = bool(response.headers.get("ETag"))
         return Download(
             start, length, digest.hexdigest(), response.received, packed, etag, modified, has_etag

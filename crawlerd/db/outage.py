@@ -10,6 +10,7 @@ from cachetools import TTLCache
 from crawlerd import trouble
 from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
 from crawlerd.db.queue import Admission, JobKind, Lease
+from crawlerd.errors import CrawlerdError, NoTemporarySpace
 from crawlerd.trouble import Trouble
 
 log = logging.getLogger(__name__)
@@ -27,11 +28,15 @@ _log_lock = threading.Lock()
 def report(error: DatabaseUnavailable, retry_in: float = RETRY_SECONDS) -> None:
     """Logs the error, unless that was just done, and keeps the node not ready until the next try is over."""
     trouble.report(Trouble.DATABASE, retry_in + error.waited + _MARGIN_SECONDS)
+    _log_once(logging.ERROR if isinstance(error, DatabaseRefuses) else logging.WARNING, error)
+
+
+def _log_once(level: int, error: CrawlerdError) -> None:
     with _log_lock:
         if str(error) in _lately_logged:
             return
         _lately_logged[str(error)] = None
-    log.log(logging.ERROR if isinstance(error, DatabaseRefuses) else logging.WARNING, "%s", error)
+    log.log(level, "%s", error)
 
 
 def is_on() -> bool:
@@ -64,7 +69,7 @@ class Backoff:
 
 
 class StorageGate:
-    """While the database refuses the results of one kind of job, lets only one start after each pause.
+    """While the results of one kind of job cannot be stored, lets only one start after each pause.
 
     Leasing can work when storing does not, as on a full disk, and each job would then download in vain.
     """
@@ -92,26 +97,40 @@ class StorageGate:
         try:
             self._kind.run(lease)
         except DatabaseRefuses as error:
-            self._in_a_row.failed()
-            self.refused.failed()
             fetching = max(0.0, time.monotonic() - started - error.waited)
-            report(error, max(self._in_a_row.pause, self.refused.pause) + fetching)
+            report(error, self._back_off() + fetching)
+            raise
+        except NoTemporarySpace as error:
+            fetching = time.monotonic() - started
+            trouble.report(Trouble.TEMPORARY_FOLDER, self._back_off() + fetching + _MARGIN_SECONDS)
+            _log_once(logging.ERROR, error)
             raise
         except DatabaseUnavailable as error:
             report(error)
             raise
         self._in_a_row.succeeded()
 
+    def _back_off(self) -> float:
+        """Returns the seconds until the next try."""
+        self._in_a_row.failed()
+        self.refused.failed()
+        return max(self._in_a_row.pause, self.refused.pause)
+
 
 class Vigil:
-    """Ends a command whose workers keep failing on the database. A daemon would wait for ever."""
+    """Ends a command whose workers keep reporting trouble. A daemon would wait for ever."""
 
     def __init__(self, seconds: float = _COMMANDS_PATIENCE) -> None:
         self._seconds = seconds
         self._well_at = time.monotonic()
 
     def check(self) -> None:
-        if not is_on():
+        troubles = trouble.current()
+        if not troubles:
             self._well_at = time.monotonic()
-        elif time.monotonic() - self._well_at > self._seconds:
+        elif time.monotonic() - self._well_at <= self._seconds:
+            return
+        elif Trouble.DATABASE in troubles:
             raise DatabaseUnavailable(f"the database has failed for {self._seconds:g} s; the log says why")
+        else:
+            raise CrawlerdError(f"{troubles[0].value} for {self._seconds:g} s; the log says why")

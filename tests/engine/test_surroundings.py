@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, generate_latest, values
 
 from crawlerd import shared_counts
 from crawlerd.metrics import Metrics
+from crawlerd.sandbox.network import NETWORK
 from crawlerd.shared_counts import SharedCounts
 from tests.relay import Relay
 from tests.support import COMMAND, Daemon, children_of, goods, program, wait_for
@@ -142,3 +143,20 @@ def test_series_beyond_the_limit_are_left_out_with_one_warning(monkeypatch, capl
     assert {sample.value for sample in errors.samples} == {1}
     assert len(errors.samples) < shared_counts.MAX_SERIES
     assert caplog.text.count("too many series") == 1
+
+
+def test_a_large_catalog_waits_unblamed_for_the_temporary_folder(world, tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    daemon = world.daemon(env={"TMPDIR": str(folder)}, maxAttempts=1)
+    shutil.rmtree(folder)
+    large = goods("mill.example/flour", 400, notes="x" * 1000)
+    world.publisher("mill.example").publish(large)
+    daemon.post("/crawl/trigger", {"networkId": NETWORK})
+
+    wait_for(lambda: b"temporary folder unusable" in daemon.get("/readyz").data)
+    assert daemon.logged("the temporary folder cannot take a download")
+    assert world.sql("SELECT 1 FROM crawlerd.job WHERE attempts > 0 OR deaths > 0") == []
+    assert world.told("mill.example") == set()
+
+    folder.mkdir()
+    wait_for(lambda: world.holds(large) and daemon.get("/readyz").status == 200)
