@@ -8,6 +8,7 @@ from crawlerd.catalog.rules.faults import Fault
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import DONE, MAX_DEATHS, Lease, Verdict
+from crawlerd.errors import NoTemporarySpace
 from crawlerd.net.retry import LONGEST_PAUSE, backoff
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def as_faults(lease: Lease, *passing: type[Exception]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, (Fault, DatabaseUnavailable, *passing)):
+        if isinstance(error, (Fault, DatabaseUnavailable, NoTemporarySpace, *passing)):
             raise
         log.exception("unexpected error in a %s job", lease.kind)
         raise Fault("internal_error", f"the crawler met an unexpected {type(error).__name__}") from None
