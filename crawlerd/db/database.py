@@ -9,7 +9,7 @@ import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
-from psycopg.rows import namedtuple_row
+from psycopg.rows import class_row, namedtuple_row
 from psycopg.types.json import set_json_loads
 from psycopg_pool import ConnectionPool, PoolTimeout
 
@@ -90,6 +90,13 @@ class Session(psycopg.Connection[Any]):
         result = cursor.pgresult
         return cursor.fetchall() if result is not None and result.nfields else []
 
+    def records(
+        self, row: type[T], statement: str, parameters: Mapping[str, object] | None = None
+    ) -> list[T]:
+        cursor = self.execute(statement, parameters, binary=True)
+        cursor.row_factory = class_row(row)
+        return cursor.fetchall()
+
 
 @contextmanager
 def _translated() -> Iterator[None]:
@@ -137,10 +144,18 @@ class Database:
         self._pool.close(timeout=0.5)
 
     def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]:
-        """One statement, as its own transaction."""
+        return self._alone(lambda session: session.rows(statement, parameters))
+
+    def records(
+        self, row: type[T], statement: str, parameters: Mapping[str, object] | None = None
+    ) -> list[T]:
+        return self._alone(lambda session: session.records(row, statement, parameters))
+
+    def _alone(self, run_statement: Callable[[Session], T]) -> T:
+        """Runs one statement as its own transaction."""
         if self._keyed and self.dsn.direct:  # behind a pooler, only a transaction can carry settings
-            return self.transact(lambda session: session.rows(statement, parameters))
-        return self._with_session(lambda session: session.rows(statement, parameters))
+            return self.transact(run_statement)
+        return self._with_session(run_statement)
 
     def transact(self, work: Callable[[Session], T]) -> T:
         def limited(session: Session) -> T:
@@ -214,7 +229,9 @@ class Database:
 
     def _pooled_class(self) -> type[Session]:
         """The pool connects on a thread of its own, and would keep the server's reason for a refusal to itself."""
-        database = self
+
+        def note_refusal(why: str) -> None:
+            self._why_not_connected = why
 
         class Pooled(self.session_class):  # type: ignore[name-defined,misc]
             @classmethod
@@ -222,9 +239,9 @@ class Database:
                 try:
                     session = super().connect(*arguments, **options)
                 except psycopg.OperationalError as error:
-                    database._why_not_connected = " ".join(str(error).split())
+                    note_refusal(" ".join(str(error).split()))
                     raise
-                database._why_not_connected = ""
+                note_refusal("")
                 return session
 
         return Pooled

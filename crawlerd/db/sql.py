@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import orjson
 
@@ -11,11 +11,19 @@ _NAME = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _INCLUDE = re.compile(r"\{(\w+)\}")
 _ESCAPE = "\ufdd0"  # a noncharacter, so ordinary ids are stored as they are
 
+Row = TypeVar("Row")
+
 
 class Queryable(Protocol):
     """A Database, or a Session inside a transaction."""
 
-    def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]: ...
+    def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]:
+        """Runs a statement for its effect, its number of rows, or a column or two that are read on the spot."""
+
+    def records(
+        self, row: type[Row], statement: str, parameters: Mapping[str, object] | None = None
+    ) -> list[Row]:
+        """Runs a query, and makes a `row` of each result. The columns' names must be that class's fields."""
 
 
 class Statements:
@@ -23,15 +31,15 @@ class Statements:
 
     def __init__(self, module_file: str, *shared: "Statements") -> None:
         parts = _NAME.split(Path(module_file).with_suffix(".sql").read_text(encoding="utf-8"))
-        self._by_name: dict[str, str] = {}
+        self.by_name: dict[str, str] = {}
         for other in shared:
-            self._by_name |= other._by_name
+            self.by_name |= other.by_name
         for name, text in zip(parts[1::2], parts[2::2], strict=True):
             bare = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("--"))
-            self._by_name[name] = _INCLUDE.sub(lambda found: self[found[1]], bare.strip().rstrip(";"))
+            self.by_name[name] = _INCLUDE.sub(lambda found: self[found[1]], bare.strip().rstrip(";"))
 
     def __getitem__(self, name: str) -> str:
-        return self._by_name[name]
+        return self.by_name[name]
 
 
 def as_json(value: object) -> str:
