@@ -16,7 +16,7 @@ from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.dissent import DissentLog
 from crawlerd.catalog.store import chores as catalog_chores
 from crawlerd.catalog.store import fleet
-from crawlerd.config.load import open_doors
+from crawlerd.config.load import risky_settings
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
 from crawlerd.db.database import Database, DatabaseUnavailable
@@ -54,7 +54,7 @@ def listen(settings: Settings) -> socket.socket:
 def serve(settings: Settings, database: Database, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT, once every child has ended."""
     systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
-    for warning in open_doors(settings):
+    for warning in risky_settings(settings):
         log.warning("%s", warning)
     blobs.Shelf(settings.web_body_store).require_extra()
     process.find_temporary_folder()

@@ -14,7 +14,7 @@ from crawlerd.catalog.rules import audit
 from crawlerd.catalog.rules.audit import Finding, Remedy, Result, Subject
 from crawlerd.catalog.search import Search, SearchFailed
 from crawlerd.catalog.store import audits
-from crawlerd.catalog.store.audits import JournalPlace
+from crawlerd.catalog.store.audits import JournalMark
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, Session
@@ -121,10 +121,10 @@ class AuditJob:
                 )
                 progress = replace(progress, rotation_id=rotation_id, is_rotations_turn=False)
             else:
-                place = JournalPlace(progress.journal_at, progress.journal_line)
-                batch, place = audits.newly_due(self._database, place, self._after)
+                mark = JournalMark(progress.journal_at, progress.journal_line)
+                batch, mark = audits.newly_due(self._database, mark, self._after)
                 progress = replace(
-                    progress, journal_at=place.at, journal_line=place.line, is_rotations_turn=True
+                    progress, journal_at=mark.at, journal_line=mark.line, is_rotations_turn=True
                 )
             if batch:
                 break

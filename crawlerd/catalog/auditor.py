@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.rules import expectation, harm
 from crawlerd.catalog.rules.audit import Finding, Result, Subject
-from crawlerd.catalog.rules.expectation import Check, Plan
+from crawlerd.catalog.rules.expectation import Check, Checklist
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.messages import Presentation
@@ -28,34 +28,34 @@ class Auditor:
     def inspect(self, subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Finding]]:
         """Yields damage as soon as it is certain, and the other findings at the end."""
         by_id = {each.id: each for each in subjects}
-        plans = {each.id: self._plan(each) for each in subjects}
-        for discovery_id, finding in self._carry_out(plans):
+        checklists = {each.id: self._checklist(each) for each in subjects}
+        for discovery_id, finding in self._carry_out(checklists):
             yield by_id[discovery_id], finding
 
     def glance(self, subjects: Sequence[Subject]) -> list[Finding]:
         """Makes only the first check of each."""
-        plans = {}
+        checklists = {}
         for subject in subjects:
-            plan = self._plan(subject)
-            plans[subject.id] = Plan(plan.checks[:1], plan.if_all_pass)
-        return [finding for _, finding in self._carry_out(plans)]
+            checklist = self._checklist(subject)
+            checklists[subject.id] = Checklist(checklist.checks[:1], checklist.if_all_pass)
+        return [finding for _, finding in self._carry_out(checklists)]
 
-    def _plan(self, subject: Subject) -> Plan:
+    def _checklist(self, subject: Subject) -> Checklist:
         acked = subject.delivery.acked
         if not subject.is_at_rest or not harm.is_storable(subject.id):
             return _unseen("Discovery cannot be asked about it")
         if acked is None:
-            return expectation.plan_wiped(subject.id)
+            return expectation.checklist_wiped(subject.id)
         if acked.presentation.is_active is False:
-            return expectation.plan_off_sale(subject.id)
+            return expectation.checklist_off_sale(subject.id)
         catalog = self._content(subject, acked.presentation)
         if catalog is None:
             return _unseen("crawlerd has no copy of what was pushed")
         if acked.presentation.is_active is None and catalog.get("isActive") is False:
-            return expectation.plan_off_sale(subject.id)
+            return expectation.checklist_off_sale(subject.id)
         expected = expectation.expect(catalog, has_wide_offers=subject.has_wide_offers)
         visible_to, networks = acked.presentation.visible_to, status.scope(self._db)
-        return expectation.plan_on_sale(subject.id, expected, visible_to, networks, datetime.now(UTC))
+        return expectation.checklist_on_sale(subject.id, expected, visible_to, networks, datetime.now(UTC))
 
     def _content(self, subject: Subject, shown: Presentation) -> Json | None:
         if subject.revision is None:
@@ -69,9 +69,11 @@ class Auditor:
         except (MissingBlob, Fault):
             return None
 
-    def _carry_out(self, plans: dict[str, Plan]) -> Iterator[tuple[str, Finding]]:
-        undamaged = {name: plan.if_all_pass for name, plan in plans.items()}
-        for request in expectation.requests([check for plan in plans.values() for check in plan.checks]):
+    def _carry_out(self, checklists: dict[str, Checklist]) -> Iterator[tuple[str, Finding]]:
+        undamaged = {name: checklist.if_all_pass for name, checklist in checklists.items()}
+        for request in expectation.requests(
+            [check for checklist in checklists.values() for check in checklist.checks]
+        ):
             for check, finding in self._ask([each for each in request if each.rows.catalog_id in undamaged]):
                 name = check.rows.catalog_id
                 if not finding.result.is_damage:
@@ -146,5 +148,5 @@ class Auditor:
         return self._search.ask(wanted)
 
 
-def _unseen(why: str) -> Plan:
-    return Plan([], Finding(Result.UNSEEN, why))
+def _unseen(why: str) -> Checklist:
+    return Checklist([], Finding(Result.UNSEEN, why))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.journal import Event
-from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.outcome import Result
 from crawlerd.catalog.rules.state import Claim, Facts
 from crawlerd.catalog.store.catalogs import CatalogStore, Done, Ending, Intent, Writing
@@ -51,9 +51,11 @@ class Books:
     def end_takedown(self) -> None:
         self._done.ends_takedown = True
 
-    def add_revision(self, new: NewRevision, keys: dict[str, Standing]) -> None:
+    def add_revision(self, new: NewRevision, keys: dict[str, KeyStatus]) -> None:
         self._done.revision = new
-        self._done.new_keys = {name: each for name, each in keys.items() if name not in self.facts.standings}
+        self._done.new_keys = {
+            name: each for name, each in keys.items() if name not in self.facts.key_statuses
+        }
         self.facts = replace(self.facts, newest=new.revision)
 
     def look_up(self, identifier: str) -> None:

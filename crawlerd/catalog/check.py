@@ -18,7 +18,7 @@ from crawlerd.catalog.rules import (
     limits,
     lint,
     messages,
-    plan,
+    routing,
     scope,
     triage,
     verify,
@@ -145,7 +145,7 @@ class Checker:
         except Fault as fault:
             report.findings.append(("", fault.at(url)))
             return
-        sightings, faults = triage.sight(index)
+        sightings, faults = triage.read_entries(index)
         faults += lint.staleness_warnings(index.next_update, url, datetime.now(UTC))
         if lister and index.node_id != lister:
             faults.append(scope.node_mismatch(lister, index.node_id))
@@ -174,12 +174,14 @@ class Checker:
                 return
             if self._networks:
                 memberships = found.keyring.key(key_id).memberships
-                placed = scope.place(entry.network_ids, self._networks, (), memberships, self._listed_in)
-                found.faults += [placed.remark.at(found.index_url)] if placed.remark else []
+                visibility = scope.visibility(
+                    entry.network_ids, self._networks, (), memberships, self._listed_in
+                )
+                found.faults += [visibility.remark.at(found.index_url)] if visibility.remark else []
             with found.noting(found.index_url):
-                plan.routes(entry, None)
+                routing.routes(entry, None)
             files = [each for each in (entry.baseline, *entry.changes, entry.latest) if each]
-            with self._budget.room(sum(each.size for each in files)):
+            with self._budget.reserve(sum(each.size for each in files)):
                 if (content := self._content(found, entry)) is not None:
                     found.inner_id = content["id"]
                     found.faults += lint.content_warnings(content, datetime.now(UTC))
@@ -188,7 +190,7 @@ class Checker:
     def _content(self, found: _Catalog, entry: Entry) -> Json | None:
         """Verifies every listed file, and returns what a crawler would push."""
         assert entry.baseline
-        chain = plan.chain(entry, entry.baseline.version)
+        chain = routing.chain(entry, entry.baseline.version)
         baseline = self._file(found, entry, entry.baseline)
         links: list[fold.Link | None] = [baseline.snapshot if baseline else None]
         for file in chain or ():

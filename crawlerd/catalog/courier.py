@@ -46,8 +46,8 @@ class Courier:
 
     def deliver(self, plan: Plan, books: Books, held: InMemory) -> None:
         """Raises the Fault that stops it."""
-        for place, step in enumerate(plan.steps):
-            shown = plan.shown if plan.is_shown_after(place) else None
+        for position, step in enumerate(plan.steps):
+            shown = plan.shown if plan.is_shown_after(position) else None
             if isinstance(step, Adopt):
                 self._adopt(step, plan, books)
             else:

@@ -9,7 +9,7 @@ from crawlerd.config.settings import MIB
 from crawlerd.process import return_freed_memory
 
 SMALL = 256 * 1024
-"""Work of up to this many bytes needs no room: every thread can hold that much at once."""
+"""Work of up to this many bytes needs no reservation: every thread can hold that much at once."""
 _BUDGET = 24 * MIB
 _WORTH_TRIMMING = 2 * MIB
 
@@ -23,7 +23,7 @@ class MemoryBudget:
         self._line: deque[object] = deque()
 
     @contextmanager
-    def room(self, size: int) -> Iterator[None]:
+    def reserve(self, size: int) -> Iterator[None]:
         if size <= SMALL:
             yield
             return
@@ -53,7 +53,7 @@ class Reservation:
 
     def resize(self, size: int) -> None:
         self._held.close()
-        self._held.enter_context(self._budget.room(size))
+        self._held.enter_context(self._budget.reserve(size))
 
     def close(self) -> None:
         self._held.close()

@@ -11,7 +11,7 @@ from crawlerd.catalog.memory import MemoryBudget
 from crawlerd.catalog.registry import Registry
 from crawlerd.catalog.rules import lint, polls, scope, triage
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import KeyNotAllowed, PublicKey, Standing
+from crawlerd.catalog.rules.keys import KeyNotAllowed, KeyStatus, PublicKey
 from crawlerd.catalog.rules.polls import (
     Finding,
     Keys,
@@ -58,12 +58,12 @@ class PollJob:
         if index is None:
             self._store.settle(lease, DONE, None)
             return
-        # An index keeps its room in memory until its entries are stored.
+        # An index keeps its reservation of memory until its entries are stored.
         with ExitStack() as memory:
             self._settle(lease, self._poll(lease, index, memory))
 
     def _poll(self, lease: Lease, index: StoredIndex, memory: ExitStack) -> Poll:
-        keys, sent = Keys(index.standings), index.validators
+        keys, sent = Keys(index.key_statuses), index.validators
         try:
             with retries.as_faults(lease):
                 keys = self._check_keys(index)
@@ -74,21 +74,21 @@ class PollJob:
         return Poll(index, keys, sent, found)
 
     def _check_keys(self, index: StoredIndex) -> Keys:
-        standings, outage = dict(index.standings), None
-        for key_id, before in index.standings.items():
+        key_statuses, outage = dict(index.key_statuses), None
+        for key_id, before in index.key_statuses.items():
             try:
                 max_age = 0 if before.revoked or index.retried else self._key_max_age
                 key = self._registry.key(index.node_id or "", key_id, max_age, retry=False)
-                standings[key_id] = Standing.of(key)
+                key_statuses[key_id] = KeyStatus.of(key)
             except KeyNotAllowed as fault:
-                standings[key_id] = before._replace(memberships=fault.memberships)
+                key_statuses[key_id] = before._replace(memberships=fault.memberships)
             except Fault as fault:
                 # An outage says nothing, and a key that expired or vanished is ordinary rotation.
                 if fault.code == "revoked_key":
-                    standings[key_id] = before._replace(revoked=True)
+                    key_statuses[key_id] = before._replace(revoked=True)
                 elif fault.transient:
                     outage = fault
-        return Keys(standings, outage)
+        return Keys(key_statuses, outage)
 
     def _fetch(self, stored: StoredIndex, keys: Keys, sent: Validators, memory: ExitStack) -> Finding:
         if not stored.static and not stored.listers:
@@ -97,24 +97,24 @@ class PollJob:
             download = self._downloader.fetch_if_changed(stored.url, spool, sent.etag, sent.last_modified)
             if download is None:
                 return Unchanged()
-            memory.enter_context(self._budget.room(download.length))
+            memory.enter_context(self._budget.reserve(download.length))
             index = read_index(spool.read(download))
         return self._verify(stored, keys, index, Validators(download.etag, download.last_modified))
 
     def _verify(self, stored: StoredIndex, keys: Keys, index: Index, validators: Validators) -> Read:
         if not stored.may_carry(index.node_id):
             raise scope.node_mismatch(stored.listers[0] if len(stored.listers) == 1 else "", index.node_id)
-        sightings, nameless = triage.sight(index)
+        sightings, nameless = triage.read_entries(index)
         max_age = 0 if stored.retried else float("inf")
         keyring = Keyring(partial(self._registry.key, index.node_id, max_age=max_age))
         is_known = index.node_id == stored.node_id
         triage.verify_changed(sightings, self._store.entry_hashes(sightings) if is_known else {}, keyring)
-        used = {k: Standing.of(key) for k, key in keyring.answers.items() if isinstance(key, PublicKey)}
+        used = {k: KeyStatus.of(key) for k, key in keyring.answers.items() if isinstance(key, PublicKey)}
         return Read(
             index.node_id,
             sightings,
             validators,
-            standings=used | (keys.standings if is_known else {}),
+            key_statuses=used | (keys.key_statuses if is_known else {}),
             entry_fault=nameless[0].at(stored.url) if nameless else None,
             warnings=list(lint.staleness_warnings(index.next_update, stored.url, datetime.now(UTC))),
         )

@@ -45,8 +45,8 @@ def write(
         return {"file": name, "digest": proof.digest_of(signed.raw), "keyRecord": record_name}
 
     contents: Json = {"entry": save("entry.json", entry), "files": []}
-    for place, file in enumerate(chain):
-        saved = save(f"{place:04}-{file.role}.json", file.signed)
+    for position, file in enumerate(chain):
+        saved = save(f"{position:04}-{file.role}.json", file.signed)
         contents["files"].append({"role": file.role, "url": file.url, **saved})
     for record, name in record_names.items():
         (folder / home / name).write_bytes(record)

@@ -11,11 +11,11 @@ from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.download import Download, Downloader, Spool
 from crawlerd.catalog.memory import Reservation
 from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules import derive, fold, items, plan, verify
+from crawlerd.catalog.rules import derive, fold, items, routing, verify
 from crawlerd.catalog.rules.content import Change
 from crawlerd.catalog.rules.derive import Derived
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import PublicKey, Standing
+from crawlerd.catalog.rules.keys import KeyStatus, PublicKey
 from crawlerd.catalog.rules.revision import Chain, Revision
 from crawlerd.catalog.rules.state import Facts, Signed
 from crawlerd.catalog.rules.verify import Keyring
@@ -36,7 +36,7 @@ class Retired(Exception):
 class Resolved(NamedTuple):
     new: NewRevision
     derived: Derived
-    keys: dict[str, Standing]
+    keys: dict[str, KeyStatus]
     warnings: list[Fault]
 
 
@@ -88,12 +88,12 @@ class Resolver:
     def resolve(self, facts: Facts, source: Signed, kept: KeptFiles, memory: Reservation) -> Resolved | None:
         """The entry's revision, or None if that is stored already. Its content stays reserved in `memory`."""
         stored = facts.newest
-        if stored and plan.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):
+        if stored and routing.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):
             if facts.is_of_entry(stored):
                 return None
-            routes = plan.routes_from(stored, source.entry)
+            routes = routing.routes_from(stored, source.entry)
         else:
-            routes = plan.routes(source.entry, None)
+            routes = routing.routes(source.entry, None)
         attempt = _Attempt(facts, source, Keyring(partial(self._key, facts)), kept, memory)
         faults: list[Fault] = []
         for route in routes:
@@ -116,7 +116,7 @@ class Resolver:
             raise Fault("revoked_key", f"key {key_id} of {facts.node_id} is revoked or suspended")
         return self._registry.key(facts.node_id, key_id)
 
-    def _follow(self, attempt: _Attempt, route: plan.Route) -> Resolved:
+    def _follow(self, attempt: _Attempt, route: routing.Route) -> Resolved:
         stored = attempt.facts.newest
         base = stored if route.from_copy else None
         with Spool() as spool:
@@ -139,7 +139,7 @@ class Resolver:
         fold.check_size(derived.size, "the catalog with its changes", self._max_file_bytes)
         revision = _revision(attempt, base, route, files, derived)
         new = NewRevision(revision, [each.file for each in files], derived.edits, derived.item_changes)
-        keys = {each.key_id: Standing.of(attempt.keyring.key(each.key_id)) for each in files}
+        keys = {each.key_id: KeyStatus.of(attempt.keyring.key(each.key_id)) for each in files}
         return Resolved(new, derived, keys, derived.warnings)
 
     def _fetch(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download:
@@ -219,7 +219,7 @@ def _stood_in_for(faults: list[Fault]) -> list[Fault]:
 
 
 def _revision(
-    attempt: _Attempt, base: Revision | None, route: plan.Route, files: list[_Verified], derived: Derived
+    attempt: _Attempt, base: Revision | None, route: routing.Route, files: list[_Verified], derived: Derived
 ) -> Revision:
     facts, source = attempt.facts, attempt.source
     number = facts.newest.number + 1 if facts.newest else 1

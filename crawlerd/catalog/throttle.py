@@ -57,7 +57,7 @@ class PacedThrottle(Throttle):
     """Keeps `maxPushesPerSecond` too.
 
     Requests wait in a line, and only the first has a turn booked, so fetchers share the rate evenly. A backlog
-    stays in the queue, where it holds no thread. Every other place, in the queue and in the line, goes to the
+    stays in the queue, where it holds no thread. Every other lease, and every other turn, goes to the
     newest job, which carries a fresh edit past any backlog.
     """
 
@@ -79,11 +79,11 @@ class PacedThrottle(Throttle):
         with self._lock:
             lately = time.monotonic() - _APPROACH_SECONDS
             approaching = sum(started > lately for started in self._started_at.values())
-            room = self._longest_line - len(self._line) - approaching
-            if room <= 0:
+            vacancies = self._longest_line - len(self._line) - approaching
+            if vacancies <= 0:
                 return Admission(0)
             self._admits_newest = not self._admits_newest
-            return Admission(min(free, room), newest_first=self._admits_newest)
+            return Admission(min(free, vacancies), newest_first=self._admits_newest)
 
     def watch(self, sync: Callable[[Lease], None]) -> Callable[[Lease], None]:
         def watched(lease: Lease) -> None:

@@ -1,4 +1,4 @@
-"""A publisher's folder before upload, standing in for the host that will serve it."""
+"""A publisher's folder before upload, key_status in for the host that will serve it."""
 
 import re
 from pathlib import Path

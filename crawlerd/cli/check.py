@@ -32,7 +32,7 @@ _ANY_KEY_ID = ""
         "crawlerd check dispute/ --public-key key-1=key.pub",
     )
 )
-@click.argument("place", metavar="[INDEX_URL | DIR]", required=False)
+@click.argument("location", metavar="[INDEX_URL | DIR]", required=False)
 @common.config_option
 @click.option(
     "--public-key",
@@ -49,7 +49,7 @@ _ANY_KEY_ID = ""
 @click.option("--allow-private-hosts", is_flag=True, help="Allow loopback and private addresses.")
 @common.json_option
 def check(
-    place: str | None,
+    location: str | None,
     config: str | None,
     public_keys: tuple[str, ...],
     subscriber: str | None,
@@ -62,22 +62,24 @@ def check(
 
     DIR is a folder before upload, or one from `crawlerd export --proof`, which needs no network.
     """
-    if bool(place) == bool(subscriber) or bool(subscriber) != bool(network):
+    if bool(location) == bool(subscriber) or bool(subscriber) != bool(network):
         raise click.UsageError("give INDEX_URL or DIR, or else --subscriber and --network")
     settings = common.load_settings(
         config, registry_url=registry, allow_private_hosts=allow_private_hosts or None
     )
     keys = dict(map(_read_key, public_keys))
-    if place and os.path.isdir(place):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
-        report = _check_folder(Path(place), settings, keys)
-    elif place and ":" not in place:
-        raise click.UsageError(f"{printable(place)} is neither a folder nor a URL that starts with https://")
+    if location and os.path.isdir(location):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
+        report = _check_folder(Path(location), settings, keys)
+    elif location and ":" not in location:
+        raise click.UsageError(
+            f"{printable(location)} is neither a folder nor a URL that starts with https://"
+        )
     else:
         checker = Checker(settings, partial(_given_key, keys))
         if subscriber and network:
             checker.subscriber(subscriber, network)
-        elif place:
-            checker.index(place)
+        elif location:
+            checker.index(location)
         report = checker.report
     if as_json:
         common.print_json(_as_json(report))

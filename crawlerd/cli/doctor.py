@@ -23,7 +23,7 @@ from crawlerd.catalog.rules.wire import read_index
 from crawlerd.catalog.search import Search, SearchFailed
 from crawlerd.catalog.store import fleet
 from crawlerd.cli import common
-from crawlerd.config.load import load, open_doors
+from crawlerd.config.load import load, risky_settings
 from crawlerd.config.settings import Settings
 from crawlerd.db import checkup, embedded, migrate
 from crawlerd.db.binaries import find_binaries
@@ -39,6 +39,7 @@ from crawlerd.site.render.setup import NoBrowser, try_browser, what_is_missing
 from crawlerd.text import without_credentials
 
 _PATIENCE = 10.0
+_LONGEST_REQUEST_SECONDS = 10.0
 _CLOCK_SKEW = 5.0
 _OPERATORS_FIXES = {
     "forbidden_address": "If the host is yours, add it to privateHosts.",
@@ -79,7 +80,7 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
         else "web crawling only, with no discoveryPushUrl"
     )
     yield Result("config", "ok", f"{jobs}, on {settings.http_addr}")
-    yield from (Result("config", "warning", each) for each in (*warnings, *open_doors(settings)))
+    yield from (Result("config", "warning", each) for each in (*warnings, *risky_settings(settings)))
     yield from _database(settings)
     if settings.web_body_store:
         yield _body_store(settings.web_body_store)
@@ -90,7 +91,7 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
         yield Result("certificates", "failed", str(error), "Name a PEM file that crawlerd can read.")
         settings = replace(settings, ca_file="")
     if settings.syncs_catalogs:
-        timeout = min(_PATIENCE, settings.fetch_timeout_seconds)
+        timeout = min(_LONGEST_REQUEST_SECONDS, settings.fetch_timeout_seconds)
         settings = replace(
             settings, fetch_timeout_seconds=timeout, registry_retry_max=1, registry_retry_wait_min=0
         )
@@ -260,7 +261,7 @@ def _static_indexes(settings: Settings, registry: Registry) -> Iterator[Result]:
         try:
             with Spool() as spool:
                 index = read_index(spool.read(downloader.fetch(url, spool)))
-            for entry in triage.sight(index)[0][:1]:
+            for entry in triage.read_entries(index)[0][:1]:
                 registry.key(index.node_id, read_signature(entry.document)[0], retry=False)
             yield Result("static index", "ok", f"{url} lists {common.counted(len(index.entries), 'catalog')}")
         except Fault as fault:

@@ -39,7 +39,7 @@ def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple
     return settings, found.warnings
 
 
-def open_doors(settings: Settings) -> Iterator[str]:
+def risky_settings(settings: Settings) -> Iterator[str]:
     """Settings that are allowed, but that an operator should be reminded of."""
     if settings.allow_private_hosts or settings.web_allow_private_hosts:
         yield "the address guard is off: strangers' URLs can reach private hosts"

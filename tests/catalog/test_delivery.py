@@ -243,8 +243,8 @@ def test_retired_ids_change_hands_at_once(world, mill, rival, taker, use):
     for name in names:
         mill.publish(goods(name))
     world.sync()
-    for place, name in enumerate(names):
-        rival.publish(goods(name, 3, seller="rival"), name if use == "entry" else f"entry-{place}")
+    for number, name in enumerate(names):
+        rival.publish(goods(name, 3, seller="rival"), name if use == "entry" else f"entry-{number}")
     if taker == "waits already":
         assert list(world.sync().values()) == ["id_conflict"] * 30
     for name in names:

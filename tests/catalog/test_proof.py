@@ -66,9 +66,9 @@ def test_any_altered_byte_of_content_and_any_missing_file_is_noticed(exported):
     signed = [exported.home / "entry.json", *exported.home.glob("0*.json")]
     for path in [exported.catalog, *signed]:
         whole = path.read_bytes()
-        for place in range(0, len(whole), 3):
-            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
-            assert exported.faults(), (path, place)
+        for position in range(0, len(whole), 3):
+            path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+            assert exported.faults(), (path, position)
         path.write_bytes(whole)
     for path in list(exported.folder.rglob("*.json")):
         path.rename(aside := exported.folder / "aside")
@@ -105,10 +105,10 @@ def test_a_careful_forger_is_noticed(exported, mill):
 
 
 @pytest.mark.parametrize(
-    ("place", "message"), [(0, "one snapshot"), (1, "does not follow"), (2, "do not end at")]
+    ("position", "message"), [(0, "one snapshot"), (1, "does not follow"), (2, "do not end at")]
 )
-def test_a_chain_must_be_whole(exported, place, message):
-    exported.edit(exported.contents, lambda contents: contents["files"].pop(place))
+def test_a_chain_must_be_whole(exported, position, message):
+    exported.edit(exported.contents, lambda contents: contents["files"].pop(position))
     assert message in exported.faults()[0]
 
 

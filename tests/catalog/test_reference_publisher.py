@@ -68,8 +68,8 @@ def test_the_command_reaches_every_step_from_nothing(new_world, site, scenario):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_every_step_is_reached_from_every_earlier_one(world, site, scenario):
-    for place, first in enumerate(steps(scenario)):
-        for later in steps(scenario)[place + 1 :]:
+    for position, first in enumerate(steps(scenario)):
+        for later in steps(scenario)[position + 1 :]:
             world.sql(
                 "TRUNCATE crawlerd.catalog, crawlerd.revision, crawlerd.chain_file, crawlerd.item_set, crawlerd.claim,"
                 " crawlerd.delivery, crawlerd.catalog_index CASCADE"

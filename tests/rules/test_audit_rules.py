@@ -37,7 +37,7 @@ def test_any_reply_is_read_or_refused(reply):
 @given(st.sets(st.text(min_size=1, max_size=4), max_size=160), st.text(max_size=4))
 def test_every_id_lies_in_exactly_one_range_and_no_request_can_reach_the_cap(names, stray):
     expected = expectation.expect(catalog("c", [resource(name) for name in names]), has_wide_offers=False)
-    checks = expectation.plan_on_sale("c", expected, (), (), NOW).checks
+    checks = expectation.checklist_on_sale("c", expected, (), (), NOW).checks
     for name in {*names, stray}:
         [check] = [
             c for c in checks if (c.rows.start or "") <= name and (c.rows.end is None or name < c.rows.end)

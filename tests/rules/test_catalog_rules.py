@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules import messages, plan, scope
+from crawlerd.catalog.rules import messages, routing, scope
 from crawlerd.catalog.rules.content import Folded, read_catalog, read_change
-from crawlerd.catalog.rules.decide import Stored, supersedes
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.supersede import Stored, supersedes
 from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_entry
 from crawlerd.db.sql import from_column, to_column
 from crawlerd.sandbox.publisher import catalog, resource
@@ -104,17 +104,17 @@ def urls(route):
 def test_the_cheapest_route_comes_first():
     steps = [(n, n + 1) for n in range(1, 20)]
     with_latest = entry(changes=steps, latest=file("latest", None, 20, 100_000))
-    assert urls(plan.routes(with_latest, 19)[0]) == ["change-19-20"]
-    assert urls(plan.routes(with_latest, 1)[0]) == ["latest-None-20"]
-    assert urls(plan.routes(entry(changes=[*steps, (1, 19)]), 1)[0]) == ["change-1-19", "change-19-20"]
+    assert urls(routing.routes(with_latest, 19)[0]) == ["change-19-20"]
+    assert urls(routing.routes(with_latest, 1)[0]) == ["latest-None-20"]
+    assert urls(routing.routes(entry(changes=[*steps, (1, 19)]), 1)[0]) == ["change-1-19", "change-19-20"]
 
 
 def test_old_changes_that_miss_a_new_baseline_are_no_gap():
-    assert [urls(each) for each in plan.routes(entry(baseline=6, changes=[(4, 5)]), 4)] == [
+    assert [urls(each) for each in routing.routes(entry(baseline=6, changes=[(4, 5)]), 4)] == [
         ["baseline-None-6"]
     ]
     with pytest.raises(Fault, match="gap"):
-        plan.routes(entry(changes=[(2, 3)]), None)
+        routing.routes(entry(changes=[(2, 3)]), None)
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6))), st.integers(0, 6))
@@ -122,7 +122,7 @@ def test_a_chain_is_found_exactly_when_one_exists(spans, start):
     listed, reached = entry(changes=spans), {start}
     for _ in range(7):
         reached |= {end for begin, end in spans if begin in reached and end > begin}
-    chain = plan.chain(listed, start)
+    chain = routing.chain(listed, start)
     assert (chain is not None) == (listed.content_version in reached)
     versions = [start, *(each.version for each in chain or ())]
     assert [each.from_version for each in chain or ()] == versions[:-1]
@@ -195,7 +195,7 @@ def test_a_refusal_does_not_pass_on_internal_addresses():
 
 
 @pytest.mark.parametrize(
-    ("claimed", "unlisted", "memberships", "visible_to", "code"),
+    ("named", "unlisted", "memberships", "visible_to", "code"),
     [
         ((), ("a",), (), ("a", "b"), None),
         (("a", "x"), (), None, ("a", "x"), None),
@@ -205,9 +205,9 @@ def test_a_refusal_does_not_pass_on_internal_addresses():
         (("b", "x"), ("b",), None, None, "not_a_member"),
     ],
 )
-def test_placement(claimed, unlisted, memberships, visible_to, code):
-    placed = scope.place(claimed, ("a", "b"), unlisted, memberships)
-    assert (placed.visible_to, placed.remark and placed.remark.code) == (visible_to, code)
+def test_placement(named, unlisted, memberships, visible_to, code):
+    visibility = scope.visibility(named, ("a", "b"), unlisted, memberships)
+    assert (visibility.visible_to, visibility.remark and visibility.remark.code) == (visible_to, code)
 
 
 @given(st.text("\0\ufdd001a", max_size=8))

@@ -9,7 +9,7 @@ from crawlerd.catalog.rules import goal as goals
 from crawlerd.catalog.rules import steps
 from crawlerd.catalog.rules.delivery import Delivery, Inherited, Method, Parcel, Pending, State
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.messages import Presentation
 from crawlerd.catalog.rules.revision import Chain, Revision
 from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Signed, Target
@@ -17,7 +17,7 @@ from crawlerd.catalog.rules.wire import read_entry
 
 AB = ("a", "b")
 SHOWN = Presentation("n/c", "n", "", None, "REGULAR", AB, ())
-GOOD, REVOKED = Standing(False, None, ""), Standing(True, None, "")
+GOOD, REVOKED = KeyStatus(False, None, ""), KeyStatus(True, None, "")
 FRAUD = Block("fraud")
 
 
@@ -77,7 +77,7 @@ def facts(claims=None, rivals=(), source=None, **changes):
         unlisted_in=[],
         awaits_listing=False,
         told_networks=AB if was_pushed else None,
-        standings={"key": GOOD},
+        key_statuses={"key": GOOD},
         newest=revision(),
         acknowledged=revision() if was_pushed else None,
         is_itemised=False,
@@ -123,7 +123,7 @@ PLACEMENTS = {
     "one network does not list it": ({"source": IN_BOTH, "unlisted_in": ["b"]}, ("a",), "network_dropped"),
     "its only network does not list it": ({"source": IN_A, "unlisted_in": ["a"]}, None, "not_a_member"),
     "its key names other networks": (
-        {"source": IN_A, "standings": {"key": Standing(False, ["z"], "")}},
+        {"source": IN_A, "key_statuses": {"key": KeyStatus(False, ["z"], "")}},
         None,
         "not_a_member",
     ),
@@ -150,7 +150,7 @@ def test_where_a_catalog_is_shown(changes, networks, code):
     assert (visible_to, goal.notice and goal.notice.code) == (networks, code)
 
 
-OLD_KEY_REVOKED = {"source": signed("new"), "standings": {"key": REVOKED, "new": GOOD}}
+OLD_KEY_REVOKED = {"source": signed("new"), "key_statuses": {"key": REVOKED, "new": GOOD}}
 HIDINGS = {
     "nothing is wrong": ({}, "live", None, None),
     "the entry says that it is active": ({"source": signed(isActive=True)}, "live", None, True),
@@ -164,15 +164,15 @@ HIDINGS = {
         False,
     ),
     "a block without a reason": ({"block": Block("")}, "hidden", "blocked", False),
-    "the entry's key is revoked": ({"standings": {"key": REVOKED}}, "hidden", "revoked_key", False),
+    "the entry's key is revoked": ({"key_statuses": {"key": REVOKED}}, "hidden", "revoked_key", False),
     "a block comes before a revocation": (
-        {"block": FRAUD, "standings": {"key": REVOKED}},
+        {"block": FRAUD, "key_statuses": {"key": REVOKED}},
         "hidden",
         "blocked",
         False,
     ),
     "only the files' key is revoked": (OLD_KEY_REVOKED, "hidden", None, False),
-    "an unused key is revoked": ({"standings": {"key": GOOD, "old": REVOKED}}, "live", None, None),
+    "an unused key is revoked": ({"key_statuses": {"key": GOOD, "old": REVOKED}}, "live", None, None),
     "a refused entry's key is revoked": ({"refusal_code": "revoked_key"}, "live", None, None),
     "an imported catalog's key is revoked": (
         {"source": Imported(1), "refusal_code": "revoked_key"},
@@ -201,7 +201,7 @@ def test_when_a_catalog_is_hidden(changes, shown, code, is_active):
     ("changes", "expected"),
     {
         "only the files' key is revoked": (OLD_KEY_REVOKED, True),
-        "the entry's key is revoked": ({"standings": {"key": REVOKED}}, False),
+        "the entry's key is revoked": ({"key_statuses": {"key": REVOKED}}, False),
         "blocked": ({"block": FRAUD}, False),
         "blocked, with no revision that names its id": ({"block": FRAUD, "newest": None}, True),
         "missing for too long": ({"lapsed": True}, False),
@@ -214,9 +214,9 @@ def test_when_a_hidden_catalog_takes_new_files(changes, expected):
 
 def test_a_presentation_comes_from_the_entry_and_the_key_record():
     fields = {"catalogType": "MASTER", "schemaTypes": ["s"], "networkIds": ["a"]}
-    standings = {"key": Standing(False, None, "https://n/beckn")}
+    key_statuses = {"key": KeyStatus(False, None, "https://n/beckn")}
     [push] = plan(
-        facts([], source=signed(**fields), newest=revision(2, "c", **fields), standings=standings)
+        facts([], source=signed(**fields), newest=revision(2, "c", **fields), key_statuses=key_statuses)
     ).steps
     assert push.presentation == Presentation("c", "n", "https://n/beckn", None, "MASTER", ("a",), ("s",))
 
@@ -329,7 +329,7 @@ WITHOUT_CONTENT = {
     "paused": (PAUSED, HIDE),
     "missing for too long": ({"lapsed": True}, HIDE),
     "blocked": ({"block": FRAUD}, HIDE),
-    "its key is revoked": ({"standings": {"key": REVOKED}}, HIDE),
+    "its key is revoked": ({"key_statuses": {"key": REVOKED}}, HIDE),
     "its files' key is revoked": (OLD_KEY_REVOKED, HIDE),
     "blocked, and never pushed": ({"block": FRAUD, "claims": [named()]}, []),
     "a refused hiding whose first request arrived": ({"lapsed": True, "claims": [pushed(**HALF_SENT)]}, HIDE),

@@ -49,7 +49,7 @@ def test_only_a_real_nul_is_refused(value, code):
 
 @pytest.mark.parametrize("letter", ["x", "é", "😀"])
 @pytest.mark.parametrize(
-    ("room", "make"),
+    ("bytes_left", "make"),
     [
         (2000 - len(ID), lambda name: catalog(ID, [resource(name)], [])),
         (2000, lambda name: catalog(ID, [], [{"id": name}])),
@@ -59,8 +59,8 @@ def test_only_a_real_nul_is_refused(value, code):
         (2000, lambda name: catalog(ID, []) | {"provider": {"id": name}}),
     ],
 )
-def test_names_are_measured_in_bytes(letter, room, make):
-    longest = letter * (room // len(letter.encode()))
+def test_names_are_measured_in_bytes(letter, bytes_left, make):
+    longest = letter * (bytes_left // len(letter.encode()))
     assert code_of(harm.check, make(longest), ID, keeps_own_flag=True) is None
     assert code_of(harm.check, make(longest + letter), ID, keeps_own_flag=True) == "name_too_long"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.triage import Row, Sighting, sight, triage
+from crawlerd.catalog.rules.triage import Row, Sighting, read_entries, triage
 from crawlerd.catalog.rules.verify import VerifiedEntry
 from crawlerd.catalog.rules.wire import Entry, FileRef, Index
 
@@ -52,7 +52,7 @@ def effects(sightings, row):
     result = triage(sightings, {row.id: row} if row else {}, {"revoked"}, URL)
     return [
         *(f"accept {each.verified.entry.version}" for each in result.accepted),
-        *(f"refuse {fault.code}" if fault else "list" for _, fault in result.restated),
+        *(f"refuse {fault.code}" if fault else "list" for _, fault in result.listed_or_refused),
         *("unlist" for _ in result.unlisted),
         *("wake" for _ in result.woken),
         *(f"tell {fault.code}" for _, fault in result.remarks),
@@ -144,12 +144,12 @@ def test_only_a_catalog_that_this_index_listed_can_go_missing_from_it():
 
 
 def test_an_entry_without_an_id_does_not_hide_the_others():
-    sightings, nameless = sight(Index("n", None, [{"entryVersion": 1}, 7, {"catalogId": "n/c"}]))
+    sightings, nameless = read_entries(Index("n", None, [{"entryVersion": 1}, 7, {"catalogId": "n/c"}]))
     assert [each.catalog_id for each in sightings] == ["n/c"]
     assert [fault.code for fault in nameless] == ["bad_shape", "bad_shape"]
 
 
 def test_an_entrys_hash_depends_on_its_values_and_not_on_their_order():
     entries = [{"catalogId": "c", "a": 1}, {"a": 1, "catalogId": "c"}, {"catalogId": "c", "a": 2}]
-    (first, reordered, edited), _ = sight(Index("n", None, entries))
+    (first, reordered, edited), _ = read_entries(Index("n", None, entries))
     assert first.hash == reordered.hash != edited.hash

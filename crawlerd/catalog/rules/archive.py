@@ -55,14 +55,14 @@ def answer(moment: Moment) -> Held | Absent | Unknown:
     """Each statement continues a sentence that begins with the time and the catalog's id."""
     if moment.state is None or moment.since is None:
         return _before_any_acknowledgement(moment)
-    standing = f"was {_MEANINGS[moment.state]} (acknowledged {format_time(moment.since, fraction=True)})"
+    summary = f"was {_MEANINGS[moment.state]} (acknowledged {format_time(moment.since, fraction=True)})"
     if moment.state in _WIPED:
-        return Absent(f"{standing}.{_doubt(moment)}")
+        return Absent(f"{summary}.{_failed_push_remark(moment)}")
     if moment.revision is None:
-        return Unknown(f"{standing}, with content that crawlerd has no revision of.")
+        return Unknown(f"{summary}, with content that crawlerd has no revision of.")
     if not moment.archived:
-        return Unknown(f"{standing}, but revision {moment.revision} is beyond the archive (archiveSeconds).")
-    statement = f"{standing}, as revision {moment.revision}.{_doubt(moment)}"
+        return Unknown(f"{summary}, but revision {moment.revision} is beyond the archive (archiveSeconds).")
+    statement = f"{summary}, as revision {moment.revision}.{_failed_push_remark(moment)}"
     return Held(moment.revision, moment.state, moment.since, statement)
 
 
@@ -74,10 +74,12 @@ def _before_any_acknowledgement(moment: Moment) -> Absent | Unknown:
     if moment.has_lost_its_start:
         return Unknown("is beyond the archive, which has no acknowledgement of it.")
     later = f" The first was at {known_from}." if known_from else ""
-    return Absent(f"was not yet pushed: Discovery had acknowledged no push of it.{later}{_doubt(moment)}")
+    return Absent(
+        f"was not yet pushed: Discovery had acknowledged no push of it.{later}{_failed_push_remark(moment)}"
+    )
 
 
-def _doubt(moment: Moment) -> str:
+def _failed_push_remark(moment: Moment) -> str:
     if moment.failed_push_at is None:
         return ""
     return f" A push failed at {format_time(moment.failed_push_at)}; Discovery may have applied some of it."

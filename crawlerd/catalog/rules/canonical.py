@@ -53,10 +53,10 @@ def _without_point_zero(text: bytes) -> bytes:
     if escaped:  # control bytes never stand in JSON text, so they can stand in for escapes
         text = text.replace(b"\\\\", b"\0").replace(b'\\"', b"\1")
     parts, quotes = _POINT_ZERO.split(text), 0
-    for place in range(len(parts) - 1):
-        quotes += parts[place].count(b'"')
+    for position in range(len(parts) - 1):
+        quotes += parts[position].count(b'"')
         if quotes % 2:
-            parts[place] += b".0"
+            parts[position] += b".0"
     text = b"".join(parts)
     return text.replace(b"\1", b'\\"').replace(b"\0", b"\\\\") if escaped else text
 

@@ -131,9 +131,9 @@ def indexed_types(catalog: Json) -> set[str]:
 
 def _by_id(items: list[Any], path: str) -> dict[str, Json]:
     by_id = {}
-    for place, item in enumerate(items):
+    for position, item in enumerate(items):
         name = item.get("id") if isinstance(item, dict) else None
         if not name or not isinstance(name, str):
-            raise Fault("bad_shape", f"{path}[{place}].id must be a non-empty string")
+            raise Fault("bad_shape", f"{path}[{position}].id must be a non-empty string")
         by_id[name] = item
     return by_id

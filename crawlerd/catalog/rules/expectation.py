@@ -44,7 +44,7 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Plan:
+class Checklist:
     checks: list[Check] = field(default_factory=list)
     if_all_pass: Finding = field(default=Finding(Result.EQUAL, "it is off sale"))
 
@@ -69,23 +69,23 @@ def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
     return Expected(top_level, frozenset(resources), visible, dict(offers_of), offers, wide_offers)
 
 
-def plan_off_sale(discovery_id: str) -> Plan:
+def checklist_off_sale(discovery_id: str) -> Checklist:
     """What else is stored of an inactive catalog matters to nobody: it is pushed whole when it comes back."""
     asked = [(View(), True), (View(), False), (View(is_valid=False), True)]
-    return Plan([Check(Rows(discovery_id, view, has_offer)) for view, has_offer in asked])
+    return Checklist([Check(Rows(discovery_id, view, has_offer)) for view, has_offer in asked])
 
 
-def plan_wiped(discovery_id: str) -> Plan:
-    plan = plan_off_sale(discovery_id)
+def checklist_wiped(discovery_id: str) -> Checklist:
+    checklist = checklist_off_sale(discovery_id)
     left_over = Finding(Result.STRAY, "inactive rows are left")
     for is_valid in (True, False):
-        plan.checks.append(Check(Rows(discovery_id, View(False, is_valid), True), if_shown=left_over))
-    return plan
+        checklist.checks.append(Check(Rows(discovery_id, View(False, is_valid), True), if_shown=left_over))
+    return checklist
 
 
-def plan_on_sale(
+def checklist_on_sale(
     discovery_id: str, expected: Expected, visible_to: Sequence[str], networks: Collection[str], now: datetime
-) -> Plan:
+) -> Checklist:
     """The content is read in the catalog's first network. One resource stands for it in each of the others."""
     view = View(True, _is_valid(expected.top_level, now), visible_to[0] if visible_to else None)
     checks = list(_ranges(Rows(discovery_id, view, True), sorted(expected.offers_of), expected))
@@ -93,7 +93,7 @@ def plan_on_sale(
         unoffered = sorted(expected.stored - expected.offers_of.keys())
         checks += _ranges(Rows(discovery_id, view, False), unoffered, expected)
     if not expected.visible:
-        return Plan(checks, Finding(Result.UNSEEN, "it has no offered resource that a search can show"))
+        return Checklist(checks, Finding(Result.UNSEEN, "it has no offered resource that a search can show"))
     witness = [min(expected.visible)]
     for network in sorted({*networks, *visible_to} - {view.network}) if visible_to else ():
         rows = Rows(discovery_id, view._replace(network=network), None, ids=witness)
@@ -105,7 +105,7 @@ def plan_on_sale(
             )
     hidden = len(expected.stored) - len(expected.visible)
     remark = f"{hidden} of its {len(expected.stored)} resources cannot be seen" if hidden else ""
-    return Plan(checks, Finding(Result.EQUAL, remark))
+    return Checklist(checks, Finding(Result.EQUAL, remark))
 
 
 def _is_valid(top_level: Json, now: datetime) -> bool:

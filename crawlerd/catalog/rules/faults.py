@@ -120,7 +120,7 @@ CODES: dict[str, Code] = {
     ),
 }
 
-UNAUTHENTICATED = frozenset(
+RECHECKED_BY_SWEEP = frozenset(
     code
     for code, about in CODES.items()
     if about.severity == "permanent" and code not in ("rollback", "relisted")

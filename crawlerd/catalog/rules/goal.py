@@ -69,7 +69,7 @@ def decide(facts: Facts) -> Goal:
         return Wait()
     if facts.block and facts.block.wipes:
         return Withdraw(Cause.BLOCKED, scope.blocked(facts.block.reason))
-    visible_to, remark = _placement(facts)
+    visible_to, remark = _visibility(facts)
     braked = unsigned_takedown(facts) if facts.takedown and facts.takedown.state == "waiting" else None
     if braked:
         # It stays on sale as it was, and its edits arrive as long as its index is read.
@@ -101,7 +101,7 @@ def unsigned_takedown(facts: Facts) -> Cause | None:
         return None
     if facts.newest and _reason_to_hide_revision(facts, facts.newest, ()):
         return None
-    visible_to = _placement(facts).visible_to
+    visible_to = _visibility(facts).visible_to
     # A public catalog that loses its last network is in no search that names one.
     if visible_to is None or (facts.told_networks and not visible_to):
         return None if _publisher_changed_networks(facts) else Cause.OUT_OF_SCOPE
@@ -162,13 +162,13 @@ def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
     return [*dict.fromkeys(each for each in choices if each), None]
 
 
-def _placement(facts: Facts) -> scope.Placement:
-    claimed = facts.source.entry.network_ids if isinstance(facts.source, Signed) else ()
+def _visibility(facts: Facts) -> scope.Visibility:
+    named = facts.source.entry.network_ids if isinstance(facts.source, Signed) else ()
     if not facts.listed and facts.told_networks is not None:
         # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
-        return scope.place(claimed, facts.networks, (), facts.told_networks)
-    memberships = facts.standing.memberships if facts.standing else None
-    return scope.place(claimed, facts.networks, facts.unlisted_in, memberships, facts.member_of)
+        return scope.visibility(named, facts.networks, (), facts.told_networks)
+    memberships = facts.key_status.memberships if facts.key_status else None
+    return scope.visibility(named, facts.networks, facts.unlisted_in, memberships, facts.member_of)
 
 
 def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:

@@ -171,9 +171,9 @@ def check_text(text: bytes) -> None:
     """Raises if the JSON of a request holds U+0000, which Discovery's database cannot store."""
     if _NUL not in text:
         return
-    place = text.replace(b"\\\\", b"__").find(_NUL)
-    if place >= 0:
-        around = text[max(0, place - 60) : place + 30].decode(errors="ignore")
+    position = text.replace(b"\\\\", b"__").find(_NUL)
+    if position >= 0:
+        around = text[max(0, position - 60) : position + 30].decode(errors="ignore")
         raise Fault("nul_character", "a string or a key holds the character U+0000", found=around)
 
 
@@ -318,13 +318,13 @@ class _Sieve:
 
 def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
     """Content that Discovery stores, and that its searches then fail on or never show."""
-    room = MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
+    bytes_left = MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
     piped, long, with_array, rated = [], [], [], []
     for resource in catalog.get("resources", ()):
         name, attributes = resource["id"], resource.get("resourceAttributes")
         if "|" in name:
             piped.append(name)
-        if len(name.encode()) > room:
+        if len(name.encode()) > bytes_left:
             long.append(name)
         if isinstance(attributes, dict) and isinstance(attributes.get("@context"), list):
             with_array.append(name)

@@ -37,7 +37,7 @@ class KeyNotAllowed(Fault):
         self.memberships = None if memberships is None else list(memberships)
 
 
-class Standing(NamedTuple):
+class KeyStatus(NamedTuple):
     """What the registry last said about a key, as far as it bears on what Discovery shows."""
 
     revoked: bool
@@ -45,7 +45,7 @@ class Standing(NamedTuple):
     url: str
 
     @classmethod
-    def of(cls, key: PublicKey) -> "Standing":
+    def of(cls, key: PublicKey) -> "KeyStatus":
         return cls(False, None if key.memberships is None else list(key.memberships), key.url)
 
 

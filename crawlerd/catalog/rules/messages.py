@@ -91,7 +91,7 @@ def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -
     )
 
 
-def _room(shown: Presentation, sender: Sender) -> int:
+def _bytes_left(shown: Presentation, sender: Sender) -> int:
     envelope = len(_part(shown, "MERGE", b"")._encode(sender, _SAMPLE_IDS, _SAMPLE_TIME))
     # Discovery's internal queue has the same limit as its door, and adds framing of its own.
     return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
@@ -115,11 +115,11 @@ def full_push(
     """
     document = present(catalog, shown)
     parts, texts = [document], [_dump_stamped(document, catalog, text)]
-    size, limit = len(texts[0]), harm.part_limit(_room(shown, sender))
+    size, limit = len(texts[0]), harm.part_limit(_bytes_left(shown, sender))
     if not _most_load(document, size).fits(limit):
         parts = split.split(document, limit, size * (harm.MAX_SPLIT_GROWTH - 1))
         texts = [dump(part) for part in parts]
-    messages = [_part(shown, "MERGE" if place else "FULL", text) for place, text in enumerate(texts)]
+    messages = [_part(shown, "MERGE" if position else "FULL", text) for position, text in enumerate(texts)]
     # A FULL clears the search index only for the types that it carries.
     if stale_types is None or (stale_types and set(stale_types) - indexed_types(parts[0])):
         messages.insert(0, hide(shown.discovery_id, shown.node_id, shown.catalog_type))
@@ -131,7 +131,7 @@ def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: 
     part = present(delta.merge_part(rewritten), shown)
     text = dump(part)
     load = _most_load(part, len(text))._replace(expanded=split.expanded_size(rewritten))
-    if len(text) > catalog_size // 2 or not load.fits(harm.part_limit(_room(shown, sender))):
+    if len(text) > catalog_size // 2 or not load.fits(harm.part_limit(_bytes_left(shown, sender))):
         return None
     return _part(shown, "MERGE", text)
 

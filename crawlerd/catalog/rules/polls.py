@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.triage import Sighting
 
 
@@ -19,10 +19,10 @@ class StoredIndex(NamedTuple):
     static: bool
     node_id: str | None
     validators: Validators
-    standings_seen: dict[str, Standing]
+    key_statuses_seen: dict[str, KeyStatus]
     listers: list[str]
-    standings: dict[str, Standing]
-    clearings: int
+    key_statuses: dict[str, KeyStatus]
+    validators_epoch: int
     seconds_since_download: float
     stale: bool
     retried: bool
@@ -35,15 +35,15 @@ class StoredIndex(NamedTuple):
         """Whether the publisher whose catalogs it held is no longer listed with it."""
         return self.node_id is not None and not self.may_carry(self.node_id)
 
-    def has_other_keys(self, standings: dict[str, Standing]) -> bool:
-        seen = self.standings_seen
-        return any(seen[k] != now if k in seen else now.revoked for k, now in standings.items())
+    def has_other_keys(self, key_statuses: dict[str, KeyStatus]) -> bool:
+        seen = self.key_statuses_seen
+        return any(seen[k] != now if k in seen else now.revoked for k, now in key_statuses.items())
 
 
 class Keys(NamedTuple):
     """What the registry says now of the keys that stored entries depend on."""
 
-    standings: dict[str, Standing]
+    key_statuses: dict[str, KeyStatus]
     outage: Fault | None = None
 
 
@@ -67,7 +67,7 @@ class Read:
     node_id: str
     sightings: list[Sighting]
     validators: Validators
-    standings: dict[str, Standing]
+    key_statuses: dict[str, KeyStatus]
     entry_fault: Fault | None
     """About the first entry without a usable id."""
     warnings: list[Fault]
@@ -83,7 +83,7 @@ Finding = NotAsked | Unchanged | Unreadable | Read
 
 def validators_to_send(index: StoredIndex, keys: Keys, refetch_seconds: float) -> Validators:
     # Entries that were signed again with another key must be read before any is hidden.
-    if index.is_delisted or index.has_other_keys(keys.standings):
+    if index.is_delisted or index.has_other_keys(keys.key_statuses):
         return Validators()
     # A host may keep a validator across an edit, so none is trusted for good.
     if index.seconds_since_download >= refetch_seconds:
@@ -113,8 +113,8 @@ class Poll:
         return self.read.node_id if self.read else self.index.node_id
 
     @property
-    def standings(self) -> dict[str, Standing]:
-        return self.read.standings if self.read else self.keys.standings
+    def key_statuses(self) -> dict[str, KeyStatus]:
+        return self.read.key_statuses if self.read else self.keys.key_statuses
 
     @property
     def fault(self) -> Fault | None:

@@ -121,7 +121,7 @@ class Prover:
 
 
 def _reference(given: SignedFile, entry: Entry, version_so_far: int | None) -> FileRef:
-    """What the file must be, given its place in the chain and what the entry lists."""
+    """What the file must be, given its position in the chain and what the entry lists."""
     is_first = version_so_far is None
     if is_first == (given.role == "change"):
         raise Fault("bad_proof", "a chain is one snapshot followed by changes")
@@ -140,9 +140,9 @@ def _reference(given: SignedFile, entry: Entry, version_so_far: int | None) -> F
 
 def _listed_digests(entry: Entry, file: FileRef) -> list[str]:
     """A `latest` has none that binds it: it is overwritten in place, and may be signed again unchanged."""
-    place = (file.role, file.from_version, file.version)
+    wanted = (file.role, file.from_version, file.version)
     listed = [each for each in (entry.baseline, *entry.changes) if each]
-    return [each.digest for each in listed if (each.role, each.from_version, each.version) == place]
+    return [each.digest for each in listed if (each.role, each.from_version, each.version) == wanted]
 
 
 def parse_plainly(raw: bytes) -> Json:

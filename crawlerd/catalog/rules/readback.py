@@ -8,7 +8,7 @@ from typing import NamedTuple
 from crawlerd.catalog.rules.jsonio import Json
 
 ROWS_PER_REQUEST = 50
-"""Discovr silently cuts a request at 100 rows. The rest is room for rows that nobody expects."""
+"""Discovr silently cuts a request at 100 rows. The other half is left for rows that nobody expects."""
 
 _NEEDS_ESCAPE = re.compile("[^A-Za-z0-9]")
 

@@ -6,35 +6,37 @@ from typing import NamedTuple
 from crawlerd.catalog.rules.faults import Fault
 
 
-class Placement(NamedTuple):
+class Visibility(NamedTuple):
     visible_to: tuple[str, ...] | None
     """None if the catalog does not belong in this Discovery."""
     remark: Fault | None = None
 
 
-def place(
-    claimed: Sequence[str],
+def visibility(
+    named: Sequence[str],
     configured: Sequence[str],
     unlisted: Collection[str],
     memberships: Collection[str] | None,
     listed: Collection[str] = (),
-) -> Placement:
+) -> Visibility:
     """`listed` and `unlisted` are the networks whose whole listing has or lacks the publisher.
 
     For any other network, the key record's `memberships` decide. Real members have been seen with none.
     """
-    if not claimed:
-        return Placement(tuple(configured))
-    if not set(claimed) & set(configured):
-        found = ", ".join(claimed)
-        return Placement(None, Fault("out_of_scope", "this crawler serves none of its networks", found=found))
-    doubtful = [each for each in claimed if each not in listed]
+    if not named:
+        return Visibility(tuple(configured))
+    if not set(named) & set(configured):
+        found = ", ".join(named)
+        return Visibility(
+            None, Fault("out_of_scope", "this crawler serves none of its networks", found=found)
+        )
+    doubtful = [each for each in named if each not in listed]
     denied = [each for each in doubtful if each in unlisted or (memberships and each not in memberships)]
-    kept = tuple(each for each in claimed if each not in denied)
+    kept = tuple(each for each in named if each not in denied)
     message = f"the registry shows that the publisher is not a member of {', '.join(denied)}"
     if not set(kept) & set(configured):
-        return Placement(None, Fault("not_a_member", message))
-    return Placement(kept, Fault("network_dropped", message) if denied else None)
+        return Visibility(None, Fault("not_a_member", message))
+    return Visibility(kept, Fault("network_dropped", message) if denied else None)
 
 
 def is_rightful(node_id: str, identifier: str) -> bool:

@@ -37,7 +37,7 @@ class Load(NamedTuple):
 
 
 class _Links:
-    """Which offers name which resources, by their places in the catalog's lists, and how large each is."""
+    """Which offers name which resources, by their positions in the catalog's lists, and how large each is."""
 
     def __init__(self, catalog: Json) -> None:
         self.resources: list[Json] = catalog.get("resources", [])
@@ -45,9 +45,9 @@ class _Links:
         self.frame_size = len(dump(catalog | {name: [] for name in LISTS if name in catalog}))
         self.resource_sizes = [len(dump(each)) + 1 for each in self.resources]
         self.offer_sizes = [len(dump(each)) + 1 for each in self.offers]
-        place_of = {resource["id"]: place for place, resource in enumerate(self.resources)}
+        position_of = {resource["id"]: position for position, resource in enumerate(self.resources)}
         self.resources_of = [
-            Counter(place_of[name] for name in named_resources(offer) if name in place_of)
+            Counter(position_of[name] for name in named_resources(offer) if name in place_of)
             for offer in self.offers
         ]
         self.offers_of: dict[int, list[int]] = defaultdict(list)
@@ -181,16 +181,16 @@ class _Splitter:
             widest = links.offers[max(part.offers, key=part.offers.__getitem__)]
             message = f"offer {widest['id']} would have to be repeated in too many parts of the push"
             raise Fault("offer_too_wide", message)
-        resources = [links.resources[place] for place in part.resources]
+        resources = [links.resources[position] for position in part.resources]
         self._sent.update(each["id"] for each in resources)
         lists = {"resources": resources, "offers": list(self._offer_copies(sorted(part.offers)))}
         self._parts.append(self._catalog | {name: lists[name] for name in LISTS if name in self._catalog})
         self._part = _Part()
 
     def _offer_copies(self, offers: Iterable[int]) -> Iterator[Json]:
-        for place in offers:
-            offer, holders = self._links.offers[place], self._holders.get(place)
-            if holders is None or len(holders) == len(self._links.resources_of[place]):
+        for position in offers:
+            offer, holders = self._links.offers[position], self._holders.get(position)
+            if holders is None or len(holders) == len(self._links.resources_of[position]):
                 yield offer
             else:
                 yield offer | {"resourceIds": [name for name in named_resources(offer) if name in self._sent]}

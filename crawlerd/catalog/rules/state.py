@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from crawlerd.catalog.rules.delivery import Delivery, take_over
-from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.revision import Revision
 from crawlerd.catalog.rules.wire import Entry
 
@@ -88,7 +88,7 @@ class Facts:
     awaits_listing: bool
     told_networks: tuple[str, ...] | None
     """The networks that a target last heard it is visible to; None if no target holds it."""
-    standings: dict[str, Standing]
+    key_statuses: dict[str, KeyStatus]
     newest: Revision | None
     acknowledged: Revision | None
     """The last revision that any target acknowledged."""
@@ -108,12 +108,12 @@ class Facts:
 
     @property
     def revoked_keys(self) -> set[str]:
-        return {key_id for key_id, standing in self.standings.items() if standing.revoked}
+        return {key_id for key_id, key_status in self.key_statuses.items() if key_status.revoked}
 
     @property
-    def standing(self) -> Standing | None:
+    def key_status(self) -> KeyStatus | None:
         """What the registry says of the key that signed the entry."""
-        return self.standings.get(self.source.key_id) if isinstance(self.source, Signed) else None
+        return self.key_statuses.get(self.source.key_id) if isinstance(self.source, Signed) else None
 
     @property
     def is_paused(self) -> bool:

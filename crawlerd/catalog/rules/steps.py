@@ -89,9 +89,11 @@ class Plan(NamedTuple):
     notice: Fault | None = None
     """Why the revision is hidden though the goal was to show it."""
 
-    def is_shown_after(self, place: int) -> bool:
+    def is_shown_after(self, position: int) -> bool:
         """Whether this step settles what buyers see. The wipe of an id that a catalog has left does not."""
-        return not isinstance(self.steps[place], Wipe) or (not self.keeps and place == len(self.steps) - 1)
+        return not isinstance(self.steps[position], Wipe) or (
+            not self.keeps and position == len(self.steps) - 1
+        )
 
 
 def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision | None) -> Plan:
@@ -212,7 +214,7 @@ def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifie
     return Presentation(
         discovery_id=identifier,
         node_id=facts.node_id,
-        node_uri=facts.standing.url if facts.standing else "",
+        node_uri=facts.key_status.url if facts.key_status else "",
         is_active=False if isinstance(goal, Hide) else newest_entry.is_active,
         catalog_type=entry.catalog_type,
         visible_to=goal.visible_to,
@@ -221,7 +223,7 @@ def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifie
 
 
 def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Presentation) -> bool:
-    """The Go crawler loses a pause that only the entry states, and keeps networks that are only claimed."""
+    """The Go crawler loses a pause that only the entry states, and keeps networks of which it is no member."""
     if delivery.state is not State.DELIVERED or not (delivery.inherited and delivery.acked):
         return False
     if False in (delivery.acked.presentation.is_active, presentation.is_active):

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import orjson
 
 from crawlerd.catalog.rules import jsonio
-from crawlerd.catalog.rules.decide import Stored, supersedes
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.supersede import Stored, supersedes
 from crawlerd.catalog.rules.verify import Keyring, VerifiedEntry, verify_entry
 from crawlerd.catalog.rules.wire import Fields, Index
 from crawlerd.ids import fingerprint
@@ -28,7 +28,7 @@ class Sighting:
     fault: Fault | None = None
 
     @property
-    def claimed_version(self) -> int | None:
+    def stated_version(self) -> int | None:
         """What the entry says of itself, even if it is refused."""
         version = self.document.get("entryVersion")
         return version if type(version) is int and 0 <= version < 2**63 else None
@@ -70,7 +70,7 @@ class Row(NamedTuple):
 class Triage:
     accepted: list[Sighting] = field(default_factory=list)
     """Entries that replace the stored ones."""
-    restated: list[tuple[Sighting, Fault | None]] = field(default_factory=list)
+    listed_or_refused: list[tuple[Sighting, Fault | None]] = field(default_factory=list)
     """Catalogs whose entry stays, but which are newly listed here or whose refusal changed."""
     unlisted: list[Row] = field(default_factory=list)
     woken: list[str] = field(default_factory=list)
@@ -79,12 +79,12 @@ class Triage:
     remarks: list[tuple[str, Fault]] = field(default_factory=list)
 
 
-def sight(index: Index) -> tuple[list[Sighting], list[Fault]]:
+def read_entries(index: Index) -> tuple[list[Sighting], list[Fault]]:
     """The entries that name a catalog, and what is wrong with those that do not."""
     sightings, nameless = [], []
-    for place, document in enumerate(index.entries):
+    for position, document in enumerate(index.entries):
         try:
-            catalog_id = Fields(document, f"catalogs[{place}].").identifier("catalogId")
+            catalog_id = Fields(document, f"catalogs[{position}].").identifier("catalogId")
         except Fault as fault:
             nameless.append(fault)
             continue
@@ -129,8 +129,8 @@ def triage(
             result.accepted.append(sighting)
             continue
         refusal = remark if fate == "refused" else None
-        if _must_restate(row, sighting, refusal):
-            result.restated.append((sighting, refusal))
+        if _changes_listing_or_refusal(row, sighting, refusal):
+            result.listed_or_refused.append((sighting, refusal))
         if row and row.has_entry and _must_sync(row, refusal):
             result.woken.append(row.id)
     result.unlisted = [row for row in rows.values() if row.listed_here and row.id not in best]
@@ -187,7 +187,7 @@ def _compare(verified: VerifiedEntry, stored: Stored, row: Row) -> _Verdict:
     return _Verdict("stands")
 
 
-def _must_restate(row: Row | None, sighting: Sighting, refusal: Fault | None) -> bool:
+def _changes_listing_or_refusal(row: Row | None, sighting: Sighting, refusal: Fault | None) -> bool:
     if row is None or not row.listed_here:
         return True
     if refusal is None:

@@ -22,7 +22,7 @@ _PAGE = 500
 _THE_JOB = Job("all", "the audit")
 
 
-class JournalPlace(NamedTuple):
+class JournalMark(NamedTuple):
     at: str | None = None
     line: int = 0
 
@@ -55,15 +55,15 @@ def chosen(db: Queryable, wanted: Selection) -> Iterator[list[Subject]]:
         after_id = rows[-1].delivery["id"]
 
 
-def newly_due(db: Queryable, place: JournalPlace, after: float) -> tuple[list[Subject], JournalPlace]:
-    """The next batch of those that have come of age since their push, and the place to go on from."""
-    lines = db.rows(SQL["pushed_since"], {**place._asdict(), "after": float(after), "limit": _PAGE})
+def newly_due(db: Queryable, mark: JournalMark, after: float) -> tuple[list[Subject], JournalMark]:
+    """The next batch of those that have come of age since their push, and the mark to go on from."""
+    lines = db.rows(SQL["pushed_since"], {**mark._asdict(), "after": float(after), "limit": _PAGE})
     batch, left = _first_batch(db, [each for line in lines for each in line.due])
     for line in lines:
         if not left.isdisjoint(line.due):
             break
-        place = JournalPlace(line.at.isoformat(), line.id)
-    return batch, place
+        mark = JournalMark(line.at.isoformat(), line.id)
+    return batch, mark
 
 
 def next_in_rotation(db: Queryable, after_id: str, after: float) -> tuple[list[Subject], str]:
@@ -106,7 +106,7 @@ def record(db: Queryable, verdicts: Sequence[Verdict]) -> list[Verdict]:
         return []
     stored = {row.id for row in db.rows(SQL["record"], {"verdicts": as_json(list(map(_row, verdicts)))})}
     held = [each for each in verdicts if to_column(each.subject.id) in stored]
-    deliveries.doubt(db, [to_column(each.subject.id) for each in held if each.remedy is Remedy.REPAIR])
+    deliveries.put_in_doubt(db, [to_column(each.subject.id) for each in held if each.remedy is Remedy.REPAIR])
     journal.append(db, [_line(each) for each in held if each.is_news])
     notes = [
         Note(each.subject.node_id, each.subject.catalog_id, each.fault)

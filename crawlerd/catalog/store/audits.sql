@@ -32,7 +32,7 @@ SELECT {subject} FROM crawlerd.delivery {joins}
 WHERE {in_force} AND delivery.id = ANY (%(ids)s::text[]) ORDER BY array_position(%(ids)s::text[], delivery.id::text);
 
 -- name: pushed_since
--- The journal after a place in it, with the deliveries that each row makes due.
+-- The journal after a mark in it, with the deliveries that each row makes due.
 SELECT line.at, line.id, ARRAY(
     SELECT delivery.id FROM crawlerd.delivery {joins}
     WHERE line.kind = 'push' AND (catalog.node_id, catalog.catalog_id) = (line.node_id, line.catalog_id)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.journal import Event
-from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.outcome import Result
 from crawlerd.catalog.rules.scope import IdConflict
 from crawlerd.catalog.rules.state import Claim, Facts, Signed
@@ -46,7 +46,7 @@ class Done:
     """What a sync has done and not yet written. It is written with the next Intent, or when the sync ends."""
 
     revision: NewRevision | None = None
-    new_keys: dict[str, Standing] = field(default_factory=dict)
+    new_keys: dict[str, KeyStatus] = field(default_factory=dict)
     finished: list[Move] = field(default_factory=list)
     arrivals: list[Arrival] = field(default_factory=list)
     taken_back: list[Imprint] = field(default_factory=list)
@@ -133,10 +133,10 @@ class CatalogStore:
         return [each.writing.lease.token in held for each in endings]
 
     def _write(self, session: Session, writings: Sequence[Writing]) -> None:
-        keys: dict[tuple[str, str], Standing] = {}
+        keys: dict[tuple[str, str], KeyStatus] = {}
         released, lines = [], []
         for _, facts, done in writings:
-            keys.update(((facts.node_id, key_id), standing) for key_id, standing in done.new_keys.items())
+            keys.update(((facts.node_id, key_id), key_status) for key_id, key_status in done.new_keys.items())
             released += [{"id": to_column(name), "catalog": facts.id} for name in done.released]
             lines += [Line(facts.node_id, facts.catalog_id, event) for event in done.events]
         revisions.append(session, [each.done.revision for each in writings if each.done.revision])

@@ -32,7 +32,7 @@ _BATCH = {"limit": PRUNE_BATCH}
 _INDEX_BATCH = {"limit": PRUNE_BATCH, "indexes": 200}
 _CATALOGS_WITH_MASTERS = 1000
 _BEFORE_ALL = UUID(int=0)
-_MOMENT = 0.001
+_SWEEP_MARGIN_SECONDS = 0.001
 
 
 def chores(settings: Settings) -> list[Chore]:
@@ -121,7 +121,9 @@ class Sweep:
     def __call__(self, db: Queryable) -> bool:
         now, park_limit = db.rows(SQL["now"])[0].now, self._settings.park_limit
         began = self._began or now
-        older_than = self._settings.park_older_than_seconds + (now - began).total_seconds() + _MOMENT
+        older_than = (
+            self._settings.park_older_than_seconds + (now - began).total_seconds() + _SWEEP_MARGIN_SECONDS
+        )
         jobs = queue.sweep(db, older_than, park_limit, PRUNE_BATCH)
         refused = db.rows(
             SQL["sweep_refused"], {"older_than": older_than, "park_limit": park_limit, **_BATCH}

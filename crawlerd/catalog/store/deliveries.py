@@ -99,19 +99,19 @@ def confirm_later(db: Queryable, moves: Sequence[Move], confirm_after: float) ->
         _write(db, "confirm_later", moves, confirm_after)
 
 
-def doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
+def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
     """Puts these ids' deliveries in doubt, on every target. Returns how many catalogs that queued."""
     if not stored_ids:
         return 0
     catalogs = db.rows(SQL["holders"], {"ids": list(stored_ids)})
     queue.enqueue(db, SYNC, (Job(*row) for row in catalogs))
-    db.rows(SQL["doubt"], {"ids": list(stored_ids)})
+    db.rows(SQL["put_in_doubt"], {"ids": list(stored_ids)})
     return len(catalogs)
 
 
 def doubt_unconfirmed(db: Queryable, limit: int) -> None:
     """By now every request of unknown outcome has landed or never will, so one more push settles the matter."""
-    doubt(db, [row.id for row in db.rows(SQL["unconfirmed"], {"limit": limit})])
+    put_in_doubt(db, [row.id for row in db.rows(SQL["unconfirmed"], {"limit": limit})])
 
 
 def _write(db: Queryable, statement: str, moves: Sequence[Move], confirm_after: float) -> set[str]:

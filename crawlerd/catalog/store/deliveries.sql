@@ -53,7 +53,7 @@ RETURNING delivery.id;
 SELECT DISTINCT catalog::text, node_id FROM crawlerd.claim
 WHERE id = ANY (%(ids)s::text[]) AND EXISTS (SELECT FROM crawlerd.delivery WHERE delivery.id = claim.id);
 
--- name: doubt
+-- name: put_in_doubt
 -- A confirmation that is due later stays, since a late request may still land before then. A push under way
 -- gets one, because this erases the trace that its pusher would leave by dying.
 UPDATE crawlerd.delivery SET

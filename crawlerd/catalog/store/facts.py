@@ -8,7 +8,7 @@ import orjson
 from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Signed, Takedown, Target
 from crawlerd.catalog.rules.wire import read_entry
 from crawlerd.catalog.store import deliveries, revisions
-from crawlerd.catalog.store.indexes import read_standings
+from crawlerd.catalog.store.indexes import read_key_statuses
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
 SQL = Statements(__file__)
@@ -59,7 +59,7 @@ def _facts(row: Any) -> Facts:
         takedown=Takedown(**row.takedown) if row.takedown else None,
         awaits_listing=row.awaits_listing,
         told_networks=deliveries.read_presentation(row.told).visible_to if row.told else None,
-        standings=read_standings(row.keys),
+        key_statuses=read_key_statuses(row.keys),
         newest=newest,
         acknowledged=stored.get(row.acked_revision),
         is_itemised=newest is not None and row.itemised == [newest.chain.id, newest.chain.length],

@@ -75,7 +75,7 @@ def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     if not imprints:
         return True
     sharing = db.rows(SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])})
-    deliveries.doubt(db, [row.other_id for row in sharing if row.is_rightful])
+    deliveries.put_in_doubt(db, [row.other_id for row in sharing if row.is_rightful])
     notes = [
         Note(node_id, "", harm.provider_shared(row.provider_id))
         for row in sharing
@@ -122,7 +122,7 @@ def arrive(db: Queryable, arrivals: Sequence[Arrival]) -> None:
     [row] = db.rows(SQL["arrive"], about)
     _pass_on_providers(db, row.providers)
     outrun = [to_column(each.id) for each in imprints if _missed_a_master(db, each)]
-    deliveries.doubt(db, [*row.concerned, *outrun])
+    deliveries.put_in_doubt(db, [*row.concerned, *outrun])
 
 
 def _missed_a_master(db: Queryable, imprint: Imprint) -> bool:
@@ -133,7 +133,7 @@ def _missed_a_master(db: Queryable, imprint: Imprint) -> bool:
 
 def _pass_on_providers(db: Queryable, providers: list[str]) -> None:
     if providers:
-        deliveries.doubt(db, [row.id for row in db.rows(SQL["pass_on"], {"providers": providers})])
+        deliveries.put_in_doubt(db, [row.id for row in db.rows(SQL["pass_on"], {"providers": providers})])
 
 
 def _row(imprint: Imprint) -> dict[str, object]:

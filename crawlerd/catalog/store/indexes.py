@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crawlerd.catalog.rules import scope
-from crawlerd.catalog.rules.faults import UNAUTHENTICATED, Fault
-from crawlerd.catalog.rules.keys import Standing
+from crawlerd.catalog.rules.faults import RECHECKED_BY_SWEEP, Fault
+from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.polls import Poll, StoredIndex, Unreadable, Validators
 from crawlerd.catalog.rules.triage import Row, Sighting, Triage, triage
 from crawlerd.catalog.store import SYNC, feedback
@@ -19,12 +19,12 @@ from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_colu
 SQL = Statements(__file__)
 
 
-def read_standings(stored: Mapping[str, Any] | None) -> dict[str, Standing]:
-    return {key_id: Standing(*values) for key_id, values in (stored or {}).items()}
+def read_key_statuses(stored: Mapping[str, Any] | None) -> dict[str, KeyStatus]:
+    return {key_id: KeyStatus(*values) for key_id, values in (stored or {}).items()}
 
 
-def save_keys(db: Queryable, standings: Mapping[tuple[str, str], Standing], *, replace: bool) -> None:
-    rows = [{"node_id": node, "key_id": key, **each._asdict()} for (node, key), each in standings.items()]
+def save_keys(db: Queryable, key_statuses: Mapping[tuple[str, str], KeyStatus], *, replace: bool) -> None:
+    rows = [{"node_id": node, "key_id": key, **each._asdict()} for (node, key), each in key_statuses.items()]
     if rows:
         db.rows(SQL["set_keys" if replace else "add_keys"], {"keys": as_json(rows)})
 
@@ -62,10 +62,10 @@ def _stored_index(row: Any) -> StoredIndex:
         static=row.static,
         node_id=row.node_id,
         validators=Validators(row.etag, row.last_modified),
-        standings_seen=read_standings(row.standings),
+        key_statuses_seen=read_key_statuses(row.key_statuses_seen),
         listers=row.listers,
-        standings=read_standings(row.keys),
-        clearings=row.clearings,
+        key_statuses=read_key_statuses(row.key_statuses),
+        validators_epoch=row.validators_epoch,
         seconds_since_download=row.seconds_since_download,
         stale=row.stale,
         retried=row.retried,
@@ -76,15 +76,15 @@ def _finish(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | Non
     held = queue.settle(session, [(lease, verdict) for lease, verdict, _ in settled])
     polls = [poll for lease, _, poll in settled if poll and lease.token in held]
     notes: list[Note] = []
-    keys: dict[tuple[str, str], Standing] = {}
+    keys: dict[tuple[str, str], KeyStatus] = {}
     for poll in sorted(polls, key=lambda each: each.node_id or ""):
         notes += _notes_on_index(poll)
         node_id = poll.node_id
         if node_id is None:
             continue
-        before = poll.index.standings if node_id == poll.index.node_id else {}
+        before = poll.index.key_statuses if node_id == poll.index.node_id else {}
         keys |= {
-            (node_id, key_id): now for key_id, now in poll.standings.items() if before.get(key_id) != now
+            (node_id, key_id): now for key_id, now in poll.key_statuses.items() if before.get(key_id) != now
         }
         if poll.sightings is not None:
             notes += _store_entries(session, poll, node_id, poll.sightings)
@@ -110,7 +110,7 @@ def _notes_on_index(poll: Poll) -> list[Note]:
 
 
 def _wake_catalogs(session: Session, poll: Poll) -> None:
-    if poll.ends_staleness or poll.index.has_other_keys(poll.standings):
+    if poll.ends_staleness or poll.index.has_other_keys(poll.key_statuses):
         queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]))
     elif poll.index.retried:
         waiting = session.rows(SQL["queued_catalogs_of_index"], {"index": poll.index.id})
@@ -119,11 +119,11 @@ def _wake_catalogs(session: Session, poll: Poll) -> None:
 
 def _poll_row(poll: Poll) -> dict[str, object]:
     read, fault, validators = poll.read, poll.fault, poll.validators
-    standings_differ = poll.standings != poll.index.standings_seen
+    key_statuses_differ = poll.key_statuses != poll.index.key_statuses_seen
     return {
         "id": poll.index.id,
         "error": fault and str(fault),
-        "clearings": poll.index.clearings,
+        "validators_epoch": poll.index.validators_epoch,
         "etag": validators.etag,
         "last_modified": validators.last_modified,
         "reached": poll.reached_index,
@@ -131,7 +131,7 @@ def _poll_row(poll: Poll) -> dict[str, object]:
         "ends_staleness": poll.ends_staleness,
         "node_id": read and read.node_id,
         "entry_error": str(read.entry_fault) if read and read.entry_fault else None,
-        "standings": {k: list(v) for k, v in poll.standings.items()} if standings_differ else None,
+        "key_statuses": {k: list(v) for k, v in poll.key_statuses.items()} if key_statuses_differ else None,
     }
 
 
@@ -140,7 +140,7 @@ def _store_entries(session: Session, poll: Poll, node_id: str, sightings: list[S
     session.rows(SQL["lock_node"], about)
     wanted = {"nodes": [node_id, poll.index.node_id], "ids": [each.row_id for each in sightings]}
     rows = {row.id: Row(*row) for row in session.rows(SQL["rows"], about | wanted)}
-    revoked = {key_id for key_id, standing in poll.standings.items() if standing.revoked}
+    revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
     result = triage(sightings, rows, revoked, poll.index.url)
 
     queue.enqueue(session, SYNC, (Job(each.row_id, node_id) for each in result.accepted), rearm=True)
@@ -177,19 +177,19 @@ def _write(session: Session, about: Mapping[str, object], result: Triage) -> Non
         for each in result.accepted
         if each.verified
     ]
-    restated = [
+    listed_or_refused = [
         {
             "id": each.row_id,
             "catalog_id": to_column(each.catalog_id),
             "refusal": refusal and str(refusal),
             "refusal_code": refusal and refusal.code,
-            "refusal_parks": bool(refusal and refusal.code in UNAUTHENTICATED),
+            "refusal_parks": bool(refusal and refusal.code in RECHECKED_BY_SWEEP),
             "refused_hash": refusal and each.hash,
-            "refused_version": refusal and each.claimed_version,
+            "refused_version": refusal and each.stated_version,
         }
-        for each, refusal in result.restated
+        for each, refusal in result.listed_or_refused
     ]
-    for name, entries in (("accept", accepted), ("restate", restated)):
+    for name, entries in (("accept", accepted), ("list_or_refuse", listed_or_refused)):
         if entries:
             session.rows(SQL[name], {**about, "entries": as_json(entries)})
     if result.read_again:

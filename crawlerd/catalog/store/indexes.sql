@@ -1,29 +1,31 @@
 -- name: read_afresh
 -- Has the next poll of `ix` fetch the whole index, even if a poll is under way now.
+-- `clearings` is the epoch of the validators: a poll that began in an earlier one does not store its own.
 etag = NULL, last_modified = NULL, clearings = ix.clearings + 1;
 
 -- name: load
-SELECT id::text, url, static, node_id, etag, last_modified, standings,
+SELECT id::text, url, static, node_id, etag, last_modified, standings AS key_statuses_seen,
        ARRAY(SELECT DISTINCT subscriber FROM crawlerd.lister WHERE index_id = ix.id) AS listers,
        (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, signing_key.url))
-        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS keys,
-       clearings, extract(epoch FROM now() - downloaded_at)::float8 AS seconds_since_download, stale, retried
+        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS key_statuses,
+       clearings AS validators_epoch, extract(epoch FROM now() - downloaded_at)::float8 AS seconds_since_download,
+       stale, retried
 FROM crawlerd.catalog_index AS ix WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: record
 UPDATE crawlerd.catalog_index AS ix SET
-    polled_at = now(), error = poll.error, etag = CASE WHEN ix.clearings = poll.clearings THEN poll.etag END,
-    last_modified = CASE WHEN ix.clearings = poll.clearings THEN poll.last_modified END,
+    polled_at = now(), error = poll.error, etag = CASE WHEN ix.clearings = poll.validators_epoch THEN poll.etag END,
+    last_modified = CASE WHEN ix.clearings = poll.validators_epoch THEN poll.last_modified END,
     node_id = coalesce(poll.node_id, ix.node_id), owner = coalesce(poll.node_id, ix.owner),
     entry_error = CASE WHEN poll.node_id IS NULL THEN ix.entry_error ELSE poll.entry_error END,
-    standings = coalesce(poll.standings, ix.standings),
+    standings = coalesce(poll.key_statuses, ix.standings),
     succeeded_at = CASE WHEN reached AND poll.error IS NULL THEN now() ELSE succeeded_at END,
     downloaded_at = CASE WHEN poll.node_id IS NULL THEN downloaded_at ELSE now() END,
     unreadable_since = CASE WHEN unreadable THEN coalesce(unreadable_since, now()) WHEN NOT reached THEN unreadable_since END,
-    stale = stale AND NOT ends_staleness, retried = retried AND ix.clearings <> poll.clearings
+    stale = stale AND NOT ends_staleness, retried = retried AND ix.clearings <> poll.validators_epoch
 FROM json_to_recordset(%(polls)s::json)
-    AS poll (id uuid, error text, etag text, last_modified text, node_id text, entry_error text, standings json,
-             clearings integer, reached boolean, unreadable boolean, ends_staleness boolean)
+    AS poll (id uuid, error text, etag text, last_modified text, node_id text, entry_error text, key_statuses json,
+             validators_epoch integer, reached boolean, unreadable boolean, ends_staleness boolean)
 WHERE ix.id = poll.id;
 
 -- name: entry_hashes
@@ -87,7 +89,7 @@ catalog.refusal_parks AND catalog.refused_in <> %(index)s::uuid;
     NOT catalog.refusal_parks
     OR (catalog.refused_in = excluded.refused_in AND catalog.refused_hash IS DISTINCT FROM excluded.refused_hash)));
 
--- name: restate
+-- name: list_or_refuse
 INSERT INTO crawlerd.catalog AS catalog
     (id, catalog_id, refusal, refusal_code, refusal_parks, refused_hash, refused_version,
      refused_in, updated_at, node_id, index_id, listed_in)

@@ -83,7 +83,7 @@ def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | Unknown]) -> l
 
 def repush(db: Queryable) -> None:
     """Covers the catalogs of an earlier import too."""
-    deliveries.doubt(db, [row.id for row in db.rows(SQL["never_pushed"])])
+    deliveries.put_in_doubt(db, [row.id for row in db.rows(SQL["never_pushed"])])
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -16,8 +16,8 @@ _REVISIONS = "revisions"
 _JOURNAL = "journal"
 
 
-class _Place(NamedTuple):
-    """A place in the journal's order."""
+class _Mark(NamedTuple):
+    """A mark in the journal's order."""
 
     at: datetime
     id: int
@@ -26,7 +26,7 @@ class _Place(NamedTuple):
 class _Stretch(NamedTuple):
     """Some rows that follow a mark."""
 
-    end: _Place
+    end: _Mark
     catalogs: set[tuple[str, str]]
     is_full: bool
 
@@ -36,7 +36,7 @@ class _Stretch(NamedTuple):
         return {"catalogs": as_json(named), **self.end._asdict()}
 
 
-_START = _Place(datetime.min.replace(tzinfo=UTC), 0)
+_START = _Mark(datetime.min.replace(tzinfo=UTC), 0)
 
 
 def revisions(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
@@ -65,25 +65,25 @@ def journal(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     return stretch.is_full
 
 
-def _horizon(db: Queryable, seconds: float) -> _Place:
+def _horizon(db: Queryable, seconds: float) -> _Mark:
     [row] = db.rows(SQL["horizon"], {"seconds": float(seconds)})
-    return _Place(row.at, 0)
+    return _Mark(row.at, 0)
 
 
-def _mark(db: Queryable, name: str) -> _Place:
+def _mark(db: Queryable, name: str) -> _Mark:
     rows = db.rows(SQL["mark"], {"name": name})
-    return _Place(*rows[0]) if rows else _START
+    return _Mark(*rows[0]) if rows else _START
 
 
-def _move_mark(db: Queryable, name: str, place: _Place) -> None:
-    db.rows(SQL["move_mark"], {"name": name, **place._asdict()})
+def _move_mark(db: Queryable, name: str, mark: _Mark) -> None:
+    db.rows(SQL["move_mark"], {"name": name, **mark._asdict()})
 
 
-def _read_on(db: Queryable, name: str, until: _Place, limit: int) -> _Stretch | None:
+def _read_on(db: Queryable, name: str, until: _Mark, limit: int) -> _Stretch | None:
     after = _mark(db, name)
     bounds = {"after_at": after.at, "after_id": after.id, "until_at": until.at, "until_id": until.id}
     rows = db.rows(SQL["read_on"], {**bounds, "limit": limit})
     if not rows:
         return None
     catalogs = {(row.node_id, row.catalog_id) for row in rows}
-    return _Stretch(_Place(rows[-1].at, rows[-1].id), catalogs, is_full=len(rows) == limit)
+    return _Stretch(_Mark(rows[-1].at, rows[-1].id), catalogs, is_full=len(rows) == limit)

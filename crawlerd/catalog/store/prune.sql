@@ -21,7 +21,7 @@ ORDER BY at, id LIMIT %(limit)s;
 -- name: touched
 -- The catalogs that a stretch of the journal names, each with its last acknowledgement up to the stretch's end.
 SELECT named.node_id, named.catalog_id, catalog.id, catalog.revision, catalog.acked_revision,
-       standing.id AS standing_row, standing.revision AS standing_revision
+       last_ack.id AS last_ack_row, last_ack.revision AS last_ack_revision
 FROM json_to_recordset(%(catalogs)s::json) AS named (node_id text, catalog_id text)
 LEFT JOIN LATERAL (
     SELECT * FROM crawlerd.catalog WHERE (node_id, catalog_id) = (named.node_id, named.catalog_id) LIMIT 1
@@ -31,7 +31,7 @@ LEFT JOIN LATERAL (
     WHERE (node_id, catalog_id) = (named.node_id, named.catalog_id) AND (at, id) <= (%(at)s, %(id)s)
       AND shown IS NOT NULL
     ORDER BY at DESC, id DESC LIMIT 1
-) AS standing ON true;
+) AS last_ack ON true;
 
 -- name: first_young_revision
 -- Numbers rise with time, so this bounds a scan to the revisions that were seen before the stretch's end.
@@ -48,7 +48,7 @@ DELETE FROM crawlerd.revision WHERE ctid = ANY (ARRAY(
     ) AS old
     WHERE old.number IS DISTINCT FROM touched.revision
       AND old.number IS DISTINCT FROM touched.acked_revision
-      AND old.number IS DISTINCT FROM touched.standing_revision
+      AND old.number IS DISTINCT FROM touched.last_ack_revision
       AND NOT EXISTS (
           SELECT FROM crawlerd.delivery
           WHERE delivery.catalog = touched.id AND old.number IN (delivery.acked_revision, delivery.pending_revision)
@@ -92,7 +92,7 @@ DELETE FROM crawlerd.journal WHERE ctid = ANY (ARRAY(
         SELECT ctid, id, kind, revision, shown FROM crawlerd.journal
         WHERE (node_id, catalog_id) = (touched.node_id, touched.catalog_id) AND (at, id) <= (%(at)s, %(id)s) OFFSET 0
     ) AS old
-    WHERE old.kind <> 'act' AND old.id IS DISTINCT FROM touched.standing_row
+    WHERE old.kind <> 'act' AND old.id IS DISTINCT FROM touched.last_ack_row
       AND NOT (old.kind = 'revision' AND old.shown IS NULL
                AND EXISTS (SELECT FROM crawlerd.revision WHERE (catalog, number) = (touched.id, old.revision) OFFSET 0))
 ));

@@ -45,7 +45,9 @@ def retry(db: Queryable, chosen: Selection) -> int:
 def resync(db: Queryable, chosen: Selection) -> int:
     """Puts deliveries in doubt, so that each push and wipe is sent again, and queues what was never sent."""
     undelivered = _sync(db, db.rows(SQL["undelivered"], chosen.columns))
-    return undelivered + deliveries.doubt(db, [row.id for row in db.rows(SQL["claims"], chosen.columns)])
+    return undelivered + deliveries.put_in_doubt(
+        db, [row.id for row in db.rows(SQL["claims"], chosen.columns)]
+    )
 
 
 def resync_restored(db: Queryable, chosen: Selection) -> int:

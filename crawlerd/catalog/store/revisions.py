@@ -140,11 +140,11 @@ def _file_rows(new: NewRevision) -> list[dict[str, object]]:
         {
             "catalog": new.revision.catalog,
             "chain": chain.id,
-            "place": place,
+            "position": position,
             "role": file.role,
             "hash": file.blob.hash.hex(),
             "url": printable(without_credentials(file.url)),
             "key_record": file.key_record,
         }
-        for place, file in enumerate(new.files, start=chain.length - len(new.files))
+        for position, file in enumerate(new.files, start=chain.length - len(new.files))
     ]

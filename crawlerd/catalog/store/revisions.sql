@@ -20,8 +20,8 @@ WITH added AS (
     RETURNING catalog, number, provider_id
 ), files AS (
     INSERT INTO crawlerd.chain_file (catalog, chain, place, role, blob, url, key_record)
-    SELECT catalog, chain, place, role, decode(hash, 'hex'), url, key_record FROM json_to_recordset(%(files)s::json)
-        AS new (catalog uuid, chain integer, place integer, role text, hash text, url text, key_record text)
+    SELECT catalog, chain, position, role, decode(hash, 'hex'), url, key_record FROM json_to_recordset(%(files)s::json)
+        AS new (catalog uuid, chain integer, position integer, role text, hash text, url text, key_record text)
 )
 UPDATE crawlerd.catalog SET revision = added.number, provider_id = added.provider_id
 FROM added WHERE catalog.id = added.catalog;

@@ -20,8 +20,8 @@ def judge(db: Queryable, batch: Sequence[Due], max_percent: float) -> list[Taked
     db.rows(SQL["lock"])
     [counts] = db.rows(SQL["count"], {"new": len(batch), "always_allowed": brake.ALWAYS_ALLOWED})
     judged = [
-        Takedown(brake.admit(counts.due + place, counts.on_sale or 0, max_percent), each.cause)
-        for place, each in enumerate(batch, start=1)
+        Takedown(brake.admit(counts.due + position, counts.on_sale or 0, max_percent), each.cause)
+        for position, each in enumerate(batch, start=1)
     ]
     rows = [{"catalog": due.catalog, **verdict._asdict()} for due, verdict in zip(batch, judged, strict=True)]
     db.rows(SQL["add"], {"takedowns": as_json(rows)})

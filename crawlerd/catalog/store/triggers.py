@@ -21,7 +21,7 @@ SELLER_BURST = 5
 def request(db: Queryable, network_ids: Collection[str]) -> str:
     """Returns the id of the run that will list these networks next. Run it in a transaction."""
     networks = sorted(set(network_ids))
-    _check_room(db, of_sellers=False)
+    _check_open_runs(db, of_sellers=False)
     waits = db.rows(SQL["waits"], {"networks": networks})
     queue.enqueue(
         db, LIST, (Job(name, name, wait if wait > 0 else queue.AHEAD_OF_ALL) for name, wait in waits)
@@ -37,7 +37,7 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
     indexes = db.rows(SQL["indexes_of_seller"], {"subscriber": subscriber})
     if not indexes:
         return None
-    _check_room(db, of_sellers=True)
+    _check_open_runs(db, of_sellers=True)
     if not db.rows(SQL["spend_turn"], {"subscriber": subscriber, "burst": SELLER_BURST}):
         raise OverLimit(f"a seller may be triggered {SELLER_BURST} times in a row, and then once a second")
     queue.enqueue(db, POLL, (Job(index.id, index.owner, queue.AHEAD_OF_ALL) for index in indexes))
@@ -47,7 +47,7 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
     return str(db.rows(SQL["add_for_seller"], run)[0].id)
 
 
-def _check_room(db: Queryable, *, of_sellers: bool) -> None:
+def _check_open_runs(db: Queryable, *, of_sellers: bool) -> None:
     """The two kinds of run are counted apart, so that a crowd of sellers cannot shut out a network's trigger."""
     if db.rows(SQL["open_runs"], {"of_sellers": of_sellers})[0].count >= MAX_OPEN_RUNS:
         raise OverLimit(f"{MAX_OPEN_RUNS} triggered runs are under way; try again later")
