@@ -53,10 +53,12 @@ def _read_network_ids(given: dict[str, object]) -> list[str]:
     several, single = given.get("networkids"), given.get("networkid")
     if not isinstance(several, list | None):
         raise ValueError("networkIds must be an array of strings")
-    ids = [each for each in (*(several or ()), single) if each is not None]
-    if not all(isinstance(each, str) for each in ids):
-        raise ValueError("a network id must be a string")
-    names = [name for each in ids if (name := str(each).strip())]
+    names = []
+    for each in (*(several or ()), single):
+        if not isinstance(each, str | None):
+            raise ValueError("a network id must be a string")
+        if each and each.strip():
+            names.append(each.strip())
     if len(set(names)) > MAX_TRIGGER_NETWORKS or not all(map(is_path_safe, names)):
         raise ValueError(f"expected at most {MAX_TRIGGER_NETWORKS} network ids, each one short line of text")
     return names
@@ -138,8 +140,10 @@ class _Crawl:
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
-    if prefix := context.settings.crawl_path:
-        resource = _Crawl(context)
-        for name in ("trigger", "status", "feedback"):
-            app.add_route(prefix + name, resource, suffix=name)
-        app.add_route(prefix + "runs/{runId}", resource, suffix="run")
+    prefix = context.settings.crawl_path
+    if not prefix:
+        return
+    resource = _Crawl(context)
+    for name in ("trigger", "status", "feedback"):
+        app.add_route(prefix + name, resource, suffix=name)
+    app.add_route(prefix + "runs/{runId}", resource, suffix="run")

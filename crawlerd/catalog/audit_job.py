@@ -84,9 +84,8 @@ class AuditJob:
             if before.lost_at:
                 progress, rest = self._refill(lease, before, datetime.fromisoformat(before.lost_at))
             else:
-                progress, rest = self._audit_next(
-                    lease, before, Auditor(self._database, self._search, pace.take_turn)
-                )
+                auditor = Auditor(self._database, self._search, pace.take_turn)
+                progress, rest = self._audit_next(lease, before, auditor)
         except SearchFailed as failure:
             log.warning("audit: %s", failure)
             progress = replace(before, failures=before.failures + 1, error=str(failure))
@@ -99,8 +98,9 @@ class AuditJob:
         """Returns where the job stands afterwards, and how long it may rest."""
         batch, progress = self._next_batch(before)
         if not batch:
-            has_more = progress.rotation_id or progress.journal_at != before.journal_at
-            return progress, 0.0 if has_more else min(_LONGEST_IDLE, max(_SHORTEST_IDLE, self._after / 4))
+            if progress.rotation_id or progress.journal_at != before.journal_at:
+                return progress, 0.0  # a later page may have some that are due
+            return progress, min(_LONGEST_IDLE, max(_SHORTEST_IDLE, self._after / 4))
         if lease.deaths >= _DEATHS_THAT_SKIP_A_BATCH:
             log.error(
                 "audit: skipping a batch that keeps killing its worker", extra=fields(first=batch[0].id)

@@ -103,12 +103,14 @@ class Auditor:
         passed, has_surplus = [], False
         for check in checks:
             shown = reply.get(check.rows.catalog_id, Shown())
-            if suspicion := expectation.judge(check, shown):
-                has_surplus = has_surplus or len(shown.resources) > check.weight
-                if finding := self._look_again(check, shown, suspicion):
-                    yield check, finding
-            else:
+            suspicion = expectation.judge(check, shown)
+            if suspicion is None:
                 passed.append(check)
+                continue
+            if len(shown.resources) > check.weight:
+                has_surplus = True
+            if finding := self._look_again(check, shown, suspicion):
+                yield check, finding
         if has_surplus:
             # Those rows may have filled the cap, and hidden others' rows that should not be there either.
             yield from self._ask(passed)

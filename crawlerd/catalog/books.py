@@ -71,7 +71,8 @@ class Books:
     ) -> None:
         """Takes the ids that the catalog lacks and begins the move, together with all that is unwritten."""
         facts = self.facts
-        lacking = [name for name in takes if not (name in facts.claims and facts.claims[name].held)]
+        held = self._held_ids()
+        lacking = [name for name in takes if name not in held]
         displaced = [facts.rivals[name] for name in lacking if name in facts.holders]
         self._store.save(self._writing(), Intent(lacking, displaced, begin, imprint))
         self._done = Done()
@@ -95,7 +96,7 @@ class Books:
         self._done.taken_back.append(imprint)
 
     def hold_only(self, identifiers: frozenset[str]) -> None:
-        held = {claim.id for claim in self.facts.claims.values() if claim.held}
+        held = self._held_ids()
         if identifiers - held:
             self.save(identifiers)
         for name in held - identifiers:
@@ -111,11 +112,14 @@ class Books:
         except DatabaseUnavailable:
             return self._store.settle(ending)  # the pool has now dropped its dead connection
 
+    def _held_ids(self) -> set[str]:
+        return {claim.id for claim in self.facts.claims.values() if claim.held}
+
     def _writing(self) -> Writing:
         return Writing(self.lease, self.facts, self._done)
 
     def _set_claim(self, claim: Claim) -> None:
-        rivals = {
-            name: each for name, each in self.facts.rivals.items() if each.id != claim.id or not claim.held
-        }
+        rivals = dict(self.facts.rivals)
+        if claim.held:
+            rivals.pop(claim.id, None)
         self.facts = replace(self.facts, claims=self.facts.claims | {claim.id: claim}, rivals=rivals)

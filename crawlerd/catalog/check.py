@@ -74,8 +74,16 @@ class Report:
     """The keys that a folder's proofs were verified with."""
 
     @property
+    def faults(self) -> list[tuple[str, Fault]]:
+        return [(name, fault) for name, fault in self.findings if fault.severity != "warning"]
+
+    @property
+    def warnings(self) -> list[tuple[str, Fault]]:
+        return [(name, fault) for name, fault in self.findings if fault.severity == "warning"]
+
+    @property
     def passed(self) -> bool:
-        return all(fault.severity == "warning" for _, fault in self.findings)
+        return not self.faults
 
 
 @dataclass
@@ -136,6 +144,7 @@ class Checker:
             self.index(url, subscriber)
 
     def index(self, url: str, lister: str | None = None) -> None:
+        """Checks one index, and every entry and file in it. `lister` is the subscriber who must own it."""
         report = self.report
         report.indexes += 1
         try:
@@ -153,14 +162,19 @@ class Checker:
             faults.append(Fault("no_etag", "the index is served without an ETag"))
         report.findings += [("", fault.at(url)) for fault in faults]
         report.entries += len(index.entries)
-        keyring = Keyring(lambda key_id: self._given_key(key_id) or self._registry.key(index.node_id, key_id))
-        catalogs = [_Catalog(index.node_id, each.catalog_id, url, keyring) for each in sightings]
+        self._entries(index.node_id, url, sightings)
+
+    def _entries(self, node_id: str, url: str, sightings: list[Sighting]) -> None:
+        keyring = Keyring(lambda key_id: self._given_key(key_id) or self._registry.key(node_id, key_id))
+        catalogs = [_Catalog(node_id, each.catalog_id, url, keyring) for each in sightings]
         with ThreadPoolExecutor(_THREADS) as threads:
             list(threads.map(self._entry, catalogs, sightings))
         _check_ids(catalogs)
-        report.seen += [each.seen for each in catalogs if each.seen]
-        report.files += sum(each.files for each in catalogs)
-        report.findings += [(each.catalog_id, fault) for each in catalogs for fault in each.faults]
+        for each in catalogs:
+            if each.seen:
+                self.report.seen.append(each.seen)
+            self.report.files += each.files
+            self.report.findings += [(each.catalog_id, fault) for fault in each.faults]
 
     def _entry(self, found: _Catalog, sighting: Sighting) -> None:
         with found.noting(found.index_url):
@@ -177,52 +191,67 @@ class Checker:
                 visibility = scope.visibility(
                     entry.network_ids, self._networks, (), memberships, self._listed_in
                 )
-                found.faults += [visibility.remark.at(found.index_url)] if visibility.remark else []
+                if visibility.remark:
+                    found.faults.append(visibility.remark.at(found.index_url))
             with found.noting(found.index_url):
                 routing.routes(entry, None)
             files = [each for each in (entry.baseline, *entry.changes, entry.latest) if each]
             with self._budget.reserve(sum(each.size for each in files)):
-                if (content := self._content(found, entry)) is not None:
+                content = self._content(found, entry)
+                if content is not None:
                     found.inner_id = content["id"]
                     found.faults += lint.content_warnings(content, datetime.now(UTC))
                     found.faults += self._check_push(found.node_id, entry, content)
 
     def _content(self, found: _Catalog, entry: Entry) -> Json | None:
         """Verifies every listed file, and returns what a crawler would push."""
-        assert entry.baseline
-        chain = routing.chain(entry, entry.baseline.version)
-        baseline = self._file(found, entry, entry.baseline)
-        links: list[fold.Link | None] = [baseline.snapshot if baseline else None]
-        for file in chain or ():
-            verified = self._file(found, entry, file)
-            links.append(verified.change if verified else None)
-        for file in dict.fromkeys(entry.changes):
-            if file not in (chain or ()):
-                self._file(found, entry, file)
-        is_whole = chain is not None and all(links)
-        content = fold.fold(filter(None, links)) if is_whole else None
-        latest = entry.latest and self._file(found, entry, entry.latest)
-        if entry.latest and latest and latest.snapshot is None:
-            message = "latest has retiredAt, which retires the catalog for good, but the entry is live"
-            found.faults.append(Fault("latest_differs", message, url=entry.latest.url))
-        if not (
-            latest and latest.snapshot and entry.latest and entry.latest.version == entry.content_version
-        ):
-            return content
-        if content and (differing := _first_difference(content, latest.snapshot)):
+        folded = self._baseline_with_changes(found, entry)
+        if entry.latest is None:
+            return folded
+        latest = self._latest(found, entry, entry.latest)
+        if latest is None:
+            return folded
+        if folded is None:
+            return latest
+        if differing := _first_difference(folded, latest):
             message = "latest is not the baseline with its changes applied"
             found.faults.append(Fault("latest_differs", message, url=entry.latest.url, found=differing))
-        return content or latest.snapshot
+        return folded
+
+    def _baseline_with_changes(self, found: _Catalog, entry: Entry) -> Json | None:
+        """Verifies the baseline and every change. Returns their fold, or None if the chain is broken."""
+        assert entry.baseline
+        chain = routing.chain(entry, entry.baseline.version)
+        in_chain = [entry.baseline, *(chain or ())]
+        links = []
+        for file in in_chain:
+            verified = self._file(found, entry, file)
+            if verified and verified.link:
+                links.append(verified.link)
+        for file in dict.fromkeys(entry.changes):
+            if file not in in_chain:
+                self._file(found, entry, file)
+        if chain is None or len(links) < len(in_chain):
+            return None
+        return fold.fold(links)
+
+    def _latest(self, found: _Catalog, entry: Entry, file: FileRef) -> Json | None:
+        """Verifies the `latest` file. Returns its catalog if that is of the entry's content version."""
+        verified = self._file(found, entry, file)
+        if verified is None:
+            return None
+        if verified.snapshot is None:
+            message = "latest has retiredAt, which retires the catalog for good, but the entry is live"
+            found.faults.append(Fault("latest_differs", message, url=file.url))
+            return None
+        return verified.snapshot if file.version == entry.content_version else None
 
     def _file(self, found: _Catalog, entry: Entry, file: FileRef) -> VerifiedFile | None:
         found.files += 1
         with found.noting(file.url), Spool() as spool:
             download = self._files.fetch(file.url, spool)
             verified = verify.verify_file(spool.read(download), file, entry, found.keyring)
-            if file.size not in (
-                download.served_bytes,
-                download.length if download.packed_in_transit else None,
-            ):
+            if not _has_size(download, file.size):
                 wrong = Fault(
                     "wrong_size", "size is not the file's", expected=file.size, found=download.served_bytes
                 )
@@ -256,6 +285,13 @@ class Checker:
         return sent.warnings
 
 
+def _has_size(download: Download, size: int) -> bool:
+    """A file that its host packed only for the transfer may be listed with its unpacked size."""
+    if size == download.served_bytes:
+        return True
+    return download.packed_in_transit and size == download.length
+
+
 def _form_warnings(document: Json, keyring: Keyring, url: str) -> Iterator[Fault]:
     key_id, signature, signed = verify.read_signature(document)
     forms = {"the Go reference's form": canonical.reference_form, "RFC 8785": canonical.rfc8785_form}
@@ -278,7 +314,10 @@ def _first_difference(one: Json, other: Json) -> str | None:
         }
 
     ours, theirs = parts(one), parts(other)
-    return next((f"{name} differs" for name in ours | theirs if ours.get(name) != theirs.get(name)), None)
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            return f"{name} differs"
+    return None
 
 
 def _check_ids(catalogs: Sequence[_Catalog]) -> None:

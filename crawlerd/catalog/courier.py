@@ -106,8 +106,9 @@ class Courier:
                 warning = self._discovery.send(message, books.lease, last_check)
         except Fault as fault:
             trip.in_flight = isinstance(fault, UnknownOutcome)
-            trip.touched |= fault.transient  # a service that fails may have done some of the work
-            if self._breaker and not fault.transient:
+            if fault.transient:
+                trip.touched = True  # a service that fails may have done some of the work
+            elif self._breaker:
                 self._breaker.answered(books.facts.id, books.facts.node_id)
             raise
         trip.in_flight, trip.touched = False, True
@@ -128,7 +129,8 @@ class Courier:
         target = books.facts.target.id
         books.finish(Move(trip.step.id, target, State.SENDING, after, needs_confirming=trip.in_flight))
         if isinstance(error, Fault):
-            books.got_further |= error.transient and trip.sent_bytes > 0 and not books.has_failed_push
+            if error.transient and trip.sent_bytes > 0 and not books.has_failed_push:
+                books.got_further = True
             books.note(_event(trip, books, "failed")._replace(error=str(error)))
 
 

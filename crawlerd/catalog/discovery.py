@@ -1,13 +1,15 @@
 """Sends messages to Discovery."""
 
 import time
+import uuid
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.messages import Message, Sender, classify
+from crawlerd.catalog.rules.messages import Message, RequestContext, Sender, classify
 from crawlerd.catalog.rules.signing import Signer
 from crawlerd.catalog.throttle import Throttle
 from crawlerd.config.settings import Settings
@@ -18,6 +20,7 @@ from crawlerd.net.errors import NetError, Unreachable
 from crawlerd.net.inflate import prefix
 from crawlerd.net.retry import retry_after
 from crawlerd.net.target import Target
+from crawlerd.text import format_time
 
 _MAX_REPLY_BYTES = 1024 * 1024
 _GATEWAY_GAVE_UP = (502, 504)
@@ -31,6 +34,10 @@ def signer_of(settings: Settings) -> Signer | None:
     if not settings.signing_key:
         return None
     return Signer(settings.participant_id, settings.signing_key_id, settings.signing_key)
+
+
+def _new_context() -> RequestContext:
+    return RequestContext(uuid.uuid4(), uuid.uuid4(), format_time(datetime.now(UTC)))
 
 
 class Discovery:
@@ -49,7 +56,7 @@ class Discovery:
     def send(self, message: Message, lease: Lease, last_check: Callable[[], None]) -> Fault | None:
         """Returns a warning or None, and raises any other Fault. `last_check` runs after all waiting."""
         with self.throttle.turn(lease):
-            body = message.body(self.sender)
+            body = message.body(self.sender, _new_context())
             headers = {"Content-Type": "application/json"}
             if self._signer:
                 headers["Authorization"] = self._signer.authorization(body, time.time())
@@ -96,6 +103,6 @@ class Rehearsal(Discovery):
                 "isActive": catalog.get("isActive") is not False,
                 "visibleTo": message.visible_to,
                 "resources": len(catalog.get("resources", ())),
-                "bytes": len(message.body(self.sender)),
+                "bytes": len(message.body(self.sender, _new_context())),
             }
         )

@@ -105,7 +105,12 @@ class Downloader:
     def fetch_if_changed(
         self, url: str, spool: Spool, etag: str | None, modified: str | None
     ) -> Download | None:
-        conditions = {k: v for k, v in (("If-None-Match", etag), ("If-Modified-Since", modified)) if v}
+        """Returns None if the host answers 304."""
+        conditions = {}
+        if etag:
+            conditions["If-None-Match"] = etag
+        if modified:
+            conditions["If-Modified-Since"] = modified
         started = time.monotonic()
         try:
             return self._follow(url, spool, conditions, started + self._settings.fetch_timeout_seconds)

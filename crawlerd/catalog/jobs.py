@@ -44,8 +44,7 @@ def job_kinds(
         log.warning("Discovery is down; pushes wait behind probes" if down else "Discovery is back")
 
     registry, downloader, budget = Registry(settings, metrics), Downloader(settings, metrics), MemoryBudget()
-    original = database.original if isinstance(database, ScratchDatabase) else None
-    blobs = Blobs(database, original) if original else Blobs(database)
+    blobs = _blobs_of(database)
     breaker = None if one_pass else Breaker(announce)
     metrics.pushes_paused.set(False)
     discovery = discovery or Discovery(settings, metrics, throttle_for(settings, database))
@@ -75,6 +74,13 @@ def job_kinds(
         audit_gate = TargetGate(settings, database, _spare_thread)
         kinds.append(JobKind(AUDIT, AuditJob(settings, database, metrics), audit_gate.admit))
     return kinds
+
+
+def _blobs_of(database: Database) -> Blobs:
+    """A dry run copies no blobs, so it also reads those of the real database."""
+    if isinstance(database, ScratchDatabase) and database.original:
+        return Blobs(database, database.original)
+    return Blobs(database)
 
 
 def _spare_thread(free: int) -> Admission:

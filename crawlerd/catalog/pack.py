@@ -92,11 +92,8 @@ class Packer:
 
     def _full(self, step: Push, books: Books, held: InMemory) -> Shipment:
         signed, text = self._whole(step.revision, held)
-        shown, seller, delivery = (
-            step.presentation,
-            self._seller(step.presentation),
-            books.facts.delivery(step.id),
-        )
+        shown = step.presentation
+        seller, delivery = self._seller(shown), books.facts.delivery(step.id)
         found = harm.survey(_checked(signed, shown), shown.is_active)
         neighbours = footprints.neighbours(self._database, step.id, seller, found)
         sent = harm.screen(found, seller, neighbours)
@@ -130,9 +127,11 @@ def _checked(catalog: Json, shown: Presentation) -> Json:
 def _tell(books: Books, sent: Screened, neighbours: Neighbours) -> None:
     """Warns the seller of what was left out, and both sides of a provider id that they share."""
     books.warnings += sent.warnings
-    shared = harm.provider_shared(provider_id(sent.catalog)) if sent.wide_offers != "none" else None
-    if shared and sent.wide_offers == "withheld" and neighbours.provider_owner:
+    if sent.wide_offers == "none":
+        return
+    shared = harm.provider_shared(provider_id(sent.catalog))
+    if sent.wide_offers == "withheld" and neighbours.provider_owner:
         books.tell(neighbours.provider_owner, shared)
-    elif shared and neighbours.provider_users:
+    elif neighbours.provider_users:
         for node_id in (books.facts.node_id, *neighbours.provider_users):
             books.tell(node_id, shared)

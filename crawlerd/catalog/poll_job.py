@@ -107,26 +107,36 @@ class PollJob:
         sightings, nameless = triage.read_entries(index)
         max_age = 0 if stored.retried else float("inf")
         keyring = Keyring(partial(self._registry.key, index.node_id, max_age=max_age))
-        is_known = index.node_id == stored.node_id
-        triage.verify_changed(sightings, self._store.entry_hashes(sightings) if is_known else {}, keyring)
-        used = {k: KeyStatus.of(key) for k, key in keyring.answers.items() if isinstance(key, PublicKey)}
+        # If the index has changed hands, nothing that is stored of it counts.
+        stored_hashes, known_keys = {}, {}
+        if index.node_id == stored.node_id:
+            stored_hashes, known_keys = self._store.entry_hashes(sightings), keys.key_statuses
+        triage.verify_changed(sightings, stored_hashes, keyring)
+        used_keys = {
+            key_id: KeyStatus.of(key) for key_id, key in keyring.answers.items() if isinstance(key, PublicKey)
+        }
         return Read(
             index.node_id,
             sightings,
             validators,
-            key_statuses=used | (keys.key_statuses if is_known else {}),
+            key_statuses=used_keys | known_keys,
             entry_fault=nameless[0].at(stored.url) if nameless else None,
             warnings=list(lint.staleness_warnings(index.next_update, stored.url, datetime.now(UTC))),
         )
 
     def _settle(self, lease: Lease, poll: Poll) -> None:
+        """Hands the poll to the store, which compares its entries with the stored ones and queues the syncs."""
         fault = poll.fault
-        lease.stalled = bool(fault and fault.code == "timeout")
+        lease.stalled = fault is not None and fault.code == "timeout"
         self._store.settle(lease, retries.poll_verdict(fault, lease.attempts, self._settings), poll)
-        outcome = "failed" if fault else "read" if poll.read else "unchanged"
-        self._metrics.polls.labels(outcome, fault.code if fault else "").inc()
+        self._report(poll, fault)
+
+    def _report(self, poll: Poll, fault: Fault | None) -> None:
         if fault:
+            self._metrics.polls.labels("failed", fault.code).inc()
             log.warning("poll: %s", fault, extra=fields(code=fault.code, detail=fault.detail))
+        else:
+            self._metrics.polls.labels("read" if poll.read else "unchanged", "").inc()
         for each in poll.sightings or ():
             if each.fault and not each.fault.transient:
                 self._metrics.syncs.labels("refused", each.fault.code).inc()

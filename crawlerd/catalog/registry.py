@@ -4,10 +4,11 @@ import threading
 import time
 from concurrent.futures import Future
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import orjson
+from cachetools import LRUCache
 
 from crawlerd.catalog.rules import keys, listing
 from crawlerd.catalog.rules.faults import Fault
@@ -24,7 +25,24 @@ from crawlerd.net.target import Target
 _MAX_REPLY_BYTES = 8 * MIB
 _MAX_PAGES = 1000
 _MAX_CACHED_KEYS = 50_000
+_DEFAULT_RETRIES = 4
 _NOT_FOUND = object()
+
+
+class _Cached(NamedTuple):
+    key: PublicKey
+    asked_at: float
+
+
+class _Failed(Exception):
+    """One request gave no answer. `retryable` says whether another might."""
+
+    def __init__(self, fault: Fault, *, retryable: bool, asked_wait: float = 0.0) -> None:
+        super().__init__()
+        self.fault = fault
+        self.retryable = retryable
+        if retryable:
+            fault.retry_after = asked_wait
 
 
 class Registry:
@@ -35,15 +53,19 @@ class Registry:
         self._metrics = metrics
         self._base = settings.registry_url or PUBLIC_DEDI
         self._client = Client(egress=Egress.of(settings))
-        self._lock = threading.Lock()
-        self._cache: dict[tuple[str, str], tuple[float, PublicKey]] = {}
+        self._lock = threading.RLock()
+        self._cache: LRUCache[tuple[str, str], _Cached] = LRUCache(_MAX_CACHED_KEYS)
         self._asking: dict[tuple[str, str], Future[PublicKey]] = {}
 
     def cached_key(self, node_id: str, key_id: str, max_age: float = float("inf")) -> PublicKey | None:
-        fetched, key = self._cache.get((node_id, key_id), (0.0, None))
-        if key and time.monotonic() - fetched < min(max_age, key.lifetime, self._settings.registry_cache_ttl):
-            return key
-        return None
+        with self._lock:
+            cached = self._cache.get((node_id, key_id))
+        if cached is None:
+            return None
+        longest = min(max_age, cached.key.lifetime, self._settings.registry_cache_ttl)
+        if time.monotonic() - cached.asked_at >= longest:
+            return None
+        return cached.key
 
     def key(
         self, node_id: str, key_id: str, max_age: float = float("inf"), *, retry: bool = True
@@ -77,18 +99,22 @@ class Registry:
         records: list[Any] = []
         pages_seen, query = set[bytes](), ""
         for number in range(1, _MAX_PAGES + 1):
-            if (reply := self._ask(url + query, retry=True)) is _NOT_FOUND:
+            reply = self._ask(url + query, retry=True)
+            if reply is _NOT_FOUND:
                 raise no_verdict("does not know this network")
             page = listing.read_page(reply)
-            if (text := orjson.dumps(page.records)) in pages_seen:
-                break
+            text = orjson.dumps(page.records)
+            if text in pages_seen:
+                break  # the registry ignores the page's number
             pages_seen.add(text)
             records += page.records
             if not page.has_more(number, len(records)):
                 return listing.read_records(records), True
             if not page.records:
                 break
-            query = f"?page={number + 1}" + (f"&page_size={page.size}" if page.size else "")
+            query = f"?page={number + 1}"
+            if page.size:
+                query += f"&page_size={page.size}"
         return listing.read_records(records), False
 
     def _refresh(self, name: tuple[str, str], retry: bool) -> PublicKey:
@@ -97,12 +123,11 @@ class Registry:
             key = self._look_up(*name, retry)
         except Fault as fault:
             if not fault.transient:
-                self._cache.pop(name, None)
+                with self._lock:
+                    self._cache.pop(name, None)
             raise
         with self._lock:
-            if len(self._cache) >= _MAX_CACHED_KEYS:
-                self._cache.clear()
-            self._cache[name] = (asked_at, key)
+            self._cache[name] = _Cached(key, asked_at)
         return key
 
     def _look_up(self, node_id: str, key_id: str, retry: bool) -> PublicKey:
@@ -114,42 +139,54 @@ class Registry:
                 raise no_verdict("answered HTTP 404", "check plugins.registry.config.url")
             return keys.read_classic_key(reply, node_id, key_id, datetime.now(UTC))
         path = f"{quote(node_id, safe='')}/subscribers.beckn.one/{quote(key_id, safe='')}"
-        if (reply := self._ask(f"{self._base}/lookup/{path}", retry)) is _NOT_FOUND:
+        reply = self._ask(f"{self._base}/lookup/{path}", retry)
+        if reply is _NOT_FOUND:
             raise keys.unknown_key(node_id, key_id)
         allowed = self._settings.registry_allowed_network_ids
         return keys.read_dedi_key(reply, node_id, key_id, allowed, datetime.now(UTC))
 
     def _ask(self, url: str, retry: bool, body: bytes | None = None) -> Any:
-        settings, failures = self._settings, 0
-        retries = (settings.registry_retry_max or 4) if retry else 0
+        """Returns the reply's JSON, or _NOT_FOUND for a 404. Raises a Fault once no retry is left."""
+        shortest, longest = self._settings.registry_retry_wait_min, self._settings.registry_retry_wait_max
+        retries = self._settings.registry_retry_max or _DEFAULT_RETRIES
+        failures = 0
         while True:
             try:
-                status, asked_wait, reply = self._request(url, body)
-                if status in (200, 404):
-                    answer = orjson.loads(reply) if status == 200 else _NOT_FOUND
-                    self._metrics.registry_requests.labels("ok").inc()
-                    return answer
-                fault = no_verdict(f"answered HTTP {status}")
-                retryable = status == 429 or (status >= 500 and status != 501)
-            except NetError as error:
-                fault, asked_wait = no_verdict("gave no usable reply", f"{error} {error.detail}"), 0.0
-                retryable = error.retryable
-            except orjson.JSONDecodeError:
-                fault, retryable = no_verdict("did not answer with JSON"), False
-            self._metrics.registry_requests.labels("failed").inc()
-            failures += 1
-            if not retryable or failures > retries or asked_wait > settings.registry_retry_wait_max:
-                fault.retry_after = asked_wait if retryable else 0.0
-                raise fault
-            wait = backoff(failures, settings.registry_retry_wait_min, settings.registry_retry_wait_max)
-            time.sleep(max(wait, asked_wait))
+                answer = self._ask_once(url, body)
+            except _Failed as failed:
+                self._metrics.registry_requests.labels("failed").inc()
+                failures += 1
+                asked_wait = failed.fault.retry_after
+                if not retry or not failed.retryable or failures > retries or asked_wait > longest:
+                    raise failed.fault from None
+                time.sleep(max(backoff(failures, shortest, longest), asked_wait))
+            else:
+                self._metrics.registry_requests.labels("ok").inc()
+                return answer
+
+    def _ask_once(self, url: str, body: bytes | None) -> Any:
+        try:
+            status, asked_wait, reply = self._request(url, body)
+        except NetError as error:
+            fault = no_verdict("gave no usable reply", f"{error} {error.detail}")
+            raise _Failed(fault, retryable=error.retryable) from None
+        if status == 404:
+            return _NOT_FOUND
+        if status != 200:
+            retryable = status == 429 or (status >= 500 and status != 501)
+            raise _Failed(no_verdict(f"answered HTTP {status}"), retryable=retryable, asked_wait=asked_wait)
+        try:
+            return orjson.loads(reply)
+        except orjson.JSONDecodeError:
+            raise _Failed(no_verdict("did not answer with JSON"), retryable=False) from None
 
     def _request(self, url: str, body: bytes | None) -> tuple[int, float, bytes]:
-        deadline = time.monotonic() + (
-            self._settings.registry_timeout or self._settings.fetch_timeout_seconds
-        )
-        headers = {"Accept": "application/json"} | ({"Content-Type": "application/json"} if body else {})
-        method = "POST" if body else "GET"
+        timeout = self._settings.registry_timeout or self._settings.fetch_timeout_seconds
+        deadline = time.monotonic() + timeout
+        method, headers = "GET", {"Accept": "application/json"}
+        if body:
+            method = "POST"
+            headers["Content-Type"] = "application/json"
         with self._client.open(method, Target.parse(url), deadline, headers, body, replay=True) as response:
             reply = b"".join(capped(response.chunks(), _MAX_REPLY_BYTES, "the reply"))
             return response.status, retry_after(response.headers.get("Retry-After")), reply

@@ -97,7 +97,8 @@ class Resolver:
         attempt = _Attempt(facts, source, Keyring(partial(self._key, facts)), kept, memory)
         faults: list[Fault] = []
         for route in routes:
-            if any(file.url == fault.url for file in route.files for fault in faults):
+            failed_urls = {fault.url for fault in faults}
+            if any(file.url in failed_urls for file in route.files):
                 continue
             try:
                 resolved = self._follow(attempt, route)
@@ -108,7 +109,7 @@ class Resolver:
                 faults.append(fault)
                 continue
             return resolved._replace(warnings=[*_stood_in_for(faults), *resolved.warnings])
-        raise min(faults, key=lambda fault: fault.code == "latest_race")
+        raise _most_telling(faults)
 
     def _key(self, facts: Facts, key_id: str) -> PublicKey:
         # Another process may have learned of the revocation that this one's cache predates.
@@ -117,30 +118,30 @@ class Resolver:
         return self._registry.key(facts.node_id, key_id)
 
     def _follow(self, attempt: _Attempt, route: routing.Route) -> Resolved:
-        stored = attempt.facts.newest
-        base = stored if route.from_copy else None
-        with Spool() as spool:
-            downloads: list[Download] = []
-            try:
-                for file in route.files:
-                    downloads.append(self._fetch(file, spool, attempt.kept))
-                size = sum(each.length for each in downloads)
-                # The item rows usually spare an edit the stored content, which then needs no memory.
-                needs_stored = stored and route.files and not (base and attempt.facts.is_itemised)
-                attempt.memory.resize(size + (stored.chain.bytes if stored and needs_stored else 0))
-                files = [
-                    self._verify(attempt, *pair, spool) for pair in zip(route.files, downloads, strict=True)
-                ]
-            except Fault as fault:
-                if fault.transient:
-                    self._keep(downloads, spool, attempt.kept)
-                raise
+        base = attempt.facts.newest if route.from_copy else None
+        files = self._verified_files(attempt, route)
         derived = self._derive(attempt, base, files)
         fold.check_size(derived.size, "the catalog with its changes", self._max_file_bytes)
         revision = _revision(attempt, base, route, files, derived)
         new = NewRevision(revision, [each.file for each in files], derived.edits, derived.item_changes)
         keys = {each.key_id: KeyStatus.of(attempt.keyring.key(each.key_id)) for each in files}
         return Resolved(new, derived, keys, derived.warnings)
+
+    def _verified_files(self, attempt: _Attempt, route: routing.Route) -> list[_Verified]:
+        """Downloads all of the route's files, and only then reserves the memory to parse and verify them."""
+        with Spool() as spool:
+            downloads: list[Download] = []
+            try:
+                for file in route.files:
+                    downloads.append(self._fetch(file, spool, attempt.kept))
+                size = sum(each.length for each in downloads)
+                attempt.memory.resize(size + _stored_bytes_needed(attempt.facts, route))
+                pairs = zip(route.files, downloads, strict=True)
+                return [self._verify(attempt, file, download, spool) for file, download in pairs]
+            except Fault as fault:
+                if fault.transient:
+                    self._keep(downloads, spool, attempt.kept)
+                raise
 
     def _fetch(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download:
         download = self._read_kept(file, spool, kept) or self._downloader.fetch(file.url, spool)
@@ -178,7 +179,7 @@ class Resolver:
             verified = verify.verify_file(raw, file, attempt.source.entry, attempt.keyring)
         except Fault as fault:
             raise fault.at(file.url) from None
-        link = verified.change or verified.snapshot
+        link = verified.link
         if link is None:
             raise Retired
         key_record = attempt.keyring.key(verified.key_id).record
@@ -191,8 +192,7 @@ class Resolver:
         if base and not files:
             return derive.unchanged(base)
         if base and facts.is_itemised:
-            changes = [each for each in links if isinstance(each, Change)]
-            if derived := self._derive_from_items(base, changes):
+            if derived := self._derive_from_items(base, links):
                 return derived
             attempt.memory.resize(base.chain.bytes + sum(each.length for each in files))
         now = datetime.now(UTC)
@@ -202,12 +202,30 @@ class Resolver:
         new = fold.fold([old, *links])
         return derive.from_whole(old, new, now, is_itemised=facts.is_itemised, by_changes=base is not None)
 
-    def _derive_from_items(self, base: Revision, changes: list[Change]) -> Derived | None:
+    def _derive_from_items(self, base: Revision, links: list[fold.Link]) -> Derived | None:
+        changes = [each for each in links if isinstance(each, Change)]
         touched = items.touched_by(changes)
         if touched is None:
             return None
         excerpt = item_store.excerpt(self._database, base, touched)
         return derive.from_excerpt(base, excerpt, changes, datetime.now(UTC)) if excerpt else None
+
+
+def _stored_bytes_needed(facts: Facts, route: routing.Route) -> int:
+    """How much of the stored content must be in memory beside the route's files."""
+    if facts.newest is None or not route.files:
+        return 0
+    if route.from_copy and facts.is_itemised:
+        return 0  # the item rows usually stand in for it
+    return facts.newest.chain.bytes
+
+
+def _most_telling(faults: list[Fault]) -> Fault:
+    """The first route's fault. A race on `latest` mends itself, so any other fault goes before it."""
+    for fault in faults:
+        if fault.code != "latest_race":
+            return fault
+    return faults[0]
 
 
 def _stood_in_for(faults: list[Fault]) -> list[Fault]:

@@ -25,7 +25,8 @@ def sync_verdict(fault: Fault | None, attempts: int, settings: Settings, *, got_
         return DONE
     if fault.transient and got_further:
         return retry(fault, 0, settings)._replace(fate="resume")
-    if not fault.transient or 0 < settings.max_attempts <= attempts + 1:
+    is_last_attempt = settings.max_attempts > 0 and attempts + 1 >= settings.max_attempts
+    if not fault.transient or is_last_attempt:
         return Verdict("park")
     return retry(fault, attempts, settings)
 
@@ -35,9 +36,9 @@ def poll_verdict(fault: Fault | None, attempts: int, settings: Settings) -> Verd
     if fault is None or not fault.transient:
         return DONE
     verdict = retry(fault, attempts, settings)
-    return verdict._replace(
-        delay=max(min(verdict.delay, settings.index_interval_seconds), min(fault.retry_after, LONGEST_PAUSE))
-    )
+    own_wait = min(verdict.delay, settings.index_interval_seconds)
+    asked_wait = min(fault.retry_after, LONGEST_PAUSE)
+    return verdict._replace(delay=max(own_wait, asked_wait))
 
 
 @contextmanager

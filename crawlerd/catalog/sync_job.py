@@ -105,7 +105,9 @@ class SyncJob:
     def _sync(self, books: Books, kept: KeptFiles, held: InMemory) -> Result | Verdict:
         goal = self._decide(books)
         if isinstance(goal, Wait):
-            return Result(books.facts.shown, fault=goal.notice) if goal.notice else _SOON
+            if goal.notice is None:
+                return _SOON
+            return Result(books.facts.shown, fault=goal.notice)
 
         faults: list[Fault] = []
         if goal.notice and goal.notice.severity == "warning":
@@ -121,7 +123,12 @@ class SyncJob:
             except Fault as fault:
                 faults.append(fault)
 
-        # The last good revision stands in for one that cannot be sent, so a pause or a resync gets through.
+        return self._deliver_best(books, goal, faults, held)
+
+    def _deliver_best(
+        self, books: Books, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
+    ) -> Result:
+        """The last good revision stands in for one that cannot be sent, so a pause or a resync gets through."""
         for revision in goals.revisions_to_try(books.facts, goal):
             try:
                 reached = self._deliver(books, goal, revision, held)
@@ -168,14 +175,8 @@ class SyncJob:
 
     def _settle(self, books: Books, result: Result, kept: KeptFiles) -> None:
         lease, facts, fault = books.lease, books.facts, result.fault
-        lease.stalled = bool(fault and fault.code == "timeout")
-        got_further = books.got_further or kept.grew
-        verdict = retries.sync_verdict(fault, lease.attempts, self._settings, got_further=got_further)
-        blamed: list[str] = []
-        if self._breaker and fault and fault.code == "discovery_unavailable":
-            blamed = self._breaker.failed(facts.id, facts.node_id, throttled=fault.retry_after > 0)
-            if self._breaker.is_open:
-                verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
+        lease.stalled = fault is not None and fault.code == "timeout"
+        verdict, blamed = self._verdict(books, fault, got_further=books.got_further or kept.grew)
         for event in outcome.closing_events(facts, result, books.events):
             books.note(event)
         news = result if outcome.is_news(facts, result, books.events) else None
@@ -186,6 +187,16 @@ class SyncJob:
                 queue.forgive(self._database, SYNC, blamed)
         if was_held:
             self._report(books, result)
+
+    def _verdict(self, books: Books, fault: Fault | None, *, got_further: bool) -> tuple[Verdict, list[str]]:
+        """Returns what becomes of the job, and the catalogs that were blamed for what proves to be an outage."""
+        verdict = retries.sync_verdict(fault, books.lease.attempts, self._settings, got_further=got_further)
+        if self._breaker is None or fault is None or fault.code != "discovery_unavailable":
+            return verdict, []
+        blamed = self._breaker.failed(books.facts.id, books.facts.node_id, throttled=fault.retry_after > 0)
+        if self._breaker.is_open:
+            verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
+        return verdict, blamed
 
     def _report(self, books: Books, result: Result) -> None:
         facts, ending = books.facts, outcome.of_sync(result, books.events)

@@ -78,7 +78,7 @@ class PacedThrottle(Throttle):
     def admit(self, free: int) -> Admission:
         with self._lock:
             lately = time.monotonic() - _APPROACH_SECONDS
-            approaching = sum(started > lately for started in self._started_at.values())
+            approaching = sum(1 for started in self._started_at.values() if started > lately)
             vacancies = self._longest_line - len(self._line) - approaching
             if vacancies <= 0:
                 return Admission(0)

@@ -1,4 +1,4 @@
-"""A publisher's folder before upload, key_status in for the host that will serve it."""
+"""A publisher's folder before upload, standing in for the host that will serve it."""
 
 import re
 from pathlib import Path
@@ -56,7 +56,9 @@ class Upload:
         except Fault:
             return is_named_so
         fields = document if isinstance(document, dict) else {}
-        return ("nodeId" in fields and "catalogs" in fields) or (is_named_so and "catalogId" not in fields)
+        if "nodeId" in fields and "catalogs" in fields:
+            return True
+        return is_named_so and "catalogId" not in fields
 
     def fetch(self, url: str, spool: Spool) -> Download:
         return self._load(url if url in self._indexes else self._locate(url), spool)

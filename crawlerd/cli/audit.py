@@ -51,16 +51,23 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
                     common.say(_sentence(verdict))
         except SearchFailed as error:
             failure = error
-        if queued := sum(each.remedy is Remedy.REPAIR for each in verdicts):
-            act = acts.Act("audit --repair", operator())
-            database.transact(lambda db: acts.perform(db, act, wanted, lambda *_: queued))
+        _record_repairs(database, wanted, verdicts)
     if as_json:
         common.print_json(_report(verdicts, failure))
     else:
         _summarise(verdicts, was_repairing=repair)
     if failure:
         raise failure
-    sys.exit(any(each.finding.result.is_damage for each in verdicts))
+    if any(each.finding.result.is_damage for each in verdicts):
+        sys.exit(1)
+
+
+def _record_repairs(database: Database, wanted: Selection, verdicts: list[Verdict]) -> None:
+    """Writes the operator's act into the journal, if it queued anything."""
+    queued = [each for each in verdicts if each.remedy is Remedy.REPAIR]
+    if queued:
+        act = acts.Act("audit --repair", operator())
+        database.transact(lambda db: acts.perform(db, act, wanted, lambda *_: len(queued)))
 
 
 def _require_target(database: Database, settings: Settings) -> None:
@@ -81,9 +88,10 @@ def _verdicts(
                 certain.append(rules.verdict(subject, finding, may_repair=may_repair))
         recorded = {each.subject.id for each in database.transact(partial(audits.record, verdicts=certain))}
         for verdict in certain:
-            yield (
-                verdict if verdict.subject.id in recorded else _unrecorded(verdict.subject, _PUSHED_MEANWHILE)
-            )
+            if verdict.subject.id in recorded:
+                yield verdict
+            else:
+                yield _unrecorded(verdict.subject, _PUSHED_MEANWHILE)
 
 
 def _unrecorded(subject: Subject, finding: Finding) -> Verdict:
@@ -106,7 +114,8 @@ def _sentence(verdict: Verdict) -> str:
 def _summarise(verdicts: list[Verdict], *, was_repairing: bool) -> None:
     counts = Counter(each.finding.result for each in verdicts)
     parts = ", ".join(f"{counts[result]} {result.words}" for result in Result if counts[result])
-    common.say(f"Audited {common.counted(len(verdicts), 'catalog')}{': ' if parts else ''}{parts}.")
+    audited = f"Audited {common.counted(len(verdicts), 'catalog')}"
+    common.say(f"{audited}: {parts}." if parts else f"{audited}.")
     if any(each.remedy is Remedy.REPAIR for each in verdicts):
         common.say("The daemon, or the next `crawlerd sync`, pushes those that are queued.")
     elif not was_repairing and any(result.is_damage for result in counts):

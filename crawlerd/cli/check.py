@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -68,24 +67,30 @@ def check(
         config, registry_url=registry, allow_private_hosts=allow_private_hosts or None
     )
     keys = dict(map(_read_key, public_keys))
-    if location and os.path.isdir(location):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
-        report = _check_folder(Path(location), settings, keys)
-    elif location and ":" not in location:
-        raise click.UsageError(
-            f"{printable(location)} is neither a folder nor a URL that starts with https://"
-        )
+    if location:
+        report = _check_location(location, settings, keys)
     else:
+        assert subscriber and network
         checker = Checker(settings, partial(_given_key, keys))
-        if subscriber and network:
-            checker.subscriber(subscriber, network)
-        elif location:
-            checker.index(location)
+        checker.subscriber(subscriber, network)
         report = checker.report
     if as_json:
         common.print_json(_as_json(report))
     else:
         _print(report)
     sys.exit(0 if report.passed else 1)
+
+
+def _check_location(location: str, settings: Settings, keys: dict[str, PublicKey]) -> Report:
+    if os.path.isdir(location):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
+        return _check_folder(Path(location), settings, keys)
+    if ":" not in location:
+        raise click.UsageError(
+            f"{printable(location)} is neither a folder nor a URL that starts with https://"
+        )
+    checker = Checker(settings, partial(_given_key, keys))
+    checker.index(location)
+    return checker.report
 
 
 def _check_folder(folder: Path, settings: Settings, keys: dict[str, PublicKey]) -> Report:
@@ -140,23 +145,27 @@ def _is_file(text: str) -> bool:
         return False
 
 
-def _as_json(report: Report) -> dict[str, object]:
-    def listed(findings: Iterable[tuple[str, Fault]]) -> list[dict[str, str]]:
-        texts = ("code", "message", "expected", "found", "detail", "fix")
-        return [
-            {
-                "catalogId": catalog_id,
-                "url": fault.shown_url,
-                **{name: getattr(fault, name) for name in texts},
-            }
-            for catalog_id, fault in findings
-        ]
+def _finding_as_json(catalog_id: str, fault: Fault) -> dict[str, str]:
+    return {
+        "catalogId": catalog_id,
+        "url": fault.shown_url,
+        "code": fault.code,
+        "message": fault.message,
+        "expected": fault.expected,
+        "found": fault.found,
+        "detail": fault.detail,
+        "fix": fault.fix,
+    }
 
+
+def _as_json(report: Report) -> dict[str, object]:
     return {
         "ok": report.passed,
-        **{name: getattr(report, name) for name in ("indexes", "entries", "files")},
-        "faults": listed(each for each in report.findings if each[1].severity != "warning"),
-        "warnings": listed(each for each in report.findings if each[1].severity == "warning"),
+        "indexes": report.indexes,
+        "entries": report.entries,
+        "files": report.files,
+        "faults": [_finding_as_json(catalog_id, fault) for catalog_id, fault in report.faults],
+        "warnings": [_finding_as_json(catalog_id, fault) for catalog_id, fault in report.warnings],
         "versions": [
             {
                 "nodeId": each.node_id,
@@ -185,31 +194,34 @@ def _as_json(report: Report) -> dict[str, object]:
 
 
 def _print(report: Report) -> None:
-    warnings = 0
     for catalog_id, fault in report.findings:
-        warnings += (is_warning := fault.severity == "warning")
-        where = f" in {catalog_id}" if catalog_id else ""
-        common.say(f"{'warning' if is_warning else 'FAULT'} {fault.code}{where}: {fault.message}")
-        facts = {
-            "url": fault.shown_url,
-            "expected": fault.expected,
-            "found": fault.found,
-            "detail": fault.detail,
-        }
-        for name, value in (facts | {"fix": fault.fix}).items():
-            if value:
-                common.say(f"    {name}: {value}")
+        _print_finding(catalog_id, fault)
     if any(fault.code == "forbidden_address" for _, fault in report.findings):
         common.say("To check files on your own machine or network, add --allow-private-hosts.")
     if report.passed:
         _print_versions(report)
     _print_proofs(report)
-    counts = (
-        f"{common.counted(len(report.findings) - warnings, 'fault')}, {common.counted(warnings, 'warning')}"
+    checked = f"{common.counted(report.entries, 'catalog')} and {common.counted(report.files, 'file')}"
+    found = (
+        f"{common.counted(len(report.faults), 'fault')}, {common.counted(len(report.warnings), 'warning')}"
     )
-    common.say(
-        f"Checked {common.counted(report.entries, 'catalog')} and {common.counted(report.files, 'file')}: {counts}."
-    )
+    common.say(f"Checked {checked}: {found}.")
+
+
+def _print_finding(catalog_id: str, fault: Fault) -> None:
+    label = "warning" if fault.severity == "warning" else "FAULT"
+    where = f" in {catalog_id}" if catalog_id else ""
+    common.say(f"{label} {fault.code}{where}: {fault.message}")
+    facts = {
+        "url": fault.shown_url,
+        "expected": fault.expected,
+        "found": fault.found,
+        "detail": fault.detail,
+        "fix": fault.fix,
+    }
+    for name, value in facts.items():
+        if value:
+            common.say(f"    {name}: {value}")
 
 
 def _print_versions(report: Report) -> None:

@@ -61,8 +61,9 @@ def doctor(config: str | None, as_json: bool) -> None:
     """Check a configuration and the services that it names, changing nothing. Warnings alone exit 0."""
     settings, warnings = load(config, os.environ)
     results = []
-    for result in _examine(settings, warnings):
-        results.append(result := result._replace(message=without_credentials(result.message)))
+    for found in _examine(settings, warnings):
+        result = found._replace(message=without_credentials(found.message))
+        results.append(result)
         if not as_json:
             common.say(f"{result.status.upper():8}{result.check}: {result.message}")
             if result.fix:
@@ -110,11 +111,10 @@ def _database(settings: Settings) -> Iterator[Result]:
             yield Result("database", "ok", where)
             return
         both = Dsn(settings.db_dsn, settings.db_direct_dsn)
+        direct = settings.db_direct_dsn or settings.db_dsn
         for key, dsn in (("dbDsn", settings.db_dsn), ("dbDirectDsn", settings.db_direct_dsn)):
             if dsn:
-                yield from _server(
-                    settings, key, Dsn(dsn), is_direct=dsn == (settings.db_direct_dsn or settings.db_dsn)
-                )
+                yield from _server(settings, key, Dsn(dsn), is_direct=dsn == direct)
         checkup.require_own_sessions(Database(both, patience=_PATIENCE))
     except ConfigError as error:
         yield Result("database", "failed", str(error))
@@ -212,7 +212,8 @@ def _agreement(db: Queryable, settings: Settings) -> Iterator[Result]:
 
 
 def _clock(other: str, theirs: float) -> Result:
-    if abs(skew := time.time() - theirs) <= _CLOCK_SKEW:
+    skew = time.time() - theirs
+    if abs(skew) <= _CLOCK_SKEW:
         return Result("clock", "ok", f"agrees with {other}")
     fix = "Turn on time synchronisation on both; signed requests allow 5 s."
     return Result(
@@ -243,14 +244,13 @@ def _network(registry: Registry, network: str) -> Result:
         return Result(
             name, "failed", fault.message, "Check its spelling in networks, and the registry's URL."
         )
-    found = (
-        f"{common.counted(len(listing), 'live subscriber')}, {sum(map(bool, listing.values()))} with an index"
-    )
+    with_index = [subscriber for subscriber, urls in listing.items() if urls]
+    found = f"{common.counted(len(listing), 'live subscriber')}, {len(with_index)} with an index"
     if not whole:
         return Result(
             name, "warning", f"{found}, but not every page was served", "Tell the registry's operator."
         )
-    if not any(listing.values()):
+    if not with_index:
         return Result(name, "warning", found, "Publishers must add meta.catalog_index_urls to their records.")
     return Result(name, "ok", found)
 
@@ -261,8 +261,10 @@ def _static_indexes(settings: Settings, registry: Registry) -> Iterator[Result]:
         try:
             with Spool() as spool:
                 index = read_index(spool.read(downloader.fetch(url, spool)))
-            for entry in triage.read_entries(index)[0][:1]:
-                registry.key(index.node_id, read_signature(entry.document)[0], retry=False)
+            entries, _ = triage.read_entries(index)
+            if entries:
+                key_id, _, _ = read_signature(entries[0].document)
+                registry.key(index.node_id, key_id, retry=False)
             yield Result("static index", "ok", f"{url} lists {common.counted(len(index.entries), 'catalog')}")
         except Fault as fault:
             fix = _OPERATORS_FIXES.get(fault.code, fault.fix)
@@ -272,12 +274,12 @@ def _static_indexes(settings: Settings, registry: Registry) -> Iterator[Result]:
 def _signing_key(settings: Settings, registry: Registry) -> Iterator[Result]:
     fix = "Register the public half of signingKey under participantId and signingKeyId."
     try:
-        if (signer := signer_of(settings)) is None:
+        signer = signer_of(settings)
+        if signer is None:
             yield Result("signing key", "ok", "none is set, so pushes are unsigned")
-        elif (
-            registry.key(settings.participant_id, settings.signing_key_id, retry=False).raw
-            == signer.public_key
-        ):
+            return
+        registered = registry.key(settings.participant_id, settings.signing_key_id, retry=False)
+        if registered.raw == signer.public_key:
             yield Result("signing key", "ok", "the registry has its public half")
         else:
             yield Result("signing key", "failed", "the registry has another key under this id", fix)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from functools import cache
+from typing import NamedTuple
 
 import click
 
@@ -43,27 +44,11 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
     with common.open_database(settings, migrated=not dry_run) as real:
         if not dry_run:
             fleet.require_agreement(real, settings)  # before the slow part; taking over checks again
-        with (Database(Dsn(source), patience=300) if source else real).direct() as session:
+        go_crawlers = Database(Dsn(source), patience=300) if source else real
+        with go_crawlers.direct() as session:
             tables = store.read_tables(session)
         with ScratchDatabase(real, STATE_TABLES) if dry_run else nullcontext(real) as database:
-            downloader, registry = Downloader(settings, Metrics()), Registry(settings, Metrics())
-            owned, skipped = _with_nodes(onix.cursors(tables), downloader, _listers(registry, settings))
-            settled = store.settled(database)
-            unread = [each for each in owned if each.is_in_discovery and each.row_id not in settled]
-            entry_ids = {row["catalog_id"] for row in (*tables.catalogs, *tables.queue)}
-            found = onix.without_disputes(inner_ids.learn(downloader, registry, unread), entry_ids)
-
-            def take_over(session: Session) -> tuple[list[Owned], list[Owned]]:
-                fleet.begin_command(session, settings)
-                added, refused = store.add(session, owned, found), store.add_inner_ids(session, found)
-                if repush:
-                    store.repush(session)
-                return added, refused
-
-            added, refused = database.transact(take_over)
-    found |= dict.fromkeys(refused, onix.TAKEN)
-    unknown = {each.cursor.catalog_id: why.reason for each, why in found.items() if isinstance(why, Unknown)}
-    counts = _counts([each.cursor for each in added], len(owned))
+            counts, skipped, unknown = _import(database, settings, tables, repush=repush)
     if as_json:
         common.print_json({"dryRun": dry_run, **counts, "skipped": skipped, "innerIdUnknown": unknown})
     else:
@@ -77,8 +62,39 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
     sys.exit(1 if skipped else 0)
 
 
+class _Imported(NamedTuple):
+    counts: dict[str, int]
+    skipped: dict[str, str]
+    """Why each of these catalogs was not imported."""
+    unknown: dict[str, str]
+    """Why the inner id of each of these catalogs is not known."""
+
+
+def _import(database: Database, settings: Settings, tables: onix.Tables, *, repush: bool) -> _Imported:
+    """Asks the registry and the publishers what the tables do not say, and then stores it all at once."""
+    downloader, registry = Downloader(settings, Metrics()), Registry(settings, Metrics())
+    owned, skipped = _with_nodes(onix.cursors(tables), downloader, _listers(registry, settings))
+    settled = store.settled(database)
+    unread = [each for each in owned if each.is_in_discovery and each.row_id not in settled]
+    entry_ids = {row["catalog_id"] for row in (*tables.catalogs, *tables.queue)}
+    found = onix.without_disputes(inner_ids.learn(downloader, registry, unread), entry_ids)
+
+    def take_over(session: Session) -> tuple[list[Owned], list[Owned]]:
+        fleet.begin_command(session, settings)
+        added, refused = store.add(session, owned, found), store.add_inner_ids(session, found)
+        if repush:
+            store.repush(session)
+        return added, refused
+
+    added, refused = database.transact(take_over)
+    found |= dict.fromkeys(refused, onix.TAKEN)
+    unknown = {each.cursor.catalog_id: why.reason for each, why in found.items() if isinstance(why, Unknown)}
+    return _Imported(_counts([each.cursor for each in added], len(owned)), skipped, unknown)
+
+
 def _counts(added: list[Cursor], total: int) -> dict[str, int]:
-    retired, retiring = sum(each.retired for each in added), sum(each.must_retire for each in added)
+    retired = sum(1 for each in added if each.retired)
+    retiring = sum(1 for each in added if each.must_retire)
     active = len(added) - retired - retiring
     return {"active": active, "retired": retired, "toRetire": retiring, "alreadyKnown": total - len(added)}
 
@@ -115,8 +131,8 @@ def _with_nodes(
 
     owned, skipped = [], {}
     for cursor in cursors:
-        url, (prefix, slash, _) = cursor.index_url, cursor.catalog_id.partition("/")
-        node_id = cursor.owner or node_in(url) or (prefix if slash else "")
+        url = cursor.index_url
+        node_id = cursor.owner or node_in(url) or _prefix_of(cursor.catalog_id)
         # The Go crawler took the first subscriber that listed an index for its owner, who may be a rival.
         if listers[url] - {node_id} and node_in(url) in listers[url]:
             node_id = node_in(url)
@@ -129,6 +145,11 @@ def _with_nodes(
         else:
             owned.append(Owned(node_id, cursor))
     return owned, skipped
+
+
+def _prefix_of(catalog_id: str) -> str:
+    prefix, slash, _ = catalog_id.partition("/")
+    return prefix if slash else ""
 
 
 def _listers(registry: Registry, settings: Settings) -> dict[str, set[str]]:

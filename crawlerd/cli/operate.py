@@ -235,7 +235,10 @@ def _repair(
             fleet.require_agreement(database, settings)
         count = database.transact(work)
         has_daemon = any(node.alive and "catalog" in node.leads for node in leadership.nodes(database))
-    who = (
-        "The daemon is doing it now." if has_daemon else "No daemon is running, so run `crawlerd sync` next."
-    )
-    common.say(f"{common.counted(count, 'catalog')} {purpose}. {who if count else ''}".strip())
+    summary = f"{common.counted(count, 'catalog')} {purpose}."
+    if count == 0:
+        common.say(summary)
+    elif has_daemon:
+        common.say(f"{summary} The daemon is doing it now.")
+    else:
+        common.say(f"{summary} No daemon is running, so run `crawlerd sync` next.")

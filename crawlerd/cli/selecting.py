@@ -30,10 +30,12 @@ def options(*, with_all: bool = True) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def selecting(*, everything: bool = False, **given: Any) -> None:
-            chosen = Selection(*(tuple(dict.fromkeys(given.pop(kind))) for kind in Selection._fields))
-            if everything and not chosen.is_everything:
+            ids = {kind: tuple(dict.fromkeys(given.pop(kind))) for kind in ("nodes", "catalogs", "providers")}
+            has_ids = any(ids.values())
+            if everything and has_ids:
                 raise click.UsageError("--all goes with none of --catalog, --node and --provider")
-            command(chosen=chosen if everything or not chosen.is_everything else None, **given)
+            chosen = Selection(**ids) if everything or has_ids else None
+            command(chosen=chosen, **given)
 
         decorated: Command = _all_option(selecting) if with_all else selecting
         for option in _ID_OPTIONS:

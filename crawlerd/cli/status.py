@@ -75,28 +75,17 @@ def status(
 ) -> None:
     """Show where each catalog stands, and why."""
     chosen = chosen or Selection()
-    if sum(map(bool, (failing, states, feedback))) > 1:
+    views = [given for given in (failing, states, feedback) if given]
+    if len(views) > 1:
         raise click.UsageError("give only one of --failing, --state and --feedback")
-    if failing and url:
-        raise click.UsageError("--failing needs the database, so it does not go with --url")
-    if (feedback or url) and not chosen.nodes:
-        raise click.UsageError("--feedback and --url need --node")
-    if bool(key_id) != bool(key_file) or (key_file and not url):
-        raise click.UsageError("--key-id and --key-file go together, with --url")
-    if url and chosen.providers:
-        raise click.UsageError("--provider needs the database, so it does not go with --url")
+    _check_url_options(url, chosen, key_id, key_file, failing=failing, feedback=feedback)
     settings = common.load_settings(config)
     if url:
-        key = (key_id, read_saved(key_file, MIB)) if key_id and key_file else None
-        replies = _ask_each(settings, url, "feedback" if feedback else "status", chosen, key)
+        key = _read_key(key_id, key_file)
         if feedback:
-            _show_feedback(replies, as_json=as_json)
-            return
-        items = _in_states([item for reply in replies for item in reply], states)
-        if as_json:
-            common.print_json(items)
+            _show_feedback(_ask_each(settings, url, "feedback", chosen, key), as_json=as_json)
         else:
-            _print_catalogs(items, [])
+            _show_asked_catalogs(_ask_each(settings, url, "status", chosen, key), states, as_json=as_json)
         return
     with common.open_database(settings) as database:
         if feedback:
@@ -106,6 +95,39 @@ def status(
             _show_failures(database, chosen, as_json=as_json)
         else:
             _show_catalogs(database, chosen, states, as_json=as_json)
+
+
+def _check_url_options(
+    url: str | None,
+    chosen: Selection,
+    key_id: str | None,
+    key_file: str | None,
+    *,
+    failing: bool,
+    feedback: bool,
+) -> None:
+    if failing and url:
+        raise click.UsageError("--failing needs the database, so it does not go with --url")
+    if (feedback or url) and not chosen.nodes:
+        raise click.UsageError("--feedback and --url need --node")
+    if bool(key_id) != bool(key_file) or (key_file and not url):
+        raise click.UsageError("--key-id and --key-file go together, with --url")
+    if url and chosen.providers:
+        raise click.UsageError("--provider needs the database, so it does not go with --url")
+
+
+def _read_key(key_id: str | None, key_file: str | None) -> tuple[str, str] | None:
+    if not key_id or not key_file:
+        return None
+    return key_id, read_saved(key_file, MIB)
+
+
+def _show_asked_catalogs(replies: list[Any], states: tuple[str, ...], *, as_json: bool) -> None:
+    items = _in_states([item for reply in replies for item in reply], states)
+    if as_json:
+        common.print_json(items)
+    else:
+        _print_catalogs(items, [])
 
 
 def _show_failures(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
@@ -126,30 +148,26 @@ def _show_failures(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
                 for each in failures
             ]
         )
+    elif failures:
+        for each in failures:
+            common.say(f"{each.title}: {each.error}")
     else:
-        for line in [f"{each.title}: {each.error}" for each in failures] or ["Nothing is failing."]:
-            common.say(line)
+        common.say("Nothing is failing.")
     if failures:
         raise SystemExit(1)
 
 
 def _in_states(items: list[dict[str, Any]], states: tuple[str, ...]) -> list[dict[str, Any]]:
     """A parked catalog that is on sale counts both as parked and as live."""
-    return [item for item in items if not states or _state(item) in states or item.get("state") in states]
+    if not states:
+        return items
+    return [item for item in items if _state(item) in states or item.get("state") in states]
 
 
 def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *, as_json: bool) -> None:
     items = status_store.for_operator(db, chosen)
-    others = [
-        each
-        for each in status_store.failures(db)
-        if not each.row_id and (not chosen.nodes or each.node_id in ("", *chosen.nodes))
-    ]
-    found = {item["catalogId"] for item in items}
-    if absent := [name for name in chosen.catalogs if name not in found]:
-        headline = f"catalog not found: {', '.join(absent)} is in no index that has been read."
-        causes = [f"{each.title}: {each.error}" for each in others[:_CAUSES_SHOWN]]
-        raise CrawlerdError("\n".join([headline, *selection.misses(db, chosen), *causes]))
+    others = _other_failures(db, chosen)
+    _require_catalogs(db, chosen, items, others)
     items = _in_states(items, states)
     if as_json:
         common.print_json(items)
@@ -158,10 +176,32 @@ def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *,
         if told := [note for page in _feedback_on(db, items) for note in page["items"]]:
             common.say("What its publisher is told:")
             _print_feedback(told)
+    elif states:
+        _print_catalogs(items, [])
     else:
-        _print_catalogs(items, [] if states else others)
+        _print_catalogs(items, others)
     _say_misses(db, chosen)
     common.say_takedowns_wait(status_store.takedowns_waiting(db), err=as_json)
+
+
+def _other_failures(db: Queryable, chosen: Selection) -> list[status_store.Failure]:
+    """The failures that are no single catalog's, such as an index's or a network's, and concern the chosen nodes."""
+    others = [each for each in status_store.failures(db) if not each.row_id]
+    if not chosen.nodes:
+        return others
+    return [each for each in others if each.node_id in ("", *chosen.nodes)]
+
+
+def _require_catalogs(
+    db: Queryable, chosen: Selection, items: list[dict[str, Any]], others: list[status_store.Failure]
+) -> None:
+    """Raises if a catalog that was named is unknown, and gives the failures that may be the cause."""
+    found = {item["catalogId"] for item in items}
+    absent = [name for name in chosen.catalogs if name not in found]
+    if absent:
+        headline = f"catalog not found: {', '.join(absent)} is in no index that has been read."
+        causes = [f"{each.title}: {each.error}" for each in others[:_CAUSES_SHOWN]]
+        raise CrawlerdError("\n".join([headline, *selection.misses(db, chosen), *causes]))
 
 
 def _say_misses(db: Queryable, chosen: Selection) -> None:
@@ -221,14 +261,20 @@ def _ask(settings: Settings, url: str, route: str, query: dict[str, object], sig
                 f"the crawler answered HTTP {response.status}: {body[:300].decode(errors='replace').strip()}"
             )
         reply = orjson.loads(body)
-        items = reply.get("items") if route == "feedback" and isinstance(reply, dict) else reply
-        if not isinstance(items, list) or not all(
-            isinstance(i, dict) and i.keys() >= _ALWAYS[route] for i in items
-        ):
+        if not _is_reply_of(route, reply):
             raise CrawlerdError(f"the reply is not a crawler's {route}; check --url")
         return reply
     except (NetError, orjson.JSONDecodeError) as error:
         raise CrawlerdError(f"no usable reply from the crawler: {error}") from None
+
+
+def _is_reply_of(route: str, reply: object) -> bool:
+    items = reply
+    if route == "feedback" and isinstance(reply, dict):
+        items = reply.get("items")
+    if not isinstance(items, list):
+        return False
+    return all(isinstance(item, dict) and item.keys() >= _ALWAYS[route] for item in items)
 
 
 def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:

@@ -17,6 +17,19 @@ MAX_FILE_BYTES = MIB
 def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple[Settings, list[str]]:
     """The settings and the warnings about them. Raises one ConfigError that names every bad value."""
     found = onix.read(read_saved(path, MAX_FILE_BYTES), path, environ) if path else onix.Found()
+    parsed = _parse_all(found, environ, flags)
+    settings = Settings(**parsed)
+    if not found.has_endpoints and "crawl_path" not in parsed:
+        settings = replace(settings, crawl_path="")
+    if found.problems:
+        raise ConfigError(found.problems)
+    if contradictions := list(_contradictions(settings)):
+        raise ConfigError(contradictions)
+    return settings, found.warnings
+
+
+def _parse_all(found: onix.Found, environ: Mapping[str, str], flags: Mapping[str, object]) -> dict[str, Any]:
+    """Parses the strongest value that is given for each key. What is wrong with one is added to `found`."""
     parsed: dict[str, Any] = {}
     for key in KEYS:
         label, typed = "", None
@@ -25,18 +38,16 @@ def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple
             if label:
                 parsed[key.attribute] = key.parse(typed)
         except UseDefault as ignored:
-            found.warnings += [f"{label}: {ignored}"] if str(ignored) else []
+            if str(ignored):
+                found.warnings.append(f"{label}: {ignored}")
         except ConfigError as error:
             found.problems.append(f"{key.name}: {error}")
         except ValueError as error:
-            shown = "" if key.secret or not isinstance(typed, str) else f', got "{printable(typed, 80)}"'
-            found.problems.append(without_credentials(f"{label}: {error}{shown}"))
-    settings = Settings(**parsed)
-    if not found.has_endpoints and "crawl_path" not in parsed:
-        settings = replace(settings, crawl_path="")
-    if problems := found.problems or list(_contradictions(settings)):
-        raise ConfigError(problems)
-    return settings, found.warnings
+            problem = f"{label}: {error}"
+            if isinstance(typed, str) and not key.secret:
+                problem += f', got "{printable(typed, 80)}"'
+            found.problems.append(without_credentials(problem))
+    return parsed
 
 
 def risky_settings(settings: Settings) -> Iterator[str]:
@@ -61,24 +72,41 @@ def _sources(
     for variable in (key.variable, *key.hermes_variables):
         if environ.get(variable, "").strip():
             yield variable, environ[variable]
-    if key.secret and (path := environ.get(f"{key.variable}_FILE")):
-        yield f"{key.variable}_FILE", read_saved(path, MAX_FILE_BYTES)
-    credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
-    is_passed = key.secret and credential.is_absolute() and credential.exists()
-    # The units pass a blank credential for each one that has no file.
-    if is_passed and (secret := read_saved(credential, MAX_FILE_BYTES)).strip():
-        yield f"the credential {key.name}", secret
+    if key.secret:
+        yield from _secret_files(key, environ)
     if key.attribute in found.values:
         yield found.values[key.attribute]
-    if in_file := found.values.get(f"{key.attribute}_file"):
-        yield in_file[0], read_saved(str(in_file[1]), MAX_FILE_BYTES)
+    if f"{key.attribute}_file" in found.values:
+        label, path = found.values[f"{key.attribute}_file"]
+        yield label, read_saved(str(path), MAX_FILE_BYTES)
     if key.attribute == "db_dsn" and environ.get("DATABASE_URL", "").strip():
         yield "DATABASE_URL", environ["DATABASE_URL"]
+
+
+def _secret_files(key: Key, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """The secret from the file that a variable names, and then from systemd's credential."""
+    if path := environ.get(f"{key.variable}_FILE"):
+        yield f"{key.variable}_FILE", read_saved(path, MAX_FILE_BYTES)
+    credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
+    if not credential.is_absolute() or not credential.exists():
+        return
+    secret = read_saved(credential, MAX_FILE_BYTES)
+    if secret.strip():  # the units pass a blank credential for each one that has no file
+        yield f"the credential {key.name}", secret
 
 
 def _contradictions(settings: Settings) -> Iterator[str]:
     if not settings.discovery_push_url and (settings.networks or settings.static_index_urls):
         yield "discoveryPushUrl: required for catalog sync"
+    yield from _registry_contradictions(settings)
+    yield from _signing_contradictions(settings)
+    if not settings.roles:
+        yield "roles: expected worker, web or both"
+    if not settings.db_dsn and not settings.embedded_database:
+        yield "dbDsn: required, because embeddedDatabase is off; set it or DATABASE_URL"
+
+
+def _registry_contradictions(settings: Settings) -> Iterator[str]:
     if settings.registry_id == "registry":
         if not settings.registry_url:
             yield "plugins.registry.config.url: required for the classic registry"
@@ -86,11 +114,10 @@ def _contradictions(settings: Settings) -> Iterator[str]:
             yield "networks: the classic registry cannot list a network; use dediregistry or staticIndexUrls"
     elif settings.registry_retry_wait_min > settings.registry_retry_wait_max:
         yield "plugins.registry.config.retry_wait_min: must not be above retry_wait_max"
+
+
+def _signing_contradictions(settings: Settings) -> Iterator[str]:
     if settings.signing_key and not (settings.signing_key_id and settings.participant_id):
         yield "signingKey: needs signingKeyId and participantId, which name the key in the registry"
     if settings.signing_key_id and not settings.signing_key:
         yield "signingKeyId: needs the key itself, from signingKeyFile or the credential signingKey"
-    if not settings.roles:
-        yield "roles: expected worker, web or both"
-    if not settings.db_dsn and not settings.embedded_database:
-        yield "dbDsn: required, because embeddedDatabase is off; set it or DATABASE_URL"

@@ -70,7 +70,9 @@ class Found:
 
 
 def _is_set(value: object) -> bool:
-    return value is not None and not (isinstance(value, str) and not value.strip())
+    if isinstance(value, str):
+        return bool(value.strip())
+    return value is not None
 
 
 def _fold(name: object) -> str:
@@ -106,25 +108,20 @@ def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
     found = Found()
     top = found.mapping(_parse(source, name), name)
     plugins = found.mapping(top.get("plugins"), "plugins")
-    if "crawler" in plugins and "catalogcrawler" in top:
-        found.problems.append("give plugins.crawler or catalogCrawler, not both")
-    if "crawler" in plugins and not plugins.get("registry"):
-        found.problems.append("plugins.registry: required beside plugins.crawler")
-    if not top.keys() & {"plugins", "catalogcrawler", "http", "log", "modules"} and top:
-        found.problems.append(f"{name}: found neither a catalogCrawler block nor plugins.crawler")
-
-    found.add("log_level", "log.level", found.mapping(top.get("log"), "log").get("level"))
-    if port := found.mapping(top.get("http"), "http").get("port"):
-        found.add("http_addr", "http.port", f":{port}".replace(" ", "") if isinstance(port, str) else port)
+    _check_layout(found, top, plugins, name)
+    _read_log_and_port(found, top)
     _read_registry(found, plugins.get("registry"))
-    modules = _modules_by_type(found, top.get("modules"))
-    if has_module := "catalogcrawl" in modules:
-        _read_endpoints(found, modules["catalogcrawl"])
-    if has_module and "crawler" not in plugins and "catalogcrawler" not in top:
-        found.problems.append("plugins.crawler: required by the catalogCrawl module")
-    found.has_endpoints = has_module or "crawler" not in plugins
 
-    label = "plugins.crawler" if "crawler" in plugins else "catalogCrawler"
+    modules = _modules_by_type(found, top.get("modules"))
+    is_adapter = "crawler" in plugins
+    if "catalogcrawl" in modules:
+        _read_endpoints(found, modules["catalogcrawl"])
+        if not is_adapter and "catalogcrawler" not in top:
+            found.problems.append("plugins.crawler: required by the catalogCrawl module")
+    elif is_adapter:
+        found.has_endpoints = False
+
+    label = "plugins.crawler" if is_adapter else "catalogCrawler"
     block = _plugin(found, plugins.get("crawler") or top.get("catalogcrawler"), label)
     _read_block(found, block.get("config"), f"{label}.config")
     if "crawl" in modules and block:
@@ -132,6 +129,25 @@ def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
     elif "crawl" in modules:
         _read_prototype(found, modules["crawl"], environ)
     return found
+
+
+def _check_layout(found: Found, top: dict[str, Any], plugins: dict[str, Any], name: str) -> None:
+    if "crawler" in plugins and "catalogcrawler" in top:
+        found.problems.append("give plugins.crawler or catalogCrawler, not both")
+    if "crawler" in plugins and not plugins.get("registry"):
+        found.problems.append("plugins.registry: required beside plugins.crawler")
+    if top and top.keys().isdisjoint({"plugins", "catalogcrawler", "http", "log", "modules"}):
+        found.problems.append(f"{name}: found neither a catalogCrawler block nor plugins.crawler")
+
+
+def _read_log_and_port(found: Found, top: dict[str, Any]) -> None:
+    found.add("log_level", "log.level", found.mapping(top.get("log"), "log").get("level"))
+    port = found.mapping(top.get("http"), "http").get("port")
+    if not port:
+        return
+    if isinstance(port, str):
+        port = f":{port}".replace(" ", "")
+    found.add("http_addr", "http.port", port)
 
 
 def _parse(source: str, name: str) -> object:
@@ -159,8 +175,10 @@ def _read_block(found: Found, block: object, label: str, read_elsewhere: tuple[s
     given = found.mapping(block, label)
     for name, attribute in _BLOCK_KEYS.items():
         found.add(attribute, name, given.get(_fold(name)))
+    if not isinstance(block, dict):
+        return
     known = {_fold(name): name for name in (*_BLOCK_KEYS, *read_elsewhere)}
-    for typed in block if isinstance(block, dict) else ():
+    for typed in block:
         if _fold(typed) not in known:
             nearest = known[difflib.get_close_matches(_fold(typed)[:100], known, 1, 0)[0]]
             found.warnings.append(f"unknown key {printable(str(typed), 100)}; did you mean {nearest}?")
@@ -178,10 +196,13 @@ def _read_registry(found: Found, plugin: object) -> None:
 
 def _modules_by_type(found: Found, modules: object) -> dict[str, dict[str, Any]]:
     """The first module of each handler type."""
-    if modules is not None and not isinstance(modules, list):
+    if modules is None:
+        return {}
+    if not isinstance(modules, list):
         found.problems.append("modules: expected a list")
+        return {}
     by_type: dict[str, dict[str, Any]] = {}
-    for each in modules if isinstance(modules, list) else ():
+    for each in modules:
         module = found.mapping(each, "modules")
         handler = found.mapping(module.get("handler"), "modules.handler")
         kind, plugins = _fold(handler.get("type")), handler.get("plugins")

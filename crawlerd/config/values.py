@@ -50,7 +50,8 @@ def duration(value: object) -> float:
 
 def number(low: float, high: float) -> Callable[[object], float]:
     def parse(value: object) -> float:
-        if not _NUMBER.fullmatch(typed := text(value)) or not low <= float(typed) <= high:
+        typed = text(value)
+        if not _NUMBER.fullmatch(typed) or not low <= float(typed) <= high:
             raise ValueError(f"expected a number from {low} to {high}")
         return float(typed)
 
@@ -71,9 +72,12 @@ def zero_is_default(parse: Callable[[object], float]) -> Callable[[object], floa
     """ONIX reads a zero or negative number as "not set"."""
 
     def parse_or_default(value: object) -> float:
-        if _NUMBER.fullmatch(typed := text(value)) and float(typed) <= 0:
-            raise UseDefault("a negative number means the default" if float(typed) else "")
-        return parse(value)
+        typed = text(value)
+        if not _NUMBER.fullmatch(typed) or float(typed) > 0:
+            return parse(value)
+        if float(typed) < 0:
+            raise UseDefault("a negative number means the default")
+        raise UseDefault
 
     return parse_or_default
 

@@ -35,7 +35,7 @@ changes = st.builds(
 
 def deliver(storage, parts, sender):
     for part in parts:
-        body = part.body(sender)
+        body = part.body(sender, messages.SAMPLE_CONTEXT)
         assert len(body) <= sender.max_bytes
         storage.apply(json.loads(body))
 

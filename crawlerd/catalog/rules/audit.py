@@ -96,7 +96,9 @@ class Verdict(NamedTuple):
     def repairs(self) -> int:
         if not self.finding.result.is_damage:
             return 0
-        return self.subject.repairs + 1 if self.remedy is Remedy.REPAIR else self.subject.repairs
+        if self.remedy is Remedy.REPAIR:
+            return self.subject.repairs + 1
+        return self.subject.repairs
 
     @property
     def fault(self) -> Fault | None:
@@ -135,8 +137,8 @@ def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Findi
 
 def is_mass_loss(samples: Sequence[Finding]) -> bool:
     """True if at least half of the samples that a search can judge are damaged."""
-    damaged = sum(each.result.is_damage for each in samples)
-    equal = sum(each.result is Result.EQUAL for each in samples)
+    damaged = sum(1 for each in samples if each.result.is_damage)
+    equal = sum(1 for each in samples if each.result is Result.EQUAL)
     return damaged >= max(_FEWEST_DAMAGED_SAMPLES, equal)
 
 

@@ -26,18 +26,24 @@ def rfc8785_form(value: object) -> bytes:
 
 
 def signing_inputs(value: object) -> Iterator[bytes]:
-    """Serialisations that a signature may cover, the cheapest first.
+    """Serialisations that a signature may cover, the cheapest first and each only once.
 
-    Each one parses back to `value`, so a signature over any of them proves it. The quick ones are the
-    canonical forms for nearly all real content; the exact ones follow for rare numbers and keys.
+    Each one parses back to `value`, so a signature over any of them proves it.
     """
-    quick = _without_point_zero(jsonio.dump(value, orjson.OPT_SORT_KEYS))
-    tried = [_escape_as_go(quick)]
-    yield tried[0]
-    for form in (lambda _: quick, reference_form, rfc8785_form):
-        if (text := form(value)) not in tried:
+    tried = []
+    for text in _serialisations(value):
+        if text not in tried:
             tried.append(text)
             yield text
+
+
+def _serialisations(value: object) -> Iterator[bytes]:
+    """The quick two are the canonical forms of nearly all real content. Rare numbers and keys need the exact two."""
+    quick = _without_point_zero(jsonio.dump(value, orjson.OPT_SORT_KEYS))
+    yield _escape_as_go(quick)
+    yield quick
+    yield reference_form(value)
+    yield rfc8785_form(value)
 
 
 def _escape_as_go(text: bytes) -> bytes:
@@ -92,4 +98,6 @@ def _number(value: float, *, signed_zero: bool) -> str:
         return f"{sign}{digits[:point]}.{digits[point:]}"
     if -6 < point <= 0:
         return f"{sign}0.{'0' * -point}{digits}"
-    return f"{sign}{digits[0]}{'.' if digits[1:] else ''}{digits[1:]}e{point - 1:+d}"
+    if len(digits) == 1:
+        return f"{sign}{digits}e{point - 1:+d}"
+    return f"{sign}{digits[0]}.{digits[1:]}e{point - 1:+d}"

@@ -46,22 +46,30 @@ def read_change(fields: Fields) -> Change:
         if not all(isinstance(each, str) for each in removals):
             raise block.wrong("removals", "an array of ids")
         lists[name] = ListEdit(list(_by_id(block.array("upserts"), f"{name}.upserts").values()), removals)
-    fields.part("catalog")
-    top_level = {
-        key: item
-        for key, item in (fields.get("catalog") or {}).items()
-        if key not in ("id", *LISTS) and (item is not None or key not in _REQUIRED)
-    }
+    return Change(lists, _changed_top_level(fields))
+
+
+def _changed_top_level(fields: Fields) -> Json:
+    """The top-level fields that a change replaces. It cannot replace the id or a list, or null a required field."""
+    fields.part("catalog")  # refuses anything but an object
+    top_level = {}
+    for key, item in (fields.get("catalog") or {}).items():
+        if key in ("id", *LISTS):
+            continue
+        if item is None and key in _REQUIRED:
+            continue
+        top_level[key] = item
     for name in top_level.keys() & _REQUIRED:
         Fields(top_level[name], f"catalog.{name}")
     _check_spelling(top_level)
-    return Change(lists, top_level)
+    return top_level
 
 
 def _check_spelling(catalog: Json) -> None:
     """A receiver that ignores letter case would take `ID` for the id, and so get round its ownership."""
     for key in catalog:
-        if (guarded := _GUARDED.get(key.casefold(), key)) != key:
+        guarded = _GUARDED.get(key.casefold(), key)
+        if guarded != key:
             raise Fault("bad_shape", f"catalog.{key} must be spelled {guarded}")
 
 
@@ -75,16 +83,19 @@ class Folded:
     def apply(self, change: Change) -> None:
         self._catalog.update(change.top_level)
         for name, edit in change.lists.items():
-            if not edit.upserts and not (edit.removals and name in self._catalog):
-                continue
-            if name not in self._lists:
-                self._lists[name] = {item["id"]: item for item in self._catalog.setdefault(name, [])}
-            items = self._lists[name]
-            # A removal applies to what existed before this change, so it never undoes a new id.
-            removed = [each for each in edit.removals if each in items]
-            items.update((item["id"], item) for item in edit.upserts)
-            for each in removed:
-                items.pop(each, None)
+            # Removals alone must not create a list that the catalog lacks.
+            if edit.upserts or (edit.removals and name in self._catalog):
+                self._edit_list(name, edit)
+
+    def _edit_list(self, name: str, edit: ListEdit) -> None:
+        if name not in self._lists:
+            self._lists[name] = {item["id"]: item for item in self._catalog.setdefault(name, [])}
+        items = self._lists[name]
+        # A removal applies to what existed before this change, so it never undoes a new id.
+        removed = [each for each in edit.removals if each in items]
+        items.update((item["id"], item) for item in edit.upserts)
+        for each in removed:
+            items.pop(each, None)
 
     def result(self) -> Json:
         return self._catalog | {name: list(items.values()) for name, items in self._lists.items()}
@@ -95,10 +106,27 @@ def named_resources(offer: Json) -> list[str]:
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
+def names_in_offers(catalog: Json) -> set[str]:
+    """The id of every resource that any offer of the catalog names."""
+    return {name for offer in catalog.get("offers", ()) for name in named_resources(offer)}
+
+
+def is_provider_wide(offer: Json) -> bool:
+    """An offer without a list of resources shows on everything that its provider has."""
+    names = offer.get("resourceIds")
+    return not names or not isinstance(names, list)
+
+
+def top_level_of(catalog: Json) -> Json:
+    return {key: value for key, value in catalog.items() if key not in LISTS}
+
+
 def resource_type(resource: Json) -> str:
     attributes = resource.get("resourceAttributes")
     kind = attributes.get("@type") if isinstance(attributes, dict) else None
-    return "" if kind is None else kind if isinstance(kind, str) else repr(kind)
+    if kind is None:
+        return ""
+    return kind if isinstance(kind, str) else repr(kind)
 
 
 def provider_id(catalog: Json) -> str | None:
@@ -106,7 +134,9 @@ def provider_id(catalog: Json) -> str | None:
     found = catalog["provider"].get("id")
     if found is None or isinstance(found, dict | list):
         return None
-    return (found if isinstance(found, str) else dump(found).decode()) or None
+    if isinstance(found, str):
+        return found or None
+    return dump(found).decode()
 
 
 def is_nameless(resource: Json) -> bool:

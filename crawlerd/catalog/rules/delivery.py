@@ -119,13 +119,16 @@ class Delivery:
             return None
         if self.acked.presentation != parcel.presentation or self.acked.revision >= parcel.revision:
             return None
-        if self.state is State.DELIVERED:
+        if self.state is State.DELIVERED or self._has_merge_pending_up_to(parcel.revision):
             return self.acked.revision
-        # A MERGE that may have landed does no harm to one that carries all its items again.
-        if self.pending and self.pending.method is Method.MERGE and self.pending.parcel:
-            is_covered = (self.pending.parcel.revision or 0) <= parcel.revision
-            return self.acked.revision if is_covered else None
         return None
+
+    def _has_merge_pending_up_to(self, revision: int) -> bool:
+        """A MERGE that may have landed does no harm to a later one, which carries all its items again."""
+        pending = self.pending
+        if pending is None or pending.method is not Method.MERGE or pending.parcel is None:
+            return False
+        return (pending.parcel.revision or 0) <= revision
 
 
 def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Delivery:

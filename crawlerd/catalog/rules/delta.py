@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import orjson
 
-from crawlerd.catalog.rules.content import LISTS, is_nameless, named_resources, resource_type
+from crawlerd.catalog.rules.content import LISTS, is_nameless, named_resources, names_in_offers, resource_type
 from crawlerd.catalog.rules.jsonio import Json, dump
 
 
@@ -75,22 +75,30 @@ def mergeable_edits(old: Json, new: Json, delta: Delta) -> Edits | None:
         frozenset(delta.offers.added + delta.offers.changed),
         adds=bool(delta.resources.added or delta.offers.added),
     )
-    old_resources, new_resources = by_id(old, "resources"), by_id(new, "resources")
-    old_offers, new_offers = by_id(old, "offers"), by_id(new, "offers")
-    if not all(_resource_merges(old_resources.get(each), new_resources[each]) for each in edits.resources):
-        return None
-    if not all(_offer_merges(old_offers.get(each), new_offers[each], new_resources) for each in edits.offers):
+    if not _all_merge(old, new, edits):
         return None
     # Discovery never links an offer that it already has to a resource that arrives later.
-    named_before = {name for offer in old_offers.values() for name in named_resources(offer)}
-    return edits if named_before.isdisjoint(delta.resources.added) else None
+    if not names_in_offers(old).isdisjoint(delta.resources.added):
+        return None
+    return edits
+
+
+def _all_merge(old: Json, new: Json, edits: Edits) -> bool:
+    old_resources, new_resources = by_id(old, "resources"), by_id(new, "resources")
+    for name in edits.resources:
+        if not _resource_merges(old_resources.get(name), new_resources[name]):
+            return False
+    old_offers, new_offers = by_id(old, "offers"), by_id(new, "offers")
+    return all(_offer_merges(old_offers.get(name), new_offers[name], new_resources) for name in edits.offers)
 
 
 def _resource_merges(before: Json | None, after: Json) -> bool:
     """Discovery skips a nameless resource, so a MERGE would leave its old row, or miss its old offers."""
     if is_nameless(after):
         return False
-    return before is None or (not is_nameless(before) and resource_type(before) == resource_type(after))
+    if before is None:
+        return True
+    return not is_nameless(before) and resource_type(before) == resource_type(after)
 
 
 def _offer_merges(before: Json | None, after: Json, resources: dict[str, Json]) -> bool:
@@ -103,7 +111,9 @@ def _offer_merges(before: Json | None, after: Json, resources: dict[str, Json]) 
     if before is None:
         return True
     earlier_names = named_resources(before)
-    return bool(earlier_names) and earlier_names == before["resourceIds"] and set(earlier_names) <= set(names)
+    if not earlier_names or earlier_names != before["resourceIds"]:
+        return False
+    return set(earlier_names) <= set(names)
 
 
 def neighbourhood(catalog: Json, edits: Edits) -> Json:

@@ -52,12 +52,16 @@ def from_whole(old: Json, new: Json, now: datetime, *, is_itemised: bool, by_cha
     difference = delta.compare(old, new)
     derived = first(new, now)._replace(delta=difference)
     is_large = derived.size >= SMALLEST_ITEMISED
-    if is_itemised or (is_large and by_changes):
-        derived = derived._replace(item_changes=items.whole_changes(old if is_itemised else None, new))
-    edits = delta.mergeable_edits(old, new, difference) if is_large else None
-    if edits and len(edits.resources) + len(edits.offers) <= _MOST_EDITS:
-        derived = derived._replace(edits=edits)
-    return derived
+    if is_itemised:
+        derived = derived._replace(item_changes=items.whole_changes(old, new))
+    elif is_large and by_changes:
+        derived = derived._replace(item_changes=items.whole_changes(None, new))
+    if not is_large:
+        return derived
+    edits = delta.mergeable_edits(old, new, difference)
+    if edits is None or len(edits.resources) + len(edits.offers) > _MOST_EDITS:
+        return derived
+    return derived._replace(edits=edits)
 
 
 def from_excerpt(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from crawlerd.catalog.rules import likeness
 from crawlerd.catalog.rules.audit import Finding, Result
-from crawlerd.catalog.rules.content import is_nameless
+from crawlerd.catalog.rules.content import is_nameless, is_provider_wide, top_level_of
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.likeness import Sketch
 from crawlerd.catalog.rules.readback import ROWS_PER_REQUEST, Rows, Shown, View
@@ -57,16 +57,21 @@ def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
         offers[offer["id"]] = likeness.offer_digest(offer, resources)
         for name in likeness.own_names(offer, resources):
             offers_of[name].append(offer["id"])
-        names = offer.get("resourceIds")
-        if has_wide_offers and not (names and isinstance(names, list)):
+        if has_wide_offers and is_provider_wide(offer):
             wide_offers.append(offer["id"])
-    visible = {
-        name: likeness.sketch(resource)
-        for name, resource in resources.items()
-        if (wide_offers or name in offers_of) and likeness.fits_model(resource)
-    }
-    top_level = {key: value for key, value in catalog.items() if key not in ("resources", "offers")}
-    return Expected(top_level, frozenset(resources), visible, dict(offers_of), offers, wide_offers)
+    visible = _sketches(resources, resources if wide_offers else offers_of)
+    return Expected(
+        top_level_of(catalog), frozenset(resources), visible, dict(offers_of), offers, wide_offers
+    )
+
+
+def _sketches(resources: dict[str, Json], offered: Collection[str]) -> dict[str, Sketch]:
+    """Sketches the resources that a search must show: each has an offer, and fits Discovery's model."""
+    sketches = {}
+    for name, resource in resources.items():
+        if name in offered and likeness.fits_model(resource):
+            sketches[name] = likeness.sketch(resource)
+    return sketches
 
 
 def checklist_off_sale(discovery_id: str) -> Checklist:
@@ -95,14 +100,14 @@ def checklist_on_sale(
     if not expected.visible:
         return Checklist(checks, Finding(Result.UNSEEN, "it has no offered resource that a search can show"))
     witness = [min(expected.visible)]
-    for network in sorted({*networks, *visible_to} - {view.network}) if visible_to else ():
+    other_networks = {*networks, *visible_to} - {view.network} if visible_to else set()
+    for network in sorted(other_networks):
         rows = Rows(discovery_id, view._replace(network=network), None, ids=witness)
         if network in visible_to:
             checks.append(Check(rows, expected, witness))
         else:
-            checks.append(
-                Check(rows, if_shown=Finding(Result.STALE, f"it is still in the network {network}"))
-            )
+            left_over = Finding(Result.STALE, f"it is still in the network {network}")
+            checks.append(Check(rows, if_shown=left_over))
     hidden = len(expected.stored) - len(expected.visible)
     remark = f"{hidden} of its {len(expected.stored)} resources cannot be seen" if hidden else ""
     return Checklist(checks, Finding(Result.EQUAL, remark))
@@ -114,7 +119,9 @@ def _is_valid(top_level: Json, now: datetime) -> bool:
     if not isinstance(validity, dict):
         return True
     start, end = parse_time(validity.get("startDate")), parse_time(validity.get("endDate"))
-    return (start or now) <= now <= (end or now)
+    if start and now < start:
+        return False
+    return end is None or now <= end
 
 
 def _ranges(all_rows: Rows, names: list[str], expected: Expected) -> Iterator[Check]:

@@ -173,9 +173,17 @@ class Fault(CrawlerdError):
         )
 
     def __str__(self) -> str:
-        facts = ", ".join(f"{k} {v}" for k, v in (("expected", self.expected), ("found", self.found)) if v)
-        where = f" at {self.shown_url}" if self.url else ""
-        return f"{self.code}: {self.message}{where}{f' ({facts})' if facts else ''}. {self.fix}"
+        text = f"{self.code}: {self.message}"
+        if self.url:
+            text += f" at {self.shown_url}"
+        facts = []
+        if self.expected:
+            facts.append(f"expected {self.expected}")
+        if self.found:
+            facts.append(f"found {self.found}")
+        if facts:
+            text += f" ({', '.join(facts)})"
+        return f"{text}. {self.fix}"
 
 
 def about(code: str, message: str, names: Collection[str]) -> Iterator[Fault]:

@@ -63,6 +63,7 @@ Goal = Show | Hide | Withdraw | Retire | Wait
 
 
 def decide(facts: Facts) -> Goal:
+    """The first rule that applies gives the goal."""
     if facts.tombstone:
         return Retire()
     if facts.awaits_listing:
@@ -70,7 +71,7 @@ def decide(facts: Facts) -> Goal:
     if facts.block and facts.block.wipes:
         return Withdraw(Cause.BLOCKED, scope.blocked(facts.block.reason))
     visible_to, remark = _visibility(facts)
-    braked = unsigned_takedown(facts) if facts.takedown and facts.takedown.state == "waiting" else None
+    braked = _braked_takedown(facts)
     if braked:
         # It stays on sale as it was, and its edits arrive as long as its index is read.
         visible_to = visible_to or facts.told_networks
@@ -81,33 +82,59 @@ def decide(facts: Facts) -> Goal:
         return Withdraw(Cause.OUT_OF_SCOPE, remark)
     if not scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
         return Withdraw(Cause.LOST_ID, scope.IdConflict(facts.catalog_id))
-    hide = None if braked else _reason_to_hide(facts, visible_to)
-    if hide:
-        return hide if facts.was_shown else Withdraw(hide.cause, hide.notice)
+    return _unless_held_back(facts, Show(visible_to, remark), is_braked=braked is not None)
+
+
+def _unless_held_back(facts: Facts, show: Show, *, is_braked: bool) -> Goal:
+    """A catalog that is in scope and has its id is shown, unless it must be hidden or must wait."""
+    hide = _reason_to_hide(facts, show.visible_to)
+    if hide and not is_braked:
+        if facts.was_shown:
+            return hide
+        return Withdraw(hide.cause, hide.notice)  # Discovery has nothing to hide
     if not facts.listed and not facts.was_shown:
         return Withdraw(Cause.MISSING)
     if facts.restored == "unread":
-        return Wait(
-            Fault("awaits_index", "the crawler was restored from a backup, and must read its entry again")
-        )
-    return Show(visible_to, remark)
+        message = "the crawler was restored from a backup, and must read its entry again"
+        return Wait(Fault("awaits_index", message))
+    return show
+
+
+def _braked_takedown(facts: Facts) -> Cause | None:
+    """The cause of the takedown that the brake holds, if it holds one that is still due."""
+    if facts.takedown is None or facts.takedown.state != "waiting":
+        return None
+    return unsigned_takedown(facts)
 
 
 def unsigned_takedown(facts: Facts) -> Cause | None:
     """Why the catalog is about to go off sale, if nobody signed or ordered that. Only this is ever braked."""
-    if facts.shown != "live" or facts.told_networks is None or facts.awaits_listing:
+    is_on_sale = facts.shown == "live" and facts.told_networks is not None
+    if not is_on_sale or facts.awaits_listing or _is_takedown_signed_or_ordered(facts):
         return None
-    if facts.tombstone or facts.block or facts.is_paused or _revoked_key(facts):
-        return None
-    if facts.newest and _reason_to_hide_revision(facts, facts.newest, ()):
-        return None
-    visible_to = _visibility(facts).visible_to
-    # A public catalog that loses its last network is in no search that names one.
-    if visible_to is None or (facts.told_networks and not visible_to):
-        return None if _publisher_changed_networks(facts) else Cause.OUT_OF_SCOPE
+    if _leaves_the_scope(facts):
+        if _publisher_changed_networks(facts):
+            return None
+        return Cause.OUT_OF_SCOPE
     if facts.lapsed:
         return Cause.MISSING
-    return Cause.STALE if facts.stale else None
+    if facts.stale:
+        return Cause.STALE
+    return None
+
+
+def _is_takedown_signed_or_ordered(facts: Facts) -> bool:
+    if facts.tombstone or facts.block or facts.is_paused or _revoked_key(facts):
+        return True
+    return facts.newest is not None and _reason_to_hide_revision(facts, facts.newest, ()) is not None
+
+
+def _leaves_the_scope(facts: Facts) -> bool:
+    visible_to = _visibility(facts).visible_to
+    if visible_to is None:
+        return True
+    # A public catalog that loses its last network is in no search that names one.
+    return bool(facts.told_networks) and not visible_to
 
 
 def is_takedown_over(facts: Facts, goal: Goal) -> bool:
@@ -116,7 +143,10 @@ def is_takedown_over(facts: Facts, goal: Goal) -> bool:
         return False
     if facts.takedown.state == "waiting":
         return True
-    return isinstance(goal, Show) and (bool(goal.visible_to) or facts.takedown.cause != Cause.OUT_OF_SCOPE)
+    if not isinstance(goal, Show):
+        return False
+    # A catalog that left the scope is back only when it is in a network again.
+    return bool(goal.visible_to) or facts.takedown.cause != Cause.OUT_OF_SCOPE
 
 
 def _publisher_changed_networks(facts: Facts) -> bool:
@@ -159,7 +189,8 @@ def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
         choices = [facts.newest, facts.acknowledged]
     else:
         choices = [facts.acknowledged or facts.newest]
-    return [*dict.fromkeys(each for each in choices if each), None]
+    stored = dict.fromkeys(each for each in choices if each)
+    return [*stored, None]
 
 
 def _visibility(facts: Facts) -> scope.Visibility:

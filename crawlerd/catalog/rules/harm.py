@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from crawlerd.catalog.rules.content import is_nameless, provider_id
+from crawlerd.catalog.rules.content import is_nameless, is_provider_wide, provider_id
 from crawlerd.catalog.rules.faults import Fault, about
 from crawlerd.catalog.rules.jsonio import Json, dump
 from crawlerd.catalog.rules.scope import is_rightful
@@ -182,11 +182,10 @@ def survey(catalog: Json, is_active: bool | None) -> Survey:
     own = {each["id"] for each in catalog.get("resources", ()) if not is_nameless(each)}
     wide, stray, outsiders = set[str](), set[str](), set[str]()
     for offer in catalog.get("offers", ()):
-        names = offer.get("resourceIds")
-        if not names or not isinstance(names, list):
+        if is_provider_wide(offer):
             wide.add(offer["id"])
             continue
-        for name in names:
+        for name in offer["resourceIds"]:
             if not isinstance(name, str) or name not in own:
                 stray.add(offer["id"])
                 outsiders.update(as_names([name]))
@@ -212,34 +211,41 @@ def wanted_outsiders(found: Survey, seller: Seller) -> list[int]:
 def screen(found: Survey, seller: Seller, neighbours: Neighbours) -> Screened:
     """Leaves out whatever would show on other sellers' goods."""
     wide_offers = _fate_of_wide_offers(found, seller, neighbours)
-    if not found.stray_offers and (wide_offers == "sent" or not found.wide_offers):
+    left_out = set() if wide_offers == "sent" else found.wide_offers
+    if not found.stray_offers and not left_out:
         return Screened(found.catalog, wide_offers, [], None, [])
     sieve = _Sieve(found, seller, neighbours)
     offers = []
     for offer in found.catalog["offers"]:
         if offer["id"] in found.stray_offers:
             offers += sieve.sift(offer)
-        elif offer["id"] not in found.wide_offers or wide_offers == "sent":
+        elif offer["id"] not in left_out:
             offers.append(offer)
     warnings = list(sieve.warnings())
     if wide_offers == "withheld":
         message = "provider-wide offers are left out, since the provider's id belongs to another node"
         warnings += about("provider_taken", message, found.wide_offers)
+    catalog = found.catalog | {"offers": offers}
+    return Screened(catalog, wide_offers, sieve.links, _held_back(found, warnings), warnings)
+
+
+def _held_back(found: Survey, warnings: list[Fault]) -> str | None:
+    """Says in one line what was left out of a push, for the status and the journal."""
     reasons = [f"{each.message} ({each.found})" for each in warnings]
     if not found.is_active and (found.wide_offers or found.outsiders):
         reasons.append("offers that show on other catalogs are left out while this one is inactive")
-    catalog = found.catalog | {"offers": offers}
-    return Screened(catalog, wide_offers, sieve.links, "; ".join(reasons) or None, warnings)
+    return "; ".join(reasons) or None
 
 
 def _fate_of_wide_offers(found: Survey, seller: Seller, neighbours: Neighbours) -> WideOffers:
     """They show on every catalog of their provider, whoever's, and even while their own is inactive."""
     if not found.wide_offers or not found.is_active:
         return "none"
-    is_owner = neighbours.provider_owner in (None, seller.node_id)
-    return (
-        "sent" if is_owner or owns_by_name(seller.node_id, provider_id(found.catalog) or "") else "withheld"
-    )
+    if neighbours.provider_owner in (None, seller.node_id):
+        return "sent"
+    if owns_by_name(seller.node_id, provider_id(found.catalog) or ""):
+        return "sent"
+    return "withheld"
 
 
 def provider_shared(provider: str | None) -> Fault:
@@ -267,7 +273,8 @@ class _Sieve:
         offer_hash = name_hash(offer["id"])
         outside = {name for name in names if name not in self._found.own}
         allowed = {name for name in outside if self._may_name(name, offer["id"], offer_hash)}
-        kept = [name for name in names if name in self._found.own or name in allowed]
+        refused = outside - allowed
+        kept = [name for name in names if name not in refused]
         if not kept:
             return []
         sent = offer | {"resourceIds": kept}

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from crawlerd.catalog.rules import jsonio
-from crawlerd.catalog.rules.content import LISTS, Change, named_resources
+from crawlerd.catalog.rules.content import LISTS, Change, named_resources, names_in_offers
 from crawlerd.catalog.rules.delta import Edits
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.ids import fingerprint
@@ -48,7 +48,9 @@ class ItemChanges(NamedTuple):
 
 
 def keys_of(edits: Edits) -> list[str]:
-    return [_key("resources", each) for each in edits.resources] + [_key("offers", o) for o in edits.offers]
+    resources = [_key("resources", each) for each in edits.resources]
+    offers = [_key("offers", each) for each in edits.offers]
+    return resources + offers
 
 
 def touched_by(changes: Iterable[Change]) -> Edits | None:
@@ -76,7 +78,7 @@ def read_excerpt(outline: Outline, resources: Iterable[str], offers: Iterable[st
 
 def whole_changes(stored: Json | None, new: Json) -> ItemChanges:
     """What to write for a new revision. `stored` is the content that the items now hold, if they hold any."""
-    names = _names_in(new)
+    names = names_in_offers(new)
     outsiders = names - {each["id"] for each in new.get("resources", ())}
     outline = Outline(_frame(new), bool(names), bool(outsiders))
     after = _items(new)
@@ -88,7 +90,7 @@ def whole_changes(stored: Json | None, new: Json) -> ItemChanges:
 
 def excerpt_changes(stored: Excerpt, new: Json) -> ItemChanges:
     """The same for edits that a MERGE can express, which remove nothing and name no outsider."""
-    names_resources = stored.outline.names_resources or bool(_names_in(new))
+    names_resources = stored.outline.names_resources or bool(names_in_offers(new))
     outline = Outline(_frame(new), names_resources, stored.outline.names_outsiders)
     return ItemChanges(outline, _differing(_items(stored.catalog), _items(new)), [])
 
@@ -100,10 +102,6 @@ def _key(list_name: str, identifier: str) -> str:
 
 def _frame(catalog: Json) -> str:
     return jsonio.dump(catalog | {name: [] for name in LISTS if name in catalog}).decode()
-
-
-def _names_in(catalog: Json) -> set[str]:
-    return {name for offer in catalog.get("offers", ()) for name in named_resources(offer)}
 
 
 def _items(catalog: Json) -> dict[str, Item]:

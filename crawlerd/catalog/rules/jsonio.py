@@ -3,10 +3,12 @@
 import codecs
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
+import webencodings
 
 from crawlerd.catalog.rules.faults import Fault
 
@@ -30,30 +32,38 @@ class Literal:
 
 def parse(raw: bytes, *, tolerant: bool = False) -> Any:
     """With `tolerant`, a value that cannot be written back spoils only the object that holds it."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raw = raw.decode("utf-16", "replace").encode()
-    raw = raw.removeprefix(codecs.BOM_UTF8)
-    # An empty object takes 2 bytes to write and 64 to hold.
-    allowed = max(_CONTAINERS_ALWAYS_ALLOWED, len(raw) // 20)
-    if len(raw) > allowed and raw.count(b"{") + raw.count(b"[") > allowed:
-        raise Fault("too_large", f"the file has more than {allowed} arrays and objects")
+    raw = _as_utf8(raw)
+    _check_containers(raw)
     try:
         value = orjson.loads(raw)
     except orjson.JSONDecodeError as error:
         if "depth" in error.msg or "recursion" in error.msg:
             raise _too_deep() from None
-        refusal = Fault("not_json", f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})")
-        if not tolerant:
-            raise refusal from None
-        try:
-            return _parse_exactly(raw)
-        except (ValueError, RecursionError):
-            raise refusal from None
+        if tolerant:
+            with suppress(ValueError, RecursionError):
+                return _parse_exactly(raw)
+        message = f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})"
+        raise Fault("not_json", message) from None
     if _NEGATIVE_ZERO.search(raw) or _has_long_integer(raw):
         dump(value)  # refuses what is too deep for the recursive parser
         del value
         return _parse_exactly(raw)
     return value
+
+
+def _as_utf8(raw: bytes) -> bytes:
+    """Takes a file as editors save it. UTF-8 is not decoded here, so the parser still refuses a bad byte in it."""
+    if not raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.removeprefix(codecs.BOM_UTF8)
+    text: str = webencodings.decode(raw, "utf-8")[0]
+    return text.removeprefix("\ufeff").encode()
+
+
+def _check_containers(raw: bytes) -> None:
+    """Refuses a flood of arrays and objects unparsed: an empty one takes 2 bytes to write and 64 to hold."""
+    allowed = max(_CONTAINERS_ALWAYS_ALLOWED, len(raw) // 20)
+    if len(raw) > allowed and raw.count(b"{") + raw.count(b"[") > allowed:
+        raise Fault("too_large", f"the file has more than {allowed} arrays and objects")
 
 
 def dump(value: object, option: int = 0) -> bytes:

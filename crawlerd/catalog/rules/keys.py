@@ -58,11 +58,13 @@ def decode_base64(text: str) -> bytes:
 
 
 def decode_public_key(text: object) -> bytes:
-    """From base64 of the raw key or of its DER form, or from PEM."""
+    """Reads an Ed25519 key from base64 of the raw key or of its DER form, or from PEM."""
     data = decode_base64(re.sub("-----[A-Z ]+-----", "", text)) if isinstance(text, str) else b""
-    if _P256_OID in data or (len(data) in (33, 65) and data[0] in (2, 3, 4)):
+    is_curve_point = len(data) in (33, 65) and data[0] in (2, 3, 4)
+    if is_curve_point or _P256_OID in data:
         raise Fault("unsupported_signature", "the key is an ES256 key, which is not supported")
-    if len(raw := data.removeprefix(_DER_PREFIX)) != 32:
+    raw = data.removeprefix(_DER_PREFIX)
+    if len(raw) != 32:
         raise Fault("malformed_key", "the public key is not the base64 of an Ed25519 key")
     return raw
 
@@ -77,62 +79,93 @@ def word(value: object) -> str:
 
 def details_of(record: object) -> dict[str, Any] | None:
     details = record.get("details") if isinstance(record, dict) else None
-    details = details[0] if isinstance(details, list) and details else details
+    if isinstance(details, list) and details:
+        details = details[0]
     return details if isinstance(details, dict) else None
 
 
 def read_dedi_key(
     reply: Any, node_id: str, key_id: str, allowed: Collection[str], now: datetime
 ) -> PublicKey:
+    """Returns the key in a DeDi reply, or raises the Fault that says why it cannot be used."""
     record = reply.get("data") if isinstance(reply, dict) else None
-    if (details := details_of(record)) is None or record is None:
+    details = details_of(record)
+    if record is None or details is None:
         raise no_verdict("answered without data.details")
-    if word(details.get("subscriber_id") or node_id) != word(node_id):
+    if not _is_of_subscriber(details, node_id):
         raise Fault("unknown_key", f"key {key_id} belongs to another subscriber than {node_id}")
+    name = f"key {key_id} of {node_id}"
+    _check_is_live(record, details, name, now)
+    memberships = _memberships(record)
+    if not _is_allowed(node_id, memberships, allowed):
+        raise KeyNotAllowed(f"{name} is in none of the allowed networks", memberships)
+    raw = decode_public_key(details.get("signing_public_key") or details.get("publicKey"))
+    return PublicKey(raw, _url_in(details), memberships, _cache_lifetime(record, now), _archived(record))
+
+
+def _is_of_subscriber(details: dict[str, Any], node_id: str) -> bool:
+    """A record that names no subscriber counts as the one that was asked for."""
+    return word(details.get("subscriber_id") or node_id) == word(node_id)
+
+
+def _check_is_live(record: dict[str, Any], details: dict[str, Any], name: str, now: datetime) -> None:
     states = {word(record.get("state")), word(details.get("state")), word(record.get("registry_state"))}
-    if word(record.get("is_revoked")) == "true":
-        states.add("revoked")
-    if bad := states & {"revoked", "suspended"}:
-        raise Fault("revoked_key", f"key {key_id} of {node_id} is {min(bad)}")
-    lifetime = _seconds_left(record.get("valid_till"), now)
-    if states - {"", "live"} or lifetime <= 0:
-        raise Fault("expired_key", f"key {key_id} of {node_id} has expired or is not live")
+    if "revoked" in states or word(record.get("is_revoked")) == "true":
+        raise Fault("revoked_key", f"{name} is revoked")
+    if "suspended" in states:
+        raise Fault("revoked_key", f"{name} is suspended")
+    if states - {"", "live"} or _seconds_left(record.get("valid_till"), now) <= 0:
+        raise Fault("expired_key", f"{name} has expired or is not live")
+
+
+def _memberships(record: dict[str, Any]) -> tuple[str, ...] | None:
     listed = record.get("network_memberships")
-    memberships = tuple(sorted(filter(_is_text, listed))) if isinstance(listed, list) else None
-    if allowed and node_id not in _EXEMPT_SUBSCRIBERS and not set(allowed) & set(memberships or ()):
-        raise KeyNotAllowed(f"key {key_id} of {node_id} is in none of the allowed networks", memberships)
-    ttl = record.get("ttl")
-    return PublicKey(
-        decode_public_key(details.get("signing_public_key") or details.get("publicKey")),
-        details["url"] if _is_text(details.get("url")) else "",
-        memberships,
-        min(lifetime, ttl) if isinstance(ttl, int | float) and ttl > 0 else lifetime,
-        _archived(record),
-    )
+    if not isinstance(listed, list):
+        return None
+    return tuple(sorted(filter(_is_text, listed)))
+
+
+def _is_allowed(node_id: str, memberships: tuple[str, ...] | None, allowed: Collection[str]) -> bool:
+    if not allowed or node_id in _EXEMPT_SUBSCRIBERS:
+        return True
+    return not set(allowed).isdisjoint(memberships or ())
+
+
+def _cache_lifetime(record: dict[str, Any], now: datetime) -> float:
+    lifetime, ttl = _seconds_left(record.get("valid_till"), now), record.get("ttl")
+    if isinstance(ttl, int | float) and ttl > 0:
+        return min(lifetime, ttl)
+    return lifetime
+
+
+def _url_in(details: dict[str, Any]) -> str:
+    return details["url"] if _is_text(details.get("url")) else ""
 
 
 def read_classic_key(reply: Any, node_id: str, key_id: str, now: datetime) -> PublicKey:
-    if not isinstance(reply, list):
-        raise no_verdict("did not answer with an array")
-    for record in reply:
-        if (
-            isinstance(record, dict)
-            and word(record.get("subscriber_id") or node_id) == word(node_id)
-            and (record.get("key_id") or key_id) == key_id
-        ):
-            break
-    else:
-        raise unknown_key(node_id, key_id)
+    """Returns the key in a classic registry's reply, or raises the Fault that says why it cannot be used."""
+    record = _classic_record(reply, node_id, key_id)
     status = record.get("status")
     if status == "UNSUBSCRIBED":
         raise Fault("revoked_key", f"key {key_id} of {node_id} is unsubscribed")
-    lifetime, valid_from = _seconds_left(record.get("valid_until"), now), parse_time(record.get("valid_from"))
-    if status in ("EXPIRED", "INVALID_SSL") or lifetime <= 0 or (valid_from and valid_from > now):
+    lifetime = _seconds_left(record.get("valid_until"), now)
+    valid_from = parse_time(record.get("valid_from"))
+    is_early = valid_from is not None and now < valid_from
+    if status in ("EXPIRED", "INVALID_SSL") or lifetime <= 0 or is_early:
         raise Fault("expired_key", f"key {key_id} of {node_id} has expired or is not yet valid")
-    url = record["url"] if _is_text(record.get("url")) else ""
-    return PublicKey(
-        decode_public_key(record.get("signing_public_key")), url, None, lifetime, _archived(record)
-    )
+    raw = decode_public_key(record.get("signing_public_key"))
+    return PublicKey(raw, _url_in(record), None, lifetime, _archived(record))
+
+
+def _classic_record(reply: Any, node_id: str, key_id: str) -> dict[str, Any]:
+    if not isinstance(reply, list):
+        raise no_verdict("did not answer with an array")
+    for record in reply:
+        if not isinstance(record, dict) or not _is_of_subscriber(record, node_id):
+            continue
+        if (record.get("key_id") or key_id) == key_id:
+            return record
+    raise unknown_key(node_id, key_id)
 
 
 def _archived(record: dict[str, Any]) -> str:
@@ -160,5 +193,6 @@ def _is_text(value: object) -> bool:
 
 def _seconds_left(until: object, now: datetime) -> float:
     moment = parse_time(until)
-    # Go writes an unset time as the year 1.
-    return (moment - now).total_seconds() if moment and moment.year > 1 else float("inf")
+    if moment is None or moment.year == 1:  # Go writes an unset time as the year 1
+        return float("inf")
+    return (moment - now).total_seconds()

@@ -69,9 +69,9 @@ def changed_fields(signed: Json, shown: Json) -> list[str]:
         changed.append("provider")
     if not _is_part_of(_instants(_object(shown, "validity")), _instants(_object(signed, "validity"))):
         changed.append("validity")
-    changed += [
-        key for key in ("bppId", "bppUri") if key in signed and not _is_part_of(shown.get(key), signed[key])
-    ]
+    for key in ("bppId", "bppUri"):
+        if key in signed and not _is_part_of(shown.get(key), signed[key]):
+            changed.append(key)
     return changed
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from crawlerd.catalog.rules import harm
-from crawlerd.catalog.rules.content import LISTS, is_nameless, named_resources, resource_type
+from crawlerd.catalog.rules.content import LISTS, is_nameless, names_in_offers, resource_type
 from crawlerd.catalog.rules.faults import Fault, about
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.text import parse_time
@@ -24,11 +24,10 @@ def staleness_warnings(next_update: object, url: str, now: datetime) -> Iterator
 
 def content_warnings(catalog: Json, now: datetime) -> Iterator[Fault]:
     resources, offers = catalog.get("resources", ()), catalog.get("offers", ())
-    named = {name for offer in offers for name in named_resources(offer)}
     if resources and not offers:
         yield Fault("no_offers", "by default Discovery leaves a catalog without offers out of its results")
     yield from harm.search_hazards(catalog, now)
-    yield from _resource_warnings(resources, named if named else None)
+    yield from _resource_warnings(resources, names_in_offers(catalog) or None)
     yield from _discard_warning(catalog)
 
 
@@ -40,8 +39,8 @@ def _discard_warning(catalog: Json) -> Iterator[Fault]:
 
 def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Iterator[Fault]:
     """What can be new after edits that a MERGE can express, from their excerpt alone."""
-    named = {name for offer in excerpt.get("offers", ()) for name in named_resources(offer)}
-    yield from _resource_warnings(excerpt.get("resources", ()), named if names_resources else None)
+    named = names_in_offers(excerpt) if names_resources else None
+    yield from _resource_warnings(excerpt.get("resources", ()), named)
     yield from harm.search_hazards(excerpt, now)
     yield from _discard_warning(excerpt)
 
@@ -66,15 +65,21 @@ def schema_violations(catalog: Json) -> list[str]:
     violations += _descriptor_violations(catalog["descriptor"], "descriptor")
     violations += _descriptor_violations(provider.get("descriptor"), "provider.descriptor")
     for name in LISTS:
-        for item in catalog.get(name, ()):
-            descriptor, attributes = item.get("descriptor"), item.get("resourceAttributes")
-            if descriptor is not None and not (
-                isinstance(descriptor, dict) and descriptor.keys() <= _DESCRIPTOR_KEYS
-            ):
-                violations += _descriptor_violations(descriptor, f"{item['id']}: descriptor")
-            if isinstance(attributes, dict) and not ("@context" in attributes and "@type" in attributes):
-                violations.append(f"{item['id']}: resourceAttributes lacks @context or @type")
+        violations += _item_violations(catalog.get(name, ()))
     return violations
+
+
+def _item_violations(items: Sequence[Json]) -> Iterator[str]:
+    for item in items:
+        descriptor, attributes = item.get("descriptor"), item.get("resourceAttributes")
+        # Nearly every descriptor is sound, and this test spares it the making of a path.
+        is_sound = isinstance(descriptor, dict) and descriptor.keys() <= _DESCRIPTOR_KEYS
+        if descriptor is not None and not is_sound:
+            yield from _descriptor_violations(descriptor, f"{item['id']}: descriptor")
+        if not isinstance(attributes, dict):
+            continue
+        if "@context" not in attributes or "@type" not in attributes:
+            yield f"{item['id']}: resourceAttributes lacks @context or @type"
 
 
 def _descriptor_violations(descriptor: object, path: str) -> list[str]:

@@ -33,23 +33,31 @@ def read_page(reply: Any) -> Page:
     if "records" not in data and "registries" in data:
         raise no_verdict("lists registries under this id; a network id has the form namespace/registry")
     fields = Fields(data)
+    records, total = data.get("records"), fields.count("total_records")
     # Taking a strange reply for an empty network would hide every shop in it.
-    if not isinstance(data.get("records"), list | None) or (
-        "records" not in data and fields.count("total_records") != 0
-    ):
+    is_said = "records" in data or total == 0
+    if not is_said or not isinstance(records, list | None):
         raise no_verdict("answered without data.records")
-    counters = (fields.count(name) for name in ("page_number", "total_pages", "page_size", "total_records"))
-    return Page(data.get("records") or [], *counters)
+    return Page(
+        records or [],
+        number=fields.count("page_number"),
+        pages=fields.count("total_pages"),
+        size=fields.count("page_size"),
+        total=total,
+    )
 
 
 def read_records(records: list[Any]) -> Listing:
     listing: dict[str, dict[str, None]] = {}
     for record in records:
         subscriber = (details_of(record) or {}).get("subscriber_id")
-        if isinstance(subscriber, str) and is_path_safe(subscriber) and word(record.get("state")) == "live":
-            meta = record.get("meta")
-            urls = _index_urls(meta.get("catalog_index_urls") if isinstance(meta, dict) else None)
-            listing.setdefault(subscriber.strip(), {}).update(dict.fromkeys(urls))
+        if not isinstance(subscriber, str) or not is_path_safe(subscriber):
+            continue
+        if word(record.get("state")) != "live":
+            continue
+        meta = record.get("meta")
+        urls = _index_urls(meta.get("catalog_index_urls")) if isinstance(meta, dict) else []
+        listing.setdefault(subscriber.strip(), {}).update(dict.fromkeys(urls))
     return {subscriber: list(urls) for subscriber, urls in listing.items()}
 
 
@@ -60,6 +68,14 @@ def _index_urls(value: object) -> list[str]:
         except orjson.JSONDecodeError:
             return []
     items = value if isinstance(value, list) else [value]
-    texts = (item.get("url") if isinstance(item, dict) else item for item in items)
-    urls = (text.strip() for text in texts if isinstance(text, str))
-    return [url for url in urls if url and len(url) <= MAX_URL_BYTES and is_printable(url)]
+    return [url for url in map(_usable_url, items) if url]
+
+
+def _usable_url(item: object) -> str | None:
+    text = item.get("url") if isinstance(item, dict) else item
+    if not isinstance(text, str):
+        return None
+    url = text.strip()
+    if len(url) > MAX_URL_BYTES or not is_printable(url):
+        return None
+    return url

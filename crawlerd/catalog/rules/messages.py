@@ -3,7 +3,6 @@
 import re
 import uuid
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -13,10 +12,9 @@ from crawlerd.catalog.rules.content import indexed_types
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json, dump
 from crawlerd.ids import fingerprint
-from crawlerd.text import format_time
 
-_SAMPLE_IDS = (uuid.UUID(int=0), uuid.UUID(int=0))
-_SAMPLE_TIME = "2000-01-01T00:00:00Z"
+_REFUSING_STATUSES = (400, 409, 413, 422)
+_ERRORS_QUOTED = 3
 # A word that may be a URL, a host or an address. JSON paths, which start with `$`, are spared.
 _LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
 
@@ -25,6 +23,18 @@ class Sender(NamedTuple):
     bpp_id: str
     bpp_uri: str
     max_bytes: int
+
+
+class RequestContext(NamedTuple):
+    """What is new in each request, even in a retry."""
+
+    message_id: uuid.UUID
+    transaction_id: uuid.UUID
+    timestamp: str
+
+
+SAMPLE_CONTEXT = RequestContext(uuid.UUID(int=0), uuid.UUID(int=0), "2000-01-01T00:00:00Z")
+"""It is as long as any real one, so it serves to measure a request."""
 
 
 class Presentation(NamedTuple):
@@ -48,18 +58,15 @@ class Message(NamedTuple):
     visible_to: tuple[str, ...] = ()
     schema_types: tuple[str, ...] = ()
 
-    def body(self, sender: Sender) -> bytes:
-        return self._encode(sender, (uuid.uuid4(), uuid.uuid4()), format_time(datetime.now(UTC)))
-
-    def _encode(self, sender: Sender, ids: tuple[uuid.UUID, uuid.UUID], timestamp: str) -> bytes:
-        context: Json = {
+    def body(self, sender: Sender, context: RequestContext) -> bytes:
+        head: Json = {
             "action": "catalog/push",
             "version": "2.0.0",
             "bppId": sender.bpp_id,
             "bppUri": sender.bpp_uri,
-            "messageId": ids[0],
-            "transactionId": ids[1],
-            "timestamp": timestamp,
+            "messageId": context.message_id,
+            "transactionId": context.transaction_id,
+            "timestamp": context.timestamp,
         }
         directive: Json = {
             "catalogId": self.discovery_id,
@@ -67,15 +74,18 @@ class Message(NamedTuple):
             "updateMode": self.mode,
         }
         if self.schema_types:
-            context["schemaContext"] = self.schema_types
+            head["schemaContext"] = self.schema_types
         if self.visible_to:
             directive["visibleTo"] = self.visible_to
         message = {"catalogs": [orjson.Fragment(self.catalog)], "publishDirectives": [directive]}
-        return orjson.dumps({"context": context, "message": message})
+        return orjson.dumps({"context": head, "message": message})
 
 
 def present(catalog: Json, shown: Presentation) -> Json:
-    stamped = catalog | ({} if catalog["id"] == shown.discovery_id else {"id": shown.discovery_id})
+    """A copy of the catalog, stamped with its id in Discovery, its publisher and the entry's isActive."""
+    stamped = dict(catalog)
+    if catalog["id"] != shown.discovery_id:
+        stamped["id"] = shown.discovery_id
     stamped.setdefault("bppId", shown.node_id)
     if shown.node_uri:
         stamped.setdefault("bppUri", shown.node_uri)
@@ -92,7 +102,7 @@ def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -
 
 
 def _bytes_left(shown: Presentation, sender: Sender) -> int:
-    envelope = len(_part(shown, "MERGE", b"")._encode(sender, _SAMPLE_IDS, _SAMPLE_TIME))
+    envelope = len(_part(shown, "MERGE", b"").body(sender, SAMPLE_CONTEXT))
     # Discovery's internal queue has the same limit as its door, and adds framing of its own.
     return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
 
@@ -119,11 +129,20 @@ def full_push(
     if not _most_load(document, size).fits(limit):
         parts = split.split(document, limit, size * (harm.MAX_SPLIT_GROWTH - 1))
         texts = [dump(part) for part in parts]
-    messages = [_part(shown, "MERGE" if position else "FULL", text) for position, text in enumerate(texts)]
-    # A FULL clears the search index only for the types that it carries.
-    if stale_types is None or (stale_types and set(stale_types) - indexed_types(parts[0])):
+    messages = [_part(shown, "FULL", texts[0])]
+    messages += [_part(shown, "MERGE", each) for each in texts[1:]]
+    if _leaves_stale_types(parts[0], stale_types):
         messages.insert(0, hide(shown.discovery_id, shown.node_id, shown.catalog_type))
     return messages
+
+
+def _leaves_stale_types(full: Json, stale_types: Collection[str] | None) -> bool:
+    """A FULL clears the search index only for the types that it carries."""
+    if stale_types is None:
+        return True
+    if not stale_types:
+        return False
+    return not indexed_types(full).issuperset(stale_types)
 
 
 def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: Sender) -> Message | None:
@@ -172,49 +191,87 @@ def plan_of(messages: Sequence[Message]) -> str | None:
     return fingerprint(*(each.catalog for each in messages if each.purpose == "push"))
 
 
+class _Reply(NamedTuple):
+    """What Discovery's reply says of one catalog, in whichever of its shapes it came."""
+
+    statuses: set[str]
+    errors: list[Json]
+    is_refusal: bool
+
+    @property
+    def codes(self) -> list[str]:
+        return [str(error.get("code") or error.get("errorCode") or "") for error in self.errors]
+
+    @property
+    def blames_discovery(self) -> bool:
+        """A code that starts with NET_ is a failure of Discovery's own, and says nothing of the catalog."""
+        return bool(self.errors) and all(code.startswith("NET_") for code in self.codes)
+
+
 def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0.0) -> Fault | None:
-    """None for a plain success, a warning for a partial one, and otherwise why the push failed."""
+    """Returns None for a plain success, a warning for a partial one, and otherwise why the push failed."""
+    reply = _read_reply(body, discovery_id)
+    is_accepted = 200 <= status < 300
+    if is_accepted and not reply.is_refusal:
+        if "PARTIAL" not in reply.statuses:
+            return None
+        public = _without_locations(_summary(status, reply), discovery_id)
+        return Fault("partly_stored", f"Discovery stored only a part: {public}")
+    said = _summary(status, reply)
+    if status in _REFUSING_STATUSES or (is_accepted and not reply.blames_discovery):
+        public = _without_locations(said, discovery_id)
+        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=said)
+    message = f"Discovery answered HTTP {status}"
+    return Fault("discovery_unavailable", message, detail=said, retry_after=retry_after)
+
+
+def _read_reply(body: bytes, discovery_id: str) -> _Reply:
+    levels = _levels(body)
+    statuses = {str(level.get("status")).upper() for level in levels}
+    errors = [level["error"] for level in levels if _has_error(level)]
+    has_overall_error = bool(errors)
+    for level in levels:
+        for result in _objects(level.get("results")):
+            if result.get("catalogId") in (discovery_id, None):
+                statuses.add(str(result.get("status")).upper())
+                errors += _objects(result.get("errors"))
+    is_refusal = has_overall_error or "NACK" in statuses or "REJECTED" in statuses
+    return _Reply(statuses, errors, is_refusal)
+
+
+def _levels(body: bytes) -> list[Json]:
+    """The objects that may hold a status, an error or results: the reply itself, and its `message`."""
     try:
         reply = orjson.loads(body)
     except orjson.JSONDecodeError:
-        reply = None
-    levels = _objects([reply, reply.get("message") if isinstance(reply, dict) else None])
-    results = [
-        r
-        for level in levels
-        for r in _objects(level.get("results"))
-        if r.get("catalogId") in (discovery_id, None)
-    ]
-    verdicts = {str(each.get("status")).upper() for each in (*levels, *results)}
-    errors = [
-        level["error"]
-        for level in levels
-        if isinstance(level.get("error"), dict) and any(level["error"].values())
-    ]
-    refused = bool(errors) or bool(verdicts & {"NACK", "REJECTED"})
-    errors += [error for result in results for error in _objects(result.get("errors"))]
-    codes = [str(error.get("code") or error.get("errorCode") or "") for error in errors]
-    prose = "; ".join(
-        str(error.get("message") or error.get("errorMessage") or "")[:200] for error in errors[:3]
-    )
-    said = " ".join(filter(None, (f"HTTP {status}", ", ".join(codes[:3]), prose)))
-    public = _LOCATION.sub(
-        lambda word: word[0] if word[0].strip(".,:;'\"") == discovery_id else "[address]", said[:1000]
-    )
+        return []
+    if not isinstance(reply, dict):
+        return []
+    return _objects([reply, reply.get("message")])
 
-    accepted = 200 <= status < 300
-    if accepted and not refused:
-        return (
-            Fault("partly_stored", f"Discovery stored only a part: {public}")
-            if "PARTIAL" in verdicts
-            else None
-        )
-    its_own_fault = accepted and bool(codes) and all(code.startswith("NET_") for code in codes)
-    if (accepted and not its_own_fault) or status in (400, 409, 413, 422):
-        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=said)
-    return Fault(
-        "discovery_unavailable", f"Discovery answered HTTP {status}", detail=said, retry_after=retry_after
-    )
+
+def _has_error(level: Json) -> bool:
+    """An error whose fields are all empty is none."""
+    error = level.get("error")
+    return isinstance(error, dict) and any(error.values())
+
+
+def _summary(status: int, reply: _Reply) -> str:
+    codes = ", ".join(reply.codes[:_ERRORS_QUOTED])
+    texts = []
+    for error in reply.errors[:_ERRORS_QUOTED]:
+        text = error.get("message") or error.get("errorMessage") or ""
+        texts.append(str(text)[:200])
+    return " ".join(part for part in (f"HTTP {status}", codes, "; ".join(texts)) if part)
+
+
+def _without_locations(said: str, discovery_id: str) -> str:
+    """Publishers read the result, so it must not show Discovery's inner hosts. The catalog's own id stays."""
+
+    def masked(word: re.Match[str]) -> str:
+        return word[0] if word[0].strip(".,:;'\"") == discovery_id else "[address]"
+
+    return _LOCATION.sub(masked, said[:1000])
 
 
 def _objects(items: Any) -> list[Json]:

@@ -69,22 +69,31 @@ TAKEN = Unknown("its files name an id that may be another catalog's")
 def cursors(tables: Tables) -> Iterator[Cursor]:
     """Leaves out catalogs that only ever failed, and pending syncs; the first poll finds both again."""
     owners = {row["index_url"]: row.get("participant_id") for row in tables.indexes}
-    tombstones = {row["catalog_id"]: row for row in tables.queue if row.get("op") == "retire"}
-    rows = {name: {"catalog_id": name, "index_url": job["index_url"]} for name, job in tombstones.items()}
-    for name, row in sorted((rows | {row["catalog_id"]: row for row in tables.catalogs}).items()):
-        retired, url = row.get("status") == "retired", row["index_url"]
-        owner = row.get("participant_id") or owners.get(url) or ""
+    tombstone_urls = {
+        row["catalog_id"]: row["index_url"] for row in tables.queue if row.get("op") == "retire"
+    }
+    # A catalog that has only a queued tombstone has no row, so one is made for it.
+    rows = {name: {"catalog_id": name, "index_url": url} for name, url in tombstone_urls.items()}
+    for row in tables.catalogs:
+        rows[row["catalog_id"]] = row
+    for name in sorted(rows):
+        cursor = _cursor(rows[name], tombstone_urls.get(name), owners)
+        if cursor.version is not None or cursor.retired or cursor.must_retire:
+            yield cursor
+
+
+def _cursor(row: Json, tombstone_url: str | None, owners: Mapping[str, str | None]) -> Cursor:
+    """`tombstone_url` is the index that a queued tombstone came from, and `owners` has each index's owner."""
+    url = row["index_url"]
+    owner = row.get("participant_id") or owners.get(url) or ""
+    retired = row.get("status") == "retired"
+    must_retire = False
+    if tombstone_url is not None and not retired:
         # The Go crawler takes anyone's tombstone for an id. Only the owner's counts here.
-        source = tombstones[name]["index_url"] if name in tombstones else None
-        must_retire = (
-            not retired
-            and source is not None
-            and (source == url or bool(owner and owners.get(source) == owner))
-        )
-        if row.get("version") is not None or retired or must_retire:
-            yield Cursor(
-                name, url, owner, row.get("version"), row.get("entry_version") or 0, retired, must_retire, row
-            )
+        has_same_owner = bool(owner) and owners.get(tombstone_url) == owner
+        must_retire = tombstone_url == url or has_same_owner
+    entry_version = row.get("entry_version") or 0
+    return Cursor(row["catalog_id"], url, owner, row.get("version"), entry_version, retired, must_retire, row)
 
 
 def without_disputes(
@@ -97,10 +106,19 @@ def without_disputes(
             wanted_by[identity.inner_id].append(each)
     judged = dict(found)
     for inner_id, wanting in wanted_by.items():
-        eligible = [each for each in wanting if "/" not in inner_id or is_rightful(each.node_id, inner_id)]
-        is_undisputed = len(eligible) == 1 and inner_id not in entry_ids
-        judged.update((each, TAKEN) for each in wanting if not (is_undisputed and each in eligible))
+        owner = _undisputed_owner(inner_id, wanting, entry_ids)
+        for each in wanting:
+            if each is not owner:
+                judged[each] = TAKEN
     return judged
+
+
+def _undisputed_owner(inner_id: str, wanting: list[Owned], entry_ids: Collection[str]) -> Owned | None:
+    if inner_id in entry_ids:
+        return None
+    if "/" in inner_id:
+        wanting = [each for each in wanting if is_rightful(each.node_id, inner_id)]
+    return wanting[0] if len(wanting) == 1 else None
 
 
 def provider_of(cursor: Cursor, found: Identity | Unknown | None) -> str | None:
@@ -108,4 +126,6 @@ def provider_of(cursor: Cursor, found: Identity | Unknown | None) -> str | None:
     provider = found.provider_id if isinstance(found, Identity) else None
     if isinstance(cursor.row.get("provider"), dict):
         provider = provider_id(cursor.row)
-    return provider if provider and len(provider.encode()) <= limits.MAX_ID_BYTES else None
+    if not provider or len(provider.encode()) > limits.MAX_ID_BYTES:
+        return None
+    return provider

@@ -41,17 +41,18 @@ def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> 
         reflects_entry = facts.is_of_entry(end.revision)
     number = end.revision.number if end.revision else None
     # A catalog that is on sale while it waits for approval has still had its edit delivered.
-    obstacles = [each for each in faults if not (isinstance(goal, Show) and each is goal.notice)]
+    obstacles = list(faults)
+    if isinstance(goal, Show):
+        obstacles = [each for each in faults if each is not goal.notice]
     fault = _chief(obstacles) or end.notice or _chief(faults)
-    return Result(end.shown, number, reflects_entry and not obstacles, fault=fault)
+    return Result(end.shown, number, applied=reflects_entry and not obstacles, fault=fault)
 
 
 def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:
     fault = _chief(faults)
     # A stranger's tombstone retires nothing.
-    return Result(
-        facts.shown, retires=isinstance(goal, Retire) and not isinstance(fault, IdConflict), fault=fault
-    )
+    retires = isinstance(goal, Retire) and not isinstance(fault, IdConflict)
+    return Result(facts.shown, retires=retires, fault=fault)
 
 
 def _chief(faults: Sequence[Fault]) -> Fault | None:

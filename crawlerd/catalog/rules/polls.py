@@ -20,12 +20,17 @@ class StoredIndex(NamedTuple):
     node_id: str | None
     validators: Validators
     key_statuses_seen: dict[str, KeyStatus]
+    """The publisher's keys as the last poll of this index saw them."""
     listers: list[str]
+    """The subscribers whose registry records list this index."""
     key_statuses: dict[str, KeyStatus]
+    """The publisher's keys as they are stored now."""
     validators_epoch: int
+    """It rises whenever the validators are cleared, so that a poll under way does not store its own."""
     seconds_since_download: float
     stale: bool
     retried: bool
+    """The operator asked for a retry, so this poll trusts no cached key."""
 
     def may_carry(self, node_id: str) -> bool:
         return self.static or node_id in self.listers
@@ -36,8 +41,14 @@ class StoredIndex(NamedTuple):
         return self.node_id is not None and not self.may_carry(self.node_id)
 
     def has_other_keys(self, key_statuses: dict[str, KeyStatus]) -> bool:
-        seen = self.key_statuses_seen
-        return any(seen[k] != now if k in seen else now.revoked for k, now in key_statuses.items())
+        """Whether a key's status differs from what the last poll saw. A new key counts only if it is revoked."""
+        for key_id, status in key_statuses.items():
+            seen = self.key_statuses_seen.get(key_id)
+            if seen is None and status.revoked:
+                return True
+            if seen is not None and seen != status:
+                return True
+        return False
 
 
 class Keys(NamedTuple):
@@ -75,7 +86,10 @@ class Read:
     @property
     def undecided(self) -> Fault | None:
         """Why an entry could be neither verified nor refused."""
-        return next((each.fault for each in self.sightings if each.fault and each.fault.transient), None)
+        for each in self.sightings:
+            if each.fault and each.fault.transient:
+                return each.fault
+        return None
 
 
 Finding = NotAsked | Unchanged | Unreadable | Read
@@ -120,7 +134,9 @@ class Poll:
     def fault(self) -> Fault | None:
         if isinstance(self.found, Unreadable):
             return self.found.fault
-        return (self.read.undecided if self.read else None) or self.keys.outage
+        if self.read is None:
+            return self.keys.outage
+        return self.read.undecided or self.keys.outage
 
     @property
     def validators(self) -> Validators:

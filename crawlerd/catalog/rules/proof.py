@@ -90,7 +90,7 @@ class Prover:
                 verified = verify.verify_file(file.signed.raw, listed, entry, self._keyring(file.signed))
             except Fault as fault:
                 raise fault.at(file.signed.name) from None
-            link = verified.change or verified.snapshot
+            link = verified.link
             if link is None:
                 raise Fault("bad_proof", "the file retires the catalog", url=file.signed.name)
             yield link
@@ -123,7 +123,8 @@ class Prover:
 def _reference(given: SignedFile, entry: Entry, version_so_far: int | None) -> FileRef:
     """What the file must be, given its position in the chain and what the entry lists."""
     is_first = version_so_far is None
-    if is_first == (given.role == "change"):
+    is_snapshot = given.role != "change"
+    if is_snapshot != is_first:
         raise Fault("bad_proof", "a chain is one snapshot followed by changes")
     fields = Fields(jsonio.parse(given.signed.raw))
     from_version = None if is_first else fields.version("fromVersion")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from crawlerd.catalog.rules.content import top_level_of
 from crawlerd.catalog.rules.jsonio import Json
 
 ROWS_PER_REQUEST = 50
@@ -109,9 +110,8 @@ def read_reply(reply: object) -> dict[str, Shown] | None:
         return None
     found: dict[str, Shown] = {}
     for catalog in _with_ids(catalogs):
-        top_level = {key: value for key, value in catalog.items() if key not in ("resources", "offers")}
         resources = {each["id"]: each for each in _with_ids(catalog.get("resources"))}
-        shown = Shown(top_level, resources, _with_ids(catalog.get("offers")))
+        shown = Shown(top_level_of(catalog), resources, _with_ids(catalog.get("offers")))
         found[catalog["id"]] = found.get(catalog["id"], Shown()).joined(shown)
     return found
 

@@ -18,25 +18,33 @@ class Route(NamedTuple):
     files: tuple[FileRef, ...]
 
 
+class _Way(NamedTuple):
+    """The cheapest known way to one version."""
+
+    cost: int
+    last_change: FileRef | None
+
+
 def _cost(file: FileRef) -> int:
     return file.size + _REQUEST_COST
 
 
 def chain(entry: Entry, start: int) -> tuple[FileRef, ...] | None:
     """The cheapest contiguous changes from `start` to the content version, if there are any."""
-    best: dict[int | None, tuple[int, FileRef | None]] = {start: (0, None)}
+    best: dict[int | None, _Way] = {start: _Way(0, None)}
     for change in sorted(entry.changes, key=lambda each: each.from_version or 0):
-        if change.from_version in best and change.version > (change.from_version or 0):
-            cost = best[change.from_version][0] + _cost(change)
-            if change.version not in best or cost < best[change.version][0]:
-                best[change.version] = (cost, change)
+        if change.from_version not in best or change.version <= (change.from_version or 0):
+            continue
+        cost = best[change.from_version].cost + _cost(change)
+        if change.version not in best or cost < best[change.version].cost:
+            best[change.version] = _Way(cost, change)
     if entry.content_version not in best:
         return None
     files: list[FileRef] = []
-    step = best[entry.content_version][1]
+    step = best[entry.content_version].last_change
     while step:
         files.append(step)
-        step = best[step.from_version][1]
+        step = best[step.from_version].last_change
     return tuple(reversed(files))
 
 
@@ -88,6 +96,8 @@ def is_outgrown(stored: Chain, entry: Entry) -> bool:
 def routes_from(stored: Revision, entry: Entry) -> list[Route]:
     """The routes for a catalog whose stored revision may be built on."""
     found = routes(entry, stored.version)
-    if is_outgrown(stored.chain, entry):
-        found.sort(key=lambda route: route.from_copy and bool(route.files))
-    return found
+    if not is_outgrown(stored.chain, entry):
+        return found
+    extending = [route for route in found if route.from_copy and route.files]
+    others = [route for route in found if route not in extending]
+    return others + extending

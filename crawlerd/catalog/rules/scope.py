@@ -19,9 +19,10 @@ def visibility(
     memberships: Collection[str] | None,
     listed: Collection[str] = (),
 ) -> Visibility:
-    """`listed` and `unlisted` are the networks whose whole listing has or lacks the publisher.
+    """Says in which of the networks that an entry has `named` its catalog is shown. With none, it is public.
 
-    For any other network, the key record's `memberships` decide. Real members have been seen with none.
+    `listed` and `unlisted` are the networks whose whole listing has or lacks the publisher. For any other
+    network, the key record's `memberships` decide, unless there are none: real members have been seen so.
     """
     if not named:
         return Visibility(tuple(configured))
@@ -30,13 +31,24 @@ def visibility(
         return Visibility(
             None, Fault("out_of_scope", "this crawler serves none of its networks", found=found)
         )
-    doubtful = [each for each in named if each not in listed]
-    denied = [each for each in doubtful if each in unlisted or (memberships and each not in memberships)]
+
+    def is_denied(network: str) -> bool:
+        if network in listed:
+            return False
+        if network in unlisted:
+            return True
+        if not memberships:
+            return False
+        return network not in memberships
+
+    denied = list(filter(is_denied, named))
     kept = tuple(each for each in named if each not in denied)
     message = f"the registry shows that the publisher is not a member of {', '.join(denied)}"
     if not set(kept) & set(configured):
         return Visibility(None, Fault("not_a_member", message))
-    return Visibility(kept, Fault("network_dropped", message) if denied else None)
+    if denied:
+        return Visibility(kept, Fault("network_dropped", message))
+    return Visibility(kept)
 
 
 def is_rightful(node_id: str, identifier: str) -> bool:
@@ -48,7 +60,9 @@ def is_rightful(node_id: str, identifier: str) -> bool:
 def is_open(node_id: str, identifier: str, holders: Mapping[str, str]) -> bool:
     """`holders` names the node behind each id that another catalog holds."""
     holder = holders.get(identifier)
-    return holder is None or (holder != node_id and is_rightful(node_id, identifier))
+    if holder is None:
+        return True
+    return holder != node_id and is_rightful(node_id, identifier)
 
 
 def blocked(reason: str) -> Fault:

@@ -35,7 +35,8 @@ class Signer:
         data = decode_base64(re.sub("-----[A-Z ]+-----", "", private_key)).removeprefix(_PKCS8_PREFIX)
         if len(data) not in (32, 64):
             raise ConfigError(["the signing key is not an Ed25519 private key; expected base64 of its seed"])
-        if not re.fullmatch(r'[^"|,]+\|[^"|,]+', name := f"{subscriber_id}|{key_id}") or not name.isascii():
+        name = f"{subscriber_id}|{key_id}"
+        if not re.fullmatch(r'[^"|,]+\|[^"|,]+', name) or not name.isascii():
             raise ConfigError(["the subscriber id and the key id must be ASCII, without quotes, commas or |"])
         self._key = SigningKey(data[:32])
         self._name = name
@@ -64,25 +65,39 @@ class SignedRequest(NamedTuple):
 
 def read_authorization(header: str | None, now: float) -> SignedRequest:
     """Makes every check that needs no key, so that a bad header costs no registry lookup."""
-    scheme, _, rest = (header or "").strip().partition(" ")
-    if scheme.lower() != "signature":
-        raise Unauthenticated("the request needs a Beckn signature in its Authorization header")
-    pairs = (pair.partition("=") for pair in rest.split(","))
-    given = {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
+    given = _parameters(header or "")
     name = given.get("keyid", "").split("|")
     if len(name) != 3 or not all(map(is_path_safe, name)):
         raise Unauthenticated("keyId must have the form subscriberId|keyId|ed25519")
-    if given.get("algorithm") != "ed25519" or name[2] != "ed25519":
+    subscriber_id, key_id, algorithm = name
+    if given.get("algorithm") != "ed25519" or algorithm != "ed25519":
         raise Unauthenticated("the algorithm must be ed25519")
-    if not all(re.fullmatch("[0-9]{1,12}", given.get(each, "")) for each in ("created", "expires")):
+    created, expires = _unix_time(given.get("created", "")), _unix_time(given.get("expires", ""))
+    _check_times(created, expires, now)
+    signature = decode_base64(given.get("signature", ""))
+    if len(signature) != 64:
+        raise Unauthenticated("the signature is not the base64 of 64 bytes")
+    return SignedRequest(subscriber_id, key_id, created, expires, signature)
+
+
+def _parameters(header: str) -> dict[str, str]:
+    scheme, _, rest = header.strip().partition(" ")
+    if scheme.lower() != "signature":
+        raise Unauthenticated("the request needs a Beckn signature in its Authorization header")
+    pairs = (pair.partition("=") for pair in rest.split(","))
+    return {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
+
+
+def _unix_time(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,12}", text):
         raise Unauthenticated("created and expires must be Unix times")
-    created, expires = int(given["created"]), int(given["expires"])
+    return int(text)
+
+
+def _check_times(created: int, expires: int, now: float) -> None:
     if created > now + _CLOCK_SKEW:
         raise Unauthenticated("the signature was created in the future; check your clock")
     if now > expires:
         raise Unauthenticated("the signature has expired")
     if not 0 < expires - created <= LONGEST_LIFETIME:
         raise Unauthenticated(f"the signature's lifetime must be from 1 to {LONGEST_LIFETIME} seconds")
-    if len(signature := decode_base64(given.get("signature", ""))) != 64:
-        raise Unauthenticated("the signature is not the base64 of 64 bytes")
-    return SignedRequest(name[0], name[1], created, expires, signature)

@@ -36,6 +36,16 @@ class Load(NamedTuple):
         return all(mine <= most for mine, most in zip(self, limit, strict=True))
 
 
+def _resources_of_each(offers: list[Json], resources: list[Json]) -> list[Counter[int]]:
+    """For each offer, how often it names each resource of its own catalog, by the resource's position."""
+    position_of = {resource["id"]: position for position, resource in enumerate(resources)}
+    counts = []
+    for offer in offers:
+        positions = [position_of[name] for name in named_resources(offer) if name in position_of]
+        counts.append(Counter(positions))
+    return counts
+
+
 class _Links:
     """Which offers name which resources, by their positions in the catalog's lists, and how large each is."""
 
@@ -45,11 +55,7 @@ class _Links:
         self.frame_size = len(dump(catalog | {name: [] for name in LISTS if name in catalog}))
         self.resource_sizes = [len(dump(each)) + 1 for each in self.resources]
         self.offer_sizes = [len(dump(each)) + 1 for each in self.offers]
-        position_of = {resource["id"]: position for position, resource in enumerate(self.resources)}
-        self.resources_of = [
-            Counter(position_of[name] for name in named_resources(offer) if name in place_of)
-            for offer in self.offers
-        ]
+        self.resources_of = _resources_of_each(self.offers, self.resources)
         self.offers_of: dict[int, list[int]] = defaultdict(list)
         self.row_sizes = [self.frame_size + size for size in self.resource_sizes]
         for offer, resources in enumerate(self.resources_of):

@@ -91,9 +91,10 @@ class Plan(NamedTuple):
 
     def is_shown_after(self, position: int) -> bool:
         """Whether this step settles what buyers see. The wipe of an id that a catalog has left does not."""
-        return not isinstance(self.steps[position], Wipe) or (
-            not self.keeps and position == len(self.steps) - 1
-        )
+        if not isinstance(self.steps[position], Wipe):
+            return True
+        is_last = position == len(self.steps) - 1
+        return is_last and not self.keeps
 
 
 def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision | None) -> Plan:
@@ -111,13 +112,14 @@ def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision
         planned = _without_content(facts, refined)
     else:
         planned = _withdraw(facts, Reason.MOVED)
-    return planned if refined is goal else planned._replace(notice=refined.notice)
+    if refined is goal:
+        return planned
+    return planned._replace(notice=refined.notice)
 
 
 def _withdraw(facts: Facts, reason: Reason | Cause) -> Plan:
-    return Plan(
-        _wipes(facts, list(facts.claims), reason), frozenset(), "new" if facts.shown == "new" else "withdrawn"
-    )
+    shown: Shown = "new" if facts.shown == "new" else "withdrawn"
+    return Plan(_wipes(facts, list(facts.claims), reason), frozenset(), shown)
 
 
 def _wipes(facts: Facts, identifiers: list[str], reason: Reason | Cause) -> list[Step]:
@@ -145,40 +147,62 @@ def _with_content(facts: Facts, goal: Show | Hide, revision: Revision) -> Plan:
     if _go_crawler_pushed(delivery, revision, presentation):
         steps.append(Adopt(identifier, parcel))
     elif not delivery.holds(parcel):
-        is_hidden = isinstance(goal, Hide)
-        reason = goal.cause if isinstance(goal, Hide) else _reason(facts, delivery, parcel)
-        merge_base = delivery.merge_base(parcel) if revision.size >= SMALLEST_ITEMISED else None
-        hides_first = is_hidden and delivery.state is not State.EMPTY
-        steps.append(Push(identifier, reason, revision, presentation, merge_base, hides_first))
+        steps.append(_push(facts, goal, revision, presentation))
     # The entry's own id is held too, and whatever was pushed under any other id is wiped.
     other_ids = sorted({facts.catalog_id, *facts.claims} - {identifier})
     steps += _wipes(facts, other_ids, Reason.MOVED)
-    warning = None if identifier == revision.inner_id else scope.replaced(revision.inner_id, identifier)
-    return Plan(
-        steps, frozenset({identifier, facts.catalog_id}), _shown(goal, presentation.is_active), warning
-    )
+    warning = None
+    if identifier != revision.inner_id:
+        warning = scope.replaced(revision.inner_id, identifier)
+    keeps = frozenset({identifier, facts.catalog_id})
+    return Plan(steps, keeps, _shown(goal, presentation.is_active), warning)
+
+
+def _push(facts: Facts, goal: Show | Hide, revision: Revision, presentation: Presentation) -> Push:
+    identifier = presentation.discovery_id
+    parcel, delivery = Parcel(revision.number, presentation), facts.delivery(identifier)
+    merge_base = delivery.merge_base(parcel) if revision.size >= SMALLEST_ITEMISED else None
+    if isinstance(goal, Hide):
+        hides_first = delivery.state is not State.EMPTY
+        return Push(identifier, goal.cause, revision, presentation, merge_base, hides_first)
+    reason = _reason(facts, delivery, parcel)
+    return Push(identifier, reason, revision, presentation, merge_base, hides_first=False)
 
 
 def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
     """Makes what Discovery holds as active, or as inactive, as it should be."""
-    # Provider-wide offers outlast a hiding. A block takes them too, if a revision can bring them back.
-    empties = isinstance(goal, Hide) and goal.cause is Cause.BLOCKED and facts.newest is not None
-    reason = goal.cause if isinstance(goal, Hide) else Reason.PAUSED
     held = frozenset(claim.id for claim in facts.claims.values() if claim.held)
+    if isinstance(goal, Hide):
+        # Provider-wide offers outlast a hiding. A block takes them too, if a revision can bring them back.
+        empties = goal.cause is Cause.BLOCKED and facts.newest is not None
+        return Plan(_deactivations(facts, held, goal.cause, empties=empties), held, "hidden")
+    if facts.is_paused:
+        return Plan(_deactivations(facts, held, Reason.PAUSED, empties=False), held, "paused")
+    return Plan(_reactivations(facts, held), held, facts.shown)
+
+
+def _deactivations(
+    facts: Facts, held: frozenset[str], reason: Reason | Cause, *, empties: bool
+) -> list[Step]:
     steps: list[Step] = []
     for identifier in sorted(held):
         delivery = facts.delivery(identifier)
         presentation = delivery.presentation
         if presentation is None:
             continue
-        if isinstance(goal, Hide) or facts.is_paused:
-            if delivery.state is not State.DELIVERED or presentation.is_active is not False:
-                steps.append(Deactivate(identifier, reason, presentation._replace(is_active=False), empties))
-        elif delivery.inherited and _was_hidden_in_vain(facts, delivery):
-            steps.append(Reactivate(identifier, Reason.RESTORED, presentation, delivery.inherited))
-    if isinstance(goal, Hide) or facts.is_paused:
-        return Plan(steps, held, _shown(goal, is_active=False))
-    return Plan(steps, held, facts.shown)
+        is_known_inactive = delivery.state is State.DELIVERED and presentation.is_active is False
+        if not is_known_inactive:
+            steps.append(Deactivate(identifier, reason, presentation._replace(is_active=False), empties))
+    return steps
+
+
+def _reactivations(facts: Facts, held: frozenset[str]) -> list[Step]:
+    steps: list[Step] = []
+    for identifier in sorted(held):
+        delivery = facts.delivery(identifier)
+        if delivery.presentation and delivery.inherited and _was_hidden_in_vain(facts, delivery):
+            steps.append(Reactivate(identifier, Reason.RESTORED, delivery.presentation, delivery.inherited))
+    return steps
 
 
 def _was_hidden_in_vain(facts: Facts, delivery: Delivery) -> bool:
@@ -226,7 +250,7 @@ def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Pre
     """The Go crawler loses a pause that only the entry states, and keeps networks of which it is no member."""
     if delivery.state is not State.DELIVERED or not (delivery.inherited and delivery.acked):
         return False
-    if False in (delivery.acked.presentation.is_active, presentation.is_active):
+    if delivery.acked.presentation.is_active is False or presentation.is_active is False:
         return False
     entry = revision.entry
     is_same_version = delivery.inherited.versions == (entry.version, entry.content_version)

@@ -31,7 +31,9 @@ class Sighting:
     def stated_version(self) -> int | None:
         """What the entry says of itself, even if it is refused."""
         version = self.document.get("entryVersion")
-        return version if type(version) is int and 0 <= version < 2**63 else None
+        if type(version) is int and 0 <= version < 2**63:
+            return version
+        return None
 
 
 class Row(NamedTuple):
@@ -74,6 +76,7 @@ class Triage:
     """Catalogs whose entry stays, but which are newly listed here or whose refusal changed."""
     unlisted: list[Row] = field(default_factory=list)
     woken: list[str] = field(default_factory=list)
+    """Catalogs that must sync though their entry stays."""
     read_again: list[str] = field(default_factory=list)
     """Catalogs from a backup whose entry is now known to be the newest."""
     remarks: list[tuple[str, Fault]] = field(default_factory=list)
@@ -115,29 +118,40 @@ class _Verdict(NamedTuple):
 def triage(
     sightings: Iterable[Sighting], rows: Mapping[str, Row], revoked: Collection[str], url: str
 ) -> Triage:
+    """Compares the entries of the index at `url` with the stored `rows`. `revoked` are the ids of revoked keys."""
     result = Triage()
     best = _best_for_each_catalog(sightings, rows)
     for sighting in best.values():
         row = rows.get(sighting.row_id)
-        fate, remark = _judge(sighting, row, revoked)
-        remark = remark.at(url) if remark else None
-        if remark:
-            result.remarks.append((sighting.catalog_id, remark))
-        if row and row.awaits_index and fate in ("accepted", "stands"):
-            result.read_again.append(row.id)
-        if fate == "accepted":
-            result.accepted.append(sighting)
-            continue
-        refusal = remark if fate == "refused" else None
-        if _changes_listing_or_refusal(row, sighting, refusal):
-            result.listed_or_refused.append((sighting, refusal))
-        if row and row.has_entry and _must_sync(row, refusal):
-            result.woken.append(row.id)
-    result.unlisted = [row for row in rows.values() if row.listed_here and row.id not in best]
-    result.woken += [
-        row.id for row in result.unlisted if row.has_entry and row.in_stale_index and row.listed_elsewhere
-    ]
+        _add_listed(result, sighting, row, _judge(sighting, row, revoked), url)
+    for row in rows.values():
+        if row.listed_here and row.id not in best:
+            _add_unlisted(result, row)
     return result
+
+
+def _add_listed(result: Triage, sighting: Sighting, row: Row | None, verdict: _Verdict, url: str) -> None:
+    fate, remark = verdict
+    if remark:
+        remark = remark.at(url)
+        result.remarks.append((sighting.catalog_id, remark))
+    if row and row.awaits_index and fate in ("accepted", "stands"):
+        result.read_again.append(row.id)
+    if fate == "accepted":
+        result.accepted.append(sighting)
+        return
+    refusal = remark if fate == "refused" else None
+    if _changes_listing_or_refusal(row, sighting, refusal):
+        result.listed_or_refused.append((sighting, refusal))
+    if row and _must_sync(row, refusal):
+        result.woken.append(row.id)
+
+
+def _add_unlisted(result: Triage, row: Row) -> None:
+    result.unlisted.append(row)
+    # Whether it is stale now depends on its other indexes alone.
+    if row.has_entry and row.in_stale_index and row.listed_elsewhere:
+        result.woken.append(row.id)
 
 
 def _best_for_each_catalog(sightings: Iterable[Sighting], rows: Mapping[str, Row]) -> dict[str, Sighting]:
@@ -198,6 +212,8 @@ def _changes_listing_or_refusal(row: Row | None, sighting: Sighting, refusal: Fa
 
 def _must_sync(row: Row, refusal: Fault | None) -> bool:
     """Whether a catalog whose stored entry stays may still have to change in Discovery."""
+    if not row.has_entry:
+        return False
     if row.untouched or not (row.listed_here or row.listed_elsewhere):
         return True
     if row.in_stale_index and not row.listed_here:

@@ -49,6 +49,11 @@ class VerifiedFile(NamedTuple):
     snapshot: Json | None = None
     change: content.Change | None = None
 
+    @property
+    def link(self) -> Json | content.Change | None:
+        """What the file adds to a chain, or None if it retires the catalog."""
+        return self.change or self.snapshot
+
 
 def is_signed(message: bytes, signature: bytes, key: PublicKey) -> bool:
     try:
@@ -66,22 +71,25 @@ def read_signature(document: Json) -> tuple[str, bytes, Json]:
         raise Fault("missing_signature", "there is no signature")
     fields = Fields(block, "signature.")
     value, key_id = fields.text("value"), fields.text("keyId")
-    if fields.get("jws") or value.count(".") == 2:
-        raise Fault("unsupported_signature", "the signature is a detached JWS, which is not supported")
-    algorithm = fields.text("algorithm") or fields.text("alg")
-    if algorithm.lower() not in ("", "ed25519", "eddsa"):
-        raise Fault(
-            "unsupported_signature", "the algorithm is not supported", expected="Ed25519", found=algorithm
-        )
-    if (form := fields.text("canonicalization")).upper() not in ("", "JCS"):
-        raise Fault(
-            "unsupported_signature", "the canonicalization is not supported", expected="JCS", found=form
-        )
+    _check_is_supported(fields)
     if not value.strip() or not key_id:
         raise Fault("missing_signature", "the signature lacks its keyId or its value")
     if not is_path_safe(key_id):
         raise Fault("unknown_key", "signature.keyId cannot name a key", found=key_id)
     return key_id, decode_base64(value), {key: item for key, item in document.items() if key != "signature"}
+
+
+def _check_is_supported(signature: Fields) -> None:
+    if signature.get("jws") or signature.text("value").count(".") == 2:
+        raise Fault("unsupported_signature", "the signature is a detached JWS, which is not supported")
+    algorithm = signature.text("algorithm") or signature.text("alg")
+    if algorithm.lower() not in ("", "ed25519", "eddsa"):
+        message = "the algorithm is not supported"
+        raise Fault("unsupported_signature", message, expected="Ed25519", found=algorithm)
+    form = signature.text("canonicalization")
+    if form.upper() not in ("", "JCS"):
+        message = "the canonicalization is not supported"
+        raise Fault("unsupported_signature", message, expected="JCS", found=form)
 
 
 def verify_signature(document: Json, keyring: Keyring) -> str:

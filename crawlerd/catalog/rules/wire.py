@@ -49,16 +49,21 @@ class Fields:
         return value
 
     def count(self, name: str) -> int | None:
+        """A whole number of 0 or more, whether written as 7, 7.0 or "7". Anything else gives None."""
         value = self.get(name)
-        if (isinstance(value, str) and value.isascii() and value.strip().isdigit() and len(value) < 25) or (
-            isinstance(value, float) and value.is_integer()
-        ):
+        is_quoted = isinstance(value, str) and value.isascii() and value.strip().isdigit() and len(value) < 25
+        is_whole_float = isinstance(value, float) and value.is_integer()
+        if is_quoted or is_whole_float:
             value = int(value)
-        return value if type(value) is int and 0 <= value <= limits.MAX_VERSION else None
+        if type(value) is int and 0 <= value <= limits.MAX_VERSION:
+            return value
+        return None
 
     def version(self, name: str) -> int:
-        # Go leaves a zero out of its JSON.
-        if (number := 0 if self.get(name) is None else self.count(name)) is None:
+        if self.get(name) is None:
+            return 0  # Go leaves a zero out of its JSON
+        number = self.count(name)
+        if number is None:
             raise self.wrong(name, "a whole number, 0 or more")
         return number
 
@@ -85,7 +90,9 @@ class Fields:
         return tuple(dict.fromkeys(items))
 
     def part(self, name: str) -> "Fields":
-        return Fields({} if (value := self.get(name)) is None else value, f"{self._path}{name}.")
+        """The object under a key, which is an empty one if the key is absent."""
+        value = self.get(name)
+        return Fields({} if value is None else value, f"{self._path}{name}.")
 
 
 class FileRef(NamedTuple):
@@ -144,7 +151,8 @@ def read_entry(document: object) -> Entry:
     catalog_type = fields.text("catalogType").strip().upper() or "REGULAR"
     if catalog_type not in ("MASTER", "REGULAR"):
         raise fields.wrong("catalogType", "MASTER or REGULAR")
-    if not (baseline := _file(fields.part("baseline"), "baseline")):
+    baseline = _file(fields.part("baseline"), "baseline")
+    if baseline is None:
         raise fields.wrong("baseline", "an object with a url")
     changes = (Fields(each, "changes[].") for each in fields.array("changes", limits.MAX_CHANGES_PER_ENTRY))
     masters = fields.part("dependencies").array("masters", limits.MAX_NAMES_PER_ENTRY)
@@ -163,7 +171,8 @@ def read_entry(document: object) -> Entry:
 
 
 def _file(fields: Fields, role: Literal["baseline", "change", "latest"]) -> FileRef | None:
-    if not (url := fields.text("url").strip()):
+    url = fields.text("url").strip()
+    if not url:
         return None
     digest, size = fields.text("digest").strip().lower(), fields.count("size") or 0
     if role != "change":

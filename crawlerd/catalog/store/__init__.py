@@ -8,8 +8,24 @@ KINDS = (LIST, POLL, SYNC)
 AUDIT = "audit"
 
 STATE_TABLES = (
-    *("job", "chore", "network", "member", "catalog_index", "lister", "signing_key"),
-    *("catalog", "revision", "chain_file", "claim", "target", "delivery", "block"),
-    *("footprint", "provider", "link", "takedown", "audit"),
+    "job",
+    "chore",
+    "network",
+    "member",
+    "catalog_index",
+    "lister",
+    "signing_key",
+    "catalog",
+    "revision",
+    "chain_file",
+    "claim",
+    "target",
+    "delivery",
+    "block",
+    "footprint",
+    "provider",
+    "link",
+    "takedown",
+    "audit",
 )
 """The tables that decide what a sync does; the others record what it did, or can be built again."""

@@ -1,7 +1,7 @@
 """Which deliveries an audit looks at, and what it found."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -40,6 +40,31 @@ class Overview(NamedTuple):
     """The longest that a delivery has gone without an audit."""
 
 
+class _SubjectRow(NamedTuple):
+    delivery: dict[str, Any]
+    acked_at: datetime | None
+    node_id: str
+    catalog_id: str
+    age: float
+    size: int
+    has_wide_offers: bool
+    repairs: int
+    last_result: str | None
+
+
+class _JournalRow(NamedTuple):
+    at: datetime
+    id: int
+    due: list[str]
+
+
+class _ResultRow(NamedTuple):
+    result: str | None
+    deliveries: int
+    newest_age: float | None
+    oldest_age: float
+
+
 def schedule(db: Queryable, *, is_on: bool) -> None:
     """There is one job for the whole cluster, so its holder alone keeps the rate of requests."""
     if is_on:
@@ -49,15 +74,17 @@ def schedule(db: Queryable, *, is_on: bool) -> None:
 
 
 def chosen(db: Queryable, wanted: Selection) -> Iterator[list[Subject]]:
-    after_id = ""
-    while rows := db.rows(SQL["chosen_subjects"], {**wanted.columns, "after_id": after_id, "limit": _PAGE}):
-        yield from audit.batches([_subject(row) for row in rows])
-        after_id = rows[-1].delivery["id"]
+    about = {**wanted.columns, "after_id": "", "limit": _PAGE}
+    while subjects := _subjects(db, "chosen_subjects", about):
+        yield from audit.batches(subjects)
+        about["after_id"] = to_column(subjects[-1].id)
 
 
 def newly_due(db: Queryable, mark: JournalMark, after: float) -> tuple[list[Subject], JournalMark]:
     """The next batch of those that have come of age since their push, and the mark to go on from."""
-    lines = db.rows(SQL["pushed_since"], {**mark._asdict(), "after": float(after), "limit": _PAGE})
+    lines = db.records(
+        _JournalRow, SQL["pushed_since"], {**mark._asdict(), "after": float(after), "limit": _PAGE}
+    )
     batch, left = _first_batch(db, [each for line in lines for each in line.due])
     for line in lines:
         if not left.isdisjoint(line.due):
@@ -72,28 +99,38 @@ def next_in_rotation(db: Queryable, after_id: str, after: float) -> tuple[list[S
     batch, left = _first_batch(db, [row.id for row in rows if row.is_due])
     if left:
         return batch, to_column(batch[-1].id)
-    return batch, rows[-1].id if len(rows) == _PAGE else ""
+    if len(rows) == _PAGE:
+        return batch, rows[-1].id
+    return batch, ""
 
 
 def _first_batch(db: Queryable, stored_ids: list[str]) -> tuple[list[Subject], set[str]]:
     """Also returns the stored ids that did not fit into it."""
-    rows = db.rows(SQL["by_ids"], {"ids": stored_ids}) if stored_ids else []
-    subjects = [_subject(row) for row in rows]
+    if not stored_ids:
+        return [], set()
+    subjects = _subjects(db, "by_ids", {"ids": stored_ids})
     batch = next(audit.batches(subjects), [])
     return batch, {to_column(each.id) for each in subjects[len(batch) :]}
 
 
 def sample(db: Queryable, after: float) -> list[Subject]:
     about = {"start": uuid.uuid4(), "after": float(after), "limit": audit.SAMPLE_SIZE}
-    return [_subject(row) for row in db.rows(SQL["sample"], about)]
+    return _subjects(db, "sample", about)
 
 
 def to_refill(db: Queryable, after_id: str, lost_at: datetime) -> tuple[list[Subject], str | None]:
-    """The next of those that Discovery held before it lost them, and the id to go on from if there are more."""
-    rows = db.rows(SQL["after"], {"after_id": after_id, "limit": _PAGE})
-    held = [each for each in map(_subject, rows) if each.is_at_rest and each.revision is not None]
-    older = [each for each in held if each.acked_at and each.acked_at < lost_at]
-    return older, rows[-1].delivery["id"] if len(rows) == _PAGE else None
+    """Returns a page of the deliveries that Discovery held before the loss, and the id to go on from, if any."""
+    subjects = _subjects(db, "after", {"after_id": after_id, "limit": _PAGE})
+    lost = [each for each in subjects if _was_held_before(each, lost_at)]
+    if len(subjects) < _PAGE:
+        return lost, None
+    return lost, to_column(subjects[-1].id)
+
+
+def _was_held_before(subject: Subject, moment: datetime) -> bool:
+    if not subject.is_at_rest or subject.revision is None:
+        return False
+    return subject.acked_at is not None and subject.acked_at < moment
 
 
 def is_sync_queue_long(db: Queryable) -> bool:
@@ -108,18 +145,19 @@ def record(db: Queryable, verdicts: Sequence[Verdict]) -> list[Verdict]:
     held = [each for each in verdicts if to_column(each.subject.id) in stored]
     deliveries.put_in_doubt(db, [to_column(each.subject.id) for each in held if each.remedy is Remedy.REPAIR])
     journal.append(db, [_line(each) for each in held if each.is_news])
-    notes = [
-        Note(each.subject.node_id, each.subject.catalog_id, each.fault)
-        for each in held
-        if each.fault and each.remedy is Remedy.GIVE_UP
-    ]
-    feedback.record(db, notes)
+    feedback.record(db, _notes_of_giving_up(held))
     return held
 
 
+def _notes_of_giving_up(verdicts: Sequence[Verdict]) -> Iterator[Note]:
+    for verdict in verdicts:
+        if verdict.fault and verdict.remedy is Remedy.GIVE_UP:
+            yield Note(verdict.subject.node_id, verdict.subject.catalog_id, verdict.fault)
+
+
 def overview(db: Queryable) -> Overview:
-    jobs, rows = db.rows(SQL["job"]), db.rows(SQL["results"])
-    counts = {row.result: row.count for row in rows}
+    jobs, rows = db.rows(SQL["job"]), db.records(_ResultRow, SQL["results"])
+    counts = {row.result: row.deliveries for row in rows}
     return Overview(
         is_on=bool(jobs),
         error=jobs[0].error if jobs else None,
@@ -130,7 +168,11 @@ def overview(db: Queryable) -> Overview:
     )
 
 
-def _subject(row: Any) -> Subject:
+def _subjects(db: Queryable, statement: str, parameters: Mapping[str, object]) -> list[Subject]:
+    return [_subject(row) for row in db.records(_SubjectRow, SQL[statement], parameters)]
+
+
+def _subject(row: _SubjectRow) -> Subject:
     return Subject(
         id=from_column(row.delivery["id"]),
         target=row.delivery["target"],

@@ -80,7 +80,7 @@ ON CONFLICT (id, target) DO UPDATE SET
 RETURNING id;
 
 -- name: results
-SELECT CASE WHEN audit.acked_at = delivery.acked_at THEN result END AS result, count(*),
+SELECT CASE WHEN audit.acked_at = delivery.acked_at THEN result END AS result, count(*) AS deliveries,
        extract(epoch FROM now() - max(audited_at))::float8 AS newest_age,
        extract(epoch FROM now() - min(coalesce(audited_at, delivery.acked_at)))::float8 AS oldest_age
 FROM crawlerd.delivery LEFT JOIN crawlerd.audit USING (id, target)

@@ -65,6 +65,24 @@ class Intent(NamedTuple):
     imprint: Imprint | None = None
 
 
+@dataclass
+class _Intents:
+    """The intents of a whole batch, joined so that each kind needs one statement."""
+
+    takes: list[tuple[Facts, str]] = field(default_factory=list)
+    displaced: list[Job] = field(default_factory=list)
+    begins: list[Move] = field(default_factory=list)
+    imprints: list[Imprint] = field(default_factory=list)
+
+    def add(self, facts: Facts, intent: Intent) -> None:
+        self.takes += [(facts, name) for name in intent.takes]
+        self.displaced += [Job(claim.catalog, claim.node_id) for claim in intent.displaces]
+        if intent.begins:
+            self.begins.append(intent.begins)
+        if intent.imprint:
+            self.imprints.append(intent.imprint)
+
+
 class Writing(NamedTuple):
     lease: Lease
     facts: Facts
@@ -106,50 +124,73 @@ class CatalogStore:
 
     def _save_all(self, session: Session, batch: Sequence[tuple[Writing, Intent]]) -> list[bool]:
         held = queue.hold(session, [writing.lease for writing, _ in batch])
-        live = [(writing, intent) for writing, intent in batch if writing.lease.token in held]
-        displaced = [claim for _, intent in live for claim in intent.displaces]
-        queue.enqueue(session, SYNC, (Job(claim.catalog, claim.node_id) for claim in displaced))
-        self._write(session, [writing for writing, _ in live])
-        _take_claims(session, [(writing.facts, name) for writing, intent in live for name in intent.takes])
-        begins = [intent.begins for _, intent in live if intent.begins]
-        if len({move.id for move in begins}) < len(begins):
-            raise Overtaken
-        if not deliveries.begin(session, begins, self._confirm_after):
-            raise Overtaken
-        if not footprints.leave(session, [intent.imprint for _, intent in live if intent.imprint]):
+        writings, intents = [], _Intents()
+        for writing, intent in batch:
+            if writing.lease.token in held:
+                writings.append(writing)
+                intents.add(writing.facts, intent)
+        queue.enqueue(session, SYNC, intents.displaced)
+        self._write(session, writings)
+        _take_claims(session, intents.takes)
+        self._begin(session, intents.begins)
+        if not footprints.leave(session, intents.imprints):
             raise Overtaken
         return [writing.lease.token in held for writing, _ in batch]
 
+    def _begin(self, session: Session, moves: Sequence[Move]) -> None:
+        if len({move.id for move in moves}) < len(moves):
+            raise Overtaken  # two syncs of the batch want the same id
+        if not deliveries.begin(session, moves, self._confirm_after):
+            raise Overtaken
+
     def _settle_all(self, session: Session, endings: Sequence[Ending]) -> list[bool]:
         held = queue.settle(session, [(each.writing.lease, each.verdict) for each in endings])
-        live = [each for each in endings if each.writing.lease.token in held]
-        lost = [each.writing for each in endings if each.writing.lease.token not in held]
-        unheard = [move for writing in lost for move in writing.done.finished]
+        writings, results, notes, unheard = [], [], [], []
+        contested: list[str] = []
+        for ending in endings:
+            writing = ending.writing
+            contested += ending.contested
+            if writing.lease.token not in held:
+                unheard += writing.done.finished  # the next holder knows nothing of these pushes
+                continue
+            writings.append(writing)
+            notes += _notes(ending)
+            if ending.result:
+                results.append((writing.facts, ending.result))
         deliveries.confirm_later(session, unheard, self._confirm_after)
-        self._write(session, [each.writing for each in live])
-        _write_results(session, [(each.writing.facts, each.result) for each in live if each.result])
-        feedback.record(session, [note for each in live for note in _notes(each)])
-        _hand_over(session, [identifier for each in endings for identifier in each.contested])
+        self._write(session, writings)
+        _write_results(session, results)
+        feedback.record(session, notes)
+        _hand_over(session, contested)
         return [each.writing.lease.token in held for each in endings]
 
     def _write(self, session: Session, writings: Sequence[Writing]) -> None:
+        """Writes what the syncs have done, with one statement for each kind of record."""
         keys: dict[tuple[str, str], KeyStatus] = {}
-        released, lines = [], []
+        added, released, ended, lines = [], [], [], []
+        finished, taken_back, arrivals, notes = [], [], [], []
         for _, facts, done in writings:
-            keys.update(((facts.node_id, key_id), key_status) for key_id, key_status in done.new_keys.items())
+            if done.revision:
+                added.append(done.revision)
+            if done.ends_takedown:
+                ended.append(facts.id)
+            for key_id, status in done.new_keys.items():
+                keys[facts.node_id, key_id] = status
             released += [{"id": to_column(name), "catalog": facts.id} for name in done.released]
             lines += [Line(facts.node_id, facts.catalog_id, event) for event in done.events]
-        revisions.append(session, [each.done.revision for each in writings if each.done.revision])
+            finished += done.finished
+            taken_back += done.taken_back
+            arrivals += done.arrivals
+            notes += done.notes
+        revisions.append(session, added)
         save_keys(session, keys, replace=False)
         if released:
             session.rows(SQL["release"], {"claims": as_json(released)})
-        deliveries.finish(
-            session, [move for each in writings for move in each.done.finished], self._confirm_after
-        )
-        footprints.take_back(session, [imprint for each in writings for imprint in each.done.taken_back])
-        footprints.arrive(session, [arrival for each in writings for arrival in each.done.arrivals])
-        takedowns.end(session, [each.facts.id for each in writings if each.done.ends_takedown])
-        feedback.record(session, [note for each in writings for note in each.done.notes])
+        deliveries.finish(session, finished, self._confirm_after)
+        footprints.take_back(session, taken_back)
+        footprints.arrive(session, arrivals)
+        takedowns.end(session, ended)
+        feedback.record(session, notes)
         journal.append(session, lines)
 
 
@@ -161,7 +202,7 @@ def _hand_over(session: Session, identifiers: Sequence[str]) -> None:
     if identifiers:
         session.rows(SQL["take_turns"], {"ids": [to_column(each) for each in identifiers]})
         waiting = facts_store.waiting_for_free(session, identifiers)
-        queue.enqueue(session, SYNC, (Job(*row) for row in waiting), rearm=True)
+        queue.enqueue(session, SYNC, waiting, rearm=True)
 
 
 def _take_claims(session: Session, wanted: Sequence[tuple[Facts, str]]) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 from uuid import UUID
 
 from crawlerd.catalog.rules.faults import Fault
@@ -33,6 +33,20 @@ _INDEX_BATCH = {"limit": PRUNE_BATCH, "indexes": 200}
 _CATALOGS_WITH_MASTERS = 1000
 _BEFORE_ALL = UUID(int=0)
 _SWEEP_MARGIN_SECONDS = 0.001
+
+
+class _DueIndex(NamedTuple):
+    id: str
+    owner: str
+    matters: bool
+
+
+class _Dependent(NamedTuple):
+    id: UUID
+    node_id: str
+    catalog_id: str
+    master: str | None
+    """One of its masters that Discovery lacks, if any."""
 
 
 def chores(settings: Settings) -> list[Chore]:
@@ -67,37 +81,35 @@ def housekeeping(settings: Settings) -> list[Chore]:
 
 def schedule(db: Queryable, settings: Settings) -> None:
     """Job rows come before the others, as they do in the jobs' own transactions; otherwise the two deadlock."""
-    networks, due = db.rows(SQL["due_networks"], {"all": False}), db.rows(SQL["due_indexes"], _BATCH)
-    queue.ensure(db, LIST, (Job(row.id, row.id) for row in networks))
+    networks = [row.id for row in db.rows(SQL["due_networks"], {"all": False})]
+    due = db.records(_DueIndex, SQL["due_indexes"], _BATCH)
+    queue.ensure(db, LIST, (Job(network, network) for network in networks))
     queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
     _put_off(db, "put_off_networks", networks, settings)
-    _put_off(db, "put_off_indexes", due, settings)
+    _put_off(db, "put_off_indexes", [row.id for row in due], settings)
 
 
 def queue_everything(db: Queryable, settings: Settings) -> None:
     """Starts one pass: every network and index, and every catalog that waits in backoff."""
-    networks = db.rows(SQL["due_networks"], {"all": True})
-    queue.enqueue(db, LIST, (Job(row.id, row.id) for row in networks))
-    queue.enqueue(db, POLL, (Job(*row) for row in db.rows(SQL["all_indexes"])))
+    networks = [row.id for row in db.rows(SQL["due_networks"], {"all": True})]
+    queue.enqueue(db, LIST, (Job(network, network) for network in networks))
+    queue.enqueue(db, POLL, db.records(Job, SQL["all_indexes"]))
     for kind in KINDS:
         queue.hurry(db, kind)
     _put_off(db, "put_off_networks", networks, settings)
 
 
-def _put_off(db: Queryable, statement: str, rows: list[Any], settings: Settings) -> None:
-    if rows:
-        db.rows(
-            SQL[statement],
-            {"ids": [row.id for row in rows], "interval": float(settings.index_interval_seconds)},
-        )
+def _put_off(db: Queryable, statement: str, ids: list[str], settings: Settings) -> None:
+    if ids:
+        db.rows(SQL[statement], {"ids": ids, "interval": float(settings.index_interval_seconds)})
 
 
 def lapse(db: Queryable, settings: Settings) -> bool:
     """Queues the catalogs that have been missing for too long."""
     if not settings.hide_missing_after_seconds:
         return False
-    lapsed = db.rows(SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
-    queue.enqueue(db, SYNC, (Job(*row) for row in lapsed))
+    lapsed = db.records(Job, SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
+    queue.enqueue(db, SYNC, lapsed)
     return len(lapsed) == PRUNE_BATCH
 
 
@@ -129,7 +141,7 @@ class Sweep:
             SQL["sweep_refused"], {"older_than": older_than, "park_limit": park_limit, **_BATCH}
         )
         queue.enqueue(db, POLL, (Job(row.id, row.owner) for row in refused if row.id))
-        has_more = PRUNE_BATCH in (jobs, refused[0].swept)
+        has_more = jobs == PRUNE_BATCH or refused[0].swept == PRUNE_BATCH
         self._began = began if has_more else None
         return has_more
 
@@ -141,16 +153,18 @@ class AbsentMasters:
         self._after = _BEFORE_ALL
 
     def __call__(self, db: Queryable) -> bool:
-        rows = db.rows(SQL["absent_masters"], {"after": self._after, "limit": _CATALOGS_WITH_MASTERS})
-        feedback.record(db, (_absent_master(row) for row in rows if row.master is not None))
+        rows = db.records(
+            _Dependent, SQL["absent_masters"], {"after": self._after, "limit": _CATALOGS_WITH_MASTERS}
+        )
+        feedback.record(db, (_absent_master(row, row.master) for row in rows if row.master is not None))
         has_more = len(rows) == _CATALOGS_WITH_MASTERS
         self._after = rows[-1].id if has_more else _BEFORE_ALL
         return has_more
 
 
-def _absent_master(row: Any) -> Note:
+def _absent_master(row: _Dependent, master: str) -> Note:
     message = "a MASTER catalog that it extends is not in Discovery"
-    fault = Fault("master_not_synced", message, expected=from_column(row.master))
+    fault = Fault("master_not_synced", message, expected=from_column(master))
     return Note(row.node_id, from_column(row.catalog_id), fault)
 
 

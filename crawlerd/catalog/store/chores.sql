@@ -27,14 +27,14 @@ WHERE id = ANY (ARRAY(
 ));
 
 -- name: all_indexes
-SELECT id::text, owner FROM crawlerd.catalog_index AS ix WHERE {matters};
+SELECT id::text AS key, owner FROM crawlerd.catalog_index AS ix WHERE {matters};
 
 -- name: lapse
 UPDATE crawlerd.catalog SET lapsed = true WHERE id = ANY (ARRAY(
     SELECT id FROM crawlerd.catalog
     WHERE missing_since <= now() - %(after)s * interval '1s' AND NOT lapsed LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ))
-RETURNING id::text, node_id;
+RETURNING id::text AS key, node_id AS owner;
 
 -- name: is_stale
 (%(after)s::float8 > 0 AND unreadable_since <= now() - %(after)s * interval '1s') IS TRUE;

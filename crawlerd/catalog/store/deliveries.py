@@ -16,8 +16,13 @@ from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 SQL = Statements(__file__)
 
 _SCHEMA_3_PRESENTATION = (
-    *("discovery_id", "node_id", "node_uri", "is_active"),
-    *("catalog_type", "visible_to", "schema_types"),
+    "discovery_id",
+    "node_id",
+    "node_uri",
+    "is_active",
+    "catalog_type",
+    "visible_to",
+    "schema_types",
 )
 
 
@@ -83,7 +88,9 @@ def _parcel(revision: int | None, presentation: str | None) -> Parcel | None:
 
 def begin(db: Queryable, moves: Sequence[Move], confirm_after: float) -> bool:
     """Returns False if a delivery is no longer in the state that its move starts from."""
-    return not moves or len(_write(db, "begin", moves, confirm_after)) == len(moves)
+    if not moves:
+        return True
+    return len(_write(db, "begin", moves, confirm_after)) == len(moves)
 
 
 def finish(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
@@ -103,8 +110,8 @@ def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
     """Puts these ids' deliveries in doubt, on every target. Returns how many catalogs that queued."""
     if not stored_ids:
         return 0
-    catalogs = db.rows(SQL["holders"], {"ids": list(stored_ids)})
-    queue.enqueue(db, SYNC, (Job(*row) for row in catalogs))
+    catalogs = db.records(Job, SQL["holders"], {"ids": list(stored_ids)})
+    queue.enqueue(db, SYNC, catalogs)
     db.rows(SQL["put_in_doubt"], {"ids": list(stored_ids)})
     return len(catalogs)
 

@@ -50,7 +50,7 @@ FROM move WHERE (delivery.id, delivery.target) = (move.id, move.target)
 RETURNING delivery.id;
 
 -- name: holders
-SELECT DISTINCT catalog::text, node_id FROM crawlerd.claim
+SELECT DISTINCT catalog::text AS key, node_id AS owner FROM crawlerd.claim
 WHERE id = ANY (%(ids)s::text[]) AND EXISTS (SELECT FROM crawlerd.delivery WHERE delivery.id = claim.id);
 
 -- name: put_in_doubt

@@ -21,7 +21,7 @@ FROM (SELECT %(id)s::text AS id, %(catalog)s::uuid AS catalog, %(node_id)s::text
      LATERAL ({rivals}) AS rival;
 
 -- name: waiting_for_free
-SELECT wanted.catalog::text, wanted.node_id
+SELECT wanted.catalog::text AS key, wanted.node_id AS owner
 FROM (SELECT wanted_id AS id, catalog.id AS catalog, node_id, NULL::integer AS target FROM crawlerd.catalog
       WHERE wanted_id = ANY (%(ids)s::text[])) AS wanted
 WHERE NOT EXISTS (SELECT FROM ({rivals}) AS rival WHERE held);

@@ -24,6 +24,19 @@ class Note(NamedTuple):
     fault: Fault
 
 
+class _Row(NamedTuple):
+    id: uuid.UUID
+    catalog_id: str
+    code: str
+    message: str
+    url: str
+    expected: str
+    found: str
+    times: int
+    first_at: datetime
+    last_at: datetime
+
+
 def record(db: Queryable, notes: Iterable[Note]) -> None:
     rows, counts = {}, Counter[str]()
     for node_id, catalog_id, fault in notes:
@@ -54,7 +67,9 @@ def page(
         microseconds, _, row_id = cursor.partition("_")
         before, before_id = _EPOCH + abs(int(microseconds[:17])) * _MICROSECOND, uuid.UUID(row_id)
     parameters = {"node_id": to_column(node_id), "catalog_id": catalog_id and to_column(catalog_id)}
-    rows = db.rows(SQL["page"], {**parameters, "before": before, "before_id": before_id, "limit": limit + 1})
+    rows = db.records(
+        _Row, SQL["page"], {**parameters, "before": before, "before_id": before_id, "limit": limit + 1}
+    )
     reply: dict[str, Any] = {"items": [_item(row) for row in rows[:limit]]}
     if len(rows) > limit:
         last = rows[limit - 1]
@@ -66,13 +81,13 @@ def prune(db: Queryable, seconds: float) -> int:
     return len(db.rows(SQL["prune"], {"per_node": KEPT_PER_NODE, "seconds": seconds, "limit": PRUNE_BATCH}))
 
 
-def _item(row: Any) -> dict[str, Any]:
+def _item(row: _Row) -> dict[str, Any]:
     # A newer node may have written a code that this one does not know.
     severity, fix = CODES.get(row.code, ("warning", ""))
     return {
         "time": format_time(row.last_at),
         "firstSeen": format_time(row.first_at),
-        "count": row.count,
+        "count": row.times,
         "code": row.code,
         "severity": severity,
         "catalogId": from_column(row.catalog_id),

@@ -8,7 +8,7 @@ ON CONFLICT (id) DO UPDATE SET
     message = excluded.message, expected = excluded.expected, found = excluded.found;
 
 -- name: page
-SELECT * FROM crawlerd.feedback
+SELECT id, catalog_id, code, message, url, expected, found, count AS times, first_at, last_at FROM crawlerd.feedback
 WHERE node_id = %(node_id)s AND (%(catalog_id)s::text IS NULL OR catalog_id = %(catalog_id)s)
   AND (last_at, id) < (coalesce(%(before)s::timestamptz, 'infinity'), %(before_id)s::uuid)
 ORDER BY last_at DESC, id DESC LIMIT %(limit)s;

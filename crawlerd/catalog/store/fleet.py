@@ -4,6 +4,7 @@ The functions that change them must run in a transaction.
 """
 
 import logging
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import orjson
@@ -63,11 +64,11 @@ def begin_command(db: Queryable, settings: Settings) -> None:
 
 def require_agreement(db: Queryable, settings: Settings) -> None:
     """Raises ConfigError if these settings name another target or scope than a live worker's do."""
-    problems = [
-        f"this configuration is not that of the live worker {worker.id} on {worker.host}: {'; '.join(found)}"
-        for worker in _workers(db)
-        if worker.alive and worker.wish and (found := wishes.differences(wish_of(settings), worker.wish))
-    ]
+    problems = []
+    for worker, wish in _live_wishes(db):
+        if found := wishes.differences(wish_of(settings), wish):
+            whose = f"the live worker {worker.id} on {worker.host}"
+            problems.append(f"this configuration is not that of {whose}: {'; '.join(found)}")
     if problems:
         advice = "Nothing was changed. Use the workers' configuration, or restart them with this one."
         raise ConfigError([*problems, advice])
@@ -99,11 +100,17 @@ def follow_newest(db: Queryable, settings: Settings) -> None:
 
 def dissenters(db: Queryable) -> list[Dissent]:
     current = in_force(db)
-    return [
-        Dissent(worker.id, worker.host, found)
-        for worker in _workers(db)
-        if worker.alive and worker.wish and (found := wishes.differences(worker.wish, current))
-    ]
+    dissents = []
+    for worker, wish in _live_wishes(db):
+        if found := wishes.differences(wish, current):
+            dissents.append(Dissent(worker.id, worker.host, found))
+    return dissents
+
+
+def _live_wishes(db: Queryable) -> Iterator[tuple[Worker, Wish]]:
+    for worker in _workers(db):
+        if worker.alive and worker.wish:
+            yield worker, worker.wish
 
 
 def _overdue_wish(db: Queryable) -> Wish | None:

@@ -37,6 +37,16 @@ class Arrival(NamedTuple):
     footprint: Footprint | None
 
 
+class _Sharing(NamedTuple):
+    """A node uses a provider id under which another node's catalog has sent provider-wide offers."""
+
+    provider_id: str
+    node_id: str
+    is_rightful: bool
+    other_id: str
+    other_node: str
+
+
 def neighbours(db: Queryable, identifier: str, seller: Seller, found: Survey) -> Neighbours:
     """Asks only what the survey needs, which for most catalogs is nothing."""
     owner, users = None, []
@@ -74,7 +84,7 @@ def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     """Records pushes that are about to be sent. Returns False if another catalog took what one counted on."""
     if not imprints:
         return True
-    sharing = db.rows(SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])})
+    sharing = db.records(_Sharing, SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])})
     deliveries.put_in_doubt(db, [row.other_id for row in sharing if row.is_rightful])
     notes = [
         Note(node_id, "", harm.provider_shared(row.provider_id))
@@ -98,7 +108,9 @@ def _take_links(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     links = _link_rows(imprints)
     if len({(link["host"], link["offer"]) for link in links}) < len(links):
         return False
-    return not links or len(db.rows(SQL["take_links"], {"links": as_json(links)})) == len(links)
+    if not links:
+        return True
+    return len(db.rows(SQL["take_links"], {"links": as_json(links)})) == len(links)
 
 
 def take_back(db: Queryable, imprints: Sequence[Imprint]) -> None:

@@ -1,7 +1,7 @@
 """What a poll reads and writes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from crawlerd.catalog.rules import scope
 from crawlerd.catalog.rules.faults import RECHECKED_BY_SWEEP, Fault
@@ -19,8 +19,32 @@ from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_colu
 SQL = Statements(__file__)
 
 
-def read_key_statuses(stored: Mapping[str, Any] | None) -> dict[str, KeyStatus]:
-    return {key_id: KeyStatus(*values) for key_id, values in (stored or {}).items()}
+class _IndexRow(NamedTuple):
+    id: str
+    url: str
+    static: bool
+    node_id: str | None
+    etag: str | None
+    last_modified: str | None
+    key_statuses_seen: dict[str, list[Any]] | None
+    listers: list[str]
+    key_statuses: dict[str, list[Any]] | None
+    validators_epoch: int
+    seconds_since_download: float
+    stale: bool
+    retried: bool
+
+
+def read_key_statuses(stored: Mapping[str, list[Any]] | None) -> dict[str, KeyStatus]:
+    """Reads the JSON that has `[revoked, memberships, url]` under each key's id."""
+    statuses = {}
+    for key_id, (revoked, memberships, url) in (stored or {}).items():
+        statuses[key_id] = KeyStatus(revoked=revoked, memberships=memberships, url=url)
+    return statuses
+
+
+def _stored_key_statuses(statuses: Mapping[str, KeyStatus]) -> dict[str, list[Any]]:
+    return {key_id: [each.revoked, each.memberships, each.url] for key_id, each in statuses.items()}
 
 
 def save_keys(db: Queryable, key_statuses: Mapping[tuple[str, str], KeyStatus], *, replace: bool) -> None:
@@ -35,27 +59,28 @@ def unlist(db: Queryable, index_id: str, row_ids: list[str]) -> None:
 
 def catalogs_of(db: Queryable, index_ids: list[str]) -> list[Job]:
     """The sync jobs of all that the indexes list."""
-    return [Job(*row) for row in db.rows(SQL["catalogs_of_indexes"], {"ids": index_ids})]
+    return db.records(Job, SQL["catalogs_of_indexes"], {"ids": index_ids})
 
 
 class IndexStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.load = Batched(self._load)
-        self._finish = batched_transaction(database, _finish)
+        self._settle = batched_transaction(database, _settle_all)
 
     def entry_hashes(self, sightings: Sequence[Sighting]) -> dict[str, str]:
         return dict(self._database.rows(SQL["entry_hashes"], {"ids": [each.row_id for each in sightings]}))
 
     def settle(self, lease: Lease, verdict: Verdict, poll: Poll | None) -> None:
-        self._finish((lease, verdict, poll))
+        self._settle((lease, verdict, poll))
 
     def _load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
-        found = {row.id: _stored_index(row) for row in self._database.rows(SQL["load"], {"ids": list(ids)})}
+        rows = self._database.records(_IndexRow, SQL["load"], {"ids": list(ids)})
+        found = {row.id: _stored_index(row) for row in rows}
         return [found.get(each) for each in ids]
 
 
-def _stored_index(row: Any) -> StoredIndex:
+def _stored_index(row: _IndexRow) -> StoredIndex:
     return StoredIndex(
         id=row.id,
         url=row.url,
@@ -72,85 +97,112 @@ def _stored_index(row: Any) -> StoredIndex:
     )
 
 
-def _finish(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | None]]) -> list[None]:
+def _settle_all(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | None]]) -> list[None]:
+    """Ends the leases of a batch of polls, and stores each poll whose lease was still held."""
     held = queue.settle(session, [(lease, verdict) for lease, verdict, _ in settled])
     polls = [poll for lease, _, poll in settled if poll and lease.token in held]
+    _store_polls(session, polls)
+    return [None] * len(settled)
+
+
+def _store_polls(session: Session, polls: list[Poll]) -> None:
     notes: list[Note] = []
     keys: dict[tuple[str, str], KeyStatus] = {}
+    # Each poll locks its node, so all batches take them in the same order.
     for poll in sorted(polls, key=lambda each: each.node_id or ""):
         notes += _notes_on_index(poll)
         node_id = poll.node_id
         if node_id is None:
             continue
-        before = poll.index.key_statuses if node_id == poll.index.node_id else {}
-        keys |= {
-            (node_id, key_id): now for key_id, now in poll.key_statuses.items() if before.get(key_id) != now
-        }
+        keys |= _changed_keys(poll, node_id)
         if poll.sightings is not None:
             notes += _store_entries(session, poll, node_id, poll.sightings)
         _wake_catalogs(session, poll)
     save_keys(session, keys, replace=True)
     session.rows(SQL["record"], {"polls": as_json([_poll_row(poll) for poll in polls])})
     feedback.record(session, notes)
-    return [None] * len(settled)
+
+
+def _changed_keys(poll: Poll, node_id: str) -> dict[tuple[str, str], KeyStatus]:
+    before = poll.index.key_statuses if node_id == poll.index.node_id else {}
+    return {(node_id, key_id): now for key_id, now in poll.key_statuses.items() if before.get(key_id) != now}
 
 
 def _notes_on_index(poll: Poll) -> list[Note]:
     index, read = poll.index, poll.read
     if read is None:
-        # Until an index is read, all that is known of its publisher is who listed it.
-        told = index.listers or filter(None, [index.node_id])
-        return [Note(node, "", poll.fault) for node in told] if poll.fault else []
-    remarks = filter(None, (poll.fault, read.entry_fault, *read.warnings))
-    others = (lister for lister in index.listers if lister != read.node_id)
-    return [
-        *(Note(read.node_id, "", fault) for fault in remarks),
-        *(Note(each, "", scope.node_mismatch(each, read.node_id).at(index.url)) for each in others),
-    ]
+        return _notes_on_unread_index(index, poll.fault)
+    faults = (poll.fault, read.entry_fault, *read.warnings)
+    notes = [Note(read.node_id, "", fault) for fault in faults if fault]
+    for lister in index.listers:
+        if lister != read.node_id:
+            notes.append(Note(lister, "", scope.node_mismatch(lister, read.node_id).at(index.url)))
+    return notes
+
+
+def _notes_on_unread_index(index: StoredIndex, fault: Fault | None) -> list[Note]:
+    """Until an index is read, all that is known of its publisher is who listed it, or whose it was before."""
+    if fault is None:
+        return []
+    if index.listers:
+        return [Note(lister, "", fault) for lister in index.listers]
+    if index.node_id:
+        return [Note(index.node_id, "", fault)]
+    return []
 
 
 def _wake_catalogs(session: Session, poll: Poll) -> None:
     if poll.ends_staleness or poll.index.has_other_keys(poll.key_statuses):
         queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]))
     elif poll.index.retried:
-        waiting = session.rows(SQL["queued_catalogs_of_index"], {"index": poll.index.id})
-        queue.enqueue(session, SYNC, (Job(*row) for row in waiting))
+        waiting = session.records(Job, SQL["queued_catalogs_of_index"], {"index": poll.index.id})
+        queue.enqueue(session, SYNC, waiting)
 
 
 def _poll_row(poll: Poll) -> dict[str, object]:
+    """A key that is left out here reaches the statement as NULL."""
     read, fault, validators = poll.read, poll.fault, poll.validators
-    key_statuses_differ = poll.key_statuses != poll.index.key_statuses_seen
-    return {
+    row: dict[str, object] = {
         "id": poll.index.id,
-        "error": fault and str(fault),
         "validators_epoch": poll.index.validators_epoch,
         "etag": validators.etag,
         "last_modified": validators.last_modified,
         "reached": poll.reached_index,
         "unreadable": isinstance(poll.found, Unreadable),
         "ends_staleness": poll.ends_staleness,
-        "node_id": read and read.node_id,
-        "entry_error": str(read.entry_fault) if read and read.entry_fault else None,
-        "key_statuses": {k: list(v) for k, v in poll.key_statuses.items()} if key_statuses_differ else None,
     }
+    if fault:
+        row["error"] = str(fault)
+    if read:
+        row["node_id"] = read.node_id
+    if read and read.entry_fault:
+        row["entry_error"] = str(read.entry_fault)
+    if poll.key_statuses != poll.index.key_statuses_seen:
+        row["key_statuses"] = _stored_key_statuses(poll.key_statuses)
+    return row
 
 
 def _store_entries(session: Session, poll: Poll, node_id: str, sightings: list[Sighting]) -> list[Note]:
+    """Compares the entries with the stored ones under the node's lock, stores the result and queues the syncs."""
     about = {"index": poll.index.id, "node_id": node_id}
     session.rows(SQL["lock_node"], about)
     wanted = {"nodes": [node_id, poll.index.node_id], "ids": [each.row_id for each in sightings]}
-    rows = {row.id: Row(*row) for row in session.rows(SQL["rows"], about | wanted)}
+    rows = {row.id: row for row in session.records(Row, SQL["rows"], about | wanted)}
     revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
     result = triage(sightings, rows, revoked, poll.index.url)
 
     queue.enqueue(session, SYNC, (Job(each.row_id, node_id) for each in result.accepted), rearm=True)
     queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.woken))
     _write(session, about, result)
-    return [Note(node_id, catalog_id, fault) for catalog_id, fault in result.remarks] + [
-        Note(row.node_id, from_column(row.catalog_id), _why_unlisted(poll.index, row))
-        for row in result.unlisted
-        if row.has_entry and not row.tombstone and not row.listed_elsewhere
-    ]
+    return _notes_on_entries(poll.index, node_id, result)
+
+
+def _notes_on_entries(index: StoredIndex, node_id: str, result: Triage) -> list[Note]:
+    notes = [Note(node_id, catalog_id, fault) for catalog_id, fault in result.remarks]
+    for row in result.unlisted:
+        if row.has_entry and not row.tombstone and not row.listed_elsewhere:
+            notes.append(Note(row.node_id, from_column(row.catalog_id), _why_unlisted(index, row)))
+    return notes
 
 
 def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
@@ -160,39 +212,44 @@ def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
     return Fault("delisted", message, url=index.url)
 
 
-def _write(session: Session, about: Mapping[str, object], result: Triage) -> None:
-    accepted = [
-        {
-            "id": each.row_id,
-            "catalog_id": to_column(each.catalog_id),
-            "entry": each.text,
-            "entry_hash": each.hash,
-            "entry_version": each.verified.entry.version,
-            "key_id": each.verified.key_id,
-            "key_record": each.verified.key_record,
-            "tombstone": each.verified.entry.retired,
-            "network_ids": each.verified.entry.network_ids,
-            "masters": [to_column(master) for master in each.verified.entry.masters],
-        }
-        for each in result.accepted
-        if each.verified
-    ]
-    listed_or_refused = [
-        {
-            "id": each.row_id,
-            "catalog_id": to_column(each.catalog_id),
-            "refusal": refusal and str(refusal),
-            "refusal_code": refusal and refusal.code,
-            "refusal_parks": bool(refusal and refusal.code in RECHECKED_BY_SWEEP),
-            "refused_hash": refusal and each.hash,
-            "refused_version": refusal and each.stated_version,
-        }
-        for each, refusal in result.listed_or_refused
-    ]
-    for name, entries in (("accept", accepted), ("list_or_refuse", listed_or_refused)):
-        if entries:
-            session.rows(SQL[name], {**about, "entries": as_json(entries)})
+def _write(session: Session, about: Mapping[str, str], result: Triage) -> None:
+    if result.accepted:
+        entries = [_accepted_row(each) for each in result.accepted]
+        session.rows(SQL["accept"], {**about, "entries": as_json(entries)})
+    if result.listed_or_refused:
+        entries = [_listed_or_refused_row(each, refusal) for each, refusal in result.listed_or_refused]
+        session.rows(SQL["list_or_refuse"], {**about, "entries": as_json(entries)})
     if result.read_again:
         session.rows(SQL["read_again"], {"ids": result.read_again})
     if result.unlisted:
-        unlist(session, str(about["index"]), [row.id for row in result.unlisted])
+        unlist(session, about["index"], [row.id for row in result.unlisted])
+
+
+def _accepted_row(sighting: Sighting) -> dict[str, object]:
+    assert sighting.verified is not None
+    entry, key_id, key_record = sighting.verified
+    return {
+        "id": sighting.row_id,
+        "catalog_id": to_column(sighting.catalog_id),
+        "entry": sighting.text,
+        "entry_hash": sighting.hash,
+        "entry_version": entry.version,
+        "key_id": key_id,
+        "key_record": key_record,
+        "tombstone": entry.retired,
+        "network_ids": entry.network_ids,
+        "masters": [to_column(master) for master in entry.masters],
+    }
+
+
+def _listed_or_refused_row(sighting: Sighting, refusal: Fault | None) -> dict[str, object]:
+    row: dict[str, object] = {"id": sighting.row_id, "catalog_id": to_column(sighting.catalog_id)}
+    if refusal is None:
+        return row | {"refusal_parks": False}
+    return row | {
+        "refusal": str(refusal),
+        "refusal_code": refusal.code,
+        "refusal_parks": refusal.code in RECHECKED_BY_SWEEP,
+        "refused_hash": sighting.hash,
+        "refused_version": sighting.stated_version,
+    }

@@ -128,11 +128,11 @@ UPDATE crawlerd.catalog SET
 WHERE id = ANY (%(ids)s::uuid[]) AND (entry_version IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
 
 -- name: catalogs_of_indexes
-SELECT DISTINCT catalog.id::text, node_id FROM crawlerd.catalog_index AS ix JOIN crawlerd.catalog USING (node_id)
+SELECT DISTINCT catalog.id::text AS key, node_id AS owner FROM crawlerd.catalog_index AS ix JOIN crawlerd.catalog USING (node_id)
 WHERE ix.id = ANY (%(ids)s::uuid[]) AND ix.id = ANY (listed_in || index_id) AND entry_version IS NOT NULL AND NOT tombstone;
 
 -- name: queued_catalogs_of_index
-SELECT id::text, node_id FROM crawlerd.catalog
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
 WHERE index_id = %(index)s::uuid
   AND (SELECT state FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)) = 'queued';
 

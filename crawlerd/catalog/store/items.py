@@ -1,6 +1,7 @@
 """The items of large catalogs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from crawlerd.catalog.rules import items
 from crawlerd.catalog.rules.delta import Edits
@@ -15,15 +16,25 @@ _LARGEST_EXCERPT = 1024 * 1024
 _ROWS_PER_STATEMENT = 5000
 
 
+class _ExcerptRow(NamedTuple):
+    frame: str
+    names_resources: bool
+    names_outsiders: bool
+    resources: list[str] | None
+    offers: list[str] | None
+
+
 def excerpt(db: Queryable, revision: Revision, wanted: Edits) -> Excerpt | None:
     """None if the items are not this revision's, or if the excerpt would not be small."""
     if len(wanted.resources) + len(wanted.offers) > _MOST_KEYS:
         return None
     about = _about(revision) | {"keys": items.keys_of(wanted), "most_bytes": _LARGEST_EXCERPT}
-    for row in db.rows(SQL["excerpt"], about):
-        outline = Outline(row.frame, row.names_resources, row.names_outsiders)
-        return items.read_excerpt(outline, row.resources or (), row.offers or ())
-    return None
+    rows = db.records(_ExcerptRow, SQL["excerpt"], about)
+    if not rows:
+        return None
+    [row] = rows
+    outline = Outline(row.frame, row.names_resources, row.names_outsiders)
+    return items.read_excerpt(outline, row.resources or (), row.offers or ())
 
 
 def save(db: Queryable, revision: Revision, changes: ItemChanges) -> None:

@@ -1,6 +1,6 @@
 """The scope, and what each network's listing says."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from crawlerd.catalog.rules.listing import Listing
@@ -23,6 +23,13 @@ class Listed(NamedTuple):
     error: str | None
     record_errors: dict[str, str]
     """The fault of each subscriber whose record could not be followed in whole."""
+
+
+class _Lister(NamedTuple):
+    """An index, by its id, and one subscriber who lists it."""
+
+    id: str
+    subscriber: str
 
 
 def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
@@ -48,47 +55,58 @@ def _drop_leaving(db: Queryable) -> None:
 
 
 def _sync_all(db: Queryable) -> None:
-    queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["verified_catalogs"])))
+    queue.enqueue(db, SYNC, db.records(Job, SQL["verified_catalogs"]))
 
 
 def record(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
     """Stores a listing and queues what follows from it. Returns whether the network is in the scope."""
-    about = {"id": network, "whole": listed.whole}
-    rows = db.rows(
-        SQL["record_try"], {**about, "error": listed.error, "record_errors": as_json(listed.record_errors)}
-    )
+    errors = {"error": listed.error, "record_errors": as_json(listed.record_errors)}
+    rows = db.rows(SQL["record_try"], {"id": network, "whole": listed.whole, **errors})
     if not rows:
         return False
-    urls = {(fingerprint(url), who): url for who, urls in listed.listing.items() for url in urls}
-    before = {tuple(row) for row in db.rows(SQL["listers"], about)}
-    added, dropped = urls.keys() - before, before - urls.keys() if listed.whole else set()
-    if added:
-        listers = as_json([{"id": index, "subscriber": who, "url": urls[index, who]} for index, who in added])
-        db.rows(SQL["add_listers"], {**about, "listers": listers, "interval": float(interval)})
-    if dropped:
-        listers = as_json([{"id": index, "subscriber": who} for index, who in dropped])
-        db.rows(SQL["drop_listers"], {**about, "listers": listers})
-    due = added | dropped | (before if triggered else set())
-    _poll(db, {index for index, _ in due}, queue.AHEAD_OF_ALL if triggered else 0)
+    is_configured, was_never_listed = rows[0].configured, rows[0].never_listed
+    _set_listers(db, network, listed, interval, triggered=triggered)
+    if not is_configured:
+        return False
+    _set_members(db, network, listed, is_first_whole=was_never_listed and listed.whole)
+    return True
 
-    if rows[0].configured:
-        members = {**about, "subscribers": as_json(list(listed.listing))}
-        nodes = [row.subscriber for row in db.rows(SQL["set_members"], members)]
-        if rows[0].never_listed and listed.whole:
-            nodes += [row.node_id for row in db.rows(SQL["strangers_naming"], about)]
-        _sync_catalogs_naming(db, network, nodes)
-        if rows[0].never_listed and listed.whole:
-            _drop_leaving(db)
-    return bool(rows[0].configured)
+
+def _set_listers(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> None:
+    """Stores who lists which index, and polls each index for which that changed. A trigger polls them all."""
+    urls = _urls_by_lister(listed.listing)
+    before = set(db.records(_Lister, SQL["listers"], {"id": network}))
+    added = urls.keys() - before
+    dropped = before - urls.keys() if listed.whole else set()
+    if added:
+        listers = as_json([{**each._asdict(), "url": urls[each]} for each in added])
+        db.rows(SQL["add_listers"], {"id": network, "listers": listers, "interval": float(interval)})
+    if dropped:
+        listers = as_json([each._asdict() for each in dropped])
+        db.rows(SQL["drop_listers"], {"id": network, "listers": listers})
+    if triggered:
+        _poll(db, {each.id for each in added | before}, queue.AHEAD_OF_ALL)
+    else:
+        _poll(db, {each.id for each in added | dropped})
+
+
+def _urls_by_lister(listing: Listing) -> dict[_Lister, str]:
+    return {_Lister(fingerprint(url), who): url for who, urls in listing.items() for url in urls}
+
+
+def _set_members(db: Queryable, network: str, listed: Listed, *, is_first_whole: bool) -> None:
+    """Stores the network's members, and syncs the catalogs of each publisher who joined or left."""
+    members = {"id": network, "whole": listed.whole, "subscribers": as_json(list(listed.listing))}
+    nodes = [row.subscriber for row in db.rows(SQL["set_members"], members)]
+    if is_first_whole:
+        nodes += [row.node_id for row in db.rows(SQL["strangers_naming"], {"id": network})]
+    if nodes:
+        queue.enqueue(db, SYNC, db.records(Job, SQL["catalogs_naming"], {"id": network, "nodes": nodes}))
+    if is_first_whole:
+        _drop_leaving(db)
 
 
 def _poll(db: Queryable, index_ids: Collection[object], delay: float = 0) -> None:
     if index_ids:
-        owners = db.rows(SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
-        queue.enqueue(db, POLL, (Job(row.id, row.owner, delay) for row in owners))
-
-
-def _sync_catalogs_naming(db: Queryable, network: str, nodes: Iterable[str]) -> None:
-    if nodes := list(nodes):
-        rows = db.rows(SQL["catalogs_naming"], {"id": network, "nodes": nodes})
-        queue.enqueue(db, SYNC, (Job(*row) for row in rows))
+        polls = db.records(Job, SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
+        queue.enqueue(db, POLL, (job._replace(delay=delay) for job in polls))

@@ -43,10 +43,10 @@ UPDATE crawlerd.catalog_index SET next_poll_at = now() + random() * %(interval)s
 WHERE next_poll_at > now() + %(interval)s * interval '1s';
 
 -- name: verified_catalogs
-SELECT id::text, node_id FROM crawlerd.catalog WHERE entry_version IS NOT NULL AND state <> 'retired';
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog WHERE entry_version IS NOT NULL AND state <> 'retired';
 
 -- name: index_owners
-SELECT id::text, owner FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]);
+SELECT id::text AS key, owner FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: record_try
 UPDATE crawlerd.network AS network SET
@@ -68,7 +68,7 @@ joined AS (
 SELECT subscriber FROM joined UNION ALL SELECT subscriber FROM gone;
 
 -- name: listers
-SELECT index_id::text, subscriber FROM crawlerd.lister WHERE network = %(id)s;
+SELECT index_id::text AS id, subscriber FROM crawlerd.lister WHERE network = %(id)s;
 
 -- name: add_listers
 WITH given AS (SELECT * FROM json_to_recordset(%(listers)s::json) AS given (id uuid, url text, subscriber text)),
@@ -84,7 +84,7 @@ DELETE FROM crawlerd.lister USING json_to_recordset(%(listers)s::json) AS gone (
 WHERE (index_id, network, lister.subscriber) = (gone.id, %(id)s, gone.subscriber);
 
 -- name: catalogs_naming
-SELECT id::text, node_id FROM crawlerd.catalog
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
 WHERE node_id = ANY (%(nodes)s::text[]) AND %(id)s = ANY (network_ids) AND NOT tombstone;
 
 -- name: strangers_naming

@@ -35,7 +35,8 @@ def read_tables(session: Session) -> Tables:
 
     with session.transaction():
         session.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        if (catalogs := read("catalogs", "crawler_catalog")) is None:
+        catalogs = read("catalogs", "crawler_catalog")
+        if catalogs is None:
             raise CrawlerdError(
                 "that database has no table crawler_catalog; name the Go crawler's with --from"
             )
@@ -63,13 +64,12 @@ def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | 
 def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
     """Returns the catalogs whose inner id is another's. Run it in the transaction of `add`, after it."""
     synced_meanwhile = settled(db)
-    wanted = [
-        (identity.inner_id, each)
-        for each, identity in found.items()
-        if isinstance(identity, Identity)
-        and identity.inner_id != each.cursor.catalog_id
-        and each.row_id not in synced_meanwhile
-    ]
+    wanted = []
+    for each, identity in found.items():
+        if not isinstance(identity, Identity) or each.row_id in synced_meanwhile:
+            continue
+        if identity.inner_id != each.cursor.catalog_id:
+            wanted.append((identity.inner_id, each))
     refused = []
     for batch in _batches(wanted):
         _take(db, batch, found)

@@ -23,6 +23,13 @@ class _Mark(NamedTuple):
     id: int
 
 
+class _JournalRow(NamedTuple):
+    at: datetime
+    id: int
+    node_id: str
+    catalog_id: str
+
+
 class _Stretch(NamedTuple):
     """Some rows that follow a mark."""
 
@@ -48,7 +55,7 @@ def revisions(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     deleted = db.rows(SQL["delete_revisions"], batch)
     files = db.rows(SQL["delete_files"], batch)
     blobs.release(db, [file.blob for file in files])
-    if limit in (len(deleted), len(files)):
+    if len(deleted) == limit or len(files) == limit:
         return True  # The mark stays, so the same catalogs come again.
     _move_mark(db, _REVISIONS, stretch.end)
     return stretch.is_full
@@ -71,8 +78,8 @@ def _horizon(db: Queryable, seconds: float) -> _Mark:
 
 
 def _mark(db: Queryable, name: str) -> _Mark:
-    rows = db.rows(SQL["mark"], {"name": name})
-    return _Mark(*rows[0]) if rows else _START
+    rows = db.records(_Mark, SQL["mark"], {"name": name})
+    return rows[0] if rows else _START
 
 
 def _move_mark(db: Queryable, name: str, mark: _Mark) -> None:
@@ -82,7 +89,7 @@ def _move_mark(db: Queryable, name: str, mark: _Mark) -> None:
 def _read_on(db: Queryable, name: str, until: _Mark, limit: int) -> _Stretch | None:
     after = _mark(db, name)
     bounds = {"after_at": after.at, "after_id": after.id, "until_at": until.at, "until_id": until.id}
-    rows = db.rows(SQL["read_on"], {**bounds, "limit": limit})
+    rows = db.records(_JournalRow, SQL["read_on"], {**bounds, "limit": limit})
     if not rows:
         return None
     catalogs = {(row.node_id, row.catalog_id) for row in rows}

@@ -1,5 +1,5 @@
 -- name: verified
-SELECT id::text, node_id FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
 
 -- name: to_retry
 SELECT id::text, node_id, job.key IS NOT NULL AS has_job,
@@ -12,7 +12,7 @@ SELECT DISTINCT name FROM ({failing}) AS failing WHERE kind = 'network' AND {con
 
 -- name: indexes_to_retry
 -- An index that was never read has no catalogs to be found by.
-SELECT id::text, owner FROM crawlerd.catalog_index WHERE id IN (
+SELECT id::text AS key, owner FROM crawlerd.catalog_index WHERE id IN (
     SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[])
     UNION ALL SELECT index_id FROM ({failing}) AS failing WHERE {concerns_chosen});
 
@@ -26,7 +26,7 @@ UPDATE crawlerd.catalog_index AS ix SET {read_afresh}, retried = true WHERE id =
 -- name: read_again
 UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
 WHERE id IN (SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE {chosen})
-RETURNING id::text, owner;
+RETURNING id::text AS key, owner;
 
 -- name: claims
 -- Wiped ids count too: a Discovery that was restored from a backup holds them again.
@@ -41,7 +41,7 @@ AND NOT EXISTS (SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) WHE
 UPDATE crawlerd.catalog SET restored = 'unread' WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone;
 
 -- name: awaiting_index
-SELECT catalog.node_id, catalog_id, url
+SELECT catalog.node_id, catalog_id, url AS index_url
 FROM crawlerd.catalog LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = index_id
 WHERE {chosen} AND restored = 'unread' AND state IN ('live', 'paused') ORDER BY 1, 2;
 
@@ -55,7 +55,7 @@ ON CONFLICT (node_id, catalog_id, provider_id) DO UPDATE SET
 DELETE FROM crawlerd.block WHERE (node_id, catalog_id, provider_id) = (%(node_id)s, %(catalog_id)s, %(provider_id)s);
 
 -- name: blocks
-SELECT * FROM crawlerd.block
+SELECT node_id, catalog_id, provider_id, reason, note, wipes, blocked_at FROM crawlerd.block
 WHERE (%(nodes)s::text[] IS NULL OR node_id = ANY (%(nodes)s))
   AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s))
   AND (%(providers)s::text[] IS NULL OR provider_id = ANY (%(providers)s))

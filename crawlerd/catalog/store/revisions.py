@@ -34,6 +34,13 @@ class NewRevision(NamedTuple):
     item_changes: ItemChanges | None
 
 
+class _FileRow(NamedTuple):
+    role: Role
+    url: str
+    key_record: str | None
+    blob: bytes
+
+
 def read(stored: Mapping[str, Any]) -> Revision:
     """Reads a row of the table, given as JSON."""
     chain = Chain(
@@ -66,7 +73,9 @@ def load(db: Queryable, catalog: str, number: int) -> Revision | None:
 def files(db: Queryable, blobs: Blobs, revision: Revision) -> list[ChainFile]:
     """The revision's files in order. Raises MissingBlob if it has been pruned."""
     chain = revision.chain
-    rows = db.rows(SQL["files"], {"catalog": revision.catalog, "chain": chain.id, "length": chain.length})
+    rows = db.records(
+        _FileRow, SQL["files"], {"catalog": revision.catalog, "chain": chain.id, "length": chain.length}
+    )
     if len(rows) < chain.length:
         raise MissingBlob
     contents = blobs.get([row.blob for row in rows])

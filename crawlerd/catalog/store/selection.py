@@ -1,7 +1,7 @@
 """Which catalogs an operator means. Other modules' statements include `{chosen}` and bind `columns`."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
@@ -43,19 +43,27 @@ def holders(db: Queryable, chosen: Selection, kind: Kind) -> dict[str, list[str]
 
 def misses(db: Queryable, chosen: Selection) -> list[str]:
     """A sentence for each given id that matches nothing."""
-    sentences = []
-    for kind, noun in _NOUNS.items():
-        if not chosen.ids(kind):
-            continue
-        matched = holders(db, chosen, kind)
-        unmatched = [name for name in chosen.ids(kind) if name not in matched]
-        known = holders(db, Selection(), kind) if unmatched else {}
-        sentences += [
-            f"no {noun} {name} is known{nearest(name, known)}" for name in unmatched if name not in known
-        ]
-        if strays := [name for name in unmatched if name in known]:
-            sentences.append(f"no {noun} {', '.join(strays)} matches the rest of the selection")
+    sentences: list[str] = []
+    for kind in _NOUNS:
+        if chosen.ids(kind):
+            sentences += _misses_of_kind(db, chosen, kind)
     return sentences
+
+
+def _misses_of_kind(db: Queryable, chosen: Selection, kind: Kind) -> Iterator[str]:
+    matched = holders(db, chosen, kind)
+    unmatched = [name for name in chosen.ids(kind) if name not in matched]
+    if not unmatched:
+        return
+    noun, known = _NOUNS[kind], holders(db, Selection(), kind)
+    known_elsewhere = []
+    for name in unmatched:
+        if name in known:
+            known_elsewhere.append(name)
+        else:
+            yield f"no {noun} {name} is known{nearest(name, known)}"
+    if known_elsewhere:
+        yield f"no {noun} {', '.join(known_elsewhere)} matches the rest of the selection"
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

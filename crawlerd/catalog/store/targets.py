@@ -27,4 +27,4 @@ def adopt(db: Queryable, target_hash: str) -> None:
     db.rows(SQL["name_first"], about)
     if db.rows(SQL["leave_other"], about):
         db.rows(SQL["enter"], about)
-        queue.enqueue(db, SYNC, (Job(*row) for row in db.rows(SQL["concerned"])), rearm=True)
+        queue.enqueue(db, SYNC, db.records(Job, SQL["concerned"]), rearm=True)

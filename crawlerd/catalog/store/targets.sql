@@ -14,7 +14,7 @@ ON CONFLICT (hash) DO UPDATE SET in_force = true;
 
 -- name: concerned
 -- A retired catalog matters only if this target has yet to hear of it.
-SELECT id::text, node_id FROM crawlerd.catalog
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
 WHERE entry_version IS NOT NULL AND (state <> 'retired' OR EXISTS (
     SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id)
     WHERE claim.catalog = catalog.id AND delivery.state <> 'empty'

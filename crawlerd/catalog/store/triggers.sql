@@ -2,7 +2,7 @@
 SELECT count(*) FROM crawlerd.trigger_run WHERE finished_at IS NULL AND (subscriber IS NOT NULL) = %(of_sellers)s;
 
 -- name: indexes_of_seller
-SELECT id::text, owner FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
+SELECT id::text AS key, owner FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
     SELECT index_id FROM crawlerd.lister WHERE subscriber = %(subscriber)s
     UNION SELECT id FROM crawlerd.catalog_index WHERE static AND node_id = %(subscriber)s
 ));
@@ -15,8 +15,7 @@ WHERE seller.clock <= clock_timestamp() + (%(burst)s - 1) * interval '1s'
 RETURNING clock;
 
 -- name: forget_validators
-UPDATE crawlerd.catalog_index SET etag = NULL, last_modified = NULL, clearings = clearings + 1
-WHERE id = ANY (%(indexes)s::uuid[]);
+UPDATE crawlerd.catalog_index AS ix SET {read_afresh} WHERE id = ANY (%(indexes)s::uuid[]);
 
 -- name: add_for_seller
 INSERT INTO crawlerd.trigger_run (id, networks, networks_hash, unlisted, started_at, subscriber, indexes)
