@@ -113,7 +113,7 @@ class AuditJob:
         return replace(progress, failures=0, error=None), 0.0
 
     def _next_batch(self, progress: Progress) -> tuple[list[Subject], Progress]:
-        """New pushes and the rotation take turns, so that neither starves the other."""
+        """Takes a batch from new pushes and from the rotation in turn, so that neither starves the other."""
         for _ in range(2):
             if progress.is_rotations_turn:
                 batch, rotation_id = audits.next_in_rotation(
@@ -131,7 +131,7 @@ class AuditJob:
         return batch, progress
 
     def _finds_mass_loss(self, lease: Lease, batch: Sequence[Subject], auditor: Auditor) -> bool:
-        """Audits the batch. Its first repair is the occasion for a sample, and a mass loss ends it."""
+        """Audits the batch. At its first repair it samples other catalogs, and stops if most are lost too."""
         undamaged, has_sampled = [], False
         for subject, finding in auditor.inspect(batch):
             verdict = audit.verdict(subject, finding, may_repair=True)
@@ -153,7 +153,7 @@ class AuditJob:
         return False
 
     def _refill(self, lease: Lease, before: Progress, lost_at: datetime) -> tuple[Progress, float]:
-        """A page at a time, and only while the queue is short, so that sellers' edits do not wait behind it."""
+        """Has one page of deliveries pushed again, unless the queue is so long that edits would wait."""
         if audits.is_sync_queue_long(self._database):
             return before, _SHORTEST_IDLE
         subjects, next_id = audits.to_refill(self._database, before.refill_id, lost_at)

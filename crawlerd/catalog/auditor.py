@@ -17,7 +17,7 @@ from crawlerd.db.sql import Queryable
 
 
 class Auditor:
-    """Its methods raise SearchFailed if the service fails whatever it is asked."""
+    """Asks Discovery's search about deliveries. Its methods raise SearchFailed if every search fails."""
 
     def __init__(self, db: Queryable, search: Search, take_turn: Callable[[], None] = lambda: None) -> None:
         """`take_turn` is called before each request, and may wait."""
@@ -33,7 +33,7 @@ class Auditor:
             yield by_id[discovery_id], finding
 
     def glance(self, subjects: Sequence[Subject]) -> list[Finding]:
-        """Makes only the first check of each."""
+        """Makes only the first check of each subject, which is enough for a sample."""
         checklists = {}
         for subject in subjects:
             checklist = self._checklist(subject)
@@ -125,7 +125,7 @@ class Auditor:
         return finding
 
     def _seek_absent(self, check: Check, shown: Shown) -> Shown:
-        """A reply may be cut off without a sign, so absent resources are asked for by name while any turn up."""
+        """Asks for absent resources by name while any turn up, since a reply may be cut off without a sign."""
         # Another catalog may have put an offer on a resource that has none of its own.
         has_offer = check.rows.has_offer or None
         for view in expectation.views_to_seek_in(check):

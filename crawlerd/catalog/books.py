@@ -19,13 +19,13 @@ from crawlerd.db.queue import Lease, Verdict
 
 
 class Books:
-    """Writes wait for the next moment at which something must be durable, so a plain sync needs two commits."""
+    """Holds a sync's facts, and collects its writes until one must be durable. A plain sync commits twice."""
 
     def __init__(self, store: CatalogStore, lease: Lease, facts: Facts) -> None:
         self.lease = lease
         self.facts = facts
         self.events: list[Event] = []
-        """All of this sync's, written or not."""
+        """All events of this sync, whether they are written yet or not."""
         self.warnings: list[Fault] = []
         self.got_further = False
         """Whether a file was kept, or a part acknowledged, that the next attempt need not repeat."""
@@ -59,7 +59,7 @@ class Books:
         self.facts = replace(self.facts, newest=new.revision)
 
     def look_up(self, identifier: str) -> None:
-        """Learns who else has a claim on an id. The facts start with the entry's id only."""
+        """Adds to the facts any other catalog's claim on an id. At first they cover the entry's id only."""
         facts = self.facts
         if identifier == facts.catalog_id or identifier in facts.claims or identifier in facts.rivals:
             return
@@ -69,7 +69,7 @@ class Books:
     def save(
         self, takes: Iterable[str] = (), begin: Move | None = None, imprint: Imprint | None = None
     ) -> None:
-        """Takes the ids that the catalog lacks and begins the move, together with all that is unwritten."""
+        """Writes all that is unwritten, claims the ids in `takes` that the catalog lacks, and begins the move."""
         facts = self.facts
         held = self._held_ids()
         lacking = [name for name in takes if name not in held]

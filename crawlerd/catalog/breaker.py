@@ -64,7 +64,7 @@ class Breaker:
         self.is_open = False
 
     def admit(self, free: int) -> Admission:
-        """Says which syncs may start. Each that fails goes to the back of the queue, so the probes rotate."""
+        """Says which syncs may start. A sync that fails goes to the back of the queue, so the probes rotate."""
         with self._lock:
             if not self.is_open:
                 return Admission(free)

@@ -126,7 +126,7 @@ class Checker:
         self._listed_in: Sequence[str] = ()
 
     def subscriber(self, subscriber: str, network: str) -> None:
-        """Starts at the registry, as the daemon does."""
+        """Checks every index that the subscriber lists in the network's registry, as the daemon finds them."""
         self._networks = [network]
         try:
             listing, whole = self._registry.network(network)
@@ -305,7 +305,7 @@ def _form_warnings(document: Json, keyring: Keyring, url: str) -> Iterator[Fault
 
 
 def _first_difference(one: Json, other: Json) -> str | None:
-    """Discovery keeps no order of resources or offers, so neither does this."""
+    """Names the first field or item that differs. The order of items does not count, as in Discovery."""
 
     def parts(catalog: Json) -> dict[str, object]:
         items = {f"{name} {item['id']}": item for name in LISTS for item in catalog.get(name, ())}
@@ -321,7 +321,7 @@ def _first_difference(one: Json, other: Json) -> str | None:
 
 
 def _check_ids(catalogs: Sequence[_Catalog]) -> None:
-    """Two entries never share an id in Discovery."""
+    """Notes a fault for each catalog whose inner id belongs to another entry of the index."""
     holders = {each.catalog_id: each.node_id for each in catalogs}
     for each in catalogs:
         if each.inner_id is None or each.inner_id == each.catalog_id:

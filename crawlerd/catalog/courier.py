@@ -45,7 +45,7 @@ class Courier:
         self._breaker = breaker
 
     def deliver(self, plan: Plan, books: Books, held: InMemory) -> None:
-        """Raises the Fault that stops it."""
+        """Carries out the plan's steps in order. Raises the Fault that stops one."""
         for position, step in enumerate(plan.steps):
             shown = plan.shown if plan.is_shown_after(position) else None
             if isinstance(step, Adopt):
@@ -135,7 +135,7 @@ class Courier:
 
 
 def _bears_on_others(trip: _Trip) -> bool:
-    """Most pushes are a plain catalog's first or a MERGE, which replace nothing and concern no one else."""
+    """Whether the push may affect other catalogs. A plain catalog's first push, or its MERGE, does not."""
     left = trip.shipment.footprint
     if left and (left.seller.is_master or left.outsiders):
         return True
@@ -143,7 +143,7 @@ def _bears_on_others(trip: _Trip) -> bool:
 
 
 def _is_first_attempt(trip: _Trip) -> bool:
-    """If not, Discovery may hold this revision from before, and its footprint must stay."""
+    """Whether Discovery cannot hold this revision from an earlier push, so that its footprint may go."""
     before, parcel = trip.before, trip.shipment.parcel
     if before.state is State.DELIVERED and before.acked and parcel:
         return before.acked.revision != parcel.revision

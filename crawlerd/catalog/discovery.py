@@ -27,7 +27,7 @@ _GATEWAY_GAVE_UP = (502, 504)
 
 
 class UnknownOutcome(Fault):
-    """The push may have been applied, or may be yet."""
+    """A request got no clear answer, so Discovery may have applied it, or may do so later."""
 
 
 def signer_of(settings: Settings) -> Signer | None:

@@ -173,13 +173,13 @@ def _storable(validator: str) -> str | None:
 
 
 def _unasked_encodings(response: Response) -> Iterator[str]:
-    """The outermost first."""
+    """The Content-Encodings that the request did not accept, the outermost first."""
     named = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
     return (each for each in reversed(named) if each not in _EXPECTED_ENCODINGS)
 
 
 def _unpacked(chunks: Iterator[bytes], unasked: Iterator[str]) -> Iterator[bytes]:
-    """Undoes one layer. The bytes count before the header, where hosts also put such things as `utf-8`."""
+    """Undoes one layer of compression. The bytes outrank the header, where hosts also put such things as utf-8."""
     start, chunks = peek(chunks, _SNIFFED_BYTES)
     encoding = None if _GZIP_OR_JSON.match(start) else next(unasked, None)
     if encoding is None:

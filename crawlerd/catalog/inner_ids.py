@@ -51,7 +51,7 @@ def _learn_from_index(
 
 
 def _entries(raw: bytes, node_id: str) -> dict[str, Any]:
-    """The unverified entries by id."""
+    """Reads an index, and returns its entries by their ids, still unverified."""
     index, entries = read_index(raw), {}
     if index.node_id != node_id:
         raise Fault("node_mismatch", "the index is another node's")
@@ -62,7 +62,7 @@ def _entries(raw: bytes, node_id: str) -> dict[str, Any]:
 
 
 def _identify(downloader: Downloader, keyring: Keyring, document: Any) -> Identity | Unknown:
-    """The baseline is enough, because no change file can alter the id."""
+    """Reads a catalog's ids from its verified baseline. That is enough, as no change file can alter its id."""
     if document is None:
         return Unknown("its index no longer lists it")
     entry = verify.verify_entry(document, keyring).entry

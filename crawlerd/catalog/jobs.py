@@ -37,7 +37,7 @@ def job_kinds(
     one_pass: bool,
     discovery: Discovery | None = None,
 ) -> list[JobKind]:
-    """One pass tries every catalog once, so it does not pause for an outage of Discovery."""
+    """Builds the jobs. With `one_pass` each catalog is tried once, so an outage of Discovery pauses nothing."""
 
     def announce(down: bool) -> None:
         metrics.pushes_paused.set(down)

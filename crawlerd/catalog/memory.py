@@ -15,7 +15,7 @@ _WORTH_TRIMMING = 2 * MIB
 
 
 class MemoryBudget:
-    """First come, first served. Work larger than the whole budget runs alone."""
+    """Hands out reservations in the order of asking. Work larger than the whole budget runs alone."""
 
     def __init__(self, total: int = _BUDGET) -> None:
         self._total = self._free = total

@@ -49,7 +49,7 @@ class Packer:
         self._trusted_nodes = trusted_nodes
 
     def pack(self, step: Sending, books: Books, held: InMemory) -> Shipment:
-        """Raises the Fault that says why a revision cannot be sent."""
+        """Returns the requests for one step, or raises the Fault that says why its revision cannot be sent."""
         node_id = books.facts.node_id
         match step:
             case Push():
@@ -73,7 +73,10 @@ class Packer:
                 return Shipment(Method.WIPE, None, messages.wipe(step.id, node_id, catalog_type))
 
     def _merge(self, step: Push, books: Books, held: InMemory) -> Shipment | None:
-        """Edits that a MERGE can express name only the catalog's own resources, so they need no screening."""
+        """Packs the step as one MERGE, or returns None if it needs a FULL.
+
+        Edits that a MERGE can express name only the catalog's own resources, so they need no screening.
+        """
         if step.merge_base is None:
             return None
         books.save_revision()

@@ -124,7 +124,7 @@ class ProofChecker:
             yield SignedFile(cast(Role, role), about.text("url"), self._signed(home, about))
 
     def _signed(self, home: PurePosixPath, about: Fields) -> Signed:
-        """The digest here is not signed. It notices the edits that leave a signature whole, such as spacing."""
+        """Reads a document and its key record. The unsigned digest notices edits such as spacing."""
         name = str(home / about.text("file"))
         raw = self._folder.read(name, self._max_file_bytes)
         expected, found = about.text("digest"), proof.digest_of(raw)

@@ -46,7 +46,7 @@ class _Failed(Exception):
 
 
 class Registry:
-    """The registry's URL is the operator's own, so it gets no address guard."""
+    """Asks the registry for keys and listings. Its URL is the operator's own, so it gets no address guard."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings = settings
@@ -70,7 +70,7 @@ class Registry:
     def key(
         self, node_id: str, key_id: str, max_age: float = float("inf"), *, retry: bool = True
     ) -> PublicKey:
-        """A usable key, or the Fault that says why there is none. Threads share one request for one key."""
+        """Returns a usable key, or raises the Fault that says why not. Threads share one request for a key."""
         if not is_path_safe(node_id) or not is_path_safe(key_id):
             raise keys.unknown_key(node_id, key_id)
         name = (node_id, key_id)
@@ -90,7 +90,7 @@ class Registry:
         return answer.result()
 
     def network(self, network_id: str) -> tuple[listing.Listing, bool]:
-        """Who is listed, and whether every page was read; only a whole listing shows who is not."""
+        """Returns who is listed, and whether every page was read. Only a whole listing shows who is not."""
         segments = network_id.split("/")
         if not all(map(is_path_safe, segments)):
             raise no_verdict("cannot be asked for this network id")

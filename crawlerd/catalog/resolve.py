@@ -86,7 +86,7 @@ class Resolver:
         self._max_file_bytes = max_file_bytes
 
     def resolve(self, facts: Facts, source: Signed, kept: KeptFiles, memory: Reservation) -> Resolved | None:
-        """The entry's revision, or None if that is stored already. Its content stays reserved in `memory`."""
+        """Makes the entry's revision, or returns None if that is stored. Its content stays reserved in `memory`."""
         stored = facts.newest
         if stored and routing.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):
             if facts.is_of_entry(stored):
@@ -163,7 +163,7 @@ class Resolver:
             return None
 
     def _keep(self, downloads: Sequence[Download], spool: Spool, kept: KeptFiles) -> None:
-        """Their digests are those of the signed entry. The next attempt still checks their signatures."""
+        """Keeps downloads with the right digests as blobs. The next attempt still checks their signatures."""
         fresh = [each for each in downloads if each.sha256 not in kept.digests]
         for start in range(0, len(fresh), _FILES_PER_WRITE):
             batch = fresh[start : start + _FILES_PER_WRITE]

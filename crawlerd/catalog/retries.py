@@ -20,7 +20,7 @@ def retry(fault: Fault, attempts: int, settings: Settings) -> Verdict:
 
 
 def sync_verdict(fault: Fault | None, attempts: int, settings: Settings, *, got_further: bool) -> Verdict:
-    """A sync that got further than the one before, with its files or its parts, starts its attempts afresh."""
+    """Says what becomes of a sync's job. One that got further than the last starts its attempts afresh."""
     if fault is None or fault.severity == "skipped":
         return DONE
     if fault.transient and got_further:
@@ -32,7 +32,7 @@ def sync_verdict(fault: Fault | None, attempts: int, settings: Settings, *, got_
 
 
 def poll_verdict(fault: Fault | None, attempts: int, settings: Settings) -> Verdict:
-    """Polls and listings never park: the next regular one comes anyway, and is never put off by a retry."""
+    """Says what becomes of a poll or a listing. Neither parks, since the next regular one comes anyway."""
     if fault is None or not fault.transient:
         return DONE
     verdict = retry(fault, attempts, settings)

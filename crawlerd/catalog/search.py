@@ -24,7 +24,7 @@ _MAX_REPLY_BYTES = 32 * MIB
 
 
 class SearchFailed(CrawlerdError):
-    """The message never holds the URL, which is a secret."""
+    """A search gave no usable reply. The message never holds the URL, which is a secret."""
 
     def __init__(self, cause: str, wait: float = 0.0) -> None:
         super().__init__(f"Discovery's search failed: {cause}")
@@ -40,7 +40,7 @@ class Search:
         self._requests = metrics.audit_requests
 
     def ask(self, wanted: Sequence[Rows]) -> dict[str, Shown]:
-        """All the rows must be of one view. Raises SearchFailed."""
+        """Searches for these rows, which must all be of one view. Raises SearchFailed."""
         try:
             found = _read(self._get(wanted))
         except SearchFailed:

@@ -28,7 +28,7 @@ class Stopping(Exception):
 
 
 class Throttle:
-    """Keeps `maxConcurrentPushes` alone."""
+    """Limits a fetcher's requests in flight to `maxConcurrentPushes`, and sets no rate."""
 
     def __init__(self, settings: Settings) -> None:
         self._slots = threading.Semaphore(settings.max_concurrent_pushes)
@@ -54,7 +54,7 @@ class _Waiter:
 
 
 class PacedThrottle(Throttle):
-    """Keeps `maxPushesPerSecond` too.
+    """Limits the whole cluster's requests to `maxPushesPerSecond`, as well as those in flight.
 
     Requests wait in a line, and only the first has a turn booked, so fetchers share the rate evenly. A backlog
     stays in the queue, where it holds no thread. Every other lease, and every other turn, goes to the
@@ -99,7 +99,7 @@ class PacedThrottle(Throttle):
 
     @contextmanager
     def turn(self, lease: Lease) -> Iterator[None]:
-        """Raises Stopping or LeaseLost if there is no point in waiting on."""
+        """Waits for the request's turn. Raises Stopping or LeaseLost if there is no point in waiting on."""
         waiter = self._join(lease)
         with ExitStack() as slot:
             try:

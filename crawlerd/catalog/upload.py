@@ -48,7 +48,7 @@ class Upload:
         return self._indexes
 
     def is_index(self, name: str) -> bool:
-        """A broken file that is named like an index counts, so that its fault is reported."""
+        """Whether the file is an index. A broken one with an index's name counts, so that its fault is told."""
         is_named_so = bool(_INDEX_NAME.search(name))
         try:
             with Spool() as spool:
@@ -76,7 +76,7 @@ class Upload:
         return spool.add(raw)._replace(served_bytes=len(stored))
 
     def _locate(self, url: str) -> str:
-        """Only names that the listing found are read, whatever the URL says."""
+        """Finds the file that a URL stands for. It is always one that the folder's listing found."""
         try:
             written = Target.parse(url).path.partition("?")[0].lstrip("/")
         except errors.NetError as error:

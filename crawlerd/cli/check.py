@@ -109,7 +109,7 @@ def _check_folder(folder: Path, settings: Settings, keys: dict[str, PublicKey]) 
 
 
 def _check_proofs(folder: Path, settings: Settings, keys: dict[str, PublicKey]) -> Report:
-    """With any key given, no record in the folder is trusted: a forger could bring one under a new key id."""
+    """Checks an export's proofs. If any key is given, no record in the folder is trusted: it may be forged."""
 
     def only_given(node_id: str, key_id: str, key_record: bytes) -> PublicKey:
         key = _given_key(keys, key_id)
@@ -126,7 +126,7 @@ def _given_key(keys: dict[str, PublicKey], key_id: str) -> PublicKey | None:
 
 
 def _read_key(typed: str) -> tuple[str, PublicKey]:
-    """Base64 ends in `=` too, so the whole text gets the first try."""
+    """Reads `KEY` or `KEY_ID=KEY`. Base64 ends in `=` too, so the whole text is first tried as a key."""
     key_id, _, rest = typed.partition("=")
     for name, text in ((_ANY_KEY_ID, typed), (key_id, rest)):
         try:

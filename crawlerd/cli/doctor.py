@@ -142,7 +142,7 @@ def _body_store(location: str) -> Result:
 
 
 def _browser(configured: str) -> Iterator[Result]:
-    """Rendering is optional, so lacking it is a failure only where webBrowser asks for it."""
+    """Checks the browser. Rendering is optional, so lacking one is a failure only if webBrowser is set."""
     if missing := "; ".join(what_is_missing(configured)):
         if configured:
             yield Result("browser", "failed", missing)
@@ -292,7 +292,7 @@ def _signing_key(settings: Settings, registry: Registry) -> Iterator[Result]:
 
 
 def _discovery(settings: Settings) -> Iterator[Result]:
-    """A GET, so that nothing is pushed. Any reply shows that the service is there."""
+    """Checks Discovery with a GET, so that nothing is pushed. Any reply shows that the service is there."""
     fix = "Check discoveryPushUrl and that Discovery is running; behind a proxy, also noProxy."
     deadline = time.monotonic() + settings.fetch_timeout_seconds
     try:

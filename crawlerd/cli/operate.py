@@ -215,7 +215,7 @@ def operator() -> str:
 
 
 def _on_known(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> Callable[[Queryable], int]:
-    """The act, refused whole if any id of the selection matches nothing."""
+    """Returns work that performs the act, or refuses it whole if any id of the selection matches nothing."""
     named = selecting.required(chosen)
 
     def work(db: Queryable) -> int:
@@ -228,7 +228,10 @@ def _on_known(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> Cal
 def _repair(
     config: str | None, work: Callable[[Queryable], int], purpose: str, *, must_agree: bool = False
 ) -> None:
-    """With `must_agree`, a configuration that names a push URL must be that of the live workers."""
+    """Runs `work` in a transaction, and says what follows.
+
+    With `must_agree`, a configuration that names a push URL must be that of the live workers.
+    """
     settings = common.load_settings(config)
     with common.open_database(settings) as database:
         if must_agree and settings.syncs_catalogs:

@@ -158,7 +158,7 @@ def _show_failures(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
 
 
 def _in_states(items: list[dict[str, Any]], states: tuple[str, ...]) -> list[dict[str, Any]]:
-    """A parked catalog that is on sale counts both as parked and as live."""
+    """Keeps the items in any of the states. A parked catalog that is on sale counts as parked and as live."""
     if not states:
         return items
     return [item for item in items if _state(item) in states or item.get("state") in states]
@@ -226,7 +226,7 @@ def _stored_feedback(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
 
 
 def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
-    """A page's cursor means nothing once several pages are joined."""
+    """Shows pages of feedback as one. The cursor is kept only if there is a single page."""
     joined = pages[0] if len(pages) == 1 else {"items": [item for page in pages for item in page["items"]]}
     if as_json:
         common.print_json(joined)
@@ -237,7 +237,7 @@ def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
 def _ask_each(
     settings: Settings, url: str, route: str, chosen: Selection, key: tuple[str, str] | None
 ) -> list[Any]:
-    """The routes answer for one node, and for one of its catalogs or all."""
+    """Asks once for each chosen node and catalog, since a route answers for only one of each."""
     replies = []
     for node in chosen.nodes:
         signer = Signer(node, *key) if key else None

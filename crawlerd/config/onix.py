@@ -220,7 +220,7 @@ def _read_endpoints(found: Found, module: dict[str, Any]) -> None:
 
 
 def _read_prototype(found: Found, module: dict[str, Any], environ: Mapping[str, str]) -> None:
-    """The prototype keeps its plugins inside its module, and lets a variable of the same name beat each key."""
+    """Reads the prototype's layout: plugins inside the module, and a variable that beats each key."""
     label = "modules.handler.plugins.crawler"
     plugins = found.mapping(module["handler"].get("plugins"), "modules.handler.plugins")
     if not plugins.get("crawler"):

@@ -144,7 +144,7 @@ class Settings:
 
     @property
     def park_limit(self) -> int:
-        """By default a catalog is retried for about twelve hours."""
+        """How often a parked catalog is tried again. The default lasts about twelve hours."""
         return self.max_park_count or max(1, int(43200 // self.park_sweep_interval_seconds))
 
     @property

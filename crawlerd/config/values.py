@@ -69,7 +69,7 @@ def whole(low: int, high: int = 2**31 - 1) -> Callable[[object], int]:
 
 
 def zero_is_default(parse: Callable[[object], float]) -> Callable[[object], float]:
-    """ONIX reads a zero or negative number as "not set"."""
+    """Wraps a parser so that a zero or negative number means "not set", as it does to ONIX."""
 
     def parse_or_default(value: object) -> float:
         typed = text(value)
@@ -83,7 +83,7 @@ def zero_is_default(parse: Callable[[object], float]) -> Callable[[object], floa
 
 
 def or_default(parse: Callable[[object], object]) -> Callable[[object], object]:
-    """For the keys whose bad values ONIX and hermes pass over."""
+    """Wraps a parser so that a bad value gives a warning and the default, as in ONIX and hermes."""
 
     def parse_or_warn(value: object) -> object:
         try:
@@ -102,7 +102,7 @@ def switch(value: object) -> bool:
 
 
 def exactly_true(value: object) -> bool:
-    """ONIX turns its guard off for the exact text `true` only, so no other spelling may do it here."""
+    """Parses a switch that only the exact text `true` turns on, as ONIX does for its address guard."""
     if switch(value) and text(value) != "true":
         raise UseDefault("only the exact text `true` turns this on, so it stays off")
     return text(value) == "true"
@@ -151,7 +151,7 @@ def proxy_url(value: object) -> str:
 
 
 def body_store(value: object) -> str:
-    """Rows record the location, so it must mean the same to every process, and can hold no secret."""
+    """Parses a bucket or an absolute path. Rows record it, so it means one thing everywhere and has no secret."""
     typed = text(value)
     if len(typed) > _LONGEST_LOCATION:
         raise ValueError(f"expected at most {_LONGEST_LOCATION} characters")

@@ -19,7 +19,7 @@ class Moment(NamedTuple):
     """What the journal holds about a catalog around one time."""
 
     state: str | None
-    """From the last acknowledgement up to that time, as are `revision` and `since`. None if there is none."""
+    """`state`, `revision` and `since` describe the last acknowledgement up to that time, or are None."""
     revision: int | None
     since: datetime | None
     archived: bool
@@ -52,7 +52,7 @@ class Unknown(NamedTuple):
 
 
 def answer(moment: Moment) -> Held | Absent | Unknown:
-    """Each statement continues a sentence that begins with the time and the catalog's id."""
+    """Says what Discovery held. The answer's `statement` is worded to follow "At TIME, CATALOG"."""
     if moment.state is None or moment.since is None:
         return _before_any_acknowledgement(moment)
     summary = f"was {_MEANINGS[moment.state]} (acknowledged {format_time(moment.since, fraction=True)})"

@@ -9,7 +9,7 @@ from crawlerd.catalog.rules.delivery import Delivery, State
 from crawlerd.catalog.rules.faults import Fault
 
 MAX_REPAIRS = 3
-"""Content that Discovery discards stays different for ever, however often it is pushed."""
+"""Repairs have a limit, because content that Discovery discards stays different for ever."""
 SAMPLE_SIZE = 8
 _FEWEST_DAMAGED_SAMPLES = 3
 _SUBJECTS_PER_BATCH = 50
@@ -19,7 +19,7 @@ _BYTES_PER_BATCH = 1_000_000
 class Result(StrEnum):
     EQUAL = "equal"
     UNSEEN = "unseen"
-    """No search can tell."""
+    """No search can tell whether Discovery holds what it acknowledged."""
     LOST = "lost"
     STALE = "stale"
     SHORT = "short"
@@ -61,12 +61,12 @@ class Subject(NamedTuple):
     delivery: Delivery
     acked_at: datetime | None
     age: float
-    """Seconds since that acknowledgement."""
+    """Seconds since `acked_at`."""
     size: int
     has_wide_offers: bool
     repairs: int
     last_result: Result | None
-    """Of the last audit since that acknowledgement."""
+    """The result of the last audit, or None if there has been none since `acked_at`."""
 
     @property
     def is_at_rest(self) -> bool:
@@ -123,7 +123,7 @@ def verdict(subject: Subject, finding: Finding, *, may_repair: bool) -> Verdict:
 
 
 def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Finding | None:
-    """What to say in place of a finding that a push on its way would explain."""
+    """Returns a neutral finding if a push on its way would explain this one, and otherwise None."""
     if not subject.is_at_rest:
         return Finding(Result.UNSEEN, "a push is under way or waits for its turn")
     if finding.result.is_damage and subject.age < after_seconds:
@@ -143,7 +143,7 @@ def is_mass_loss(samples: Sequence[Finding]) -> bool:
 
 
 def batches(subjects: Sequence[Subject]) -> Iterator[list[Subject]]:
-    """Small catalogs go together, so that they share requests. A large one goes alone, to bound the memory."""
+    """Groups small catalogs so that they share requests. A large one goes alone, to bound the memory."""
     batch: list[Subject] = []
     for subject in subjects:
         size = sum(each.size for each in batch) + subject.size

@@ -6,7 +6,10 @@ ALWAYS_ALLOWED = 10
 
 
 def admit(due: int, on_sale: int, max_percent: float) -> TakedownState:
-    """`due` counts this takedown and the others of the last hour. `on_sale` is the count before any of them."""
+    """Says whether one more takedown may go ahead.
+
+    `due` counts this takedown and the others of the last hour. `on_sale` is the count before any of them.
+    """
     if due > ALWAYS_ALLOWED and due * 100 > on_sale * max_percent:
         return "waiting"
     return "allowed"

@@ -23,6 +23,7 @@ class Change(NamedTuple):
 
 
 def read_catalog(value: object) -> Json:
+    """Checks a catalog's shape. Returns it without null lists, and with the last item of each id."""
     fields = Fields(value, "catalog.")
     assert isinstance(value, dict)
     catalog = {key: item for key, item in value.items() if item is not None or key not in LISTS}
@@ -66,7 +67,7 @@ def _changed_top_level(fields: Fields) -> Json:
 
 
 def _check_spelling(catalog: Json) -> None:
-    """A receiver that ignores letter case would take `ID` for the id, and so get round its ownership."""
+    """Refuses keys such as `ID`: a receiver that ignores case would take it for the id, whoever owns that."""
     for key in catalog:
         guarded = _GUARDED.get(key.casefold(), key)
         if guarded != key:
@@ -130,7 +131,7 @@ def resource_type(resource: Json) -> str:
 
 
 def provider_id(catalog: Json) -> str | None:
-    """Discovery reads a number as an id too."""
+    """The provider's id as text, since Discovery reads a number as an id too. None if there is no id."""
     found = catalog["provider"].get("id")
     if found is None or isinstance(found, dict | list):
         return None

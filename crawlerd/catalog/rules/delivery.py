@@ -1,6 +1,6 @@
 """A delivery is what one target holds under one id: what it last acknowledged, and what is pending.
 
-Only an acknowledgement moves the first. Every change of state is in TRANSITIONS. The schema's CHECKs keep the
+Only an acknowledgement changes `acked`. Every change of state is in TRANSITIONS. The schema's CHECKs keep the
 other fields in step with the state, and `store/deliveries.sql` applies DOUBT without loading a row.
 """
 
@@ -103,7 +103,7 @@ class Delivery:
 
     @property
     def presentation(self) -> Presentation | None:
-        """How Discovery shows the catalog, or may. None if it was wiped or never sent."""
+        """The presentation last acknowledged, or else the pending one. None if wiped or never sent."""
         if self.acked:
             return self.acked.presentation
         if self.pending and self.pending.parcel:
@@ -132,7 +132,7 @@ class Delivery:
 
 
 def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Delivery:
-    """Goes on where the same push stopped. `types` are those of the resources that it carries."""
+    """Starts a push, or resumes it where the same push stopped. `types` are the @types that it carries."""
     stopped = delivery.pending
     if stopped and stopped.parts_acked and _is_same_push(stopped, wanted):
         # Counted from the end, since only one of the two attempts may have needed to hide first.
@@ -164,7 +164,7 @@ def stop(delivery: Delivery, parts_acked: int) -> Delivery:
 
 
 def at_rest(delivery: Delivery) -> Delivery:
-    """The same delivery with no push under way, which is how a dead sync's successor takes it."""
+    """Returns the delivery with no push under way. A push that a dead sync left counts as stopped."""
     if delivery.state is State.SENDING and delivery.pending:
         return stop(delivery, delivery.pending.parts_acked)
     return delivery
@@ -175,7 +175,7 @@ def adopt(delivery: Delivery, parcel: Parcel) -> Delivery:
 
 
 def take_over(delivery: Delivery, catalog: str) -> Delivery:
-    """The delivery as it is for a catalog that now uses the id. What another left there counts for nothing."""
+    """Returns the delivery as `catalog` must take it. What another catalog left under the id is in doubt."""
     if delivery.catalog == catalog:
         return delivery
     if delivery.state is State.EMPTY:

@@ -30,7 +30,7 @@ class Edits(NamedTuple):
     resources: frozenset[str] = frozenset()
     offers: frozenset[str] = frozenset()
     adds: bool = False
-    """Whether any of them is new."""
+    """Whether any of these items is new."""
 
 
 def by_id(catalog: Json, name: str) -> dict[str, Json]:
@@ -38,7 +38,7 @@ def by_id(catalog: Json, name: str) -> dict[str, Json]:
 
 
 def is_same(one: object, other: object) -> bool:
-    """Python takes 1 and true for equal, so this compares JSON. The order of keys does not count."""
+    """Whether two values are equal as JSON, in any order of keys. Python's own == takes 1 for true."""
     return one is other or dump(one, orjson.OPT_SORT_KEYS) == dump(other, orjson.OPT_SORT_KEYS)
 
 
@@ -93,7 +93,7 @@ def _all_merge(old: Json, new: Json, edits: Edits) -> bool:
 
 
 def _resource_merges(before: Json | None, after: Json) -> bool:
-    """Discovery skips a nameless resource, so a MERGE would leave its old row, or miss its old offers."""
+    """Whether a MERGE can carry this resource. Discovery skips a nameless one, and indexes each by type."""
     if is_nameless(after):
         return False
     if before is None:
@@ -102,7 +102,7 @@ def _resource_merges(before: Json | None, after: Json) -> bool:
 
 
 def _offer_merges(before: Json | None, after: Json, resources: dict[str, Json]) -> bool:
-    """An offer that loses a resource, or is provider-wide, leaves copies that a MERGE does not reach."""
+    """Whether a MERGE can carry this offer. One that loses a resource, or is provider-wide, leaves old copies."""
     names = named_resources(after)
     if not names or names != after["resourceIds"]:
         return False

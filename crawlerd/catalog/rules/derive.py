@@ -21,7 +21,7 @@ class Whole(NamedTuple):
 
     content: Json
     text: bytes = b""
-    """Its JSON, if that has been written."""
+    """The content as JSON, or empty if nothing has needed that yet."""
 
 
 class Derived(NamedTuple):
@@ -37,18 +37,22 @@ class Derived(NamedTuple):
 
 
 def first(content: Json, now: datetime) -> Derived:
+    """Derives a revision from its content alone, with nothing earlier to compare it with."""
     text = jsonio.dump(content)
     warnings = list(lint.content_warnings(content, now))
     return Derived(content["id"], provider_id(content), len(text), warnings, whole=Whole(content, text))
 
 
 def unchanged(base: Revision) -> Derived:
-    """For an entry that needs no new file."""
+    """Derives a revision whose entry changed and whose content is still that of `base`."""
     return Derived(base.inner_id, base.provider_id, base.size, [], delta.compare({}, {}), Edits())
 
 
 def from_whole(old: Json, new: Json, now: datetime, *, is_itemised: bool, by_changes: bool) -> Derived:
-    """Item rows are built only for a large catalog whose publisher does use change files."""
+    """Derives a revision by comparing two whole catalogs.
+
+    Item rows are built only for a large catalog whose publisher does use change files.
+    """
     difference = delta.compare(old, new)
     derived = first(new, now)._replace(delta=difference)
     is_large = derived.size >= SMALLEST_ITEMISED
@@ -67,7 +71,7 @@ def from_whole(old: Json, new: Json, now: datetime, *, is_itemised: bool, by_cha
 def from_excerpt(
     base: Revision, excerpt: Excerpt, changes: Sequence[Change], now: datetime
 ) -> Derived | None:
-    """The same from the changes' neighbourhood alone, or None if the whole catalog is needed."""
+    """Derives a revision from the changes' neighbourhood alone. Returns None if the whole catalog is needed."""
     old = excerpt.catalog
     new = fold([old, *changes])
     difference = delta.compare(old, new)

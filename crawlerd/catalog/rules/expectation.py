@@ -25,7 +25,7 @@ class Expected:
     stored: frozenset[str]
     """Every resource that has a row."""
     visible: dict[str, Sketch]
-    """Those of them that a search must show."""
+    """The stored resources that a search must show."""
     offers_of: dict[str, list[str]]
     offers: dict[str, bytes]
     wide_offers: list[str]
@@ -50,7 +50,10 @@ class Checklist:
 
 
 def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
-    """`has_wide_offers` says that its provider-wide offers were sent, which makes all its resources visible."""
+    """Works out what searches must show of a catalog that is on sale.
+
+    `has_wide_offers` says that its provider-wide offers were sent, which makes all its resources visible.
+    """
     resources = {each["id"]: each for each in catalog.get("resources", ()) if not is_nameless(each)}
     offers_of, offers, wide_offers = defaultdict(list), {}, []
     for offer in catalog.get("offers", ()):
@@ -75,7 +78,7 @@ def _sketches(resources: dict[str, Json], offered: Collection[str]) -> dict[str,
 
 
 def checklist_off_sale(discovery_id: str) -> Checklist:
-    """What else is stored of an inactive catalog matters to nobody: it is pushed whole when it comes back."""
+    """Checks only that no search shows the catalog. Its content is pushed whole when it comes back."""
     asked = [(View(), True), (View(), False), (View(is_valid=False), True)]
     return Checklist([Check(Rows(discovery_id, view, has_offer)) for view, has_offer in asked])
 
@@ -91,7 +94,7 @@ def checklist_wiped(discovery_id: str) -> Checklist:
 def checklist_on_sale(
     discovery_id: str, expected: Expected, visible_to: Sequence[str], networks: Collection[str], now: datetime
 ) -> Checklist:
-    """The content is read in the catalog's first network. One resource stands for it in each of the others."""
+    """Checks the content in the catalog's first network, and one resource of it in each other network."""
     view = View(True, _is_valid(expected.top_level, now), visible_to[0] if visible_to else None)
     checks = list(_ranges(Rows(discovery_id, view, True), sorted(expected.offers_of), expected))
     if expected.wide_offers:
@@ -114,7 +117,7 @@ def checklist_on_sale(
 
 
 def _is_valid(top_level: Json, now: datetime) -> bool:
-    """A guess at Discovery's own answer. Resources that are absent are sought under the other one too."""
+    """Guesses whether Discovery takes the catalog for valid now. Absent resources are sought both ways."""
     validity = top_level.get("validity")
     if not isinstance(validity, dict):
         return True
@@ -125,7 +128,7 @@ def _is_valid(top_level: Json, now: datetime) -> bool:
 
 
 def _ranges(all_rows: Rows, names: list[str], expected: Expected) -> Iterator[Check]:
-    """The ranges leave no gap and are open at both ends, so every stray resource falls into one."""
+    """Cuts the ids into ranges with no gap and two open ends, so that every stray resource falls into one."""
     for first in range(0, max(1, len(names)), ROWS_PER_REQUEST):
         after = first + ROWS_PER_REQUEST
         start = names[first] if first else None

@@ -125,11 +125,14 @@ RECHECKED_BY_SWEEP = frozenset(
     for code, about in CODES.items()
     if about.severity == "permanent" and code not in ("rollback", "relisted")
 )
-"""When one of these refuses an entry, the sweep has the entry checked again."""
+"""The codes of refusals that the sweep checks again, because the same entry may pass later."""
 
 
 class Fault(CrawlerdError):
-    """Everything but `detail` may be shown to the publisher, so it holds no address and no reply body."""
+    """One thing that is wrong, under a code of CODES.
+
+    Everything but `detail` may be shown to the publisher, so it holds no address and no reply body.
+    """
 
     def __init__(
         self,
@@ -161,7 +164,7 @@ class Fault(CrawlerdError):
         return printable(without_credentials(self.url), 600)
 
     def at(self, url: str) -> "Fault":
-        """A copy that names the file; one fault about a key may be shared by many."""
+        """Returns a copy that names the file. It is a copy because many files may share one fault about a key."""
         return Fault(
             self.code,
             self.message,

@@ -15,7 +15,7 @@ Link = Json | Change
 
 
 def fold(links: Iterable[Link]) -> Json:
-    """The first link is a whole catalog. None of them is altered."""
+    """Applies each link in turn, and alters none of them. The first link is a whole catalog."""
     folded = Folded({})
     for link in links:
         if isinstance(link, Change):

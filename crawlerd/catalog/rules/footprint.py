@@ -13,7 +13,7 @@ from crawlerd.ids import fingerprint
 
 class Footprint(NamedTuple):
     push: str
-    """Equal for two attempts at the same push."""
+    """A name for the push, which is equal for two attempts at it."""
     seller: Seller
     provider_id: str | None
     resources: list[int]

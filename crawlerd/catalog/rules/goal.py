@@ -1,4 +1,4 @@
-"""What should become of a catalog, and why. This is the only place that decides it."""
+"""What should become of a catalog, and why. No other module decides that."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -156,7 +156,7 @@ def _publisher_changed_networks(facts: Facts) -> bool:
 
 
 def for_revision(facts: Facts, goal: Show | Hide, revision: Revision | None) -> Show | Hide:
-    """Some reasons to hide a catalog lie in its content, not in its entry."""
+    """Turns Show into Hide if the revision itself has a blocked provider, or a file with a revoked key."""
     if isinstance(goal, Show) and revision:
         return _reason_to_hide_revision(facts, revision, goal.visible_to) or goal
     return goal
@@ -178,7 +178,7 @@ def needs_newest_content(facts: Facts, goal: Goal) -> bool:
 
 
 def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
-    """Best first. The last is None: whatever can be done for the goal with no content at all."""
+    """The revisions that could meet the goal, best first. The last is None, which means sending no content."""
     if not isinstance(goal, Show | Hide):
         return [None]
     if facts.restored:

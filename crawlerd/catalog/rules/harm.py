@@ -30,16 +30,16 @@ from crawlerd.catalog.rules.wire import Fields
 from crawlerd.text import parse_time
 
 MAX_NAME_BYTES = 2000
-"""Discovr's database indexes take about 2,700 bytes."""
+"""The longest name that is sent. Discovr's database indexes take about 2,700 bytes."""
 MAX_SEARCHABLE_ID_BYTES = 511
 MAX_ITEMS_PER_PART = 32_000
-"""Resources, and also offers. Discovr binds one parameter for each, and Postgres takes 65,535."""
+"""The most resources, and the most offers, in a request. Discovr binds each, and Postgres takes 65,535."""
 MAX_EXPANDED_BYTES = 64_000_000
-"""The rows that one request writes. Discovr holds them all in memory, each with a copy of its offers."""
+"""The most bytes of rows that a request may write. Discovr holds all in memory, each with its offers."""
 MAX_SPLIT_GROWTH = 10
 """Repeating offers may make the parts of a push this many times as large as the catalog."""
 MAX_OUTSIDERS = 20_000
-"""The resources of other catalogs that one catalog's offers may name."""
+"""The most resources of other catalogs that one catalog's offers may name."""
 
 _NUL = b"\\u0000"
 _ALWAYS_SHORT = 300
@@ -62,22 +62,22 @@ class Survey(NamedTuple):
     """The resources that Discovery will store."""
     wide_offers: set[str]
     stray_offers: set[str]
-    """Those with a name that is not plainly one of `own`."""
+    """The offers that name anything other than a resource in `own`."""
     outsiders: set[str]
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """What other catalogs have in Discovery, as far as a survey asks. Names are hashes."""
+    """What other catalogs have in Discovery that bears on one catalog's offers. Names are hashes."""
 
     provider_owner: str | None = None
     provider_users: Sequence[str] = ()
     """Some of the other nodes whose catalogs have the same provider id."""
     masters: Mapping[int, Sequence[str]] = field(default_factory=dict)
     ordinary: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """Each name that an ordinary catalog has, with those of the catalogs that could host an offer."""
+    """For each name that ordinary catalogs have, the ones among them that could host an offer."""
     taken: frozenset[tuple[str, int]] = frozenset()
-    """Each host with an offer id that it, or another dependent, uses."""
+    """Pairs of a host and an offer id that the host itself, or another of its dependents, uses."""
 
     def hosts_of(self, name: int) -> list[str]:
         return [*self.masters.get(name, ()), *self.ordinary.get(name, ())]
@@ -178,7 +178,7 @@ def check_text(text: bytes) -> None:
 
 
 def survey(catalog: Json, is_active: bool | None) -> Survey:
-    """Takes a checked catalog. `is_active` is what the push says, if it overrides the catalog's own flag."""
+    """Finds what in a checked catalog reaches beyond it. `is_active`, unless None, overrides its own flag."""
     own = {each["id"] for each in catalog.get("resources", ()) if not is_nameless(each)}
     wide, stray, outsiders = set[str](), set[str](), set[str]()
     for offer in catalog.get("offers", ()):
@@ -194,12 +194,15 @@ def survey(catalog: Json, is_active: bool | None) -> Survey:
 
 
 def as_names(values: Iterable[object]) -> list[str]:
-    """Discovery reads a number as a name too. Other values name nothing that can be foreseen."""
+    """The values that Discovery reads as ids, which are strings and whole numbers, as text."""
     return [str(each) for each in values if isinstance(each, str) or type(each) is int]
 
 
 def _may_link(found: Survey, seller: Seller) -> bool:
-    """A master links to nothing, since two that extend each other would be pushed again in turn for ever."""
+    """Whether the catalog's offers may name other catalogs' resources.
+
+    A master's may not, since two that extend each other would be pushed again in turn for ever.
+    """
     return found.is_active and not seller.is_master and len(found.outsiders) <= MAX_OUTSIDERS
 
 
@@ -238,7 +241,10 @@ def _held_back(found: Survey, warnings: list[Fault]) -> str | None:
 
 
 def _fate_of_wide_offers(found: Survey, seller: Seller, neighbours: Neighbours) -> WideOffers:
-    """They show on every catalog of their provider, whoever's, and even while their own is inactive."""
+    """Only a provider's owner may send provider-wide offers, and only from an active catalog.
+
+    Discovery shows them on every catalog of the provider, even while their own catalog is inactive.
+    """
     if not found.wide_offers or not found.is_active:
         return "none"
     if neighbours.provider_owner in (None, seller.node_id):

@@ -89,14 +89,14 @@ def whole_changes(stored: Json | None, new: Json) -> ItemChanges:
 
 
 def excerpt_changes(stored: Excerpt, new: Json) -> ItemChanges:
-    """The same for edits that a MERGE can express, which remove nothing and name no outsider."""
+    """What to write for edits that a MERGE can express, which remove nothing and name no outsider."""
     names_resources = stored.outline.names_resources or bool(names_in_offers(new))
     outline = Outline(_frame(new), names_resources, stored.outline.names_outsiders)
     return ItemChanges(outline, _differing(_items(stored.catalog), _items(new)), [])
 
 
 def _key(list_name: str, identifier: str) -> str:
-    """An id may be longer than an index entry."""
+    """An item's key is a hash, because its id may be too long for a database index."""
     return fingerprint(list_name, identifier)
 
 

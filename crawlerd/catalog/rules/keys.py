@@ -50,7 +50,7 @@ class KeyStatus(NamedTuple):
 
 
 def decode_base64(text: str) -> bytes:
-    """Empty if the text is not base64."""
+    """Returns the decoded bytes, or none at all if the text is not base64."""
     try:
         return base64.b64decode("".join(text.split()), validate=True)
     except (binascii.Error, ValueError):
@@ -70,10 +70,12 @@ def decode_public_key(text: object) -> bytes:
 
 
 def no_verdict(why: str, detail: str = "") -> Fault:
+    """The fault for a registry that did not answer the question, which says nothing against a key."""
     return Fault("registry_unavailable", f"the registry {why}", detail=detail)
 
 
 def word(value: object) -> str:
+    """A value as lowercase text without surrounding space, to compare it as registries mean it."""
     return "" if value is None else str(value).strip().lower()
 
 

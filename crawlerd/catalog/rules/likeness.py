@@ -1,6 +1,6 @@
 """Whether what a search shows is what was signed, allowing for all that Discovr changes on the way out.
 
-It drops nulls and keys outside the Beckn schema, passes numbers through float64, rewrites dates, and leaves out
+Discovr drops nulls and keys outside the Beckn schema, passes numbers through float64, rewrites dates, and omits
 whatever does not fit its model.
 """
 
@@ -36,7 +36,7 @@ def is_same_resource(signed: Sketch, resource: Json) -> bool:
 
 
 def offer_digest(offer: Json, own_resources: Collection[str]) -> bytes:
-    """Names of other catalogs' resources do not count, since some of them may have been held back."""
+    """Hashes an offer without its names of other catalogs' resources, since those may have been held back."""
     rest = {key: value for key, value in offer.items() if key != "resourceIds"}
     return _digest([rest, sorted(own_names(offer, own_resources))])
 
@@ -101,7 +101,7 @@ def _is_part_of(shown: Any, signed: Any) -> bool:
 
 
 def _instants(validity: Json) -> Json:
-    """Dates as whole seconds, whatever their offset."""
+    """Returns the validity with its dates as whole seconds, whatever their offset."""
     times = {key: parse_time(value) for key, value in validity.items()}
     return validity | {key: time.timestamp() // 1 for key, time in times.items() if time}
 
@@ -112,7 +112,7 @@ def _digest(value: object) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """Without members that are null, and with every number as a float."""
+    """Returns the value without members that are null, and with every number as a float."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

@@ -4,7 +4,7 @@ MAX_ID_BYTES = 512
 MAX_ENTRIES_PER_INDEX = 20_000
 MAX_CHANGES_PER_ENTRY = 2_000
 MAX_NAMES_PER_ENTRY = 100
-"""For each of networkIds, schemaTypes and dependencies.masters."""
+"""The most items in each of an entry's networkIds, schemaTypes and dependencies.masters."""
 MAX_INDEXES_PER_PUBLISHER = 1_000
 MAX_KEYS_PER_DOCUMENT_SET = 32
 """Distinct keys that one index, or one chain of files, may make the crawler look up."""

@@ -38,7 +38,7 @@ def _discard_warning(catalog: Json) -> Iterator[Fault]:
 
 
 def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Iterator[Fault]:
-    """What can be new after edits that a MERGE can express, from their excerpt alone."""
+    """The warnings that edits which a MERGE can express may add, found from their excerpt alone."""
     named = names_in_offers(excerpt) if names_resources else None
     yield from _resource_warnings(excerpt.get("resources", ()), named)
     yield from harm.search_hazards(excerpt, now)
@@ -46,7 +46,7 @@ def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Ite
 
 
 def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Iterator[Fault]:
-    """`named` is None if no offer of the catalog names any resource."""
+    """Warns of resources that Discovery hides. `named` is None if no offer names any resource."""
     if named is not None:
         unoffered = [each["id"] for each in resources if each["id"] not in named]
         yield from about("unoffered_resources", "Discovery hides resources that no offer names", unoffered)

@@ -108,7 +108,7 @@ def _bytes_left(shown: Presentation, sender: Sender) -> int:
 
 
 def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
-    """Stamps usually only add keys, and then the catalog's own text need not be written again."""
+    """Writes the stamped `document` as JSON. If it only adds keys to `catalog`, that one's `text` is reused."""
     added = {key: value for key, value in document.items() if key not in catalog}
     if not text or any(document[key] is not value for key, value in catalog.items()):
         return dump(document)
@@ -156,13 +156,13 @@ def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: 
 
 
 def _most_load(catalog: Json, size: int) -> split.Load:
-    """A bound that costs nothing to work out: no row is larger than the whole catalog."""
+    """An upper bound on a catalog's load that is free to work out: no row is larger than the whole catalog."""
     resources, offers = len(catalog.get("resources", ())), len(catalog.get("offers", ()))
     return split.Load(size, resources, offers, size * resources)
 
 
 def led_by(preface: list[Message], requests: list[Message]) -> list[Message]:
-    """Puts a preface that hides before a push, in place of the push's own."""
+    """Puts the `preface`, which hides or wipes, before a push's parts, and drops any hiding that they had."""
     return [*preface, *(each for each in requests if each.purpose == "push")]
 
 
@@ -177,7 +177,7 @@ def undo_hide(shown: Presentation, descriptor: object, provider: object) -> Mess
 
 
 def wipe(discovery_id: str, node_id: str, catalog_type: str) -> list[Message]:
-    """An empty FULL leaves the search index alone, so its documents are first marked inactive."""
+    """The requests that empty a catalog. An empty FULL leaves the search index alone, so a hiding goes first."""
     emptied = Message(
         "wipe", discovery_id, "FULL", dump(harm.plain_catalog(discovery_id, node_id)), catalog_type
     )

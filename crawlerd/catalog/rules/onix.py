@@ -24,7 +24,7 @@ class Cursor(NamedTuple):
     catalog_id: str
     index_url: str
     owner: str
-    """Empty for a static index."""
+    """The subscriber who listed the index, or empty for a static index."""
     version: int | None
     """None if it was never pushed."""
     entry_version: int
@@ -67,7 +67,10 @@ TAKEN = Unknown("its files name an id that may be another catalog's")
 
 
 def cursors(tables: Tables) -> Iterator[Cursor]:
-    """Leaves out catalogs that only ever failed, and pending syncs; the first poll finds both again."""
+    """Yields a cursor for each catalog that was pushed or retired, or has a tombstone queued.
+
+    Catalogs that only ever failed, and pending syncs, are left out. The first poll finds both again.
+    """
     owners = {row["index_url"]: row.get("participant_id") for row in tables.indexes}
     tombstone_urls = {
         row["catalog_id"]: row["index_url"] for row in tables.queue if row.get("op") == "retire"
@@ -99,7 +102,10 @@ def _cursor(row: Json, tombstone_url: str | None, owners: Mapping[str, str | Non
 def without_disputes(
     found: Mapping[Owned, Identity | Unknown], entry_ids: Collection[str]
 ) -> dict[Owned, Identity | Unknown]:
-    """The Go crawler let anyone push under any id, so a signature alone does not show whose an id is."""
+    """Replaces with TAKEN each identity whose inner id could be another catalog's.
+
+    The Go crawler let anyone push under any id, so a signature alone does not show whose an id is.
+    """
     wanted_by = defaultdict(list)
     for each, identity in found.items():
         if isinstance(identity, Identity) and identity.inner_id != each.cursor.catalog_id:

@@ -33,6 +33,7 @@ class Result(NamedTuple):
 
 
 def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> Result:
+    """The result of a sync that carried out a plan, perhaps after `faults` with better ones."""
     if isinstance(goal, Retire):
         return Result(end.shown, applied=True, retires=True)
     if isinstance(goal, Withdraw):
@@ -49,6 +50,7 @@ def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> 
 
 
 def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:
+    """The result of a sync that could carry out no plan."""
     fault = _chief(faults)
     # A stranger's tombstone retires nothing.
     retires = isinstance(goal, Retire) and not isinstance(fault, IdConflict)
@@ -56,7 +58,7 @@ def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:
 
 
 def _chief(faults: Sequence[Fault]) -> Fault | None:
-    """The last passing fault, since the sync must be tried again whatever else is wrong. Otherwise the first."""
+    """The fault to report: the last passing one, since that calls for a retry, or else the first of all."""
     passing = [each for each in faults if each.transient]
     if passing:
         return passing[-1]

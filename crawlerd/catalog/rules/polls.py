@@ -80,7 +80,7 @@ class Read:
     validators: Validators
     key_statuses: dict[str, KeyStatus]
     entry_fault: Fault | None
-    """About the first entry without a usable id."""
+    """What is wrong with the first entry that has no usable id."""
     warnings: list[Fault]
 
     @property
@@ -140,14 +140,14 @@ class Poll:
 
     @property
     def validators(self) -> Validators:
-        """Those to keep. With undecided entries there are none, since a 304 would bury them."""
+        """The validators to store. There are none while an entry is undecided, since a 304 would bury it."""
         if self.read is None:
             return self.sent
         return Validators() if self.read.undecided else self.read.validators
 
     @property
     def sightings(self) -> list[Sighting] | None:
-        """None if the poll learned nothing about which catalogs are listed."""
+        """The entries that the index lists, or None if the poll learned nothing about that."""
         if self.read:
             return self.read.sightings
         return [] if self.index.is_delisted else None

@@ -110,7 +110,7 @@ class Prover:
         return entry
 
     def _keyring(self, signed: Signed) -> Keyring:
-        """Each document has its own record, because a registry may give one key id a new key."""
+        """The keyring for one document. Each has its own, because a registry may give one key id a new key."""
 
         def look_up(key_id: str) -> PublicKey:
             key = self._key_source(self._node_id, key_id, signed.key_record)
@@ -121,7 +121,7 @@ class Prover:
 
 
 def _reference(given: SignedFile, entry: Entry, version_so_far: int | None) -> FileRef:
-    """What the file must be, given its position in the chain and what the entry lists."""
+    """What the file must be, given the files before it in the chain and what the entry lists."""
     is_first = version_so_far is None
     is_snapshot = given.role != "change"
     if is_snapshot != is_first:
@@ -140,7 +140,7 @@ def _reference(given: SignedFile, entry: Entry, version_so_far: int | None) -> F
 
 
 def _listed_digests(entry: Entry, file: FileRef) -> list[str]:
-    """A `latest` has none that binds it: it is overwritten in place, and may be signed again unchanged."""
+    """The digests that the entry lists for this file. A `latest` has none, since it may be signed anew."""
     wanted = (file.role, file.from_version, file.version)
     listed = [each for each in (entry.baseline, *entry.changes) if each]
     return [each.digest for each in listed if (each.role, each.from_version, each.version) == wanted]

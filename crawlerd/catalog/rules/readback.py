@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     end: str | None = None
     """The resource ids lie from `start` to just before `end`, and a missing bound is open."""
     ids: Sequence[str] = ()
-    """If there are any, only these resources."""
+    """The only resources to ask for. If there are none, the range alone decides."""
 
 
 NO_ROWS = Rows("crawlerd asks for no catalog", View(), has_offer=True)
@@ -54,7 +54,7 @@ class Shown:
 
 
 def literal(text: str) -> str:
-    """Discovr rewrites quotes and colons inside literals too, and Postgres decodes these escapes afterwards."""
+    """Quotes text for a JSONPath. All but letters and digits is escaped, or Discovr would rewrite it."""
     return '"' + _NEEDS_ESCAPE.sub(_escape, text) + '"'
 
 
@@ -64,7 +64,7 @@ def _escape(found: re.Match[str]) -> str:
 
 
 def expression(wanted: Sequence[Rows]) -> str:
-    """It ends in `.id`, since a path that yields offers would replace those of the reply."""
+    """The JSONPath for these rows. It ends in `.id`, or the offers that it yields would replace the reply's."""
     return f"$.catalogs[0] ? ({' || '.join(map(_condition, wanted))}).id"
 
 
@@ -84,12 +84,12 @@ def _condition(rows: Rows) -> str:
 
 
 def parameters(view: View) -> dict[str, str]:
-    """Both are always sent, since an omitted one takes a default that Discovery's operator chooses."""
+    """The query of a search. Both flags are always sent, since Discovery's operator chooses their defaults."""
     return {"active": str(view.is_active).lower(), "validity": str(view.is_valid).lower()}
 
 
 def request(wanted: Sequence[Rows], message_id: str, transaction_id: str) -> Json:
-    """All the rows must be of one view."""
+    """The body of one search for these rows, which must all be of one view."""
     context = {
         "action": "discover",
         "version": "2.0.0",

@@ -82,7 +82,7 @@ def _digests(entry: Entry) -> dict[tuple[int | None, int], str]:
 def is_outgrown(stored: Chain, entry: Entry) -> bool:
     """Whether a chain should give way to the entry's own baseline, though extending it is cheaper this once.
 
-    Otherwise it would grow for ever, or never be provable.
+    A chain that never gave way would grow for ever, and one that starts with a copy would never be provable.
     """
     if stored.snapshot_version is None:
         return True

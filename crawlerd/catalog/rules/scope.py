@@ -58,7 +58,7 @@ def is_rightful(node_id: str, identifier: str) -> bool:
 
 
 def is_open(node_id: str, identifier: str, holders: Mapping[str, str]) -> bool:
-    """`holders` names the node behind each id that another catalog holds."""
+    """Whether the node may claim the id. `holders` names the node behind each id that another catalog holds."""
     holder = holders.get(identifier)
     if holder is None:
         return True
@@ -70,7 +70,7 @@ def blocked(reason: str) -> Fault:
 
 
 def node_mismatch(lister: str, node_id: str) -> Fault:
-    """What an index says is not repeated to its lister, who may have named a URL that only the crawler can read."""
+    """The fault for a lister of another node's index. It hides that node: the URL may be a private one."""
     message = "the index's nodeId is not the subscriber that lists it"
     return Fault("node_mismatch", message, expected=lister, detail=f"nodeId is {node_id}")
 

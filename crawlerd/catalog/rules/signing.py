@@ -14,7 +14,7 @@ from crawlerd.errors import ConfigError, CrawlerdError
 
 LIFETIME = 300
 LONGEST_LIFETIME = 3600
-"""Neither path nor query is signed, so a captured header can be replayed until it expires."""
+"""A lifetime has a limit, because a captured header can be replayed on any path until it expires."""
 _CLOCK_SKEW = 5
 _LABELS = ("BLAKE-512", "BLAKE2b-512")
 _PKCS8_PREFIX = bytes.fromhex("302e020100300506032b657004220420")

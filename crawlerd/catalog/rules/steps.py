@@ -37,7 +37,7 @@ class Push:
     merge_base: int | None
     """The acknowledged revision, if a MERGE of the edits since then may do."""
     hides_first: bool
-    """Discovery may acknowledge content and then discard it, so a hiding must not depend on the content."""
+    """Whether a plain hiding goes first, since Discovery may acknowledge content and then discard it."""
 
     @property
     def parcel(self) -> Parcel:
@@ -98,7 +98,7 @@ class Plan(NamedTuple):
 
 
 def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision | None) -> Plan:
-    """Raises IdConflict if the id that it needs is another catalog's."""
+    """Returns the steps that reach the goal with this revision. Raises IdConflict if its id is another's."""
     if isinstance(goal, Retire):
         return Plan(_retire(facts), frozenset(), "retired")
     if isinstance(goal, Withdraw):
@@ -127,7 +127,7 @@ def _wipes(facts: Facts, identifiers: list[str], reason: Reason | Cause) -> list
 
 
 def _retire(facts: Facts) -> list[Step]:
-    """A tombstone also ends a squatter's use of the id."""
+    """The wipes for a tombstone: of the catalog's own ids, and of a squatter's use of its entry's id."""
     steps = _wipes(facts, list(facts.claims), Reason.RETIRED)
     holder = facts.holders.get(facts.catalog_id)
     if holder is None or facts.shown == "retired":
@@ -247,7 +247,10 @@ def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifie
 
 
 def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Presentation) -> bool:
-    """The Go crawler loses a pause that only the entry states, and keeps networks of which it is no member."""
+    """Whether the Go crawler has already pushed exactly this, so that it can be adopted.
+
+    It loses a pause that only the entry states, and sends networks that the publisher is no member of.
+    """
     if delivery.state is not State.DELIVERED or not (delivery.inherited and delivery.acked):
         return False
     if delivery.acked.presentation.is_active is False or presentation.is_active is False:

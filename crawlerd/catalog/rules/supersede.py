@@ -1,4 +1,4 @@
-"""What to do with a verified entry, given what is stored for its catalog."""
+"""Whether a verified entry replaces the one that is stored for its catalog."""
 
 from typing import NamedTuple
 

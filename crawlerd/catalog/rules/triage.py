@@ -57,9 +57,9 @@ class Row(NamedTuple):
     refusal: str | None
     lapsed: bool
     untouched: bool
-    """Verified, and no sync has reached any verdict on it."""
+    """The entry is verified, and no sync has reached any verdict on it."""
     awaits_index: bool = False
-    """It comes from a backup, and no index has shown its entry since."""
+    """The row comes from a backup, and no index has shown its entry since."""
     refused_hash: str | None = None
     in_stale_index: bool = False
 
@@ -102,6 +102,7 @@ def read_entries(index: Index) -> tuple[list[Sighting], list[Fault]]:
 
 
 def verify_changed(sightings: Iterable[Sighting], stored_hashes: Mapping[str, str], keyring: Keyring) -> None:
+    """Verifies each entry that differs from the stored one, and sets its `verified` or its `fault`."""
     for each in sightings:
         if not each.fault and stored_hashes.get(each.row_id) != each.hash:
             try:
@@ -155,7 +156,7 @@ def _add_unlisted(result: Triage, row: Row) -> None:
 
 
 def _best_for_each_catalog(sightings: Iterable[Sighting], rows: Mapping[str, Row]) -> dict[str, Sighting]:
-    """An index may list one catalog several times."""
+    """Picks the highest-ranking entry of each catalog, since an index may list one several times."""
     best: dict[str, Sighting] = {}
     for each in sightings:
         row = rows.get(each.row_id)

@@ -36,7 +36,7 @@ class Fields:
         return value or ""
 
     def has_time(self, name: str) -> bool:
-        """Go writes an unset time as the year 1."""
+        """Whether the field holds a time. Go writes an unset time as the year 1, which does not count."""
         return self.text(name).strip()[:5] not in ("", "0001-")
 
     def identifier(self, name: str) -> str:

@@ -37,7 +37,7 @@ class _Subject(NamedTuple):
 
 
 def perform(db: Queryable, act: Act, chosen: Selection, work: Work) -> int:
-    """`work` is a repair, and returns the number of catalogs concerned. If it raises, nothing is recorded."""
+    """Runs the repair `work`, records the act, and returns the number of catalogs concerned."""
     subjects = _subjects(db, act, chosen)  # first, since an unblock removes what names its node
     count = work(db, chosen)
     _record(db, act, subjects, count)
@@ -45,7 +45,7 @@ def perform(db: Queryable, act: Act, chosen: Selection, work: Work) -> int:
 
 
 def release(db: Queryable, act: Act, identifier: str) -> repairs.Blocked:
-    """The one act that names an id in Discovery. It is recorded for the catalog that held the id."""
+    """Takes an id in Discovery from its holder, and records the act for that catalog."""
     holder = repairs.release(db, identifier, act.grounds)
     _record(db, act, [_Subject(holder.node_id, holder.catalog_id, {"id": identifier})], 1)
     return holder
@@ -73,7 +73,7 @@ def _with_nodes(db: Queryable, act: Act, chosen: Selection, kind: selection.Kind
 
 
 def _provider(db: Queryable, node_id: str, provider_id: str) -> _Subject:
-    """Lists its catalogs, since the revisions that name the provider are pruned and the act is not."""
+    """The subject for a provider. It lists the catalogs, since the act outlasts the revisions that name them."""
     catalogs = archive.catalogs(db, Selection(nodes=(node_id,), providers=(provider_id,)))
     catalog_ids = [to_column(each.catalog_id) for each in catalogs]
     return _Subject(node_id, facts={"providerId": to_column(provider_id), "catalogIds": catalog_ids})

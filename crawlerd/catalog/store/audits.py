@@ -31,7 +31,7 @@ class Overview(NamedTuple):
     is_on: bool
     """Whether a daemon audits by itself."""
     error: str | None
-    """Why its last search failed."""
+    """Why the daemon's last search failed."""
     results: dict[str, int]
     unaudited: int
     newest_age: float | None
@@ -66,7 +66,7 @@ class _ResultRow(NamedTuple):
 
 
 def schedule(db: Queryable, *, is_on: bool) -> None:
-    """There is one job for the whole cluster, so its holder alone keeps the rate of requests."""
+    """Adds or drops the audit job. The cluster has only one, so its holder alone keeps the rate of requests."""
     if is_on:
         queue.ensure(db, AUDIT, [_THE_JOB])
     else:
@@ -81,7 +81,7 @@ def chosen(db: Queryable, wanted: Selection) -> Iterator[list[Subject]]:
 
 
 def newly_due(db: Queryable, mark: JournalMark, after: float) -> tuple[list[Subject], JournalMark]:
-    """The next batch of those that have come of age since their push, and the mark to go on from."""
+    """Returns the next batch of deliveries pushed at least `after` seconds ago, and the mark to go on from."""
     lines = db.records(
         _JournalRow, SQL["pushed_since"], {**mark._asdict(), "after": float(after), "limit": _PAGE}
     )
@@ -94,7 +94,7 @@ def newly_due(db: Queryable, mark: JournalMark, after: float) -> tuple[list[Subj
 
 
 def next_in_rotation(db: Queryable, after_id: str, after: float) -> tuple[list[Subject], str]:
-    """The next batch, and the id to go on from. That is empty when the round is over."""
+    """Returns the rotation's next batch, and the id to go on from, which is empty when the round is over."""
     rows = db.rows(SQL["in_rotation"], {"after_id": after_id, "after": float(after), "limit": _PAGE})
     batch, left = _first_batch(db, [row.id for row in rows if row.is_due])
     if left:
@@ -105,7 +105,7 @@ def next_in_rotation(db: Queryable, after_id: str, after: float) -> tuple[list[S
 
 
 def _first_batch(db: Queryable, stored_ids: list[str]) -> tuple[list[Subject], set[str]]:
-    """Also returns the stored ids that did not fit into it."""
+    """Returns the first batch of these deliveries, and the stored ids that did not fit into it."""
     if not stored_ids:
         return [], set()
     subjects = _subjects(db, "by_ids", {"ids": stored_ids})
@@ -138,7 +138,7 @@ def is_sync_queue_long(db: Queryable) -> bool:
 
 
 def record(db: Queryable, verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """Stores them and queues the repairs. Returns those that still hold, since no push came in between."""
+    """Stores the verdicts and queues the repairs. Returns the verdicts that no later push has overtaken."""
     if not verdicts:
         return []
     stored = {row.id for row in db.rows(SQL["record"], {"verdicts": as_json(list(map(_row, verdicts)))})}

@@ -93,7 +93,7 @@ class Ending(NamedTuple):
     writing: Writing
     verdict: Verdict
     result: Result | None
-    """None if the row stays as it is."""
+    """What to write into the catalog's row, or None if that stays as it is."""
     warnings: Sequence[Fault]
     contested: Sequence[str]
     """The ids that the sync gave up, or was refused."""

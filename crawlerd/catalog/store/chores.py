@@ -80,7 +80,7 @@ def housekeeping(settings: Settings) -> list[Chore]:
 
 
 def schedule(db: Queryable, settings: Settings) -> None:
-    """Job rows come before the others, as they do in the jobs' own transactions; otherwise the two deadlock."""
+    """Queues the listings and polls that are due. It writes job rows first, as the jobs do, or they deadlock."""
     networks = [row.id for row in db.rows(SQL["due_networks"], {"all": False})]
     due = db.records(_DueIndex, SQL["due_indexes"], _BATCH)
     queue.ensure(db, LIST, (Job(network, network) for network in networks))
@@ -114,7 +114,7 @@ def lapse(db: Queryable, settings: Settings) -> bool:
 
 
 def mark_stale(db: Queryable, settings: Settings) -> bool:
-    """Works both ways, so that catalogs also return when the setting is raised or turned off."""
+    """Marks and unmarks stale indexes, so that catalogs also return when the setting is raised or turned off."""
     limit = {"after": float(settings.max_stale_seconds)}
     ids = [row.id for row in db.rows(SQL["wrongly_marked"], limit | _INDEX_BATCH)]
     if not ids:

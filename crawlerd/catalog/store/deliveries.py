@@ -69,7 +69,7 @@ def presentation_text(presentation: Presentation) -> str:
 
 
 def inherited_text(inherited: Inherited) -> str:
-    """The envelope has the order of schema 3, whose third field was the catalog's type."""
+    """Writes the stored JSON. Its envelope has the order of schema 3, whose third field is now unused."""
     envelope = [inherited.descriptor, inherited.provider, None, inherited.is_active]
     return jsonio.dump({"envelope": envelope, "versions": inherited.versions}).decode()
 
@@ -87,7 +87,7 @@ def _parcel(revision: int | None, presentation: str | None) -> Parcel | None:
 
 
 def begin(db: Queryable, moves: Sequence[Move], confirm_after: float) -> bool:
-    """Returns False if a delivery is no longer in the state that its move starts from."""
+    """Stores the moves that start pushes. Returns False if a delivery has left the state that its move expects."""
     if not moves:
         return True
     return len(_write(db, "begin", moves, confirm_after)) == len(moves)
@@ -101,7 +101,7 @@ def finish(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
 
 
 def confirm_later(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
-    """For a pusher who lost its lease or its id. Whoever holds the id by then will act on it."""
+    """Has these deliveries fall into doubt later, because their pusher has lost its lease or its id."""
     if moves:
         _write(db, "confirm_later", moves, confirm_after)
 
@@ -117,7 +117,7 @@ def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
 
 
 def doubt_unconfirmed(db: Queryable, limit: int) -> None:
-    """By now every request of unknown outcome has landed or never will, so one more push settles the matter."""
+    """Puts in doubt each delivery whose request of unknown outcome has by now landed, or never will."""
     put_in_doubt(db, [row.id for row in db.rows(SQL["unconfirmed"], {"limit": limit})])
 
 

@@ -69,7 +69,7 @@ def rival(db: Queryable, facts: Facts, identifier: str) -> Claim | None:
 
 
 def waiting_for_free(db: Queryable, identifiers: Sequence[str]) -> list[Job]:
-    """The catalogs, with their nodes, that were refused one of these ids which no one holds any more."""
+    """The sync jobs of the catalogs that were refused one of these ids, if no one holds it any more."""
     return db.records(Job, SQL["waiting_for_free"], {"ids": [to_column(each) for each in identifiers]})
 
 

@@ -48,7 +48,7 @@ class _Sharing(NamedTuple):
 
 
 def neighbours(db: Queryable, identifier: str, seller: Seller, found: Survey) -> Neighbours:
-    """Asks only what the survey needs, which for most catalogs is nothing."""
+    """Looks up the other catalogs that this one's offers could meet. Most catalogs need no query."""
     owner, users = None, []
     provider = provider_id(found.catalog)
     if found.wide_offers and found.is_active and provider:
@@ -138,7 +138,7 @@ def arrive(db: Queryable, arrivals: Sequence[Arrival]) -> None:
 
 
 def _missed_a_master(db: Queryable, imprint: Imprint) -> bool:
-    """A master that came while this push was screened could not yet know that it has a dependent."""
+    """Whether a master arrived while this push was screened, and so could not know of this dependent."""
     masters = _masters(db, imprint.id, imprint.footprint.outsiders)
     return any(not imprint.footprint.masters_seen.issuperset(holders) for holders in masters.values())
 
@@ -166,7 +166,7 @@ def _row(imprint: Imprint) -> dict[str, object]:
 
 
 def _array(numbers: Sequence[int]) -> str:
-    """Postgres reads its own spelling of an array several times faster than JSON's."""
+    """Spells numbers as a Postgres array, which Postgres reads several times faster than JSON."""
     return "{" + as_json(numbers)[1:-1] + "}"
 
 

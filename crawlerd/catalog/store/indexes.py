@@ -58,7 +58,7 @@ def unlist(db: Queryable, index_id: str, row_ids: list[str]) -> None:
 
 
 def catalogs_of(db: Queryable, index_ids: list[str]) -> list[Job]:
-    """The sync jobs of all that the indexes list."""
+    """The sync jobs of every catalog that these indexes list."""
     return db.records(Job, SQL["catalogs_of_indexes"], {"ids": index_ids})
 
 

@@ -47,7 +47,7 @@ def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
 
 
 def _drop_leaving(db: Queryable) -> None:
-    """A network leaves the scope only once every wanted one has been listed, so that a typo hides nothing."""
+    """Drops the unwanted networks, but only once every wanted one is listed, so that a typo hides nothing."""
     db.rows(SQL["lock_leaving"])
     if gone := db.rows(SQL["drop_leaving"]):
         _poll(db, [index for network in gone for index in network.indexes])

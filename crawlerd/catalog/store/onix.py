@@ -48,7 +48,7 @@ def settled(db: Queryable) -> set[str]:
 
 
 def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
-    """Returns the catalogs that were new. Run it in a transaction."""
+    """Imports the catalogs, and returns those that were new. Run it in a transaction."""
     added: list[Owned] = []
     for batch in _batches(owned):
         by_id = {each.row_id: each for each in batch}
@@ -62,7 +62,7 @@ def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | 
 
 
 def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
-    """Returns the catalogs whose inner id is another's. Run it in the transaction of `add`, after it."""
+    """Claims the inner ids, and returns the catalogs that were refused. Run it after `add`, in its transaction."""
     synced_meanwhile = settled(db)
     wanted = []
     for each, identity in found.items():
@@ -82,7 +82,7 @@ def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | Unknown]) -> l
 
 
 def repush(db: Queryable) -> None:
-    """Covers the catalogs of an earlier import too."""
+    """Has every imported catalog pushed again that crawlerd has not pushed itself, from earlier imports too."""
     deliveries.put_in_doubt(db, [row.id for row in db.rows(SQL["never_pushed"])])
 
 
@@ -101,7 +101,7 @@ def _take(
 
 
 def _footprint(owned: Owned, found: Identity | Unknown | None) -> Footprint:
-    """Only the provider is known, which is enough to keep a newcomer from owning it."""
+    """An imported catalog's footprint has only its provider, which is enough to keep a newcomer from owning that."""
     seller = Seller(owned.node_id, is_master=False, is_trusted=False)
     return Footprint(owned.row_id, seller, provider_of(owned.cursor, found), resources=[], offers=[])
 

@@ -17,7 +17,7 @@ _JOURNAL = "journal"
 
 
 class _Mark(NamedTuple):
-    """A mark in the journal's order."""
+    """A point in the journal's order."""
 
     at: datetime
     id: int

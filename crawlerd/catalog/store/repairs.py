@@ -1,6 +1,6 @@
 """What an operator does to catalogs. Each repair changes stored state and queues the work that follows.
 
-Run them in a transaction. Those that return a number return that of the catalogs concerned.
+Run each in a transaction. Where one returns a number, that is the number of catalogs concerned.
 """
 
 from collections.abc import Sequence
@@ -79,7 +79,7 @@ def resync(db: Queryable, chosen: Selection) -> int:
 
 
 def resync_restored(db: Queryable, chosen: Selection) -> int:
-    """The same for a database from a backup: nothing is pushed before an index has shown its entry again."""
+    """Resyncs a database from a backup, where nothing is pushed before an index has shown its entry again."""
     count = resync(db, chosen)
     _read_again(db, chosen)
     db.rows(SQL["distrust"], chosen.columns)
@@ -121,9 +121,9 @@ class Blocked(NamedTuple):
 
 class Grounds(NamedTuple):
     reason: str
-    """The publisher can read it."""
+    """The publisher can read the reason."""
     note: str = ""
-    """Only the operator can."""
+    """Only the operator can read the note."""
 
 
 class Block(NamedTuple):
@@ -134,7 +134,7 @@ class Block(NamedTuple):
 
 
 def block(db: Queryable, chosen: Selection, grounds: Grounds, *, wipes: bool = False) -> int:
-    """It also holds for catalogs that are yet to be published, so a named node need not be known."""
+    """Blocks what is chosen, and whatever is published there later. So a named node need not be known yet."""
     if not chosen.nodes:
         selection.require(db, chosen)
     reason, note = printable(grounds.reason, _REASON_LENGTH), printable(grounds.note, _NOTE_LENGTH)

@@ -29,7 +29,7 @@ class NewFile(NamedTuple):
 class NewRevision(NamedTuple):
     revision: Revision
     files: list[NewFile]
-    """Those that it adds to the end of its chain."""
+    """The files that the revision adds to the end of its chain."""
     edits: Edits | None
     item_changes: ItemChanges | None
 

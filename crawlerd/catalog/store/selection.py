@@ -67,7 +67,7 @@ def _misses_of_kind(db: Queryable, chosen: Selection, kind: Kind) -> Iterator[st
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence about an id that matches nothing."""
+    """Returns "; the nearest is X" to end a sentence about an unknown id, or nothing if no id is near."""
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.4)
     return f"; the nearest is {close[0]}" if close else ""
 

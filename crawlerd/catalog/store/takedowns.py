@@ -16,7 +16,7 @@ class Due(NamedTuple):
 
 
 def judge(db: Queryable, batch: Sequence[Due], max_percent: float) -> list[Takedown]:
-    """Run it in a transaction. Those of all fetchers take turns, so that together they keep the limit."""
+    """Has the brake judge each takedown. Run it in a transaction: all fetchers take turns, to keep one limit."""
     db.rows(SQL["lock"])
     [counts] = db.rows(SQL["count"], {"new": len(batch), "always_allowed": brake.ALWAYS_ALLOWED})
     judged = [

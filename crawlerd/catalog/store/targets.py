@@ -11,12 +11,12 @@ SQL = Statements(__file__)
 
 
 def hash_of(push_url: str) -> str:
-    """A new password in the URL makes no new target."""
+    """Names a target by its push URL without credentials, so that a new password makes no new target."""
     return fingerprint("target", without_credentials(push_url))
 
 
 def in_force(db: Queryable) -> str | None:
-    """None until a worker or a pass has named the first target."""
+    """The hash of the target in force, or None until a worker or a pass has named the first."""
     found: str | None = db.rows(SQL["in_force"])[0].hash
     return found
 

@@ -70,7 +70,7 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
 
 
 def _check_open_runs(db: Queryable, *, of_sellers: bool) -> None:
-    """The two kinds of run are counted apart, so that a crowd of sellers cannot shut out a network's trigger."""
+    """Refuses one run too many. Sellers' runs are counted apart, so they cannot shut out a network's."""
     if db.rows(SQL["open_runs"], {"of_sellers": of_sellers})[0].count >= MAX_OPEN_RUNS:
         raise OverLimit(f"{MAX_OPEN_RUNS} triggered runs are under way; try again later")
 
