@@ -159,7 +159,7 @@ def test_a_refused_edit_was_never_on_sale(world, mill, tmp_path):
 
 
 @pytest.mark.parametrize("time", ["last week", "", "0001-01-01T00:00:00+05:30", "01/02/2026"])
-def test_a_time_that_cannot_be_read(time, tmp_path):
+def test_a_time_that_cannot_be_read_is_refused(time, tmp_path):
     assert "expected a time such as" in crawlerd("export", "--at", time, "-o", tmp_path, expect=2).stderr
 
 

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from crawlerd.catalog.rules import brake
 from crawlerd.catalog.store import repairs, status
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.sandbox.network import NETWORK
@@ -46,21 +45,6 @@ def an_hour_passes(world):
 
 def waiting(world):
     return {each.catalog_id for each in repairs.awaiting_approval(world.database, Selection())}
-
-
-@pytest.mark.parametrize(
-    ("due", "on_sale", "percent", "verdict"),
-    [
-        (10, 10, 20, "allowed"),
-        (11, 11, 20, "waiting"),
-        (12, 60, 20, "allowed"),
-        (13, 60, 20, "waiting"),
-        (11, 1000, 0, "waiting"),
-        (60, 60, 100, "allowed"),
-    ],
-)
-def test_both_limits_must_be_passed(due, on_sale, percent, verdict):
-    assert brake.admit(due, on_sale, percent) == verdict
 
 
 @pytest.mark.parametrize("fields", [{}, {"networkIds": [NETWORK]}], ids=["public", "scoped"])

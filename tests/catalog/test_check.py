@@ -83,7 +83,7 @@ def test_warnings_alone_exit_0(world, mill):
     assert printed.endswith("Checked 2 catalogs and 2 files: 0 faults, 7 warnings.\n")
 
 
-def test_a_key_that_is_not_yet_registered(world, mill, tmp_path):
+def test_a_key_that_is_not_yet_registered_can_be_given(world, mill, tmp_path):
     mill.publish(goods(ID))
     world.dedi.keys.clear()
     assert check(world, mill.index_url, expect=1) == {(ID, "unknown_key")}
@@ -93,7 +93,7 @@ def test_a_key_that_is_not_yet_registered(world, mill, tmp_path):
     crawlerd("check", mill.index_url, "--public-key", "nonsense", expect=2)
 
 
-def test_starting_at_the_registry(world, mill, rival):
+def test_a_check_can_start_at_the_registry(world, mill, rival):
     def of(subscriber):
         return check(world, "--subscriber", subscriber, "--network", NETWORK, expect=1)
 

@@ -218,7 +218,7 @@ def test_one_failing_network_or_index_stops_no_other(world):
 
 
 @pytest.mark.parametrize(("entries", "is_refused"), [(20_000, False), (20_001, True)])
-def test_the_limit_of_entries_in_an_index(world, entries, is_refused):
+def test_an_index_has_a_limit_of_entries(world, entries, is_refused):
     mill = world.publisher("mill.example")
     mill.publish(goods(ID))
     mill.write_index(mill.index() | {"catalogs": mill.index()["catalogs"] + [None] * (entries - 1)})
@@ -226,7 +226,7 @@ def test_the_limit_of_entries_in_an_index(world, entries, is_refused):
     assert world.on_sale() == (set() if is_refused else {ID})
 
 
-def test_the_limit_of_indexes_for_a_publisher(world):
+def test_a_publisher_has_a_limit_of_indexes(world):
     mill = world.publisher("mill.example")
     mill.publish(goods(ID))
     empty = [world.host.put(f"/empty/{number}", '{"nodeId": "mill.example"}') for number in range(1000)]
@@ -241,7 +241,7 @@ def test_the_limit_of_indexes_for_a_publisher(world):
     assert world.sync() == {}
 
 
-def test_parking_revival_abandonment_and_rearming(world):
+def test_a_parked_catalog_is_revived_then_abandoned_and_can_be_rearmed(world):
     world.keys |= {"maxAttempts": 2, "maxParkCount": 2}
     scene = Scene(world)
     scene.serve(Reply(503))

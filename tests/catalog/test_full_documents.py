@@ -34,7 +34,7 @@ modules:
 """
 
 
-def test_an_adapter_file_with_every_key(tmp_path):
+def test_an_adapter_file_with_every_key_is_accepted(tmp_path):
     (tmp_path / "adapter.yaml").write_text(ADAPTER)
     expected = Settings(
         db_dsn="host=db dbname=crawl",
@@ -68,7 +68,7 @@ def test_an_adapter_file_with_every_key(tmp_path):
     assert load(str(tmp_path / "adapter.yaml"), {}) == (expected, [])
 
 
-def test_registry_records_and_an_index_with_every_field(world, mill):
+def test_registry_records_and_an_index_with_every_field_are_accepted(world, mill):
     records, record = world.dedi.networks[NETWORK], world.dedi.keys["mill.example", "key-1"]
     record["details"] |= {
         "type": "BPP",

@@ -112,7 +112,7 @@ def test_a_chain_must_be_whole(exported, position, message):
     assert message in exported.faults()[0]
 
 
-def test_a_swapped_key_record(world, exported, rival):
+def test_a_swapped_key_record_is_noticed(world, exported, rival):
     first, second = exported.home / "key-1.json", exported.home / "key-2.json"
     first.write_bytes(second.read_bytes())
     assert "bad_signature" in exported.faults()[0]

@@ -133,7 +133,7 @@ def test_gzip_is_recognised_by_its_bytes(world, mill, layers, headers):
     world.assert_holds(goods(ID))
 
 
-def test_an_index_as_people_save_it(world, mill):
+def test_an_index_is_read_as_people_save_it(world, mill):
     entry = mill.publish(
         goods(ID), networkIds=None, changes=[None, {"toVersion": 9}], latest=None, retiredAt=None
     )
@@ -148,7 +148,7 @@ def test_an_index_as_people_save_it(world, mill):
     world.assert_holds(goods(ID) | {"isActive": True})
 
 
-def test_a_publisher_who_signs_real_rfc_8785(world, mill):
+def test_a_signature_over_real_rfc_8785_is_accepted(world, mill):
     def sign(document, **extra):
         value = base64.b64encode(mill.key.sign(rfc8785.dumps(document)).signature).decode()
         return {**document, "signature": {"keyId": "key-1", "value": value}}
@@ -279,7 +279,7 @@ def test_every_page_of_a_network_is_read(world):
     assert len([request for request in world.dedi.log if "lookup" in request.path]) == 5
 
 
-def test_static_indexes_with_a_classic_registry(world):
+def test_static_indexes_sync_with_a_classic_registry(world):
     mill = world.publisher("mill.example", network=None)
     mill.publish(goods(ID))
     assert world.sync(registryId="registry", networks="", staticIndexUrls=mill.index_url) == {}

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlerd.catalog.rules import audit, expectation, likeness, readback
-from crawlerd.catalog.rules.audit import Finding, Result
+from crawlerd.catalog.rules.audit import Finding, Remedy, Result
+from crawlerd.catalog.rules.delivery import Delivery
 from crawlerd.sandbox.publisher import catalog, resource
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -96,3 +97,20 @@ def test_top_level_fields_differ_only_where_a_reply_proves_it(signed, shown, cha
 def test_a_mass_loss_needs_three_samples_and_half_of_those_that_can_be_seen(lost, equal, unseen, is_mass):
     results = [Result.LOST] * lost + [Result.EQUAL] * equal + [Result.UNSEEN] * unseen
     assert audit.is_mass_loss([Finding(each, "") for each in results]) is is_mass
+
+
+SUBJECT = audit.Subject("n/c", 1, "n", "n/c", Delivery("row"), None, 0, 0, False, repairs=0, last_result=None)
+
+
+@pytest.mark.parametrize(
+    ("result", "repairs", "may_repair", "expected"),
+    [
+        (Result.EQUAL, 2, True, (Remedy.NONE, 0, None)),
+        (Result.LOST, 2, True, (Remedy.REPAIR, 3, "discovery_differs")),
+        (Result.LOST, 2, False, (Remedy.NONE, 2, "discovery_differs")),
+        (Result.STALE, 3, True, (Remedy.GIVE_UP, 3, "not_stored")),
+    ],
+)
+def test_damage_is_repaired_three_times_and_no_more(result, repairs, may_repair, expected):
+    verdict = audit.verdict(SUBJECT._replace(repairs=repairs), Finding(result, ""), may_repair=may_repair)
+    assert (verdict.remedy, verdict.repairs, verdict.fault and verdict.fault.code) == expected

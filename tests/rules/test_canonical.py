@@ -20,7 +20,7 @@ values = st.recursive(
 )
 
 
-def test_the_reference_vectors():
+def test_the_reference_form_matches_the_go_vectors():
     for case in cases("publisher/canonical.jsonl"):
         document = jsonio.parse(case["input"].encode())
         document.pop("signature", None)
@@ -28,13 +28,13 @@ def test_the_reference_vectors():
         assert case["signed"].encode() in canonical.signing_inputs(document)
 
 
-def test_the_rfc_8785_vectors():
+def test_the_rfc_8785_form_matches_its_vectors():
     for case in cases("conformance/jcs.jsonl"):
         value = jsonio.parse(base64.b64decode(case["input_b64"]))
         assert canonical.rfc8785_form(value) == base64.b64decode(case["output_b64"])
 
 
-def test_ten_thousand_numbers():
+def test_ten_thousand_numbers_are_written_as_rfc_8785_says():
     for case in cases("conformance/jcs_numbers.jsonl"):
         assert (
             canonical.rfc8785_form(struct.unpack(">d", bytes.fromhex(case["bits"]))[0]).decode()
@@ -70,7 +70,7 @@ def test_integers_pass_through_unchanged(number):
 
 
 @pytest.mark.parametrize("raw", [b'\xef\xbb\xbf{"a":\r\n1}', '{"a":1}'.encode("utf-16")])
-def test_saved_encodings(raw):
+def test_json_is_read_in_the_encodings_that_editors_save(raw):
     assert jsonio.parse(raw) == {"a": 1}
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from crawlerd.catalog.rules import messages, routing, scope
 from crawlerd.catalog.rules.content import Folded, read_catalog, read_change
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.revision import Chain
 from crawlerd.catalog.rules.supersede import Stored, supersedes
 from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_entry
 from crawlerd.db.sql import from_column, to_column
@@ -90,7 +91,7 @@ LIVE = Stored(5, False, 1, True, False)
         (LIVE, entry(6), True),
     ],
 )
-def test_the_decision_table(stored, new, action):
+def test_which_entry_replaces_the_stored_one(stored, new, action):
     try:
         assert supersedes(new, stored) is action
     except Fault as fault:
@@ -182,7 +183,7 @@ def test_any_entry_is_read_or_refused_by_field(damage):
         ],
     ],
 )
-def test_every_shape_of_reply(status, body, code):
+def test_what_each_shape_of_discoverys_reply_means(status, body, code):
     fault = messages.classify(status, (body if isinstance(body, str) else json.dumps(body)).encode(), "c")
     assert (fault and fault.code) == code
 
@@ -205,7 +206,7 @@ def test_a_refusal_does_not_pass_on_internal_addresses():
         (("b", "x"), ("b",), None, None, "not_a_member"),
     ],
 )
-def test_placement(named, unlisted, memberships, visible_to, code):
+def test_which_named_networks_a_catalog_is_shown_in(named, unlisted, memberships, visible_to, code):
     visibility = scope.visibility(named, ("a", "b"), unlisted, memberships)
     assert (visibility.visible_to, visibility.remark and visibility.remark.code) == (visible_to, code)
 
@@ -214,3 +215,21 @@ def test_placement(named, unlisted, memberships, visible_to, code):
 def test_any_id_survives_a_text_column(identifier):
     assert "\0" not in to_column(identifier)
     assert from_column(to_column(identifier)) == identifier
+
+
+SHORT_CHAIN = Chain(id=1, length=16, bytes=201, snapshot_version=1, snapshot_bytes=100)
+
+
+@pytest.mark.parametrize(
+    ("changes", "baseline", "expected"),
+    [
+        ({}, 2, False),
+        ({"length": 17}, 2, True),
+        ({"length": 17}, 1, False),
+        ({"length": 17, "bytes": 200}, 2, False),
+        ({"length": 2001, "bytes": 200}, 2, True),
+        ({"snapshot_version": None}, 1, True),
+    ],
+)
+def test_when_a_chain_gives_way_to_the_publishers_baseline(changes, baseline, expected):
+    assert routing.is_outgrown(SHORT_CHAIN._replace(**changes), entry(baseline=baseline)) is expected

@@ -41,14 +41,14 @@ def read(tmp_path):
     return read
 
 
-def test_the_bare_layout(read):
+def test_the_bare_layout_is_read(read):
     settings, warnings = read(BARE)
     assert (settings.networks, settings.max_attempts, settings.park_limit) == (("a/b", "c/d"), 5, 48)
     assert (settings.listen, settings.crawl_path, warnings) == (("127.0.0.1", 8080), "/crawl/", [])
     assert "secret" not in repr(settings)
 
 
-def test_the_adapter_layout(read):
+def test_the_adapter_layout_is_read(read):
     settings, _ = read(ADAPTER)
     assert (settings.listen, settings.crawl_path, settings.auth_disabled) == (("", 8090), "/sync/", True)
     assert (settings.registry_timeout, settings.registry_cache_ttl, settings.park_limit) == (10, 90, 48)
@@ -66,7 +66,7 @@ def test_the_adapter_layout(read):
         "---\n" + BARE.replace('"a/b, c/d,"', "[a/b, null, c/d]") + "---\n",
     ],
 )
-def test_a_file_as_people_save_it(read, saved):
+def test_a_file_is_read_as_people_save_it(read, saved):
     assert read(saved) == read(BARE)
 
 
@@ -108,7 +108,7 @@ def test_all_bad_values_are_reported_together(read):
     assert "hunter2" not in str(caught.value)
 
 
-def test_warnings(read):
+def test_a_harmless_slip_gives_a_warning(read):
     settings, warnings = read(
         BARE + "    maxAtempts: 3\n    allowPrivateHosts: True\n", {"CRAWLER_HOST_RATE": "x"}
     )
@@ -148,7 +148,7 @@ def test_the_examples_load_cleanly(name):
 
 
 @given(st.integers(0, 99), st.integers(0, 99), st.integers(0, 999))
-def test_go_durations(hours, minutes, millis):
+def test_durations_are_read_as_go_reads_them(hours, minutes, millis):
     assert go_duration(f"{hours}h{minutes}m{millis}ms") == pytest.approx(
         hours * 3600 + minutes * 60 + millis / 1000
     )

@@ -32,7 +32,7 @@ EXPECTED = {(row[0], event): cell for row in ROWS for event, cell in zip(EVENTS,
 
 
 @pytest.mark.parametrize(("state", "event"), list(itertools.product(State, Event)))
-def test_every_cell_of_the_table(state, event):
+def test_each_event_moves_a_delivery_as_the_table_says(state, event):
     assert TRANSITIONS.get((state, event), "-") == EXPECTED[state, event.name]
 
 

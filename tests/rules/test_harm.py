@@ -68,7 +68,7 @@ def test_names_are_measured_in_bytes(letter, bytes_left, make):
 @pytest.mark.parametrize(
     ("flag", "sent"), [(True, True), (" TRUE", True), ("false", False), (None, "absent")]
 )
-def test_a_flag_that_can_be_read(flag, sent):
+def test_a_flag_that_can_be_read_is_sent_as_a_boolean_or_left_out(flag, sent):
     checked = harm.check(catalog(ID, []) | {"isActive": flag}, ID, keeps_own_flag=True)
     assert checked.get("isActive", "absent") == sent
 
@@ -179,5 +179,5 @@ def test_a_hide_and_a_wipe_are_valid():
         (catalog(ID, []) | {"validity": "ended"}, []),
     ],
 )
-def test_search_hazards(content, codes):
+def test_what_searches_stumble_over_gets_a_warning(content, codes):
     assert [each.code for each in harm.search_hazards(content, datetime(2026, 1, 1, tzinfo=UTC))] == codes

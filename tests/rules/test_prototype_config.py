@@ -92,7 +92,7 @@ def test_a_slip_that_hides_the_block_is_named(read, slip):
     assert warning.startswith("modules.handler.plugins.crawler")
 
 
-def test_other_keys_in_the_block(read):
+def test_keys_that_are_not_the_prototypes_are_read_or_warned_of(read):
     loaded, warnings = read(FILE + "            participantId: me\n            CRAWLER_NETWORK_ID: a/b\n")
     assert loaded.participant_id == "me"
     assert warnings[-1] == "unknown key CRAWLER_NETWORK_ID; did you mean CRAWLER_NETWORK_IDS?"

@@ -44,12 +44,12 @@ def outcome(read, *arguments):
         ({"details": None}, "registry_unavailable"),
     ],
 )
-def test_dedi_records(data, expected):
+def test_which_dedi_records_give_a_usable_key(data, expected):
     reply = {"data": {"details": {"signing_public_key": KEY}, **data}}
     assert outcome(keys.read_dedi_key, reply, "mill", "k", (), NOW) == expected
 
 
-def test_allowed_networks_and_cache_lifetime():
+def test_a_record_bounds_its_cache_lifetime_and_must_be_in_an_allowed_network():
     data = {"details": {"signing_public_key": KEY}, "network_memberships": ["a/b", 7], "ttl": 600}
     assert keys.read_dedi_key({"data": data}, "mill", "k", ["a/b"], NOW).lifetime == 600
     assert (
@@ -73,7 +73,7 @@ def test_allowed_networks_and_cache_lifetime():
         ({"valid_until": "2026-01-01T00:00:00Z"}, "expired_key"),
     ],
 )
-def test_classic_records(record, expected):
+def test_which_classic_records_give_a_usable_key(record, expected):
     reply = [
         {"subscriber_id": "rival"},
         {"subscriber_id": "mill", "key_id": "k", "signing_public_key": KEY, **record},
@@ -93,7 +93,7 @@ def test_classic_records(record, expected):
         (None, []),
     ],
 )
-def test_index_urls_in_every_shape(value, urls):
+def test_index_urls_are_read_in_every_shape(value, urls):
     live = {"state": "live", "details": {"subscriber_id": "mill"}, "meta": {"catalog_index_urls": value}}
     assert listing.read_records(
         [live, live | {"state": "suspended", "details": {"subscriber_id": "x"}}, None]

@@ -22,7 +22,7 @@ HEADER = (
 )
 
 
-def test_the_vectors():
+def test_signatures_agree_with_the_vectors():
     assert Signer("mill.example", "key-2027a", SEED).authorization(BODY, NOW) == HEADER
     assert read_authorization(HEADER, NOW).is_by(KEY, BODY)
     assert not read_authorization(HEADER, NOW).is_by(KEY, b"")
@@ -31,7 +31,7 @@ def test_the_vectors():
 
 
 @given(st.permutations(HEADER.removeprefix("Signature ").split(",")))
-def test_any_order_spaces_and_unquoted_numbers(pairs):
+def test_a_header_may_have_any_order_spaces_and_unquoted_numbers(pairs):
     header = "Signature " + ", ".join(pairs).replace('"1800000000"', "1800000000")
     assert read_authorization(header, NOW) == read_authorization(HEADER, NOW)
 
@@ -48,7 +48,7 @@ def test_any_order_spaces_and_unquoted_numbers(pairs):
         ("key-2027a", "..", "keyId"),
     ],
 )
-def test_refusals(old, new, cause):
+def test_a_bad_header_is_refused_with_its_cause(old, new, cause):
     with pytest.raises(Unauthenticated, match=cause):
         read_authorization(HEADER.replace(old, new), NOW)
 
