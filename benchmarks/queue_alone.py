@@ -13,7 +13,7 @@ from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.migrate import migrate
 from crawlerd.process import pin_to_core
-from crawlerd.workers.fetcher import Fetcher
+from crawlerd.workers.worker import Worker
 
 BATCH = 64
 FILL = """
@@ -56,7 +56,7 @@ def through_a_fetcher(database, jobs):
         done.extend(queue.settle(database, [(lease, queue.DONE) for lease in leases]))
         return leases
 
-    fetcher = Fetcher(Settings(), database, [queue.JobKind("noop", Batched(settle_all))], "benchmark")
+    fetcher = Worker(Settings(), database, [queue.JobKind("noop", Batched(settle_all))], "benchmark")
     started = time.perf_counter()
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,))).start()
     wait_for(lambda: len(done) >= jobs, step=0.01)
@@ -81,9 +81,9 @@ class Explaining:
     def __init__(self, database):
         self._database = database
 
-    def rows(self, statement, parameters):
+    def records(self, row, statement, parameters):
         self.last = statement, parameters
-        return self._database.rows(statement, parameters)
+        return self._database.records(row, statement, parameters)
 
     def plan(self):
         explain = "EXPLAIN (ANALYZE, BUFFERS, COSTS OFF, TIMING OFF, SUMMARY OFF)"

@@ -1,9 +1,10 @@
 """Outside text and times, made safe to read, print and store."""
 
-import codecs
 import re
 from datetime import UTC, datetime
 from pathlib import Path
+
+import webencodings
 
 from crawlerd.errors import ConfigError
 
@@ -26,19 +27,15 @@ def without_credentials(text: str) -> str:
     return _USERINFO.sub("", text)
 
 
-def decode_saved(raw: bytes) -> str:
-    """Text as editors save it: UTF-8 with or without a BOM, or UTF-16 with one."""
-    return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-
-
 def read_saved(path: str | Path, limit: int) -> str:
-    """The text of a file that the user named, or a ConfigError that says why not."""
+    """Returns the text of a file that the user named. Raises a ConfigError that says why it cannot."""
     try:
         with Path(path).open("rb") as file:
             raw = file.read(limit + 1)
         if len(raw) > limit:
             raise ConfigError([f"{path} is larger than the limit of {limit} bytes"])
-        return decode_saved(raw)
+        text, _ = webencodings.decode(raw, "utf-8", errors="strict")  # a BOM overrides the encoding
+        return str(text)
     except OSError as error:
         raise ConfigError([f"cannot read {path}: {error.strerror}"]) from None
     except UnicodeDecodeError as error:

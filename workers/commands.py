@@ -64,35 +64,42 @@ def sync(config: str | None, workers: int | None, dry_run: bool, as_json: bool) 
                 summary = one_pass.sync_once(
                     settings, database, bar and (lambda done, left: bar(done, done + left, ""))
                 )
-    _print_summary(summary, time.monotonic() - started, as_json=as_json)
+    seconds = time.monotonic() - started
+    if as_json:
+        common.print_json(_summary_json(summary, seconds))
+    else:
+        _print_summary(summary, seconds)
     sys.exit(1 if summary.failures or summary.takedowns_waiting else 0)
 
 
-def _print_summary(summary: one_pass.Summary, seconds: float, *, as_json: bool) -> None:
-    pushed, wiped = summary.outcomes.get("pushed", 0), summary.outcomes.get("wiped", 0)
-    if as_json:
-        failures = [
-            {
-                "kind": each.kind,
-                "nodeId": each.node_id,
-                "name": each.name,
-                "code": each.code,
-                "error": each.error,
-            }
-            for each in summary.failures
-        ]
-        counts = {"pushed": pushed, "wiped": wiped, "failed": len(failures), "catalogs": summary.states}
-        rehearsed = {} if summary.rehearsed is None else {"dryRun": True, "requests": summary.rehearsed}
-        counts["takedownsWaiting"] = summary.takedowns_waiting
-        common.print_json({**counts, "failures": failures, "seconds": round(seconds, 3), **rehearsed})
-        return
-    for request in summary.rehearsed or ():
-        facts = f"{request['updateMode']}, {request['resources']} resources, {request['bytes']} bytes"
-        common.say(
-            f"would {request['action']} {request['catalogId']} ({facts}{'' if request['isActive'] else ', inactive'})"
-        )
+def _summary_json(summary: one_pass.Summary, seconds: float) -> dict[str, object]:
+    failures = [
+        {"kind": each.kind, "nodeId": each.node_id, "name": each.name, "code": each.code, "error": each.error}
+        for each in summary.failures
+    ]
+    result: dict[str, object] = {
+        "pushed": summary.outcomes.get("pushed", 0),
+        "wiped": summary.outcomes.get("wiped", 0),
+        "failed": len(failures),
+        "catalogs": summary.states,
+        "takedownsWaiting": summary.takedowns_waiting,
+        "failures": failures,
+        "seconds": round(seconds, 3),
+    }
     if summary.rehearsed is not None:
+        result |= {"dryRun": True, "requests": summary.rehearsed}
+    return result
+
+
+def _print_summary(summary: one_pass.Summary, seconds: float) -> None:
+    if summary.rehearsed is not None:
+        for request in summary.rehearsed:
+            facts = f"{request['updateMode']}, {request['resources']} resources, {request['bytes']} bytes"
+            if not request["isActive"]:
+                facts += ", inactive"
+            common.say(f"would {request['action']} {request['catalogId']} ({facts})")
         common.say("This was a dry run: nothing was sent or stored. A real one would end with:")
+    pushed, wiped = summary.outcomes.get("pushed", 0), summary.outcomes.get("wiped", 0)
     states = ", ".join(f"{count} {state}" for state, count in sorted(summary.states.items())) or "none"
     common.say(
         f"{pushed} pushed, {wiped} wiped, {len(summary.failures)} failed in {seconds:.1f} s. Catalogs: {states}."

@@ -20,8 +20,8 @@ from crawlerd.db.scratch import ScratchDatabase
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 
-from .fetcher import Fetcher
 from .pool import Pool
+from .worker import Worker
 
 Progress = Callable[[int, int], None]
 """Gets the number of catalogs done and of jobs left."""
@@ -98,7 +98,7 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
     """The same pass on threads of this process, for a database that no other process can see."""
     since = database.transact(lambda session: begin(session, settings))
     kinds = jobs.job_kinds(settings, database, Metrics(), one_pass=True, discovery=discovery)
-    fetcher = Fetcher(settings, database, kinds, "in-process", since)
+    fetcher = Worker(settings, database, kinds, "in-process", since)
     loop = threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)
     loop.start()
     vigil = Vigil()

@@ -19,8 +19,8 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.shared_counts import SharedCounts
 
-from .fetcher import Fetcher
 from .supervisor import Beat, Child, Supervisor
+from .worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class Pool:
             self.counts.count_as(slot)
         database = Database(self.dsn, size=2, patience=self.patience, keyed=True)
         kinds = self.job_kinds(database, Metrics())
-        fetcher = Fetcher(settings, database, kinds, f"{self.node_id}/{slot}", self.untried_since)
+        fetcher = Worker(settings, database, kinds, f"{self.node_id}/{slot}", self.untried_since)
         graces = iter([settings.shutdown_grace_seconds])
         signal.signal(signal.SIGTERM, lambda *_: fetcher.stop(next(graces, 0.0)))
         check_at = time.monotonic() + 1

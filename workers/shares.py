@@ -58,27 +58,37 @@ class Shares:
         self._forget_idle(now)
         busy = self.by_kind.total()
         for_anyone = self._threads - self._reserve - self._for_newcomers - busy
-        stalled_room = max(1, self._threads // 2) - sum(
-            lane.running for key, lane in self._lanes.items() if key in self._stalled
-        )
+        stalled_room = self._stalled_room()
         lanes = {owner: lane for (of, owner), lane in self._lanes.items() if of == kind}
         unclaimed = self._lendable - busy - sum(map(self._owed, lanes.values()))
         limit = wanted
-        rooms = {owner: STALLED if stalled_room > 0 else 0 for of, owner in self._stalled if of == kind}
+        rooms = self._rooms_of_stalled(kind, stalled_room)
         for owner, lane in lanes.items():
             if not lane.running and (kind, owner) in self._stalled:
                 continue
             if for_anyone <= 0:
                 rooms[owner] = 0 if lane.running else 1
                 continue
-            own = self._quarter - self._by_owner[owner]
-            with_loan = unclaimed + self._owed(lane)
-            first = 1 - lane.running  # so that an owner's syncs never shut out its poll
-            rooms[owner] = max(0, min(lane.allowance - lane.running, max(own, with_loan, first)))
+            rooms[owner] = self._room(owner, lane, unclaimed)
             if lane.allowance > _MODEST:
                 limit = min(wanted, for_anyone)
         rooms[SUSPECTS] = 0 if self._by_owner[SUSPECTS] else 1
-        return Offer(limit, rooms, max(0, stalled_room))
+        return Offer(limit, rooms, stalled_room)
+
+    def _stalled_room(self) -> int:
+        running = sum(lane.running for key, lane in self._lanes.items() if key in self._stalled)
+        return max(0, max(1, self._threads // 2) - running)
+
+    def _rooms_of_stalled(self, kind: str, stalled_room: int) -> dict[str, int]:
+        room = STALLED if stalled_room else 0
+        return {owner: room for of, owner in self._stalled if of == kind}
+
+    def _room(self, owner: str, lane: _Lane, unclaimed: int) -> int:
+        """Returns how many more jobs a lane may start, of its own quarter or on loan."""
+        own = self._quarter - self._by_owner[owner]
+        with_loan = unclaimed + self._owed(lane)
+        first = 1 - lane.running  # so that an owner's syncs never shut out its poll
+        return max(0, min(lane.allowance - lane.running, max(own, with_loan, first)))
 
     def _owed(self, lane: _Lane) -> int:
         """The threads of its quarter that a lane has earned and does not hold. They are lent to no one."""
@@ -86,8 +96,8 @@ class Shares:
 
     def _forget_idle(self, now: float) -> None:
         idle = sorted((lane.idle_since, key) for key, lane in self._lanes.items() if not lane.running)
-        for place, (since, key) in enumerate(idle):
-            if now - since > _FORGET_IDLE_AFTER or place < len(idle) - _MAX_IDLE:
+        for rank, (since, key) in enumerate(idle):
+            if now - since > _FORGET_IDLE_AFTER or rank < len(idle) - _MAX_IDLE:
                 del self._lanes[key]
 
     def started(self, lease: Lease) -> None:

@@ -20,7 +20,7 @@ from crawlerd.blobs.objects import BucketUnavailable, StoredObject
 
 NEEDS_EXTRA = "a bucket needs an extra: in crawlerd's checkout, run pip install '.[s3]'"
 _AT_ONCE = 16
-_PATIENCE = 8.0
+_TIMEOUT = 8.0
 _SLOWEST_BYTES_PER_SECOND = 250_000
 
 
@@ -71,7 +71,7 @@ class Agent:
 
 def _start_agent() -> tuple[subprocess.Popen[bytes], socket.socket]:
     control, theirs = socket.socketpair()
-    control.settimeout(_PATIENCE)
+    control.settimeout(_TIMEOUT)
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("bucket_agent.py")],
@@ -108,16 +108,16 @@ class Bucket:
 
     def _ask(self, requests: Sequence[_Request], size: int) -> list[bytes | None]:
         """Sends every request before it reads a reply, so that they run in parallel."""
-        patience = _PATIENCE + size / _SLOWEST_BYTES_PER_SECOND
+        timeout = _TIMEOUT + size / _SLOWEST_BYTES_PER_SECOND
         try:
             with ExitStack() as stack:
                 lines = [stack.enter_context(AGENT.connect()) for _ in requests]
                 for line, request in zip(lines, requests, strict=True):
-                    line.settimeout(patience)
+                    line.settimeout(timeout)
                     line.sendall(pickle.dumps((self._location, *request)))
                 return [self._reply(line) for line in lines]
         except TimeoutError:
-            cause = f"no reply within {patience:.0f} s"
+            cause = f"no reply within {timeout:.0f} s"
         except (OSError, EOFError, pickle.UnpicklingError):
             cause = "the process that talks to it ended or could not start" if has_extra() else NEEDS_EXTRA
         raise BucketUnavailable(self._location, cause)

@@ -1,6 +1,6 @@
 """What `crawlerd doctor`, a start and a readiness probe ask of the server. It changes nothing."""
 
-from typing import Any
+from typing import NamedTuple
 
 from crawlerd.db.database import Database, Session
 from crawlerd.db.sql import Queryable, Statements
@@ -10,8 +10,18 @@ SQL = Statements(__file__)
 _ROUNDS = 5
 
 
-def facts(session: Session) -> Any:
-    return session.rows(SQL["facts"])[0]
+class ServerFacts(NamedTuple):
+    clock: float
+    is_standby: bool
+    is_read_only: bool
+    version: str
+    max_connections: int
+    may_create: bool
+    has_onix_tables: bool
+
+
+def facts(session: Session) -> ServerFacts:
+    return session.records(ServerFacts, SQL["facts"])[0]
 
 
 def require_writable(db: Queryable) -> None:

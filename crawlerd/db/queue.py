@@ -122,6 +122,23 @@ def ensure(db: Queryable, kind: str, jobs: Iterable[Job]) -> None:
         db.rows(SQL["ensure"], {"kind": kind, "jobs": as_json(rows)})
 
 
+class _LeaseRow(NamedTuple):
+    """What a lease statement saw of the queue, and one job that it took. If it took none, `key` is None."""
+
+    candidates: int
+    last_lane: str
+    next_due: float | None
+    key: str | None
+    lane: str
+    token: int
+    attempts: int
+    deaths: int
+    interrupted: bool
+    memo: Any
+    memo_age: float
+    age: float
+
+
 @dataclass
 class Leaser:
     """Leases one kind of job for one holder: the earliest first, unless a few owners crowd the front."""
@@ -141,24 +158,31 @@ class Leaser:
     _after_lane: str = field(default="", init=False)
 
     def take(self, limit: int, rooms: Mapping[str, int], stalled_room: int = 0) -> list[Lease]:
-        """At most `limit` jobs, and of each lane at most its room, which is 1 unless it is given."""
-        by_lane = self._crowded
-        seen, leases = self._lease(
-            "lease_by_lane" if by_lane else "lease_earliest", limit, rooms, stalled_room
-        )
-        more = seen.candidates == limit
-        if by_lane:
-            began_midway, self._after_lane = bool(self._after_lane), seen.last_lane if more else ""
-            more = more or (began_midway and bool(leases))
-            # A lane that was skipped on the way to the end is seen again from the start, once.
-            if began_midway and not seen.candidates:
-                return self.take(limit, rooms, stalled_room)
-            self._crowded = len(leases) < limit and (more or bool(leases))
-        else:
-            self._crowded = more and len(leases) < limit
-        self.left_some = 0 < len(leases) < seen.candidates <= self.few
-        self.next_due = 0.0 if more else seen.next_due
+        """Leases at most `limit` jobs, and of each lane at most its room, which is 1 unless it is given."""
+        if self._crowded:
+            return self._take_by_lane(limit, rooms, stalled_room)
+        seen, leases = self._lease("lease_earliest", limit, rooms, stalled_room)
+        may_have_more = seen.candidates == limit
+        self._crowded = may_have_more and len(leases) < limit
+        self._note_what_is_left(seen, leases, may_have_more)
         return leases
+
+    def _take_by_lane(self, limit: int, rooms: Mapping[str, int], stalled_room: int) -> list[Lease]:
+        """Steps from lane to lane, going on from where the last call stopped."""
+        began_midway = bool(self._after_lane)
+        seen, leases = self._lease("lease_by_lane", limit, rooms, stalled_room)
+        stopped_early = seen.candidates == limit
+        self._after_lane = seen.last_lane if stopped_early else ""
+        if began_midway and not seen.candidates:
+            # A lane that was skipped on the way to the end is seen again from the start, once.
+            return self._take_by_lane(limit, rooms, stalled_room)
+        self._crowded = len(leases) < limit and (stopped_early or bool(leases))
+        self._note_what_is_left(seen, leases, stopped_early or (began_midway and bool(leases)))
+        return leases
+
+    def _note_what_is_left(self, seen: _LeaseRow, leases: Sequence[Lease], may_have_more: bool) -> None:
+        self.left_some = 0 < len(leases) < seen.candidates <= self.few
+        self.next_due = 0.0 if may_have_more else seen.next_due
 
     def take_newest(self, limit: int, rooms: Mapping[str, int], stalled_room: int = 0) -> list[Lease]:
         """Takes the jobs that fell due last. It learns nothing of the others, so `take` should follow."""
@@ -168,10 +192,11 @@ class Leaser:
 
     def _lease(
         self, statement: str, limit: int, rooms: Mapping[str, int], stalled_room: int
-    ) -> tuple[Any, list[Lease]]:
+    ) -> tuple[_LeaseRow, list[Lease]]:
         """Returns what the statement saw of the queue, and the leases."""
         asked_at = lease_clock()
-        rows = self.db.rows(
+        rows = self.db.records(
+            _LeaseRow,
             SQL[statement],
             {
                 "kind": self.kind,
@@ -284,9 +309,18 @@ def untried(db: Queryable, kinds: Sequence[str], since: datetime, limit: int | N
     return int(db.rows(SQL["untried"], {"kinds": list(kinds), "since": since, "limit": limit})[0].count)
 
 
-def census(db: Queryable) -> list[Any]:
-    """For each kind: `queued`, `running`, `parked`, `abandoned` and `oldest_age`."""
-    return db.rows(SQL["census"])
+class KindCounts(NamedTuple):
+    kind: str
+    queued: int
+    running: int
+    parked: int
+    abandoned: int
+    oldest_age: float
+    """Seconds for which the oldest due job has waited."""
+
+
+def census(db: Queryable) -> list[KindCounts]:
+    return db.records(KindCounts, SQL["census"])
 
 
 def now(db: Queryable) -> datetime:

@@ -94,11 +94,7 @@ class Client:
             try:
                 yield response
             finally:
-                if connection.sock is not None:
-                    cast(DeadlineSocket, connection.sock).deadline = min(
-                        deadline, time.monotonic() + _DRAIN_SECONDS
-                    )
-                response.finish()
+                _finish(connection, response, deadline)
             if response.complete and connection.sock is not None:
                 self._keep(target.origin, connection)
                 connection = None
@@ -183,10 +179,12 @@ class Client:
     def _take_idle(self, origin: str) -> Connection | None:
         while True:
             with self._lock:
-                place = next((i for i in range(len(self._idle))[::-1] if self._idle[i][0] == origin), None)
-                if place is None:
+                newest = next(
+                    (i for i in reversed(range(len(self._idle))) if self._idle[i][0] == origin), None
+                )
+                if newest is None:
                     return None
-                _, since, connection = self._idle.pop(place)
+                _, since, connection = self._idle.pop(newest)
             if time.monotonic() - since < _IDLE_SECONDS and connection.is_connected:
                 return connection
             connection.close()
@@ -218,3 +216,10 @@ def _explain_handshake(error: Exception) -> NetError:
     if "Tunnel connection failed" in str(error):
         return Unreachable("the proxy refused the connection", detail=str(error))
     return Unreachable("the connection ended or timed out during the handshake", detail=repr(error))
+
+
+def _finish(connection: Connection, response: Response, deadline: float) -> None:
+    """Reads what is left of a reply, if that is quick, so that the connection can be used again."""
+    if connection.sock is not None:
+        cast(DeadlineSocket, connection.sock).deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS)
+    response.finish()

@@ -31,34 +31,45 @@ class Head(NamedTuple):
 
 
 def read_head(readline: Callable[[int], bytes], method: str) -> Head:
-    """The final reply's head. Interim ones, such as 103 Early Hints, are skipped, but count towards the limits."""
-    lines = _lines(readline)
+    """Reads the final reply's head. Interim ones, such as 103, are skipped, but count towards the limits."""
+    version, status, headers = _final_head(_lines(readline))
+    options = _listed(headers, "Connection")
+    keeps_alive = version >= "1.1" or "keep-alive" in options
+    if "close" in options or status == 101:
+        keeps_alive = False
+    # Section 6.3: how long the body is.
+    if method == "HEAD" or status in (101, 204, 304):
+        return Head(status, headers, False, 0, keeps_alive)
+    if _listed(headers, "Transfer-Encoding")[-1:] == ["chunked"]:
+        return Head(status, headers, True, None, keeps_alive)
+    length = _stated_length(headers)
+    return Head(status, headers, False, length, keeps_alive and length is not None)
+
+
+def _final_head(lines: Iterator[str]) -> tuple[str, int, HTTPHeaderDict]:
+    """Returns the version of HTTP, the status and the headers."""
     while True:
         first = next(filter(None, lines))
         if not (parts := _STATUS_LINE.match(first)):
             raise Broken("the reply is not HTTP/1.1", detail=repr(first[:100]))
         status, headers = int(parts[2]), _headers(takewhile(bool, lines))
         if status >= 200 or status == 101:
-            break
-    options = _listed(headers, "Connection")
-    keeps_alive = "close" not in options and (parts[1] >= "1.1" or "keep-alive" in options) and status != 101
-    # Section 6.3: how long the body is.
-    if method == "HEAD" or status in (101, 204, 304):
-        return Head(status, headers, False, 0, keeps_alive)
-    if _listed(headers, "Transfer-Encoding")[-1:] == ["chunked"]:
-        return Head(status, headers, True, None, keeps_alive)
+            return parts[1], status, headers
+
+
+def _stated_length(headers: HTTPHeaderDict) -> int | None:
     lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in _listed(headers, "Content-Length")}
     if len(lengths) > 1:
         raise Broken("the reply states two lengths")
-    length = lengths.pop() if lengths else None
-    return Head(status, headers, False, length, keeps_alive and length is not None)
+    return lengths.pop() if lengths else None
 
 
 def _lines(readline: Callable[[int], bytes]) -> Iterator[str]:
-    room = MAX_HEAD_BYTES
+    bytes_left = MAX_HEAD_BYTES
     for _ in range(MAX_HEAD_LINES):
-        line = readline(room + 1)
-        if (room := room - len(line)) < 0:
+        line = readline(bytes_left + 1)
+        bytes_left -= len(line)
+        if bytes_left < 0:
             raise Broken(f"the reply's headers are longer than {MAX_HEAD_BYTES} bytes")
         if not line.endswith(b"\n"):
             raise Broken("the connection broke before the reply was whole")
@@ -75,7 +86,8 @@ def _headers(lines: Iterator[str]) -> HTTPHeaderDict:
         if line[0] in " \t":
             value.append(line.strip(" \t"))
         elif name := _NAME.match(line):
-            fields.append((name[1], value := [line[name.end() :].strip(" \t")]))
+            value = [line[name.end() :].strip(" \t")]
+            fields.append((name[1], value))
         else:
             value = []
     headers = HTTPHeaderDict()

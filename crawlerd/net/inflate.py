@@ -58,12 +58,13 @@ def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
 def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:
     """Yields all that comes before a fault, and then raises Corrupt."""
     inflater, members = zlib.decompressobj(window), 1
-    for pending in (chunk[at : at + _SLICE] for chunk in chunks for at in range(0, len(chunk), _SLICE)):
+    for pending in _slices(chunks):
         while pending:
             if inflater.eof:
                 if not GZIP_MAGIC.startswith(pending[:2]):
                     return  # padding after the last member, which gzip itself ignores
-                if (members := members + 1) > MAX_MEMBERS:
+                members += 1
+                if members > MAX_MEMBERS:
                     raise TooLarge(f"the compressed data has more than {MAX_MEMBERS} members")
                 inflater = zlib.decompressobj(window)
             before = inflater.copy()
@@ -77,6 +78,12 @@ def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:
         yield inflater.flush()
     if not inflater.eof:
         raise Corrupt("the compressed data ends early")
+
+
+def _slices(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        for at in range(0, len(chunk), _SLICE):
+            yield chunk[at : at + _SLICE]
 
 
 def _up_to_the_fault(inflater: "zlib._Decompress", pending: bytes) -> bytes:

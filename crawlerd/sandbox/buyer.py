@@ -55,21 +55,31 @@ def listing(
     rows = [row for row in found if _fits_model(row.resource)]
     if not rows:
         return None
+    offers = _offers_of(rows)
+    top = found[0].top
+    wide = wide_offers.get(provider_of(top), [])
+    if not offers and not wide and not keeps_offerless:
+        return None
+    return Listing(top, _offered_resources(rows, offers), offers, wide)
+
+
+def _offers_of(rows: Sequence[Row]) -> dict[str, Json]:
     offers: dict[str, Json] = {}
     for row in rows:
         if "|" in row.resource["id"]:
             raise SearchFailed(400, f"the id {row.resource['id']} holds a |")
         for offer_id, offer in row.offers.items():
             offers.setdefault(offer_id, offer)
-    top = found[0].top
-    wide = wide_offers.get(provider_of(top), [])
-    if not offers and not wide and not keeps_offerless:
-        return None
+    return offers
+
+
+def _offered_resources(rows: Sequence[Row], offers: dict[str, Json]) -> dict[str, Json]:
+    """Once any resource has an offer, those that have none are left out."""
     resources = {row.resource["id"]: row.resource for row in rows}
-    if offers:
-        named = {name for offer in offers.values() for name in names_in(offer)}
-        resources = {name: resource for name, resource in resources.items() if name in named}
-    return Listing(top, resources, offers, wide)
+    if not offers:
+        return resources
+    named = {name for offer in offers.values() for name in names_in(offer)}
+    return {name: resource for name, resource in resources.items() if name in named}
 
 
 def _fits_model(resource: Json) -> bool:

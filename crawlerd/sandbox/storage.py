@@ -82,20 +82,20 @@ class Storage:
         offers = {each["id"]: each for each in catalog.get("offers") or []}
         if full:
             self.rows[name], self.wide_offers[name] = {}, {}
-        rows, index = self.rows.setdefault(name, {}), self.search_index.setdefault(name, {})
+        rows = self.rows.setdefault(name, {})
         before = dict(rows)
-        for resource_id, row in before.items():
-            patched = {key: _patch(offer, offers.get(key, {})) for key, offer in row.offers.items()}
-            if resource_id not in listed and (patched != row.offers or row.top != top):
-                rows[resource_id] = replace(row, offers=patched, top=top)
+        _patch_unlisted(rows, listed, offers, top)
         for resource_id, resource in listed.items():
-            kept = before[resource_id].offers if resource_id in before else {}
-            rows[resource_id] = Row(
-                resource, {k: v for k, v in kept.items() if k not in offers}, networks, top
-            )
+            earlier = before[resource_id].offers if resource_id in before else {}
+            kept = {offer_id: offer for offer_id, offer in earlier.items() if offer_id not in offers}
+            rows[resource_id] = Row(resource, kept, networks, top)
         for offer in offers.values():
             self._attach(offer, catalog, listed)
+        self._reindex(name, before, full=full)
 
+    def _reindex(self, name: str, before: dict[str, Row], *, full: bool) -> None:
+        """A FULL clears the text index only of the kinds of resource that the new content has."""
+        rows, index = self.rows[name], self.search_index.setdefault(name, {})
         if full:
             kinds = {as_text(row.kind) for row in rows.values()}
             self.search_index[name] = {
@@ -170,10 +170,7 @@ class Storage:
         rows, offers = self.rows.get(name, {}), expected.get("offers") or []
         resources = _listed(expected)
         found = [f"{name}: resource {each} is extra or absent" for each in rows.keys() ^ resources.keys()]
-        linked: dict[str, dict[str, Json]] = {}
-        for offer in offers:
-            for resource_id in names_in(offer):
-                linked.setdefault(resource_id, {})[offer["id"]] = offer
+        linked = _offers_by_resource(offers)
         top = _top(expected)
         for each in rows.keys() & resources.keys():
             if (rows[each].resource, rows[each].offers) != (resources[each], linked.get(each, {})):
@@ -182,12 +179,33 @@ class Storage:
                 found.append(f"{name}: the top-level fields on {each} differ")
         if self.wide_offers.get(name, {}) != {each["id"]: each for each in offers if not names_in(each)}:
             found.append(f"{name}: provider-wide offers differ")
-        for each, row in self.search_index.get(name, {}).items():
-            if row.top.get("isActive") is not False and (
-                each not in rows or rows[each].resource != row.resource
-            ):
-                found.append(f"{name}: text search still finds an old {each}")
-        return found
+        return found + [f"{name}: text search still finds an old {each}" for each in self._stale_texts(name)]
+
+    def _stale_texts(self, name: str) -> Iterator[str]:
+        rows = self.rows.get(name, {})
+        for resource_id, indexed in self.search_index.get(name, {}).items():
+            if indexed.top.get("isActive") is False:
+                continue
+            if resource_id not in rows or rows[resource_id].resource != indexed.resource:
+                yield resource_id
+
+
+def _patch_unlisted(
+    rows: dict[str, Row], listed: dict[str, Json], offers: dict[str, Json], top: Json
+) -> None:
+    """A MERGE also changes the offers and top-level fields on the rows that it does not list."""
+    for resource_id, row in list(rows.items()):
+        patched = {key: _patch(offer, offers.get(key, {})) for key, offer in row.offers.items()}
+        if resource_id not in listed and (patched != row.offers or row.top != top):
+            rows[resource_id] = replace(row, offers=patched, top=top)
+
+
+def _offers_by_resource(offers: list[Json]) -> dict[str, dict[str, Json]]:
+    linked: dict[str, dict[str, Json]] = {}
+    for offer in offers:
+        for resource_id in names_in(offer):
+            linked.setdefault(resource_id, {})[offer["id"]] = offer
+    return linked
 
 
 def _top(catalog: Json) -> Json:

@@ -102,9 +102,7 @@ class RunBook:
         elif item.purpose is SITEMAP:
             self._count_sitemap(result)
         else:
-            self.tally.serving -= 1
-            if item.purpose is REQUISITE:
-                self._count_requisite(result)
+            self._count_serving(item, result)
 
     def stop_reason(self, elapsed: float, *, drained: bool) -> str | None:
         budget, tally = self._budget, self.tally
@@ -125,6 +123,11 @@ class RunBook:
         self.tally.bytes_retained += result.document.size
         if result.outcome != Outcome.FETCHED:
             self._note_failure("unreadable sitemaps", result)
+
+    def _count_serving(self, item: Item, result: FetchResult) -> None:
+        self.tally.serving -= 1
+        if item.purpose is REQUISITE:
+            self._count_requisite(result)
 
     def _count_requisite(self, result: FetchResult) -> None:
         if result.outcome == Outcome.FETCHED:

@@ -98,6 +98,14 @@ class Config:
         agent = self.user_agent
         if not (isinstance(agent, str) and agent.strip() and agent.isascii() and agent.isprintable()):
             yield "user_agent: expected one line of ASCII text"
+        yield from self._number_problems()
+        for name in ("content_types", "denied_hosts", "private_hosts", "no_proxy"):
+            if isinstance(getattr(self, name), str):
+                yield f"{name}: expected a list of strings, not one string"
+        if self.proxy_url and not self.proxy_url.lower().startswith("http://"):
+            yield "proxy_url: expected an http:// URL"
+
+    def _number_problems(self) -> Iterator[str]:
         for name in ("concurrency", "host_burst", "max_response_bytes", "max_links"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 yield f"{name}: expected a whole number of 1 or more, got {value!r}"
@@ -114,11 +122,6 @@ class Config:
         for name in ("fetch_timeout", "max_pages", "max_duration"):
             if not isinstance(value := getattr(self, name), int | float) or not value > 0:
                 yield f"{name}: expected a number above 0, got {value!r}"
-        for name in ("content_types", "denied_hosts", "private_hosts", "no_proxy"):
-            if isinstance(getattr(self, name), str):
-                yield f"{name}: expected a list of strings, not one string"
-        if self.proxy_url and not self.proxy_url.lower().startswith("http://"):
-            yield "proxy_url: expected an http:// URL"
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,7 @@ def parse_set_cookie(header: str, target: Target, now: float) -> Cookie | None:
     name, equals, value = (part.strip(" \t") for part in pair.partition("="))
     if not (name and equals) or len(pair) > _MAX_COOKIE_BYTES:
         return None
-    attributes = {
-        key.strip().lower(): text.strip() for key, _, text in (each.partition("=") for each in rest)
-    }
+    attributes = _attributes(rest)
     domain = attributes.get("domain", "").lower().lstrip(".")
     if domain and not _may_set_for(target.host, domain):
         return None
@@ -50,6 +48,14 @@ def parse_set_cookie(header: str, target: Target, now: float) -> Cookie | None:
     return Cookie(
         domain or target.host, bool(domain), path[:1024], "secure" in attributes, expires, name, value
     )
+
+
+def _attributes(parts: list[str]) -> dict[str, str]:
+    attributes = {}
+    for part in parts:
+        key, _, text = part.partition("=")
+        attributes[key.strip().lower()] = text.strip()
+    return attributes
 
 
 def _may_set_for(host: str, domain: str) -> bool:

@@ -33,6 +33,7 @@ from crawlerd.site.store import MemoryStore, Store
 from crawlerd.site.visit import Finding, Visitor, already_checked, skipped, unfetched
 
 T = TypeVar("T")
+_LONGEST_TICK = 1.0
 
 
 @runtime_checkable
@@ -163,7 +164,8 @@ class Crawl:
         """Held while the run's own loop is at work, and free while the caller has a document."""
         self._stopped_by = ""
         self._began = False
-        self._times: tuple[datetime, datetime | None] = (datetime.now(UTC), None)
+        self._started_at = datetime.now(UTC)
+        self._finished_at: datetime | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -188,9 +190,8 @@ class Crawl:
     def result(self) -> Result:
         """The counts so far; final once the iteration has ended."""
         seeds = len(self._plan.options.seeds)
-        counts = result_of(
-            self._plan.run_id, seeds, self._book.tally, self._errors, self._stopped_by, self._times
-        )
+        times = (self._started_at, self._finished_at)
+        counts = result_of(self._plan.run_id, seeds, self._book.tally, self._errors, self._stopped_by, times)
         return replace(counts, bad_links=self._bad_links)
 
     def cancel(self) -> None:
@@ -222,7 +223,7 @@ class Crawl:
     def _steps(self) -> Iterator[Document]:
         if self._stopped_by:
             return
-        self._times, started = (datetime.now(UTC), None), time.monotonic()
+        self._started_at, started = datetime.now(UTC), time.monotonic()
         stage = "seed_error"
         try:
             self._enqueue(self._plan.first_items(), listed=True)
@@ -252,28 +253,49 @@ class Crawl:
 
     def _dispatch(self) -> float:
         """Starts what the pace allows, and returns how long there is no need to try again."""
-        plan = self._plan
         busy = Counter(self._in_flight.values())
-        waits = {site: self._parts.limiter.wait(site, plan.config) for site in self._recent_sites}
-        self._recent_sites = {site for site, seconds in waits.items() if seconds > 0 or busy[site]}
-        blocked = {site for site in self._recent_sites if waits[site] > 0 or busy[site] >= self._width(site)}
-        if (kinds := self._book.startable_kinds()) != self._startable:
-            self._startable = kinds
-            self._give_back([item for item in self._set_aside.values() if item.kind in kinds])
-        while len(self._in_flight) < plan.config.concurrency and (item := self._claim(blocked)):
-            if item.kind == "check" and self._links.knows(item.url):
-                self._record(already_checked(item))
-                return 0.0
-            if cause := self._book.admit(item):
-                self._record(skipped(item, cause))
+        waits = self._waits_of_recent_sites(busy)
+        blocked = {site for site, seconds in waits.items() if seconds > 0 or busy[site] >= self._width(site)}
+        self._give_back_what_may_start()
+        while len(self._in_flight) < self._plan.config.concurrency and (item := self._claim(blocked)):
+            if finding := self._settled_without_request(item):
+                self._record(finding)
                 return 0.0
             site = item.site
             busy[site] += 1
             if busy[site] >= self._width(site):
                 blocked.add(site)
             self._start(item)
-        pauses = [*waits.values(), self._parts.frontier.pending(plan.run_id) or 0, 1.0]
-        return min(plan.options.idle_poll, *(each for each in pauses if each > 0))
+        return self._time_to_next_dispatch(waits.values())
+
+    def _waits_of_recent_sites(self, busy: Counter[str]) -> dict[str, float]:
+        """Returns the wait for each site that is busy or must be left alone, and forgets the other sites."""
+        waits = {}
+        for site in self._recent_sites:
+            seconds = self._parts.limiter.wait(site, self._plan.config)
+            if seconds > 0 or busy[site]:
+                waits[site] = seconds
+        self._recent_sites = set(waits)
+        return waits
+
+    def _give_back_what_may_start(self) -> None:
+        kinds = self._book.startable_kinds()
+        if kinds != self._startable:
+            self._startable = kinds
+            self._give_back([item for item in self._set_aside.values() if item.kind in kinds])
+
+    def _settled_without_request(self, item: Item) -> Finding | None:
+        """Returns None if the item must be fetched. It then has its slot in the budget."""
+        if item.kind == "check" and self._links.knows(item.url):
+            return already_checked(item)
+        if cause := self._book.admit(item):
+            return skipped(item, cause)
+        return None
+
+    def _time_to_next_dispatch(self, waits: Collection[float]) -> float:
+        pending = self._parts.frontier.pending(self._plan.run_id) or 0.0
+        pauses = [seconds for seconds in (*waits, pending) if seconds > 0]
+        return min(self._plan.options.idle_poll, _LONGEST_TICK, *pauses)
 
     def _claim(self, blocked: Collection[str]) -> Item | None:
         frontier, run_id = self._parts.frontier, self._plan.run_id
@@ -327,12 +349,11 @@ class Crawl:
         self._visitor.note_saved(finding)
         self._book.count(finding)
         self._claimed.pop(item.key, None)
+        self._recent_sites.add(item.site)
         if finding.retry_in is not None:
-            self._recent_sites.add(item.site)
             frontier.release(item, finding.retry_in)
             return None
         self._admitted.discard(item.key)
-        self._recent_sites.add(item.site)
         frontier.complete(item)
         self._note_links(finding)
         return self._report(finding)
@@ -395,9 +416,9 @@ class Crawl:
 
     def _finish(self) -> None:
         """Breaks off the requests in flight, waits for the threads and gives back what is unfinished."""
-        if self._times[1]:
+        if self._finished_at:
             return
-        self._times = (self._times[0], datetime.now(UTC))
+        self._finished_at = datetime.now(UTC)
         self._bad_links = self._links.bad_links()
         self._browsers.close()
         parts = self._parts

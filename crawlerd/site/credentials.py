@@ -13,6 +13,7 @@ from crawlerd.net.target import Target
 from crawlerd.text import read_saved
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_EXPIRY = re.compile(r"(-?[0-9]{1,19}(\.[0-9]*)?)?")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 _OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
 
@@ -41,24 +42,14 @@ class Cookie(NamedTuple):
 
 
 def read_cookies(path: str | Path) -> list[Cookie]:
-    """From a cookies.txt file (the Netscape format that browsers' extensions, curl and wget write)."""
+    """Reads a cookies.txt file (the Netscape format that browsers' extensions, curl and wget write)."""
     cookies, problems = [], []
     for number, typed in enumerate(read_saved(path, 10 * MIB).splitlines(), 1):
         line = typed.strip().removeprefix("#HttpOnly_")
         if not line or line.startswith("#"):
             continue
-        parts = [part.strip() for part in (line.split("\t") if "\t" in line else line.split(None, 6))]
-        domain, subdomains, prefix, secure, expires, name, value = (*parts, *[""] * 7)[:7]
-        if (
-            len(parts) in (6, 7)
-            and {subdomains.upper(), secure.upper()} <= {"TRUE", "FALSE"}
-            and re.fullmatch(r"(-?[0-9]{1,19}(\.[0-9]*)?)?", expires)
-            and _HEADER_VALUE.fullmatch(name + value)
-        ):
-            wide, host = subdomains.upper() == "TRUE", re.sub(":[0-9]+$", "", domain.lower().lstrip("."))
-            cookies.append(
-                Cookie(host, wide, prefix, secure.upper() == "TRUE", float(expires or 0), name, value)
-            )
+        if cookie := _cookie_of(line):
+            cookies.append(cookie)
         else:
             problems.append(f"{path} line {number}: expected the seven fields of cookies.txt, in ASCII")
     if problems:
@@ -66,11 +57,27 @@ def read_cookies(path: str | Path) -> list[Cookie]:
     return cookies
 
 
+def _cookie_of(line: str) -> Cookie | None:
+    fields = line.split("\t") if "\t" in line else line.split(None, 6)
+    if len(fields) == 6:  # an empty value leaves no last field
+        fields.append("")
+    if len(fields) != 7:
+        return None
+    domain, subdomains, path, secure, expires, name, value = (each.strip() for each in fields)
+    if not {subdomains.upper(), secure.upper()} <= {"TRUE", "FALSE"}:
+        return None
+    if not _EXPIRY.fullmatch(expires) or not _HEADER_VALUE.fullmatch(name + value):
+        return None
+    host = re.sub(":[0-9]+$", "", domain.lower().lstrip("."))
+    has_subdomains, is_secure = subdomains.upper() == "TRUE", secure.upper() == "TRUE"
+    return Cookie(host, has_subdomains, path, is_secure, float(expires or 0), name, value)
+
+
 def header_problems(headers: Mapping[str, str]) -> list[str]:
     """The messages never quote a value, or a name that may be part of one."""
     return [
-        f"header {place}: expected a name and one line of ASCII, and none of {', '.join(_OWN_HEADERS)}"
-        for place, (name, value) in enumerate(headers.items(), 1)
+        f"header {number}: expected a name and one line of ASCII, and none of {', '.join(_OWN_HEADERS)}"
+        for number, (name, value) in enumerate(headers.items(), 1)
         if not _HEADER_NAME.fullmatch(name)
         or not _HEADER_VALUE.fullmatch(value)
         or name.lower() in _OWN_HEADERS

@@ -79,6 +79,11 @@ class Fetcher:
     def fetch(self, request: FetchRequest | str) -> FetchResult:
         request = FetchRequest(request) if isinstance(request, str) else request
         errand = Errand(request, request.progress or Progress(request.url), request.limiter or self.limiter)
+        return self._run(errand)
+
+    def _run(self, errand: Errand) -> FetchResult:
+        """Turns each way in which a fetch can end into a result."""
+        request = errand.request
         try:
             if request.progress is None:
                 errand.progress.url = normalize_url(request.url)
@@ -141,20 +146,13 @@ class Fetcher:
     def _ask(self, errand: Errand, target: Target, earlier: Earlier | None) -> tuple[Reply, dict[str, str]]:
         """Returns the reply, and the headers that were sent besides the standard ones."""
         request, progress = errand.request, errand.progress
-        if request.jars is None and progress.jars is None:
-            progress.jars = CookieJars()
-        jars = request.jars or progress.jars
-        assert jars is not None
+        jars = _jars_of(errand)
         headers: dict[str, str] = {}
         if request.page_headers and target.origin == Target.split(request.url).origin:
             headers = request.page_headers
         private = False
         if request.credentials and target.origin in request.credentials.origins:
-            users_own = request.credentials.headers_for(target)
-            taken = {name.lower() for name in users_own}
-            headers = {
-                name: value for name, value in headers.items() if name.lower() not in taken
-            } | users_own
+            headers = _overridden(headers, request.credentials.headers_for(target))
             private = progress.private = True
         headers = with_cookies(headers, jars.to_send(target, private=private))
         headers = revalidation.conditions(errand, self.config, earlier, headers) | headers
@@ -181,10 +179,11 @@ class Fetcher:
             request.reading,
         )
         document = _document(request, capture, page)
-        if self.config.skip_noindex and request.purpose.is_page and (page.noindex or page.noai):
-            return _filtered(
-                document, f"the page is marked {'noindex' if page.noindex else 'noai'}", Cause.NOINDEX
-            )
+        if self.config.skip_noindex and request.purpose.is_page:
+            if page.noindex:
+                return _filtered(document, "the page is marked noindex", Cause.NOINDEX)
+            if page.noai:
+                return _filtered(document, "the page is marked noai", Cause.NOINDEX)
         return FetchResult(document, Outcome.FETCHED)
 
     def _capture(self, errand: Errand, status: int, text: str, seconds: float = 0) -> Capture:
@@ -208,6 +207,21 @@ class Fetcher:
 
     def _skipped(self, errand: Errand, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
         return FetchResult(self._unanswered(errand, reason), Outcome.SKIPPED, reason, error, cause=cause)
+
+
+def _jars_of(errand: Errand) -> CookieJars:
+    """A fetch outside any run keeps cookies only along its own redirects."""
+    if errand.request.jars is not None:
+        return errand.request.jars
+    if errand.progress.jars is None:
+        errand.progress.jars = CookieJars()
+    return errand.progress.jars
+
+
+def _overridden(headers: dict[str, str], by: dict[str, str]) -> dict[str, str]:
+    taken = {name.lower() for name in by}
+    kept = {name: value for name, value in headers.items() if name.lower() not in taken}
+    return kept | by
 
 
 def _document(request: FetchRequest, capture: Capture, page: Page | None = None) -> Document:

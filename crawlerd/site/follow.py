@@ -1,13 +1,14 @@
 """What a page or a sitemap leads to. No I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from crawlerd.site.frontier import Item
 from crawlerd.site.plan import Plan
+from crawlerd.site.queued import QueuedUrls
 from crawlerd.site.request import FetchResult
 from crawlerd.site.rules.document import Document
 from crawlerd.site.rules.html import absolute
-from crawlerd.site.rules.purpose import CHECK, REQUISITE, Kind
+from crawlerd.site.rules.purpose import CHECK, REQUISITE
 from crawlerd.site.rules.records import Reading
 from crawlerd.site.rules.sitemaps import Sitemap
 from crawlerd.site.rules.via import Source, Via
@@ -15,9 +16,6 @@ from crawlerd.site.rules.via import Source, Via
 SITEMAP_LEVELS = 3
 REQUISITE_LEVELS = 5
 """Style sheets and frames have requisites of their own, down to this many levels."""
-
-Queued = Mapping[Kind, Mapping[str, int]]
-"""For each kind, URLs that are known to be queued, with their depth. They are not offered again."""
 
 
 def reading(plan: Plan, item: Item) -> Reading:
@@ -34,37 +32,41 @@ def wants_sitemaps(plan: Plan, item: Item) -> bool:
     return plan.options.robots_sitemaps and item.via.source == Source.SEED and _follows_links(plan, item)
 
 
-def from_document(plan: Plan, item: Item, result: FetchResult, queued: Queued) -> list[Item]:
+def from_document(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) -> list[Item]:
     document = result.document
     if item.purpose is CHECK or not (200 <= document.status < 300 or document.not_modified):
         return []
     if item.purpose is REQUISITE:
-        return _requisites(plan, document, item.depth + 1, queued["requisite"])
-    found = _from_page(plan, item, result, queued["page"])
+        return _requisites(plan, document, item.depth + 1, queued)
+    found = _from_page(plan, item, result, queued)
     if plan.options.requisites and not document.filtered:
-        found += _requisites(plan, document, 0, queued["requisite"])
+        found += _requisites(plan, document, 0, queued)
     if plan.options.check_links:
-        found += _checks(plan, document, queued["check"])
+        found += _checks(plan, document, queued)
     return found
 
 
-def _requisites(plan: Plan, document: Document, level: int, queued: Mapping[str, int]) -> list[Item]:
+def _requisites(plan: Plan, document: Document, level: int, queued: QueuedUrls) -> list[Item]:
     if level >= REQUISITE_LEVELS:
         return []
     via = Via(Source.REQUISITE, level, document.url)
     return [
         plan.requisite(url, via)
         for url in document.requisites or ()
-        if url not in queued and not plan.excludes(url)
+        if not queued.has("requisite", url) and not plan.excludes(url)
     ]
 
 
-def _checks(plan: Plan, document: Document, queued: Mapping[str, int]) -> list[Item]:
+def _checks(plan: Plan, document: Document, queued: QueuedUrls) -> list[Item]:
     urls = dict.fromkeys(target.partition("#")[0] for target in document.targets or ())
-    return [plan.check(url, document.url) for url in urls if url not in queued and not plan.excludes(url)]
+    return [
+        plan.check(url, document.url)
+        for url in urls
+        if not queued.has("check", url) and not plan.excludes(url)
+    ]
 
 
-def _from_page(plan: Plan, item: Item, result: FetchResult, queued_at: Mapping[str, int]) -> list[Item]:
+def _from_page(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) -> list[Item]:
     document = result.document
     found, anchor = [], item.anchor
     if document.url != item.url:
@@ -78,24 +80,26 @@ def _from_page(plan: Plan, item: Item, result: FetchResult, queued_at: Mapping[s
             plan.sitemap(url, Via(Source.ROBOTS), anchor) for url in _fetchable(result.sitemaps, document.url)
         ]
     if _follows_links(plan, item) and not document.nofollow:
-        found += _links(plan, document, Via(Source.LINK, item.depth + 1, document.url), anchor, queued_at)
+        found += _links(plan, document, Via(Source.LINK, item.depth + 1, document.url), anchor, queued)
     return found
 
 
 def from_sitemap(plan: Plan, item: Item, base: str, sitemap: Sitemap) -> list[Item]:
-    source = Source.SITEMAP_INDEX if item.depth else Source.SITEMAP
-    pages = _fetchable((entry.loc for entry in sitemap.pages), base)
-    if item.via.source == Source.ROBOTS:  # nobody asked for it, so its entries are links and not seeds
-        found = [
-            plan.page(url, Via(source, 1), item.anchor) for url in pages if plan.admits(url, item.anchor)
-        ]
-    else:
-        found = [plan.page(url, Via(source)) for url in pages if plan.passes_patterns(url)]
+    found = _listed_pages(plan, item, _fetchable((entry.loc for entry in sitemap.pages), base))
     if item.depth < SITEMAP_LEVELS:
         below = Via(item.via.source, item.depth + 1)
         children = _fetchable((entry.loc for entry in sitemap.sitemaps), base)
         found += [plan.sitemap(url, below, item.anchor) for url in children]
     return found
+
+
+def _listed_pages(plan: Plan, sitemap: Item, urls: Iterable[str]) -> list[Item]:
+    """A sitemap's entries are seeds if the user named it, and links of a seed if robots.txt did."""
+    source = Source.SITEMAP_INDEX if sitemap.depth else Source.SITEMAP
+    if sitemap.via.source == Source.ROBOTS:
+        anchor = sitemap.anchor
+        return [plan.page(url, Via(source, 1), anchor) for url in urls if plan.admits(url, anchor)]
+    return [plan.page(url, Via(source)) for url in urls if plan.passes_patterns(url)]
 
 
 def _follows_links(plan: Plan, item: Item) -> bool:
@@ -120,10 +124,11 @@ def _refresh(plan: Plan, item: Item, document: Document, anchor: str) -> list[It
     return []
 
 
-def _links(plan: Plan, document: Document, via: Via, anchor: str, queued_at: Mapping[str, int]) -> list[Item]:
+def _links(plan: Plan, document: Document, via: Via, anchor: str, queued: QueuedUrls) -> list[Item]:
     found = []
     for link in document.links or ():
-        is_queued = queued_at.get(link.href, via.depth + 1) <= via.depth
-        if not is_queued and not link.nofollow and plan.admits(link.href, anchor):
+        if link.nofollow or queued.has("page", link.href, within_depth=via.depth):
+            continue
+        if plan.admits(link.href, anchor):
             found.append(plan.page(link.href, via, anchor))
     return found

@@ -36,7 +36,7 @@ class Item:
     attempts: int = 0
     """Rounds that ended in a failure worth another try."""
     started: bool = False
-    """It has its place in the run's budget, and goes before items that have none."""
+    """It has its slot in the run's budget, and goes before items that have none."""
     anchor: str = ""
     """Where its seed redirected to, if that joins the scope."""
     progress: Progress | None = None

@@ -128,9 +128,9 @@ def _remote_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
 def _cookie_pairs(pairs: Mapping[str, str]) -> list[Cookie]:
     """Returns cookies that have no domain yet."""
     _check_size(pairs)
-    for place, (name, value) in enumerate(pairs.items(), 1):
+    for number, (name, value) in enumerate(pairs.items(), 1):
         if not (re.fullmatch(_TOKEN, name) and re.fullmatch(_COOKIE_VALUE, value)):
-            raise ValueError(f"cookie {place}: expected a name and one line of ASCII without a semicolon")
+            raise ValueError(f"cookie {number}: expected a name and one line of ASCII without a semicolon")
     return [Cookie("", False, "/", False, 0, name, value) for name, value in pairs.items()]
 
 

@@ -36,7 +36,9 @@ class Pace:
     @property
     def slowdown(self) -> float:
         """The gap that a site's rising latency, or its share of 429 and 503 replies, calls for."""
-        strain = self.latency - 2 * self.usual_latency if self.latency > _NOTICEABLE_LATENCY else 0.0
+        strain = 0.0
+        if self.latency > _NOTICEABLE_LATENCY:
+            strain = self.latency - 2 * self.usual_latency
         wanted = max(min(strain, 10.0), 4 * self.refusal_rate**3)
         return wanted if wanted > 0.02 else 0.0
 
@@ -45,11 +47,9 @@ class Pace:
 
     def ready_at(self, config: Config) -> float:
         ready = max(self.hold, self.last + self.gap(config))
-        return (
-            max(ready, self.bucket - (config.host_burst - 1) / config.host_rate)
-            if config.host_rate
-            else ready
-        )
+        if config.host_rate:
+            return max(ready, self.bucket - (config.host_burst - 1) / config.host_rate)
+        return ready
 
     def start(self, now: float, config: Config) -> None:
         self.in_flight += 1
@@ -59,11 +59,22 @@ class Pace:
     def finish(self, now: float, config: Config, turn: "Turn") -> None:
         self.in_flight -= 1
         self.last = now
-        self.refusal_rate += 0.2 * ((turn.status in (429, 503)) - self.refusal_rate)
+        refused = 1.0 if turn.status in (429, 503) else 0.0
+        self.refusal_rate += 0.2 * (refused - self.refusal_rate)
         if 200 <= turn.status < 400:  # a quick error page says nothing of the load
-            self.latency += (0.3 if self.latency else 1) * (turn.latency - self.latency)
-            self.usual_latency = min(self.latency, self.usual_latency * 1.02 or self.latency)
+            self._note_latency(turn.latency)
         self.hold = max(self.ready_at(config), now + min(turn.retry_after, LONGEST_PAUSE))
+
+    def _note_latency(self, seconds: float) -> None:
+        """`latency` is a moving average. `usual_latency` falls with it at once, but rises only slowly."""
+        if self.latency:
+            self.latency += 0.3 * (seconds - self.latency)
+        else:
+            self.latency = seconds
+        if self.usual_latency:
+            self.usual_latency = min(self.latency, self.usual_latency * 1.02)
+        else:
+            self.usual_latency = self.latency
 
     def to_memo(self, now: float) -> dict[str, float]:
         times = {name: getattr(self, name) - now for name in _TIMES}
@@ -73,8 +84,10 @@ class Pace:
     def from_memo(cls, memo: dict[str, float] | None, written_at: float) -> Self:
         pace = cls()
         for name, value in (memo or {}).items():
-            if name in (*_TIMES, *_MEASURES):
-                setattr(pace, name, value + (written_at if name in _TIMES else 0))
+            if name in _TIMES:
+                setattr(pace, name, written_at + value)
+            elif name in _MEASURES:
+                setattr(pace, name, value)
         return pace
 
 
@@ -120,7 +133,7 @@ class Limiter:
         return (self._sites.get(site) or Pace()).gap(config)
 
     def is_paced(self, site: str, config: Config) -> bool:
-        """Whether its requests must go one at a time."""
+        """Returns whether the site's requests must go one at a time."""
         return self.gap(site, config) > 0
 
     def adopt(self, site: str, handed_over: Pace) -> Pace:
@@ -152,7 +165,8 @@ class Limiter:
                 now = self._clock()
                 wait = max(self.wait(site, config), earliest - now)
                 if wait <= 0:
-                    (pace := self._pace(site)).start(now, config)
+                    pace = self._pace(site)
+                    pace.start(now, config)
                     break
             if now + wait > give_up_at:
                 raise Postponed(site, max(0.0, earliest - now))

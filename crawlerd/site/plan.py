@@ -34,7 +34,7 @@ class CrawlOptions:
 
     seeds: Sequence[str] = ()
     sitemaps: Sequence[str] = ()
-    """Their entries become further seeds."""
+    """The entries of these sitemaps become further seeds."""
     run_id: str = ""
     depth: Depth | int | None = Depth.STANDARD
     """A level, a number of link hops, or None for no limit."""
@@ -111,18 +111,10 @@ class Plan:
         self.single = single
         """One fetch for the API, which is not queued again after a failure."""
         self.needs_body = needs_body
-        hops = options.depth.hops if isinstance(options.depth, Depth) else options.depth
-        self.hops = _UNLIMITED_HOPS if hops is None else min(hops, _UNLIMITED_HOPS)
-        starts = (*seeds, *sitemaps)
-        self._areas = {self._area(url) for url in starts}
-        self.has_one_site = (
-            options.scope != "any" and not sitemaps and len({site_of(url) for url in seeds}) == 1
-        )
-        self.credentials = None
-        if options.headers or options.cookies:
-            self.credentials = Credentials(
-                {Target.split(url).origin for url in seeds or sitemaps}, options.headers, options.cookies
-            )
+        self.hops = _hops(options.depth)
+        self._areas = {self._area(url) for url in (*seeds, *sitemaps)}
+        self.has_one_site = _has_one_site(self.options)
+        self.credentials = _credentials(self.options)
 
     @property
     def renders(self) -> bool:
@@ -130,7 +122,7 @@ class Plan:
 
     @property
     def site_concurrency(self) -> int:
-        """One slow site must not take all of a run's requests from the others."""
+        """The most requests in flight to one site, so that a slow one cannot take them all from the others."""
         if self.credentials and self.credentials.has_cookies:
             return 1  # a reply may replace the session's cookie, and the next request needs the new one
         return self.config.concurrency if self.has_one_site else max(1, self.config.concurrency // 2)
@@ -188,7 +180,7 @@ class Plan:
         return self.refusal(url, anchor) is None
 
     def refusal(self, url: str, anchor: str = "") -> str | None:
-        """Why a link to the URL would not be followed."""
+        """Returns why a link to the URL would not be followed, or None if it would be."""
         if not self.is_in_scope(url, anchor):
             return "it is outside the run's scope"
         if not self.passes_patterns(url):
@@ -201,12 +193,12 @@ class Plan:
 
     def is_in_scope(self, url: str, anchor: str) -> bool:
         area = self._area(url)
-        areas = (
-            [area[: cut.end()] for cut in re.finditer("/", area)]
-            if self.options.scope == "prefix"
-            else [area]
-        )
-        return not self._areas.isdisjoint(areas) or bool(anchor and self._area(anchor) in areas)
+        enclosing = [area]
+        if self.options.scope == "prefix":
+            enclosing = [area[: slash.end()] for slash in re.finditer("/", area)]
+        if not self._areas.isdisjoint(enclosing):
+            return True
+        return bool(anchor) and self._area(anchor) in enclosing
 
     def _area(self, url: str) -> str:
         match self.options.scope:
@@ -218,6 +210,26 @@ class Plan:
                 path = url.partition("://")[2].partition("?")[0]
                 return path[: path.rfind("/") + 1]
         return ""
+
+
+def _hops(depth: Depth | int | None) -> int:
+    hops = depth.hops if isinstance(depth, Depth) else depth
+    if hops is None:
+        return _UNLIMITED_HOPS
+    return min(hops, _UNLIMITED_HOPS)
+
+
+def _has_one_site(options: CrawlOptions) -> bool:
+    if options.scope == "any" or options.sitemaps:
+        return False
+    return len({site_of(url) for url in options.seeds}) == 1
+
+
+def _credentials(options: CrawlOptions) -> Credentials | None:
+    if not options.headers and not options.cookies:
+        return None
+    origins = {Target.split(url).origin for url in options.seeds or options.sitemaps}
+    return Credentials(origins, options.headers, options.cookies)
 
 
 def check_in_memory(options: CrawlOptions) -> None:
@@ -279,8 +291,10 @@ def _matcher(name: str, texts: Sequence[str], options: CrawlOptions, problems: l
 
 
 def _normalised(urls: Sequence[str], problems: list[str]) -> list[str]:
+    if isinstance(urls, str):  # that is reported as a problem of its own
+        return []
     normal = []
-    for url in () if isinstance(urls, str) else urls:
+    for url in urls:
         try:
             normal.append(normalize_url(url))
         except InvalidUrl as error:

@@ -48,6 +48,20 @@ def read(
     capture: Capture, reply: Reply, agent: str, extractor: LinkExtractor | None, reading: Reading
 ) -> tuple[Capture, Page]:
     """Adds the body to a capture, and reads the page from it."""
+    capture, body = _with_body(capture, reply)
+    page = Page()
+    if is_html(capture.content_type):
+        page = _read_page(capture, reply, body, agent, extractor, reading)
+    elif reading.requisites and capture.content_type == "text/css":
+        page = extras.of_style_sheet(body.decode(), Resolver(capture.url))
+    if target := refresh_target(reply.headers.get("Refresh", "")):
+        url = absolute(escape_header_bytes(target), capture.url)
+        page = replace(page, refresh_url=url or page.refresh_url)
+    return capture, with_directives(page, directives(reply.headers.getlist("X-Robots-Tag"), agent))
+
+
+def _with_body(capture: Capture, reply: Reply) -> tuple[Capture, bytes]:
+    """Also returns the body, as UTF-8 if it is text."""
     raw = body = reply.body or b""
     charset, is_page = "", is_html(capture.content_type)
     if is_text(capture.content_type):
@@ -65,16 +79,7 @@ def read(
         raw_hash=raw_hash,
         content_hash=raw_hash if body == raw else hashlib.sha256(body).hexdigest(),
     )
-    page = Page()
-    if is_page:
-        page = _read_page(capture, reply, body, agent, extractor, reading)
-    elif reading.requisites and capture.content_type == "text/css":
-        page = extras.of_style_sheet(body.decode(), Resolver(capture.url))
-    if target := refresh_target(reply.headers.get("Refresh", "")):
-        page = replace(
-            page, refresh_url=absolute(escape_header_bytes(target), capture.url) or page.refresh_url
-        )
-    return capture, with_directives(page, directives(reply.headers.getlist("X-Robots-Tag"), agent))
+    return capture, body
 
 
 def _read_page(

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cachetools import TLRUCache
+
 from crawlerd.site.rules.robots import Robots
 
 FAILURE_SECONDS = 60.0
@@ -18,26 +20,33 @@ class RobotsAnswer(NamedTuple):
     failure: str = ""
 
 
+class _Entry(NamedTuple):
+    answer: RobotsAnswer
+    seconds: float
+    size: int
+
+
 class RobotsCache:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
         self._lock = threading.Lock()
-        self._entries: dict[str, tuple[float, int, RobotsAnswer]] = {}
-        self._bytes = 0
+        self._entries: TLRUCache[str, _Entry] = TLRUCache(
+            _MAX_BYTES,
+            ttu=lambda _, entry, now: now + entry.seconds,
+            timer=clock,
+            getsizeof=lambda entry: entry.size,
+        )
 
     def get(self, origin: str) -> RobotsAnswer | None:
-        entry = self._entries.get(origin)
-        return entry[2] if entry and self._clock() < entry[0] else None
+        with self._lock:
+            entry = self._entries.get(origin)
+        return entry.answer if entry else None
 
     def load(self, origin: str) -> RobotsAnswer | None:
-        """As `get`, but a shared cache also looks beyond this process."""
+        """Returns the cached answer. A shared cache also looks beyond this process."""
         return self.get(origin)
 
     def put(self, origin: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:
         answer = RobotsAnswer(None if failure else Robots.parse(body), failure)
         with self._lock:
-            self._bytes += len(body) + _OVERHEAD_BYTES - self._entries.pop(origin, (0, 0))[1]
-            self._entries[origin] = (self._clock() + seconds, len(body) + _OVERHEAD_BYTES, answer)
-            while self._bytes > _MAX_BYTES:
-                self._bytes -= self._entries.pop(next(iter(self._entries)))[1]
+            self._entries[origin] = _Entry(answer, seconds, len(body) + _OVERHEAD_BYTES)
         return answer

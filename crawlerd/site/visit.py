@@ -1,7 +1,6 @@
 """One item's turn: fetch it and work out what follows. The in-memory and the durable crawler both run this."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from crawlerd.errors import CrawlerdError
@@ -12,6 +11,7 @@ from crawlerd.site.cookies import CookieJars
 from crawlerd.site.frontier import Item
 from crawlerd.site.pace import Limiter
 from crawlerd.site.plan import Plan
+from crawlerd.site.queued import QueuedUrls
 from crawlerd.site.render.loader import Stage
 from crawlerd.site.render.page import Renderer, is_wanted
 from crawlerd.site.request import Fetches, FetchRequest, FetchResult, Outcome, Recall
@@ -21,16 +21,15 @@ from crawlerd.site.rules.causes import FIXED_REASONS, Cause
 from crawlerd.site.rules.changes import is_same_content
 from crawlerd.site.rules.document import Change, Document
 from crawlerd.site.rules.media import status_text
-from crawlerd.site.rules.purpose import PURPOSES, SITEMAP, Kind
+from crawlerd.site.rules.purpose import SITEMAP
 from crawlerd.site.rules.sitemaps import parse_sitemap
 from crawlerd.site.rules.urls import site_of
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 0.05
-"""Longer waits go back to the frontier, so that they hold no thread."""
+LONGEST_SLEEP = 0.05
+"""A fetch that must wait longer than this goes back to the frontier, so that it holds no thread."""
 ROUNDS = 3
-_MAX_REMEMBERED = 20_000
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Finding:
 
     @property
     def document(self) -> Document | None:
-        """What the run delivers."""
+        """The document that the run delivers for this item, if there is one."""
         if self.item.purpose.is_captured and self.result.outcome in (Outcome.FETCHED, Outcome.NOT_MODIFIED):
             return self.result.document
         return None
@@ -91,7 +90,7 @@ def put_back(item: Item, seconds: float) -> Finding:
 
 
 def _origin_has_served_us(item: Item) -> bool:
-    """If it has, a failure of its robots.txt is probably temporary, and must not cost the rest of the site."""
+    """True if the origin has served this run before, so that a failure of its robots.txt is probably temporary."""
     via = item.via
     if via.is_sitemap_entry:
         return via.depth > 0
@@ -104,21 +103,13 @@ class Visitor:
         self._fetcher = fetcher
         self._needs_body = needs_body
         self._renderer = Renderer(plan, fetcher)
-        self._queued: dict[Kind, dict[str, int]] = {kind: {} for kind in PURPOSES}
+        self._queued = QueuedUrls()
 
     def note_saved(self, finding: Finding) -> None:
         """Call once a finding is safely stored, so that what it brought is not brought again."""
-        self.note_queued(finding.found)
+        self._queued.note(finding.found)
         if finding.result.responses:
             self._renderer.assets.note_saved(each.document.requested_url for each in finding.result.responses)
-
-    def note_queued(self, items: Iterable[Item]) -> None:
-        """Call once items are safely in the frontier. Most links repeat, and are then not offered again."""
-        for item in items:
-            if len(self._queued[item.kind]) > _MAX_REMEMBERED:
-                self._queued[item.kind] = {}
-            if len(item.url) < 300:
-                self._queued[item.kind][item.url] = item.depth
 
     def visit(
         self,
@@ -142,7 +133,7 @@ class Visitor:
             needs_body=self._needs_body,
             credentials=plan.credentials,
             limiter=limiter,
-            patience=PATIENCE,
+            patience=LONGEST_SLEEP,
             progress=item.progress,
             kind=item.kind,
             take_sitemaps=follow.wants_sitemaps(plan, item),
@@ -156,6 +147,10 @@ class Visitor:
         if item.purpose.is_page and result.outcome == Outcome.FETCHED and is_wanted(plan, result.document):
             result = self._renderer.render(result, request.reading, stage, jars)
         result.document.run_id = "" if plan.single else plan.run_id
+        return self._finding(item, result)
+
+    def _finding(self, item: Item, result: FetchResult) -> Finding:
+        """Says what follows from a result: another turn for the item, or the URLs that it leads to."""
         if result.outcome == Outcome.POSTPONED:
             item.progress, item.site = result.progress, result.next_site
             return Finding(item, result, retry_in=result.wait)
@@ -167,7 +162,7 @@ class Visitor:
         if not item.purpose.is_captured:
             result.document.raw = None
         result.document.change = self._change(result)
-        return Finding(item, result, follow.from_document(plan, item, result, self._queued))
+        return Finding(item, result, follow.from_document(self.plan, item, result, self._queued))
 
     def _pause_before_next_round(self, item: Item, result: FetchResult) -> float | None:
         """Returns None if the result is the item's last."""

@@ -176,7 +176,7 @@ def test_an_absent_bucket_or_folder_is_an_outage(database, shelf, tmp_path):
 
 
 def test_a_silent_bucket_is_given_up_on(database, bucket, shelf, monkeypatch):
-    monkeypatch.setattr(client, "_PATIENCE", 0.3)
+    monkeypatch.setattr(client, "_TIMEOUT", 0.3)
     over = threading.Event()
     bucket.intercept = lambda *_: over.wait(30) and None
     with pytest.raises(BucketUnavailable, match="no reply within"):

@@ -104,6 +104,8 @@ def drip(host, start):
 def test_dripping_cannot_outlast_the_deadline(host, secure, start):
     client = Client(egress=Egress(ca_file=secure.ca_file), resolver=loopback)
     for server, scheme in ((host, "http"), (secure, "https")):
+        # This leaves a connection open, so that the handshake need not fit into the short deadline.
+        get(client, f"{scheme}://shop.example:{server.port}/absent")
         server.routes["/drip"] = lambda request, server=server: drip(server, start)
         with pytest.raises(errors.Timeout):
             get(client, f"{scheme}://shop.example:{server.port}/drip", 0.4)

@@ -19,7 +19,7 @@ from crawlerd.db.outage import Vigil
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
-from crawlerd.workers.fetcher import Fetcher
+from crawlerd.workers.worker import Worker
 from tests.fleet.test_managed_postgres import pooled_dsn  # noqa: F401
 from tests.support import crawlerd, goods, page, pages_requested, wait_for
 
@@ -119,7 +119,7 @@ def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, mon
 
     half_failures.install_disk(dsn)
     queue.enqueue(database, "kind", [queue.Job("key", "owner")])
-    fetcher = Fetcher(Settings(lease_seconds=1), database, [queue.JobKind("kind", run)], "me")
+    fetcher = Worker(Settings(lease_seconds=1), database, [queue.JobKind("kind", run)], "me")
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
     try:
         wait_for(lambda: len(deaths) > 1)

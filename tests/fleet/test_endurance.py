@@ -15,7 +15,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.sandbox.network import NETWORK
-from crawlerd.workers.fetcher import Fetcher
+from crawlerd.workers.worker import Worker
 from tests.relay import Relay
 from tests.support import COMMAND, Daemon, children_of, goods, page, program, wait_for
 
@@ -48,10 +48,10 @@ def test_a_node_sits_out_an_outage_of_postgres(world):
 def test_a_lease_whose_grant_was_lost_is_not_left_to_expire(database):
     class LosesOneReply:
         lost = False
-        direct = database.direct
+        direct, rows = database.direct, database.rows
 
-        def rows(self, statement, parameters=None):
-            rows = database.rows(statement, parameters)
+        def records(self, row, statement, parameters=None):
+            rows = database.records(row, statement, parameters)
             if "nextval" in statement and not self.lost:
                 self.lost = True
                 raise DatabaseUnavailable
@@ -59,7 +59,7 @@ def test_a_lease_whose_grant_was_lost_is_not_left_to_expire(database):
 
     queue.enqueue(database, "kind", [queue.Job("key", "owner")])
     leases = []
-    fetcher = Fetcher(
+    fetcher = Worker(
         Settings(lease_seconds=3600), LosesOneReply(), [queue.JobKind("kind", leases.append)], "me"
     )
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()

@@ -13,7 +13,7 @@ from crawlerd.site.dataset import links
 from crawlerd.site.durable import job, runs
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import PostgresStore
-from crawlerd.workers.fetcher import Fetcher
+from crawlerd.workers.worker import Worker
 from tests.conftest import new_database
 from tests.support import Daemon, wait_for
 
@@ -32,7 +32,7 @@ class Crawled(NamedTuple):
 @contextmanager
 def worker_thread(database, **settings):
     settings = Settings(**settings)
-    fetcher = Fetcher(settings, database, job.job_kinds(settings, database, Metrics()), "test")
+    fetcher = Worker(settings, database, job.job_kinds(settings, database, Metrics()), "test")
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
     try:
         yield

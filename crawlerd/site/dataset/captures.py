@@ -1,7 +1,7 @@
 """Stores what a run has fetched. Nothing here is changed afterwards."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -40,20 +40,26 @@ class NewCapture(NamedTuple):
     """For something that the browser loaded, the key of the page."""
     responses: "Sequence[NewCapture]" = ()
 
+    @property
+    def parts(self) -> "list[NewCapture]":
+        """The page and what the browser loaded for it. They are saved together or not at all."""
+        return [self, *self.responses]
+
 
 def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> NewCapture:
     """Takes the body out of the finding's document. `stow` makes a blob of it, and may upload it."""
     document, earlier = finding.result.document, finding.result.earlier
     document.id = document_id(document.url)
-    retention = min(plan.config.retention, store.LONGEST_RETENTION)
-    if (
-        plan.needs_body
-    ):  # a command's output is written from the store, so bodies must last until it is complete
-        retention = max(retention, _SHORTEST_RETENTION_FOR_OUTPUT)
-    body = _body(document, earlier, stow) if retention > 0 or plan.options.name else None
-    responses = [
-        _response(plan, finding.item.key, each, retention, stow) for each in finding.result.responses if body
-    ]
+    retention = _retention(plan)
+    body = None
+    if retention > 0 or plan.options.name:
+        body = _body(document, earlier, stow)
+    responses = []
+    if body:
+        body = body._replace(holds=_holds(plan), seconds=retention)
+        responses = [
+            _response(plan, finding.item.key, each, retention, stow) for each in finding.result.responses
+        ]
     document.raw, document.rendered = None, None
     sharing: Literal["replace", "renew", "none"] = "none" if document.private else "replace"
     if earlier and finding.result.outcome == Outcome.NOT_MODIFIED:
@@ -64,12 +70,20 @@ def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> Ne
         finding.item.key,
         plan.options.name,
         document_row(document, body.hash if body else None),
-        body._replace(holds=_holds(plan), seconds=retention) if body else None,
+        body,
         retention,
         sharing,
         earlier.document.run_id if earlier else None,
         responses=responses,
     )
+
+
+def _retention(plan: Plan) -> float:
+    retention = min(plan.config.retention, store.LONGEST_RETENTION)
+    if plan.needs_body:
+        # A command's output is written from the store, so bodies must last until it is complete.
+        return max(retention, _SHORTEST_RETENTION_FOR_OUTPUT)
+    return retention
 
 
 def asset_key(url: str) -> str:
@@ -107,28 +121,35 @@ def _hashes(document: Document) -> tuple[str, str]:
 
 def save(db: Queryable, captures: Sequence[NewCapture]) -> list[NewCapture]:
     """Returns those that could not be saved, because a blob was collected since it was looked up."""
-    missing = blobs.refer(
-        db, [part.body for each in captures for part in (each, *each.responses) if part.body]
-    )
+    missing = blobs.refer(db, [part.body for each in captures for part in each.parts if part.body])
     whole: list[NewCapture] = []
     unsaved = []
-    for each in captures:
-        if any(part.row.blob in missing for part in (each, *each.responses)):
-            unsaved.append(each)
+    for capture in captures:
+        if any(part.row.blob in missing for part in capture.parts):
+            unsaved.append(capture)
         else:
-            whole += [each, *each.responses]
-    parameters = store.parameters([each.row for each in whole], map(_columns, whole))
-    inserted = Counter(row.blob for row in db.rows(SQL["save_captures"], parameters)) if whole else Counter()
-    # Two pages may bring the same script, and the second capture is then dropped.
-    held = Counter(
-        part.row.blob
-        for each in captures
-        if each.dataset
-        for part in (each, *each.responses)
-        if part.row.blob
-    )
-    blobs.release(db, (blob for blob in (held - inserted).elements() if blob not in missing))
+            whole += capture.parts
+    # Two pages may bring the same script. The second capture is then dropped, and so is its hold.
+    unused_holds = _holds_taken(captures, missing) - _insert(db, whole)
+    blobs.release(db, unused_holds.elements())
     return unsaved
+
+
+def _holds_taken(captures: Sequence[NewCapture], missing: Collection[bytes]) -> Counter[bytes]:
+    holds: Counter[bytes] = Counter()
+    for capture in captures:
+        for part in capture.parts:
+            if part.dataset and part.row.blob and part.row.blob not in missing:
+                holds[part.row.blob] += 1
+    return holds
+
+
+def _insert(db: Queryable, captures: Sequence[NewCapture]) -> Counter[bytes]:
+    """Returns the blobs that the new rows hold."""
+    if not captures:
+        return Counter()
+    parameters = store.parameters([each.row for each in captures], map(_columns, captures))
+    return Counter(row.blob for row in db.rows(SQL["save_captures"], parameters))
 
 
 def _columns(capture: NewCapture) -> dict[str, object]:

@@ -75,7 +75,7 @@ def ensure(db: Queryable, name: str, keep: float) -> None:
 
 
 def listing(db: Queryable, name: str | None = None) -> list[Dataset]:
-    return [Dataset(*row) for row in db.rows(SQL["list"], {"name": name})]
+    return db.records(Dataset, SQL["list"], {"name": name})
 
 
 def read_rows(db: Queryable, wanted: Sequence[PageId]) -> list[DocumentRow | None]:

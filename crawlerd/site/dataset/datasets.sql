@@ -8,7 +8,8 @@ SELECT 1 FROM crawlerd.dataset WHERE name = %(name)s AND NOT deleted;
 
 -- name: list
 SELECT name, keep_seconds, (SELECT count(*) FROM crawlerd.dataset_page WHERE dataset = name) AS pages,
-       (SELECT count(*) FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted) AS runs, last.id, last.started_at
+       (SELECT count(*) FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted) AS runs,
+       last.id AS last_run, last.started_at AS last_run_at
 FROM crawlerd.dataset LEFT JOIN LATERAL (
     SELECT id, started_at FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted ORDER BY started_at DESC LIMIT 1
 ) AS last ON true

@@ -48,7 +48,7 @@ def remove_unreached(db: Queryable, run_id: str, dataset: str, after_place: int)
             if document.refresh_url:
                 yield document.refresh_url
 
-    ids = sorted(gone([Unreached(*row) for row in db.rows(SQL["unreached"], {"id": run_id})], links_of))
+    ids = sorted(gone(db.records(Unreached, SQL["unreached"], {"id": run_id}), links_of))
     db.rows(SQL["record"], {"id": run_id, "dataset": dataset, "ids": ids, "after": after_place})
     datasets.forget(db, [PageId(dataset, each) for each in ids])
     return len(ids)

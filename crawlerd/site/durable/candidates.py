@@ -7,7 +7,7 @@ from crawlerd.db.queue import Lease
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.durable.run_state import RunState, Wanted
 from crawlerd.site.frontier import Item
-from crawlerd.site.postgres import frontier
+from crawlerd.site.postgres.frontier import ItemRow
 from crawlerd.site.store import document_id
 
 SQL = Statements(__file__)
@@ -34,10 +34,9 @@ def pick(db: Queryable, asked: Sequence[tuple[Wanted, int]], runs: Mapping[str, 
     if not asked:
         return []
     parameters = [wanted._asdict() | {"count": count} for wanted, count in asked]
-    rows = db.rows(SQL["pick"], {"wanted": as_json(parameters)})
-    items = [frontier.read_item(row) for row in rows]
-    in_datasets = {item.url for item in items if runs[item.run_id].plan.options.name}
-    stored = in_datasets | _stored_urls(db, [item.url for item in items if item.url not in in_datasets])
+    rows = db.records(ItemRow, SQL["pick"], {"wanted": as_json(parameters)})
+    items = [row.item() for row in rows]
+    stored = _may_be_stored(db, items, runs)
     needless = _needless_checks(db, [item for item in items if item.kind == "check"])
     return [
         Candidate(item, row.deaths, row.cookies, item.url in stored, (item.run_id, item.key) in needless)
@@ -53,11 +52,17 @@ def seconds_until_work(db: Queryable, asked: Sequence[Wanted]) -> dict[str, floa
     return {row.site: row.seconds for row in rows if row.seconds is not None}
 
 
-def _stored_urls(db: Queryable, urls: Sequence[str]) -> set[str]:
-    if not urls:
-        return set()
-    by_id = {document_id(url): url for url in urls}
-    return {by_id[row.id] for row in db.rows(SQL["stored"], {"ids": list(by_id)})}
+def _may_be_stored(db: Queryable, items: Sequence[Item], runs: Mapping[str, RunState]) -> set[str]:
+    """Returns the URLs that may have an earlier capture. In a dataset most have, so those are not looked up."""
+    urls, by_id = set(), {}
+    for item in items:
+        if runs[item.run_id].plan.options.name:
+            urls.add(item.url)
+        else:
+            by_id[document_id(item.url)] = item.url
+    if by_id:
+        urls.update(by_id[row.id] for row in db.rows(SQL["stored"], {"ids": list(by_id)}))
+    return urls
 
 
 def _needless_checks(db: Queryable, items: Sequence[Item]) -> set[tuple[str, str]]:

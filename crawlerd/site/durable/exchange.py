@@ -21,6 +21,10 @@ class Batch(NamedTuple):
     jar: list[Kept] | None = None
     """The site's cookies, if they have changed."""
 
+    @property
+    def run_id(self) -> str:
+        return self.findings[0].item.run_id
+
 
 class Claim(NamedTuple):
     """The visit wants more URLs."""

@@ -24,7 +24,7 @@ from crawlerd.site.durable.ledger import Ledger, RunsEnded
 from crawlerd.site.pace import Limiter, Pace
 from crawlerd.site.plan import Plan
 from crawlerd.site.request import Outcome
-from crawlerd.site.visit import PATIENCE, Finding
+from crawlerd.site.visit import LONGEST_SLEEP, Finding
 
 _VISIT_SECONDS = 2.0
 """After this a site goes to the back of the queue, so that others get its thread."""
@@ -81,7 +81,7 @@ class VisitJob:
             return Leave(SLOT_WAIT)
         if self._shelf.is_down():
             return Leave(_PAUSE_FOR_BUCKET)
-        if limiter.must_end or now - started > _VISIT_SECONDS or pace.hold - now > PATIENCE:
+        if limiter.must_end or now - started > _VISIT_SECONDS or pace.hold - now > LONGEST_SLEEP:
             return Leave()
         return None
 
@@ -146,7 +146,7 @@ class VisitJob:
 
 
 def _hold_if_postponed(pace: Pace, plan: Plan, findings: Sequence[Finding], site: str) -> None:
-    """Whatever is next would wait too, or would ask for the same robots.txt again."""
+    """Holds the site back after a postponed fetch, since the next would wait too or ask for the same robots.txt."""
     postponed = [each.item for each in findings if each.result.outcome == Outcome.POSTPONED]
     if not postponed:
         return

@@ -8,7 +8,7 @@ from crawlerd.db.queue import Lease
 from crawlerd.net.errors import Timeout
 from crawlerd.site.config import Config
 from crawlerd.site.pace import Limiter, Postponed, Turn
-from crawlerd.site.visit import PATIENCE
+from crawlerd.site.visit import LONGEST_SLEEP
 
 SLOT_WAIT = 1.0
 
@@ -35,7 +35,7 @@ class PatientLimiter(Limiter):
 
     @contextmanager
     def turn(
-        self, site: str, config: Config, after: float = 0.0, patience: float = PATIENCE
+        self, site: str, config: Config, after: float = 0.0, patience: float = LONGEST_SLEEP
     ) -> Iterator[Turn]:
         with self._shared.turn(site, config, after, patience) as turn:
             self._lease.check()
@@ -59,7 +59,7 @@ class LeasedLimiter(PatientLimiter):
 
     @contextmanager
     def turn(
-        self, site: str, config: Config, after: float = 0.0, patience: float = PATIENCE
+        self, site: str, config: Config, after: float = 0.0, patience: float = LONGEST_SLEEP
     ) -> Iterator[Turn]:
         if self.must_end or site != self._lease.key or max(after, self.wait(site, config)) > patience:
             raise Postponed(site, after)

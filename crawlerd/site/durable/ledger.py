@@ -17,7 +17,7 @@ from crawlerd.site.dataset import captures, datasets, removal
 from crawlerd.site.dataset.datasets import PageId
 from crawlerd.site.durable import VISIT, candidates, run_state, runs
 from crawlerd.site.durable.candidates import Candidate
-from crawlerd.site.durable.exchange import Answer, Claimed, Exchange, Leave
+from crawlerd.site.durable.exchange import Answer, Batch, Claim, Claimed, Exchange, Leave
 from crawlerd.site.durable.run_state import PlanOf, RunState
 from crawlerd.site.frontier import Item
 from crawlerd.site.plan import Plan
@@ -105,10 +105,8 @@ class Ledger:
 
     def _save_captures(self) -> list[tuple[str, Finding]]:
         """Returns the findings to count, each with its site."""
-        batches = {site: exchange.batch for site, exchange in self._exchanges.items()}
-        new = [
-            each for batch in batches.values() for each in batch.captures if each.run_id not in self._ended
-        ]
+        batches = self._batches_to_save()
+        new = [capture for batch in batches.values() for capture in batch.captures]
         unsaved = {(each.run_id, each.key) for each in captures.save(self._db, new)}
         datasets.advance(self._db, [each for each in new if (each.run_id, each.key) not in unsaved])
         findings = []
@@ -117,9 +115,17 @@ class Ledger:
                 item = finding.item
                 if (item.run_id, item.key) in unsaved:
                     findings.append((site, put_back(item, 0)))
-                elif item.run_id not in self._ended:
+                else:
                     findings.append((site, finding))
         return findings
+
+    def _batches_to_save(self) -> dict[str, Batch]:
+        """Returns each site's batch, unless that is empty or its run has ended."""
+        batches = {}
+        for site, exchange in self._exchanges.items():
+            if exchange.batch.findings and exchange.batch.run_id not in self._ended:
+                batches[site] = exchange.batch
+        return batches
 
     def _pick(self, seen: dict[str, RunState]) -> list[Candidate]:
         """Reads the next items of each site that wants more, from one of the runs that have work there."""
@@ -127,18 +133,21 @@ class Ledger:
         for site, exchange in self._exchanges.items():
             if exchange.recover:
                 candidates.recover(self._db, exchange.lease)
-            with_work = [run for run in seen.values() if run.has_work_at(site)]
-            if isinstance(exchange.then, Leave) or not with_work:
-                continue
-            ours = [run for run in with_work if self._can_take(run.plan)]
-            if not ours:
-                self._left_to_others.add(site)
-                continue
-            run = random.choice(ours)  # this shares a site evenly among the runs that want it
-            may_skip = run.book.counts_hosts or run.plan.options.check_links
-            count = _SKIPS_PER_CLAIM if may_skip else _most_to_claim(exchange, run.plan)
-            asked.append((run.wanted_at(site), count))
+            if isinstance(exchange.then, Claim) and (run := self._choose_run(site, seen.values())):
+                may_skip = run.book.counts_hosts or run.plan.options.check_links
+                count = _SKIPS_PER_CLAIM if may_skip else _most_to_claim(exchange, run.plan)
+                asked.append((run.wanted_at(site), count))
         return candidates.pick(self._db, asked, seen)
+
+    def _choose_run(self, site: str, seen: Iterable[RunState]) -> RunState | None:
+        """The choice is random, which shares a site evenly among the runs that want it."""
+        with_work = [run for run in seen if run.has_work_at(site)]
+        ours = [run for run in with_work if self._can_take(run.plan)]
+        if ours:
+            return random.choice(ours)
+        if with_work:
+            self._left_to_others.add(site)
+        return None
 
     def _can_take(self, plan: Plan) -> bool:
         if not plan.renders:
@@ -153,13 +162,13 @@ class Ledger:
             raise RunsEnded(ended)
 
     def _save_cookies(self) -> None:
-        jars = []
-        for site, exchange in self._exchanges.items():
-            batch = exchange.batch
-            if batch.jar is not None and (run_id := batch.findings[0].item.run_id) not in self._ended:
-                jars.append({"run_id": run_id, "site": site, "cookies": write_jar(batch.jar)})
-        if jars:
-            self._jars = {(jar["run_id"], jar["site"]): jar["cookies"] for jar in jars}
+        for site, batch in self._batches_to_save().items():
+            if batch.jar is not None:
+                self._jars[batch.run_id, site] = write_jar(batch.jar)
+        if self._jars:
+            jars = [
+                {"run_id": run_id, "site": site, "cookies": jar} for (run_id, site), jar in self._jars.items()
+            ]
             self._db.rows(SQL["write_jars"], {"jars": as_json(jars)})
 
     def _count_added(self, added: Iterable[Item]) -> None:
@@ -301,17 +310,20 @@ class Ledger:
     def _settle(self, ending: Sequence[Exchange]) -> None:
         if not ending:
             return
-        sites = [each.lease.key for each in ending]
-        wanted = [
-            run.wanted_at(site) for site in sites for run in self._runs.values() if run.has_work_at(site)
-        ]
-        ready = candidates.seconds_until_work(self._db, wanted)
-        for site in self._left_to_others & ready.keys():
-            ready[site] = max(ready[site], _PAUSE_FOR_A_BROWSER)
+        ready = self._seconds_until_work([each.lease.key for each in ending])
         verdicts = [(each.lease, _verdict(each, ready.get(each.lease.key))) for each in ending]
         queue.settle(self._db, verdicts)
         if any(verdict.fate == "later" and not verdict.delay for _, verdict in verdicts):
             queue.announce(self._db, VISIT)
+
+    def _seconds_until_work(self, sites: Sequence[str]) -> dict[str, float]:
+        wanted = []
+        for run in self._runs.values():
+            wanted += [run.wanted_at(site) for site in sites if run.has_work_at(site)]
+        ready = candidates.seconds_until_work(self._db, wanted)
+        for site in self._left_to_others & ready.keys():
+            ready[site] = max(ready[site], _PAUSE_FOR_A_BROWSER)
+        return ready
 
 
 def _most_to_claim(exchange: Exchange, plan: Plan) -> int:

@@ -1,7 +1,7 @@
 """The robots.txt cache that all processes share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from crawlerd.db.batch import Batched
 from crawlerd.db.leadership import PRUNE_BATCH
@@ -11,11 +11,17 @@ from crawlerd.site.robots_cache import RobotsAnswer, RobotsCache
 SQL = Statements(__file__)
 
 
-def read(db: Queryable, origins: Sequence[str]) -> list[Any]:
-    """For each origin, its row (`body`, `failure`, `seconds`) or None."""
-    found = {
-        row.origin: row for row in db.rows(SQL["read"], {"origins": [to_column(each) for each in origins]})
-    }
+class RobotsRow(NamedTuple):
+    origin: str
+    body: bytes
+    failure: str
+    seconds: float
+    """How much longer it may be trusted."""
+
+
+def read(db: Queryable, origins: Sequence[str]) -> list[RobotsRow | None]:
+    rows = db.records(RobotsRow, SQL["read"], {"origins": [to_column(each) for each in origins]})
+    found = {row.origin: row for row in rows}
     return [found.get(origin) for origin in origins]
 
 
@@ -27,7 +33,7 @@ class SharedRobotsCache(RobotsCache):
     def __init__(self, db: Queryable) -> None:
         super().__init__()
         self._db = db
-        self._read: Batched[str, Any] = Batched(lambda origins: read(db, origins))
+        self._read: Batched[str, RobotsRow | None] = Batched(lambda origins: read(db, origins))
         self._write = Batched(self._write_all)
 
     def load(self, origin: str) -> RobotsAnswer | None:
@@ -37,12 +43,17 @@ class SharedRobotsCache(RobotsCache):
         return super().put(origin, row.body, row.failure, row.seconds) if row else None
 
     def put(self, origin: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:
-        self._write((origin, body, failure, float(seconds)))
+        self._write(RobotsRow(origin, body, failure, float(seconds)))
         return super().put(origin, body, failure, seconds)
 
-    def _write_all(self, entries: Sequence[tuple[str, bytes, str, float]]) -> list[None]:
-        columns = map(list, zip(*sorted({entry[0]: entry for entry in entries}.values()), strict=True))
-        self._db.rows(
-            SQL["write"], dict(zip(("origins", "bodies", "failures", "seconds"), columns, strict=True))
-        )
+    def _write_all(self, entries: Sequence[RobotsRow]) -> list[None]:
+        last_of_each = {entry.origin: entry for entry in entries}
+        rows = sorted(last_of_each.values())  # one order of locks for all processes
+        columns = {
+            "origins": [row.origin for row in rows],
+            "bodies": [row.body for row in rows],
+            "failures": [row.failure for row in rows],
+            "seconds": [row.seconds for row in rows],
+        }
+        self._db.rows(SQL["write"], columns)
         return [None] * len(entries)

@@ -1,7 +1,7 @@
 """A run's row, as a visit's transaction reads it."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,6 +24,16 @@ class Wanted(NamedTuple):
     site: str
     run_id: str
     kinds: list[Kind]
+
+
+class _RunRow(NamedTuple):
+    id: str
+    state: str
+    edition: int
+    tally: dict[str, Any]
+    open: int
+    overdue: bool
+    sites: Sequence[str] = ()
 
 
 @dataclass
@@ -57,7 +67,7 @@ class RunState:
 
 def read(db: Session, plan_of: PlanOf, sites: Collection[str], ids: Collection[str]) -> dict[str, RunState]:
     """Returns the unfinished runs that have work at these sites or have one of these ids. It locks none."""
-    rows = db.rows(SQL["read"], {"sites": list(sites), "ids": list(ids)})
+    rows = db.records(_RunRow, SQL["read"], {"sites": list(sites), "ids": list(ids)})
     return {row.id: _state(db, plan_of, row, set(row.sites)) for row in rows}
 
 
@@ -65,11 +75,11 @@ def lock(db: Session, plan_of: PlanOf, seen: dict[str, RunState]) -> dict[str, R
     """Locks the runs and returns them as they are now, without those that have finished since."""
     if not seen:
         return {}
-    rows = db.rows(SQL["lock"], {"ids": list(seen)})
+    rows = db.records(_RunRow, SQL["lock"], {"ids": list(seen)})
     return {row.id: _state(db, plan_of, row, seen[row.id].sites) for row in rows}
 
 
-def _state(db: Session, plan_of: PlanOf, row: Any, sites: set[str]) -> RunState:
+def _state(db: Session, plan_of: PlanOf, row: _RunRow, sites: set[str]) -> RunState:
     plan = plan_of(db, row.id, row.edition)
     book = RunBook(plan.budget, plan.config.concurrency, runs.read_tally(row.tally))
     return RunState(plan, book, row.state == "running", row.overdue, row.open, sites, book.is_covered)

@@ -36,25 +36,26 @@ def read_body(
     """
     content_type = stated_type(response)
     chunks = _unpacked(response, limit)
-    received, fault = bytearray(), None
     if media.says_nothing(content_type):
         start, chunks = inflate.peek(chunks, media.SNIFFED_BYTES)
         may_be_markup = "nosniff" not in response.headers.get("X-Content-Type-Options", "").lower()
         content_type = media.sniff(start, may_be_markup=may_be_markup)
     if not is_wanted(content_type):
         return Body(content_type)
+    received = bytearray()
     try:
         for chunk in chunks:
             received += chunk
             if len(received) > limit:
                 return Body(content_type, bytes(received[:limit]), is_over_limit=True)
-    except (Broken, Corrupt) as error:
-        fault = error
-    if fault is None or (media.is_html(content_type) and _END_OF_PAGE.search(received[-1024:])):
-        return Body(content_type, bytes(received))
-    if received and media.is_html(content_type) and may_keep_part(fault):
-        return Body(content_type, bytes(received), is_broken_off=True)
-    raise fault
+    except (Broken, Corrupt) as fault:
+        if not received or not media.is_html(content_type):
+            raise
+        if not _END_OF_PAGE.search(received[-1024:]):
+            if not may_keep_part(fault):
+                raise
+            return Body(content_type, bytes(received), is_broken_off=True)
+    return Body(content_type, bytes(received))
 
 
 def _unpacked(response: Response, limit: int) -> Iterator[bytes]:

@@ -41,8 +41,10 @@ class Gate:
         may_redirect_to = errand.request.may_redirect_to
         if errand.progress.chain and may_redirect_to and not may_redirect_to(errand.progress.url):
             raise Refused(Cause.EXCLUDED)
-        if not self._config.respect_robots:
-            return
+        if self._config.respect_robots:
+            self._check_robots(errand, target)
+
+    def _check_robots(self, errand: Errand, target: Target) -> None:
         progress = errand.progress
         answer = self._cache.get(target.origin)
         if answer is None and _was_checked(errand):

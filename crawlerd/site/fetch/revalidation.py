@@ -64,9 +64,9 @@ def _is_enough(earlier: Earlier, request: FetchRequest, config: Config) -> bool:
         return False
     if request.may_stand_in and not request.may_stand_in(stored):
         return False
-    if not is_wanted(stored.content_type, request.purpose, config) or not _was_read_for(
-        stored, request.reading
-    ):
+    if not is_wanted(stored.content_type, request.purpose, config):
+        return False
+    if not _was_read_for(stored, request.reading):
         return False
     if config.skip_noindex and (stored.noindex or stored.noai):
         return False

@@ -1,12 +1,14 @@
 """The frontier in Postgres."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
 from crawlerd.site.postgres.codec import known_fields, read_progress, write_progress
 from crawlerd.site.postgres.connected import Connected
+from crawlerd.site.rules.purpose import Kind
 
 SQL = Statements(__file__)
 _NEW = ("run_id", "key", "site", "url", "kind", "depth", "priority", "source_hint", "anchor")
@@ -52,16 +54,34 @@ def _parameters(items: Iterable[Item]) -> dict[str, str]:
     return {"items": as_json([{name: getattr(item, name) for name in _NEW} for item in items])}
 
 
-def read_item(row: Any) -> Item:
-    columns = known_fields(Item, row._asdict())
-    columns["progress"] = read_progress(row.progress) if row.progress else None
-    return Item(**columns)
+class ItemRow(NamedTuple):
+    url: str
+    run_id: str
+    depth: int
+    priority: int
+    source_hint: str
+    kind: Kind
+    key: str
+    site: str
+    enqueued_at: datetime
+    attempts: int
+    started: bool
+    anchor: str
+    progress: str | None
+    deaths: int = 0
+    cookies: str | None = None
+    """The run's stored cookies for the site. Only the daemon reads these two columns."""
+
+    def item(self) -> Item:
+        columns = known_fields(Item, self._asdict())
+        columns["progress"] = read_progress(self.progress) if self.progress else None
+        return Item(**columns)
 
 
 def item_row(
     item: Item, *, done: bool = False, in_flight: bool = False, delay: float = 0
 ) -> dict[str, object]:
-    """A parameter of the statement `write`."""
+    """Returns a parameter of the statement `write`."""
     return {
         "run_id": item.run_id,
         "key": item.key,
@@ -98,7 +118,8 @@ class PostgresFrontier(Connected):
             "skip_sites": list(skip_sites),
             "started_only": started_only,
         }
-        return [read_item(row) for row in self._rows(SQL["claim"], {**wanted, "lease": float(lease)})]
+        rows = self._open().records(ItemRow, SQL["claim"], {**wanted, "lease": float(lease)})
+        return [row.item() for row in rows]
 
     def complete(self, item: Item) -> None:
         self._rows(SQL["write"], {"items": as_json([item_row(item, done=True)])})

@@ -47,7 +47,7 @@ def parameters(rows: Sequence[DocumentRow], more: Iterable[dict[str, object]]) -
 
 
 def read_rows(db: Queryable, ids: Sequence[str]) -> list[DocumentRow | None]:
-    found = {row.id: row_of(row) for row in db.rows(SQL["read"], {"ids": list(ids)})}
+    found = {row.id: row for row in db.records(DocumentRow, SQL["read"], {"ids": list(ids)})}
     return [found.get(each) for each in ids]
 
 

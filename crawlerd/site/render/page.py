@@ -12,10 +12,10 @@ from crawlerd.site.render.messages import Open, Rendered
 from crawlerd.site.request import Fetches, FetchResult, Outcome
 from crawlerd.site.rules import html
 from crawlerd.site.rules.causes import Cause
-from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.document import Change, Document
 from crawlerd.site.rules.links import HtmlLinkExtractor
 from crawlerd.site.rules.media import is_html
-from crawlerd.site.rules.records import Reading
+from crawlerd.site.rules.records import Page, Reading
 from crawlerd.site.rules.resolver import absolute
 from crawlerd.site.rules.urls import site_of
 
@@ -83,13 +83,33 @@ class Renderer:
         plan, served = self._plan, fetched.document
         if plan.options.wait_for and not rendered.was_ready:
             return _failed(served, "nothing matched the selector to wait for")
-        markup = rendered.html.encode()
-        extractor = HtmlLinkExtractor(plan.config.max_links) if plan.options.follow_links else None
-        location = absolute(rendered.location, served.url) or served.url
-        page = html.describe(
-            location, markup, plan.config.agent_name, extractor, reading, charset=served.charset
+        document = replace(
+            served,
+            **vars(self._page_of(served, rendered, reading)),
+            rendered=rendered.html,
+            rendered_hash=hashlib.sha256(rendered.html.encode()).hexdigest(),
+            rendering_cut=loader.is_cut or not rendered.was_ready,
+            private=served.private or loader.is_private,
         )
-        page = replace(
+        if plan.config.skip_noindex and (document.noindex or document.noai):
+            reason = "its scripts mark the page noindex or noai"
+            document.filtered, document.filter_reason = True, reason
+            return replace(
+                fetched, document=document, outcome=Outcome.FILTERED, reason=reason, cause=Cause.NOINDEX
+            )
+        if fetched.earlier:
+            document.change = _change_since(fetched.earlier.document, document)
+        document.responses = [each.document for each in loader.responses]
+        return replace(fetched, document=document, responses=loader.responses)
+
+    def _page_of(self, served: Document, rendered: Rendered, reading: Reading) -> Page:
+        """Reads the rendered markup. Scripts can add to the served page's directives, but not lift them."""
+        config = self._plan.config
+        extractor = HtmlLinkExtractor(config.max_links) if self._plan.options.follow_links else None
+        location = absolute(rendered.location, served.url) or served.url
+        markup = rendered.html.encode()
+        page = html.describe(location, markup, config.agent_name, extractor, reading, charset=served.charset)
+        return replace(
             page,
             noindex=page.noindex or served.noindex,
             noai=page.noai or served.noai,
@@ -98,31 +118,13 @@ class Renderer:
             refresh_url=absolute(rendered.leads_to, location) if rendered.leads_to else served.refresh_url,
             needs_javascript=False,
         )
-        document = replace(
-            served,
-            **vars(page),
-            rendered=rendered.html,
-            rendered_hash=hashlib.sha256(markup).hexdigest(),
-            rendering_cut=loader.is_cut or not rendered.was_ready,
-            private=served.private or loader.is_private,
-        )
-        if plan.config.skip_noindex and (document.noindex or document.noai):
-            document.filtered, document.filter_reason = True, "its scripts mark the page noindex or noai"
-            return replace(
-                fetched,
-                document=document,
-                outcome=Outcome.FILTERED,
-                reason=document.filter_reason,
-                cause=Cause.NOINDEX,
-            )
-        if fetched.earlier:
-            is_same = (
-                document.change == "unchanged"
-                and fetched.earlier.document.rendered_hash == document.rendered_hash
-            )
-            document.change = "unchanged" if is_same else "changed"
-        document.responses = [each.document for each in loader.responses]
-        return replace(fetched, document=document, responses=loader.responses)
+
+
+def _change_since(earlier: Document, document: Document) -> Change:
+    """A rendered page is unchanged only if both its served bytes and its rendering are."""
+    if document.change == "unchanged" and earlier.rendered_hash == document.rendered_hash:
+        return "unchanged"
+    return "changed"
 
 
 def _failed(served: Document, why: str) -> FetchResult:

@@ -18,6 +18,7 @@ _MARKUP = re.compile(rb"<!(?=--).*?(?:-->|\Z)|<(meta)(?=[\s/])|(</?[a-z][^\s>]*)
 _ATTRIBUTE = re.compile(rb"""[\s/]*+([^>][^\s/>=]*+)(?:\s*+=\s*+(?:"([^"]*+)"?|'([^']*+)'?|([^\s>]*+)))?""")
 _IN_CONTENT = re.compile(rb"""charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;]*)|)""")
 _XML_DECLARATION = re.compile(rb"""<\?xml[^>]{1,100}encoding=["']([\w.-]+)""")
+_MEANT_BY_META = {"utf-16le": "utf-8", "utf-16be": "utf-8", "x-user-defined": "windows-1252"}
 # The labels mean what browsers take them to mean, which is more than Python's codecs of those names cover.
 _WINDOWS_1252 = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 _WIDER = {
@@ -35,26 +36,36 @@ def _named(label: str) -> str | None:
 
 
 def declared_in_markup(start: bytes) -> str | None:
-    """The prescan for a `<meta>` that names an encoding."""
+    """Returns the encoding that a `<meta>` names, by the standard's prescan."""
     text, at = start.lower(), 0
     while markup := _MARKUP.search(text, at):
-        at, attributes = markup.end(), dict[bytes, bytes]()
-        while (
-            (markup[1] or markup[2])
-            and (found := _ATTRIBUTE.match(text, at))
-            and found[1].strip(b" \t\r\n\f/")
-        ):
-            attributes.setdefault(found[1], found[2] or found[3] or found[4] or b"")
-            at = found.end()
-        label = attributes.get(b"charset")
-        if label is None and attributes.get(b"http-equiv") == b"content-type":
-            in_content = _IN_CONTENT.search(attributes.get(b"content", b""))
-            label = b"".join(in_content.groups(b"")) if in_content else None
-        if markup[1] and label and at < len(text) and (name := _named(label.decode("latin-1"))):
-            return {"utf-16le": "utf-8", "utf-16be": "utf-8", "x-user-defined": "windows-1252"}.get(
-                name, name
-            )
+        at = markup.end()
+        is_meta, is_other_tag = markup[1], markup[2]
+        if not is_meta and not is_other_tag:
+            continue
+        attributes, at = _attributes(text, at)
+        is_closed = at < len(text)
+        if is_meta and is_closed and (name := _named(_label_in(attributes).decode("latin-1"))):
+            return _MEANT_BY_META.get(name, name)
     return None
+
+
+def _attributes(text: bytes, at: int) -> tuple[dict[bytes, bytes], int]:
+    """Returns the attributes of the tag whose name ends at `at`, and where they end."""
+    attributes: dict[bytes, bytes] = {}
+    while (found := _ATTRIBUTE.match(text, at)) and found[1].strip(b" \t\r\n\f/"):
+        attributes.setdefault(found[1], found[2] or found[3] or found[4] or b"")
+        at = found.end()
+    return attributes, at
+
+
+def _label_in(meta: dict[bytes, bytes]) -> bytes:
+    if b"charset" in meta:
+        return meta[b"charset"]
+    if meta.get(b"http-equiv") != b"content-type":
+        return b""
+    in_content = _IN_CONTENT.search(meta.get(b"content", b""))
+    return b"".join(in_content.groups(b"")) if in_content else b""
 
 
 def declared(raw: bytes, header_charset: str, *, is_html: bool) -> str | None:

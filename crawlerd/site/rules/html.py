@@ -11,7 +11,7 @@ from crawlerd.site.rules.directives import directives, refresh_target, with_dire
 from crawlerd.site.rules.emptiness import looks_empty
 from crawlerd.site.rules.extras import with_extras
 from crawlerd.site.rules.links import HtmlLinkExtractor, LinkExtractor, clean, links_of, resolver_for
-from crawlerd.site.rules.records import Page, Reading
+from crawlerd.site.rules.records import Link, Page, Reading
 from crawlerd.site.rules.resolver import Resolver, absolute
 from crawlerd.site.rules.tree import parse
 from crawlerd.site.rules.urls import site_of
@@ -41,15 +41,7 @@ def describe(
     resolve = resolver_for(base, url, charset)
     about = _About(agent, resolve, language=_language(tree))
     about.read(tree)
-    links, links_capped = None, False
-    if type(extractor) is HtmlLinkExtractor:
-        links = list(
-            islice(links_of(tree, url, resolve, extractor.include_nofollow), extractor.max_links + 1)
-        )
-        links_capped = len(links) > extractor.max_links or resolve.is_spent
-        del links[extractor.max_links :]
-    elif extractor:
-        links = extractor.extract(body.decode(), url)
+    links, links_capped = _links(extractor, tree, body, url, resolve)
     page = Page(
         links=links,
         links_capped=links_capped,
@@ -69,6 +61,19 @@ def describe(
     if about.has_script and looks_empty(tree):
         page = replace(page, needs_javascript=True)
     return with_directives(page, about.directives)
+
+
+def _links(
+    extractor: LinkExtractor | None, tree: LexborHTMLParser, body: bytes, url: str, resolve: Resolver
+) -> tuple[list[Link] | None, bool]:
+    """Also returns whether a cap left links out. The built-in extractor reuses the tree; another gets the text."""
+    if extractor is None:
+        return None, False
+    if type(extractor) is not HtmlLinkExtractor:
+        return extractor.extract(body.decode(), url), False
+    links = list(islice(links_of(tree, url, resolve, extractor.include_nofollow), extractor.max_links + 1))
+    is_capped = len(links) > extractor.max_links or resolve.is_spent
+    return links[: extractor.max_links], is_capped
 
 
 def _language(tree: LexborHTMLParser) -> str:

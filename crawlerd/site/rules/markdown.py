@@ -38,16 +38,21 @@ def convert(markup: bytes, content_type: str, url: str, rule: ContentRule) -> Co
     if rule.select and not chosen:
         return Content("", Problem.CUT if is_cut else Problem.NO_MATCH)
     html = "\n".join(_cleaned(node) for node in _after_dropping(tree, chosen, rule))
-    if rule.form == "markdown":
-        html = _with_stand_ins(html)
-    result = html_to_markdown.convert(html, _options(rule.form, base))
-    text = result.content or ""
-    if rule.form == "markdown":
-        text = _with_escapes(text)
-    is_too_deep = any("depth" in str(warning.kind).lower() for warning in result.warnings)
+    text, is_too_deep = _converted(html, rule.form, base)
     if is_cut or is_too_deep or len(text) > MAX_CHARACTERS:
         return Content(text[:MAX_CHARACTERS], Problem.CUT)
     return Content(text)
+
+
+def _converted(html: str, form: str, base: str) -> tuple[str, bool]:
+    """Returns the text, and whether the converter left out markup that was nested too deeply."""
+    if form == "markdown":
+        result = html_to_markdown.convert(_with_stand_ins(html), _options(form, base))
+        text = _with_escapes(result.content or "")
+    else:
+        result = html_to_markdown.convert(html, _options(form, base))
+        text = result.content or ""
+    return text, any("depth" in str(warning.kind).lower() for warning in result.warnings)
 
 
 def _options(form: str, base: str) -> html_to_markdown.ConversionOptions:

@@ -23,7 +23,7 @@ class Purpose(NamedTuple):
     key_space: str
     """A URL is fetched once in each key space."""
     is_page: bool
-    """It takes a place in the page budget, and is counted by its outcome."""
+    """It takes a slot in the page budget, and is counted by its outcome."""
     serves_a_page: bool
     """It is fetched for a page's sake, so it goes on after the page budget is spent."""
     is_captured: bool

@@ -94,18 +94,18 @@ def srcset_urls(value: str) -> list[str]:
 
 def css_urls(text: str) -> Iterator[str]:
     """Yields the references in `url()`, `@import` and `image-set()`."""
-    place = _Place()
+    context = _Context()
     for token in _CSS_TOKEN.finditer(_CSS_NEWLINE.sub("\n", text)):
         kind = token.lastgroup
         if kind == "word":
-            place.pass_word(token[kind].lower())
-        elif kind == "string" and place.takes_string:
+            context.pass_word(token[kind].lower())
+        elif kind == "string" and context.takes_string:
             yield _unescaped(token[kind])
-        elif kind == "bare" and place.takes_url and (url := _BARE_URL.fullmatch(token[kind])):
+        elif kind == "bare" and context.takes_url and (url := _BARE_URL.fullmatch(token[kind])):
             yield _unescaped(url[1])
 
 
-class _Place:
+class _Context:
     """Where a token stands in a style sheet, which decides whether a browser loads it."""
 
     def __init__(self) -> None:

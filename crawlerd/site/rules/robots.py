@@ -61,8 +61,17 @@ class _Group:
     agents: list[str] = field(default_factory=list)
     rules: list[_Rule] = field(default_factory=list)
     delays: list[tuple[int, float]] = field(default_factory=list)
-    """Each with the number of agents named before it: those named later are not meant."""
+    """Each delay has the number of agents named before it, since it does not apply to those named later."""
     closed: bool = False
+    """True once it has a rule. A User-agent line then begins a new group."""
+
+    def read(self, name: bytes, value: str) -> None:
+        if name in (b"allow", b"disallow"):
+            self.closed = True
+            if value:
+                self.rules.append(_Rule.of(name == b"allow", value))
+        elif name == b"crawl-delay" and _DELAY.fullmatch(value):
+            self.delays.append((len(self.agents), min(float(value), _LONGEST_DELAY)))
 
 
 class _View(NamedTuple):
@@ -119,37 +128,40 @@ class Robots:
         return lines
 
     def _read(self, name: bytes, value: str) -> None:
-        group = self._groups[-1] if self._groups else None
         if name == b"user-agent":
-            if group is None or group.closed:
-                self._groups.append(group := _Group())
-            group.agents.append(product_token(value))
-        elif name in (b"allow", b"disallow") and group:
-            group.closed = True
+            if not self._groups or self._groups[-1].closed:
+                self._groups.append(_Group())
+            self._groups[-1].agents.append(product_token(value))
+        elif name == b"sitemap":
             if value:
-                group.rules.append(_Rule.of(name == b"allow", value))
-        elif name == b"crawl-delay" and group and _DELAY.fullmatch(value):
-            group.delays.append((len(group.agents), min(float(value), _LONGEST_DELAY)))
-        elif name == b"sitemap" and value:
-            self.sitemaps.append(printable(value, 8192))
+                self.sitemaps.append(printable(value, 8192))
+        elif self._groups:
+            self._groups[-1].read(name, value)
 
     def _view(self, agent: str) -> _View:
         if agent not in self._views:
-            token = agent.partition("/")[0].strip().lower()
-            named = next(
-                (n for n in (token, "*") if n and any(n in group.agents for group in self._groups)), None
-            )
-            groups = [group for group in self._groups if named and named in group.agents]
-            rules = sorted(
-                (r for g in groups for r in g.rules), key=lambda r: (len(r.pattern), r.allows), reverse=True
-            )
-            self._views[agent] = _View(named, rules, _delay_for(named, groups))
+            name = self._name_for(agent)
+            groups = [group for group in self._groups if name in group.agents]
+            rules = [rule for group in groups for rule in group.rules]
+            rules.sort(key=lambda rule: (len(rule.pattern), rule.allows), reverse=True)
+            self._views[agent] = _View(name, rules, _delay_for(name, groups))
         return self._views[agent]
+
+    def _name_for(self, agent: str) -> str | None:
+        """Returns the agent's own token if a group names it, or else `*` if a group has that."""
+        token = agent.partition("/")[0].strip().lower()
+        for name in (token, "*"):
+            if name and any(name in group.agents for group in self._groups):
+                return name
+        return None
 
 
 def _delay_for(agent: str | None, groups: list[_Group]) -> float | None:
     delays = []
     for group in groups:
-        place = group.agents.index(agent or "")
-        delays += [delay for named, delay in group.delays if place < named][:1]
+        position = group.agents.index(agent or "")
+        for agents_before, delay in group.delays:
+            if position < agents_before:
+                delays.append(delay)
+                break
     return max(delays, default=None)

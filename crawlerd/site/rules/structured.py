@@ -101,10 +101,10 @@ class _Reader:
         self._by_id: dict[str, LexborNode] = {}
         self._chars_left = MAX_MICRODATA_CHARS
         self._visits_left = _FREE_VISITS
-        for place, node in enumerate(tree.root.traverse(include_text=True) if tree.root else ()):
+        for position, node in enumerate(tree.root.traverse(include_text=True) if tree.root else ()):
             self._visits_left += _VISITS_PER_NODE
             if node.is_element_node and len(self._order) < MAX_ELEMENTS:
-                self._note(node, place)
+                self._note(node, position)
 
     def add_item(self, node: LexborNode, values: list[Any], parents: tuple[int, ...]) -> None:
         """The item is added before it is filled, so that a part of it remains if the allowance runs out."""
@@ -123,13 +123,13 @@ class _Reader:
                     value = self._value(element, attributes)
                     properties.setdefault(name, []).append(value)
 
-    def _note(self, node: LexborNode, place: int) -> None:
+    def _note(self, node: LexborNode, position: int) -> None:
         attributes = node.attributes
         if identifier := attributes.get("id"):
             self._by_id.setdefault(identifier, node)
         if "itemprop" in attributes or "itemscope" in attributes:
             self._attributes[node.mem_id] = {name: value or "" for name, value in attributes.items()}
-            self._order[node.mem_id] = place
+            self._order[node.mem_id] = position
             if "itemprop" not in attributes:
                 self.top_items.append(node)
 

@@ -1,4 +1,4 @@
-"""The fetcher loop: lease jobs in batches, run each on a thread, and keep the leases alive."""
+"""A fetcher process's loop: lease jobs in batches, run each on a thread, and keep the leases alive."""
 
 import logging
 import threading
@@ -32,7 +32,7 @@ _LONGEST_SLEEP = 2.0  # a job that another process put off sends no notice when 
 Ending = Literal["settled", "cut off", "crashed"]
 
 
-class Fetcher:
+class Worker:
     def __init__(
         self,
         settings: Settings,
@@ -46,10 +46,12 @@ class Fetcher:
         self._holder = holder
         self._gates = [StorageGate(kind, min(_LONGEST_PAUSE, settings.lease_seconds)) for kind in kinds]
         self._kinds = [gate.gated for gate in self._gates]
-        self._leasers = {
-            k.name: Leaser(database, k.name, holder, settings.lease_seconds, untried_since, _FEW * k.is_long)
-            for k in kinds
-        }
+        self._leasers: dict[str, Leaser] = {}
+        for kind in kinds:
+            few = _FEW if kind.is_long else 0
+            self._leasers[kind.name] = Leaser(
+                database, kind.name, holder, settings.lease_seconds, untried_since, few
+            )
         self._shares = Shares(settings.fetch_threads, len(kinds))
         self._threads = 0
         self._to_start: SimpleQueue[tuple[JobKind, Lease] | None] = SimpleQueue()
@@ -58,7 +60,7 @@ class Fetcher:
         self._wake_at = dict.fromkeys(self._leasers, 0.0)
         self._running: set[Lease] = set()
         self._strays: Ending = "settled"
-        """Anything else says why the database may show leases of this holder that no thread has."""
+        """Why the database may show leases of this holder that no thread has. `settled` means that it shows none."""
         self._innocent: list[Lease] = []
         """Ended leases that may have expired only because the database failed."""
         self._stop_by: float | None = None
@@ -87,6 +89,10 @@ class Fetcher:
         while self._running and time.monotonic() < self._stop_by:
             beat()
             self._read_inbox(min(self._stop_by, time.monotonic() + 1))
+        self._shut_down()
+
+    def _shut_down(self) -> None:
+        """Hands back the jobs that have not ended, and ends the threads."""
         self._stopped.set()
         for lease in self._running:
             lease.revoke()
@@ -111,27 +117,30 @@ class Fetcher:
 
     def _lease(self) -> float:
         """Starts what it can, and returns when it should be called again."""
-        longest = min(_LONGEST_SLEEP, self._settings.catalog_interval_seconds)
         for kind in sorted(self._kinds, key=lambda each: self._shares.by_kind[each.name]):
-            now, free = time.monotonic(), self._shares.free(kind.name)
-            if now < self._wake_at[kind.name] or not free:
-                continue
-            admission = kind.admit(free)
-            if not admission.limit:
-                self._wake_at[kind.name] = now + _ASK_AGAIN_SECONDS
-                continue
-            leaser = self._leasers[kind.name]
-            for lease in self._take(leaser, admission, now):
-                self._start(kind, lease)
-            wait = longest if leaser.next_due is None else min(longest, leaser.next_due)
-            if admission.shut_owners:  # their jobs may be due, and the next admission may let them in
-                wait = min(wait, _ASK_AGAIN_SECONDS)
-            self._wake_at[kind.name] = time.monotonic() + wait
-            if leaser.left_some:
-                self._wake(kind.name)
-        return min(
-            (at for name, at in self._wake_at.items() if self._shares.free(name)), default=float("inf")
-        )
+            free = self._shares.free(kind.name)
+            if free and time.monotonic() >= self._wake_at[kind.name]:
+                self._lease_kind(kind, free)
+        wake_times = [at for name, at in self._wake_at.items() if self._shares.free(name)]
+        return min(wake_times, default=float("inf"))
+
+    def _lease_kind(self, kind: JobKind, free: int) -> None:
+        """Starts jobs of one kind on up to `free` threads, and notes when to look for more."""
+        now, admission = time.monotonic(), kind.admit(free)
+        if not admission.limit:
+            self._wake_at[kind.name] = now + _ASK_AGAIN_SECONDS
+            return
+        leaser = self._leasers[kind.name]
+        for lease in self._take(leaser, admission, now):
+            self._start(kind, lease)
+        wait = min(_LONGEST_SLEEP, self._settings.catalog_interval_seconds)
+        if leaser.next_due is not None:
+            wait = min(wait, leaser.next_due)
+        if admission.shut_owners:  # their jobs may be due, and the next admission may let them in
+            wait = min(wait, _ASK_AGAIN_SECONDS)
+        self._wake_at[kind.name] = time.monotonic() + wait
+        if leaser.left_some:
+            self._wake(kind.name)
 
     def _take(self, leaser: Leaser, admission: Admission, now: float) -> list[Lease]:
         limit, rooms, stalled_room = self._shares.offer(leaser.kind, admission.limit, now)
@@ -168,16 +177,19 @@ class Fetcher:
             if len(self._running) > 1:
                 linger(self._inbox.qsize)
             while True:
-                if not isinstance(news, str):
-                    lease, ending = news
-                    self._note_if_innocent(lease, ending)
-                    self._running.remove(lease)
-                    self._shares.finished(lease, time.monotonic())
-                    self._strays = self._strays if ending == "settled" else ending
-                    news = lease.kind
-                if news in self._wake_at:
-                    self._wake(news)
+                kind = news if isinstance(news, str) else self._note_end(*news)
+                if kind in self._wake_at:
+                    self._wake(kind)
                 news = self._inbox.get_nowait()
+
+    def _note_end(self, lease: Lease, ending: Ending) -> str:
+        """Returns the kind of the job that has ended."""
+        self._note_if_innocent(lease, ending)
+        self._running.remove(lease)
+        self._shares.finished(lease, time.monotonic())
+        if ending != "settled":
+            self._strays = ending
+        return lease.kind
 
     def _work(self, kind: JobKind, lease: Lease) -> None:
         ending: Ending = "settled"
