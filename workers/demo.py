@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 import urllib3
@@ -27,33 +28,44 @@ from crawlerd.sandbox.publisher import Json, catalog, resource
 _FLOUR, _MILK = "mill.example/flour", "dairy.example/milk"
 
 
+class _Step(NamedTuple):
+    event: str
+    expected: dict[str, Json | None]
+    """What Discovery must hold under each id when the step is over."""
+    needs_audit: bool = False
+
+
 def _flour(rye_price: float) -> Json:
     return catalog(
         _FLOUR, [resource("rye", "Rye flour", price=rye_price), resource("oat", "Oat flour", price=3.0)]
     )
 
 
-def _story(sandbox: Sandbox) -> Iterator[tuple[str, dict[str, Json | None]]]:
-    """Acts as the publishers, and yields what happened with what Discovery must then hold."""
+def _story(sandbox: Sandbox) -> Iterator[_Step]:
+    """Acts as the publishers and as Discovery, and yields each step once it has happened."""
     mill, dairy = sandbox.publisher("mill.example"), sandbox.publisher("dairy.example")
     milk = catalog(_MILK, [resource("whole", "Whole milk", price=1.2)])
     mill.publish(_flour(2.5))
     dairy.publish(milk)
-    yield "Two publishers sign their catalogs.", {_FLOUR: _flour(2.5), _MILK: milk}
+    yield _Step("Two publishers sign their catalogs.", {_FLOUR: _flour(2.5), _MILK: milk})
 
     mill.publish(_flour(2.8))
-    yield "The mill changes a price.", {_FLOUR: _flour(2.8), _MILK: milk}
+    yield _Step("The mill changes a price.", {_FLOUR: _flour(2.8), _MILK: milk})
 
     path = mill.publish(_flour(2.9))["changes"][-1]["url"].removeprefix(sandbox.host.url)
     sandbox.host.put(path, sandbox.host.files[path].body.replace(b"2.9", b"0.1"))
-    yield (
+    yield _Step(
         "Someone tampers with the mill's next file. The last good version stays.",
         {_FLOUR: _flour(2.8), _MILK: milk},
     )
 
     mill.publish(_flour(2.9), compact=True)
     dairy.retire(_MILK)
-    yield "The mill publishes again, and the dairy retires its catalog.", {_FLOUR: _flour(2.9), _MILK: None}
+    flour_alone = {_FLOUR: _flour(2.9), _MILK: None}
+    yield _Step("The mill publishes again, and the dairy retires its catalog.", flour_alone)
+
+    sandbox.discovery.lose(_FLOUR, "rye")
+    yield _Step("Discovery loses the rye flour, and tells nobody.", flour_alone, needs_audit=True)
 
 
 def _own_environment() -> dict[str, str]:
@@ -68,12 +80,19 @@ def _own_environment() -> dict[str, str]:
     "--port", type=click.IntRange(0, 65535), metavar="N", help="With --serve. Default: 8080, if it is free."
 )
 def demo(serve: bool, port: int | None) -> None:
-    """Sync, edit, tamper and retire on a sandbox network. Needs no configuration."""
+    """Sync, edit, tamper, retire and repair a loss on a sandbox network. Needs no configuration."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the database is stopped and removed
     common.say("Starting a throwaway database, a registry, a file host and a Discovery service on loopback.")
     with throwaway_cluster() as (_, dsn), Sandbox() as sandbox, tempfile.TemporaryDirectory() as folder:
-        keys = {"indexIntervalSeconds": 2, "webPrivateHosts": "127.0.0.1", "shutdownGraceSeconds": 1}
-        config = sandbox.write_config(Path(folder, "crawlerd.yaml"), dsn, **keys)
+        config = sandbox.write_config(
+            Path(folder, "crawlerd.yaml"),
+            dsn,
+            discoveryReadUrl=sandbox.discovery.serve_search(dsn).read_url,
+            auditAfterSeconds=5 if serve else 0,
+            indexIntervalSeconds=2,
+            webPrivateHosts="127.0.0.1",
+            shutdownGraceSeconds=1,
+        )
         if serve:
             with suppress(KeyboardInterrupt):
                 _serve(sandbox, config, _usual_port() if port is None else port)
@@ -82,16 +101,17 @@ def demo(serve: bool, port: int | None) -> None:
 
 
 def _tell(sandbox: Sandbox, config: Path) -> None:
-    for number, (event, expected) in enumerate(_story(sandbox), 1):
+    for number, step in enumerate(_story(sandbox), 1):
         common.say()
-        common.say(f"{number}. {event}")
+        common.say(f"{number}. {step.event}")
+        if step.needs_audit:
+            _show(sandbox)
+            _audit(config)
         _sync(config)
         _show(sandbox)
-        storage = sandbox.discovery.storage
-        if wrong := [
-            line for name, content in expected.items() for line in storage.differences(name, content)
-        ]:
-            raise CrawlerdError(f"Discovery differs from what was signed: {wrong[0]}")
+        for name, content in step.expected.items():
+            if wrong := sandbox.discovery.storage.differences(name, content):
+                raise CrawlerdError(f"Discovery differs from what was signed: {wrong[0]}")
     common.say()
     common.say("After every step, Discovery held exactly what was signed and verified.")
     common.say("Add --serve to watch a busier network in the console.")
@@ -131,12 +151,26 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
             daemon.wait()
 
 
-def _sync(config: Path) -> None:
-    command = [sys.executable, "-m", "crawlerd", "sync", "--json", "--config", str(config)]
+def _run(config: Path, name: str, *flags: str) -> Any:
+    """Runs a command and returns its JSON. Exit code 1 is part of the story, so only silence is an error."""
+    command = [sys.executable, "-m", "crawlerd", name, *flags, "--json", "--config", str(config)]
     done = subprocess.run(command, capture_output=True, text=True, env=_own_environment())
     if not done.stdout:
-        raise CrawlerdError(f"crawlerd sync failed: {done.stderr}")
-    summary = json.loads(done.stdout)
+        raise CrawlerdError(f"crawlerd {name} failed: {done.stderr}")
+    return json.loads(done.stdout)
+
+
+def _audit(config: Path) -> None:
+    report = _run(config, "audit", "--all", "--repair")
+    if report["error"]:
+        raise CrawlerdError(f"crawlerd audit failed: {report['error']}")
+    for each in report["catalogs"]:
+        if each["queued"]:
+            common.say(f"   crawlerd audit --repair: queued {each['catalogId']}: {each['detail']}")
+
+
+def _sync(config: Path) -> None:
+    summary = _run(config, "sync")
     common.say(
         f"   crawlerd sync: {summary['pushed']} pushed, {summary['wiped']} wiped, {summary['failed']} refused"
     )

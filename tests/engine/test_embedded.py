@@ -39,7 +39,11 @@ def test_without_postgres_the_message_says_what_to_install(state, tmp_path):
 def test_the_demo_tells_its_story_whatever_the_environment_says():
     printed = crawlerd("demo", CRAWLERD_NETWORKS="elsewhere/x").stdout
     assert "refused mill.example/flour: digest_mismatch" in printed
-    assert "Rye flour 2.90" in printed
+    _, lost, found, pushed, repaired = printed.partition("\n5. ")[2].splitlines()[:5]
+    assert lost == "   Discovery holds mill.example/flour: Oat flour 3.00"
+    assert re.match("   crawlerd audit --repair: queued mill.example/flour: .*rye", found)
+    assert "1 pushed" in pushed
+    assert "Rye flour 2.90" in repaired
 
 
 def test_the_demo_keeps_a_network_running_behind_the_console():
