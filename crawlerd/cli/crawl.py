@@ -62,6 +62,8 @@ def crawl(
     """Crawl web sites politely, following links. Exits 1 if nothing was fetched, it was stopped or a link is broken."""
     settings = common.load_settings(config, workers=workers)
     chosen = crawl_flags.parse(typed)
+    if chosen.get("cookies") == []:
+        common.log.warning("the file of --cookies holds no cookie, so none is sent")
     if urls or seeds_file:
         chosen["seeds"] = _seeds(urls, seeds_file)
     target = Output("-" if output and is_stdout(output) else output, only_changes)

@@ -62,7 +62,7 @@ def _sources(
         if environ.get(variable, "").strip():
             yield variable, environ[variable]
     if key.secret and (path := environ.get(f"{key.variable}_FILE")):
-        yield f"{key.variable}_FILE", read_saved(path, MAX_FILE_BYTES)
+        yield f"{key.variable}_FILE", _read_secret(path)
     credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
     is_passed = key.secret and credential.is_absolute() and credential.exists()
     # The units pass a blank credential for each one that has no file.
@@ -71,9 +71,17 @@ def _sources(
     if key.attribute in found.values:
         yield found.values[key.attribute]
     if in_file := found.values.get(f"{key.attribute}_file"):
-        yield in_file[0], read_saved(str(in_file[1]), MAX_FILE_BYTES)
+        yield in_file[0], _read_secret(str(in_file[1]))
     if key.attribute == "db_dsn" and environ.get("DATABASE_URL", "").strip():
         yield "DATABASE_URL", environ["DATABASE_URL"]
+
+
+def _read_secret(path: str) -> str:
+    """An empty file is refused: read as "unset", a dbDsn would silently become the embedded database."""
+    secret = read_saved(path, MAX_FILE_BYTES)
+    if not secret.strip():
+        raise ConfigError([f"{path} is empty; put the secret in it, or do not name the file"])
+    return secret
 
 
 def _contradictions(settings: Settings) -> Iterator[str]:

@@ -110,7 +110,9 @@ def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
         found.problems.append("give plugins.crawler or catalogCrawler, not both")
     if "crawler" in plugins and not plugins.get("registry"):
         found.problems.append("plugins.registry: required beside plugins.crawler")
-    if not top.keys() & {"plugins", "catalogcrawler", "http", "log", "modules"} and top:
+    if not top:
+        found.warnings.append(f"{name} holds no settings")
+    elif not top.keys() & {"plugins", "catalogcrawler", "http", "log", "modules"}:
         found.problems.append(f"{name}: found neither a catalogCrawler block nor plugins.crawler")
 
     found.add("log_level", "log.level", found.mapping(top.get("log"), "log").get("level"))
