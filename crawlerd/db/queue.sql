@@ -1,5 +1,5 @@
 -- name: arriving
--- Rows are locked in key order everywhere, and before any other table's, which avoids deadlocks.
+-- To avoid deadlocks, job rows are locked in key order: before catalog rows, and after a web run's row.
 -- A negative delay puts a job ahead of all others.
 INSERT INTO crawlerd.job AS job (kind, key, owner, due_at)
 SELECT %(kind)s, key, owner, CASE WHEN delay < 0 THEN to_timestamp(0) ELSE now() + delay * interval '1s' END
