@@ -8,7 +8,8 @@ catalogCrawler:
 
     discoveryPushUrl: "http://discovery.internal:8080/beckn/catalog/push"
     # discoveryReadUrl: "http://search.internal:8080/beckn/discover"   # turns on the audit
-    networks: "agri.example/prod"         # where indexes are found, and the scope
+    networks: "agri.example/prod"         # the networks that this crawler serves
+    # registryUrl: "https://fabric.nfh.global/registry/dedi"
     # staticIndexUrls: ""                 # indexes to poll whatever the registry says
     participantId: "crawler.ds.example"   # this crawler's bppId in pushes
     bppUri: "https://crawler.ds.example/beckn"
@@ -20,7 +21,7 @@ catalogCrawler:
     # maxDecompressedBytes: 20971520      # a file after gunzip
     # maxPushBytes: 10485760              # one request to Discovery
 
-    # maxAttempts: 0                      # passing failures before a catalog parks; 0 is no limit
+    # maxAttempts: 0                      # transient failures before a catalog parks; 0 is no limit
     # parkSweepIntervalSeconds: 900       # how often parked catalogs get another try
     # parkOlderThanSeconds: 0
     # maxParkCount: 0                     # parks before it is abandoned; 0 is about twelve hours' worth

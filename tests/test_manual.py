@@ -1,25 +1,37 @@
 """The manual stays in step with the code, and its examples run."""
 
+import json
 import re
 import shlex
+import shutil
+from datetime import UTC, datetime
 
 import click
 import pytest
+import yaml
 
 import crawlerd.site
 from crawlerd.catalog.rules.faults import CODES
+from crawlerd.catalog.rules.keys import decode_public_key, read_dedi_key
 from crawlerd.cli import main
 from crawlerd.config.settings import KEYS, Settings
 from crawlerd.net.guard import Guard
-from tests.support import ROOT, Daemon, page
+from crawlerd.sandbox.network import NETWORK
+from tests.support import ROOT, Daemon, goods, page
 from tests.support import crawlerd as run
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+EXAMPLE = ROOT / "docs" / "example"
+SIGNED_FILES = ("index.json", "flour.v1.json", "flour.v2.changes.json")
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
 
 
 def read(name):
     return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def blocks(name, language):
+    return re.findall(f"```{language}\n(.*?)```", read(name), re.DOTALL)
 
 
 def rows(name):
@@ -109,3 +121,48 @@ def test_the_library_examples_run(host, dsn, monkeypatch, capsys):
         "fetched 200",
     ):
         assert line in printed
+
+
+def test_the_signed_example_verifies_until_it_is_altered(tmp_path):
+    assert blocks("catalog-files", "json")[:3] == [(EXAMPLE / name).read_text() for name in SIGNED_FILES]
+    done = run("check", EXAMPLE, "--public-key", EXAMPLE / "key.pub")
+    assert "Checked 1 catalog and 2 files: 0 faults, 0 warnings." in done.stdout
+
+    index = shutil.copytree(EXAMPLE, tmp_path / "altered") / "index.json"
+    index.write_text(index.read_text().replace('"entryVersion": 2', '"entryVersion": 3'))
+    assert "bad_signature" in run("check", index.parent, "--public-key", EXAMPLE / "key.pub", expect=1).stdout
+
+
+def test_the_signing_example_makes_the_signatures_shown():
+    names = {}
+    exec(blocks("catalog-files", "python")[0], names)
+    index, *files = (json.loads((EXAMPLE / name).read_text()) for name in SIGNED_FILES)
+    for document in (*index["catalogs"], *files):
+        assert names["signature_value"](document) == document["signature"]["value"]
+
+
+def test_the_example_registry_record_has_the_example_key():
+    reply = {"data": json.loads(blocks("catalog-files", "json")[3])}
+    key = read_dedi_key(reply, "mill.example", "key-1", (), datetime.now(UTC))
+    assert key.raw == decode_public_key((EXAMPLE / "key.pub").read_text())
+
+
+def test_the_first_day_ends_with_a_catalog_that_the_audit_finds_equal(world, tmp_path):
+    world.publisher("mill.example").publish(goods("mill.example/flour"))
+    dsn = world.database.dsn.main
+    config = yaml.safe_load(blocks("first-day", "yaml")[0])
+    keys = config["catalogCrawler"]["config"]
+    own_values = {
+        "dbDsn": dsn,
+        "discoveryPushUrl": world.discovery.push_url,
+        "discoveryReadUrl": world.discovery.serve_search(dsn).read_url,
+        "networks": NETWORK,
+    }
+    assert own_values.keys() <= keys.keys()
+    keys |= own_values | {"registryUrl": world.dedi.url, "privateHosts": "127.0.0.1"}
+    (tmp_path / "crawlerd.yaml").write_text(yaml.safe_dump(config))
+
+    *commands, last = re.findall("^crawlerd (.*)", read("first-day"), re.MULTILINE)
+    assert last == "serve"
+    printed = [run(*each.split(), CRAWLERD_CONFIG=tmp_path / "crawlerd.yaml").stdout for each in commands]
+    assert printed[-1] == "Audited 1 catalog: 1 equal.\n"
