@@ -136,7 +136,9 @@ def _check_layout(found: Found, top: dict[str, Any], plugins: dict[str, Any], na
         found.problems.append("give plugins.crawler or catalogCrawler, not both")
     if "crawler" in plugins and not plugins.get("registry"):
         found.problems.append("plugins.registry: required beside plugins.crawler")
-    if top and top.keys().isdisjoint({"plugins", "catalogcrawler", "http", "log", "modules"}):
+    if not top:
+        found.warnings.append(f"{name} holds no settings")
+    elif top.keys().isdisjoint({"plugins", "catalogcrawler", "http", "log", "modules"}):
         found.problems.append(f"{name}: found neither a catalogCrawler block nor plugins.crawler")
 
 
