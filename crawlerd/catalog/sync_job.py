@@ -70,7 +70,7 @@ class SyncJob:
             books.settle(ending._replace(memo=kept.memo), None)
             return
         self._settle(books, ending, kept)
-        if outcome.of_sync(ending, books.events) in ("pushed", "wiped"):
+        if outcome.of_sync(facts, ending, books.events) in ("pushed", "wiped"):
             self._metrics.sync_lag.observe(lease.age + time.monotonic() - started)
 
     def _load(self, lease: Lease) -> Facts | None:
@@ -199,7 +199,7 @@ class SyncJob:
         return verdict, blamed
 
     def _report(self, books: Books, result: Result) -> None:
-        facts, ending = books.facts, outcome.of_sync(result, books.events)
+        facts, ending = books.facts, outcome.of_sync(books.facts, result, books.events)
         self._metrics.syncs.labels(ending, result.fault.code if result.fault else "").inc()
         about = {
             "node": facts.node_id,

@@ -124,6 +124,12 @@ def _describe_push(item: Json) -> list[str]:
     return [headline, f"why: {item['reason']}", sent]
 
 
+def _describe_fault(item: Json) -> list[str]:
+    if item["outcome"] is None:
+        return ["the push went through, and this still holds"]
+    return _describe_any(item)
+
+
 def _describe_act(item: Json) -> list[str]:
     if "by" not in item:
         return _describe_any(item)
@@ -166,6 +172,7 @@ def _describe_any(item: Json) -> list[str]:
 _BY_KIND: dict[str, Callable[[Json], list[str]]] = {
     "revision": _describe_revision,
     "push": _describe_push,
+    "fault": _describe_fault,
     "act": _describe_act,
     "audit": _describe_audit,
 }

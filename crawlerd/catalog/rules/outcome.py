@@ -65,8 +65,22 @@ def _chief(faults: Sequence[Fault]) -> Fault | None:
     return faults[0] if faults else None
 
 
-def of_sync(result: Result, events: Sequence[Event]) -> Outcome:
-    if result.fault:
+def _only_remains(facts: Facts, fault: Fault, events: Sequence[Event]) -> bool:
+    """Whether the sync ended in an acknowledged push, and its fault is no failure of its own.
+
+    That holds for the notice of a block, and for a known fault that a resync went round.
+    """
+    pushes = [event for event in events if event.kind == "push" and event.outcome != "unchanged"]
+    if not pushes or pushes[-1].outcome == "failed":
+        return False
+    if fault.severity == "skipped":
+        return True
+    has_new_revision = any(event.kind == "revision" for event in events)
+    return facts.has_error and not has_new_revision
+
+
+def of_sync(facts: Facts, result: Result, events: Sequence[Event]) -> Outcome:
+    if result.fault and not _only_remains(facts, result.fault, events):
         return journal.outcome_of(result.fault)
     sent = {event.outcome for event in events}
     if "pushed" in sent:
@@ -91,6 +105,8 @@ def closing_events(facts: Facts, result: Result, events: Sequence[Event]) -> lis
     if changed_silently and facts.newest:
         closing.append(Event("push", "unchanged", result.revision, entry_version, result.shown))
     is_last_push = bool(events) and events[-1].outcome == "failed"
-    if result.fault and not is_last_push:
+    if result.fault and _only_remains(facts, result.fault, events):
+        closing.append(Event("fault", entry_version=entry_version, error=str(result.fault)))
+    elif result.fault and not is_last_push:
         closing.append(journal.fault_event(result.fault, entry_version))
     return closing

@@ -65,6 +65,7 @@ LATERAL (
     ), touched AS (
         SELECT (SELECT outcome FROM crawlerd.journal
                 WHERE (node_id, catalog_id) = (catalog.node_id, catalog.catalog_id) AND at >= run.started_at
+                  AND outcome IS NOT NULL
                   AND (kind = 'fault' OR (kind = 'push' AND (shown IS NOT NULL OR outcome = 'failed')))
                 ORDER BY at DESC, id DESC LIMIT 1) AS outcome,
                EXISTS (SELECT FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)
