@@ -20,7 +20,16 @@ PATHS = (
     "/crawl/status?subscriberId=mill.example&catalogId=mill.example/7",
     *(
         f"/console{path}"
-        for path in ("", "/publishers", "/catalogs", "/catalogs?q=absent", "/catalogs?state=failing")
+        for path in (
+            "",
+            "/failures",
+            "/publishers",
+            "/publisher?node=mill.example",
+            "/catalogs",
+            "/catalogs?page=2000",
+            "/catalogs?q=absent",
+            "/catalogs?state=failing",
+        )
     ),
 )
 

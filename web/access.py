@@ -16,7 +16,7 @@ from .replies import Refusal
 PROBES = ("/healthz", "/readyz", "/version", "/metrics")
 CONSOLE = "/console"
 SESSION_COOKIE = "crawlerd_session"
-_BEFORE_SIGNING_IN = (f"{CONSOLE}/sign-in", f"{CONSOLE}/static/console.css")
+_BEFORE_SIGNING_IN = re.compile(rf"{CONSOLE}/(sign-in|sign-out|static/[^/]+)")
 
 
 def has_api_key(req: Request, settings: Settings) -> bool:
@@ -43,7 +43,7 @@ def session_cookie(settings: Settings, expires: int) -> str:
 
 def _browser_may_enter(req: Request, settings: Settings) -> bool:
     """A session opens the console and nothing else."""
-    if req.path in _BEFORE_SIGNING_IN:
+    if _BEFORE_SIGNING_IN.fullmatch(req.path):
         return True
     cookie = req.cookies.get(SESSION_COOKIE, "")
     if not is_console(req) or not (parts := re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", cookie)):
@@ -68,6 +68,20 @@ def _names_loopback(url: str) -> bool:
         return False
 
 
+def _require_loopback(req: Request, settings: Settings) -> None:
+    if not is_loopback(settings.listen[0]):
+        raise Refusal(403, "this node listens beyond loopback, so this route needs CRAWLD_API_KEY to be set")
+    if is_forwarded(req):
+        raise Refusal(
+            403, "this route needs CRAWLD_API_KEY to be set for requests through a proxy or in HTTP/1.0"
+        )
+    # A web page can make a browser call loopback, directly or through a name that it rebinds.
+    host = req.get_header("Host") or "localhost"
+    origin = req.get_header("Origin") or "//localhost"
+    if not _names_loopback(f"//{host}") or not _names_loopback(origin):
+        raise Refusal(403, "without CRAWLD_API_KEY, Host and Origin must name loopback")
+
+
 class Access:
     """Middleware. Probes and /crawl have rules of their own; all else needs the key, or loopback."""
 
@@ -82,22 +96,10 @@ class Access:
             raise Refusal(
                 403, "a page of another origin sent this request, or a proxy did not pass on its Host"
             )
-        if settings.api_key:
-            if not has_api_key(req, settings) and not _browser_may_enter(req, settings):
-                raise unauthorized()
-        elif not is_loopback(settings.listen[0]):
-            raise Refusal(
-                403, "this node listens beyond loopback, so this route needs CRAWLD_API_KEY to be set"
-            )
-        elif is_forwarded(req):
-            raise Refusal(
-                403, "this route needs CRAWLD_API_KEY to be set for requests through a proxy or in HTTP/1.0"
-            )
-        # A web page can make a browser call loopback, directly or through a name that it rebinds.
-        elif not _names_loopback(f"//{req.get_header('Host') or 'localhost'}") or not _names_loopback(
-            req.get_header("Origin") or "//localhost"
-        ):
-            raise Refusal(403, "without CRAWLD_API_KEY, Host and Origin must name loopback")
+        if not settings.api_key:
+            _require_loopback(req, settings)
+        elif not has_api_key(req, settings) and not _browser_may_enter(req, settings):
+            raise unauthorized()
 
 
 class RateLimit:

@@ -36,7 +36,7 @@ class _Bookkeeping:
 
 def create_app(context: Context) -> falcon.App[Request, Response]:
     app: falcon.App[Request, Response] = falcon.App(
-        middleware=[_Bookkeeping(context), SubPath(), Access(context.settings)]
+        middleware=[_Bookkeeping(context), SubPath(), console.FrontDoor(context), Access(context.settings)]
     )
     app.add_error_handler(Exception, _on_error)
     app.add_error_handler(falcon.HTTPError, _on_error)
@@ -64,15 +64,7 @@ def _as_refusal(req: Request, error: Exception) -> Refusal:
     if isinstance(error, OverLimit):
         return Refusal(429, str(error), headers={"Retry-After": "1"})
     if isinstance(error, falcon.HTTPError):
-        headers = dict(error.headers or {})
-        if req.context.get("is_crawl") and error.status_code in (404, 405):
-            message = (
-                "404 page not found" if error.status_code == 404 else f"method not allowed: {req.method}"
-            )
-            return Refusal(error.status_code, message, plain=True, headers=headers)
-        return Refusal(
-            error.status_code, falcon.code_to_http_status(error.status_code)[4:].lower(), headers=headers
-        )
+        return _from_falcon(req, error)
     if isinstance(error, BucketUnavailable):
         log.warning("%s", error)
         return Refusal(503, "the store of bodies is unavailable")
@@ -82,3 +74,13 @@ def _as_refusal(req: Request, error: Exception) -> Refusal:
         return Refusal(500, "database unavailable" if may_say_why else "internal server error")
     log.error("a request to %s failed", req.uri_template, exc_info=error)
     return Refusal(500, "internal server error")
+
+
+def _from_falcon(req: Request, error: falcon.HTTPError) -> Refusal:
+    """The catalog routes answer a wrong path or method in plain text, as Go's do."""
+    status, headers = error.status_code, dict(error.headers or {})
+    if req.context.get("is_crawl") and status == 404:
+        return Refusal(status, "404 page not found", plain=True, headers=headers)
+    if req.context.get("is_crawl") and status == 405:
+        return Refusal(status, f"method not allowed: {req.method}", plain=True, headers=headers)
+    return Refusal(status, falcon.code_to_http_status(status)[4:].lower(), headers=headers)

@@ -510,18 +510,43 @@ paths:
 
   /console:
     get: &view {summary: The overview, tags: [console], security: [{session: []}, {apiKey: []}], responses: {default: *page}}
+  /console/failures:
+    get: {<<: *view, summary: All that is failing}
+  /console/approvals:
+    get: {<<: *view, summary: The takedowns that wait for approval}
+  /console/audits:
+    get: {<<: *view, summary: What audits found}
+  /console/blocks:
+    get: {<<: *view, summary: The blocks in force}
   /console/publishers:
     get: {<<: *view, summary: Publishers}
+  /console/publisher:
+    get: {<<: *view, summary: One publisher, parameters: [&node {<<: *id, name: node, in: query}]}
   /console/catalogs:
     get: {<<: *view, summary: Catalogs}
   /console/catalogs/{id}:
     get: {<<: *view, summary: One catalog, parameters: [*id]}
+  /console/catalogs/{id}/difference:
+    get:
+      <<: *view
+      summary: The difference between two revisions
+      parameters: [*id, {<<: *node, name: from}, {<<: *node, name: to}]
+  /console/catalogs/{id}/proof:
+    get:
+      <<: *view
+      summary: One revision with its proof
+      parameters: [*id, {<<: *node, name: revision}]
+      responses: {"200": {description: The folder of `crawlerd export --proof`., content: {application/zip: {}}}, default: *page}
   /console/catalogs/{id}/{repair}:
     post: &action
       <<: *view
-      summary: Retry or resync a catalog
-      parameters: [*id, {<<: *id, name: repair, schema: {enum: [retry, resync]}}]
+      summary: Act on a catalog
+      parameters: [*id, &repair {<<: *id, name: repair, schema: {enum: [retry, resync, block, unblock, approve]}}]
       responses: {"303": {description: Done; the page to show next.}, default: *page}
+  /console/publisher/{repair}:
+    post: {<<: *action, summary: Act on a publisher, parameters: [*node, *repair]}
+  /console/approvals/all:
+    post: {<<: *action, summary: Approve the takedowns that wait, parameters: []}
   /console/runs:
     get: {<<: *view, summary: Web runs}
     post: {<<: *action, summary: Start a run, parameters: []}

@@ -33,7 +33,7 @@ def history(config: str | None, chosen: Selection | None, limit: int, as_json: b
         events = archive.history(database, chosen, limit + 1)
         if not _are_all_acted_on(chosen, events):
             selection.require(database, chosen)
-    items = rules.as_json(events[-limit:])
+    items = [rules.as_json(event) for event in events[-limit:]]
     if as_json:
         common.print_json(items)
     else:

@@ -169,9 +169,7 @@ def test_a_session_opens_only_the_console(world):
     ] == [200, 401, 401, 401]
     reply = daemon.post("/console/sign-in", "key=secret&wanted=//evil.example")
     assert reply.headers["Location"] == "/console"
-    assert all(
-        word in reply.headers["Set-Cookie"] for word in ("HttpOnly", "SameSite=Strict", "Path=/console")
-    )
+    assert all(word in reply.headers["Set-Cookie"] for word in ("HttpOnly", "SameSite=Lax", "Path=/console"))
     assert "secret" not in reply.headers["Set-Cookie"]
 
 
@@ -186,7 +184,7 @@ def test_search_and_paging(world, section):
         text = daemon.get(path, headers=HTML).data.decode()
         following = re.search('rel="next" href="([^"]+)"', text)
         return re.findall(r">shop([0-9]+)\.example<", text) + (
-            found(html.unescape(following[1])) if following else []
+            found(html.unescape(following[1]).partition("#")[0]) if following else []
         )
 
     assert sorted(map(int, found(f"/console/{section}"))) == list(range(120))

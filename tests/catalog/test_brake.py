@@ -80,7 +80,7 @@ def test_a_registry_that_lists_nobody_hides_a_fifth_and_everything_says_so(world
     assert world.run("approve").stdout.count(": no longer listed") == 48
     daemon = world.daemon()
     assert daemon.metric("crawler_takedowns_waiting") == 48
-    wait_for(lambda: b"48 takedowns wait for approval. <code>crawlerd approve" in daemon.get("/console").data)
+    wait_for(lambda: b"48 takedowns wait for approval" in daemon.get("/console").data)
     assert len(world.on_sale()) == 48
 
     assert world.run("approve", "--all").stdout.startswith("48 catalogs to be taken off sale")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from crawlerd.catalog.store import browse, repairs, status
+from crawlerd.catalog.store.paging import Window
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import Publisher
@@ -96,7 +97,7 @@ def test_the_command_the_console_and_the_metrics_agree_on_what_fails(world, mill
     ]
     of_mill = status.failures(world.database, chosen=Selection(catalogs=(ID,)))
     assert [each.kind for each in of_mill] == ["network", "index"]
-    in_console = browse.catalogs(world.database, "", "", "failing", None, 10)
+    in_console = browse.catalogs(world.database, browse.Search(state="failing"), Window(10)).rows
     assert [(row.catalog_id, row.code) for row in in_console] == [
         ("forger.example/c", "bad_signature"),
         (ID, "http_error"),

@@ -1,4 +1,4 @@
-"""Signing in and out, and the two static files."""
+"""Signing in and out, the way in from `/`, and the static files."""
 
 import time
 from pathlib import Path
@@ -10,10 +10,22 @@ from falcon import App, Request, Response
 from .. import access
 from ..access import CONSOLE, SESSION_COOKIE
 from ..context import Context
-from .pages import go_to, link, read_form
+from .pages import INTERRUPTED, go_to, link, read_form, render
 
 _SESSION_SECONDS = 12 * 3600
-_STATIC = {"console.css": "text/css; charset=utf-8", "console.js": falcon.MEDIA_JS}
+_MEDIA_TYPES = {".css": "text/css; charset=utf-8", ".js": falcon.MEDIA_JS}
+_STATIC = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
+
+
+class FrontDoor:
+    """Middleware. It sends a browser from `/` to the console, before any key is asked for."""
+
+    def __init__(self, context: Context) -> None:
+        self._has_console = "web" in context.settings.roles
+
+    def process_request(self, req: Request, resp: Response) -> None:
+        if self._has_console and (req.method, req.path) == ("GET", "/") and "text/html" in req.accept:
+            go_to(link(""))
 
 
 class _Entrance:
@@ -22,14 +34,23 @@ class _Entrance:
 
     def on_post_sign_in(self, req: Request, resp: Response) -> None:
         form = read_form(req)
-        wanted = form.get("wanted", "")
-        is_ours = wanted.startswith(CONSOLE) and wanted.isascii() and wanted.isprintable()
-        req.context.wanted = wanted if is_ours else CONSOLE
+        wanted, interrupted = _own_page(form.get("wanted", "")), INTERRUPTED in form
         if not access.is_api_key(form.get("key", "").strip(), self._settings):
-            raise access.unauthorized()
+            refusal = access.unauthorized()
+            if "text/html" not in req.accept:
+                raise refusal
+            resp.status = refusal.status
+            resp.set_headers(refusal.headers)
+            render(
+                req, resp, "sign_in", wanted=wanted, interrupted=interrupted, was_wrong=True, signed_in=False
+            )
+            return
         cookie = access.session_cookie(self._settings, int(time.time()) + _SESSION_SECONDS)
         _set_session(req, resp, cookie, _SESSION_SECONDS)
-        go_to(link(req.context.wanted.removeprefix(CONSOLE)))
+        if interrupted:
+            separator = "&" if "?" in wanted else "?"
+            wanted += f"{separator}{INTERRUPTED}=1"
+        go_to(link(wanted.removeprefix(CONSOLE)))
 
     def on_get_sign_in(self, req: Request, resp: Response) -> None:
         go_to(link(""))
@@ -41,13 +62,22 @@ class _Entrance:
     def on_get_static(self, req: Request, resp: Response, name: str) -> None:
         if name not in _STATIC:
             raise falcon.HTTPNotFound
-        resp.content_type, resp.data = _STATIC[name], (Path(__file__).with_name("static") / name).read_bytes()
+        resp.content_type = _MEDIA_TYPES[_STATIC[name].suffix]
+        resp.data = _STATIC[name].read_bytes()
+
+
+def _own_page(wanted: str) -> str:
+    """Sign-in leads to a page of the console and nowhere else."""
+    if wanted.startswith(CONSOLE) and wanted.isascii() and wanted.isprintable():
+        return wanted
+    return CONSOLE
 
 
 def _set_session(req: Request, resp: Response, cookie: str, seconds: int) -> None:
     # TLS ends at a proxy, so only the browser knows whether there is any.
     secure = (req.get_header("Origin") or "").startswith("https:")
-    resp.set_cookie(SESSION_COOKIE, cookie, max_age=seconds, path=link(""), secure=secure, same_site="Strict")
+    # Lax lets a link from another site keep the session. No GET changes anything.
+    resp.set_cookie(SESSION_COOKIE, cookie, max_age=seconds, path=link(""), secure=secure, same_site="Lax")
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

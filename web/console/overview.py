@@ -1,18 +1,32 @@
 """Is everything in sync, and if not, why?"""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import SYNC, browse, fleet, status
+from crawlerd.catalog.rules.state import STATES
+from crawlerd.catalog.store import LIST, POLL, SYNC, audits, browse, fleet, health, repairs, status
+from crawlerd.catalog.store.paging import Window
+from crawlerd.catalog.store.selection import Selection
 from crawlerd.db import leadership, queue
 
 from ..access import CONSOLE
 from ..context import Context
 from .pages import go_to, link, render
 
-_FAILURES_SHOWN = 20
+_PROBLEMS_SHOWN = Window(5)
+"""For each kind, so that no kind pushes another off the page."""
+_LATE_SECONDS = 300
 _MINUTES = 60
+_LOWEST_FAILED_BAR = 3.0
+
+
+class _Bar(NamedTuple):
+    """One minute of the chart. Its heights are percentages."""
+
+    minute: health.Minute
+    failed: float
+    synced: float
 
 
 class _Overview:
@@ -21,10 +35,13 @@ class _Overview:
 
     def on_get(self, req: Request, resp: Response) -> None:
         db = self._context.database
-        nodes, census, states = leadership.nodes(db), queue.census(db), status.states(db)
-        failures = status.failures(db, _FAILURES_SHOWN + 1)
+        # The queue is read before the failures, so a sync that fails in between is seen in one of them.
+        census = queue.census(db)
+        problems = {kind: health.problems(db, _PROBLEMS_SHOWN, kind=kind) for kind in status.FAILURE_KINDS}
+        nodes, states = leadership.nodes(db), status.states(db)
         has_catalogs = self._context.settings.syncs_catalogs or bool(states)
         duty = "catalog" if has_catalogs else "web"
+        poll_waits = [row.oldest_age for row in census if row.kind in (LIST, POLL)]
         render(
             req,
             resp,
@@ -35,16 +52,30 @@ class _Overview:
             has_catalogs=has_catalogs,
             census=census,
             waiting=sum(row.queued for row in census if row.kind == SYNC),
-            states=states,
+            poll_wait=max(poll_waits, default=0),
+            late_after=_LATE_SECONDS,
+            states=dict.fromkeys(STATES, 0) | states,
             takedowns=status.takedowns_waiting(db),
+            blocks=len(repairs.blocks(db, Selection())),
             indexes=status.indexes(db),
-            failures=failures[:_FAILURES_SHOWN],
-            more_failures=len(failures) > _FAILURES_SHOWN,
-            minutes=browse.activity(db, _MINUTES),
+            problems=problems,
+            failing_catalogs=browse.catalogs(db, browse.Search(state="failing"), Window(0)).total,
+            audit=audits.overview(db),
+            confirmed_at=health.last_confirmed(db),
+            bars=_bars(health.activity(db, _MINUTES)),
         )
 
     def on_get_slash(self, req: Request, resp: Response) -> None:
         go_to(link(""))
+
+
+def _bars(minutes: list[health.Minute]) -> list[_Bar]:
+    peak = max(1, *(minute.synced + minute.failed for minute in minutes))
+    bars = []
+    for minute in minutes:
+        failed = max(100 * minute.failed / peak, _LOWEST_FAILED_BAR) if minute.failed else 0
+        bars.append(_Bar(minute, failed, min(100 * minute.synced / peak, 100 - failed)))
+    return bars
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

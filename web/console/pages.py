@@ -1,27 +1,30 @@
 """Rendering pages and reading forms. Everything that a template prints is escaped, and made printable first."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import falcon
 import jinja2
 from falcon import Request, Response
-from markupsafe import Markup
 
 from crawlerd import __version__
-from crawlerd.db.sql import from_column
-from crawlerd.text import format_time, printable, without_credentials
+from crawlerd.text import format_time
 
 from ..access import CONSOLE, SESSION_COOKIE
 from ..proxy import public_path
-from ..replies import Refusal, read_body
+from ..replies import Refusal, param, read_body
+from . import filters
 
 T = TypeVar("T")
 
 PAGE_SIZE = 50
+INTERRUPTED = "interrupted"
+"""The query parameter that has a page say that sign-in kept an action from being done."""
+_MAX_SEARCH_LENGTH = 512
 _MAX_FORM_BYTES = 1024 * 1024
 _HEADERS = {
     "Content-Security-Policy": (
@@ -33,31 +36,7 @@ _HEADERS = {
 }
 
 
-def _as_text(value: object) -> object:
-    if isinstance(value, Markup):
-        return value
-    if isinstance(value, str):
-        return printable(without_credentials(from_column(value)), 9000)
-    return "" if value is None else value
-
-
-def _span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{seconds:.0f} s"
-
-
-def _ago(moment: datetime | str | None) -> Markup:
-    if not moment:
-        return Markup("never")
-    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-    seconds = (datetime.now(UTC) - moment).total_seconds()
-    words = f"in {_span(-seconds)}" if seconds < -1 else f"{_span(abs(seconds))} ago"
-    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(format_time(moment), words)
-
-
-def link(path: str, **query: object) -> str:
+def link(path: str, /, **query: object) -> str:
     """The address of a console page, such as `link("/runs", after=id)`. Every link and redirect is made here."""
     address = public_path(CONSOLE + path)
     if given := urlencode({name: value for name, value in query.items() if value}):
@@ -69,29 +48,77 @@ _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    finalize=_as_text,
+    finalize=filters.as_text,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"ago": _ago, "span": _span, "number": lambda count: f"{count:,}"}
+_templates.filters |= filters.FILTERS
 _templates.globals |= {"link": link, "version": __version__}
 
 
 def render(req: Request, resp: Response, template: str, **values: object) -> None:
     resp.set_headers(_HEADERS)
     resp.content_type = falcon.MEDIA_HTML
-    about = {"path": public_path(req.path), "signed_in": SESSION_COOKIE in req.cookies}
+    about = {
+        "path": public_path(req.path),
+        "signed_in": SESSION_COOKIE in req.cookies,
+        "interrupted": INTERRUPTED in req.params,
+    }
     resp.text = _templates.get_template(f"{template}.html").render(about | values)
 
 
 def send_refusal(req: Request, resp: Response, refusal: Refusal) -> None:
     resp.status = refusal.status
     if refusal.status == 401:
-        wanted = req.relative_uri if req.method == "GET" else req.context.get("wanted", CONSOLE)
-        render(req, resp, "sign_in", wanted=wanted, was_wrong="wanted" in req.context, signed_in=False)
+        _ask_to_sign_in(req, resp)
+        return
+    render(
+        req,
+        resp,
+        "refusal",
+        status=refusal.status,
+        message=str(refusal),
+        is_action=req.method == "POST",
+        back=link(_page_before(req).removeprefix(CONSOLE)),
+        now=format_time(datetime.now(UTC)),
+    )
+
+
+def _ask_to_sign_in(req: Request, resp: Response) -> None:
+    if req.method == "POST":
+        wanted, interrupted = _page_before(req), True
     else:
-        render(req, resp, "refusal", status=refusal.status, message=str(refusal))
+        wanted, interrupted = req.relative_uri, False
+    render(req, resp, "sign_in", wanted=wanted, interrupted=interrupted, was_wrong=False, signed_in=False)
+
+
+def _page_before(req: Request) -> str:
+    """The console's page that the browser came from, or else the overview, without a proxy's sub-path."""
+    try:
+        referer = urlsplit(req.referer or "")
+    except ValueError:
+        return CONSOLE
+    if not referer.path.startswith(link("/")):
+        return CONSOLE
+    path = CONSOLE + referer.path.removeprefix(link(""))
+    return f"{path}?{referer.query}" if referer.query else path
+
+
+def search_text(req: Request) -> str:
+    text = param(req, "q").strip()
+    if len(text) > _MAX_SEARCH_LENGTH:
+        raise Refusal(400, f"a search can have {_MAX_SEARCH_LENGTH} characters; give a part of the id")
+    return text
+
+
+def number_param(req: Request, name: str, default: int | None = None) -> int:
+    typed = param(req, name)
+    if not typed and default is not None:
+        return default
+    if not re.fullmatch("[1-9][0-9]{0,8}", typed):
+        raise Refusal(400, f"{name} must be a whole number from 1 to 999,999,999")
+    return int(typed)
 
 
 def paged(rows: Sequence[T]) -> tuple[Sequence[T], T | None]:

@@ -1,6 +1,6 @@
 """The journal as an operator reads it: each row as JSON, and as a sentence."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -25,24 +25,18 @@ class Event(NamedTuple):
     detail: Json
     archived: bool
     """Whether the revision that it names is still stored."""
+    acknowledged_at: datetime | None
+    """For a row of the kind `revision`, when Discovery first acknowledged it."""
 
 
-def as_json(events: Sequence[Event]) -> list[Json]:
-    """Takes a stretch of the journal up to its end, since a revision's acknowledgement is a later row."""
-    acknowledged: dict[tuple[str, int | None], datetime] = {}
-    for event in events:
-        if event.shown:
-            acknowledged.setdefault((event.catalog_id, event.revision), event.at)
-    items = []
-    for event in events:
-        item = _common(event)
-        if event.kind == "revision":
-            moment = acknowledged.get((event.catalog_id, event.revision))
-            item["seenAt"] = item["time"]
-            item["acknowledgedAt"] = format_time(moment, fraction=True) if moment else None
-            item["archived"] = event.archived
-        items.append(item)
-    return items
+def as_json(event: Event) -> Json:
+    item = _common(event)
+    if event.kind == "revision":
+        moment = event.acknowledged_at
+        item["seenAt"] = item["time"]
+        item["acknowledgedAt"] = format_time(moment, fraction=True) if moment else None
+        item["archived"] = event.archived
+    return item
 
 
 def _common(event: Event) -> Json:
@@ -62,7 +56,7 @@ def _common(event: Event) -> Json:
 
 
 def describe(item: Json) -> list[str]:
-    """A headline for one item of `as_json`, and then its details."""
+    """A headline for what `as_json` returns, and then its details."""
     lines = _BY_KIND.get(item["kind"], _describe_any)(item)
     return [*lines, item["error"]] if item["error"] else lines
 

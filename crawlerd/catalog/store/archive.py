@@ -1,7 +1,7 @@
-"""Reads the journal for `crawlerd history` and `crawlerd export`."""
+"""Reads the journal for `crawlerd history`, `crawlerd export` and the console."""
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
@@ -9,6 +9,7 @@ from crawlerd.catalog.rules.archive import Moment
 from crawlerd.catalog.rules.history import Event
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.store import selection
+from crawlerd.catalog.store.paging import Stretch, Window
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
@@ -26,29 +27,26 @@ class Catalog(NamedTuple):
 
 def history(db: Queryable, chosen: Selection, limit: int) -> list[Event]:
     """The newest `limit` rows about the chosen catalogs and their nodes, oldest first."""
-    rows = db.rows(SQL["history"], {**chosen.columns, "limit": limit})
-    return [_event(row) for row in reversed(rows)]
+    return _events(db, chosen, Window(limit))[::-1]
 
 
-def _event(row: Any) -> Event:
-    return Event(
-        at=row.at,
-        node_id=row.node_id,
-        catalog_id=from_column(row.catalog_id),
-        kind=row.kind,
-        outcome=row.outcome,
-        revision=row.revision,
-        entry_version=row.entry_version,
-        shown=row.shown,
-        error=row.error,
-        detail=_detail(row),
-        archived=row.archived,
-    )
+def newest_first(db: Queryable, chosen: Selection, window: Window) -> Stretch[Event]:
+    """A stretch of the rows about the chosen catalogs and their nodes."""
+    [(total,)] = db.rows(SQL["history_total"], chosen.columns)
+    return Stretch(_events(db, chosen, window), total)
 
 
-def _detail(row: Any) -> Json:
-    detail: Json = orjson.loads(row.detail or "{}")
-    if row.kind == "act" and "providerId" in detail:
+def _events(db: Queryable, chosen: Selection, window: Window) -> list[Event]:
+    events = []
+    for row in db.rows(SQL["history"], chosen.columns | window._asdict()):
+        decoded = {"catalog_id": from_column(row.catalog_id), "detail": _detail(row.kind, row.detail)}
+        events.append(Event(**row._asdict() | decoded))
+    return events
+
+
+def _detail(kind: str, stored: str | None) -> Json:
+    detail: Json = orjson.loads(stored or "{}")
+    if kind == "act" and "providerId" in detail:
         detail["providerId"] = from_column(detail["providerId"])
         detail["catalogIds"] = [from_column(each) for each in detail["catalogIds"]]
     return detail

@@ -9,27 +9,40 @@ OR EXISTS (
             SELECT FROM crawlerd.revision
             WHERE revision.catalog = picked.id AND provider_id = detail::jsonb ->> 'providerId'))));
 
+-- name: picked
+WITH picked AS (SELECT id, node_id, catalog_id FROM crawlerd.catalog WHERE {chosen});
+
+-- name: chosen_rows
+-- An empty catalog_id stands for a whole node or one of its providers, and an empty node_id for every node.
+-- A named node may have acts and no catalog.
+crawlerd.journal
+WHERE ((%(nodes)s::text[] IS NULL AND %(catalogs)s::text[] IS NULL AND %(providers)s::text[] IS NULL)
+       OR node_id = ANY (ARRAY(SELECT DISTINCT node_id FROM picked) || %(nodes)s::text[] || ''::text))
+  AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s::text[] || ''::text))
+  AND (%(providers)s::text[] IS NULL OR catalog_id = ''
+       OR (node_id, catalog_id) IN (SELECT node_id, catalog_id FROM picked))
+  AND CASE WHEN kind <> 'act' OR catalog_id <> '' THEN true
+           WHEN detail::jsonb ? 'providerId' THEN {provider_act_is_chosen}
+           ELSE true END;
+
 -- name: history
--- The newest rows first. An empty catalog_id stands for a whole node or one of its providers, and an empty node_id
--- for every node. A named node may have acts and no catalog.
-WITH picked AS (SELECT id, node_id, catalog_id FROM crawlerd.catalog WHERE {chosen})
-SELECT event.*, EXISTS (
-    SELECT FROM crawlerd.catalog JOIN crawlerd.revision ON revision.catalog = catalog.id
-    WHERE (catalog.node_id, catalog.catalog_id, revision.number) = (event.node_id, event.catalog_id, event.revision)
-) AS archived
-FROM (
-    SELECT * FROM crawlerd.journal
-    WHERE ((%(nodes)s::text[] IS NULL AND %(catalogs)s::text[] IS NULL AND %(providers)s::text[] IS NULL)
-           OR node_id = ANY (ARRAY(SELECT DISTINCT node_id FROM picked) || %(nodes)s::text[] || ''::text))
-      AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s::text[] || ''::text))
-      AND (%(providers)s::text[] IS NULL OR catalog_id = ''
-           OR (node_id, catalog_id) IN (SELECT node_id, catalog_id FROM picked))
-      AND CASE WHEN kind <> 'act' OR catalog_id <> '' THEN true
-               WHEN detail::jsonb ? 'providerId' THEN {provider_act_is_chosen}
-               ELSE true END
-    ORDER BY at DESC, id DESC LIMIT %(limit)s
-) AS event
+-- The newest rows first.
+{picked}
+SELECT at, node_id, catalog_id, kind, outcome, revision, entry_version, shown, error, detail,
+       EXISTS (
+           SELECT FROM crawlerd.catalog JOIN crawlerd.revision ON revision.catalog = catalog.id
+           WHERE (catalog.node_id, catalog.catalog_id, revision.number) = (event.node_id, event.catalog_id, event.revision)
+       ) AS archived,
+       (SELECT min(at) FROM (
+            SELECT at FROM crawlerd.journal
+            WHERE (node_id, catalog_id, revision) = (event.node_id, event.catalog_id, event.revision)
+              AND shown IS NOT NULL AND event.kind = 'revision' OFFSET 0
+        ) AS showing) AS acknowledged_at
+FROM (SELECT * FROM {chosen_rows} ORDER BY at DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s) AS event
 ORDER BY at DESC, id DESC;
+
+-- name: history_total
+{picked} SELECT count(*) FROM {chosen_rows};
 
 -- name: catalogs
 -- `revision` is the last one that was acknowledged, or else the newest. A retired catalog has neither.

@@ -1,5 +1,7 @@
 """Reads of stored state, for the status route, the commands and the metrics."""
 
+import uuid
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -32,6 +34,65 @@ class Failure(NamedTuple):
         return self.error.partition(":")[0]
 
 
+class Indexes(NamedTuple):
+    """The indexes that are polled regularly. Ages are in seconds."""
+
+    total: int
+    oldest_poll_age: float
+    oldest_success_age: float
+
+
+class RefusedEntries(NamedTuple):
+    total: int
+    parked: int
+    abandoned: int
+
+
+class Work(NamedTuple):
+    """What is being done about a catalog: `state` is queued, parked, abandoned or None."""
+
+    state: str | None
+    park_count: int | None
+    abandoned_at: datetime | None
+
+
+class CatalogStatus(NamedTuple):
+    """A row of the statement `catalogs`."""
+
+    id: uuid.UUID
+    node_id: str
+    catalog_id: str
+    url: str | None
+    polled_at: datetime | None
+    succeeded_at: datetime | None
+    synced_version: int | None
+    shown: str
+    updated_at: datetime | None
+    job_state: str | None
+    attempts: int | None
+    park_count: int | None
+    abandoned_at: datetime | None
+    due_at: datetime | None
+    refusal_parks: bool
+    refusal_park_count: int
+    refusal_abandoned_at: datetime | None
+    last_error: str | None
+    audit_result: str | None
+    audited_at: datetime | None
+    index_error: str | None
+    seen_version: int | None
+    behind_since: datetime | None
+    held_back: str | None
+
+    @property
+    def work(self) -> Work:
+        """A refused entry has no job, but is parked and abandoned like one."""
+        if self.job_state or not self.refusal_parks:
+            return Work(self.job_state, self.park_count, self.abandoned_at)
+        state = "abandoned" if self.refusal_abandoned_at else "parked"
+        return Work(state, self.refusal_park_count, self.refusal_abandoned_at)
+
+
 def with_node(name: str, node_id: str) -> str:
     """Two nodes may list one id, so the node is named unless the id already does."""
     return name if not node_id or name.startswith(f"{node_id}/") else f"{name} (of {node_id})"
@@ -40,45 +101,31 @@ def with_node(name: str, node_id: str) -> str:
 def catalogs(db: Queryable, node_id: str, catalog_id: str | None) -> list[dict[str, Any]]:
     """The reply of GET /crawl/status."""
     wanted = {"node_id": to_column(node_id), "catalog_id": catalog_id and to_column(catalog_id)}
-    return [_item(row) for row in db.rows(SQL["of_catalog" if catalog_id else "of_node"], wanted)]
+    statement = "of_catalog" if catalog_id else "of_node"
+    return [_item(row) for row in _read(db, statement, wanted)]
 
 
 def for_operator(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
-    """The same with `nodeId`, `state` and the catalogs that are out of scope."""
-    rows = db.rows(SQL["of_chosen"], chosen.columns)
-    return [{"nodeId": row.node_id, "state": row.shown} | _item(row) for row in rows]
+    """The items of GET /crawl/status with `nodeId` and `state`, also for catalogs that are out of scope."""
+    return [{"nodeId": row.node_id, "state": row.shown} | _item(row) for row in of_chosen(db, chosen)]
 
 
-class _Work(NamedTuple):
-    state: str | None
-    park_count: int | None
-    abandoned_at: datetime | None
+def of_chosen(db: Queryable, chosen: Selection) -> list[CatalogStatus]:
+    return _read(db, "of_chosen", chosen.columns)
 
 
-def _work(row: Any) -> _Work:
-    """A refused entry has no job, but is parked and abandoned like one."""
-    if row.job_state or not row.refusal_parks:
-        return _Work(row.job_state, row.park_count, row.abandoned_at)
-    state = "abandoned" if row.refusal_abandoned_at else "parked"
-    return _Work(state, row.refusal_park_count, row.refusal_abandoned_at)
+def _read(db: Queryable, statement: str, parameters: Mapping[str, object]) -> list[CatalogStatus]:
+    return [CatalogStatus(*row) for row in db.rows(SQL[statement], parameters)]
 
 
-def _item(row: Any) -> dict[str, Any]:
-    work = _work(row)
-    queued, parked, abandoned = (work.state == each for each in ("queued", "parked", "abandoned"))
-    item = {
+def _item(row: CatalogStatus) -> dict[str, Any]:
+    values = {
         "catalogId": from_column(row.catalog_id),
         "indexUrl": row.url and without_credentials(row.url),
         "everSynced": row.synced_version is not None,
         "entryVersion": row.synced_version or 0,
         "retired": row.shown == "retired",
-        "queued": queued,
-        "attempts": row.attempts if queued else None,
-        "nextAttemptAt": row.due_at if queued and (row.attempts or row.last_error) else None,
-        "parked": parked or None,
-        "parkCount": work.park_count or int(parked) or None,
-        "abandoned": abandoned or None,
-        "abandonedAt": work.abandoned_at,
+        **_work_values(row),
         "lastError": row.last_error,
         "heldBack": row.held_back,
         "updatedAt": row.updated_at,
@@ -90,7 +137,31 @@ def _item(row: Any) -> dict[str, Any]:
         "auditResult": row.audit_result,
         "auditedAt": row.audited_at,
     }
-    return {k: format_time(v) if isinstance(v, datetime) else v for k, v in item.items() if v is not None}
+    item: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, datetime):
+            item[key] = format_time(value)
+        elif value is not None:
+            item[key] = value
+    return item
+
+
+def _work_values(row: CatalogStatus) -> dict[str, object]:
+    work = row.work
+    values: dict[str, object] = {"queued": work.state == "queued"}
+    if work.state == "queued":
+        values["attempts"] = row.attempts
+        if row.attempts or row.last_error:
+            values["nextAttemptAt"] = row.due_at
+    if work.state == "parked":
+        values["parked"] = True
+        values["parkCount"] = work.park_count or 1
+    elif work.park_count:
+        values["parkCount"] = work.park_count
+    if work.state == "abandoned":
+        values["abandoned"] = True
+    values["abandonedAt"] = work.abandoned_at
+    return values
 
 
 def failures(db: Queryable, limit: int | None = None, chosen: Selection = _EVERYTHING) -> list[Failure]:
@@ -113,14 +184,12 @@ def outcomes_since(db: Queryable, since: datetime) -> dict[str, int]:
     return dict(db.rows(SQL["outcomes_since"], {"since": since}))
 
 
-def indexes(db: Queryable) -> Any:
-    """`total`, `oldest_poll_age` and `oldest_success_age` of the indexes that are polled regularly."""
-    return db.rows(SQL["indexes"])[0]
+def indexes(db: Queryable) -> Indexes:
+    return Indexes(*db.rows(SQL["indexes"])[0])
 
 
-def refused_entries(db: Queryable) -> Any:
-    """Their `total`, and how many are `parked` and `abandoned`."""
-    return db.rows(SQL["refused_entries"])[0]
+def refused_entries(db: Queryable) -> RefusedEntries:
+    return RefusedEntries(*db.rows(SQL["refused_entries"])[0])
 
 
 def takedowns_waiting(db: Queryable) -> int:

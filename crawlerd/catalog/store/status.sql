@@ -3,6 +3,11 @@
 SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USING (id, target, acked_at)
 WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
 
+-- name: behind_since
+-- Of a row of `catalog` and its sync `job`: since when Discovery has lacked the newest entry, if it does.
+CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
+     THEN behind_since END;
+
 -- name: catalogs
 SELECT * FROM (
     SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, ix.succeeded_at, synced_version,
@@ -11,8 +16,7 @@ SELECT * FROM (
            coalesce(refusal, catalog.error, audit.error) AS last_error, audit.result AS audit_result, audit.audited_at,
            CASE WHEN catalog.state <> 'retired' THEN ix.error END AS index_error,
            greatest(entry_version, CASE WHEN refusal IS NOT NULL THEN refused_version END) AS seen_version,
-           CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
-                THEN behind_since END AS behind_since,
+           {behind_since} AS behind_since,
            (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
             WHERE claim.catalog = catalog.id) AS held_back
     FROM crawlerd.catalog

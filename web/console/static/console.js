@@ -1,24 +1,149 @@
-// Keeps the parts marked data-live up to date. Every page works without it.
-const PERIOD_MS = 2000;
+// Keeps the parts marked data-live up to date, and says so when it cannot. Every page works without it.
+(() => {
+  const PERIOD_MS = 2000;
+  const OVERDUE_MS = 7000;
+  const TIMEOUT_MS = 15000;
 
-function isInUse(part) {
-  const selection = getSelection();
-  return part.contains(document.activeElement) || (!selection.isCollapsed && selection.containsNode(part, true));
-}
+  const isErrorPage = document.querySelector("[data-reload]") !== null;
+  const banner = document.getElementById("unknown");
+  const title = document.title;
+  let heardAt = new Date();
 
-async function refresh() {
-  const reply = await fetch(location.href, { headers: { Accept: "text/html" } });
-  if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
-  const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-  for (const part of document.querySelectorAll("[data-live]")) {
-    const newer = fresh.getElementById(part.id);
-    if (newer && !newer.isEqualNode(part) && !isInUse(part)) part.replaceWith(newer);
+  // Nodes with the same key are the same thing at two times. A row is known by where it leads.
+  function keyOf(element) {
+    const leader = element.matches("tr, li") ? element.querySelector("a, form") : element;
+    const address = leader?.getAttribute("rel") ?? leader?.getAttribute("href") ?? leader?.getAttribute("action");
+    return [element.tagName, element.id, element.getAttribute("name"), address].join(" ");
   }
-}
 
-async function keepFresh() {
-  if (!document.hidden) document.getElementById("stale").hidden = await refresh().then(() => true, () => false);
-  setTimeout(keepFresh, PERIOD_MS);
-}
+  // Makes `old` equal to `fresh` with the nodes that it has, so that focus, typing and scrolling survive.
+  function update(old, fresh) {
+    if (old.isEqualNode(fresh)) return;
+    updateAttributes(old, fresh);
+    const partners = pairChildren(old, fresh);
+    let cursor = old.firstChild;
+    for (const wanted of [...fresh.childNodes]) {
+      const partner = partners.get(wanted);
+      if (partner) {
+        while (cursor !== partner && !(cursor instanceof Element)) cursor = removeAndGoOn(cursor);
+        if (cursor === partner) cursor = cursor.nextSibling;
+        else old.insertBefore(partner, cursor);
+        update(partner, wanted);
+      } else if (wanted instanceof Text && cursor instanceof Text) {
+        if (cursor.data !== wanted.data) cursor.data = wanted.data;
+        cursor = cursor.nextSibling;
+      } else {
+        old.insertBefore(wanted, cursor);
+      }
+    }
+    while (cursor) cursor = removeAndGoOn(cursor);
+  }
 
-if (document.querySelector("[data-live]")) setTimeout(keepFresh, PERIOD_MS);
+  function updateAttributes(old, fresh) {
+    const isUsers = (name) => name === "open" && old.matches("details");
+    for (const name of old.getAttributeNames()) {
+      if (!fresh.hasAttribute(name) && !isUsers(name)) old.removeAttribute(name);
+    }
+    for (const { name, value } of fresh.attributes) {
+      if (old.getAttribute(name) !== value && !isUsers(name)) old.setAttribute(name, value);
+    }
+  }
+
+  // Returns the old partner of each fresh child that has one, and removes the old children that have none.
+  function pairChildren(old, fresh) {
+    const unpaired = new Map();
+    for (const child of old.children) {
+      const key = keyOf(child);
+      unpaired.set(key, [...(unpaired.get(key) ?? []), child]);
+    }
+    const partners = new Map();
+    for (const child of fresh.children) partners.set(child, unpaired.get(keyOf(child))?.shift());
+    for (const child of [...unpaired.values()].flat()) child.remove();
+    return partners;
+  }
+
+  function removeAndGoOn(node) {
+    const next = node.nextSibling;
+    node.remove();
+    return next;
+  }
+
+  function show(page) {
+    const focused = document.activeElement;
+    for (const part of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(part.id);
+      if (fresh) update(part, fresh);
+    }
+    // A row that has moved has lost the focus.
+    if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  }
+
+  function setKnown() {
+    heardAt = new Date();
+    banner.hidden = true;
+    document.body.classList.remove("stale");
+    document.title = title;
+  }
+
+  function setUnknown(why) {
+    if (isErrorPage) {
+      document.getElementById("refusal").textContent = why;
+      return;
+    }
+    const cause = document.getElementById("unknown-why");
+    if (!banner.hidden && cause.textContent === why) return;
+    cause.textContent = why;
+    document.getElementById("unknown-since").textContent = heardAt.toLocaleString();
+    banner.hidden = false;
+    document.body.classList.add("stale");
+    document.title = `Unknown · ${title}`;
+  }
+
+  // Returns the page as it is now, or throws an Error that says why not.
+  async function ask() {
+    let reply, text;
+    try {
+      reply = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
+      text = await reply.text();
+    } catch (error) {
+      throw new Error(error instanceof TypeError ? "the node cannot be reached" : "the node does not answer");
+    }
+    const page = new DOMParser().parseFromString(text, "text/html");
+    // An error page makes way for any answer, also for sign-in or "not found".
+    if (reply.ok || (isErrorPage && reply.status < 500)) return page;
+    if (reply.status === 401) throw new Error("your session has ended; reload the page to sign in");
+    throw new Error(page.getElementById("refusal")?.textContent ?? `the answer was HTTP ${reply.status}`);
+  }
+
+  async function keepFresh() {
+    try {
+      await untilVisible();
+      const page = await ask();
+      if (isErrorPage) return location.reload();
+      show(page);
+      setKnown();
+    } catch (error) {
+      setUnknown(error.message);
+    }
+    setTimeout(keepFresh, PERIOD_MS);
+  }
+
+  async function untilVisible() {
+    if (!document.hidden) return;
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+
+  // This covers a request that hangs, a tab that was hidden and a computer that slept.
+  function checkAge() {
+    if (document.hidden || !banner.hidden) return;
+    if (Date.now() - heardAt > OVERDUE_MS) setUnknown("the node has not answered yet");
+  }
+
+  if (isErrorPage) {
+    setTimeout(keepFresh, PERIOD_MS);
+  } else if (document.querySelector("[data-live]")) {
+    setTimeout(keepFresh, PERIOD_MS);
+    setInterval(checkAge, 500);
+    document.addEventListener("visibilitychange", checkAge);
+  }
+})();

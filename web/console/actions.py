@@ -1,0 +1,91 @@
+"""The buttons that change catalogs. Each does what the command of its name does."""
+
+from functools import partial
+from typing import Any
+
+from falcon import App, Request, Response
+
+from crawlerd.catalog.store import acts, publishers, repairs
+from crawlerd.catalog.store.repairs import Grounds
+from crawlerd.catalog.store.selection import Selection
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.sql import Queryable
+from crawlerd.errors import CrawlerdError
+
+from ..access import CONSOLE
+from ..context import Context
+from ..replies import Refusal, param
+from .catalog import find_catalog
+from .pages import go_to, link, read_form
+
+_REPAIRS: dict[str, acts.Work] = {
+    "retry": repairs.retry,
+    "resync": repairs.resync,
+    "unblock": repairs.unblock,
+    "approve": repairs.approve,
+}
+
+
+class _Actions:
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+
+    def on_post_catalog(self, req: Request, resp: Response, id: str, repair: str) -> None:
+        catalog = find_catalog(self._database, id)
+        self._perform(repair, catalog.selection, read_form(req))
+        go_to(link(f"/catalogs/{catalog.id}"))
+
+    def on_post_publisher(self, req: Request, resp: Response, repair: str) -> None:
+        """Acts on a whole publisher, or on the one catalog or provider of it that the request names."""
+        node, form = param(req, "node"), read_form(req)
+        if publishers.find(self._database, node) is None:
+            raise Refusal(404, "no publisher with that id")
+        catalog_id, provider_id = param(req, "catalog"), param(req, "provider") or form.get("provider")
+        chosen = Selection((node,))
+        if catalog_id:
+            chosen = chosen._replace(catalogs=(catalog_id,))
+        elif provider_id:
+            chosen = chosen._replace(providers=(provider_id,))
+        self._perform(repair, chosen, form)
+        if publishers.find(self._database, node) is None:  # only its block had made it known
+            go_to(link("/blocks"))
+        go_to(link("/publisher", node=node))
+
+    def on_post_approvals(self, req: Request, resp: Response) -> None:
+        node, seen = param(req, "node"), read_form(req).get("seen")
+        chosen = Selection((node,)) if node else Selection()
+
+        def approve_if_seen(db: Queryable, chosen: Selection) -> int:
+            count = repairs.approve(db, chosen)
+            if str(count) != seen:
+                raise Refusal(409, f"the list has changed since you saw it, and now has {count:,}")
+            return count
+
+        self._transact(acts.Act("approve", acts.CONSOLE), chosen, approve_if_seen)
+        go_to(link("/approvals", node=node))
+
+    def _perform(self, name: str, chosen: Selection, form: dict[str, str]) -> None:
+        if name == "block":
+            grounds = Grounds(form.get("reason", "no reason was given"), form.get("note", ""))
+            self._transact(
+                acts.Act(name, acts.CONSOLE, grounds), chosen, partial(repairs.block, grounds=grounds)
+            )
+        elif name in _REPAIRS:
+            self._transact(acts.Act(name, acts.CONSOLE), chosen, _REPAIRS[name])
+        else:
+            raise Refusal(404, "not found")
+
+    def _transact(self, act: acts.Act, chosen: Selection, work: acts.Work) -> None:
+        try:
+            self._database.transact(lambda db: acts.perform(db, act, chosen, work))
+        except DatabaseUnavailable:
+            raise
+        except CrawlerdError as error:
+            raise Refusal(409, str(error)) from None
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    resource = _Actions(context)
+    app.add_route(f"{CONSOLE}/catalogs/{{id}}/{{repair}}", resource, suffix="catalog")
+    app.add_route(f"{CONSOLE}/publisher/{{repair}}", resource, suffix="publisher")
+    app.add_route(f"{CONSOLE}/approvals/all", resource, suffix="approvals")

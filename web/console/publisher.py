@@ -1,0 +1,43 @@
+"""One publisher. Its id is a query parameter, since it may hold any character."""
+
+from functools import partial
+from typing import Any
+
+from falcon import App, Request, Response
+
+from crawlerd.catalog.store import browse, health, publishers, repairs
+from crawlerd.catalog.store.paging import Window
+from crawlerd.catalog.store.selection import Selection
+
+from ..access import CONSOLE
+from ..context import Context
+from ..replies import Refusal, param
+from .lists import SHORT, page_of, stretch_of
+from .pages import render
+
+
+class _Publisher:
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        db, node = self._database, param(req, "node")
+        publisher = publishers.find(db, node)
+        if publisher is None:
+            raise Refusal(404, "no publisher with that id")
+        chosen = Selection((node,))
+        render(
+            req,
+            resp,
+            "publisher",
+            publisher=publisher,
+            takedowns=health.waiting_takedowns(db, Window(0), node_id=node).total,
+            problems=page_of(req, partial(health.problems, db, node_id=node), "problems", SHORT),
+            indexes=page_of(req, partial(publishers.indexes, db, node), "indexes", SHORT),
+            blocks=page_of(req, partial(stretch_of, repairs.blocks(db, chosen)), "blocks", SHORT),
+            feedback=page_of(req, partial(browse.feedback, db, chosen), "feedback", SHORT),
+        )
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    app.add_route(f"{CONSOLE}/publisher", _Publisher(context))
