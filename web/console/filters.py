@@ -11,10 +11,14 @@ from crawlerd.catalog.rules.faults import CODES
 from crawlerd.db.sql import from_column
 from crawlerd.text import format_time, printable, without_credentials
 
+_EVIDENCE = re.compile(r" at https?://| \((?:expected|found) ")
+
 
 class Cause(NamedTuple):
     code: str
     message: str
+    evidence: str
+    """The file, and what was expected and found."""
     advice: str
     """It is written for the seller, not for the operator."""
 
@@ -75,11 +79,12 @@ def cause(error: str) -> Cause:
     """Takes a stored fault apart again."""
     code, _, rest = error.partition(": ")
     if code not in CODES:
-        return Cause("", error, "")
-    advice = CODES[code].fix
-    if not rest.endswith(advice):
-        return Cause(code, rest, "")
-    return Cause(code, rest.removesuffix(advice).rstrip(), advice)
+        return Cause("", error, "", "")
+    advice = CODES[code].fix if rest.endswith(CODES[code].fix) else ""
+    statement = rest.removesuffix(advice).removesuffix(". ")
+    evidence = _EVIDENCE.search(statement)
+    end = evidence.start() if evidence else len(statement)
+    return Cause(code, statement[:end], statement[end:], advice)
 
 
 def finding(result: str) -> str:

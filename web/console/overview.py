@@ -9,6 +9,7 @@ from crawlerd.catalog.store import LIST, POLL, SYNC, audits, browse, fleet, heal
 from crawlerd.catalog.store.paging import Window
 from crawlerd.catalog.store.selection import Selection
 from crawlerd.db import leadership, queue
+from crawlerd.db.sql import Queryable
 
 from ..access import CONSOLE
 from ..context import Context
@@ -38,6 +39,7 @@ class _Overview:
         # The queue is read before the failures, so a sync that fails in between is seen in one of them.
         census = queue.census(db)
         problems = {kind: health.problems(db, _PROBLEMS_SHOWN, kind=kind) for kind in status.FAILURE_KINDS}
+        problem_count = sum(found.total for found in problems.values())
         nodes, states = leadership.nodes(db), status.states(db)
         has_catalogs = self._context.settings.syncs_catalogs or bool(states)
         duty = "catalog" if has_catalogs else "web"
@@ -59,7 +61,8 @@ class _Overview:
             blocks=len(repairs.blocks(db, Selection())),
             indexes=status.indexes(db),
             problems=problems,
-            failing_catalogs=browse.catalogs(db, browse.Search(state="failing"), Window(0)).total,
+            problem_count=problem_count,
+            failing_catalogs=_count_failing(db) if problem_count else 0,
             audit=audits.overview(db),
             confirmed_at=health.last_confirmed(db),
             bars=_bars(health.activity(db, _MINUTES)),
@@ -67,6 +70,10 @@ class _Overview:
 
     def on_get_slash(self, req: Request, resp: Response) -> None:
         go_to(link(""))
+
+
+def _count_failing(db: Queryable) -> int:
+    return browse.catalogs(db, browse.Search(state="failing"), Window(0)).total
 
 
 def _bars(minutes: list[health.Minute]) -> list[_Bar]:

@@ -17,7 +17,8 @@ SELECT id::text, node_id, catalog_id, provider_id, state, synced_version, update
        CASE WHEN {is_failing} THEN split_part(coalesce(
            refusal_code, nullif(error_code, 'blocked'), {audit_error},
            (SELECT ix.error FROM crawlerd.catalog_index AS ix WHERE ix.id = index_id)), ':', 1) END AS code
-FROM (SELECT * FROM {matching} ORDER BY node_id, catalog_id LIMIT %(limit)s OFFSET %(offset)s) AS catalog
+FROM (SELECT node_id, catalog_id FROM {matching} ORDER BY 1, 2 LIMIT %(limit)s OFFSET %(offset)s) AS page
+JOIN crawlerd.catalog USING (node_id, catalog_id)
 ORDER BY node_id, catalog_id;
 
 -- name: found_total

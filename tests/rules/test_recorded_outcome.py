@@ -1,0 +1,38 @@
+"""How a sync that ends with a fault is recorded."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from crawlerd.catalog.rules import outcome
+from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.journal import Event
+
+PUSHED, WIPED = Event("push", "pushed", shown="live"), Event("push", "wiped", shown="live")
+FAILED, REVISION = Event("push", "failed"), Event("revision")
+
+
+@pytest.mark.parametrize(
+    ("code", "was_failing", "events", "recorded", "closing"),
+    [
+        pytest.param("blocked", False, [PUSHED], "pushed", [None], id="a block"),
+        pytest.param("blocked", False, [WIPED], "wiped", [None], id="a release"),
+        pytest.param("blocked", True, [], "skipped", ["skipped"], id="an edit while blocked"),
+        pytest.param("digest_mismatch", True, [PUSHED], "pushed", [None], id="a resync"),
+        pytest.param(
+            "discovery_refused", True, [FAILED, PUSHED], "pushed", [None], id="a resync that falls back"
+        ),
+        pytest.param("digest_mismatch", False, [PUSHED], "failed", ["failed"], id="a bad edit with a pause"),
+        pytest.param(
+            "discovery_refused", True, [REVISION, FAILED, PUSHED], "failed", ["failed"], id="a refused edit"
+        ),
+        pytest.param(
+            "discovery_unavailable", True, [PUSHED, FAILED], "failed", [], id="a last push that fails"
+        ),
+    ],
+)
+def test_a_sync_that_got_through_is_recorded_by_what_it_sent(code, was_failing, events, recorded, closing):
+    facts = SimpleNamespace(has_error=was_failing, shown="live", source=SimpleNamespace(entry_version=1))
+    result = outcome.Result("live", fault=Fault(code, "why"))
+    assert outcome.of_sync(facts, result, events) == recorded
+    assert [event.outcome for event in outcome.closing_events(facts, result, events)] == closing
