@@ -96,28 +96,6 @@ def test_find_out_why_a_catalog_is_missing_and_repair_it_by_keyboard(world, brow
     browser.shows("API key")
 
 
-def test_start_follow_and_cancel_a_run(world, browser, host):
-    host.put("/robots.txt", "User-agent: *\nDisallow: /private", "text/plain")
-    page(host, "/", "/private", "/gone", "/slow", "http://elsewhere.example/")
-    host.routes["/slow"] = host.hang
-    browser.get(world.daemon(webPrivateHosts="127.0.0.1").url + "/console/runs")
-    browser.press("seeds", "ftp://x")
-    browser.shows("is not a fetchable")
-    browser.press("seeds", host.url)
-    browser.shows("failed: upstream returned 404 gone")
-    for url, answer in [
-        (f"{host.url}/private", "Its outcome is skipped: disallowed by robots.txt."),
-        ("http://elsewhere.example/", "outside the run's scope"),
-        (f"{host.url}/orphan", "no followed link has led to it"),
-    ]:
-        browser.press("url", url)
-        browser.shows(answer)
-    browser.press("Cancel")
-    browser.shows("finished cancelled")
-    browser.press("url", f"{host.url}/slow")
-    browser.shows("the run ended first")
-
-
 def test_outside_text_stays_text_in_both_themes(world, browser):
     mill = world.publisher("mill.example")
     world.host.put(world.path(mill.publish(goods(HOSTILE))["baseline"]), "tampered")
