@@ -11,7 +11,7 @@ from crawlerd.net.target import Target
 from crawlerd.site.config import Config
 from crawlerd.site.credentials import Cookie
 from crawlerd.site.option_kinds import MAX_ITEMS, Kind
-from crawlerd.site.options import BY_NAME, OPTIONS, Chosen, apply, no_looser_than, whole_site_defaults
+from crawlerd.site.options import BY_NAME, OPTIONS, Chosen, apply, no_looser_than
 from crawlerd.site.plan import CrawlOptions, Plan, shape_of
 from crawlerd.site.rules.urls import InvalidUrl, normalize_url
 from crawlerd.text import printable
@@ -23,7 +23,6 @@ CRAWL_KEYS = {option.name: option.json_kind.json_type for option in OPTIONS if o
 DEFAULTS = {
     each.name: each.remote.default for each in OPTIONS if each.remote and each.remote.default is not None
 }
-FORM = tuple(option for option in OPTIONS if option.label and option.remote)
 
 _CHECKED_BEFORE_SEEDS = ("depth", "max_duration")
 _TYPE_NAMES = {
@@ -60,24 +59,7 @@ def plan_from_body(req: Request, node: Config) -> Plan:
             value = [each for each in value if each is not None]
         if value != []:
             chosen[name] = parse_value(name, BY_NAME[name].json_kind, value)
-    return _plan(chosen, node)
-
-
-def plan_from_form(form: Mapping[str, str], node: Config) -> Plan:
-    """A blank field means the command's default."""
-    chosen = whole_site_defaults()
-    for option in FORM:
-        if text := form.get(option.name, "").strip():
-            chosen[option.name] = parse_typed(option.name, text)
-    _require_a_start(chosen)
-    _check_urls(chosen)
-    return _plan(chosen, node)
-
-
-def parse_typed(name: str, text: str) -> object:
-    """Parses a form's field, where a list has spaces between its items."""
-    kind = BY_NAME[name].kind
-    return parse_value(name, kind, text.split() if kind.json_type is list else text)
+    return plan_from_chosen(chosen, node)
 
 
 def parse_value(name: str, kind: Kind, value: object) -> object:
@@ -128,9 +110,11 @@ def _check_urls(given: Mapping[str, Any]) -> None:
             counted += 1
 
 
-def _plan(chosen: Chosen, node: Config) -> Plan:
+def plan_from_chosen(chosen: Chosen, node: Config, run_id: str = "") -> Plan:
+    """Makes a remote caller's plan, which is never looser than the node's config."""
     try:
-        options, config = apply(no_looser_than(node, chosen), CrawlOptions(linear_patterns=True), node)
+        blank = CrawlOptions(run_id=run_id, linear_patterns=True)
+        options, config = apply(no_looser_than(node, chosen), blank, node)
         shape_of(options).check()
         if options.cookies:
             options = replace(options, cookies=_on_hosts(options.cookies, options.seeds or options.sitemaps))

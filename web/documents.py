@@ -22,7 +22,7 @@ from .replies import TEXT, Refusal, bad_value, page_size, param, send_json
 from .runs import find_run
 
 
-def place_cursor(req: Request) -> int:
+def _place_cursor(req: Request) -> int:
     if not re.fullmatch("[0-9]{0,18}", cursor := param(req, "cursor")):
         raise Refusal(400, "cursor must be the `next` of an earlier page", detail="cursor: expected digits")
     return int(cursor or 0)
@@ -37,13 +37,26 @@ def wanted_changes(req: Request) -> list[str]:
     return changes
 
 
+def send_body(resp: Response, document: Document) -> None:
+    """Sends a document as an attachment, since a stranger's page must never run with this server's origin."""
+    if document.raw is None:
+        raise Refusal(410, "that document's body has expired or was never stored")
+    resp.content_type = TEXT if document.charset else "application/octet-stream"
+    resp.set_header("Content-Disposition", "attachment")
+    resp.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
+    resp.set_header("X-Original-Content-Type", document.content_type)
+    resp.data = document.body
+
+
 def _is_parseable(url: str) -> bool:
-    try:
-        return is_printable(url) and (
-            not re.match("https?://[^/]", url, re.IGNORECASE) or bool(Target.parse(url))
-        )
-    except Forbidden:
+    if not is_printable(url):
         return False
+    if re.match("https?://[^/]", url, re.IGNORECASE):
+        try:
+            Target.parse(url)
+        except Forbidden:
+            return False
+    return True
 
 
 class _Documents:
@@ -67,26 +80,16 @@ class _Documents:
         send_json(resp, self._find(id, body=False).to_json())
 
     def on_get_body(self, req: Request, resp: Response, id: str) -> None:
-        self._send_body(resp, self._find(id, body=True))
+        send_body(resp, self._find(id, body=True))
 
     def on_get_body_in_run(self, req: Request, resp: Response, id: str, document_id: str) -> None:
         document = results.document(self._database, find_run(self._context, id).id, document_id)
         if document is None:
             raise Refusal(404, "no document with that id in that run")
-        self._send_body(resp, document)
-
-    def _send_body(self, resp: Response, document: Document) -> None:
-        if document.raw is None:
-            raise Refusal(410, "that document's body has expired or was never stored")
-        # A stranger's page must never run with this API's origin.
-        resp.content_type = TEXT if document.charset else "application/octet-stream"
-        resp.set_header("Content-Disposition", "attachment")
-        resp.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
-        resp.set_header("X-Original-Content-Type", document.content_type)
-        resp.data = document.body
+        send_body(resp, document)
 
     def on_get_of_run(self, req: Request, resp: Response, id: str) -> None:
-        run, limit, after = find_run(self._context, id), page_size(req), place_cursor(req)
+        run, limit, after = find_run(self._context, id), page_size(req), _place_cursor(req)
         page = list(
             runs.documents(self._database, run.id, after, limit, bodies=False, changes=wanted_changes(req))
         )

@@ -67,7 +67,7 @@ class _Runs:
             plan.first_items()[0], Outcome.SKIPPED, "the site's pace left no time for it"
         ).result.to_json()
         found = results.page(self._database, Wanted(run.id), 0, 1)
-        report = found[0].report if found else late
+        report = found[0].report.stored if found else late
         send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
 
     def on_post(self, req: Request, resp: Response) -> None:

@@ -98,7 +98,7 @@ def _go_on(session: Session, run: Run, stored: Plan, amended: Chosen) -> None:
         return
     if not has_ended and not amended:
         return
-    plan = Plan(*apply(amended, stored.options, stored.config), needs_body=stored.needs_body)
+    plan = runs.amend(stored, amended)
     restart_clock = "max_duration" in amended
     if limit := runs.limit_in_the_way(run, plan, restart_clock=restart_clock):
         flag = BY_NAME[limit].flags

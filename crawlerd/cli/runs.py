@@ -75,20 +75,25 @@ def _list(database: Database, name: str | None, limit: int, *, as_json: bool) ->
         listed = [run.to_json() for run in newest[:limit]]
         common.print_json({"datasets": [each.to_json() for each in sets], "runs": listed})
         return
-    if sets:
-        _print_table(
-            ["DATASET", "PAGES", "RUNS", "LAST RUN", "KEEPS RUNS"], [_dataset_row(each) for each in sets]
-        )
-        common.say()
-    if not newest:
-        common.say("There are no runs. `crawlerd crawl URL --durable` starts one.")
-        return
-    _print_table(
-        ["RUN", "STARTED", "STATE", "PAGES", "FAILED", "DATASET", "SEED"],
-        [_run_row(r) for r in newest[:limit]],
-    )
+    _print_datasets(sets)
+    _print_runs(newest[:limit])
     if len(newest) > limit:
         common.say("There are older runs; raise --limit to see them.")
+
+
+def _print_datasets(sets: Sequence[Dataset]) -> None:
+    if sets:
+        titles = ["DATASET", "PAGES", "RUNS", "LAST RUN", "KEEPS RUNS"]
+        _print_table(titles, [_dataset_row(each) for each in sets])
+        common.say()
+
+
+def _print_runs(listed: Sequence[Run]) -> None:
+    if not listed:
+        common.say("There are no runs. `crawlerd crawl URL --durable` starts one.")
+        return
+    titles = ["RUN", "STARTED", "STATE", "PAGES", "FAILED", "DATASET", "SEED"]
+    _print_table(titles, [_run_row(run) for run in listed])
 
 
 def _dataset_row(dataset: Dataset) -> list[str]:
@@ -98,13 +103,12 @@ def _dataset_row(dataset: Dataset) -> list[str]:
 
 
 def _run_row(run: Run) -> list[str]:
-    pages = run.tally.fetched + run.tally.not_modified
-    counts = [str(pages), str(run.tally.failed)]
     return [
         run.id,
         format_time(run.started_at),
         run.stopped_by or run.state,
-        *counts,
+        str(run.pages),
+        str(run.tally.failed),
         run.dataset or "-",
         run.first_seed,
     ]

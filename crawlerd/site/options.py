@@ -77,7 +77,7 @@ _HERMES_LIMIT = Remote(kinds.HERMES_LIMIT)
 # Where two rows share a field, the later one wins.
 OPTIONS = (
     Option("seeds", kinds.URLS, "Where the crawl starts.", remote=Remote(kinds.HERMES_URLS),
-           label="URLs, with spaces between"),
+           label="URLs, one on each line"),
     Option("sitemaps", kinds.URLS, "A sitemap whose entries are seeds too.", flags="--sitemap",
            remote=Remote(kinds.HERMES_URLS)),
     Option("robots_sitemaps", kinds.SWITCH, "Do not read the sitemaps that robots.txt names.",

@@ -17,8 +17,9 @@ from crawlerd.site import Budget, Config, CrawlOptions, Document
 from crawlerd.site.durable import runs
 from crawlerd.site.options import OPTIONS, OUTPUT_OPTIONS, Part
 from crawlerd.web.app import create_app
+from crawlerd.web.console.run_form import FORM
 from crawlerd.web.context import MAX_WAITING_CALLS, Context
-from crawlerd.web.crawl_request import CRAWL_KEYS, FORM
+from crawlerd.web.crawl_request import CRAWL_KEYS
 from crawlerd.web.export import BROKEN_OFF
 from tests.api.conftest import DESCRIPTION
 from tests.support import ROOT, Daemon, page
@@ -115,7 +116,9 @@ def test_a_400_names_the_key_and_no_secret(client):
 
 def test_the_consoles_form_has_the_commands_defaults(client, database):
     html = client.get("/console/runs").text
-    assert set(re.findall(r'<(?:input|select) name="(\w+)"', html)) == {option.name for option in FORM}
+    assert set(re.findall(r'<(?:input|select|textarea) name="(\w+)"', html)) == {
+        option.name for option in FORM
+    }
     reply = client.post("/console/runs", body="seeds=a.example&exclude=/a+/b&max_pages=")
     plan = runs.plan_of(database, reply.headers["Location"].rpartition("/")[2], Config())
     assert (plan.budget, plan.hops > 1000) == (Budget(pages=500, duration=-1), True)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 import urllib3
+from selenium.webdriver import Keys
 
 from crawlerd.config.load import load
 from crawlerd.errors import ConfigError
@@ -82,7 +83,7 @@ def test_the_console_works_over_plain_http_under_a_sub_path(world, host, tmp_pat
         browser.get(f"{console}/runs")
         browser.press("key", "secret")
         assert browser.current_url == f"{console}/runs"
-        browser.press("seeds", page(host, "/"))
+        browser.press("seeds", page(host, "/"), Keys.TAB)
         browser.shows("1 fetched")
         addresses = re.findall(r'(?:href|src|action)="([^"#]+)"', browser.page_source)
         assert {each.partition("/console")[0] for each in addresses} == {"/crawlerd"}

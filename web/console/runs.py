@@ -1,21 +1,29 @@
-"""Web runs: start, follow, cancel, and ask what became of a URL."""
+"""Web runs: start, follow, cancel, go on, and ask what became of a URL."""
 
 from typing import Any
 
 from falcon import App, Request, Response
 
+from crawlerd.catalog.store.paging import Stretch, Window
+from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.errors import OverLimit
 from crawlerd.site.config import config_from
 from crawlerd.site.dataset import results
-from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import runs, why
+from crawlerd.site.durable.runs import Run
+from crawlerd.site.plan import Plan
 
 from ..access import CONSOLE
 from ..context import Context
-from ..crawl_request import FORM, plan_from_form
-from ..documents import place_cursor
 from ..replies import Refusal, param
 from ..runs import find_run
-from .pages import PAGE_SIZE, go_to, link, paged, read_form, render
+from . import run_contents, run_limits, run_unsent, run_views
+from .lists import page_of
+from .pages import go_to, link, read_form, render
+from .run_form import FORM, BadForm, Problem, has_credentials, new_ticket, plan_from_form
+from .run_views import Selection, Standing, UrlRow
+
+_NO_DATABASE = "The database did not answer. Press Start again once it is back; the crawl will not run twice."
 
 
 class _Runs:
@@ -24,53 +32,106 @@ class _Runs:
         self._database = context.database
         self._config = config_from(context.settings)
 
-    def on_get(
-        self, req: Request, resp: Response, form: dict[str, str] | None = None, problem: str = ""
-    ) -> None:
-        rows, last = paged(runs.newest(self._database, param(req, "after"), PAGE_SIZE + 1))
-        following = last and link("/runs", after=last.id)
-        render(
-            req, resp, "runs", rows=rows, following=following, options=FORM, form=form or {}, problem=problem
-        )
+    def on_get(self, req: Request, resp: Response) -> None:
+        render(req, resp, "runs", page=page_of(req, self._runs), options=FORM, ticket=new_ticket())
 
     def on_post(self, req: Request, resp: Response) -> None:
         form = read_form(req)
         try:
             plan = plan_from_form(form, self._config)
-        except Refusal as refusal:
-            resp.status = refusal.status
-            self.on_get(req, resp, form, str(refusal))
-            return
-        self._database.transact(lambda db: runs.start(db, plan))
-        go_to(link(f"/runs/{plan.run_id}"))
+            self._database.transact(lambda db: runs.start_once(db, plan))
+        except BadForm as error:
+            resp.status, problems = 400, error.problems
+        except OverLimit as error:
+            resp.status, problems = 429, [Problem(f"{error}.")]
+        except DatabaseUnavailable:
+            resp.status, problems = 503, [Problem(_NO_DATABASE)]
+        else:
+            go_to(link(f"/runs/{plan.run_id}"))
+        run_unsent.show(req, resp, form, problems)
 
     def on_get_one(self, req: Request, resp: Response, id: str) -> None:
-        run, url = find_run(self._context, id), param(req, "url")
-        outcome = chosen if (chosen := param(req, "outcome")) in runs.OUTCOMES else ""
-        outcomes = [outcome] if outcome else runs.OUTCOMES
-        rows, last = paged(
-            results.page(self._database, Wanted(run.id, outcomes), place_cursor(req), PAGE_SIZE + 1)
-        )
+        run = find_run(self._context, id)
+        plan = runs.plan_of(self._database, run.id, self._config)
+        outcomes, changes = run_views.by_outcome(run), run_views.by_change(run)
+        selections = {each.name: each for each in (*outcomes, *changes)}
+        selected = selections.get(param(req, "show"), outcomes[0])
         render(
             req,
             resp,
             "run",
             run=run,
-            rows=rows,
-            outcomes=runs.OUTCOMES,
-            outcome=outcome,
-            following=last and link(f"/runs/{run.id}", outcome=outcome, cursor=last.place),
-            url=url,
-            answer=url and why.explain(self._database, run, url, self._config),
+            plan=plan,
+            standing=run_views.standing(run),
+            first_failure="" if run.pages else why.first_failure(self._database, run),
+            causes=run_views.causes(run),
+            notes=run_views.notes(run),
+            settings=run_views.settings(plan) if plan else [],
+            limits=run_limits.suggested(run, plan) if plan else [],
+            outcomes=outcomes,
+            changes=changes,
+            selected=selected,
+            page=page_of(req, lambda window: self._urls(selected, window)),
         )
 
+    def on_get_why(self, req: Request, resp: Response, id: str) -> None:
+        run, url = find_run(self._context, id), param(req, "url")
+        answer = why.explain(self._database, run, url, self._config)
+        render(req, resp, "run_why", run=run, url=url, answer=answer, has_credentials=has_credentials(url))
+
     def on_post_cancel(self, req: Request, resp: Response, id: str) -> None:
-        runs.cancel(self._database, (run := find_run(self._context, id)).id)
+        run = find_run(self._context, id)
+        runs.cancel(self._database, run.id)
         go_to(link(f"/runs/{run.id}"))
+
+    def on_post_go_on(self, req: Request, resp: Response, id: str) -> None:
+        form, run = read_form(req), find_run(self._context, id)
+        if not run.can_go_on:  # as after the first of two clicks; its page says how it stands
+            go_to(link(f"/runs/{run.id}"))
+        stored = self._plan_to_go_on_with(run)
+        try:
+            plan = run_limits.plan_with_limits(form, run, stored)
+        except BadForm as error:
+            typed = {each.name: form.get(each.name, "") for each in run_limits.suggested(run, stored)}
+            resp.status = 400
+            render(req, resp, "run_limits", run=run, limits=run_limits.fields(typed), problems=error.problems)
+            return
+        runs.require_room(self._database)
+        self._database.transact(lambda db: runs.go_on(db, plan, restart_clock=True))
+        go_to(link(f"/runs/{run.id}"))
+
+    def on_get_go_on(self, req: Request, resp: Response, id: str) -> None:
+        """A browser comes back to this address from the page that refused its limits."""
+        go_to(link(f"/runs/{find_run(self._context, id).id}"))
+
+    def _plan_to_go_on_with(self, run: Run) -> Plan:
+        plan = runs.plan_of(self._database, run.id, self._config)
+        if plan is None or run.kind != "crawl":
+            raise Refusal(409, "only a crawl can go on")
+        if run.had_credentials:
+            raise Refusal(
+                409, "the run's headers and cookies were erased when it ended; use crawlerd crawl --resume"
+            )
+        return plan
+
+    def _runs(self, window: Window) -> Stretch[tuple[Run, Standing]]:
+        listed = runs.newest(self._database, "", window.limit, skip=window.offset)
+        return Stretch([(run, run_views.standing(run)) for run in listed], runs.count(self._database))
+
+    def _urls(self, selected: Selection, window: Window) -> Stretch[UrlRow]:
+        """Leaves out the URLs that have finished since the run was read, so that the list and its counts agree."""
+        limit = max(0, min(window.limit, selected.total - window.offset))
+        found = results.page(self._database, selected.wanted, 0, limit, skip=window.offset)
+        documents = results.documents(self._database, found, bodies=False)
+        rows = [run_views.url_row(*pair) for pair in zip(found, documents, strict=True)]
+        return Stretch(rows, selected.total)
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
     resource = _Runs(context)
     app.add_route(f"{CONSOLE}/runs", resource)
     app.add_route(f"{CONSOLE}/runs/{{id}}", resource, suffix="one")
+    app.add_route(f"{CONSOLE}/runs/{{id}}/why", resource, suffix="why")
     app.add_route(f"{CONSOLE}/runs/{{id}}/cancel", resource, suffix="cancel")
+    app.add_route(f"{CONSOLE}/runs/{{id}}/go-on", resource, suffix="go_on")
+    run_contents.add_routes(app, context)

@@ -1,18 +1,18 @@
 """Reads what a run has fetched, as it fetched it."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import orjson
-
-from crawlerd.db.sql import Queryable, Statements
+from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.dataset.captures import asset_key
+from crawlerd.site.dataset.report import Report
 from crawlerd.site.frontier import Item
 from crawlerd.site.postgres import store
 from crawlerd.site.postgres.codec import DocumentRow, read_document
 from crawlerd.site.rules.document import Change, Document
+from crawlerd.site.rules.purpose import Kind
 from crawlerd.site.store import document_id
 
 SQL = Statements(__file__)
@@ -26,7 +26,7 @@ class UrlResult(NamedTuple):
     run_id: str
     place: int
     key: str
-    kind: str
+    kind: Kind
     requested_url: str
     url: str
     document_id: str
@@ -36,8 +36,7 @@ class UrlResult(NamedTuple):
     outcome: str
     change: Change | None
     size: int
-    report: dict[str, Any]
-    """The keys of POST /v1/fetch, with `cause`, `code` and `error`. It is empty for a page that a crawl captured."""
+    report: Report
     is_repeat: bool
     """An earlier result of the run has the same document."""
 
@@ -57,35 +56,48 @@ class Wanted(NamedTuple):
     """Of several URLs that ended at one document, only the first."""
 
 
-def page(db: Queryable, wanted: Wanted, after: int, limit: int) -> list[UrlResult]:
-    """Returns results in the order in which their URLs finished."""
+def page(db: Queryable, wanted: Wanted, after: int, limit: int, *, skip: int = 0) -> list[UrlResult]:
+    """Returns results in the order in which their URLs finished, from `skip` results past the place `after`."""
     filters = {"outcomes": list(wanted.outcomes), "changes": list(wanted.changes), "once": wanted.once}
-    return _results(db.rows(SQL["page"], {"id": wanted.run_id, "after": after, "limit": limit, **filters}))
+    return _results(
+        db, "page", {"id": wanted.run_id, "after": after, "limit": limit, "skip": skip, **filters}
+    )
+
+
+def at_place(db: Queryable, run_id: str, place: int) -> UrlResult | None:
+    found = _results(db, "by_place", {"id": run_id, "place": place})
+    return found[0] if found else None
 
 
 def of_url(db: Queryable, run_id: str, url: str) -> UrlResult | None:
     """Returns the result of requesting the URL or, failing that, of a redirect that ended there."""
-    found = _results(db.rows(SQL["by_key"], {"id": run_id, "key": Item(url).key}))
+    found = _results(db, "by_key", {"id": run_id, "key": Item(url).key})
     return found[0] if found else of_document(db, run_id, document_id(url))
 
 
 def of_document(db: Queryable, run_id: str, identifier: str) -> UrlResult | None:
-    found = _results(db.rows(SQL["by_document"], {"id": run_id, "document_id": identifier}))
+    found = _results(db, "by_document", {"id": run_id, "document_id": identifier})
     return found[0] if found else None
+
+
+def mentioning(db: Queryable, run_id: str, url: str, among_first: int) -> list[UrlResult]:
+    """Returns a few of the run's first pages whose links, redirects or metadata hold exactly this URL."""
+    return _results(db, "mentioning", {"id": run_id, "quoted": as_json(url), "among_first": among_first})
 
 
 def documents(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> Iterator[Document]:
     """Yields one document for each result. They must all be of one run."""
-    start = 0
-    while start < len(results):
-        end, size = start, 0
-        while end < len(results) and size < BYTES_PER_READ:
-            size, end = size + results[end].size, end + 1
-        for result, each in zip(
-            results[start:end], _read(db, results[start:end], bodies=bodies), strict=True
-        ):
-            yield replace(each, responses=_responses(db, result)) if bodies and each.rendered_hash else each
-        start = end
+    for batch in _batches(results):
+        for result, each in zip(batch, _read(db, batch, bodies=bodies), strict=True):
+            if bodies and each.rendered_hash:
+                yield replace(each, responses=_responses(db, result))
+            else:
+                yield each
+
+
+def document_of(db: Queryable, result: UrlResult) -> Document:
+    """Returns a result's document with its body, but without what a browser loaded for it."""
+    return _read(db, [result], bodies=True)[0]
 
 
 def document(db: Queryable, run_id: str, identifier: str) -> Document | None:
@@ -94,7 +106,7 @@ def document(db: Queryable, run_id: str, identifier: str) -> Document | None:
         result = of_document(db, run_id, str(uuid.UUID(identifier)))
     except ValueError:
         return None
-    return _read(db, [result], bodies=True)[0] if result and result.has_capture else None
+    return document_of(db, result) if result and result.has_capture else None
 
 
 def asset(db: Queryable, run_id: str, url: str) -> Document | None:
@@ -127,8 +139,21 @@ def _responses(db: Queryable, page: UrlResult) -> list[Document]:
     return store.with_bodies(db, list(map(store.row_of, rows)))
 
 
-def _results(rows: Sequence[Any]) -> list[UrlResult]:
-    return [UrlResult(**row._asdict() | {"report": orjson.loads(row.report or "{}")}) for row in rows]
+def _results(db: Queryable, statement: str, parameters: Mapping[str, object]) -> list[UrlResult]:
+    rows = db.rows(SQL[statement], parameters)
+    return [UrlResult(**row._asdict() | {"report": Report.read(row.report)}) for row in rows]
+
+
+def _batches(results: Sequence[UrlResult]) -> Iterator[list[UrlResult]]:
+    batch, size = [], 0
+    for result in results:
+        batch.append(result)
+        size += result.size
+        if size >= BYTES_PER_READ:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _read(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> list[Document]:
@@ -145,8 +170,8 @@ def _document(result: UrlResult, captured: Document | None) -> Document:
     document = captured or Document(
         url=result.url,
         id=result.document_id,
-        status=result.report.get("status", 0),
-        status_text=result.report.get("status_text", ""),
+        status=result.report.status,
+        status_text=result.report.status_text,
     )
     document.run_id, document.requested_url = result.run_id, result.requested_url
     document.depth, document.source_hint = result.depth, result.source_hint

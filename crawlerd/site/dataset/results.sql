@@ -12,11 +12,25 @@ size, report, {is_repeat} AS is_repeat;
 (cardinality(%(changes)s::text[]) = 0 OR change = ANY (%(changes)s::text[]));
 
 -- name: page
+-- The columns are worked out for the chosen rows alone, and not for those that are skipped.
+SELECT {columns} FROM (
+    SELECT * FROM crawlerd.result
+    WHERE run_id = %(id)s AND place > %(after)s AND {has_wanted_change}
+      AND (cardinality(%(outcomes)s::text[]) = 0 OR (kind = 'page' AND outcome = ANY (%(outcomes)s::text[])))
+      AND NOT (%(once)s AND {is_repeat})
+    ORDER BY place OFFSET %(skip)s LIMIT %(limit)s
+) AS result
+ORDER BY place;
+
+-- name: by_place
+SELECT {columns} FROM crawlerd.result WHERE (run_id, place) = (%(id)s, %(place)s);
+
+-- name: mentioning
 SELECT {columns} FROM crawlerd.result
-WHERE run_id = %(id)s AND place > %(after)s AND {has_wanted_change}
-  AND (cardinality(%(outcomes)s::text[]) = 0 OR (kind = 'page' AND outcome = ANY (%(outcomes)s::text[])))
-  AND NOT (%(once)s AND {is_repeat})
-ORDER BY place LIMIT %(limit)s;
+WHERE run_id = %(id)s AND place <= %(among_first)s AND kind = 'page' AND (
+    SELECT strpos(fields, %(quoted)s) > 0 FROM crawlerd.capture
+    WHERE (capture.run_id, capture.key) = (result.run_id, result.key))
+ORDER BY place LIMIT 20;
 
 -- name: by_key
 SELECT {columns} FROM crawlerd.result WHERE (run_id, key) = (%(id)s, %(key)s::uuid) AND outcome <> 'unreached';

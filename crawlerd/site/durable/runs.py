@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH
@@ -17,6 +17,7 @@ from crawlerd.site.dataset import captures, datasets, results
 from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
+from crawlerd.site.options import Chosen, apply
 from crawlerd.site.plan import Plan
 from crawlerd.site.postgres import frontier
 from crawlerd.site.postgres.codec import known_fields
@@ -28,23 +29,23 @@ from crawlerd.text import format_time
 SQL = Statements(__file__)
 MAX_ACTIVE_RUNS = 200
 OUTCOMES = ("fetched", "not_modified", "filtered", "skipped", "failed")
+_TOO_MANY_RUNS = f"{MAX_ACTIVE_RUNS} runs are active; wait for one to end, or cancel one"
 _SITES_THAT_GO_FIRST = 10
 _DOCUMENTS_PER_READ = 200
 
 
 def read_tally(stored: dict[str, Any]) -> Tally:
     tally = Tally(**known_fields(Tally, stored))
-    tally.places = max(
-        tally.places, tally.finished
-    )  # schema 3 gave a place to each page, and did not count them
+    # Schema 3 gave a place to each page, and did not count them.
+    tally.places = max(tally.places, tally.finished)
     return tally
 
 
 @dataclass(frozen=True)
 class Run:
     id: str
-    kind: str
-    state: str
+    kind: Literal["crawl", "fetch", "library"]
+    state: Literal["running", "paused", "finished"]
     stopped_by: str
     first_seed: str
     seeds: int
@@ -54,6 +55,11 @@ class Run:
     finished_at: datetime | None
     dataset: str | None
     had_credentials: bool
+
+    @property
+    def pages(self) -> int:
+        """The number of pages that it has collected."""
+        return self.tally.fetched + self.tally.not_modified
 
     @property
     def can_go_on(self) -> bool:
@@ -88,31 +94,62 @@ class Run:
         }
 
 
+class Totals(NamedTuple):
+    depth: int
+    """The URLs that all unfinished runs have left."""
+    failed: int
+
+
 def start(db: Queryable, plan: Plan) -> list[str]:
-    """Run it in a transaction. Returns the unfinished runs of the same dataset and shape, which it cancels."""
+    """Starts a run, within the caller's transaction.
+
+    Returns the unfinished runs of the same dataset and shape, which it cancels.
+    """
     items = plan.first_items()
     added = frontier.offer(db, items).added
     pages = sum(item.kind == "page" for item in added)
     db.rows(SQL["take_turn"])
-    about = _plan_columns(plan) | {
+    columns = _plan_columns(plan) | {
         "kind": "fetch" if plan.single else "crawl",
         "first_seed": items[0].url,
         "seeds": len(plan.options.seeds),
         "tally": as_json(Tally(enqueued=pages, listed=pages)),
         "open": len(added),
-        "dataset": plan.options.name or None,
-        "shape": datasets.shape(plan) if plan.options.name else None,
+        "dataset": None,
+        "shape": None,
     }
     superseded = []
     if plan.options.name:
+        columns |= {"dataset": plan.options.name, "shape": datasets.shape(plan)}
         datasets.ensure(db, plan.options.name, plan.options.keep)
-        superseded = [row.id for row in db.rows(SQL["supersede"], about)]
-    if not db.rows(SQL["start"], {**about, "most": MAX_ACTIVE_RUNS}):
-        raise OverLimit(f"{MAX_ACTIVE_RUNS} runs are active; wait for one to end, or cancel one")
-    sites = {item.site for item in added}
+        superseded = [row.id for row in db.rows(SQL["supersede"], columns)]
+    if not db.rows(SQL["start"], {**columns, "most": MAX_ACTIVE_RUNS}):
+        raise OverLimit(_TOO_MANY_RUNS)
+    _queue_first_visits(db, {item.site for item in added})
+    return superseded
+
+
+def start_once(db: Queryable, plan: Plan) -> None:
+    """Starts a run within the caller's transaction, unless one has its id or is being started under it."""
+    db.rows(SQL["lock_id"], {"id": plan.run_id})
+    if not db.rows(SQL["exists"], {"id": plan.run_id}):
+        start(db, plan)
+
+
+def require_room(db: Queryable) -> None:
+    """Raises OverLimit if no further run may be active."""
+    if len(depths(db)) >= MAX_ACTIVE_RUNS:
+        raise OverLimit(_TOO_MANY_RUNS)
+
+
+def _queue_first_visits(db: Queryable, sites: set[str]) -> None:
     delay = queue.AHEAD_OF_ALL if len(sites) <= _SITES_THAT_GO_FIRST else 0
     queue.enqueue(db, VISIT, (Job(site, site, delay) for site in sites))
-    return superseded
+
+
+def amend(stored: Plan, chosen: Chosen) -> Plan:
+    """Returns a run's plan with new budgets or credentials."""
+    return Plan(*apply(chosen, stored.options, stored.config), needs_body=stored.needs_body)
 
 
 def limit_in_the_way(run: Run, plan: Plan, *, restart_clock: bool) -> str | None:
@@ -149,18 +186,21 @@ def _plan_columns(plan: Plan) -> dict[str, object]:
 
 
 def read(db: Queryable, run_id: str) -> Run | None:
-    rows = db.rows(SQL["read"], {"id": to_column(run_id)})
+    rows: list[_RunRow] = db.rows(SQL["read"], {"id": to_column(run_id)})
     if rows and rows[0].state == "running" and rows[0].overdue:
         end_overdue(db)
         rows = db.rows(SQL["read"], {"id": run_id})
     return _run(rows[0]) if rows else None
 
 
-def newest(db: Queryable, after: str, limit: int, dataset: str | None = None) -> list[Run]:
-    return [
-        _run(row)
-        for row in db.rows(SQL["list"], {"after": to_column(after), "limit": limit, "dataset": dataset})
-    ]
+def newest(db: Queryable, after: str, limit: int, dataset: str | None = None, *, skip: int = 0) -> list[Run]:
+    wanted = {"after": to_column(after), "limit": limit, "dataset": dataset, "skip": skip}
+    return [_run(row) for row in db.rows(SQL["list"], wanted)]
+
+
+def count(db: Queryable) -> int:
+    """Returns how many runs `newest` can list."""
+    return int(db.rows(SQL["count"])[0].count)
 
 
 def plan_of(db: Queryable, run_id: str, node: Config) -> Plan | None:
@@ -179,7 +219,7 @@ def pause(db: Queryable, run_id: str) -> None:
 
 
 def resume(db: Queryable, run_id: str) -> None:
-    """Run it in a transaction."""
+    """Lets a paused run go on, within the caller's transaction."""
     db.rows(SQL["resume"], {"id": run_id})
     wake(db, run_id)
 
@@ -208,10 +248,10 @@ def errors(db: Queryable, run: Run) -> list[FetchError]:
     return [
         FetchError(
             each.requested_url,
-            each.report["status"],
-            each.report["status_text"],
+            each.report.status,
+            each.report.status_text,
             each.attempts + 1,
-            NetError(each.report["reason"]) if each.report["error"] else None,
+            NetError(each.report.reason) if each.report.has_error else None,
         )
         for each in failed
     ]
@@ -249,9 +289,9 @@ def without_bodies(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> i
     return results.without_bodies(db, Wanted(run_id, changes=changes))
 
 
-def totals(db: Queryable, run_id: str) -> Any:
-    """`depth` over all runs, and `failed` over all or one."""
-    return db.rows(SQL["totals"], {"id": to_column(run_id)})[0]
+def totals(db: Queryable, run_id: str) -> Totals:
+    """Counts the failures of one run, or of all if `run_id` is empty."""
+    return db.records(Totals, SQL["totals"], {"id": to_column(run_id)})[0]
 
 
 def depths(db: Queryable) -> dict[str, float]:
@@ -284,5 +324,15 @@ def _delete_frontier_rows(db: Queryable, ids: list[str]) -> bool:
     return len(db.rows(SQL["prune_frontier"], {"ids": ids, "limit": limit})) == limit
 
 
-def _run(row: Any) -> Run:
+class _RunRow(Protocol):
+    """The statement `columns`: the fields of Run, with the tally as JSON, and whether its time is up."""
+
+    state: str
+    tally: dict[str, Any]
+    overdue: bool | None
+
+    def _asdict(self) -> dict[str, object]: ...
+
+
+def _run(row: _RunRow) -> Run:
     return Run(**known_fields(Run, row._asdict() | {"tally": read_tally(row.tally)}))

@@ -2,6 +2,12 @@
 -- Starts take turns, so that the limit holds.
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.runs'), 0);
 
+-- name: lock_id
+SELECT pg_advisory_xact_lock(hashtext('crawlerd.run_id'), hashtext(%(id)s));
+
+-- name: exists
+SELECT 1 FROM crawlerd.crawl_run WHERE id = %(id)s;
+
 -- name: start
 INSERT INTO crawlerd.crawl_run (id, kind, state, plan, credentials, first_seed, seeds, tally, open, deadline, dataset, shape,
                                 had_credentials)
@@ -22,7 +28,10 @@ SELECT {columns} FROM crawlerd.crawl_run WHERE id = %(id)s AND NOT deleted;
 SELECT {columns} FROM crawlerd.crawl_run
 WHERE kind <> 'fetch' AND NOT deleted AND (%(dataset)s::text IS NULL OR dataset = %(dataset)s)
   AND (%(after)s = '' OR (started_at, id) < (SELECT started_at, id FROM crawlerd.crawl_run WHERE id = %(after)s))
-ORDER BY started_at DESC, id DESC LIMIT %(limit)s;
+ORDER BY started_at DESC, id DESC OFFSET %(skip)s LIMIT %(limit)s;
+
+-- name: count
+SELECT count(*) FROM crawlerd.crawl_run WHERE kind <> 'fetch' AND NOT deleted;
 
 -- name: plan
 SELECT plan, credentials FROM crawlerd.crawl_run WHERE id = %(id)s AND plan IS NOT NULL;

@@ -1,0 +1,129 @@
+"""What a run has collected: each page to read or download, the broken links, and the export."""
+
+import mimetypes
+from typing import Any, NamedTuple
+
+from falcon import App, Request, Response
+
+from crawlerd.errors import ConfigError
+from crawlerd.site.config import config_from
+from crawlerd.site.converter import Converter
+from crawlerd.site.dataset import links, results
+from crawlerd.site.dataset.report import Report
+from crawlerd.site.dataset.results import UrlResult
+from crawlerd.site.durable import runs
+from crawlerd.site.durable.runs import Run
+from crawlerd.site.link_check import BadLink
+from crawlerd.site.rules.content import ContentRule
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.media import is_html
+from crawlerd.text import printable
+
+from ..access import CONSOLE
+from ..context import Context
+from ..documents import send_body
+from ..export import Export
+from ..replies import Refusal, param
+from ..runs import find_run
+from .lists import page_of, stretch_of
+from .pages import render
+from .run_views import url_row
+
+MAX_SHOWN_CHARACTERS = 200_000
+
+
+class Shown(NamedTuple):
+    """A page's content, as text."""
+
+    text: str = ""
+    remark: str = ""
+    """What is missing from the text, and why."""
+
+
+class _Contents:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._database = context.database
+        self._config = config_from(context.settings)
+
+    def on_get_page(self, req: Request, resp: Response, id: str, place: int) -> None:
+        run = find_run(self._context, id)
+        result = self._captured(run, place)
+        document = results.document_of(self._database, result)
+        view = param(req, "view")
+        render(
+            req,
+            resp,
+            "run_page",
+            run=run,
+            row=url_row(result, document),
+            document=document,
+            is_html=is_html(document.content_type),
+            view=view,
+            shown=self._content(document, view),
+        )
+
+    def on_get_download(self, req: Request, resp: Response, id: str, place: int) -> None:
+        result = self._captured(find_run(self._context, id), place)
+        document = results.document_of(self._database, result)
+        send_body(resp, document)
+        resp.downloadable_as = document.id + (mimetypes.guess_extension(document.content_type) or "")
+
+    def on_get_links(self, req: Request, resp: Response, id: str) -> None:
+        run = find_run(self._context, id)
+        plan = runs.plan_of(self._database, run.id, self._config)
+        found: list[BadLink] = []
+        # The whole run is read for this, which is too much to repeat while it is still growing.
+        if plan and plan.options.check_links and run.state != "running":
+            with self._context.waiting():
+                found = links.bad_links(self._database, plan, Report.in_words)
+        page = page_of(req, lambda window: stretch_of(found, window))
+        broken = sum(each.state == "broken" for each in found)
+        render(req, resp, "run_links", run=run, plan=plan, page=page, broken=broken)
+
+    def _captured(self, run: Run, place: int) -> UrlResult:
+        result = results.at_place(self._database, run.id, place)
+        if result is None or not result.has_capture:
+            raise Refusal(404, "that run has no such page")
+        return result
+
+    def _content(self, document: Document, view: str) -> Shown:
+        if document.raw is None:
+            return Shown(
+                remark="Its content is not stored any more. The setting webRetention says how long it is."
+            )
+        if not document.charset:
+            return Shown(remark="It is not text. Download it to open it.")
+        if view == "rendered" and document.rendered:
+            return _shown(document.rendered)
+        if view == "source" or not is_html(document.content_type):
+            return _shown(document.text)
+        with self._context.waiting():
+            return _main_text(document)
+
+
+def _main_text(document: Document) -> Shown:
+    try:
+        content = Converter(ContentRule("text")).read(document)
+    except ConfigError:
+        return _shown(document.text, "This is its source, since crawlerd's extra `content` is not installed.")
+    if not content.is_whole or not content.text.strip():
+        return _shown(document.text, "This is its source, since no main text could be taken from it.")
+    return _shown(content.text)
+
+
+def _shown(text: str, remark: str = "") -> Shown:
+    if len(text) > MAX_SHOWN_CHARACTERS:
+        remark += f" Only the first {MAX_SHOWN_CHARACTERS:,} characters are shown. The download has them all."
+    lines = text[:MAX_SHOWN_CHARACTERS].replace("\t", "    ").splitlines()
+    return Shown("\n".join(printable(line, len(line)) for line in lines), remark.strip())
+
+
+def add_routes(app: App[Any, Any], context: Context) -> None:
+    resource = _Contents(context)
+    run = f"{CONSOLE}/runs/{{id}}"
+    page = f"{run}/pages/{{place:int(min=1, max={2**62})}}"
+    app.add_route(page, resource, suffix="page")
+    app.add_route(f"{page}/download", resource, suffix="download")
+    app.add_route(f"{run}/links", resource, suffix="links")
+    app.add_route(f"{run}/export", Export(context))

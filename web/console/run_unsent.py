@@ -1,0 +1,53 @@
+"""Gives back the form of a run that was not started, with all that was typed. It needs no database."""
+
+from collections.abc import Mapping, Sequence
+
+from falcon import Request, Response
+
+from ..access import CONSOLE
+from ..replies import Refusal
+from .pages import read_form, render, send_refusal
+from .run_form import FORM, Problem, new_ticket
+
+
+def show(
+    req: Request,
+    resp: Response,
+    form: Mapping[str, str],
+    problems: Sequence[Problem],
+    *,
+    needs_key: bool = False,
+) -> None:
+    ticket = form.get("ticket") or new_ticket()
+    render(
+        req,
+        resp,
+        "run_unsent",
+        options=FORM,
+        form=form,
+        ticket=ticket,
+        problems=problems,
+        needs_key=needs_key,
+    )
+
+
+def needs_sign_in(req: Request, refusal: Refusal) -> bool:
+    """Returns whether the request is a browser's form that starts a run, and its session has ended."""
+    is_the_form = (req.method, req.path) == ("POST", f"{CONSOLE}/runs") and "text/html" in req.accept
+    return is_the_form and refusal.status == 401
+
+
+def ask_for_key(req: Request, resp: Response) -> None:
+    """Shows the form with a field for the key. It then goes to sign-in, which has the browser send it here again."""
+    try:
+        form = read_form(req)
+    except Refusal as refusal:
+        send_refusal(req, resp, refusal)
+        return
+    text = (
+        "That is not this crawler's API key."
+        if "key" in form
+        else "Your session had ended. Sign in to start it."
+    )
+    resp.status = 401
+    show(req, resp, form, [Problem(text, "key")], needs_key=True)

@@ -1,0 +1,183 @@
+"""What the pages say about a run and its URLs, in people's words. No I/O."""
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from crawlerd.site.dataset.report import CAUSE_WORDS, cause_named
+from crawlerd.site.dataset.results import UrlResult, Wanted
+from crawlerd.site.durable.runs import OUTCOMES, Run
+from crawlerd.site.options import BY_NAME
+from crawlerd.site.plan import Plan
+from crawlerd.site.rules.changes import REAL_CHANGES
+from crawlerd.site.rules.document import Document
+from crawlerd.site.rules.via import Via
+
+from .filters import counted
+from .run_limits import duration_text
+
+Tone = Literal["good", "bad", "warn", "plain"]
+
+_ANY_HOPS = 1_000_000
+_LIMITS = {"max_pages": "page limit", "max_bytes": "size limit", "max_duration": "time limit"}
+_SCOPES = {
+    "site": "site: the seeds' domains, with their subdomains",
+    "host": "host: the seeds' hosts only",
+    "prefix": "prefix: the seeds' folders",
+    "any": "any: wherever links lead",
+}
+_OUTCOME_WORDS = {"not_modified": "not modified", "filtered": "not kept", "unreached": "no longer linked"}
+_OUTCOME_TONES: dict[str, Tone] = {"fetched": "good", "not_modified": "good", "failed": "bad"}
+_NOTES_BY_MESSAGE = ("unreadable sitemaps", "requisites that are missing")
+"""The tally has one of these notes for each of the API's messages. The pages show their sums."""
+
+
+class Standing(NamedTuple):
+    word: str
+    tone: Tone
+    sentence: str
+
+
+class Count(NamedTuple):
+    number: int
+    words: str
+
+
+class Setting(NamedTuple):
+    label: str
+    value: str
+
+
+class Selection(NamedTuple):
+    """Some of a run's URLs, which its page can list."""
+
+    name: str
+    words: str
+    total: int
+    wanted: Wanted
+
+
+class UrlRow(NamedTuple):
+    place: int
+    url: str
+    outcome: str
+    tone: Tone
+    is_readable: bool
+    title: str
+    size: int
+    redirects_to: str
+    change: str
+    cause: str
+    linked_from: str
+
+
+def standing(run: Run) -> Standing:
+    pages, left = counted(run.pages, "page"), counted(run.open, "URL")
+    if run.state == "paused":
+        return Standing("paused", "plain", f"Paused with {pages} collected and {left} left.")
+    if run.state == "running":
+        if run.tally.waiting:
+            return Standing("waiting", "warn", f"Waiting: {run.tally.waiting}.")
+        return Standing("running", "plain", f"Running, with {pages} collected so far.")
+    if run.stopped_by == "cancelled":
+        return Standing("cancelled", "plain", f"Cancelled with {pages} collected and {left} left.")
+    return _ending(run, pages, left)
+
+
+def _ending(run: Run, pages: str, left: str) -> Standing:
+    limit = _LIMITS.get(run.stopped_by) if run.open else None
+    if not run.pages:
+        within = f" within its {limit}" if limit else ""
+        return Standing("failed", "bad", f"Failed: it collected nothing{within}.")
+    so_far = f"with {pages} collected and {left} left"
+    if run.stopped_by == "repeated_fetch_failures":
+        return Standing("gave up", "bad", f"Gave up after many failures in a row, {so_far}.")
+    if limit:
+        return Standing(f"at its {limit}", "warn", f"Stopped at its {limit}, {so_far}.")
+    if run.tally.finished > run.pages:
+        return Standing(
+            "finished", "plain", f"Finished with {pages} collected from {run.tally.finished:,} URLs."
+        )
+    return Standing("finished", "good", f"Finished with {pages} collected.")
+
+
+def causes(run: Run) -> list[Count]:
+    """Counts the pages and sitemaps that gave nothing, by cause, with the commonest first."""
+    counts = Counter[str]()
+    for name, number in run.tally.causes.items():
+        counts[CAUSE_WORDS[cause_named(name)]] += number
+    return [Count(number, words) for words, number in counts.most_common()]
+
+
+def notes(run: Run) -> list[Count]:
+    counts = Counter[str]()
+    for note, number in run.tally.notes.items():
+        counts[_without_message(note)] += number
+    return [Count(number, words) for words, number in counts.most_common()]
+
+
+def _without_message(note: str) -> str:
+    for name in _NOTES_BY_MESSAGE:
+        if note.startswith(name):
+            return name
+    return note
+
+
+def settings(plan: Plan) -> list[Setting]:
+    """Returns the options that a run has, under the labels of the form."""
+    options, budget = plan.options, plan.budget
+    values = {
+        "depth": _hops(plan),
+        "scope": _SCOPES[options.scope],
+        "include": " ".join(options.include),
+        "exclude": " ".join(options.exclude),
+        "max_pages": f"{budget.pages:,}" if budget.pages > 0 else "no limit",
+        "max_duration": duration_text(budget.duration) or "none",
+        "check_links": "yes" if options.check_links else "no",
+        "render": options.render,
+        "name": options.name,
+        "content": options.content,
+    }
+    shown = [Setting(BY_NAME[name].label, value) for name, value in values.items() if value]
+    if budget.bytes > 0:
+        shown.append(Setting("Most bytes", f"{budget.bytes:,}"))
+    shown.append(Setting("Delay", duration_text(plan.config.per_host_delay) or "none"))
+    return shown
+
+
+def _hops(plan: Plan) -> str:
+    if not plan.options.follow_links:
+        return "0"
+    return "any" if plan.hops >= _ANY_HOPS else str(plan.hops)
+
+
+def by_outcome(run: Run) -> list[Selection]:
+    """The first selection has all of the run's URLs."""
+    selections = [Selection("", "in all", run.tally.finished, Wanted(run.id, OUTCOMES))]
+    for outcome in OUTCOMES:
+        words = _OUTCOME_WORDS.get(outcome, outcome)
+        selections.append(Selection(outcome, words, getattr(run.tally, outcome), Wanted(run.id, [outcome])))
+    return selections
+
+
+def by_change(run: Run) -> list[Selection]:
+    pages = (*OUTCOMES, "unreached")
+    return [
+        Selection(change, change, run.tally.changes.get(change, 0), Wanted(run.id, pages, [change]))
+        for change in (*REAL_CHANGES, "unchanged")
+    ]
+
+
+def url_row(result: UrlResult, document: Document) -> UrlRow:
+    return UrlRow(
+        place=result.place,
+        url=result.requested_url,
+        outcome=_OUTCOME_WORDS.get(result.outcome, result.outcome),
+        tone=_OUTCOME_TONES.get(result.outcome, "plain"),
+        is_readable=result.has_capture,
+        title=document.title,
+        size=result.size,
+        redirects_to="" if result.url == result.requested_url else result.url,
+        change=result.change or "",
+        cause=result.report.in_words(),
+        linked_from=Via.from_hint(result.source_hint, result.depth).referrer,
+    )
