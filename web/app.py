@@ -12,6 +12,7 @@ from crawlerd.errors import OverLimit
 
 from . import console, crawl, documents, export, openapi, probes, runs
 from .access import Access, is_console
+from .console import run_unsent
 from .context import Context
 from .proxy import SubPath
 from .replies import Refusal, send_json, send_text
@@ -50,7 +51,9 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
 def _on_error(req: Request, resp: Response, error: Exception, params: dict[str, Any]) -> None:
     refusal = _as_refusal(req, error)
     resp.set_headers(refusal.headers)
-    if is_console(req) and "text/html" in req.accept:
+    if run_unsent.needs_sign_in(req, refusal):
+        run_unsent.ask_for_key(req, resp)
+    elif is_console(req) and "text/html" in req.accept:
         console.send_refusal(req, resp, refusal)
     elif refusal.plain:
         send_text(resp, f"{refusal}\n", refusal.status)

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import falcon
 from falcon import App, Request, Response
@@ -34,6 +34,8 @@ class _Entrance:
 
     def on_post_sign_in(self, req: Request, resp: Response) -> None:
         form = read_form(req)
+        if "starts_run" in form:
+            self._send_on_to_runs(req, resp, form.get("key", ""))
         wanted, interrupted = _own_page(form.get("wanted", "")), INTERRUPTED in form
         if not access.is_api_key(form.get("key", "").strip(), self._settings):
             refusal = access.unauthorized()
@@ -45,8 +47,7 @@ class _Entrance:
                 req, resp, "sign_in", wanted=wanted, interrupted=interrupted, was_wrong=True, signed_in=False
             )
             return
-        cookie = access.session_cookie(self._settings, int(time.time()) + _SESSION_SECONDS)
-        _set_session(req, resp, cookie, _SESSION_SECONDS)
+        self._open_session(req, resp)
         if interrupted:
             separator = "&" if "?" in wanted else "?"
             wanted += f"{separator}{INTERRUPTED}=1"
@@ -54,6 +55,16 @@ class _Entrance:
 
     def on_get_sign_in(self, req: Request, resp: Response) -> None:
         go_to(link(""))
+
+    def _open_session(self, req: Request, resp: Response) -> None:
+        cookie = access.session_cookie(self._settings, int(time.time()) + _SESSION_SECONDS)
+        _set_session(req, resp, cookie, _SESSION_SECONDS)
+
+    def _send_on_to_runs(self, req: Request, resp: Response, key: str) -> NoReturn:
+        """Has the browser send the form of a run again. Without the right key, it gets that form back."""
+        if access.is_api_key(key.strip(), self._settings):
+            self._open_session(req, resp)
+        raise falcon.HTTPTemporaryRedirect(link("/runs"))
 
     def on_post_sign_out(self, req: Request, resp: Response) -> None:
         _set_session(req, resp, "", -1)
