@@ -1,10 +1,9 @@
 """Rendering pages and reading forms. Everything that a template prints is escaped, and made printable first."""
 
 import re
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import falcon
@@ -18,8 +17,6 @@ from ..access import CONSOLE, SESSION_COOKIE
 from ..proxy import public_path
 from ..replies import Refusal, param, read_body
 from . import filters
-
-T = TypeVar("T")
 
 PAGE_SIZE = 50
 INTERRUPTED = "interrupted"
@@ -119,11 +116,6 @@ def number_param(req: Request, name: str, default: int | None = None) -> int:
     if not re.fullmatch("[1-9][0-9]{0,8}", typed):
         raise Refusal(400, f"{name} must be a whole number from 1 to 999,999,999")
     return int(typed)
-
-
-def paged(rows: Sequence[T]) -> tuple[Sequence[T], T | None]:
-    """From one row more than a page: the page, and its last row if another follows."""
-    return rows[:PAGE_SIZE], rows[PAGE_SIZE - 1] if len(rows) > PAGE_SIZE else None
 
 
 def read_form(req: Request) -> dict[str, str]:
