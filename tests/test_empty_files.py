@@ -1,4 +1,4 @@
-"""An empty file, as a failed export or mount leaves, never passes in silence."""
+"""An empty file, as a failed export or mount leaves, does not change the database or the settings in silence."""
 
 import pytest
 
@@ -13,13 +13,10 @@ def empty(tmp_path):
     return str(tmp_path / "empty")
 
 
-def test_an_empty_secret_file_is_refused(empty, tmp_path):
+def test_an_empty_file_for_the_database_is_refused_and_another_secret_stays_unset(empty):
     with pytest.raises(ConfigError, match=r"dbDsn: .*empty is empty"):
         load(None, {"CRAWLERD_DB_DSN_FILE": empty})
-    config = tmp_path / "crawlerd.yaml"
-    config.write_text(f"catalogCrawler: {{config: {{apiKeyFile: '{empty}'}}}}")
-    with pytest.raises(ConfigError, match=r"apiKey: .*empty is empty"):
-        load(str(config), {})
+    assert not load(None, {"CRAWLERD_PROXY_URL_FILE": empty})[0].proxy_url
 
 
 def test_an_empty_config_file_is_a_warning(empty):

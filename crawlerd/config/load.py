@@ -78,7 +78,7 @@ def _sources(
         yield found.values[key.attribute]
     if f"{key.attribute}_file" in found.values:
         label, path = found.values[f"{key.attribute}_file"]
-        yield label, _read_secret(str(path))
+        yield label, _read_secret(key, str(path))
     if key.attribute == "db_dsn" and environ.get("DATABASE_URL", "").strip():
         yield "DATABASE_URL", environ["DATABASE_URL"]
 
@@ -86,7 +86,7 @@ def _sources(
 def _secret_files(key: Key, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """The secret from the file that a variable names, and then from systemd's credential."""
     if path := environ.get(f"{key.variable}_FILE"):
-        yield f"{key.variable}_FILE", _read_secret(path)
+        yield f"{key.variable}_FILE", _read_secret(key, path)
     credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
     if not credential.is_absolute() or not credential.exists():
         return
@@ -95,10 +95,10 @@ def _secret_files(key: Key, environ: Mapping[str, str]) -> Iterator[tuple[str, s
         yield f"the credential {key.name}", secret
 
 
-def _read_secret(path: str) -> str:
-    """An empty file is refused: read as "unset", a dbDsn would silently become the embedded database."""
+def _read_secret(key: Key, path: str) -> str:
+    """An empty file means "unset". For dbDsn that is refused, since it would select the embedded database."""
     secret = read_saved(path, MAX_FILE_BYTES)
-    if not secret.strip():
+    if key.attribute == "db_dsn" and not secret.strip():
         raise ConfigError([f"{path} is empty; put the secret in it, or do not name the file"])
     return secret
 

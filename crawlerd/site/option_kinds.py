@@ -31,7 +31,8 @@ class Kind(NamedTuple):
 
 def with_scheme(url: str) -> str:
     """Reads a bare `example.org` as https."""
-    return url if "://" in url else f"https://{url.strip()}"
+    has_scheme = re.match("[^/?#]*://", url)
+    return url if has_scheme else f"https://{url.strip()}"
 
 
 def whole(low: int, high: int) -> Kind:

@@ -9,6 +9,7 @@ from crawlerd.cli import crawl_flags
 from crawlerd.cli.crawl import crawl as command
 from crawlerd.site import Budget, Config, ConfigError, CrawlOptions, crawl, whole_site
 from crawlerd.site.durable import plans
+from crawlerd.site.option_kinds import with_scheme
 from crawlerd.site.options import apply
 from crawlerd.site.plan import Plan
 from crawlerd.site.rules.patterns import any_of
@@ -140,3 +141,15 @@ def test_both_engines_agree_on_common_syntax():
         pattern = rng.choice(["", "^"]) + "".join(rng.choices(parts, k=3)) + rng.choice(["", "$"])
         url = "".join(rng.choices("ab/1.", k=6))
         assert any_of([pattern], linear=True)(url) == bool(re.search(pattern, url)), (pattern, url)
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("shop.example/?next=http://x.example", "https://shop.example/?next=http://x.example"),
+        ("shop.example/out/http://x.example", "https://shop.example/out/http://x.example"),
+        ("http://shop.example/", "http://shop.example/"),
+    ],
+)
+def test_a_url_inside_a_bare_address_is_not_its_scheme(typed, read):
+    assert with_scheme(typed) == read
