@@ -42,7 +42,6 @@ class _Overview:
         problem_count = sum(found.total for found in problems.values())
         nodes, states = leadership.nodes(db), status.states(db)
         has_catalogs = self._context.settings.syncs_catalogs or bool(states)
-        duty = "catalog" if has_catalogs else "web"
         poll_waits = [row.oldest_age for row in census if row.kind in (LIST, POLL)]
         render(
             req,
@@ -50,7 +49,7 @@ class _Overview:
             "overview",
             nodes=nodes,
             dissent={each.node_id: each.differences for each in fleet.dissenters(db)},
-            has_leader=any(node.alive and duty in node.leads for node in nodes),
+            has_leader=_has_leader(nodes, "catalog" if has_catalogs else "web"),
             has_catalogs=has_catalogs,
             census=census,
             waiting=sum(row.queued for row in census if row.kind == SYNC),
@@ -72,12 +71,16 @@ class _Overview:
         go_to(link(""))
 
 
+def _has_leader(nodes: list[leadership.Node], duty: str) -> bool:
+    return any(node.alive and duty in node.leads for node in nodes)
+
+
 def _count_failing(db: Queryable) -> int:
     return browse.catalogs(db, browse.Search(state="failing"), Window(0)).total
 
 
 def _bars(minutes: list[health.Minute]) -> list[_Bar]:
-    peak = max(1, *(minute.synced + minute.failed for minute in minutes))
+    peak = max(1, *(minute.total for minute in minutes))
     bars = []
     for minute in minutes:
         failed = max(100 * minute.failed / peak, _LOWEST_FAILED_BAR) if minute.failed else 0

@@ -21,6 +21,10 @@ class Minute(NamedTuple):
     synced: int = 0
     failed: int = 0
 
+    @property
+    def total(self) -> int:
+        return self.synced + self.failed
+
 
 class Problem(NamedTuple):
     """A line of `crawlerd status --failing`."""
