@@ -18,6 +18,7 @@ KEYS = {
     "indexIntervalSeconds": 5,
 }
 PAGES = 40
+MOST_RUNS_AT_ONCE = 3
 
 
 def page(request):
@@ -30,9 +31,17 @@ def resident_mb(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
 
 
-def long_lived(node):
-    """The memory of each process of the node that is never killed: the supervisor, its children, the web worker."""
-    return " ".join(f"{resident_mb(pid):.1f}" for pid in node.family())
+def long_lived_fetcher(node):
+    """Threads start as they are first needed, and each keeps its stack."""
+    pid = node.child("fetcher-0")
+    threads = len(list(Path(f"/proc/{pid}/task").iterdir()))
+    return f"the fetcher that is never killed has {resident_mb(pid):.1f} MB and {threads} threads"
+
+
+def is_behind(fleet):
+    """On a machine that cannot keep up, a growing backlog of runs would pass for a leak."""
+    [(running,)] = fleet.sql("SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running'")
+    return running >= MOST_RUNS_AT_ONCE
 
 
 def sample(fleet):
@@ -62,12 +71,13 @@ def main():
             fleet.trigger()
             if second % 3 == 0:
                 fleet.sandbox.discovery.script.append(Reply(503))
+            if second % 3 == 0 and not is_behind(fleet):
                 seeds = [f"http://{site}:{fleet.web.port}/0" for site in SITES]
                 fleet.call("POST", "/v1/runs", {"seeds": seeds, "follow_links": True})
             if second % 60 == 30:  # the other node's processes live for the whole run, so a leak would show
                 send(node := fleet.nodes[1], node.child("fetcher-0"), signal.SIGKILL)
             if second % 60 == 0:
-                print(f"minute {second // 60:2}: {sample(fleet)}; {long_lived(fleet.nodes[0])}", flush=True)
+                print(f"minute {second // 60:2}: {sample(fleet)}; {long_lived_fetcher(fleet.nodes[0])}", flush=True)
                 fleet.sandbox.discovery.forget_pushes()
             time.sleep(max(0, started + second - time.monotonic()))
         wait_for(lambda: all(map(fleet.holds, fleet.signed)), step=0.5)
