@@ -77,7 +77,10 @@ def main():
             if second % 60 == 30:  # the other node's processes live for the whole run, so a leak would show
                 send(node := fleet.nodes[1], node.child("fetcher-0"), signal.SIGKILL)
             if second % 60 == 0:
-                print(f"minute {second // 60:2}: {sample(fleet)}; {long_lived_fetcher(fleet.nodes[0])}", flush=True)
+                print(
+                    f"minute {second // 60:2}: {sample(fleet)}; {long_lived_fetcher(fleet.nodes[0])}",
+                    flush=True,
+                )
                 fleet.sandbox.discovery.forget_pushes()
             time.sleep(max(0, started + second - time.monotonic()))
         wait_for(lambda: all(map(fleet.holds, fleet.signed)), step=0.5)

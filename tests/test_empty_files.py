@@ -13,10 +13,10 @@ def empty(tmp_path):
     return str(tmp_path / "empty")
 
 
-def test_an_empty_file_for_the_database_is_refused_and_another_secret_stays_unset(empty):
+def test_an_empty_file_for_the_database_is_refused_and_an_empty_key_stays_unset(empty):
     with pytest.raises(ConfigError, match=r"dbDsn: .*empty is empty"):
         load(None, {"CRAWLERD_DB_DSN_FILE": empty})
-    assert not load(None, {"CRAWLERD_PROXY_URL_FILE": empty})[0].proxy_url
+    assert not load(None, {"CRAWLERD_API_KEY_FILE": empty})[0].api_key
 
 
 def test_an_empty_config_file_is_a_warning(empty):

@@ -554,6 +554,29 @@ paths:
     get: {<<: *view, summary: One run, parameters: [*id]}
   /console/runs/{id}/cancel:
     post: {<<: *action, summary: Cancel a run, parameters: [*id]}
+  /console/runs/{id}/go-on:
+    get: {<<: *view, summary: A redirect to the run, parameters: [*id]}
+    post: {<<: *action, summary: Go on with a run that a limit ended, parameters: [*id]}
+  /console/runs/{id}/why:
+    get: {<<: *view, summary: What became of a URL, parameters: [*id, {<<: *node, name: url}]}
+  /console/runs/{id}/links:
+    get: {<<: *view, summary: A run's broken links, parameters: [*id]}
+  /console/runs/{id}/export:
+    get:
+      <<: *view
+      summary: A run's export, with the parameters of /v1/runs/{id}/export
+      parameters: [*id]
+      responses:
+        "200": {description: The export., content: {application/x-ndjson: {}, application/warc: {}, application/wacz: {}}}
+        default: *page
+  /console/runs/{id}/pages/{place}:
+    get: {<<: *view, summary: One page of a run, parameters: [*id, &place {<<: *id, name: place, schema: {type: integer}}]}
+  /console/runs/{id}/pages/{place}/download:
+    get:
+      <<: *view
+      summary: That page's body, as an attachment
+      parameters: [*id, *place]
+      responses: {"200": {description: The body., content: {"*/*": {}}}, default: *page}
   /console/sign-in:
     post: {<<: *action, summary: Trade the API key for a session, parameters: [], security: []}
   /console/sign-out:

@@ -96,7 +96,7 @@ def _secret_files(key: Key, environ: Mapping[str, str]) -> Iterator[tuple[str, s
 
 
 def _read_secret(key: Key, path: str) -> str:
-    """An empty file means "unset". For dbDsn that is refused, since it would select the embedded database."""
+    """An empty file for dbDsn is refused, since read as "unset" it would select the embedded database."""
     secret = read_saved(path, MAX_FILE_BYTES)
     if key.attribute == "db_dsn" and not secret.strip():
         raise ConfigError([f"{path} is empty; put the secret in it, or do not name the file"])

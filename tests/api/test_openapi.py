@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import urllib3
 from falcon.inspect import inspect_routes
@@ -17,10 +19,17 @@ def test_the_description_is_valid_and_follows_the_prefix(world):
     assert "/beckn/crawl/trigger" in served["paths"]
 
 
+def without_converters(path):
+    return re.sub(r"\{(\w+):[^}]*\}", r"{\1}", path)
+
+
 def test_every_route_is_described(database, tmp_path):
     routes = inspect_routes(create_app(Context(Settings(), database, Metrics(), tmp_path)))
     served = {
-        (route.path, each.method.lower()) for route in routes for each in route.methods if not each.internal
+        (without_converters(route.path), each.method.lower())
+        for route in routes
+        for each in route.methods
+        if not each.internal
     }
     aliases = {("/crawl/trigger", method) for method in ("get", "put", "patch", "delete")}
     aliases |= {("/healthz", "head"), ("/readyz", "head"), ("/console/", "get"), ("/console/sign-in", "get")}

@@ -63,7 +63,7 @@ def test_a_node_carries_on_when_its_temporary_folder_is_full(world, tmp_path):
         assert_carries_on(world, daemon)
 
 
-@pytest.mark.parametrize("broken", ["pool.Fetcher", "os.fork"])
+@pytest.mark.parametrize("broken", ["pool.Worker", "os.fork"])
 def test_a_crash_loop_makes_the_node_not_ready_until_it_ends(dsn, tmp_path, broken):
     fault = tmp_path / "fault"
     breakable = f"""

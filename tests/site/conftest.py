@@ -41,23 +41,36 @@ def worker_thread(database, **settings):
         loop.join()
 
 
+class Fleet:
+    """A database with two worker processes. Tests share them, since they take a second to start."""
+
+    def __init__(self, database):
+        self.database = database
+        self.daemon = self._start()
+
+    def _start(self):
+        settings = {"CRAWLERD_WORKERS": 2, "CRAWLERD_SHUTDOWN_GRACE_SECONDS": 1}
+        return Daemon("--roles", "worker", DATABASE_URL=self.database.dsn.main, **settings)
+
+    def forget_the_last_test(self):
+        """A site's pause would reach into the next test. Processes remember it, so a long one needs new ones."""
+        database = self.database
+        database.rows("UPDATE crawlerd.crawl_run SET state = 'finished', credentials = NULL")
+        wait_for(lambda: not database.rows("SELECT 1 FROM crawlerd.job WHERE token IS NOT NULL"))
+        has_long_pause = database.rows("SELECT 1 FROM crawlerd.job WHERE (memo ->> 'hold')::float8 > 1")
+        for table in ("job", "document", "robots", "dataset_page"):
+            database.rows(f"DELETE FROM crawlerd.{table}")
+        if has_long_pause:
+            self.daemon.stop()
+            self.daemon = self._start()
+
+
 @pytest.fixture(scope="session")
 def fleet(server_dsn, template):
-    """A database with two worker processes. Tests share them, since they take a second to start."""
-    with (
-        new_database(server_dsn, template) as (_, dsn),
-        Database(Dsn(dsn), size=4, keyed=True) as database,
-        Daemon("--roles", "worker", DATABASE_URL=dsn, CRAWLERD_WORKERS=2, CRAWLERD_SHUTDOWN_GRACE_SECONDS=1),
-    ):
-        yield database
-
-
-def empty_the_fleet(database):
-    """A site's pace, and its pause after a Retry-After, would reach into the next test."""
-    database.rows("UPDATE crawlerd.crawl_run SET state = 'finished', credentials = NULL")
-    wait_for(lambda: not database.rows("SELECT 1 FROM crawlerd.job WHERE token IS NOT NULL"))
-    for table in ("job", "document", "robots", "dataset_page"):
-        database.rows(f"DELETE FROM crawlerd.{table}")
+    with new_database(server_dsn, template) as (_, dsn), Database(Dsn(dsn), size=4, keyed=True) as database:
+        fleet = Fleet(database)
+        yield fleet
+        fleet.daemon.stop()
 
 
 @pytest.fixture(params=["memory", "durable", "fleet"])
@@ -71,10 +84,10 @@ def engine(request, host):
             yield database, 0
             host.close()
     else:
-        database = request.getfixturevalue("fleet")
-        yield database, 0.06
+        fleet = request.getfixturevalue("fleet")
+        yield fleet.database, 0.06
         host.close()
-        empty_the_fleet(database)
+        fleet.forget_the_last_test()
 
 
 @pytest.fixture

@@ -145,9 +145,9 @@ def test_a_durable_run_and_its_export_archive_every_redirect_and_list_the_page_o
     for path in paths[1:]:
         crawlerd("export", "--run", json.loads(done.stdout)["run_id"], "-o", path, DATABASE_URL=dsn)
     pages = [json.loads(line)["url"] for line in paths[2].read_text().splitlines()]
-    assert len(pages) == 1
+    assert [url.split("/", 3)[3] for url in pages] == ["Home/", "frame"]
     for path in paths[:2]:
-        assert sorted(each[1] for each in responses(path.read_bytes())) == [200, 301, 301, 301]
+        assert sorted(each[1] for each in responses(path.read_bytes())) == [200, 200, 301, 301, 301]
 
 
 def test_index_keys_are_those_that_pywb_looks_up():
