@@ -165,12 +165,22 @@ class Trial(Fleet):
         if not within(90, lambda: not self.postgres.sql(unconfirmed, [since]) and self.is_quiet()):
             yield f"no audit confirmed these: {self.postgres.sql(unconfirmed, [since])}"
 
+    def visible_differences(self, name):
+        """If a wipe is lost after the hiding before it arrived, rows stay that neither buyers nor audits can see."""
+        content = self.publisher(name.partition("/")[0]).contents.get(name)
+        with self.discovery.lock:
+            storage = self.discovery.storage
+            differences = storage.differences(name, content)
+            is_found = name in storage.search() or name in storage.search(text=True)
+        if differences and content is None and not is_found:
+            print(f"  hidden rows of the retired {name} are left")
+            return []
+        return differences
+
     def check_catalogs(self):
-        yield from (
-            f"Discovery differs on {name}"
-            for name in self.signed
-            if POISON not in name and not self.holds(name)
-        )
+        for name in self.signed:
+            if POISON not in name and (differences := self.visible_differences(name)):
+                yield f"Discovery differs on {name}: {differences[:3]}"
         for push in self.discovery.pushes():
             [catalog] = push["message"]["catalogs"]
             if {each["resourceAttributes"]["edition"] for each in catalog["resources"]} - self.signed[
