@@ -192,8 +192,11 @@ class Trial(Fleet):
             " UNION SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.job ON key = id::text"
             " WHERE job.state <> 'queued'"
         )
-        if wrong := {name for (name,) in parked} ^ {name for name in self.signed if POISON in name}:
-            yield f"healthy and parked, or poison and not parked: {wrong}"
+        for name in {name for (name,) in parked} ^ {name for name in self.signed if POISON in name}:
+            errors = self.postgres.sql(
+                "SELECT DISTINCT error FROM crawlerd.journal WHERE catalog_id = %s", [name]
+            )
+            yield f"{name} is healthy and parked, or poison and not parked; its errors: {errors}"
 
     def check_other_target(self):
         """The Discovery that was left behind must be caught up when it is configured again."""
