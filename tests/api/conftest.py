@@ -28,8 +28,10 @@ def validate(method, path, reply):
             responses = operations[method.lower()]["responses"]
             content = (responses.get(str(reply.status)) or responses["default"]).get("content")
             kind = reply.headers.get("Content-Type", "").partition(";")[0]
-            assert content is None or kind in content
-            if content and kind == "application/json":
+            if content is None or "*/*" in content:
+                continue
+            assert kind in content
+            if kind == "application/json":
                 schema = content[kind]["schema"] | {"components": DESCRIPTION["components"]}
                 Draft202012Validator(closed(schema)).validate(reply.json())
 
