@@ -11,7 +11,9 @@ from falcon.testing import TestClient
 from psycopg.conninfo import make_conninfo
 from selectolax.lexbor import LexborHTMLParser
 
+from crawlerd.catalog.store import POLL
 from crawlerd.config.settings import Settings
+from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.migrate import migrate
 from crawlerd.metrics import Metrics
@@ -255,6 +257,15 @@ def test_audits_are_shown_with_what_they_found(world, console, mill):
     assert "ago: 1 of 2 catalogs found equal" in console.text("/console/audits")
     assert console.texts("/console/catalogs?state=failing", "td .code") == ["discovery_differs"]
     assert "discovery_differs" in console.text(console.of("mill.example/lost"), "#state .bad")
+
+
+def test_late_polls_are_not_called_in_sync(world, console, mill):
+    db = world.database
+    leadership.report(db, leadership.Member("leader", 1, queue.now(db), None), ["catalog"])
+    queue.enqueue(db, POLL, [queue.Job("index", "mill.example")])
+    assert console.text("/console", "h1") == "Everything is in sync"
+    world.sql("UPDATE crawlerd.job SET due_at = now() - interval '10m', enqueued_at = now() - interval '10m'")
+    assert console.text("/console", "h1").startswith("Polls are 10 min late")
 
 
 def test_ids_are_shown_exactly(world, console):
