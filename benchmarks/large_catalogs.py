@@ -1,4 +1,4 @@
-"""Catalogs at the size cap that arrive together, on one fetcher."""
+"""Catalogs at the size cap that arrive together, on one fetcher. With --refused 1, every push fails."""
 
 import base64
 import gzip
@@ -30,18 +30,21 @@ def publish(publisher, template):
 
 
 def main():
-    given = arguments(__doc__, repeat=1, catalogs=64, resources=37_000)
+    given = arguments(__doc__, repeat=1, catalogs=64, resources=37_000, refused=0)
     content = catalogs.content("CATALOG_ID", given.resources)
     template = go_json({"catalogId": "CATALOG_ID", "version": 1, "catalog": content})
     wanted, received = {each["id"]: each for each in content["resources"]}, {}
 
     def receive(request):
+        if given.refused:
+            return Reply(400)
         [part] = orjson.loads(request.body)["message"]["catalogs"]
         received.setdefault(part["id"], []).append(
             sum(wanted[each["id"]] == each for each in part["resources"])
         )
         return Reply(200)
 
+    status, delivered = (1, []) if given.refused else (0, [given.resources] * given.catalogs)
     with bench() as (postgres, folder), Sandbox() as sandbox:
         sandbox.discovery.intercept, sandbox.discovery.keeps_log = receive, False
         for number in range(given.catalogs):
@@ -50,8 +53,8 @@ def main():
         for _ in range(given.repeat):
             postgres.reset()
             received.clear()
-            runs.append(timed(*CRAWLERD, "sync", "--config", config, "--workers", 1))
-            check(list(map(sum, received.values())) == [given.resources] * given.catalogs, "resources differ")
+            runs.append(timed(*CRAWLERD, "sync", "--config", config, "--workers", 1, statuses=[status]))
+            check(list(map(sum, received.values())) == delivered, "resources differ")
     print(f"{given.catalogs} catalogs at {len(template) / Settings.max_decompressed_bytes:.0%} of the cap")
     print(f"  {spread([run.seconds for run in runs], ' s', 0)}")
     print(f"  the fetcher's peak: {spread([run.peak_mb for run in runs], ' MB', 0)}; target under 1000")

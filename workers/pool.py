@@ -19,6 +19,7 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.shared_counts import SharedCounts
 
+from .garbage import Collector
 from .supervisor import Beat, Child, Supervisor
 from .worker import Worker
 
@@ -88,11 +89,13 @@ class Pool:
         fetcher = Worker(settings, database, kinds, f"{self.node_id}/{slot}", self.untried_since)
         graces = iter([settings.shutdown_grace_seconds])
         signal.signal(signal.SIGTERM, lambda *_: fetcher.stop(next(graces, 0.0)))
+        collector = Collector()
         check_at = time.monotonic() + 1
 
         def beat_and_check_memory() -> None:
             nonlocal check_at
             beat()
+            collector.collect_if_due()
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + 1
                 if process.resident_bytes() > settings.max_worker_memory_bytes:
