@@ -273,7 +273,7 @@ def free(
 
 
 def acquit(db: Queryable, leases: Iterable[Lease]) -> None:
-    """Takes back the death that was counted if one of these leases expired, since its holder is alive."""
+    """Clears the deaths of a job if one was counted when its lease expired, since its holder is alive."""
     rows = [{"kind": lease.kind, "key": lease.key, "deaths": lease.deaths} for lease in leases]
     db.rows(SQL["acquit"], {"leases": as_json(rows)})
 

@@ -144,11 +144,12 @@ WHERE (kind, key) IN (
 RETURNING token;
 
 -- name: free
+-- A holder that hands a job back in time has survived it, which ends the job's row of deaths.
 WITH freed AS (
     UPDATE crawlerd.job
     SET token = NULL, holder = NULL, leased_until = NULL, again = false, tried_at = NULL, interrupted = true,
         due_at = CASE WHEN %(delay)s > 0 THEN now() + %(delay)s * interval '1s' ELSE least(due_at, now()) END,
-        deaths = deaths + (%(died)s OR leased_until < now())::integer
+        deaths = CASE WHEN %(died)s OR leased_until < now() THEN deaths + 1 ELSE 0 END
     WHERE (kind, key) IN (
         SELECT kind, key FROM crawlerd.job
         WHERE token IS NOT NULL
@@ -160,7 +161,7 @@ WITH freed AS (
 SELECT count(*) AS freed, pg_notify('crawlerd', kind) FROM freed GROUP BY kind;
 
 -- name: acquit
-UPDATE crawlerd.job SET deaths = deaths - 1 WHERE ctid = ANY (ARRAY(
+UPDATE crawlerd.job SET deaths = 0 WHERE ctid = ANY (ARRAY(
     SELECT blamed.ctid FROM json_to_recordset(%(leases)s::json) AS lease (kind text, key text, deaths integer), LATERAL (
         SELECT ctid FROM crawlerd.job
         WHERE (kind, key) = (lease.kind, lease.key) AND deaths > lease.deaths FOR UPDATE SKIP LOCKED

@@ -119,6 +119,7 @@ def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, mon
 
     half_failures.install_disk(dsn)
     queue.enqueue(database, "kind", [queue.Job("key", "owner")])
+    database.rows("UPDATE crawlerd.job SET deaths = 1")
     fetcher = Worker(Settings(lease_seconds=1), database, [queue.JobKind("kind", run)], "me")
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
     try:
@@ -126,7 +127,28 @@ def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, mon
     finally:
         fetcher.stop(0)
         loop.join()
-    assert deaths[:2] == [0, 0]
+    assert deaths[:2] == [1, 0]
+
+
+def test_a_job_that_its_worker_survived_starts_its_deaths_afresh(database):
+    """Otherwise each try that the database cuts off would charge the old death to a site's URLs again."""
+    deaths = []
+
+    def run(lease):
+        deaths.append(lease.deaths)
+        raise queue.LeaseLost
+
+    queue.enqueue(database, "kind", [queue.Job("key", "owner")])
+    queue.Leaser(database, "kind", "the dead one", 60).take(1, {})
+    queue.free(database, "the dead one", died=True)
+    fetcher = Worker(Settings(), database, [queue.JobKind("kind", run)], "me")
+    (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
+    try:
+        wait_for(lambda: len(deaths) > 1)
+    finally:
+        fetcher.stop(0)
+        loop.join()
+    assert deaths[:2] == [1, 0]
 
 
 def test_the_backend_of_a_killed_client_does_not_wait_on(dsn, admin):
