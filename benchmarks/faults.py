@@ -23,6 +23,8 @@ USUAL_GAP = 0.7
 """The mean of the seconds between two faults."""
 MOST_AT_ONCE = 24
 MOST_RUNS_AT_ONCE = 3
+FAULTS_FOR_ONE_MISTAKE = 200
+"""So many faults may, by chance, kill five workers in a row under one healthy catalog."""
 PAGES_PER_SITE = 5
 LIMITED_PUSHES_PER_SECOND = 2
 KEYS = {
@@ -52,6 +54,7 @@ main()
 class Trial(Fleet):
     def __enter__(self):
         self.on_push, self.down_until, self.budgets = {}, defaultdict(float), {}
+        self.mistaken = set()
         self.bucket = self.enter_context(Bucket())
         self.bucket.intercept = self._at_bucket
         self._keys["webBodyStore"] = self.bucket.location
@@ -153,6 +156,22 @@ class Trial(Fleet):
                 return
             [(since,)] = self.postgres.sql("SELECT now()")
 
+    def sweep_the_mistaken(self, most):
+        """Healthy catalogs that were taken for poison get the try that the next sweep would give them."""
+        blamed = "SELECT catalog_id FROM crawlerd.journal WHERE starts_with(error, 'crashes_worker')"
+        self.mistaken = {name for (name,) in self.postgres.sql(blamed) if POISON not in name}
+        if len(self.mistaken) > most:
+            yield f"too many healthy catalogs were taken for poison: {self.mistaken}"
+        for name in self.mistaken:
+            print(f"  {name} was taken for poison")
+            self.postgres.sql(
+                "UPDATE crawlerd.job SET state = 'queued', attempts = 0, due_at = now() FROM crawlerd.catalog"
+                " WHERE key = catalog.id::text AND job.state = 'parked' AND catalog_id = %s RETURNING key",
+                [name],
+            )
+        if self.mistaken:
+            yield from self.settle()
+
     def await_audits(self):
         """Waits until an audit that began after the last fault has found no damage in any delivery."""
         [(since,)] = self.postgres.sql("SELECT now() + interval '1s'")
@@ -188,9 +207,11 @@ class Trial(Fleet):
             ]:
                 yield f"an unsigned edition of {catalog['id']} was pushed"
         parked = self.postgres.sql(
-            "SELECT catalog_id FROM crawlerd.journal WHERE starts_with(error, 'crashes_worker')"
+            "SELECT catalog_id FROM crawlerd.journal"
+            " WHERE starts_with(error, 'crashes_worker') AND catalog_id <> ALL (%s)"
             " UNION SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.job ON key = id::text"
-            " WHERE job.state <> 'queued'"
+            " WHERE job.state <> 'queued'",
+            [list(self.mistaken)],
         )
         for name in {name for (name,) in parked} ^ {name for name in self.signed if POISON in name}:
             errors = self.postgres.sql(
@@ -222,7 +243,11 @@ class Trial(Fleet):
             # A start that was not answered is made again, and such twins may differ in their last pages.
             most = wanted * sum(other == name for other, _ in runs)
             if fetched != wanted or not wanted <= len(requested[name]) <= most:
-                yield f"{name} fetched {fetched} and requested {len(requested[name])} pages, not {wanted}"
+                failures = self.postgres.sql(
+                    "SELECT report FROM crawlerd.result WHERE outcome = 'failed' AND split_part(url, '/', 4) = %s",
+                    [name],
+                )
+                yield f"{name} fetched {fetched} and requested {len(requested[name])} pages, not {wanted}: {failures}"
 
     def check_bucket(self):
         """Run it when the nodes have stopped."""
@@ -289,6 +314,7 @@ def run_trial(seed, faults, command=CRAWLERD, gap=USUAL_GAP):
         trial.other_discovery.script.clear()
         return happened, [
             *trial.settle(),
+            *trial.sweep_the_mistaken(len(faults) // FAULTS_FOR_ONE_MISTAKE),
             *trial.await_audits(),
             *trial.check_catalogs(),
             *trial.check_crawls(),
