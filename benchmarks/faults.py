@@ -54,7 +54,7 @@ main()
 class Trial(Fleet):
     def __enter__(self):
         self.on_push, self.down_until, self.budgets = {}, defaultdict(float), {}
-        self.mistaken = set()
+        self.mistaken, self.lost_hidings = set(), set()
         self.bucket = self.enter_context(Bucket())
         self.bucket.intercept = self._at_bucket
         self._keys["webBodyStore"] = self.bucket.location
@@ -185,7 +185,7 @@ class Trial(Fleet):
             yield f"no audit confirmed these: {self.postgres.sql(unconfirmed, [since])}"
 
     def visible_differences(self, name):
-        """If a wipe is lost after the hiding before it arrived, rows stay that neither buyers nor audits can see."""
+        """Leaves out what no audit can see: what stays if Discovery loses one of a hiding and its wipe."""
         content = self.publisher(name.partition("/")[0]).contents.get(name)
         with self.discovery.lock:
             storage = self.discovery.storage
@@ -193,6 +193,10 @@ class Trial(Fleet):
             is_found = name in storage.search() or name in storage.search(text=True)
         if differences and content is None and not is_found:
             print(f"  hidden rows of the retired {name} are left")
+            return []
+        is_only_text = all("text search" in each for each in differences)
+        if differences and is_only_text and (self.discovery, name) in self.lost_hidings:
+            print(f"  the text index keeps {name}, whose hiding was lost")
             return []
         return differences
 

@@ -1,5 +1,6 @@
 """The faults that the harness injects. Each takes the fleet and a seeded generator, and says if it happened."""
 
+import json
 import signal
 import threading
 import time
@@ -166,7 +167,14 @@ def unanswered_push(fleet, chance):
 
 def push_lost_after_its_ack(fleet, chance):
     discovery = fleet.discovery
-    discovery.script.append(discovery.accept_and_lose)
+
+    def lose(request):
+        [catalog] = json.loads(request.body)["message"]["catalogs"]
+        if catalog.get("isActive") is False:
+            fleet.lost_hidings.add((discovery, catalog["id"]))
+        return discovery.accept_and_lose(request)
+
+    discovery.script.append(lose)
     return True
 
 
