@@ -165,7 +165,8 @@ class Daemon:
 
     def request(self, method, path, **options):
         options = {"retries": False, "timeout": 60, "redirect": False, **options}
-        return urllib3.request(method, self.url + path, **options)
+        # A new connection each time: the server may close an idle one just as it is reused.
+        return urllib3.PoolManager().request(method, self.url + path, **options)
 
     def get(self, path, **options):
         return self.request("GET", path, **options)
