@@ -7,6 +7,7 @@ from falcon import App, Request, Response
 
 from crawlerd.catalog.rules.wire import is_path_safe
 from crawlerd.catalog.store import feedback, status, triggers
+from crawlerd.catalog.store.networks import scope
 
 from .access import RateLimit, has_api_key, unauthorized
 from .callers import Callers
@@ -102,7 +103,7 @@ class _Crawl:
         settings = self._context.settings
         if settings.registry_id != "dediregistry":
             raise Refusal(500, "catalogcrawler: no RegistryMetadataLookup configured (use dediregistry)")
-        outside = set(networks) - status.scope(self._database)
+        outside = set(networks) - scope(self._database)
         if outside and not has_api_key(req, settings):
             if settings.api_key:
                 raise unauthorized()

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from crawlerd import __version__, trouble
 from crawlerd.blobs.expiry import DELETE
-from crawlerd.catalog.rules.state import STATES
+from crawlerd.catalog.rules.delivery import STATES
 from crawlerd.catalog.store import KINDS, audits, fleet, status
 from crawlerd.db import checkup, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session

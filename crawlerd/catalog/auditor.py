@@ -12,7 +12,8 @@ from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.messages import Presentation
 from crawlerd.catalog.rules.readback import NO_ROWS, Rows, Shown
 from crawlerd.catalog.search import Search, SearchFailed
-from crawlerd.catalog.store import revisions, status
+from crawlerd.catalog.store import revisions
+from crawlerd.catalog.store.networks import scope
 from crawlerd.db.sql import Queryable
 
 
@@ -54,7 +55,7 @@ class Auditor:
         if acked.presentation.is_active is None and catalog.get("isActive") is False:
             return expectation.checklist_off_sale(subject.id)
         expected = expectation.expect(catalog, has_wide_offers=subject.has_wide_offers)
-        visible_to, networks = acked.presentation.visible_to, status.scope(self._db)
+        visible_to, networks = acked.presentation.visible_to, scope(self._db)
         return expectation.checklist_on_sale(subject.id, expected, visible_to, networks, datetime.now(UTC))
 
     def _content(self, subject: Subject, shown: Presentation) -> Json | None:

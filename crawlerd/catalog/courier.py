@@ -8,11 +8,10 @@ from crawlerd.catalog.discovery import Discovery, UnknownOutcome
 from crawlerd.catalog.pack import InMemory, Packer, Shipment
 from crawlerd.catalog.rules import delivery as transitions
 from crawlerd.catalog.rules import harm, journal, messages
-from crawlerd.catalog.rules.delivery import Delivery, Method, Pending, State
+from crawlerd.catalog.rules.delivery import Delivery, Method, Pending, Shown, State
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.journal import Event
 from crawlerd.catalog.rules.messages import Message
-from crawlerd.catalog.rules.state import Shown
 from crawlerd.catalog.rules.steps import Adopt, Plan, Sending
 from crawlerd.catalog.store.deliveries import Move
 from crawlerd.catalog.store.footprints import Arrival, Imprint

@@ -16,8 +16,8 @@ from crawlerd.catalog.rules.content import Change
 from crawlerd.catalog.rules.derive import Derived
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.keys import KeyStatus, PublicKey
-from crawlerd.catalog.rules.revision import Chain, Revision
-from crawlerd.catalog.rules.state import Facts, Signed
+from crawlerd.catalog.rules.revision import Chain, Revision, Signed
+from crawlerd.catalog.rules.state import Facts
 from crawlerd.catalog.rules.verify import Keyring
 from crawlerd.catalog.rules.wire import FileRef
 from crawlerd.catalog.store import items as item_store

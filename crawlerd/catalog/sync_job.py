@@ -17,9 +17,9 @@ from crawlerd.catalog.rules import journal, outcome, steps
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.goal import Goal, Hide, Retire, Show, Wait, Withdraw
 from crawlerd.catalog.rules.outcome import Reached, Result
-from crawlerd.catalog.rules.revision import Revision
+from crawlerd.catalog.rules.revision import Revision, Signed
 from crawlerd.catalog.rules.scope import IdConflict
-from crawlerd.catalog.rules.state import Facts, Signed
+from crawlerd.catalog.rules.state import Facts
 from crawlerd.catalog.store import SYNC, targets
 from crawlerd.catalog.store.catalogs import CatalogStore, Overtaken
 from crawlerd.catalog.throttle import Stopping

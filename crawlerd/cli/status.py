@@ -9,8 +9,8 @@ import click
 import orjson
 
 from crawlerd.catalog.rules.audit import Result
+from crawlerd.catalog.rules.delivery import STATES
 from crawlerd.catalog.rules.signing import Signer
-from crawlerd.catalog.rules.state import STATES
 from crawlerd.catalog.store import feedback as feedback_store
 from crawlerd.catalog.store import selection
 from crawlerd.catalog.store import status as status_store

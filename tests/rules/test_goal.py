@@ -11,8 +11,8 @@ from crawlerd.catalog.rules.delivery import Delivery, Inherited, Method, Parcel,
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.messages import Presentation
-from crawlerd.catalog.rules.revision import Chain, Revision
-from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Signed, Target
+from crawlerd.catalog.rules.revision import Chain, Revision, Signed
+from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Target
 from crawlerd.catalog.rules.wire import read_entry
 
 AB = ("a", "b")

@@ -5,7 +5,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules.state import STATES
+from crawlerd.catalog.rules.delivery import STATES
 from crawlerd.catalog.store import browse
 
 from ..access import CONSOLE

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules.state import STATES
+from crawlerd.catalog.rules.delivery import STATES
 from crawlerd.catalog.store import LIST, POLL, SYNC, audits, browse, fleet, health, repairs, status
 from crawlerd.catalog.store.paging import Window
 from crawlerd.catalog.store.selection import Selection

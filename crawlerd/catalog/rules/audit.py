@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from crawlerd.catalog.rules.delivery import Delivery, State
 from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.rules.limits import MAX_REPAIRS
 
-MAX_REPAIRS = 3
-"""Repairs have a limit, because content that Discovery discards stays different for ever."""
 SAMPLE_SIZE = 8
 _FEWEST_DAMAGED_SAMPLES = 3
 _SUBJECTS_PER_BATCH = 50

@@ -6,9 +6,13 @@ other fields in step with the state, and `store/deliveries.sql` applies DOUBT wi
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from crawlerd.catalog.rules.messages import Presentation
+
+Shown = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
+STATES: tuple[Shown, ...] = get_args(Shown)
+IN_DISCOVERY: tuple[Shown, ...] = ("live", "paused", "hidden")
 
 
 class State(StrEnum):

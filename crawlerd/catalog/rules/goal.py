@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from crawlerd.catalog.rules import scope
 from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.revision import Revision
-from crawlerd.catalog.rules.state import Facts, Imported, Signed
+from crawlerd.catalog.rules.revision import Revision, Signed
+from crawlerd.catalog.rules.state import Facts, Imported
 
 
 class Cause(StrEnum):

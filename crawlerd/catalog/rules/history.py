@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
-from crawlerd.catalog.rules.audit import MAX_REPAIRS
 from crawlerd.catalog.rules.content import LISTS
 from crawlerd.catalog.rules.jsonio import Json
+from crawlerd.catalog.rules.limits import MAX_REPAIRS
 from crawlerd.text import format_time
 
 

@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from crawlerd.catalog.rules.delivery import Pending
+from crawlerd.catalog.rules.delivery import Pending, Shown
 from crawlerd.catalog.rules.delta import Delta, ListDelta
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.rules.state import Shown, Signed
+from crawlerd.catalog.rules.revision import Signed
 from crawlerd.text import printable
 
 Kind = Literal["revision", "push", "fault", "audit", "act"]

@@ -12,3 +12,5 @@ MAX_VERSION = 2**63 - 1
 MAX_REDIRECTS = 5
 CATALOG_SIZE_FACTOR = 4
 """The files of one sync, and the catalog that they fold to, may be this many times maxDecompressedBytes."""
+MAX_REPAIRS = 3
+"""Repairs have a limit, because content that Discovery discards stays different for ever."""

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from crawlerd.catalog.rules import journal
+from crawlerd.catalog.rules.delivery import Shown
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.goal import Goal, Retire, Show, Withdraw
 from crawlerd.catalog.rules.journal import Event, Outcome
 from crawlerd.catalog.rules.revision import Revision
 from crawlerd.catalog.rules.scope import IdConflict
-from crawlerd.catalog.rules.state import Facts, Shown
+from crawlerd.catalog.rules.state import Facts
 
 
 class Reached(NamedTuple):

@@ -12,6 +12,21 @@ Role = Literal["baseline", "latest", "change", "copy"]
 """A `copy` is a folded catalog from before the archive. It is the only kind of file that is not signed."""
 
 
+class Signed(NamedTuple):
+    """The newest verified entry."""
+
+    entry: Entry
+    text: str
+    hash: str
+    key_id: str
+    key_record: str | None
+    epoch: int
+
+    @property
+    def entry_version(self) -> int:
+        return self.entry.version
+
+
 class Chain(NamedTuple):
     """A snapshot and the changes after it. Revisions with equal chains have equal content."""
 

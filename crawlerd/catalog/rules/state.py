@@ -2,31 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
-from crawlerd.catalog.rules.delivery import Delivery, take_over
+from crawlerd.catalog.rules.delivery import IN_DISCOVERY, Delivery, Shown, take_over
 from crawlerd.catalog.rules.keys import KeyStatus
-from crawlerd.catalog.rules.revision import Revision
-from crawlerd.catalog.rules.wire import Entry
-
-Shown = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
-STATES: tuple[Shown, ...] = get_args(Shown)
-IN_DISCOVERY: tuple[Shown, ...] = ("live", "paused", "hidden")
-
-
-class Signed(NamedTuple):
-    """The newest verified entry."""
-
-    entry: Entry
-    text: str
-    hash: str
-    key_id: str
-    key_record: str | None
-    epoch: int
-
-    @property
-    def entry_version(self) -> int:
-        return self.entry.version
+from crawlerd.catalog.rules.revision import Revision, Signed
 
 
 class Imported(NamedTuple):

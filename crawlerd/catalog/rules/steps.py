@@ -5,13 +5,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from crawlerd.catalog.rules import scope
-from crawlerd.catalog.rules.delivery import Delivery, Inherited, Parcel, State
+from crawlerd.catalog.rules.delivery import Delivery, Inherited, Parcel, Shown, State
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.goal import Cause, Hide, Retire, Show, Withdraw, for_revision
 from crawlerd.catalog.rules.items import SMALLEST_ITEMISED
 from crawlerd.catalog.rules.messages import Presentation
-from crawlerd.catalog.rules.revision import Revision
-from crawlerd.catalog.rules.state import Facts, Shown, Signed
+from crawlerd.catalog.rules.revision import Revision, Signed
+from crawlerd.catalog.rules.state import Facts
 
 
 class Reason(StrEnum):

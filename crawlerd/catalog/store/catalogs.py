@@ -9,8 +9,9 @@ from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.journal import Event
 from crawlerd.catalog.rules.keys import KeyStatus
 from crawlerd.catalog.rules.outcome import Result
+from crawlerd.catalog.rules.revision import Signed
 from crawlerd.catalog.rules.scope import IdConflict
-from crawlerd.catalog.rules.state import Claim, Facts, Signed
+from crawlerd.catalog.rules.state import Claim, Facts
 from crawlerd.catalog.store import (
     SYNC,
     deliveries,

@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from crawlerd.catalog.rules.revision import Revision
-from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Shown, Signed, Takedown, Target
+from crawlerd.catalog.rules.delivery import Shown
+from crawlerd.catalog.rules.revision import Revision, Signed
+from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Takedown, Target
 from crawlerd.catalog.rules.wire import read_entry
 from crawlerd.catalog.store import deliveries, revisions
 from crawlerd.catalog.store.indexes import read_key_statuses

@@ -110,3 +110,7 @@ def _poll(db: Queryable, index_ids: Collection[object], delay: float = 0) -> Non
     if index_ids:
         polls = db.records(Job, SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
         queue.enqueue(db, POLL, (job._replace(delay=delay) for job in polls))
+
+
+def scope(db: Queryable) -> set[str]:
+    return {row.id for row in db.rows(SQL["scope"])}

@@ -92,3 +92,6 @@ WHERE node_id = ANY (%(nodes)s::text[]) AND %(id)s = ANY (network_ids) AND NOT t
 SELECT DISTINCT node_id FROM crawlerd.catalog
 WHERE %(id)s = ANY (network_ids)
   AND NOT EXISTS (SELECT FROM crawlerd.member WHERE (network, subscriber) = (%(id)s, node_id));
+
+-- name: scope
+SELECT id FROM crawlerd.network WHERE configured;

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from crawlerd.catalog.rules import jsonio
-from crawlerd.catalog.rules.delivery import Inherited
+from crawlerd.catalog.rules.delivery import Inherited, Shown
 from crawlerd.catalog.rules.footprint import Footprint
 from crawlerd.catalog.rules.harm import Seller
 from crawlerd.catalog.rules.jsonio import Json
 from crawlerd.catalog.rules.messages import Presentation
 from crawlerd.catalog.rules.onix import Cursor, Identity, Owned, Tables, Unknown, provider_of
-from crawlerd.catalog.rules.state import Shown
 from crawlerd.catalog.store import SYNC, deliveries, footprints
 from crawlerd.catalog.store.footprints import Imprint
 from crawlerd.catalog.store.indexes import SQL as INDEX_SQL

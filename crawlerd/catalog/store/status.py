@@ -196,9 +196,5 @@ def takedowns_waiting(db: Queryable) -> int:
     return int(db.rows(SQL["takedowns_waiting"])[0].count)
 
 
-def scope(db: Queryable) -> set[str]:
-    return {row.id for row in db.rows(SQL["scope"])}
-
-
 def knows_key(db: Queryable, node_id: str, key_id: str) -> bool:
     return bool(db.rows(SQL["knows_key"], {"node_id": node_id, "key_id": key_id}))

@@ -109,8 +109,5 @@ FROM crawlerd.catalog LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.i
 -- name: takedowns_waiting
 SELECT count(*) FROM crawlerd.takedown WHERE state = 'waiting';
 
--- name: scope
-SELECT id FROM crawlerd.network WHERE configured;
-
 -- name: knows_key
 SELECT 1 FROM crawlerd.signing_key WHERE (node_id, key_id) = (%(node_id)s, %(key_id)s);
