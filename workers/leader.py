@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from crawlerd.backoff import Backoff
 from crawlerd.db import leadership, outage
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.failures import DatabaseRefuses
 from crawlerd.db.leadership import Chore, Member
-from crawlerd.db.outage import Backoff
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
 
@@ -39,7 +39,9 @@ class Leader:
         self._gauge = metrics.leader
         self._leading: set[str] = set()
         self._report_at = 0.0
-        self._backoffs: dict[str, Backoff] = defaultdict(lambda: Backoff(_LONGEST_PAUSE))
+        self._backoffs: dict[str, Backoff] = defaultdict(
+            lambda: Backoff(outage.RETRY_SECONDS, _LONGEST_PAUSE)
+        )
 
     def run(self, stop: threading.Event, beat: Callable[[], None]) -> None:
         while not stop.is_set():

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 
+from crawlerd.backoff import backoff
 from crawlerd.blobs.locations import store_at
 from crawlerd.blobs.objects import BucketUnavailable
 from crawlerd.config.settings import Settings
@@ -59,7 +60,7 @@ def _run(database: Database, lease: Lease) -> None:
         verdict = Verdict("later") if _delete_some(database, lease.key) else DONE
     except BucketUnavailable as error:
         log.warning("expired bodies will be deleted later: %s", error)
-        verdict = Verdict("retry", min(2**lease.attempts, _LONGEST_RETRY_SECONDS))
+        verdict = Verdict("retry", backoff(lease.attempts + 1, 1, _LONGEST_RETRY_SECONDS))
     queue.settle(database, [(lease, verdict)])
 
 

@@ -3,8 +3,8 @@
 import logging
 import secrets
 import threading
-import time
 
+from crawlerd.backoff import Backoff
 from crawlerd.blobs import bucket
 from crawlerd.blobs.locations import is_bucket, store_at
 from crawlerd.blobs.objects import BucketUnavailable, StoredObject
@@ -25,8 +25,7 @@ class Shelf:
     def __init__(self, location: str) -> None:
         self._location = location
         self._lock = threading.Lock()
-        self._pause = _FIRST_PAUSE
-        self._down_until = 0.0
+        self._backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
 
     def require_extra(self) -> None:
         """Lets a command refuse to start, where otherwise its pages would wait for ever."""
@@ -35,7 +34,7 @@ class Shelf:
 
     def is_down(self) -> bool:
         """Whether an upload failed so recently that fetching more pages would be in vain."""
-        return time.monotonic() < self._down_until
+        return self._backoff.remaining > 0
 
     def stow(self, db: Queryable, raw: bytes) -> Packed:
         """Makes bytes ready for `refer`. Call it outside any transaction, since it may upload them."""
@@ -51,7 +50,7 @@ class Shelf:
         except BucketUnavailable as error:
             self._note_failure(error)
             raise
-        self._pause = _FIRST_PAUSE
+        self._backoff.succeeded()
         return Packed(packed.hash, None, StoredObject(self._location, name, len(packed.content)))
 
     def probe(self) -> None:
@@ -69,8 +68,7 @@ class Shelf:
         with self._lock:
             if self.is_down():  # uploads that fail together count once
                 return
-            self._down_until = time.monotonic() + self._pause
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._backoff.failed()
         log.warning("%s", error)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
+from crawlerd.backoff import backoff
 from crawlerd.catalog.auditor import Auditor
 from crawlerd.catalog.rules import audit
 from crawlerd.catalog.rules.audit import Finding, Remedy, Result, Subject
@@ -89,7 +90,7 @@ class AuditJob:
         except SearchFailed as failure:
             log.warning("audit: %s", failure)
             progress = replace(before, failures=before.failures + 1, error=str(failure))
-            rest = min(_LONGEST_BACKOFF, max(failure.wait, 2.0 ** min(before.failures, 10)))
+            rest = max(min(failure.wait, _LONGEST_BACKOFF), backoff(progress.failures, 1, _LONGEST_BACKOFF))
         except LeaseLost:
             progress, rest = before, 0.0
         queue.settle(self._database, [(lease, Verdict("later", max(rest, pace.wait), asdict(progress)))])

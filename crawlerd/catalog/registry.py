@@ -10,6 +10,7 @@ from urllib.parse import quote
 import orjson
 from cachetools import LRUCache
 
+from crawlerd.backoff import backoff
 from crawlerd.catalog.rules import keys, listing
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.catalog.rules.keys import PublicKey, no_verdict
@@ -19,7 +20,7 @@ from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.inflate import capped
-from crawlerd.net.retry import backoff, retry_after
+from crawlerd.net.retry import retry_after
 from crawlerd.net.target import Target
 
 _MAX_REPLY_BYTES = 8 * MIB

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from crawlerd.backoff import backoff
 from crawlerd.catalog.rules.faults import Fault
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import DONE, MAX_DEATHS, Lease, Verdict
 from crawlerd.errors import NoTemporarySpace
-from crawlerd.net.retry import LONGEST_PAUSE, backoff
+from crawlerd.net.retry import LONGEST_PAUSE
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from cachetools import TTLCache
 
 from crawlerd import trouble
+from crawlerd.backoff import Backoff
 from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
 from crawlerd.db.queue import Admission, JobKind, Lease
 from crawlerd.errors import CrawlerdError, NoTemporarySpace
@@ -44,30 +45,6 @@ def is_on() -> bool:
     return Trouble.DATABASE in trouble.current()
 
 
-class Backoff:
-    """A pause that doubles with each failure. Failures during a pause count as the one that began it."""
-
-    def __init__(self, longest: float) -> None:
-        self._longest = longest
-        self._until = float("-inf")
-        self.pause = 0.0
-
-    @property
-    def remaining(self) -> float:
-        return max(0.0, self._until - time.monotonic())
-
-    def failed(self, extra: float = 0.0) -> None:
-        if self.remaining:
-            return
-        if time.monotonic() - self._until > 2 * self._longest:  # too long ago to be the same trouble
-            self.pause = 0.0
-        self.pause = min(max(RETRY_SECONDS, 2 * self.pause), self._longest)
-        self._until = time.monotonic() + self.pause + extra
-
-    def succeeded(self) -> None:
-        self.pause, self._until = 0.0, float("-inf")
-
-
 class StorageGate:
     """While the results of one kind of job cannot be stored, lets only one start after each pause.
 
@@ -77,9 +54,9 @@ class StorageGate:
     def __init__(self, kind: JobKind, longest_pause: float) -> None:
         self.gated = replace(kind, run=self._run, admit=self._admit)
         self._kind = kind
-        self._in_a_row = Backoff(longest_pause)
+        self._in_a_row = Backoff(RETRY_SECONDS, longest_pause)
         self._next_probe_at = 0.0
-        self.refused = Backoff(longest_pause)
+        self.refused = Backoff(RETRY_SECONDS, longest_pause)
         """How long the refused jobs themselves should wait. The success of others does not shorten it."""
 
     def _admit(self, free: int) -> Admission:

@@ -1,17 +1,10 @@
-"""How long to wait before another try. No I/O."""
+"""The Retry-After header. No I/O."""
 
-import random
 from datetime import UTC, datetime
 
 from crawlerd.net.dates import http_date
 
 LONGEST_PAUSE = 3600.0
-
-
-def backoff(failures: int, first: float, longest: float, jitter: float = 0.25) -> float:
-    """`first` after one failure, then doubling; never above `longest`."""
-    wait = min(first * 2.0 ** min(failures - 1, 40), longest)
-    return min(wait * random.uniform(1 - jitter, 1 + jitter), longest)
 
 
 def retry_after(header: str | None, now: datetime | None = None) -> float:

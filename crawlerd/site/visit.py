@@ -3,7 +3,9 @@
 import logging
 from dataclasses import dataclass, field
 
+from crawlerd.backoff import backoff
 from crawlerd.errors import CrawlerdError
+from crawlerd.net.retry import LONGEST_PAUSE
 from crawlerd.net.target import Target
 from crawlerd.site import follow
 from crawlerd.site.converter import Converter
@@ -156,7 +158,9 @@ class Visitor:
             return Finding(item, result, retry_in=result.wait)
         if (pause := self._pause_before_next_round(item, result)) is not None:
             item.attempts, item.progress, item.site = item.attempts + 1, None, site_of(item.url)
-            return Finding(item, result, retry_in=pause + 2.0**item.attempts)
+            return Finding(
+                item, result, retry_in=pause + backoff(item.attempts + 1, 1, LONGEST_PAUSE, jitter=0)
+            )
         if item.purpose is SITEMAP:
             return Finding(item, result, self._entries(item, result))
         if not item.purpose.is_captured:

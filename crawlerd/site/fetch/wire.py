@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from urllib3 import HTTPHeaderDict
 
+from crawlerd.backoff import backoff
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Forbidden, NetError
 from crawlerd.net.response import Response
-from crawlerd.net.retry import LONGEST_PAUSE, backoff, retry_after
+from crawlerd.net.retry import LONGEST_PAUSE, retry_after
 from crawlerd.net.target import REDIRECTS, Target, redirect_url
 from crawlerd.site.config import Config
 from crawlerd.site.fetch.body import Body, read_body, stated_type
