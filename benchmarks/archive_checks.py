@@ -2,7 +2,7 @@
 
 from benchmarks.mishaps import within
 from crawlerd.blobs import Blobs
-from crawlerd.catalog.store import revisions
+from crawlerd.catalog.archive import revisions
 from crawlerd.db.database import Database, Dsn
 
 NEEDED = """

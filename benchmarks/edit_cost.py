@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks import catalogs
 from benchmarks.harness import arguments, bench, check, cpu_seconds, spread, wait_for
-from crawlerd.catalog.store import POLL
+from crawlerd.catalog.kinds import POLL
 from crawlerd.db import queue
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.queue import Job

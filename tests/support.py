@@ -17,7 +17,8 @@ import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from crawlerd.catalog.store import feedback, status
+from crawlerd.catalog import feedback
+from crawlerd.catalog.admin import status
 from crawlerd.config.load import load
 from crawlerd.sandbox.network import Sandbox
 from crawlerd.sandbox.publisher import catalog, resource

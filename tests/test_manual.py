@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import crawlerd.site
-from crawlerd.catalog.rules.faults import CODES
-from crawlerd.catalog.rules.keys import decode_public_key, read_dedi_key
+from crawlerd.catalog.formats.faults import CODES
+from crawlerd.catalog.formats.keys import decode_public_key, read_dedi_key
 from crawlerd.cli import main
 from crawlerd.config.settings import KEYS, Settings
 from crawlerd.net.guard import Guard

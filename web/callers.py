@@ -4,11 +4,11 @@ import time
 
 from falcon import Request
 
-from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import PublicKey
-from crawlerd.catalog.rules.signing import SignedRequest, Unauthenticated, read_authorization
-from crawlerd.catalog.store import status
+from crawlerd.catalog.admin import status
+from crawlerd.catalog.clients.registry import Registry
+from crawlerd.catalog.clients.signing import SignedRequest, Unauthenticated, read_authorization
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.keys import PublicKey
 
 from .access import RateLimit
 from .context import Context

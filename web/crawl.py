@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules.wire import is_path_safe
-from crawlerd.catalog.store import feedback, status, triggers
-from crawlerd.catalog.store.networks import scope
+from crawlerd.catalog import feedback
+from crawlerd.catalog.admin import status
+from crawlerd.catalog.formats.index import is_path_safe
+from crawlerd.catalog.poll import triggers
+from crawlerd.catalog.poll.networks import scope
 
 from .access import RateLimit, has_api_key, unauthorized
 from .callers import Callers

@@ -12,8 +12,10 @@ from prometheus_client.registry import Collector
 
 from crawlerd import __version__, trouble
 from crawlerd.blobs.expiry import DELETE
-from crawlerd.catalog.rules.delivery import STATES
-from crawlerd.catalog.store import KINDS, audits, fleet, status
+from crawlerd.catalog.admin import config_agreement, status
+from crawlerd.catalog.audit import audits
+from crawlerd.catalog.kinds import KINDS
+from crawlerd.catalog.push.delivery import STATES
 from crawlerd.db import checkup, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.site.durable import VISIT, runs
@@ -56,7 +58,9 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     )
     yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
     yield _gauge(
-        "nodes_disagreeing", "Live workers whose target or scope is not in force.", len(fleet.dissenters(db))
+        "nodes_disagreeing",
+        "Live workers whose target or scope is not in force.",
+        len(config_agreement.dissenters(db)),
     )
     indexes = status.indexes(db)
     yield _gauge("indexes", "Indexes that are polled.", indexes.total)

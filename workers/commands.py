@@ -6,7 +6,7 @@ from collections import Counter
 
 import click
 
-from crawlerd.catalog.discovery import signer_of
+from crawlerd.catalog.push.discovery import signer_of
 from crawlerd.cli import common
 from crawlerd.cli.progress import progress_bar
 from crawlerd.config.settings import Settings

@@ -12,10 +12,10 @@ from functools import partial
 from importlib import import_module
 
 from crawlerd import __version__, blobs, process
+from crawlerd.catalog import chores as catalog_chores
 from crawlerd.catalog import jobs as catalog_jobs
-from crawlerd.catalog.dissent import DissentLog
-from crawlerd.catalog.store import chores as catalog_chores
-from crawlerd.catalog.store import fleet
+from crawlerd.catalog.admin import config_agreement
+from crawlerd.catalog.admin.config_gate import DissentLog
 from crawlerd.config.load import risky_settings
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
@@ -101,7 +101,9 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
 def _membership(pool: Pool, database: Database) -> Iterator[Member]:
     """Lists this node for as long as its supervisor runs, so that a child's restart changes nothing."""
     with database.direct() as session:
-        member = session.transact(lambda db: fleet.join(db, pool.settings, pool.node_id, pool.size))
+        member = session.transact(
+            lambda db: config_agreement.join(db, pool.settings, pool.node_id, pool.size)
+        )
     try:
         yield member
     finally:

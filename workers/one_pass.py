@@ -8,10 +8,11 @@ from datetime import datetime
 from typing import Any
 
 from crawlerd import blobs
-from crawlerd.catalog import jobs
-from crawlerd.catalog.discovery import Discovery, Rehearsal
-from crawlerd.catalog.store import KINDS, STATE_TABLES, chores, fleet, status
-from crawlerd.catalog.store.status import Failure
+from crawlerd.catalog import chores, jobs
+from crawlerd.catalog.admin import config_agreement, status
+from crawlerd.catalog.admin.status import Failure
+from crawlerd.catalog.kinds import KINDS, STATE_TABLES
+from crawlerd.catalog.push.discovery import Discovery, Rehearsal
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Session
@@ -42,7 +43,7 @@ class Summary:
 
 def begin(session: Session, settings: Settings) -> datetime:
     since = queue.now(session)
-    session.transact(lambda db: fleet.begin_command(db, settings))
+    session.transact(lambda db: config_agreement.begin_command(db, settings))
     session.transact(lambda db: chores.queue_everything(db, settings))
     housekeep(session, settings)
     return since
@@ -55,7 +56,7 @@ def housekeep(session: Session, settings: Settings) -> None:
 
 def has_work(db: Queryable, settings: Settings, since: datetime) -> bool:
     """True until every job has been tried. Raises if the pass has lost its target, and so cannot finish."""
-    fleet.require_target(db, settings)
+    config_agreement.require_target(db, settings)
     return bool(queue.untried(db, KINDS, since, limit=1))
 
 

@@ -3,23 +3,23 @@
 import logging
 
 from crawlerd.blobs import Blobs
-from crawlerd.catalog.audit_job import AuditJob
-from crawlerd.catalog.breaker import Breaker
-from crawlerd.catalog.courier import Courier
-from crawlerd.catalog.discovery import Discovery
-from crawlerd.catalog.dissent import TargetGate
-from crawlerd.catalog.download import Downloader
-from crawlerd.catalog.list_job import ListJob
-from crawlerd.catalog.memory import MemoryBudget
-from crawlerd.catalog.pack import Packer
-from crawlerd.catalog.poll_job import PollJob
-from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.resolve import Resolver
-from crawlerd.catalog.store import AUDIT, LIST, POLL, SYNC
-from crawlerd.catalog.store.catalogs import CatalogStore
-from crawlerd.catalog.store.indexes import IndexStore
-from crawlerd.catalog.sync_job import SyncJob
-from crawlerd.catalog.throttle import throttle_for
+from crawlerd.catalog.admin.config_gate import TargetGate
+from crawlerd.catalog.audit.job import AuditJob
+from crawlerd.catalog.clients.download import Downloader
+from crawlerd.catalog.clients.memory import MemoryBudget
+from crawlerd.catalog.clients.registry import Registry
+from crawlerd.catalog.kinds import AUDIT, LIST, POLL, SYNC
+from crawlerd.catalog.poll.indexes import IndexStore
+from crawlerd.catalog.poll.list_job import ListJob
+from crawlerd.catalog.poll.poll_job import PollJob
+from crawlerd.catalog.push.breaker import Breaker
+from crawlerd.catalog.push.discovery import Discovery
+from crawlerd.catalog.push.throttle import throttle_for
+from crawlerd.catalog.sync.catalogs import CatalogStore
+from crawlerd.catalog.sync.job import SyncJob
+from crawlerd.catalog.sync.pack import Packer
+from crawlerd.catalog.sync.resolve import Resolver
+from crawlerd.catalog.sync.sender import Courier
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.db.queue import Admission, JobKind

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from crawlerd.backoff import backoff
-from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.formats.faults import Fault
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import DONE, MAX_DEATHS, Lease, Verdict

@@ -7,13 +7,15 @@ from functools import partial
 
 import click
 
-from crawlerd.catalog.auditor import Auditor
-from crawlerd.catalog.rules import audit as rules
-from crawlerd.catalog.rules.audit import Finding, Remedy, Result, Subject, Verdict
-from crawlerd.catalog.search import Search, SearchFailed
-from crawlerd.catalog.store import acts, audits, fleet, selection
-from crawlerd.catalog.store.selection import Selection
-from crawlerd.catalog.store.status import with_node
+from crawlerd.catalog import selection
+from crawlerd.catalog.admin import acts, config_agreement
+from crawlerd.catalog.admin.status import with_node
+from crawlerd.catalog.audit import audits
+from crawlerd.catalog.audit import findings as rules
+from crawlerd.catalog.audit.auditor import Auditor
+from crawlerd.catalog.audit.findings import Finding, Remedy, Result, Subject, Verdict
+from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
 from crawlerd.cli.operate import operator
 from crawlerd.config.settings import Settings
@@ -71,7 +73,7 @@ def _record_repairs(database: Database, wanted: Selection, verdicts: list[Verdic
 
 
 def _require_target(database: Database, settings: Settings) -> None:
-    if fleet.in_force(database).target and not fleet.has_target(database, settings):
+    if config_agreement.in_force(database).target and not config_agreement.has_target(database, settings):
         raise ConfigError(["discoveryPushUrl: this database delivers to another Discovery than this one"])
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import click
 
-from crawlerd.catalog.check import Checker, Report
-from crawlerd.catalog.folder import Folder
-from crawlerd.catalog.proof import LISTING, ProofChecker
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import PublicKey, decode_public_key
-from crawlerd.catalog.rules.proof import key_in_record
-from crawlerd.catalog.upload import Upload
+from crawlerd.catalog.archive.proof_files import LISTING, ProofChecker
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.keys import PublicKey, decode_public_key
+from crawlerd.catalog.formats.proof import key_in_record
+from crawlerd.catalog.publisher.check import Checker, Report
+from crawlerd.catalog.publisher.folder import Folder
+from crawlerd.catalog.publisher.upload import Upload
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.errors import ConfigError

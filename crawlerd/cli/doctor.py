@@ -12,16 +12,17 @@ from typing import Literal, NamedTuple
 import click
 
 from crawlerd.blobs import BucketUnavailable, Shelf
-from crawlerd.catalog.discovery import signer_of
-from crawlerd.catalog.download import Downloader, Spool
-from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules import triage, wishes
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.readback import NO_ROWS
-from crawlerd.catalog.rules.verify import read_signature
-from crawlerd.catalog.rules.wire import read_index
-from crawlerd.catalog.search import Search, SearchFailed
-from crawlerd.catalog.store import fleet
+from crawlerd.catalog import shared_config
+from crawlerd.catalog.admin import config_agreement
+from crawlerd.catalog.audit.readback import NO_ROWS
+from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.clients.download import Downloader, Spool
+from crawlerd.catalog.clients.registry import Registry
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import read_index
+from crawlerd.catalog.formats.verify import read_signature
+from crawlerd.catalog.poll import triage
+from crawlerd.catalog.push.discovery import signer_of
 from crawlerd.cli import common
 from crawlerd.config.load import load, risky_settings
 from crawlerd.config.settings import Settings
@@ -194,10 +195,10 @@ def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Itera
 
 def _agreement(db: Queryable, settings: Settings) -> Iterator[Result]:
     """Compares the live workers, and these settings, with the target and the scope in force."""
-    current = fleet.in_force(db)
+    current = config_agreement.in_force(db)
     if not current.target:
         return
-    dissenters = fleet.dissenters(db)
+    dissenters = config_agreement.dissenters(db)
     for each in dissenters:
         message = (
             f"on {each.host}, it disagrees with the worker that started last: {'; '.join(each.differences)}"
@@ -206,7 +207,9 @@ def _agreement(db: Queryable, settings: Settings) -> Iterator[Result]:
         yield Result(f"node {each.node_id}", "failed", message, fix)
     if not dissenters:
         yield Result("nodes", "ok", "no live worker disagrees with the target and the scope in force")
-    if settings.syncs_catalogs and (found := wishes.differences(fleet.wish_of(settings), current)):
+    if settings.syncs_catalogs and (
+        found := shared_config.differences(config_agreement.wish_of(settings), current)
+    ):
         fix = "A worker that starts with this configuration puts it in force for every node."
         yield Result("config", "warning", f"it is not the one in force: {'; '.join(found)}", fix)
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import click
 
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, crawl_flags, selecting
 from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.crawl_output import OUTPUT_HELP

@@ -3,11 +3,12 @@
 from datetime import datetime
 from pathlib import Path
 
-from crawlerd.catalog.export import Export, Incomplete
-from crawlerd.catalog.rules.archive import Absent, Held, answer
-from crawlerd.catalog.store import archive, selection
-from crawlerd.catalog.store.archive import Catalog
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog import selection
+from crawlerd.catalog.archive import reads
+from crawlerd.catalog.archive.export import Export, Incomplete
+from crawlerd.catalog.archive.point_in_time import Absent, Held, answer
+from crawlerd.catalog.archive.reads import Catalog
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
@@ -28,7 +29,7 @@ def export_catalogs(
 def _write_all(database: Database, chosen: Selection, at: datetime | None, files: Export) -> None:
     """Writes all that it can, and then raises if anything is left out."""
     problems = []
-    for catalog in archive.catalogs(database, chosen):
+    for catalog in reads.catalogs(database, chosen):
         try:
             if at:
                 _add_as_it_was(database, catalog, at, files, is_required=bool(chosen.catalogs))
@@ -45,7 +46,7 @@ def _write_all(database: Database, chosen: Selection, at: datetime | None, files
 def _add_as_it_was(
     database: Database, catalog: Catalog, at: datetime, files: Export, *, is_required: bool
 ) -> None:
-    found = answer(archive.moment(database, catalog, at))
+    found = answer(reads.moment(database, catalog, at))
     asked = format_time(at, fraction=True)
     sentence = f"At {asked}, {catalog.catalog_id} {found.statement}"
     if isinstance(found, Held):

@@ -2,10 +2,11 @@
 
 import click
 
-from crawlerd.catalog.rules import history as rules
-from crawlerd.catalog.rules.jsonio import Json
-from crawlerd.catalog.store import archive, selection
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog import selection
+from crawlerd.catalog.archive import history as rules
+from crawlerd.catalog.archive import reads
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
 
 
@@ -30,7 +31,7 @@ def history(config: str | None, chosen: Selection | None, limit: int, as_json: b
     """Show each revision of a catalog, each push and each operator's act: what changed, and why."""
     chosen = selecting.required(chosen)
     with common.open_database(common.load_settings(config)) as database:
-        events = archive.history(database, chosen, limit + 1)
+        events = reads.history(database, chosen, limit + 1)
         if not _are_all_acted_on(chosen, events):
             selection.require(database, chosen)
     items = [rules.as_json(event) for event in events[-limit:]]

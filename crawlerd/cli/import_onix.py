@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import click
 
-from crawlerd.catalog import inner_ids
-from crawlerd.catalog.download import Downloader, Spool
-from crawlerd.catalog.registry import Registry
-from crawlerd.catalog.rules import limits, onix
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.onix import Cursor, Owned, Unknown
-from crawlerd.catalog.rules.wire import is_path_safe, read_index
-from crawlerd.catalog.store import STATE_TABLES, fleet
-from crawlerd.catalog.store import onix as store
+from crawlerd.catalog.admin import config_agreement
+from crawlerd.catalog.clients.download import Downloader, Spool
+from crawlerd.catalog.clients.registry import Registry
+from crawlerd.catalog.formats import limits
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import is_path_safe, read_index
+from crawlerd.catalog.kinds import STATE_TABLES
+from crawlerd.catalog.onix import go_tables, inner_ids
+from crawlerd.catalog.onix import importer as store
+from crawlerd.catalog.onix.go_tables import Cursor, Owned, Unknown
 from crawlerd.cli import common
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Dsn, Session
@@ -43,7 +44,9 @@ def import_onix(config: str | None, source: str | None, repush: bool, dry_run: b
     settings = common.load_settings(config, catalogs=True)
     with common.open_database(settings, migrated=not dry_run) as real:
         if not dry_run:
-            fleet.require_agreement(real, settings)  # before the slow part; taking over checks again
+            config_agreement.require_agreement(
+                real, settings
+            )  # before the slow part; taking over checks again
         go_crawlers = Database(Dsn(source), patience=300) if source else real
         with go_crawlers.direct() as session:
             tables = store.read_tables(session)
@@ -70,24 +73,24 @@ class _Imported(NamedTuple):
     """Why the inner id of each of these catalogs is not known."""
 
 
-def _import(database: Database, settings: Settings, tables: onix.Tables, *, repush: bool) -> _Imported:
+def _import(database: Database, settings: Settings, tables: go_tables.Tables, *, repush: bool) -> _Imported:
     """Asks the registry and the publishers what the tables do not say, and then stores it all at once."""
     downloader, registry = Downloader(settings, Metrics()), Registry(settings, Metrics())
-    owned, skipped = _with_nodes(onix.cursors(tables), downloader, _listers(registry, settings))
+    owned, skipped = _with_nodes(go_tables.cursors(tables), downloader, _listers(registry, settings))
     settled = store.settled(database)
     unread = [each for each in owned if each.is_in_discovery and each.row_id not in settled]
     entry_ids = {row["catalog_id"] for row in (*tables.catalogs, *tables.queue)}
-    found = onix.without_disputes(inner_ids.learn(downloader, registry, unread), entry_ids)
+    found = go_tables.without_disputes(inner_ids.learn(downloader, registry, unread), entry_ids)
 
     def take_over(session: Session) -> tuple[list[Owned], list[Owned]]:
-        fleet.begin_command(session, settings)
+        config_agreement.begin_command(session, settings)
         added, refused = store.add(session, owned, found), store.add_inner_ids(session, found)
         if repush:
             store.repush(session)
         return added, refused
 
     added, refused = database.transact(take_over)
-    found |= dict.fromkeys(refused, onix.TAKEN)
+    found |= dict.fromkeys(refused, go_tables.TAKEN)
     unknown = {each.cursor.catalog_id: why.reason for each, why in found.items() if isinstance(why, Unknown)}
     return _Imported(_counts([each.cursor for each in added], len(owned)), skipped, unknown)
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import click
 
-from crawlerd.catalog.store import acts, fleet, repairs, selection
-from crawlerd.catalog.store.repairs import Grounds
-from crawlerd.catalog.store.selection import Selection
-from crawlerd.catalog.store.status import with_node
+from crawlerd.catalog import selection
+from crawlerd.catalog.admin import acts, config_agreement, repairs
+from crawlerd.catalog.admin.repairs import Grounds
+from crawlerd.catalog.admin.status import with_node
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
 from crawlerd.db import leadership
 from crawlerd.db import migrate as migrations
@@ -235,7 +236,7 @@ def _repair(
     settings = common.load_settings(config)
     with common.open_database(settings) as database:
         if must_agree and settings.syncs_catalogs:
-            fleet.require_agreement(database, settings)
+            config_agreement.require_agreement(database, settings)
         count = database.transact(work)
         has_daemon = any(node.alive and "catalog" in node.leads for node in leadership.nodes(database))
     summary = f"{common.counted(count, 'catalog')} {purpose}."

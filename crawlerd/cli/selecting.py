@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli.common import given_text
 
 Command = Callable[..., None]

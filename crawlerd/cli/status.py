@@ -8,13 +8,13 @@ from urllib.parse import urlencode
 import click
 import orjson
 
-from crawlerd.catalog.rules.audit import Result
-from crawlerd.catalog.rules.delivery import STATES
-from crawlerd.catalog.rules.signing import Signer
-from crawlerd.catalog.store import feedback as feedback_store
-from crawlerd.catalog.store import selection
-from crawlerd.catalog.store import status as status_store
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog import feedback as feedback_store
+from crawlerd.catalog import selection
+from crawlerd.catalog.admin import status as status_store
+from crawlerd.catalog.audit.findings import Result
+from crawlerd.catalog.clients.signing import Signer
+from crawlerd.catalog.push.delivery import STATES
+from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.db.sql import Queryable

@@ -11,7 +11,7 @@ from falcon.testing import TestClient
 from psycopg.conninfo import make_conninfo
 from selectolax.lexbor import LexborHTMLParser
 
-from crawlerd.catalog.store import POLL
+from crawlerd.catalog.kinds import POLL
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Dsn

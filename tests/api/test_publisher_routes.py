@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.signing import Signer
-from crawlerd.catalog.store import feedback
+from crawlerd.catalog import feedback
+from crawlerd.catalog.clients.signing import Signer
+from crawlerd.catalog.formats.faults import Fault
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.support import crawlerd, goods, wait_for

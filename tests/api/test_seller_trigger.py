@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from crawlerd.catalog.store import triggers
+from crawlerd.catalog.poll import triggers
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.support import goods, wait_for

@@ -5,8 +5,9 @@ import socket
 
 import pytest
 
-from crawlerd.catalog.store import acts, prune, repairs
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import acts, repairs
+from crawlerd.catalog.archive import prune
+from crawlerd.catalog.selection import Selection
 from tests.support import goods
 
 A = "mill.example/flour"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crawlerd import blobs
-from crawlerd.catalog.store import prune
+from crawlerd.catalog.archive import prune
 from crawlerd.sandbox.discovery import nack
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.server import Reply

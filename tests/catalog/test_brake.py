@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from crawlerd.catalog.store import repairs, status
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import repairs, status
+from crawlerd.catalog.selection import Selection
 from crawlerd.sandbox.network import NETWORK
 from tests.support import goods, wait_for
 

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from crawlerd.catalog.download import Spool
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.upload import Upload
+from crawlerd.catalog.clients.download import Spool
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.publisher.upload import Upload
 from crawlerd.config.settings import Settings
 from crawlerd.sandbox.network import Sandbox
 from tests.support import crawlerd, goods, shared_data

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from crawlerd.catalog.store import browse, repairs, status
-from crawlerd.catalog.store.paging import Window
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import browse, repairs, status
+from crawlerd.catalog.selection import Selection
+from crawlerd.db.paging import Window
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import Publisher
 from crawlerd.sandbox.server import Reply

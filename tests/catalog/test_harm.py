@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from crawlerd.catalog.check import Checker
-from crawlerd.catalog.rules.faults import CODES
-from crawlerd.catalog.rules.items import SMALLEST_ITEMISED
+from crawlerd.catalog.archive.excerpts import SMALLEST_ITEMISED
+from crawlerd.catalog.formats.faults import CODES
+from crawlerd.catalog.publisher.check import Checker
 from crawlerd.config.load import load
 from crawlerd.sandbox.discovery import nack
 from crawlerd.sandbox.publisher import catalog, resource

@@ -1,6 +1,6 @@
 import pytest
 
-from crawlerd.catalog.store import triggers
+from crawlerd.catalog.poll import triggers
 from crawlerd.sandbox.discovery import nack
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import Publisher

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from crawlerd.catalog.folder import Folder
-from crawlerd.catalog.proof import ProofChecker
-from crawlerd.catalog.rules.proof import digest_of, key_in_record
+from crawlerd.catalog.archive.proof_files import ProofChecker
+from crawlerd.catalog.formats.proof import digest_of, key_in_record
+from crawlerd.catalog.publisher.folder import Folder
 from crawlerd.sandbox.publisher import catalog, resource
 from tests.support import crawlerd, goods
 

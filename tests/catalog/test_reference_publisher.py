@@ -5,7 +5,7 @@ import json
 import pytest
 
 from crawlerd.blobs import Blobs
-from crawlerd.catalog.store import revisions
+from crawlerd.catalog.archive import revisions
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.network import NETWORK
 from tests.support import shared_data

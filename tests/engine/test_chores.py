@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import half_failures
 from crawlerd import trouble
-from crawlerd.catalog.store import chores, feedback
+from crawlerd.catalog import chores, feedback
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
 from crawlerd.db.database import Database, Dsn

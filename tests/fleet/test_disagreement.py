@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from crawlerd.catalog.store import fleet
+from crawlerd.catalog.admin import config_agreement
 from crawlerd.sandbox.discovery import Discovery
 from crawlerd.sandbox.network import NETWORK
 from tests.support import COMMAND, crawlerd, environment, goods, wait_for
@@ -42,7 +42,7 @@ def overview(daemon):
 
 
 def networks_in_force(world):
-    return fleet.in_force(world.database).networks
+    return config_agreement.in_force(world.database).networks
 
 
 def await_reports(world, daemon, count=2):
@@ -131,7 +131,7 @@ def test_a_silent_worker_gives_way_but_not_for_an_outage_of_postgres(world, mill
 def test_a_command_that_differs_from_a_live_worker_is_refused(world, mill, second):
     daemon = world.daemon()
     wait_for(lambda: world.holds(goods(ID)))
-    before = fleet.in_force(world.database)
+    before = config_agreement.in_force(world.database)
     strays = {
         "discoveryPushUrl differs": {"discoveryPushUrl": second.push_url},
         f"networks adds {OTHER_NETWORK}; networks lacks {NETWORK}": {"networks": OTHER_NETWORK},
@@ -145,7 +145,11 @@ def test_a_command_that_differs_from_a_live_worker_is_refused(world, mill, secon
             assert second.push_url not in said
     rehearsal = crawlerd("sync", "--dry-run", "--config", world.config(discoveryPushUrl=second.push_url))
     assert f"would push {ID}" in rehearsal.stdout
-    assert (fleet.in_force(world.database), len(world.discovery.log), second.log) == (before, 1, [])
+    assert (config_agreement.in_force(world.database), len(world.discovery.log), second.log) == (
+        before,
+        1,
+        [],
+    )
     assert daemon.logged("following") == []
 
     world.run("sync")

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import faults, mishaps
 from crawlerd import process
-from crawlerd.catalog.store import chores
+from crawlerd.catalog import chores
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import DatabaseUnavailable

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from crawlerd.catalog.rules.archive import Absent, Held, Moment, Unknown, answer
+from crawlerd.catalog.archive.point_in_time import Absent, Held, Moment, Unknown, answer
 from tests.rules.test_goal import table
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)

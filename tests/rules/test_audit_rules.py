@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules import audit, expectation, likeness, readback
-from crawlerd.catalog.rules.audit import Finding, Remedy, Result
-from crawlerd.catalog.rules.delivery import Delivery
+from crawlerd.catalog.audit import compare, expectation, findings, readback
+from crawlerd.catalog.audit.findings import Finding, Remedy, Result
+from crawlerd.catalog.push.delivery import Delivery
 from crawlerd.sandbox.publisher import catalog, resource
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -64,7 +64,7 @@ def test_every_id_lies_in_exactly_one_range_and_no_request_can_reach_the_cap(nam
 )
 def test_attributes_are_compared_by_value_and_without_nulls(signed, shown, is_same):
     assert (
-        likeness.is_same_resource(likeness.sketch(resource("r", **signed)), resource("r", **shown)) is is_same
+        compare.is_same_resource(compare.sketch(resource("r", **signed)), resource("r", **shown)) is is_same
     )
 
 
@@ -87,7 +87,7 @@ def test_attributes_are_compared_by_value_and_without_nulls(signed, shown, is_sa
     ],
 )
 def test_top_level_fields_differ_only_where_a_reply_proves_it(signed, shown, changed):
-    assert likeness.changed_fields({"descriptor": {}, "provider": {}} | signed, shown) == changed
+    assert compare.changed_fields({"descriptor": {}, "provider": {}} | signed, shown) == changed
 
 
 @pytest.mark.parametrize(
@@ -96,10 +96,12 @@ def test_top_level_fields_differ_only_where_a_reply_proves_it(signed, shown, cha
 )
 def test_a_mass_loss_needs_three_samples_and_half_of_those_that_can_be_seen(lost, equal, unseen, is_mass):
     results = [Result.LOST] * lost + [Result.EQUAL] * equal + [Result.UNSEEN] * unseen
-    assert audit.is_mass_loss([Finding(each, "") for each in results]) is is_mass
+    assert findings.is_mass_loss([Finding(each, "") for each in results]) is is_mass
 
 
-SUBJECT = audit.Subject("n/c", 1, "n", "n/c", Delivery("row"), None, 0, 0, False, repairs=0, last_result=None)
+SUBJECT = findings.Subject(
+    "n/c", 1, "n", "n/c", Delivery("row"), None, 0, 0, False, repairs=0, last_result=None
+)
 
 
 @pytest.mark.parametrize(
@@ -112,5 +114,5 @@ SUBJECT = audit.Subject("n/c", 1, "n", "n/c", Delivery("row"), None, 0, 0, False
     ],
 )
 def test_damage_is_repaired_three_times_and_no_more(result, repairs, may_repair, expected):
-    verdict = audit.verdict(SUBJECT._replace(repairs=repairs), Finding(result, ""), may_repair=may_repair)
+    verdict = findings.verdict(SUBJECT._replace(repairs=repairs), Finding(result, ""), may_repair=may_repair)
     assert (verdict.remedy, verdict.repairs, verdict.fault and verdict.fault.code) == expected

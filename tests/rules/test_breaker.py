@@ -2,7 +2,7 @@
 
 import pytest
 
-from crawlerd.catalog.breaker import Breaker
+from crawlerd.catalog.push.breaker import Breaker
 from crawlerd.db.queue import Admission
 
 

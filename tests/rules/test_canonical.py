@@ -7,8 +7,8 @@ import rfc8785
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules import canonical, jsonio
-from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.formats import canonical, jsonio
+from crawlerd.catalog.formats.faults import Fault
 from crawlerd.sandbox.publisher import go_json
 from tests.support import cases
 

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules import messages, routing, scope
-from crawlerd.catalog.rules.content import Folded, read_catalog, read_change
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.revision import Chain
-from crawlerd.catalog.rules.supersede import Stored, supersedes
-from crawlerd.catalog.rules.wire import Entry, Fields, FileRef, read_entry
+from crawlerd.catalog.formats import routing, scope
+from crawlerd.catalog.formats.content import Folded, read_catalog, read_change
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import Entry, Fields, FileRef, read_entry
+from crawlerd.catalog.formats.revision import Chain
+from crawlerd.catalog.poll.supersede import Stored, supersedes
+from crawlerd.catalog.push import messages
 from crawlerd.db.sql import from_column, to_column
 from crawlerd.sandbox.publisher import catalog, resource
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from crawlerd.catalog.books import Books
-from crawlerd.catalog.pack import InMemory, Packer
-from crawlerd.catalog.rules import delivery, messages
-from crawlerd.catalog.rules.delivery import TRANSITIONS, Delivery, Event, Method, Parcel, Pending, State
-from crawlerd.catalog.rules.derive import Whole
+from crawlerd.catalog.archive.derive import Whole
+from crawlerd.catalog.push import delivery, messages
+from crawlerd.catalog.push.delivery import TRANSITIONS, Delivery, Event, Method, Parcel, Pending, State
+from crawlerd.catalog.sync.pack import InMemory, Packer
+from crawlerd.catalog.sync.sync_state import Books
 from crawlerd.sandbox.publisher import catalog, resource
 from tests.rules.test_goal import NEW, PAUSED, SHOWN, facts, plan, pushed, revision, table, theirs
 

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from crawlerd.catalog.rules import any_case, difference
-from crawlerd.catalog.rules.difference import MAX_FIELDS, MAX_VALUE_LENGTH
+from crawlerd.catalog.admin import any_case
+from crawlerd.catalog.archive import difference
+from crawlerd.catalog.archive.difference import MAX_FIELDS, MAX_VALUE_LENGTH
 
 
 def fields(before, after):

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from crawlerd.catalog.rules import goal as goals
-from crawlerd.catalog.rules import steps
-from crawlerd.catalog.rules.delivery import Delivery, Inherited, Method, Parcel, Pending, State
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import KeyStatus
-from crawlerd.catalog.rules.messages import Presentation
-from crawlerd.catalog.rules.revision import Chain, Revision, Signed
-from crawlerd.catalog.rules.state import Block, Claim, Facts, Imported, Target
-from crawlerd.catalog.rules.wire import read_entry
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import read_entry
+from crawlerd.catalog.formats.keys import KeyStatus
+from crawlerd.catalog.formats.revision import Chain, Revision, Signed
+from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Parcel, Pending, State
+from crawlerd.catalog.push.messages import Presentation
+from crawlerd.catalog.sync import goal as goals
+from crawlerd.catalog.sync import steps
+from crawlerd.catalog.sync.facts import Block, Claim, Facts, Imported, Target
 
 AB = ("a", "b")
 SHOWN = Presentation("n/c", "n", "", None, "REGULAR", AB, ())

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from crawlerd.catalog.rules import harm, messages
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.harm import Neighbours, Seller, name_hash
-from crawlerd.catalog.rules.jsonio import dump
-from crawlerd.catalog.rules.messages import Presentation, Sender
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.jsonio import dump
+from crawlerd.catalog.push import harm, messages
+from crawlerd.catalog.push.harm import Neighbours, Seller, name_hash
+from crawlerd.catalog.push.messages import Presentation, Sender
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.schema import is_valid
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from crawlerd.catalog.rules import lint
+from crawlerd.catalog.push import lint
 from tests.rules.test_goal import table
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)

@@ -1,7 +1,7 @@
 """What the Go crawler's rows become, as tables."""
 
-from crawlerd.catalog.rules import onix
-from crawlerd.catalog.rules.onix import Cursor, Identity, Owned, Tables
+from crawlerd.catalog.onix import go_tables
+from crawlerd.catalog.onix.go_tables import Cursor, Identity, Owned, Tables
 from tests.rules.test_goal import table
 
 INDEXES = [
@@ -31,7 +31,7 @@ CURSORS = {
 
 @table(("catalogs", "queue", "expected"), CURSORS)
 def test_which_rows_become_cursors(catalogs, queue, expected):
-    cursors = onix.cursors(Tables(catalogs, queue, INDEXES))
+    cursors = go_tables.cursors(Tables(catalogs, queue, INDEXES))
     assert [(each.version, each.retired, each.must_retire) for each in cursors] == expected
 
 
@@ -50,5 +50,5 @@ def test_who_gets_an_inner_id(inner_id, nodes, owners):
         Owned(node, Cursor(f"{node}/c", "home", node, 1, 1, False, False, {})): Identity(inner_id, None)
         for node in nodes
     }
-    judged = onix.without_disputes(found, {"listed"})
-    assert [each.node_id for each, identity in judged.items() if identity is not onix.TAKEN] == owners
+    judged = go_tables.without_disputes(found, {"listed"})
+    assert [each.node_id for each, identity in judged.items() if identity is not go_tables.TAKEN] == owners

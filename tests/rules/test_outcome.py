@@ -1,10 +1,10 @@
 """From how a sync ended to what it stores, as tables."""
 
-from crawlerd.catalog.rules import outcome
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.goal import Cause, Retire, Show, Withdraw
-from crawlerd.catalog.rules.outcome import Reached, Result
-from crawlerd.catalog.rules.scope import IdConflict
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.scope import IdConflict
+from crawlerd.catalog.sync import outcome
+from crawlerd.catalog.sync.goal import Cause, Retire, Show, Withdraw
+from crawlerd.catalog.sync.outcome import Reached, Result
 from tests.rules.test_goal import AB, facts, revision, signed, table
 
 EDITED = facts(source=signed(entryVersion=2), newest=revision(2, entryVersion=2), entry_synced=False)

@@ -1,8 +1,8 @@
 """Which validators a poll sends and keeps, and what it reports, as tables."""
 
-from crawlerd.catalog.rules import polls
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.polls import (
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.poll import results
+from crawlerd.catalog.poll.results import (
     Keys,
     NotAsked,
     Poll,
@@ -12,7 +12,7 @@ from crawlerd.catalog.rules.polls import (
     Unreadable,
     Validators,
 )
-from crawlerd.catalog.rules.triage import Sighting
+from crawlerd.catalog.poll.triage import Sighting
 from tests.rules.test_goal import GOOD, REVOKED, table
 
 OLD, NEW, NONE = Validators("old"), Validators("new"), Validators()
@@ -47,7 +47,7 @@ SENT = {
 
 @table(("changes", "statuses", "expected"), SENT)
 def test_when_a_poll_accepts_a_304(changes, statuses, expected):
-    assert polls.validators_to_send(INDEX._replace(**changes), Keys(statuses), 60) == expected
+    assert results.validators_to_send(INDEX._replace(**changes), Keys(statuses), 60) == expected
 
 
 def read(fault=None):

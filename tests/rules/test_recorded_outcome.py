@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from crawlerd.catalog.rules import outcome
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.journal import Event
+from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.sync import outcome
 
 PUSHED, WIPED = Event("push", "pushed", shown="live"), Event("push", "wiped", shown="live")
 FAILED, REVISION = Event("push", "failed"), Event("revision")

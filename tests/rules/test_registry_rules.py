@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules import keys, listing
-from crawlerd.catalog.rules.faults import Fault
+from crawlerd.catalog.clients import listing
+from crawlerd.catalog.formats import keys
+from crawlerd.catalog.formats.faults import Fault
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 KEY = "A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg="

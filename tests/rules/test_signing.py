@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules.keys import PublicKey
-from crawlerd.catalog.rules.signing import Signer, Unauthenticated, read_authorization
+from crawlerd.catalog.clients.signing import Signer, Unauthenticated, read_authorization
+from crawlerd.catalog.formats.keys import PublicKey
 
 SEED = base64.b64encode(bytes(range(32))).decode()
 KEY = PublicKey(base64.b64decode("A6EHv/POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg="))

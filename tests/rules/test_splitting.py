@@ -7,15 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crawlerd.catalog.rules import delta, derive, items, messages, split
-from crawlerd.catalog.rules.content import indexed_types, read_change
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.fold import fold
-from crawlerd.catalog.rules.jsonio import dump
-from crawlerd.catalog.rules.messages import Presentation, Sender
-from crawlerd.catalog.rules.revision import Chain, Revision
-from crawlerd.catalog.rules.split import Load
-from crawlerd.catalog.rules.wire import Fields
+from crawlerd.catalog.archive import derive, excerpts
+from crawlerd.catalog.formats import delta
+from crawlerd.catalog.formats.content import indexed_types, read_change
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.fold import fold
+from crawlerd.catalog.formats.index import Fields
+from crawlerd.catalog.formats.jsonio import dump
+from crawlerd.catalog.formats.revision import Chain, Revision
+from crawlerd.catalog.push import messages, split
+from crawlerd.catalog.push.messages import Presentation, Sender
+from crawlerd.catalog.push.split import Load
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.storage import Storage
 from tests.rules.test_catalog_rules import catalogs, offers, resources
@@ -116,25 +118,25 @@ def test_joined_edits_merge_to_what_a_full_would_leave(start, later):
 def excerpt_of(stored, wanted):
     """What the store's query selects."""
     rows = {each.key: each for each in stored.upserts}
-    asked = [rows[key] for key in items.keys_of(wanted) if key in rows]
+    asked = [rows[key] for key in excerpts.keys_of(wanted) if key in rows]
     named = {key for each in asked for key in (each.links if each.is_offer else [each.key]) if key in rows}
     linked = {each.key for each in asked if each.is_offer} | {
         key for name in named for key in rows[name].links
     }
     bodies = ([rows[key].body for key in sorted(keys)] for keys in (named, linked))
-    return items.read_excerpt(stored.outline, *bodies)
+    return excerpts.read_excerpt(stored.outline, *bodies)
 
 
 @settings(max_examples=500)
 @given(catalogs, changes)
 def test_an_excerpt_gives_what_the_whole_catalog_would(old, change):
-    new, stored = fold([old, change]), items.whole_changes(None, old)
+    new, stored = fold([old, change]), excerpts.whole_changes(None, old)
     base = Revision("row", 1, 0, "", None, 1, Chain(1, 1, 0, 1, 0), frozenset(), "n/c", len(dump(old)))
-    derived = derive.from_excerpt(base, excerpt_of(stored, items.touched_by([change])), [change], NOW)
+    derived = derive.from_excerpt(base, excerpt_of(stored, excerpts.touched_by([change])), [change], NOW)
     if derived is None:
         return
     assert derived.edits == delta.mergeable_edits(old, new, delta.compare(old, new))
-    expected = items.whole_changes(old, new)
+    expected = excerpts.whole_changes(old, new)
     assert (derived.item_changes.outline, sorted(derived.item_changes.upserts)) == (
         expected.outline,
         sorted(expected.upserts),

@@ -2,10 +2,10 @@
 
 import pytest
 
-from crawlerd.catalog.rules import brake
-from crawlerd.catalog.rules import goal as goals
-from crawlerd.catalog.rules.goal import Cause, Hide, Show, Withdraw
-from crawlerd.catalog.rules.state import Takedown
+from crawlerd.catalog.sync import brake
+from crawlerd.catalog.sync import goal as goals
+from crawlerd.catalog.sync.facts import Takedown
+from crawlerd.catalog.sync.goal import Cause, Hide, Show, Withdraw
 from tests.rules.test_goal import FRAUD, IN_A, REVOKED, facts, revision, signed, table
 
 LAPSED = {"lapsed": True, "listed": False}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.triage import Row, Sighting, read_entries, triage
-from crawlerd.catalog.rules.verify import VerifiedEntry
-from crawlerd.catalog.rules.wire import Entry, FileRef, Index
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import Entry, FileRef, Index
+from crawlerd.catalog.formats.verify import VerifiedEntry
+from crawlerd.catalog.poll.triage import Row, Sighting, read_entries, triage
 
 URL = "https://n.example/index.json"
 SAME = Sighting("row", "n/c", {}, hash="stored")

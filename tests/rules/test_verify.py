@@ -5,11 +5,11 @@ import json
 
 from nacl.signing import SigningKey
 
-from crawlerd.catalog.rules import canonical, verify
-from crawlerd.catalog.rules.faults import Fault
-from crawlerd.catalog.rules.keys import PublicKey
-from crawlerd.catalog.rules.proof import Prover, Signed, SignedFile, digest_of
-from crawlerd.catalog.rules.wire import Entry, FileRef
+from crawlerd.catalog.formats import canonical, verify
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import Entry, FileRef
+from crawlerd.catalog.formats.keys import PublicKey
+from crawlerd.catalog.formats.proof import Prover, Signed, SignedFile, digest_of
 from tests.rules.test_goal import table
 from tests.rules.test_lint import SOUND
 

@@ -1,6 +1,6 @@
 import pytest
 
-from crawlerd.catalog.rules.wishes import Wish, Worker, differences, prevailing
+from crawlerd.catalog.shared_config import Wish, Worker, differences, prevailing
 
 OLD = Wish("old", frozenset({"a"}), frozenset())
 NEW = OLD._replace(target="new")

@@ -5,9 +5,9 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import acts, publishers, repairs
-from crawlerd.catalog.store.repairs import Grounds
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import acts, publishers, repairs
+from crawlerd.catalog.admin.repairs import Grounds
+from crawlerd.catalog.selection import Selection
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError

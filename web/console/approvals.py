@@ -5,7 +5,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import health
+from crawlerd.catalog.admin import health
 
 from ..access import CONSOLE
 from ..context import Context

@@ -5,8 +5,9 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules.audit import Result
-from crawlerd.catalog.store import audits, health
+from crawlerd.catalog.admin import health
+from crawlerd.catalog.audit import audits
+from crawlerd.catalog.audit.findings import Result
 
 from ..access import CONSOLE
 from ..context import Context

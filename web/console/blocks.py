@@ -5,8 +5,8 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import repairs
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import repairs
+from crawlerd.catalog.selection import Selection
 
 from ..access import CONSOLE
 from ..context import Context

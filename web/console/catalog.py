@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules import history
-from crawlerd.catalog.store import archive, browse, repairs, status
+from crawlerd.catalog.admin import browse, repairs, status
+from crawlerd.catalog.archive import history, reads
 from crawlerd.db.sql import Queryable, from_column
 
 from ..access import CONSOLE
@@ -56,7 +56,7 @@ class _Catalog:
         db = self._database
         catalog = find_catalog(db, id)
         [standing] = status.of_chosen(db, catalog.selection)
-        events = page_of(req, partial(archive.newest_first, db, catalog.selection), "history", _EVENTS_SHOWN)
+        events = page_of(req, partial(reads.newest_first, db, catalog.selection), "history", _EVENTS_SHOWN)
         is_newest = bool(events.rows) and events.offset == 0
         render(
             req,

@@ -5,8 +5,8 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules.delivery import STATES
-from crawlerd.catalog.store import browse
+from crawlerd.catalog.admin import browse
+from crawlerd.catalog.push.delivery import STATES
 
 from ..access import CONSOLE
 from ..context import Context

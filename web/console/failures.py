@@ -5,7 +5,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import health, status
+from crawlerd.catalog.admin import health, status
 
 from ..access import CONSOLE
 from ..context import Context

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from crawlerd.catalog.rules.audit import Result
-from crawlerd.catalog.rules.faults import CODES
+from crawlerd.catalog.audit.findings import Result
+from crawlerd.catalog.formats.faults import CODES
 from crawlerd.db.sql import from_column
 from crawlerd.text import format_time, printable, without_credentials
 

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from falcon import Request
 
-from crawlerd.catalog.store.paging import Stretch, Window
+from crawlerd.db.paging import Stretch, Window
 
 from ..access import CONSOLE
 from ..replies import param

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.rules.delivery import STATES
-from crawlerd.catalog.store import LIST, POLL, SYNC, audits, browse, fleet, health, repairs, status
-from crawlerd.catalog.store.paging import Window
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import browse, config_agreement, health, repairs, status
+from crawlerd.catalog.audit import audits
+from crawlerd.catalog.kinds import LIST, POLL, SYNC
+from crawlerd.catalog.push.delivery import STATES
+from crawlerd.catalog.selection import Selection
 from crawlerd.db import leadership, queue
+from crawlerd.db.paging import Window
 from crawlerd.db.sql import Queryable
 
 from ..access import CONSOLE
@@ -48,7 +50,7 @@ class _Overview:
             resp,
             "overview",
             nodes=nodes,
-            dissent={each.node_id: each.differences for each in fleet.dissenters(db)},
+            dissent={each.node_id: each.differences for each in config_agreement.dissenters(db)},
             has_leader=_has_leader(nodes, "catalog" if has_catalogs else "web"),
             has_catalogs=has_catalogs,
             census=census,

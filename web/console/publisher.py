@@ -5,9 +5,9 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import browse, health, publishers, repairs
-from crawlerd.catalog.store.paging import Window
-from crawlerd.catalog.store.selection import Selection
+from crawlerd.catalog.admin import browse, health, publishers, repairs
+from crawlerd.catalog.selection import Selection
+from crawlerd.db.paging import Window
 
 from ..access import CONSOLE
 from ..context import Context

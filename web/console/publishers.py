@@ -5,7 +5,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store import publishers
+from crawlerd.catalog.admin import publishers
 
 from ..access import CONSOLE
 from ..context import Context

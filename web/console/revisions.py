@@ -14,10 +14,10 @@ import orjson
 from falcon import App, Request, Response
 
 from crawlerd.blobs import Blobs, MissingBlob
-from crawlerd.catalog.export import Export, Incomplete, file_name
-from crawlerd.catalog.rules import difference
-from crawlerd.catalog.rules.revision import Revision
-from crawlerd.catalog.store import archive, browse, revisions
+from crawlerd.catalog.admin import browse
+from crawlerd.catalog.archive import difference, reads, revisions
+from crawlerd.catalog.archive.export import Export, Incomplete, file_name
+from crawlerd.catalog.formats.revision import Revision
 from crawlerd.config.settings import MIB
 from crawlerd.errors import OverLimit
 
@@ -59,7 +59,7 @@ class _Revisions:
     def on_get_proof(self, req: Request, resp: Response, id: str) -> None:
         catalog = find_catalog(self._database, id)
         number = self._revision(catalog, number_param(req, "revision")).number
-        [stored] = archive.catalogs(self._database, catalog.selection)
+        [stored] = reads.catalogs(self._database, catalog.selection)
         try:
             with self._turn():
                 resp.data = self._zipped_proof(stored, number)
@@ -104,7 +104,7 @@ class _Revisions:
         of_entries = difference.of_entries(orjson.loads(old.entry_text), orjson.loads(new.entry_text))
         return of_entries + difference.of_catalogs(before, after)
 
-    def _zipped_proof(self, catalog: archive.Catalog, number: int) -> bytes:
+    def _zipped_proof(self, catalog: reads.Catalog, number: int) -> bytes:
         # The catalog's state today says nothing about another revision.
         facts = {} if number == catalog.revision else {"state": None}
         with tempfile.TemporaryDirectory() as scratch:

@@ -4,8 +4,8 @@ from typing import Any
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.store.paging import Stretch, Window
 from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.paging import Stretch, Window
 from crawlerd.errors import OverLimit
 from crawlerd.site.config import config_from
 from crawlerd.site.dataset import results

@@ -1,0 +1,1 @@
+"""What operators read and do: status, repairs, blocks, and the configuration that nodes share."""

@@ -1,0 +1,119 @@
+"""The console's reads of catalogs. Ids in the rows are in column form."""
+
+import uuid
+from datetime import datetime
+from typing import NamedTuple
+
+from crawlerd.catalog.admin import any_case, status
+from crawlerd.catalog.formats.faults import CODES
+from crawlerd.catalog.selection import Selection
+from crawlerd.db.paging import PagedStatement, Stretch, Window
+from crawlerd.db.sql import Queryable, Statements, from_column, to_column
+
+SQL = Statements(__file__, status.SQL)
+
+
+class Search(NamedTuple):
+    """Which catalogs to list. An empty value chooses all."""
+
+    text: str = ""
+    """Part of a catalog's id, its publisher's, its provider's or the one in Discovery, in any case."""
+    node_id: str = ""
+    state: str = ""
+    """A state, or `failing`."""
+
+
+class Found(NamedTuple):
+    id: str
+    node_id: str
+    catalog_id: str
+    provider_id: str | None
+    other_ids: list[str]
+    """The ids that it holds in Discovery besides its own."""
+    state: str
+    is_blocked: bool
+    code: str | None
+    """Why it is failing, if it is."""
+    synced_version: int | None
+    updated_at: datetime | None
+
+
+class Catalog(NamedTuple):
+    """What the console shows of one catalog beyond its status."""
+
+    id: str
+    node_id: str
+    catalog_id: str
+    provider_id: str | None
+    shown_as: list[str]
+    network_ids: list[str]
+    entry_version: int | None
+    key_id: str | None
+    missing_since: datetime | None
+    acked_revision: int | None
+    is_failing: bool
+    refusal: str | None
+    error: str | None
+    """How its last sync ended, unless that was in a block."""
+    audit_error: str | None
+    takedown_cause: str | None
+    """Set while a takedown waits for approval."""
+    is_running: bool
+    is_pending: bool
+    """Whether a sync, or the poll of a retry, has been asked for and has not ended."""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection((self.node_id,), (from_column(self.catalog_id),))
+
+
+class Archived(NamedTuple):
+    """A revision that is still stored."""
+
+    number: int
+    previous: int | None
+    seen_at: datetime
+    version: int
+    size: int
+
+
+class Told(NamedTuple):
+    """One row of a publisher's feedback."""
+
+    last_at: datetime
+    times: int
+    code: str
+    catalog_id: str
+    message: str
+    url: str
+    expected: str
+    found: str
+
+    @property
+    def fix(self) -> str:
+        """Empty for a code that only a newer node knows."""
+        return CODES[self.code].fix if self.code in CODES else ""
+
+
+def catalogs(db: Queryable, search: Search, window: Window) -> Stretch[Found]:
+    parameters = {
+        "pattern": any_case.pattern(to_column(search.text)),
+        "node_id": to_column(search.node_id),
+        "state": to_column(search.state),
+    }
+    return PagedStatement(SQL, "found", Found).read(db, parameters, window)
+
+
+def catalog(db: Queryable, row_id: uuid.UUID) -> Catalog | None:
+    rows = db.rows(SQL["catalog"], {"id": row_id})
+    return Catalog(**rows[0]._asdict()) if rows else None
+
+
+def revisions(db: Queryable, row_id: str, window: Window) -> Stretch[Archived]:
+    """A catalog's revisions, newest first."""
+    return PagedStatement(SQL, "revisions", Archived).read(db, {"id": row_id}, window)
+
+
+def feedback(db: Queryable, chosen: Selection, window: Window) -> Stretch[Told]:
+    """What the chosen nodes are told, newest first."""
+    return PagedStatement(SQL, "feedback", Told).read(db, chosen.columns, window)

@@ -1,0 +1,49 @@
+"""The console's reads of publishers, among them those whose index has never been read."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from crawlerd.catalog.admin import any_case, status
+from crawlerd.db.paging import PagedStatement, Stretch, Window
+from crawlerd.db.sql import Queryable, Statements, to_column
+
+SQL = Statements(__file__, status.SQL)
+
+
+class Publisher(NamedTuple):
+    node_id: str
+    catalogs: int
+    live: int
+    failing: int
+    behind: int
+    """The catalogs whose newest entry Discovery lacks."""
+    behind_since: datetime | None
+    indexes: int
+    failing_indexes: int
+    read_at: datetime | None
+    """The oldest of its indexes' last successful polls. None if one of them has had none."""
+    is_blocked: bool
+
+
+class Index(NamedTuple):
+    url: str
+    polled_at: datetime | None
+    succeeded_at: datetime | None
+    next_poll_at: datetime
+    is_failing: bool
+    retried: bool
+
+
+def matching(db: Queryable, text: str, window: Window) -> Stretch[Publisher]:
+    """The publishers whose id holds `text`, in any case."""
+    parameters = {"pattern": any_case.pattern(to_column(text)), "node_id": None}
+    return PagedStatement(SQL, "publishers", Publisher).read(db, parameters, window)
+
+
+def find(db: Queryable, node_id: str) -> Publisher | None:
+    rows = db.rows(SQL["publishers"], {"pattern": "", "node_id": to_column(node_id), **Window(1)._asdict()})
+    return Publisher(**rows[0]._asdict()) if rows else None
+
+
+def indexes(db: Queryable, node_id: str, window: Window) -> Stretch[Index]:
+    return PagedStatement(SQL, "its_indexes", Index).read(db, {"node_id": to_column(node_id)}, window)

@@ -1,0 +1,1 @@
+"""Stored revisions and the journal: writing, reading, exporting and pruning them."""

@@ -1,0 +1,102 @@
+"""Writes stored revisions into a folder, each as one catalog file and if asked with its proof."""
+
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+import orjson
+
+from crawlerd.blobs import Blobs, MissingBlob
+from crawlerd.catalog.archive import proof_files, revisions
+from crawlerd.catalog.archive.reads import Catalog
+from crawlerd.catalog.formats import jsonio
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.proof import Prover, Signed, SignedFile, key_in_record
+from crawlerd.catalog.formats.revision import Revision
+from crawlerd.db.database import Database
+from crawlerd.errors import CrawlerdError
+from crawlerd.ids import fingerprint
+
+
+class Incomplete(CrawlerdError):
+    """One catalog, or its proof, cannot be written. The others can."""
+
+
+def file_name(identifier: str) -> str:
+    """One harmless path segment. The hash keeps ids apart that are cut, or differ only in letter case."""
+    return f"{quote(identifier, safe='').replace('%', '_').lstrip('.-')[:100]}-{fingerprint(identifier)[:8]}"
+
+
+class Export:
+    def __init__(self, database: Database, folder: Path, *, with_proofs: bool) -> None:
+        self.listed: list[Json] = []
+        self._database = database
+        self._blobs = Blobs(database)
+        self._folder = folder
+        self._with_proofs = with_proofs
+
+    def add(self, catalog: Catalog, number: int, facts: Json) -> None:
+        """Writes one revision, and lists it with `facts`. A catalog that cannot be proved is still written."""
+        pruned = Incomplete(f"revision {number} of {catalog.catalog_id} was pruned just now")
+        revision = revisions.load(self._database, catalog.id, number)
+        if revision is None:
+            raise pruned
+        try:
+            self._write(catalog, revision, facts)
+        except MissingBlob:
+            raise pruned from None
+
+    def _write(self, catalog: Catalog, revision: Revision, facts: Json) -> None:
+        content = revisions.content(self._database, self._blobs, revision)
+        name = PurePosixPath(file_name(catalog.node_id), f"{file_name(catalog.catalog_id)}.json")
+        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self._folder / name).write_bytes(jsonio.dump(content, orjson.OPT_APPEND_NEWLINE))
+        about = {
+            "nodeId": catalog.node_id,
+            "catalogId": catalog.catalog_id,
+            "state": catalog.state,
+            "entryVersion": revision.entry.version,
+            "version": revision.version,
+            "file": str(name),
+            "revision": revision.number,
+            **facts,
+        }
+        self.listed.append(about)
+        if self._with_proofs:
+            entry, chain = self._evidence(catalog, revision)
+            about["proof"] = str(proof_files.write(self._folder, name, entry, chain))
+
+    def finish(self) -> Path:
+        """Writes the list of catalogs, and returns its path."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        listing = self._folder / proof_files.LISTING
+        listing.write_bytes(orjson.dumps(self.listed, option=orjson.OPT_INDENT_2))
+        return listing
+
+    def leftovers(self) -> list[Path]:
+        """The catalogs of earlier exports. They are not deleted: one may be the last copy of a retired catalog."""
+        written = {self._folder / each["file"] for each in self.listed}
+        return sorted(set(self._folder.glob(proof_files.CATALOG_FILES)) - written)
+
+    def _evidence(self, catalog: Catalog, revision: Revision) -> tuple[Signed, list[SignedFile]]:
+        """The signed entry and files, verified once more so that no proof is handed out that does not hold."""
+        refusal = f"revision {revision.number} of {catalog.catalog_id} cannot be proved"
+        too_old = Incomplete(
+            f"{refusal}: it was stored before crawlerd kept signed files and key records."
+            " The catalog's next edit downloads its baseline and can be proved."
+        )
+        if revision.key_record is None:
+            raise too_old
+        entry = Signed("the entry", revision.entry_text.encode(), revision.key_record.encode())
+        chain = []
+        for file in revisions.files(self._database, self._blobs, revision):
+            if file.role == "copy" or file.key_record is None:
+                raise too_old
+            chain.append(
+                SignedFile(file.role, file.url, Signed(file.url, file.raw, file.key_record.encode()))
+            )
+        try:
+            Prover(catalog.node_id, key_in_record).prove(entry, chain)
+        except Fault as fault:
+            raise Incomplete(f"{refusal}: {fault.message} ({fault.shown_url})") from None
+        return entry, chain

@@ -1,0 +1,76 @@
+"""The events of the journal, and what each kind says in its detail."""
+
+from typing import Literal, NamedTuple
+
+from crawlerd.catalog.formats.delta import Delta, ListDelta
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.revision import Signed
+from crawlerd.catalog.push.delivery import Pending, Shown
+from crawlerd.text import printable
+
+Kind = Literal["revision", "push", "fault", "audit", "act"]
+Outcome = Literal["pushed", "wiped", "unchanged", "failed", "skipped"]
+
+_EXAMPLES = 5
+
+
+class Event(NamedTuple):
+    kind: Kind
+    outcome: str | None = None
+    revision: int | None = None
+    entry_version: int | None = None
+    shown: Shown | None = None
+    """The catalog's state from now on, if this acknowledgement set what buyers see."""
+    error: str | None = None
+    detail: Json | None = None
+
+
+def revision_event(number: int, source: Signed, delta: Delta | None) -> Event:
+    """`delta` is None for a catalog's first revision."""
+    changes = None
+    if delta:
+        changes = {
+            "resources": _summary(delta.resources),
+            "offers": _summary(delta.offers),
+            "fields": _examples(delta.fields),
+        }
+    detail = {"keyId": source.key_id, "version": source.entry.content_version, "changes": changes}
+    return Event("revision", revision=number, entry_version=source.entry_version, detail=detail)
+
+
+def _summary(delta: ListDelta) -> Json:
+    return {
+        "added": len(delta.added),
+        "changed": len(delta.changed),
+        "removed": len(delta.removed),
+        "examples": _examples(delta.changed + delta.added + delta.removed),
+    }
+
+
+def _examples(names: list[str]) -> list[str]:
+    return [printable(each, 100) for each in names[:_EXAMPLES]]
+
+
+def push_detail(
+    identifier: str, reason: str, pending: Pending, *, sent_bytes: int, target: int, since: int | None
+) -> Json:
+    """`since` is the revision that was acknowledged before."""
+    return {
+        "id": identifier,
+        "method": pending.method,
+        "reason": reason,
+        "parts": pending.parts,
+        "partsAcked": pending.parts_acked,
+        "bytes": sent_bytes,
+        "target": target,
+        "since": since,
+    }
+
+
+def fault_event(fault: Fault, entry_version: int) -> Event:
+    return Event("fault", outcome_of(fault), entry_version=entry_version, error=str(fault))
+
+
+def outcome_of(fault: Fault) -> Outcome:
+    return "skipped" if fault.severity == "skipped" else "failed"

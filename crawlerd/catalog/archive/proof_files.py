@@ -1,0 +1,175 @@
+"""The proof beside an exported catalog: writing its files, and checking a folder of them with no network.
+
+catalogs.json                       lists each catalog with its `file` and its `proof`
+NODE/CATALOG.json                   the catalog, which must be what the signed files fold to
+NODE/CATALOG.proof/proof.json       lists the signed documents in order, each with its key record
+NODE/CATALOG.proof/entry.json, 0000-baseline.json, 0001-change.json, key-1.json
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import cast, get_args
+
+import orjson
+
+from crawlerd.catalog.formats import fold, jsonio, proof
+from crawlerd.catalog.formats.content import LISTS
+from crawlerd.catalog.formats.delta import is_same
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import Fields
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.proof import KeySource, Proved, Prover, Role, Signed, SignedFile
+from crawlerd.catalog.publisher.check import ProvedCatalog, Report
+from crawlerd.catalog.publisher.folder import Folder
+from crawlerd.config.settings import MIB
+
+LISTING = "catalogs.json"
+CATALOG_FILES = "*-????????/*-????????.json"
+_PROOF_FILES = "*-????????/*-????????.proof/*"
+_MAX_LISTING_BYTES = 256 * MIB
+_MAX_KEY_RECORD_BYTES = MIB
+_MAX_CHAIN_FILES = 100_000
+
+
+def write(
+    folder: Path, catalog_file: PurePosixPath, entry: Signed, chain: Sequence[SignedFile]
+) -> PurePosixPath:
+    """Writes the proof of the catalog in `catalog_file`, and returns the name of its `proof.json`."""
+    home = catalog_file.with_suffix(".proof")
+    (folder / home).mkdir(exist_ok=True)
+    record_names: dict[bytes, str] = {}
+
+    def save(name: str, signed: Signed) -> Json:
+        (folder / home / name).write_bytes(signed.raw)
+        record_name = record_names.setdefault(signed.key_record, f"key-{len(record_names) + 1}.json")
+        return {"file": name, "digest": proof.digest_of(signed.raw), "keyRecord": record_name}
+
+    contents: Json = {"entry": save("entry.json", entry), "files": []}
+    for position, file in enumerate(chain):
+        saved = save(f"{position:04}-{file.role}.json", file.signed)
+        contents["files"].append({"role": file.role, "url": file.url, **saved})
+    for record, name in record_names.items():
+        (folder / home / name).write_bytes(record)
+    (folder / home / "proof.json").write_bytes(orjson.dumps(contents, option=orjson.OPT_INDENT_2))
+    return home / "proof.json"
+
+
+class ProofChecker:
+    """Checks every catalog that a folder lists against its proof."""
+
+    def __init__(self, folder: Folder, key_source: KeySource, max_file_bytes: int) -> None:
+        self._report = Report()
+        self._folder = folder
+        self._key_source = key_source
+        self._max_file_bytes = max_file_bytes
+        self._max_catalog_bytes = fold.size_limit(max_file_bytes)
+
+    def check(self) -> Report:
+        try:
+            listed = self._listing()
+        except Fault as fault:
+            self._report.findings.append(("", fault.at(LISTING)))
+            return self._report
+        for item in listed:
+            self._report.entries += 1
+            catalog_id = ""
+            try:
+                about = Fields(item, "[].")
+                catalog_id = about.identifier("catalogId")
+                self._check_catalog(about)
+            except Fault as fault:
+                self._report.findings.append((catalog_id, fault.at(LISTING)))
+        if self._report.passed:
+            self._warn_of_other_files()
+        return self._report
+
+    def _listing(self) -> list[object]:
+        listed = jsonio.parse(self._folder.read(LISTING, _MAX_LISTING_BYTES))
+        if not isinstance(listed, list) or not listed:
+            raise Fault("bad_proof", "the file lists no catalog")
+        return listed
+
+    def _check_catalog(self, about: Fields) -> None:
+        if not about.text("proof"):
+            raise Fault("bad_proof", "the catalog was exported without a proof")
+        node_id = about.identifier("nodeId")
+        prover = Prover(node_id, self._key_source)
+        try:
+            proved = self._prove(prover, about.text("proof"))
+        finally:
+            self._report.keys |= prover.trusted
+        _check_listing(about, proved)
+        self._check_catalog_file(about.text("file"), proved.content)
+        entry = proved.entry
+        self._report.proved.append(
+            ProvedCatalog(node_id, entry.catalog_id, entry.version, entry.content_version, about.text("file"))
+        )
+
+    def _prove(self, prover: Prover, name: str) -> Proved:
+        home = PurePosixPath(name).parent
+        try:
+            contents = Fields(jsonio.parse(self._folder.read(name, _MAX_LISTING_BYTES)))
+            entry = self._signed(home, contents.part("entry"))
+            return prover.prove(entry, self._chain(home, contents))
+        except Fault as fault:
+            raise fault.at(name) from None
+
+    def _chain(self, home: PurePosixPath, contents: Fields) -> Iterator[SignedFile]:
+        for item in contents.array("files", _MAX_CHAIN_FILES):
+            about = Fields(item, "files[].")
+            role = about.text("role")
+            if role not in get_args(Role):
+                raise about.wrong("role", "baseline, latest or change")
+            self._report.files += 1
+            yield SignedFile(cast(Role, role), about.text("url"), self._signed(home, about))
+
+    def _signed(self, home: PurePosixPath, about: Fields) -> Signed:
+        """Reads a document and its key record. The unsigned digest notices edits such as spacing."""
+        name = str(home / about.text("file"))
+        raw = self._folder.read(name, self._max_file_bytes)
+        expected, found = about.text("digest"), proof.digest_of(raw)
+        if found != expected:
+            raise Fault("bad_proof", "the file was altered", url=name, expected=expected, found=found)
+        return Signed(
+            name, raw, self._folder.read(str(home / about.text("keyRecord")), _MAX_KEY_RECORD_BYTES)
+        )
+
+    def _check_catalog_file(self, name: str, signed: Json) -> None:
+        try:
+            exported = proof.parse_plainly(self._folder.read(name, self._max_catalog_bytes + MIB))
+        except Fault as fault:
+            raise fault.at(name) from None
+        if not is_same(exported, signed):
+            message = "the catalog is not what the signed files give"
+            raise Fault("bad_proof", message, url=name, found=_first_altered(exported, signed))
+
+    def _warn_of_other_files(self) -> None:
+        others = self._folder.unread(CATALOG_FILES, _PROOF_FILES)
+        if others:
+            message = f"no proof covers this file ({len(others)} in all)"
+            self._report.findings.append(("", Fault("unproved_file", message, url=others[0])))
+
+
+def _check_listing(about: Fields, proved: Proved) -> None:
+    facts = [
+        ("catalogId", proved.entry.catalog_id, about.get("catalogId")),
+        ("entryVersion", proved.entry.version, about.count("entryVersion")),
+        ("version", proved.entry.content_version, about.count("version")),
+    ]
+    for name, signed, listed in facts:
+        if listed != signed:
+            raise Fault("bad_proof", f"{name} is not the signed entry's", expected=signed, found=listed)
+
+
+def _first_altered(exported: Json, signed: Json) -> str:
+    """Names the first field or item that differs."""
+    for name in signed | exported:
+        theirs, ours = exported.get(name), signed.get(name)
+        if is_same(theirs, ours):
+            continue
+        if name in LISTS and isinstance(theirs, list) and ours:
+            for their_item, our_item in zip(theirs, ours, strict=False):
+                if not is_same(their_item, our_item):
+                    return f"{name} {our_item['id']} differs"
+        return f"{name} differs"
+    return ""

@@ -1,0 +1,65 @@
+"""Reads the journal for `crawlerd history`, `crawlerd export` and the console."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+import orjson
+
+from crawlerd.catalog import selection
+from crawlerd.catalog.archive.history import Event
+from crawlerd.catalog.archive.point_in_time import Moment
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.selection import Selection
+from crawlerd.db.paging import Stretch, Window
+from crawlerd.db.sql import Queryable, Statements, from_column, to_column
+
+SQL = Statements(__file__, selection.SQL)
+
+
+class Catalog(NamedTuple):
+    id: str
+    node_id: str
+    catalog_id: str
+    state: str
+    revision: int | None
+    """The last one that was acknowledged, or the newest if none was."""
+
+
+def history(db: Queryable, chosen: Selection, limit: int) -> list[Event]:
+    """The newest `limit` rows about the chosen catalogs and their nodes, oldest first."""
+    return _events(db, chosen, Window(limit))[::-1]
+
+
+def newest_first(db: Queryable, chosen: Selection, window: Window) -> Stretch[Event]:
+    """A stretch of the rows about the chosen catalogs and their nodes."""
+    [(total,)] = db.rows(SQL["history_total"], chosen.columns)
+    return Stretch(_events(db, chosen, window), total)
+
+
+def _events(db: Queryable, chosen: Selection, window: Window) -> list[Event]:
+    events = []
+    for row in db.rows(SQL["history"], chosen.columns | window._asdict()):
+        decoded = {"catalog_id": from_column(row.catalog_id), "detail": _detail(row.kind, row.detail)}
+        events.append(Event(**row._asdict() | decoded))
+    return events
+
+
+def _detail(kind: str, stored: str | None) -> Json:
+    detail: Json = orjson.loads(stored or "{}")
+    if kind == "act" and "providerId" in detail:
+        detail["providerId"] = from_column(detail["providerId"])
+        detail["catalogIds"] = [from_column(each) for each in detail["catalogIds"]]
+    return detail
+
+
+def catalogs(db: Queryable, chosen: Selection) -> list[Catalog]:
+    rows = db.rows(SQL["catalogs"], chosen.columns)
+    return [
+        Catalog(row.id, row.node_id, from_column(row.catalog_id), row.state, row.revision) for row in rows
+    ]
+
+
+def moment(db: Queryable, catalog: Catalog, at: datetime) -> Moment:
+    names = {"id": catalog.id, "node_id": catalog.node_id, "catalog_id": to_column(catalog.catalog_id)}
+    [row] = db.rows(SQL["moment"], {**names, "at": at})
+    return Moment(**row._asdict())

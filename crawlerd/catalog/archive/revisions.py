@@ -1,0 +1,159 @@
+"""Revisions, and the chains of files that they fold from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from crawlerd import blobs as blob_store
+from crawlerd.blobs import Blobs, MissingBlob, Packed
+from crawlerd.catalog.archive import items
+from crawlerd.catalog.archive.excerpts import ItemChanges
+from crawlerd.catalog.formats import fold
+from crawlerd.catalog.formats.delta import Edits
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.revision import Chain, ChainFile, Revision, Role
+from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
+from crawlerd.text import printable, without_credentials
+
+SQL = Statements(__file__)
+
+
+class NewFile(NamedTuple):
+    role: Role
+    url: str
+    key_record: str
+    blob: Packed
+
+
+class NewRevision(NamedTuple):
+    revision: Revision
+    files: list[NewFile]
+    """The files that the revision adds to the end of its chain."""
+    edits: Edits | None
+    item_changes: ItemChanges | None
+
+
+class _FileRow(NamedTuple):
+    role: Role
+    url: str
+    key_record: str | None
+    blob: bytes
+
+
+def read(stored: Mapping[str, Any]) -> Revision:
+    """Reads a row of the table, given as JSON."""
+    chain = Chain(
+        id=stored["chain"],
+        length=stored["chain_length"],
+        bytes=stored["chain_bytes"],
+        snapshot_version=stored["snapshot_version"],
+        snapshot_bytes=stored["snapshot_bytes"],
+    )
+    return Revision(
+        catalog=stored["catalog"],
+        number=stored["number"],
+        epoch=stored["epoch"],
+        entry_text=stored["entry"],
+        key_record=stored["key_record"],
+        version=stored["version"],
+        chain=chain,
+        key_ids=frozenset(stored["key_ids"]),
+        inner_id=from_column(stored["inner_id"]),
+        size=stored["size"],
+        provider_id=stored["provider_id"] and from_column(stored["provider_id"]),
+    )
+
+
+def load(db: Queryable, catalog: str, number: int) -> Revision | None:
+    rows = db.rows(SQL["load"], {"catalog": catalog, "number": number})
+    return read(rows[0].revision) if rows else None
+
+
+def files(db: Queryable, blobs: Blobs, revision: Revision) -> list[ChainFile]:
+    """The revision's files in order. Raises MissingBlob if it has been pruned."""
+    chain = revision.chain
+    rows = db.records(
+        _FileRow, SQL["files"], {"catalog": revision.catalog, "chain": chain.id, "length": chain.length}
+    )
+    if len(rows) < chain.length:
+        raise MissingBlob
+    contents = blobs.get([row.blob for row in rows])
+    return [
+        ChainFile(row.role, row.url, row.key_record, raw) for row, raw in zip(rows, contents, strict=True)
+    ]
+
+
+def content(db: Queryable, blobs: Blobs, revision: Revision) -> Json:
+    return fold.fold(map(fold.read_stored, files(db, blobs, revision)))
+
+
+def edits_since(db: Queryable, base: int, revision: Revision) -> Edits | None:
+    """What a MERGE must carry from revision `base` to this one, or None if no MERGE leads there."""
+    rows = db.rows(SQL["edits"], {"catalog": revision.catalog, "base": base, "number": revision.number})
+    if len(rows) < revision.number - base or any(row.edits is None for row in rows):
+        return None
+    steps = [orjson.loads(row.edits) for row in rows]
+    resources = frozenset(name for step in steps for name in step["resources"])
+    offers = frozenset(name for step in steps for name in step["offers"])
+    return Edits(resources, offers, adds=any(step["adds"] for step in steps))
+
+
+def append(db: Queryable, added: Sequence[NewRevision]) -> None:
+    if not added:
+        return
+    blob_store.put(db, [file.blob for each in added for file in each.files])
+    file_rows = [row for each in added for row in _file_rows(each)]
+    db.rows(
+        SQL["append"], {"revisions": as_json([_row(each) for each in added]), "files": as_json(file_rows)}
+    )
+    for each in added:
+        if each.item_changes:
+            items.save(db, each.revision, each.item_changes)
+
+
+def _row(new: NewRevision) -> dict[str, object]:
+    revision, chain = new.revision, new.revision.chain
+    edits = None
+    if new.edits is not None:
+        edits = as_json(
+            {
+                "resources": sorted(new.edits.resources),
+                "offers": sorted(new.edits.offers),
+                "adds": new.edits.adds,
+            }
+        )
+    return {
+        "catalog": revision.catalog,
+        "number": revision.number,
+        "epoch": revision.epoch,
+        "entry": revision.entry_text,
+        "key_record": revision.key_record,
+        "version": revision.version,
+        "chain": chain.id,
+        "chain_length": chain.length,
+        "chain_bytes": chain.bytes,
+        "snapshot_version": chain.snapshot_version,
+        "snapshot_bytes": chain.snapshot_bytes,
+        "key_ids": sorted(revision.key_ids),
+        "inner_id": to_column(revision.inner_id),
+        "provider_id": revision.provider_id and to_column(revision.provider_id),
+        "size": revision.size,
+        "edits": edits,
+    }
+
+
+def _file_rows(new: NewRevision) -> list[dict[str, object]]:
+    chain = new.revision.chain
+    return [
+        {
+            "catalog": new.revision.catalog,
+            "chain": chain.id,
+            "position": position,
+            "role": file.role,
+            "hash": file.blob.hash.hex(),
+            "url": printable(without_credentials(file.url)),
+            "key_record": file.key_record,
+        }
+        for position, file in enumerate(new.files, start=chain.length - len(new.files))
+    ]

@@ -1,0 +1,1 @@
+"""The audit, which compares what buyers see with what Discovery acknowledged."""

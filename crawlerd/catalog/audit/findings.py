@@ -1,0 +1,154 @@
+"""What an audit can find, and what is done about it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.limits import MAX_REPAIRS
+from crawlerd.catalog.push.delivery import Delivery, State
+
+SAMPLE_SIZE = 8
+_FEWEST_DAMAGED_SAMPLES = 3
+_SUBJECTS_PER_BATCH = 50
+_BYTES_PER_BATCH = 1_000_000
+
+
+class Result(StrEnum):
+    EQUAL = "equal"
+    UNSEEN = "unseen"
+    """No search can tell whether Discovery holds what it acknowledged."""
+    LOST = "lost"
+    STALE = "stale"
+    SHORT = "short"
+    STRAY = "stray"
+    ON_SALE = "on_sale"
+
+    @property
+    def is_damage(self) -> bool:
+        return self not in (Result.EQUAL, Result.UNSEEN)
+
+    @property
+    def words(self) -> str:
+        return _WORDS.get(self, self.value)
+
+
+_WORDS = {
+    Result.UNSEEN: "cannot be seen",
+    Result.SHORT: "short of a resource",
+    Result.STRAY: "has a stray resource",
+    Result.ON_SALE: "on sale though retired or hidden",
+}
+
+
+class Finding(NamedTuple):
+    result: Result
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.result.words}: {self.detail}" if self.detail else self.result.words
+
+
+class Subject(NamedTuple):
+    """One delivery to the target in force."""
+
+    id: str
+    target: int
+    node_id: str
+    catalog_id: str
+    delivery: Delivery
+    acked_at: datetime | None
+    age: float
+    """Seconds since `acked_at`."""
+    size: int
+    has_wide_offers: bool
+    repairs: int
+    last_result: Result | None
+    """The result of the last audit, or None if there has been none since `acked_at`."""
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.acked_at is not None and self.delivery.state in (State.DELIVERED, State.EMPTY)
+
+    @property
+    def may_be_repaired(self) -> bool:
+        return self.repairs < MAX_REPAIRS
+
+    @property
+    def revision(self) -> int | None:
+        return self.delivery.acked.revision if self.delivery.acked else None
+
+
+class Remedy(Enum):
+    NONE = auto()
+    REPAIR = auto()
+    GIVE_UP = auto()
+
+
+class Verdict(NamedTuple):
+    subject: Subject
+    finding: Finding
+    remedy: Remedy
+
+    @property
+    def repairs(self) -> int:
+        if not self.finding.result.is_damage:
+            return 0
+        if self.remedy is Remedy.REPAIR:
+            return self.subject.repairs + 1
+        return self.subject.repairs
+
+    @property
+    def fault(self) -> Fault | None:
+        if self.remedy is Remedy.GIVE_UP:
+            message = f"Discovery acknowledged {MAX_REPAIRS} more pushes, and still differs ({self.finding})"
+            return Fault("not_stored", message)
+        if self.finding.result.is_damage:
+            return Fault("discovery_differs", f"Discovery differs from what it acknowledged ({self.finding})")
+        return None
+
+    @property
+    def is_news(self) -> bool:
+        return self.finding.result != self.subject.last_result or self.remedy is Remedy.REPAIR
+
+
+def verdict(subject: Subject, finding: Finding, *, may_repair: bool) -> Verdict:
+    if not finding.result.is_damage:
+        return Verdict(subject, finding, Remedy.NONE)
+    if not subject.may_be_repaired:
+        return Verdict(subject, finding, Remedy.GIVE_UP)
+    return Verdict(subject, finding, Remedy.REPAIR if may_repair else Remedy.NONE)
+
+
+def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Finding | None:
+    """Returns a neutral finding if a push on its way would explain this one, and otherwise None."""
+    if not subject.is_at_rest:
+        return Finding(Result.UNSEEN, "a push is under way or waits for its turn")
+    if finding.result.is_damage and subject.age < after_seconds:
+        return Finding(
+            Result.UNSEEN,
+            f"the push of {subject.age:.0f} s ago may still be in Discovery's queue (auditAfterSeconds is"
+            f" {after_seconds:g}); so far {finding.detail}",
+        )
+    return None
+
+
+def is_mass_loss(samples: Sequence[Finding]) -> bool:
+    """True if at least half of the samples that a search can judge are damaged."""
+    damaged = sum(1 for each in samples if each.result.is_damage)
+    equal = sum(1 for each in samples if each.result is Result.EQUAL)
+    return damaged >= max(_FEWEST_DAMAGED_SAMPLES, equal)
+
+
+def batches(subjects: Sequence[Subject]) -> Iterator[list[Subject]]:
+    """Groups small catalogs so that they share requests. A large one goes alone, to bound the memory."""
+    batch: list[Subject] = []
+    for subject in subjects:
+        size = sum(each.size for each in batch) + subject.size
+        if batch and (len(batch) == _SUBJECTS_PER_BATCH or size > _BYTES_PER_BATCH):
+            yield batch
+            batch = []
+        batch.append(subject)
+    if batch:
+        yield batch

@@ -1,0 +1,122 @@
+"""Buyers' searches, which are the only way to see what Discovery has stored: their requests and replies."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from crawlerd.catalog.formats.content import top_level_of
+from crawlerd.catalog.formats.jsonio import Json
+
+ROWS_PER_REQUEST = 50
+"""Discovr silently cuts a request at 100 rows. The other half is left for rows that nobody expects."""
+
+_NEEDS_ESCAPE = re.compile("[^A-Za-z0-9]")
+
+
+class View(NamedTuple):
+    """The parameters of a search. Neither flag has a value for "both"."""
+
+    is_active: bool = True
+    is_valid: bool = True
+    network: str | None = None
+
+
+class Rows(NamedTuple):
+    """Some rows of one catalog. Discovery keeps a row for each resource."""
+
+    catalog_id: str
+    view: View
+    has_offer: bool | None
+    """Whether an offer names the row's resource; None for either."""
+    start: str | None = None
+    end: str | None = None
+    """The resource ids lie from `start` to just before `end`, and a missing bound is open."""
+    ids: Sequence[str] = ()
+    """The only resources to ask for. If there are none, the range alone decides."""
+
+
+NO_ROWS = Rows("crawlerd asks for no catalog", View(), has_offer=True)
+"""A search that no catalog can spoil, to tell whether the service works."""
+
+
+@dataclass
+class Shown:
+    """What replies have shown of one catalog."""
+
+    top_level: Json = field(default_factory=dict)
+    resources: dict[str, Json] = field(default_factory=dict)
+    offers: list[Json] = field(default_factory=list)
+
+    def joined(self, other: "Shown") -> "Shown":
+        top_level = self.top_level or other.top_level
+        return Shown(top_level, self.resources | other.resources, self.offers + other.offers)
+
+
+def literal(text: str) -> str:
+    """Quotes text for a JSONPath. All but letters and digits is escaped, or Discovr would rewrite it."""
+    return '"' + _NEEDS_ESCAPE.sub(_escape, text) + '"'
+
+
+def _escape(found: re.Match[str]) -> str:
+    units = found[0].encode("utf-16-be").hex(" ", 2).split()
+    return "".join(f"\\u{unit}" for unit in units)
+
+
+def expression(wanted: Sequence[Rows]) -> str:
+    """The JSONPath for these rows. It ends in `.id`, or the offers that it yields would replace the reply's."""
+    return f"$.catalogs[0] ? ({' || '.join(map(_condition, wanted))}).id"
+
+
+def _condition(rows: Rows) -> str:
+    resource_id = "@.resources[0].id"
+    parts = [f"@.id == {literal(rows.catalog_id)}"]
+    if rows.has_offer is not None:
+        parts.append("exists(@.offers[*])" if rows.has_offer else "!exists(@.offers[*])")
+    if rows.start is not None:
+        parts.append(f"{resource_id} >= {literal(rows.start)}")
+    if rows.end is not None:
+        parts.append(f"{resource_id} < {literal(rows.end)}")
+    if rows.ids:
+        either = " || ".join(f"{resource_id} == {literal(each)}" for each in rows.ids)
+        parts.append(f"({either})")
+    return f"({' && '.join(parts)})"
+
+
+def parameters(view: View) -> dict[str, str]:
+    """The query of a search. Both flags are always sent, since Discovery's operator chooses their defaults."""
+    return {"active": str(view.is_active).lower(), "validity": str(view.is_valid).lower()}
+
+
+def request(wanted: Sequence[Rows], message_id: str, transaction_id: str) -> Json:
+    """The body of one search for these rows, which must all be of one view."""
+    context = {
+        "action": "discover",
+        "version": "2.0.0",
+        "messageId": message_id,
+        "transactionId": transaction_id,
+    }
+    if network := wanted[0].view.network:
+        context["networkId"] = network
+    filters = {"type": "jsonpath", "expression": expression(wanted)}
+    return {"context": context, "message": {"intent": {"filters": filters}}}
+
+
+def read_reply(reply: object) -> dict[str, Shown] | None:
+    """Each catalog by its id, or None if this is no list of results. An ACK must not pass for an empty one."""
+    message = reply.get("message") if isinstance(reply, dict) else None
+    catalogs = message.get("catalogs") if isinstance(message, dict) else None
+    if not isinstance(catalogs, list):
+        return None
+    found: dict[str, Shown] = {}
+    for catalog in _with_ids(catalogs):
+        resources = {each["id"]: each for each in _with_ids(catalog.get("resources"))}
+        shown = Shown(top_level_of(catalog), resources, _with_ids(catalog.get("offers")))
+        found[catalog["id"]] = found.get(catalog["id"], Shown()).joined(shown)
+    return found
+
+
+def _with_ids(items: object) -> list[Json]:
+    if not isinstance(items, list):
+        return []
+    return [each for each in items if isinstance(each, dict) and isinstance(each.get("id"), str)]

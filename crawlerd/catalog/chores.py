@@ -1,0 +1,198 @@
+"""The leader's part in catalog sync: queue what is due, sweep what is parked, prune what is old."""
+
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+from uuid import UUID
+
+from crawlerd.catalog import feedback
+from crawlerd.catalog.admin import config_agreement
+from crawlerd.catalog.archive import prune as pruning
+from crawlerd.catalog.audit import audits
+from crawlerd.catalog.feedback import Note
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.kinds import KINDS, LIST, POLL, SYNC
+from crawlerd.catalog.poll import indexes, triggers
+from crawlerd.catalog.push import deliveries
+from crawlerd.catalog.sync import takedowns
+from crawlerd.config.settings import Settings
+from crawlerd.db import queue
+from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, from_column
+
+SQL = Statements(__file__, indexes.SQL)
+_BATCH = {"limit": PRUNE_BATCH}
+_INDEX_BATCH = {"limit": PRUNE_BATCH, "indexes": 200}
+_CATALOGS_WITH_MASTERS = 1000
+_BEFORE_ALL = UUID(int=0)
+_SWEEP_MARGIN_SECONDS = 0.001
+
+
+class _DueIndex(NamedTuple):
+    id: str
+    owner: str
+    matters: bool
+
+
+class _Dependent(NamedTuple):
+    id: UUID
+    node_id: str
+    catalog_id: str
+    master: str | None
+    """One of its masters that Discovery lacks, if any."""
+
+
+def chores(settings: Settings) -> list[Chore]:
+    return [
+        Chore("catalog.follow_newest", 0, partial(config_agreement.follow_newest, settings=settings)),
+        Chore("catalog.schedule", 0, partial(schedule, settings=settings)),
+        Chore("catalog.audit", 0, partial(audits.schedule, is_on=bool(settings.discovery_read_url))),
+        *housekeeping(settings),
+    ]
+
+
+def housekeeping(settings: Settings) -> list[Chore]:
+    """The chores that one pass does too, since there may be no daemon to do them."""
+    archive_every = max(1.0, prune_every(settings.archive_seconds))
+    every = prune_every(settings.history_seconds)
+    return [
+        Chore("catalog.confirm", 0, partial(deliveries.doubt_unconfirmed, limit=PRUNE_BATCH)),
+        Chore("catalog.lapse", 0, partial(lapse, settings=settings)),
+        Chore("catalog.stale", 0, partial(mark_stale, settings=settings)),
+        Chore("catalog.close_triggers", 0, triggers.close_finished),
+        Chore("catalog.sweep", settings.park_sweep_interval_seconds, Sweep(settings)),
+        Chore("catalog.masters", settings.index_interval_seconds, AbsentMasters()),
+        Chore("catalog.archive", archive_every, partial(prune_archive, settings=settings)),
+        Chore("catalog.prune_triggers", every, partial(triggers.prune, seconds=settings.history_seconds)),
+        Chore("catalog.prune_indexes", every, prune_indexes),
+        Chore("catalog.prune_keys", every, prune_keys),
+        Chore("catalog.prune_journal", every, partial(prune_journal, settings=settings)),
+        Chore("catalog.prune_feedback", every, partial(prune_feedback, settings=settings)),
+        Chore("catalog.prune_takedowns", every, prune_takedowns),
+    ]
+
+
+def schedule(db: Queryable, settings: Settings) -> None:
+    """Queues the listings and polls that are due. It writes job rows first, as the jobs do, or they deadlock."""
+    networks = [row.id for row in db.rows(SQL["due_networks"], {"all": False})]
+    due = db.records(_DueIndex, SQL["due_indexes"], _BATCH)
+    queue.ensure(db, LIST, (Job(network, network) for network in networks))
+    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
+    _put_off(db, "put_off_networks", networks, settings)
+    _put_off(db, "put_off_indexes", [row.id for row in due], settings)
+
+
+def queue_everything(db: Queryable, settings: Settings) -> None:
+    """Starts one pass: every network and index, and every catalog that waits in backoff."""
+    networks = [row.id for row in db.rows(SQL["due_networks"], {"all": True})]
+    queue.enqueue(db, LIST, (Job(network, network) for network in networks))
+    queue.enqueue(db, POLL, db.records(Job, SQL["all_indexes"]))
+    for kind in KINDS:
+        queue.hurry(db, kind)
+    _put_off(db, "put_off_networks", networks, settings)
+
+
+def _put_off(db: Queryable, statement: str, ids: list[str], settings: Settings) -> None:
+    if ids:
+        db.rows(SQL[statement], {"ids": ids, "interval": float(settings.index_interval_seconds)})
+
+
+def lapse(db: Queryable, settings: Settings) -> bool:
+    """Queues the catalogs that have been missing for too long."""
+    if not settings.hide_missing_after_seconds:
+        return False
+    lapsed = db.records(Job, SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
+    queue.enqueue(db, SYNC, lapsed)
+    return len(lapsed) == PRUNE_BATCH
+
+
+def mark_stale(db: Queryable, settings: Settings) -> bool:
+    """Marks and unmarks stale indexes, so that catalogs also return when the setting is raised or turned off."""
+    limit = {"after": float(settings.max_stale_seconds)}
+    ids = [row.id for row in db.rows(SQL["wrongly_marked"], limit | _INDEX_BATCH)]
+    if not ids:
+        return False
+    queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids))
+    return bool(db.rows(SQL["mark_stale"], {"ids": ids, **limit}))
+
+
+class Sweep:
+    """Gives parked jobs and refused entries another try. One sweep meets each once, however many batches it has."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._began: datetime | None = None
+
+    def __call__(self, db: Queryable) -> bool:
+        now, park_limit = db.rows(SQL["now"])[0].now, self._settings.park_limit
+        began = self._began or now
+        older_than = (
+            self._settings.park_older_than_seconds + (now - began).total_seconds() + _SWEEP_MARGIN_SECONDS
+        )
+        jobs = queue.sweep(db, older_than, park_limit, PRUNE_BATCH)
+        refused = db.rows(
+            SQL["sweep_refused"], {"older_than": older_than, "park_limit": park_limit, **_BATCH}
+        )
+        queue.enqueue(db, POLL, (Job(row.id, row.owner) for row in refused if row.id))
+        has_more = jobs == PRUNE_BATCH or refused[0].swept == PRUNE_BATCH
+        self._began = began if has_more else None
+        return has_more
+
+
+class AbsentMasters:
+    """Warns of each live catalog that extends a master which Discovery lacks. Each call looks at the next batch."""
+
+    def __init__(self) -> None:
+        self._after = _BEFORE_ALL
+
+    def __call__(self, db: Queryable) -> bool:
+        rows = db.records(
+            _Dependent, SQL["absent_masters"], {"after": self._after, "limit": _CATALOGS_WITH_MASTERS}
+        )
+        feedback.record(db, (_absent_master(row, row.master) for row in rows if row.master is not None))
+        has_more = len(rows) == _CATALOGS_WITH_MASTERS
+        self._after = rows[-1].id if has_more else _BEFORE_ALL
+        return has_more
+
+
+def _absent_master(row: _Dependent, master: str) -> Note:
+    message = "a MASTER catalog that it extends is not in Discovery"
+    fault = Fault("master_not_synced", message, expected=from_column(master))
+    return Note(row.node_id, from_column(row.catalog_id), fault)
+
+
+def warn_of_absent_masters(db: Queryable) -> None:
+    next_batch = AbsentMasters()
+    while next_batch(db):
+        continue
+
+
+def prune_indexes(db: Queryable) -> bool:
+    gone = db.rows(SQL["prune_indexes"], _INDEX_BATCH)
+    for index_id, row_ids in gone:
+        if row_ids:
+            indexes.unlist(db, index_id, row_ids)
+    db.rows(SQL["prune_networks"])
+    return bool(gone)
+
+
+def prune_keys(db: Queryable) -> bool:
+    return len(db.rows(SQL["prune_keys"], _BATCH)) == PRUNE_BATCH
+
+
+def prune_journal(db: Queryable, settings: Settings) -> bool:
+    return pruning.journal(db, max(settings.history_seconds, settings.archive_seconds))
+
+
+def prune_feedback(db: Queryable, settings: Settings) -> bool:
+    return feedback.prune(db, float(settings.history_seconds)) == PRUNE_BATCH
+
+
+def prune_takedowns(db: Queryable) -> bool:
+    return takedowns.prune(db, PRUNE_BATCH) == PRUNE_BATCH
+
+
+def prune_archive(db: Queryable, settings: Settings) -> bool:
+    """Returns whether there is more to prune."""
+    return pruning.revisions(db, settings.archive_seconds)

@@ -1,0 +1,1 @@
+"""Requests to the registry and to publishers' hosts, and Beckn's HTTP signatures."""

@@ -1,0 +1,194 @@
+"""The registry client: key lookups behind one cache, and network listings."""
+
+import threading
+import time
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import orjson
+from cachetools import LRUCache
+
+from crawlerd.backoff import backoff
+from crawlerd.catalog.clients import listing
+from crawlerd.catalog.formats import keys
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.index import is_path_safe
+from crawlerd.catalog.formats.keys import PublicKey, no_verdict
+from crawlerd.config.settings import MIB, PUBLIC_DEDI, Settings
+from crawlerd.metrics import Metrics
+from crawlerd.net.client import Client, Egress
+from crawlerd.net.errors import NetError
+from crawlerd.net.inflate import capped
+from crawlerd.net.retry import retry_after
+from crawlerd.net.target import Target
+
+_MAX_REPLY_BYTES = 8 * MIB
+_MAX_PAGES = 1000
+_MAX_CACHED_KEYS = 50_000
+_DEFAULT_RETRIES = 4
+_NOT_FOUND = object()
+
+
+class _Cached(NamedTuple):
+    key: PublicKey
+    asked_at: float
+
+
+class _Failed(Exception):
+    """One request gave no answer. `retryable` says whether another might."""
+
+    def __init__(self, fault: Fault, *, retryable: bool, asked_wait: float = 0.0) -> None:
+        super().__init__()
+        self.fault = fault
+        self.retryable = retryable
+        if retryable:
+            fault.retry_after = asked_wait
+
+
+class Registry:
+    """Asks the registry for keys and listings. Its URL is the operator's own, so it gets no address guard."""
+
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._base = settings.registry_url or PUBLIC_DEDI
+        self._client = Client(egress=Egress.of(settings))
+        self._lock = threading.RLock()
+        self._cache: LRUCache[tuple[str, str], _Cached] = LRUCache(_MAX_CACHED_KEYS)
+        self._asking: dict[tuple[str, str], Future[PublicKey]] = {}
+
+    def cached_key(self, node_id: str, key_id: str, max_age: float = float("inf")) -> PublicKey | None:
+        with self._lock:
+            cached = self._cache.get((node_id, key_id))
+        if cached is None:
+            return None
+        longest = min(max_age, cached.key.lifetime, self._settings.registry_cache_ttl)
+        if time.monotonic() - cached.asked_at >= longest:
+            return None
+        return cached.key
+
+    def key(
+        self, node_id: str, key_id: str, max_age: float = float("inf"), *, retry: bool = True
+    ) -> PublicKey:
+        """Returns a usable key, or raises the Fault that says why not. Threads share one request for a key."""
+        if not is_path_safe(node_id) or not is_path_safe(key_id):
+            raise keys.unknown_key(node_id, key_id)
+        name = (node_id, key_id)
+        with self._lock:
+            if key := self.cached_key(node_id, key_id, max_age):
+                return key
+            first = name not in self._asking
+            answer = self._asking.setdefault(name, Future())
+        if first:
+            try:
+                answer.set_result(self._refresh(name, retry))
+            except BaseException as error:
+                answer.set_exception(error)
+            finally:
+                with self._lock:
+                    del self._asking[name]
+        return answer.result()
+
+    def network(self, network_id: str) -> tuple[listing.Listing, bool]:
+        """Returns who is listed, and whether every page was read. Only a whole listing shows who is not."""
+        segments = network_id.split("/")
+        if not all(map(is_path_safe, segments)):
+            raise no_verdict("cannot be asked for this network id")
+        base = self._settings.dedi_registry_url or self._base
+        url = f"{base}/query/{'/'.join(quote(each, safe='') for each in segments)}"
+        records: list[Any] = []
+        pages_seen, query = set[bytes](), ""
+        for number in range(1, _MAX_PAGES + 1):
+            reply = self._ask(url + query, retry=True)
+            if reply is _NOT_FOUND:
+                raise no_verdict("does not know this network")
+            page = listing.read_page(reply)
+            text = orjson.dumps(page.records)
+            if text in pages_seen:
+                break  # the registry ignores the page's number
+            pages_seen.add(text)
+            records += page.records
+            if not page.has_more(number, len(records)):
+                return listing.read_records(records), True
+            if not page.records:
+                break
+            query = f"?page={number + 1}"
+            if page.size:
+                query += f"&page_size={page.size}"
+        return listing.read_records(records), False
+
+    def _refresh(self, name: tuple[str, str], retry: bool) -> PublicKey:
+        asked_at = time.monotonic()
+        try:
+            key = self._look_up(*name, retry)
+        except Fault as fault:
+            if not fault.transient:
+                with self._lock:
+                    self._cache.pop(name, None)
+            raise
+        with self._lock:
+            self._cache[name] = _Cached(key, asked_at)
+        return key
+
+    def _look_up(self, node_id: str, key_id: str, retry: bool) -> PublicKey:
+        if self._settings.registry_id == "registry":
+            reply = self._ask(
+                f"{self._base}/lookup", retry, orjson.dumps({"subscriber_id": node_id, "key_id": key_id})
+            )
+            if reply is _NOT_FOUND:
+                raise no_verdict("answered HTTP 404", "check plugins.registry.config.url")
+            return keys.read_classic_key(reply, node_id, key_id, datetime.now(UTC))
+        path = f"{quote(node_id, safe='')}/subscribers.beckn.one/{quote(key_id, safe='')}"
+        reply = self._ask(f"{self._base}/lookup/{path}", retry)
+        if reply is _NOT_FOUND:
+            raise keys.unknown_key(node_id, key_id)
+        allowed = self._settings.registry_allowed_network_ids
+        return keys.read_dedi_key(reply, node_id, key_id, allowed, datetime.now(UTC))
+
+    def _ask(self, url: str, retry: bool, body: bytes | None = None) -> Any:
+        """Returns the reply's JSON, or _NOT_FOUND for a 404. Raises a Fault once no retry is left."""
+        shortest, longest = self._settings.registry_retry_wait_min, self._settings.registry_retry_wait_max
+        retries = self._settings.registry_retry_max or _DEFAULT_RETRIES
+        failures = 0
+        while True:
+            try:
+                answer = self._ask_once(url, body)
+            except _Failed as failed:
+                self._metrics.registry_requests.labels("failed").inc()
+                failures += 1
+                asked_wait = failed.fault.retry_after
+                if not retry or not failed.retryable or failures > retries or asked_wait > longest:
+                    raise failed.fault from None
+                time.sleep(max(backoff(failures, shortest, longest), asked_wait))
+            else:
+                self._metrics.registry_requests.labels("ok").inc()
+                return answer
+
+    def _ask_once(self, url: str, body: bytes | None) -> Any:
+        try:
+            status, asked_wait, reply = self._request(url, body)
+        except NetError as error:
+            fault = no_verdict("gave no usable reply", f"{error} {error.detail}")
+            raise _Failed(fault, retryable=error.retryable) from None
+        if status == 404:
+            return _NOT_FOUND
+        if status != 200:
+            retryable = status == 429 or (status >= 500 and status != 501)
+            raise _Failed(no_verdict(f"answered HTTP {status}"), retryable=retryable, asked_wait=asked_wait)
+        try:
+            return orjson.loads(reply)
+        except orjson.JSONDecodeError:
+            raise _Failed(no_verdict("did not answer with JSON"), retryable=False) from None
+
+    def _request(self, url: str, body: bytes | None) -> tuple[int, float, bytes]:
+        timeout = self._settings.registry_timeout or self._settings.fetch_timeout_seconds
+        deadline = time.monotonic() + timeout
+        method, headers = "GET", {"Accept": "application/json"}
+        if body:
+            method = "POST"
+            headers["Content-Type"] = "application/json"
+        with self._client.open(method, Target.parse(url), deadline, headers, body, replay=True) as response:
+            reply = b"".join(capped(response.chunks(), _MAX_REPLY_BYTES, "the reply"))
+            return response.status, retry_after(response.headers.get("Retry-After")), reply

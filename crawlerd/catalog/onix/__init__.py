@@ -1,0 +1,1 @@
+"""The import from the tables of ONIX's Go crawler."""

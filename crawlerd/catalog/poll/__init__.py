@@ -1,0 +1,1 @@
+"""Listing a network's indexes, and polling each index for changed entries."""

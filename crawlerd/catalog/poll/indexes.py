@@ -1,0 +1,256 @@
+"""What a poll reads and writes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from crawlerd.catalog import feedback
+from crawlerd.catalog.feedback import Note
+from crawlerd.catalog.formats import scope
+from crawlerd.catalog.formats.faults import RECHECKED_BY_SWEEP, Fault
+from crawlerd.catalog.formats.keys import KeyStatus
+from crawlerd.catalog.kinds import SYNC
+from crawlerd.catalog.poll.results import Poll, StoredIndex, Unreadable, Validators
+from crawlerd.catalog.poll.triage import Row, Sighting, Triage, triage
+from crawlerd.db import queue
+from crawlerd.db.batch import Batched, batched_transaction
+from crawlerd.db.database import Database, Session
+from crawlerd.db.queue import Job, Lease, Verdict
+from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
+
+SQL = Statements(__file__)
+
+
+class _IndexRow(NamedTuple):
+    id: str
+    url: str
+    static: bool
+    node_id: str | None
+    etag: str | None
+    last_modified: str | None
+    key_statuses_seen: dict[str, list[Any]] | None
+    listers: list[str]
+    key_statuses: dict[str, list[Any]] | None
+    validators_epoch: int
+    seconds_since_download: float
+    stale: bool
+    retried: bool
+
+
+def read_key_statuses(stored: Mapping[str, list[Any]] | None) -> dict[str, KeyStatus]:
+    """Reads the JSON that has `[revoked, memberships, url]` under each key's id."""
+    statuses = {}
+    for key_id, (revoked, memberships, url) in (stored or {}).items():
+        statuses[key_id] = KeyStatus(revoked=revoked, memberships=memberships, url=url)
+    return statuses
+
+
+def _stored_key_statuses(statuses: Mapping[str, KeyStatus]) -> dict[str, list[Any]]:
+    return {key_id: [each.revoked, each.memberships, each.url] for key_id, each in statuses.items()}
+
+
+def save_keys(db: Queryable, key_statuses: Mapping[tuple[str, str], KeyStatus], *, replace: bool) -> None:
+    rows = [{"node_id": node, "key_id": key, **each._asdict()} for (node, key), each in key_statuses.items()]
+    if rows:
+        db.rows(SQL["set_keys" if replace else "add_keys"], {"keys": as_json(rows)})
+
+
+def unlist(db: Queryable, index_id: str, row_ids: list[str]) -> None:
+    db.rows(SQL["unlist"], {"index": index_id, "ids": row_ids})
+
+
+def catalogs_of(db: Queryable, index_ids: list[str]) -> list[Job]:
+    """The sync jobs of every catalog that these indexes list."""
+    return db.records(Job, SQL["catalogs_of_indexes"], {"ids": index_ids})
+
+
+class IndexStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.load = Batched(self._load)
+        self._settle = batched_transaction(database, _settle_all)
+
+    def entry_hashes(self, sightings: Sequence[Sighting]) -> dict[str, str]:
+        return dict(self._database.rows(SQL["entry_hashes"], {"ids": [each.row_id for each in sightings]}))
+
+    def settle(self, lease: Lease, verdict: Verdict, poll: Poll | None) -> None:
+        self._settle((lease, verdict, poll))
+
+    def _load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
+        rows = self._database.records(_IndexRow, SQL["load"], {"ids": list(ids)})
+        found = {row.id: _stored_index(row) for row in rows}
+        return [found.get(each) for each in ids]
+
+
+def _stored_index(row: _IndexRow) -> StoredIndex:
+    return StoredIndex(
+        id=row.id,
+        url=row.url,
+        static=row.static,
+        node_id=row.node_id,
+        validators=Validators(row.etag, row.last_modified),
+        key_statuses_seen=read_key_statuses(row.key_statuses_seen),
+        listers=row.listers,
+        key_statuses=read_key_statuses(row.key_statuses),
+        validators_epoch=row.validators_epoch,
+        seconds_since_download=row.seconds_since_download,
+        stale=row.stale,
+        retried=row.retried,
+    )
+
+
+def _settle_all(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll | None]]) -> list[None]:
+    """Ends the leases of a batch of polls, and stores each poll whose lease was still held."""
+    held = queue.settle(session, [(lease, verdict) for lease, verdict, _ in settled])
+    polls = [poll for lease, _, poll in settled if poll and lease.token in held]
+    _store_polls(session, polls)
+    return [None] * len(settled)
+
+
+def _store_polls(session: Session, polls: list[Poll]) -> None:
+    notes: list[Note] = []
+    keys: dict[tuple[str, str], KeyStatus] = {}
+    # Each poll locks its node, so all batches take them in the same order.
+    for poll in sorted(polls, key=lambda each: each.node_id or ""):
+        notes += _notes_on_index(poll)
+        node_id = poll.node_id
+        if node_id is None:
+            continue
+        keys |= _changed_keys(poll, node_id)
+        if poll.sightings is not None:
+            notes += _store_entries(session, poll, node_id, poll.sightings)
+        _wake_catalogs(session, poll)
+    save_keys(session, keys, replace=True)
+    session.rows(SQL["record"], {"polls": as_json([_poll_row(poll) for poll in polls])})
+    feedback.record(session, notes)
+
+
+def _changed_keys(poll: Poll, node_id: str) -> dict[tuple[str, str], KeyStatus]:
+    before = poll.index.key_statuses if node_id == poll.index.node_id else {}
+    return {(node_id, key_id): now for key_id, now in poll.key_statuses.items() if before.get(key_id) != now}
+
+
+def _notes_on_index(poll: Poll) -> list[Note]:
+    index, read = poll.index, poll.read
+    if read is None:
+        return _notes_on_unread_index(index, poll.fault)
+    faults = (poll.fault, read.entry_fault, *read.warnings)
+    notes = [Note(read.node_id, "", fault) for fault in faults if fault]
+    for lister in index.listers:
+        if lister != read.node_id:
+            notes.append(Note(lister, "", scope.node_mismatch(lister, read.node_id).at(index.url)))
+    return notes
+
+
+def _notes_on_unread_index(index: StoredIndex, fault: Fault | None) -> list[Note]:
+    """Until an index is read, all that is known of its publisher is who listed it, or whose it was before."""
+    if fault is None:
+        return []
+    if index.listers:
+        return [Note(lister, "", fault) for lister in index.listers]
+    if index.node_id:
+        return [Note(index.node_id, "", fault)]
+    return []
+
+
+def _wake_catalogs(session: Session, poll: Poll) -> None:
+    if poll.ends_staleness or poll.index.has_other_keys(poll.key_statuses):
+        queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]))
+    elif poll.index.retried:
+        waiting = session.records(Job, SQL["queued_catalogs_of_index"], {"index": poll.index.id})
+        queue.enqueue(session, SYNC, waiting)
+
+
+def _poll_row(poll: Poll) -> dict[str, object]:
+    """A key that is left out here reaches the statement as NULL."""
+    read, fault, validators = poll.read, poll.fault, poll.validators
+    row: dict[str, object] = {
+        "id": poll.index.id,
+        "validators_epoch": poll.index.validators_epoch,
+        "etag": validators.etag,
+        "last_modified": validators.last_modified,
+        "reached": poll.reached_index,
+        "unreadable": isinstance(poll.found, Unreadable),
+        "ends_staleness": poll.ends_staleness,
+    }
+    if fault:
+        row["error"] = str(fault)
+    if read:
+        row["node_id"] = read.node_id
+    if read and read.entry_fault:
+        row["entry_error"] = str(read.entry_fault)
+    if poll.key_statuses != poll.index.key_statuses_seen:
+        row["key_statuses"] = _stored_key_statuses(poll.key_statuses)
+    return row
+
+
+def _store_entries(session: Session, poll: Poll, node_id: str, sightings: list[Sighting]) -> list[Note]:
+    """Compares the entries with the stored ones under the node's lock, stores the result and queues the syncs."""
+    about = {"index": poll.index.id, "node_id": node_id}
+    session.rows(SQL["lock_node"], about)
+    wanted = {"nodes": [node_id, poll.index.node_id], "ids": [each.row_id for each in sightings]}
+    rows = {row.id: row for row in session.records(Row, SQL["rows"], about | wanted)}
+    revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
+    result = triage(sightings, rows, revoked, poll.index.url)
+
+    queue.enqueue(session, SYNC, (Job(each.row_id, node_id) for each in result.accepted), rearm=True)
+    queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.woken))
+    _write(session, about, result)
+    return _notes_on_entries(poll.index, node_id, result)
+
+
+def _notes_on_entries(index: StoredIndex, node_id: str, result: Triage) -> list[Note]:
+    notes = [Note(node_id, catalog_id, fault) for catalog_id, fault in result.remarks]
+    for row in result.unlisted:
+        if row.has_entry and not row.tombstone and not row.listed_elsewhere:
+            notes.append(Note(row.node_id, from_column(row.catalog_id), _why_unlisted(index, row)))
+    return notes
+
+
+def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
+    if index.may_carry(row.node_id):
+        return Fault("missing", "the catalog is no longer listed, and has no tombstone", url=index.url)
+    message = f"no network that this crawler serves lists the index for {row.node_id} any more"
+    return Fault("delisted", message, url=index.url)
+
+
+def _write(session: Session, about: Mapping[str, str], result: Triage) -> None:
+    if result.accepted:
+        entries = [_accepted_row(each) for each in result.accepted]
+        session.rows(SQL["accept"], {**about, "entries": as_json(entries)})
+    if result.listed_or_refused:
+        entries = [_listed_or_refused_row(each, refusal) for each, refusal in result.listed_or_refused]
+        session.rows(SQL["list_or_refuse"], {**about, "entries": as_json(entries)})
+    if result.read_again:
+        session.rows(SQL["read_again"], {"ids": result.read_again})
+    if result.unlisted:
+        unlist(session, about["index"], [row.id for row in result.unlisted])
+
+
+def _accepted_row(sighting: Sighting) -> dict[str, object]:
+    assert sighting.verified is not None
+    entry, key_id, key_record = sighting.verified
+    return {
+        "id": sighting.row_id,
+        "catalog_id": to_column(sighting.catalog_id),
+        "entry": sighting.text,
+        "entry_hash": sighting.hash,
+        "entry_version": entry.version,
+        "key_id": key_id,
+        "key_record": key_record,
+        "tombstone": entry.retired,
+        "network_ids": entry.network_ids,
+        "masters": [to_column(master) for master in entry.masters],
+    }
+
+
+def _listed_or_refused_row(sighting: Sighting, refusal: Fault | None) -> dict[str, object]:
+    row: dict[str, object] = {"id": sighting.row_id, "catalog_id": to_column(sighting.catalog_id)}
+    if refusal is None:
+        return row | {"refusal_parks": False}
+    return row | {
+        "refusal": str(refusal),
+        "refusal_code": refusal.code,
+        "refusal_parks": refusal.code in RECHECKED_BY_SWEEP,
+        "refused_hash": sighting.hash,
+        "refused_version": sighting.stated_version,
+    }

@@ -1,0 +1,117 @@
+"""The scope, and what each network's listing says."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from crawlerd.catalog.clients.listing import Listing
+from crawlerd.catalog.kinds import POLL, SYNC
+from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
+from crawlerd.catalog.push import targets
+from crawlerd.catalog.shared_config import Wish
+from crawlerd.db import queue
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.ids import fingerprint
+
+SQL = Statements(__file__, INDEX_SQL)
+
+
+class Listed(NamedTuple):
+    """One attempt to list a network. Only a whole listing can drop a subscriber."""
+
+    listing: Listing
+    whole: bool
+    error: str | None
+    record_errors: dict[str, str]
+    """The fault of each subscriber whose record could not be followed in whole."""
+
+
+class _Lister(NamedTuple):
+    """An index, by its id, and one subscriber who lists it."""
+
+    id: str
+    subscriber: str
+
+
+def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
+    """Puts a target, networks and static indexes in force. The caller holds the lock of `fleet`."""
+    targets.adopt(db, wish.target)
+    interval = {"interval": float(index_interval)}
+    joined = db.rows(SQL["configure"], {"ids": sorted(wish.networks)})
+    static = as_json([{"id": fingerprint(url), "url": url} for url in sorted(wish.static_indexes)])
+    indexes = [row.id for row in db.rows(SQL["set_static"], {"indexes": static, **interval})]
+    db.rows(SQL["shorten_waits"], interval)
+    _poll(db, indexes)
+    if joined:
+        _sync_all(db)
+    _drop_leaving(db)
+
+
+def _drop_leaving(db: Queryable) -> None:
+    """Drops the unwanted networks, but only once every wanted one is listed, so that a typo hides nothing."""
+    db.rows(SQL["lock_leaving"])
+    if gone := db.rows(SQL["drop_leaving"]):
+        _poll(db, [index for network in gone for index in network.indexes])
+        _sync_all(db)
+
+
+def _sync_all(db: Queryable) -> None:
+    queue.enqueue(db, SYNC, db.records(Job, SQL["verified_catalogs"]))
+
+
+def record(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
+    """Stores a listing and queues what follows from it. Returns whether the network is in the scope."""
+    errors = {"error": listed.error, "record_errors": as_json(listed.record_errors)}
+    rows = db.rows(SQL["record_try"], {"id": network, "whole": listed.whole, **errors})
+    if not rows:
+        return False
+    is_configured, was_never_listed = rows[0].configured, rows[0].never_listed
+    _set_listers(db, network, listed, interval, triggered=triggered)
+    if not is_configured:
+        return False
+    _set_members(db, network, listed, is_first_whole=was_never_listed and listed.whole)
+    return True
+
+
+def _set_listers(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> None:
+    """Stores who lists which index, and polls each index for which that changed. A trigger polls them all."""
+    urls = _urls_by_lister(listed.listing)
+    before = set(db.records(_Lister, SQL["listers"], {"id": network}))
+    added = urls.keys() - before
+    dropped = before - urls.keys() if listed.whole else set()
+    if added:
+        listers = as_json([{**each._asdict(), "url": urls[each]} for each in added])
+        db.rows(SQL["add_listers"], {"id": network, "listers": listers, "interval": float(interval)})
+    if dropped:
+        listers = as_json([each._asdict() for each in dropped])
+        db.rows(SQL["drop_listers"], {"id": network, "listers": listers})
+    if triggered:
+        _poll(db, {each.id for each in added | before}, queue.AHEAD_OF_ALL)
+    else:
+        _poll(db, {each.id for each in added | dropped})
+
+
+def _urls_by_lister(listing: Listing) -> dict[_Lister, str]:
+    return {_Lister(fingerprint(url), who): url for who, urls in listing.items() for url in urls}
+
+
+def _set_members(db: Queryable, network: str, listed: Listed, *, is_first_whole: bool) -> None:
+    """Stores the network's members, and syncs the catalogs of each publisher who joined or left."""
+    members = {"id": network, "whole": listed.whole, "subscribers": as_json(list(listed.listing))}
+    nodes = [row.subscriber for row in db.rows(SQL["set_members"], members)]
+    if is_first_whole:
+        nodes += [row.node_id for row in db.rows(SQL["strangers_naming"], {"id": network})]
+    if nodes:
+        queue.enqueue(db, SYNC, db.records(Job, SQL["catalogs_naming"], {"id": network, "nodes": nodes}))
+    if is_first_whole:
+        _drop_leaving(db)
+
+
+def _poll(db: Queryable, index_ids: Collection[object], delay: float = 0) -> None:
+    if index_ids:
+        polls = db.records(Job, SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
+        queue.enqueue(db, POLL, (job._replace(delay=delay) for job in polls))
+
+
+def scope(db: Queryable) -> set[str]:
+    return {row.id for row in db.rows(SQL["scope"])}

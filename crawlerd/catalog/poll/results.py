@@ -1,0 +1,157 @@
+"""What a poll starts from, and what it finds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.keys import KeyStatus
+from crawlerd.catalog.poll.triage import Sighting
+
+
+class Validators(NamedTuple):
+    etag: str | None = None
+    last_modified: str | None = None
+
+
+class StoredIndex(NamedTuple):
+    id: str
+    url: str
+    static: bool
+    node_id: str | None
+    validators: Validators
+    key_statuses_seen: dict[str, KeyStatus]
+    """The publisher's keys as the last poll of this index saw them."""
+    listers: list[str]
+    """The subscribers whose registry records list this index."""
+    key_statuses: dict[str, KeyStatus]
+    """The publisher's keys as they are stored now."""
+    validators_epoch: int
+    """It rises whenever the validators are cleared, so that a poll under way does not store its own."""
+    seconds_since_download: float
+    stale: bool
+    retried: bool
+    """The operator asked for a retry, so this poll trusts no cached key."""
+
+    def may_carry(self, node_id: str) -> bool:
+        return self.static or node_id in self.listers
+
+    @property
+    def is_delisted(self) -> bool:
+        """Whether the publisher whose catalogs it held is no longer listed with it."""
+        return self.node_id is not None and not self.may_carry(self.node_id)
+
+    def has_other_keys(self, key_statuses: dict[str, KeyStatus]) -> bool:
+        """Whether a key's status differs from what the last poll saw. A new key counts only if it is revoked."""
+        for key_id, status in key_statuses.items():
+            seen = self.key_statuses_seen.get(key_id)
+            if seen is None and status.revoked:
+                return True
+            if seen is not None and seen != status:
+                return True
+        return False
+
+
+class Keys(NamedTuple):
+    """What the registry says now of the keys that stored entries depend on."""
+
+    key_statuses: dict[str, KeyStatus]
+    outage: Fault | None = None
+
+
+@dataclass(frozen=True)
+class NotAsked:
+    """Nobody lists the index, so it was not fetched."""
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """The host answered 304."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Read:
+    node_id: str
+    sightings: list[Sighting]
+    validators: Validators
+    key_statuses: dict[str, KeyStatus]
+    entry_fault: Fault | None
+    """What is wrong with the first entry that has no usable id."""
+    warnings: list[Fault]
+
+    @property
+    def undecided(self) -> Fault | None:
+        """Why an entry could be neither verified nor refused."""
+        for each in self.sightings:
+            if each.fault and each.fault.transient:
+                return each.fault
+        return None
+
+
+Finding = NotAsked | Unchanged | Unreadable | Read
+
+
+def validators_to_send(index: StoredIndex, keys: Keys, refetch_seconds: float) -> Validators:
+    # Entries that were signed again with another key must be read before any is hidden.
+    if index.is_delisted or index.has_other_keys(keys.key_statuses):
+        return Validators()
+    # A host may keep a validator across an edit, so none is trusted for good.
+    if index.seconds_since_download >= refetch_seconds:
+        return Validators()
+    return index.validators
+
+
+@dataclass(frozen=True)
+class Poll:
+    """The result of one poll."""
+
+    index: StoredIndex
+    keys: Keys
+    sent: Validators
+    found: Finding
+
+    @property
+    def read(self) -> Read | None:
+        return self.found if isinstance(self.found, Read) else None
+
+    @property
+    def reached_index(self) -> bool:
+        return isinstance(self.found, Read | Unchanged)
+
+    @property
+    def node_id(self) -> str | None:
+        return self.read.node_id if self.read else self.index.node_id
+
+    @property
+    def key_statuses(self) -> dict[str, KeyStatus]:
+        return self.read.key_statuses if self.read else self.keys.key_statuses
+
+    @property
+    def fault(self) -> Fault | None:
+        if isinstance(self.found, Unreadable):
+            return self.found.fault
+        if self.read is None:
+            return self.keys.outage
+        return self.read.undecided or self.keys.outage
+
+    @property
+    def validators(self) -> Validators:
+        """The validators to store. There are none while an entry is undecided, since a 304 would bury it."""
+        if self.read is None:
+            return self.sent
+        return Validators() if self.read.undecided else self.read.validators
+
+    @property
+    def sightings(self) -> list[Sighting] | None:
+        """The entries that the index lists, or None if the poll learned nothing about that."""
+        if self.read:
+            return self.read.sightings
+        return [] if self.index.is_delisted else None
+
+    @property
+    def ends_staleness(self) -> bool:
+        return self.index.stale and self.reached_index

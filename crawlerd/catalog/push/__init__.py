@@ -1,0 +1,1 @@
+"""What may be sent to Discovery, how it is sent, and the record of what Discovery holds."""

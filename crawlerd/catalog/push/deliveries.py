@@ -1,0 +1,154 @@
+"""Deliveries as rows. `rules/delivery.py` works out their changes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from crawlerd.catalog.formats import jsonio
+from crawlerd.catalog.kinds import SYNC
+from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Parcel, Pending, State
+from crawlerd.catalog.push.messages import Presentation
+from crawlerd.db import queue
+from crawlerd.db.queue import Job
+from crawlerd.db.sql import Queryable, Statements, as_json, to_column
+
+SQL = Statements(__file__)
+
+_SCHEMA_3_PRESENTATION = (
+    "discovery_id",
+    "node_id",
+    "node_uri",
+    "is_active",
+    "catalog_type",
+    "visible_to",
+    "schema_types",
+)
+
+
+class Move(NamedTuple):
+    """One change of one delivery."""
+
+    id: str
+    target: int
+    before: State
+    after: Delivery
+    acknowledges: bool = False
+    needs_confirming: bool = False
+    """A request may still land that nobody waits for, so the delivery must fall into doubt later."""
+
+
+def read(stored: Mapping[str, Any]) -> Delivery:
+    """Reads a row of the table, given as JSON."""
+    pending = None
+    if stored["pending_method"]:
+        parcel = _parcel(stored["pending_revision"], stored["pending"])
+        method = Method(stored["pending_method"])
+        pending = Pending(method, parcel, stored["pending_plan"], stored["parts"], stored["parts_acked"])
+    return Delivery(
+        catalog=stored["catalog"],
+        state=State(stored["state"]),
+        acked=_parcel(stored["acked_revision"], stored["acked"]),
+        pending=pending,
+        types=None if stored["types"] is None else frozenset(stored["types"]),
+        inherited=_read_inherited(stored["inherited"]) if stored["inherited"] else None,
+    )
+
+
+def read_presentation(text: str) -> Presentation:
+    fields = orjson.loads(text)
+    if isinstance(fields, list):
+        fields = dict(zip(_SCHEMA_3_PRESENTATION, fields, strict=True))
+    fields["visible_to"] = tuple(fields["visible_to"])
+    fields["schema_types"] = tuple(fields["schema_types"])
+    return Presentation(**fields)
+
+
+def presentation_text(presentation: Presentation) -> str:
+    return as_json(presentation._asdict())
+
+
+def inherited_text(inherited: Inherited) -> str:
+    """Writes the stored JSON. Its envelope has the order of schema 3, whose third field is now unused."""
+    envelope = [inherited.descriptor, inherited.provider, None, inherited.is_active]
+    return jsonio.dump({"envelope": envelope, "versions": inherited.versions}).decode()
+
+
+def _read_inherited(text: str) -> Inherited:
+    stored = jsonio.parse(text.encode())
+    descriptor, provider, _, is_active = stored["envelope"]
+    return Inherited(
+        descriptor, provider, is_active, tuple(stored["versions"]) if stored["versions"] else None
+    )
+
+
+def _parcel(revision: int | None, presentation: str | None) -> Parcel | None:
+    return Parcel(revision, read_presentation(presentation)) if presentation else None
+
+
+def begin(db: Queryable, moves: Sequence[Move], confirm_after: float) -> bool:
+    """Stores the moves that start pushes. Returns False if a delivery has left the state that its move expects."""
+    if not moves:
+        return True
+    return len(_write(db, "begin", moves, confirm_after)) == len(moves)
+
+
+def finish(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
+    if moves:
+        written = _write(db, "finish", moves, confirm_after)
+        taken_over = [each for each in moves if to_column(each.id) not in written]
+        confirm_later(db, taken_over, confirm_after)
+
+
+def confirm_later(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
+    """Has these deliveries fall into doubt later, because their pusher has lost its lease or its id."""
+    if moves:
+        _write(db, "confirm_later", moves, confirm_after)
+
+
+def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
+    """Puts these ids' deliveries in doubt, on every target. Returns how many catalogs that queued."""
+    if not stored_ids:
+        return 0
+    catalogs = db.records(Job, SQL["holders"], {"ids": list(stored_ids)})
+    queue.enqueue(db, SYNC, catalogs)
+    db.rows(SQL["put_in_doubt"], {"ids": list(stored_ids)})
+    return len(catalogs)
+
+
+def doubt_unconfirmed(db: Queryable, limit: int) -> None:
+    """Puts in doubt each delivery whose request of unknown outcome has by now landed, or never will."""
+    put_in_doubt(db, [row.id for row in db.rows(SQL["unconfirmed"], {"limit": limit})])
+
+
+def _write(db: Queryable, statement: str, moves: Sequence[Move], confirm_after: float) -> set[str]:
+    parameters = {"moves": as_json([_row(each) for each in moves]), "confirm_after": float(confirm_after)}
+    return {row.id for row in db.rows(SQL[statement], parameters)}
+
+
+def _row(move: Move) -> dict[str, object]:
+    delivery = move.after
+    row: dict[str, object] = {
+        "id": to_column(move.id),
+        "target": move.target,
+        "before": move.before,
+        "acknowledges": move.acknowledges,
+        "needs_confirming": move.needs_confirming,
+        "catalog": delivery.catalog,
+        "state": delivery.state,
+        "types": None if delivery.types is None else sorted(delivery.types),
+    }
+    if delivery.inherited:
+        row["inherited"] = inherited_text(delivery.inherited)
+    if delivery.acked:
+        row["acked"] = presentation_text(delivery.acked.presentation)
+        row["acked_revision"] = delivery.acked.revision
+    if pending := delivery.pending:
+        row["pending_method"] = pending.method
+        row["pending_plan"] = pending.plan
+        row["parts"] = pending.parts
+        row["parts_acked"] = pending.parts_acked
+        if pending.parcel:
+            row["pending"] = presentation_text(pending.parcel.presentation)
+            row["pending_revision"] = pending.parcel.revision
+    return row

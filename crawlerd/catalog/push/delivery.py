@@ -1,0 +1,187 @@
+"""A delivery is what one target holds under one id: what it last acknowledged, and what is pending.
+
+Only an acknowledgement changes `acked`. Every change of state is in TRANSITIONS. The schema's CHECKs keep the
+other fields in step with the state, and `store/deliveries.sql` applies DOUBT without loading a row.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal, NamedTuple, get_args
+
+from crawlerd.catalog.push.messages import Presentation
+
+Shown = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
+STATES: tuple[Shown, ...] = get_args(Shown)
+IN_DISCOVERY: tuple[Shown, ...] = ("live", "paused", "hidden")
+
+
+class State(StrEnum):
+    EMPTY = "empty"
+    """Discovery holds nothing under the id."""
+    DELIVERED = "delivered"
+    """Discovery holds what it last acknowledged."""
+    SENDING = "sending"
+    """The pending push has begun. A sync that finds this state follows one that died."""
+    UNFINISHED = "unfinished"
+    """The pending push stopped, and Discovery may hold any part of it."""
+    IN_DOUBT = "in_doubt"
+    """Discovery may hold anything, so it must be told everything again."""
+
+
+class Event(StrEnum):
+    BEGIN = "begin"
+    ACKNOWLEDGE = "acknowledge"
+    ACKNOWLEDGE_WIPE = "acknowledge a wipe"
+    STOP = "stop"
+    ADOPT = "adopt"
+    DOUBT = "doubt"
+
+
+TRANSITIONS: dict[tuple[State, Event], State] = {
+    # A push or a wipe can begin in any state. If no request changes anything, its beginning is taken back.
+    (State.EMPTY, Event.BEGIN): State.SENDING,
+    (State.DELIVERED, Event.BEGIN): State.SENDING,
+    (State.SENDING, Event.BEGIN): State.SENDING,
+    (State.UNFINISHED, Event.BEGIN): State.SENDING,
+    (State.IN_DOUBT, Event.BEGIN): State.SENDING,
+    (State.SENDING, Event.ACKNOWLEDGE): State.DELIVERED,
+    (State.SENDING, Event.ACKNOWLEDGE_WIPE): State.EMPTY,
+    (State.SENDING, Event.STOP): State.UNFINISHED,
+    # What the Go crawler pushed turns out to be a revision.
+    (State.DELIVERED, Event.ADOPT): State.DELIVERED,
+    # A resync, an audit, a takeover, or the time by which a request of unknown outcome must have landed.
+    (State.EMPTY, Event.DOUBT): State.IN_DOUBT,
+    (State.DELIVERED, Event.DOUBT): State.IN_DOUBT,
+    (State.SENDING, Event.DOUBT): State.IN_DOUBT,
+    (State.UNFINISHED, Event.DOUBT): State.IN_DOUBT,
+    (State.IN_DOUBT, Event.DOUBT): State.IN_DOUBT,
+    # Doubt that arises during a push outlasts it.
+    (State.IN_DOUBT, Event.ACKNOWLEDGE): State.IN_DOUBT,
+    (State.IN_DOUBT, Event.ACKNOWLEDGE_WIPE): State.IN_DOUBT,
+    (State.IN_DOUBT, Event.STOP): State.IN_DOUBT,
+}
+
+
+class Method(StrEnum):
+    FULL = "full"
+    MERGE = "merge"
+    FLAG = "flag"
+    """Sets isActive on whatever Discovery holds, and sends no content."""
+    WIPE = "wipe"
+
+
+class Parcel(NamedTuple):
+    revision: int | None
+    """None if the content is not known to be any revision's."""
+    presentation: Presentation
+
+
+class Pending(NamedTuple):
+    method: Method
+    parcel: Parcel | None
+    """None for a wipe."""
+    plan: str | None
+    parts: int
+    parts_acked: int = 0
+
+
+class Inherited(NamedTuple):
+    """What is known of content that Discovery holds and crawlerd has no revision of."""
+
+    descriptor: object
+    provider: object
+    is_active: bool
+    versions: tuple[int, int] | None
+    """The entry version and the content version, if the Go crawler pushed it."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    catalog: str
+    state: State = State.EMPTY
+    acked: Parcel | None = None
+    pending: Pending | None = None
+    types: frozenset[str] | None = frozenset()
+    """The @types that Discovery's search index may hold, or None if they are not known."""
+    inherited: Inherited | None = None
+
+    @property
+    def presentation(self) -> Presentation | None:
+        """The presentation last acknowledged, or else the pending one. None if wiped or never sent."""
+        if self.acked:
+            return self.acked.presentation
+        if self.pending and self.pending.parcel:
+            return self.pending.parcel.presentation
+        return None
+
+    def holds(self, parcel: Parcel) -> bool:
+        return self.state is State.DELIVERED and self.acked == parcel
+
+    def merge_base(self, parcel: Parcel) -> int | None:
+        """The revision whose later edits a MERGE must carry to reach `parcel`, or None if only a FULL will do."""
+        if self.acked is None or self.acked.revision is None or parcel.revision is None:
+            return None
+        if self.acked.presentation != parcel.presentation or self.acked.revision >= parcel.revision:
+            return None
+        if self.state is State.DELIVERED or self._has_merge_pending_up_to(parcel.revision):
+            return self.acked.revision
+        return None
+
+    def _has_merge_pending_up_to(self, revision: int) -> bool:
+        """A MERGE that may have landed does no harm to a later one, which carries all its items again."""
+        pending = self.pending
+        if pending is None or pending.method is not Method.MERGE or pending.parcel is None:
+            return False
+        return (pending.parcel.revision or 0) <= revision
+
+
+def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Delivery:
+    """Starts a push, or resumes it where the same push stopped. `types` are the @types that it carries."""
+    stopped = delivery.pending
+    if stopped and stopped.parts_acked and _is_same_push(stopped, wanted):
+        # Counted from the end, since only one of the two attempts may have needed to hide first.
+        parts_left = stopped.parts - stopped.parts_acked
+        wanted = wanted._replace(parts_acked=max(0, wanted.parts - parts_left))
+    all_types = None if delivery.types is None else delivery.types | types
+    return replace(delivery, state=TRANSITIONS[delivery.state, Event.BEGIN], pending=wanted, types=all_types)
+
+
+def _is_same_push(one: Pending, other: Pending) -> bool:
+    return (one.method, one.parcel, one.plan) == (other.method, other.parcel, other.plan)
+
+
+def acknowledge(delivery: Delivery, types: frozenset[str]) -> Delivery:
+    """Discovery has acknowledged the last part of the pending push."""
+    pending = delivery.pending
+    assert pending is not None
+    event = Event.ACKNOWLEDGE_WIPE if pending.method is Method.WIPE else Event.ACKNOWLEDGE
+    done = replace(delivery, state=TRANSITIONS[delivery.state, event], acked=pending.parcel, pending=None)
+    if pending.method in (Method.FULL, Method.WIPE):
+        return replace(done, types=types, inherited=None)
+    return done
+
+
+def stop(delivery: Delivery, parts_acked: int) -> Delivery:
+    assert delivery.pending is not None
+    pending = delivery.pending._replace(parts_acked=parts_acked)
+    return replace(delivery, state=TRANSITIONS[delivery.state, Event.STOP], pending=pending)
+
+
+def at_rest(delivery: Delivery) -> Delivery:
+    """Returns the delivery with no push under way. A push that a dead sync left counts as stopped."""
+    if delivery.state is State.SENDING and delivery.pending:
+        return stop(delivery, delivery.pending.parts_acked)
+    return delivery
+
+
+def adopt(delivery: Delivery, parcel: Parcel) -> Delivery:
+    return replace(delivery, state=TRANSITIONS[delivery.state, Event.ADOPT], acked=parcel, inherited=None)
+
+
+def take_over(delivery: Delivery, catalog: str) -> Delivery:
+    """Returns the delivery as `catalog` must take it. What another catalog left under the id is in doubt."""
+    if delivery.catalog == catalog:
+        return delivery
+    if delivery.state is State.EMPTY:
+        return Delivery(catalog, types=delivery.types)
+    return Delivery(catalog, TRANSITIONS[delivery.state, Event.DOUBT], types=delivery.types)

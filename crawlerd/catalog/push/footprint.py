@@ -1,0 +1,55 @@
+"""What a push leaves in Discovery that other catalogs can meet. `harm` decides by other catalogs' footprints."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crawlerd.catalog.formats.content import provider_id
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.revision import Revision
+from crawlerd.catalog.push import harm
+from crawlerd.catalog.push.harm import Link, Neighbours, Screened, Seller, Survey, WideOffers, name_hash
+from crawlerd.ids import fingerprint
+
+
+class Footprint(NamedTuple):
+    push: str
+    """A name for the push, which is equal for two attempts at it."""
+    seller: Seller
+    provider_id: str | None
+    resources: list[int]
+    offers: list[int]
+    wide_offers: WideOffers = "none"
+    outsiders: Sequence[int] = ()
+    held_back: str | None = None
+    links: Sequence[Link] = ()
+    masters_seen: frozenset[str] = frozenset()
+    """The masters that were known to have any of its outsiders when it was screened."""
+
+
+def of_full(
+    revision: Revision, seller: Seller, found: Survey, neighbours: Neighbours, sent: Screened
+) -> Footprint:
+    outsiders = harm.wanted_outsiders(found, seller)
+    manner = (sent.wide_offers, sent.held_back or "", str(seller.is_master), str(len(outsiders)))
+    return Footprint(
+        push=fingerprint(revision.catalog, str(revision.number), *manner),
+        seller=seller,
+        provider_id=provider_id(sent.catalog),
+        resources=list(map(name_hash, found.own)),
+        offers=_offers(sent.catalog, seller),
+        wide_offers=sent.wide_offers,
+        outsiders=outsiders,
+        held_back=sent.held_back,
+        links=sent.links,
+        masters_seen=frozenset(master for masters in neighbours.masters.values() for master in masters),
+    )
+
+
+def of_merge(revision: Revision, seller: Seller, part: Json) -> Footprint:
+    resources = [name_hash(each["id"]) for each in part.get("resources", ())]
+    push = fingerprint(revision.catalog, str(revision.number), "merge")
+    return Footprint(push, seller, provider_id(part), resources, _offers(part, seller))
+
+
+def _offers(catalog: Json, seller: Seller) -> list[int]:
+    return [name_hash(each["id"]) for each in catalog.get("offers", ())] if seller.is_master else []

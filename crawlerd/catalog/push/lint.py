@@ -1,0 +1,90 @@
+"""Warnings that block nothing, mostly of content that Discovery acknowledges and then drops or hides."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from crawlerd.catalog.formats.content import LISTS, is_nameless, names_in_offers, resource_type
+from crawlerd.catalog.formats.faults import Fault, about
+from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.push import harm
+from crawlerd.text import parse_time
+
+_CATALOG_KEYS = {"id", "descriptor", "provider", "resources", "offers", "isActive", "validity", "bppId"}
+_CATALOG_KEYS |= {"bppUri", "publishDirectives"}
+_PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
+_DESCRIPTOR_KEYS = {"name", "code", "shortDesc", "longDesc", "thumbnailImage", "docs", "mediaFile"}
+
+
+def staleness_warnings(next_update: object, url: str, now: datetime) -> Iterator[Fault]:
+    promised = parse_time(next_update)
+    # Go writes an unset time as the year 1.
+    if promised and promised.year > 1 and promised < now:
+        yield Fault("past_next_update", "next_update has passed", url=url, found=promised.isoformat())
+
+
+def content_warnings(catalog: Json, now: datetime) -> Iterator[Fault]:
+    resources, offers = catalog.get("resources", ()), catalog.get("offers", ())
+    if resources and not offers:
+        yield Fault("no_offers", "by default Discovery leaves a catalog without offers out of its results")
+    yield from harm.search_hazards(catalog, now)
+    yield from _resource_warnings(resources, names_in_offers(catalog) or None)
+    yield from _discard_warning(catalog)
+
+
+def _discard_warning(catalog: Json) -> Iterator[Fault]:
+    return about(
+        "schema_violation", "a validating Discovery discards this catalog", schema_violations(catalog)
+    )
+
+
+def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Iterator[Fault]:
+    """The warnings that edits which a MERGE can express may add, found from their excerpt alone."""
+    named = names_in_offers(excerpt) if names_resources else None
+    yield from _resource_warnings(excerpt.get("resources", ()), named)
+    yield from harm.search_hazards(excerpt, now)
+    yield from _discard_warning(excerpt)
+
+
+def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Iterator[Fault]:
+    """Warns of resources that Discovery hides. `named` is None if no offer names any resource."""
+    if named is not None:
+        unoffered = [each["id"] for each in resources if each["id"] not in named]
+        yield from about("unoffered_resources", "Discovery hides resources that no offer names", unoffered)
+    untyped = [each["id"] for each in resources if not resource_type(each)]
+    yield from about("no_type", "text search does not find resources without an @type", untyped)
+    nameless = [each["id"] for each in resources if is_nameless(each)]
+    yield from about("nameless_resources", "Discovery skips resources with no name or attributes", nameless)
+
+
+def schema_violations(catalog: Json) -> list[str]:
+    """Where the catalog, its provider, its descriptors or its resources' attributes break the Beckn schema."""
+    provider = catalog["provider"]
+    violations = [f"unknown key {key}" for key in catalog.keys() - _CATALOG_KEYS]
+    violations += [f"unknown key provider.{key}" for key in provider.keys() - _PROVIDER_KEYS]
+    violations += [f"no provider.{key}" for key in ("id", "descriptor") if provider.get(key) is None]
+    violations += _descriptor_violations(catalog["descriptor"], "descriptor")
+    violations += _descriptor_violations(provider.get("descriptor"), "provider.descriptor")
+    for name in LISTS:
+        violations += _item_violations(catalog.get(name, ()))
+    return violations
+
+
+def _item_violations(items: Sequence[Json]) -> Iterator[str]:
+    for item in items:
+        descriptor, attributes = item.get("descriptor"), item.get("resourceAttributes")
+        # Nearly every descriptor is sound, and this test spares it the making of a path.
+        is_sound = isinstance(descriptor, dict) and descriptor.keys() <= _DESCRIPTOR_KEYS
+        if descriptor is not None and not is_sound:
+            yield from _descriptor_violations(descriptor, f"{item['id']}: descriptor")
+        if not isinstance(attributes, dict):
+            continue
+        if "@context" not in attributes or "@type" not in attributes:
+            yield f"{item['id']}: resourceAttributes lacks @context or @type"
+
+
+def _descriptor_violations(descriptor: object, path: str) -> list[str]:
+    if descriptor is None:
+        return []
+    if not isinstance(descriptor, dict):
+        return [f"{path} is no object"]
+    return [f"unknown key {path}.{key}" for key in descriptor.keys() - _DESCRIPTOR_KEYS]

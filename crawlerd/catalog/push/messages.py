@@ -1,0 +1,279 @@
+"""The requests that Discovery takes, and the meaning of its replies. No I/O."""
+
+import re
+import uuid
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from crawlerd.catalog.formats import delta
+from crawlerd.catalog.formats.content import indexed_types
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.jsonio import Json, dump
+from crawlerd.catalog.push import harm, split
+from crawlerd.ids import fingerprint
+
+_REFUSING_STATUSES = (400, 409, 413, 422)
+_ERRORS_QUOTED = 3
+# A word that may be a URL, a host or an address. JSON paths, which start with `$`, are spared.
+_LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
+
+
+class Sender(NamedTuple):
+    bpp_id: str
+    bpp_uri: str
+    max_bytes: int
+
+
+class RequestContext(NamedTuple):
+    """What is new in each request, even in a retry."""
+
+    message_id: uuid.UUID
+    transaction_id: uuid.UUID
+    timestamp: str
+
+
+SAMPLE_CONTEXT = RequestContext(uuid.UUID(int=0), uuid.UUID(int=0), "2000-01-01T00:00:00Z")
+"""It is as long as any real one, so it serves to measure a request."""
+
+
+class Presentation(NamedTuple):
+    """Everything in a push that does not come from the catalog's files."""
+
+    discovery_id: str
+    node_id: str
+    node_uri: str
+    is_active: bool | None
+    catalog_type: str
+    visible_to: tuple[str, ...]
+    schema_types: tuple[str, ...]
+
+
+class Message(NamedTuple):
+    purpose: Literal["push", "hide", "wipe"]
+    discovery_id: str
+    mode: Literal["FULL", "MERGE"]
+    catalog: bytes
+    catalog_type: str
+    visible_to: tuple[str, ...] = ()
+    schema_types: tuple[str, ...] = ()
+
+    def body(self, sender: Sender, context: RequestContext) -> bytes:
+        head: Json = {
+            "action": "catalog/push",
+            "version": "2.0.0",
+            "bppId": sender.bpp_id,
+            "bppUri": sender.bpp_uri,
+            "messageId": context.message_id,
+            "transactionId": context.transaction_id,
+            "timestamp": context.timestamp,
+        }
+        directive: Json = {
+            "catalogId": self.discovery_id,
+            "catalogType": self.catalog_type,
+            "updateMode": self.mode,
+        }
+        if self.schema_types:
+            head["schemaContext"] = self.schema_types
+        if self.visible_to:
+            directive["visibleTo"] = self.visible_to
+        message = {"catalogs": [orjson.Fragment(self.catalog)], "publishDirectives": [directive]}
+        return orjson.dumps({"context": head, "message": message})
+
+
+def present(catalog: Json, shown: Presentation) -> Json:
+    """A copy of the catalog, stamped with its id in Discovery, its publisher and the entry's isActive."""
+    stamped = dict(catalog)
+    if catalog["id"] != shown.discovery_id:
+        stamped["id"] = shown.discovery_id
+    stamped.setdefault("bppId", shown.node_id)
+    if shown.node_uri:
+        stamped.setdefault("bppUri", shown.node_uri)
+    if shown.is_active is not None:
+        stamped["isActive"] = shown.is_active
+    return stamped
+
+
+def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -> Message:
+    harm.check_text(catalog)
+    return Message(
+        "push", shown.discovery_id, mode, catalog, shown.catalog_type, shown.visible_to, shown.schema_types
+    )
+
+
+def _bytes_left(shown: Presentation, sender: Sender) -> int:
+    envelope = len(_part(shown, "MERGE", b"").body(sender, SAMPLE_CONTEXT))
+    # Discovery's internal queue has the same limit as its door, and adds framing of its own.
+    return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
+
+
+def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
+    """Writes the stamped `document` as JSON. If it only adds keys to `catalog`, that one's `text` is reused."""
+    added = {key: value for key, value in document.items() if key not in catalog}
+    if not text or any(document[key] is not value for key, value in catalog.items()):
+        return dump(document)
+    return b"%s,%s" % (text[:-1], dump(added)[1:]) if added else text
+
+
+def full_push(
+    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str] | None, text: bytes = b""
+) -> list[Message]:
+    """The requests that replace whatever Discovery holds with this catalog.
+
+    `stale_types` are those that its search index may hold, or None if they are not known. `text` is the
+    catalog's JSON, if the caller has it.
+    """
+    document = present(catalog, shown)
+    parts, texts = [document], [_dump_stamped(document, catalog, text)]
+    size, limit = len(texts[0]), harm.part_limit(_bytes_left(shown, sender))
+    if not _most_load(document, size).fits(limit):
+        parts = split.split(document, limit, size * (harm.MAX_SPLIT_GROWTH - 1))
+        texts = [dump(part) for part in parts]
+    messages = [_part(shown, "FULL", texts[0])]
+    messages += [_part(shown, "MERGE", each) for each in texts[1:]]
+    if _leaves_stale_types(parts[0], stale_types):
+        messages.insert(0, hide(shown.discovery_id, shown.node_id, shown.catalog_type))
+    return messages
+
+
+def _leaves_stale_types(full: Json, stale_types: Collection[str] | None) -> bool:
+    """A FULL clears the search index only for the types that it carries."""
+    if stale_types is None:
+        return True
+    if not stale_types:
+        return False
+    return not indexed_types(full).issuperset(stale_types)
+
+
+def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: Sender) -> Message | None:
+    """One MERGE of an edit's neighbourhood, or None if that is no small request."""
+    part = present(delta.merge_part(rewritten), shown)
+    text = dump(part)
+    load = _most_load(part, len(text))._replace(expanded=split.expanded_size(rewritten))
+    if len(text) > catalog_size // 2 or not load.fits(harm.part_limit(_bytes_left(shown, sender))):
+        return None
+    return _part(shown, "MERGE", text)
+
+
+def _most_load(catalog: Json, size: int) -> split.Load:
+    """An upper bound on a catalog's load that is free to work out: no row is larger than the whole catalog."""
+    resources, offers = len(catalog.get("resources", ())), len(catalog.get("offers", ()))
+    return split.Load(size, resources, offers, size * resources)
+
+
+def led_by(preface: list[Message], requests: list[Message]) -> list[Message]:
+    """Puts the `preface`, which hides or wipes, before a push's parts, and drops any hiding that they had."""
+    return [*preface, *(each for each in requests if each.purpose == "push")]
+
+
+def hide(discovery_id: str, node_id: str, catalog_type: str) -> Message:
+    inactive = harm.plain_catalog(discovery_id, node_id) | {"isActive": False}
+    return Message("hide", discovery_id, "MERGE", dump(inactive), catalog_type)
+
+
+def undo_hide(shown: Presentation, descriptor: object, provider: object) -> Message:
+    catalog = {"id": shown.discovery_id, "descriptor": descriptor, "provider": provider, "resources": []}
+    return _part(shown, "MERGE", dump(present(catalog, shown) | {"isActive": True}))
+
+
+def wipe(discovery_id: str, node_id: str, catalog_type: str) -> list[Message]:
+    """The requests that empty a catalog. An empty FULL leaves the search index alone, so a hiding goes first."""
+    emptied = Message(
+        "wipe", discovery_id, "FULL", dump(harm.plain_catalog(discovery_id, node_id)), catalog_type
+    )
+    return [hide(discovery_id, node_id, catalog_type), emptied]
+
+
+def plan_of(messages: Sequence[Message]) -> str | None:
+    """A name for the requests of one push, equal for two attempts only if the second may go on from the first."""
+    if len(messages) == 1:
+        return None
+    return fingerprint(*(each.catalog for each in messages if each.purpose == "push"))
+
+
+class _Reply(NamedTuple):
+    """What Discovery's reply says of one catalog, in whichever of its shapes it came."""
+
+    statuses: set[str]
+    errors: list[Json]
+    is_refusal: bool
+
+    @property
+    def codes(self) -> list[str]:
+        return [str(error.get("code") or error.get("errorCode") or "") for error in self.errors]
+
+    @property
+    def blames_discovery(self) -> bool:
+        """A code that starts with NET_ is a failure of Discovery's own, and says nothing of the catalog."""
+        return bool(self.errors) and all(code.startswith("NET_") for code in self.codes)
+
+
+def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0.0) -> Fault | None:
+    """Returns None for a plain success, a warning for a partial one, and otherwise why the push failed."""
+    reply = _read_reply(body, discovery_id)
+    is_accepted = 200 <= status < 300
+    if is_accepted and not reply.is_refusal:
+        if "PARTIAL" not in reply.statuses:
+            return None
+        public = _without_locations(_summary(status, reply), discovery_id)
+        return Fault("partly_stored", f"Discovery stored only a part: {public}")
+    said = _summary(status, reply)
+    if status in _REFUSING_STATUSES or (is_accepted and not reply.blames_discovery):
+        public = _without_locations(said, discovery_id)
+        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=said)
+    message = f"Discovery answered HTTP {status}"
+    return Fault("discovery_unavailable", message, detail=said, retry_after=retry_after)
+
+
+def _read_reply(body: bytes, discovery_id: str) -> _Reply:
+    levels = _levels(body)
+    statuses = {str(level.get("status")).upper() for level in levels}
+    errors = [level["error"] for level in levels if _has_error(level)]
+    has_overall_error = bool(errors)
+    for level in levels:
+        for result in _objects(level.get("results")):
+            if result.get("catalogId") in (discovery_id, None):
+                statuses.add(str(result.get("status")).upper())
+                errors += _objects(result.get("errors"))
+    is_refusal = has_overall_error or "NACK" in statuses or "REJECTED" in statuses
+    return _Reply(statuses, errors, is_refusal)
+
+
+def _levels(body: bytes) -> list[Json]:
+    """The objects that may hold a status, an error or results: the reply itself, and its `message`."""
+    try:
+        reply = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return []
+    if not isinstance(reply, dict):
+        return []
+    return _objects([reply, reply.get("message")])
+
+
+def _has_error(level: Json) -> bool:
+    """An error whose fields are all empty is none."""
+    error = level.get("error")
+    return isinstance(error, dict) and any(error.values())
+
+
+def _summary(status: int, reply: _Reply) -> str:
+    codes = ", ".join(reply.codes[:_ERRORS_QUOTED])
+    texts = []
+    for error in reply.errors[:_ERRORS_QUOTED]:
+        text = error.get("message") or error.get("errorMessage") or ""
+        texts.append(str(text)[:200])
+    return " ".join(part for part in (f"HTTP {status}", codes, "; ".join(texts)) if part)
+
+
+def _without_locations(said: str, discovery_id: str) -> str:
+    """Publishers read the result, so it must not show Discovery's inner hosts. The catalog's own id stays."""
+
+    def masked(word: re.Match[str]) -> str:
+        return word[0] if word[0].strip(".,:;'\"") == discovery_id else "[address]"
+
+    return _LOCATION.sub(masked, said[:1000])
+
+
+def _objects(items: Any) -> list[Json]:
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []

@@ -1,0 +1,15 @@
+"""The brake on takedowns that nobody signed or ordered, so that no slip can empty the market."""
+
+from crawlerd.catalog.sync.facts import TakedownState
+
+ALWAYS_ALLOWED = 10
+
+
+def admit(due: int, on_sale: int, max_percent: float) -> TakedownState:
+    """Says whether one more takedown may go ahead.
+
+    `due` counts this takedown and the others of the last hour. `on_sale` is the count before any of them.
+    """
+    if due > ALWAYS_ALLOWED and due * 100 > on_sale * max_percent:
+        return "waiting"
+    return "allowed"

@@ -1,0 +1,133 @@
+"""The facts that a sync starts from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from crawlerd.catalog.formats.keys import KeyStatus
+from crawlerd.catalog.formats.revision import Revision, Signed
+from crawlerd.catalog.push.delivery import IN_DISCOVERY, Delivery, Shown, take_over
+
+
+class Imported(NamedTuple):
+    """The Go crawler's cursor, for a catalog of which no index has shown a verified entry yet."""
+
+    entry_version: int
+
+
+class Claim(NamedTuple):
+    """The right to use an id, with what the target in force holds under it."""
+
+    id: str
+    catalog: str
+    node_id: str
+    held: bool
+    delivery: Delivery | None = None
+
+
+class Block(NamedTuple):
+    reason: str
+    wipes: bool = False
+    """The operator has taken the catalog's id away."""
+
+
+TakedownState = Literal["allowed", "waiting", "approved"]
+
+
+class Takedown(NamedTuple):
+    """What the brake said of a hiding or a wipe that nobody signed or ordered."""
+
+    state: TakedownState
+    cause: str
+
+
+class Target(NamedTuple):
+    id: int
+    hash: str | None
+
+
+@dataclass(frozen=True)
+class Facts:
+    id: str
+    node_id: str
+    catalog_id: str
+    source: Signed | Imported
+    tombstone: bool
+    entry_synced: bool
+    shown: Shown
+    has_error: bool
+    refusal_code: str | None
+    listed: bool
+    lapsed: bool
+    block: Block | None
+    restored: Literal["unread", "read"] | None
+    """After a restore from a backup: whether an index has shown the entry again."""
+    networks: list[str]
+    """The configured ones."""
+    unlisted_in: list[str]
+    awaits_listing: bool
+    told_networks: tuple[str, ...] | None
+    """The networks that a target last heard it is visible to; None if no target holds it."""
+    key_statuses: dict[str, KeyStatus]
+    newest: Revision | None
+    acknowledged: Revision | None
+    """The last revision that any target acknowledged."""
+    is_itemised: bool
+    """Whether the newest revision's content is also stored item by item."""
+    target: Target
+    claims: dict[str, Claim]
+    rivals: dict[str, Claim]
+    """Other catalogs' claims on the ids that this one wants."""
+    member_of: Sequence[str] = ()
+    """The entry's networks whose whole listing has the publisher; `unlisted_in` are those whose listing lacks it."""
+    blocked_providers: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each of the node's providers that the operator has blocked."""
+    takedown: Takedown | None = None
+    stale: bool = False
+    """Every index that lists it has been unreadable for longer than maxStaleSeconds."""
+
+    @property
+    def revoked_keys(self) -> set[str]:
+        return {key_id for key_id, key_status in self.key_statuses.items() if key_status.revoked}
+
+    @property
+    def key_status(self) -> KeyStatus | None:
+        """What the registry says of the key that signed the entry."""
+        return self.key_statuses.get(self.source.key_id) if isinstance(self.source, Signed) else None
+
+    @property
+    def is_paused(self) -> bool:
+        return isinstance(self.source, Signed) and self.source.entry.is_active is False
+
+    @property
+    def holders(self) -> dict[str, str]:
+        """The node behind each wanted id that another catalog holds."""
+        return {identifier: claim.node_id for identifier, claim in self.rivals.items() if claim.held}
+
+    @property
+    def was_shown(self) -> bool:
+        """Whether a target holds the catalog, or may."""
+        if self.shown in IN_DISCOVERY and self.told_networks is not None:
+            return True
+        return any(self.delivery(identifier).presentation for identifier in self.claims)
+
+    def is_of_entry(self, revision: Revision | None) -> bool:
+        """Whether the revision was made from the newest verified entry."""
+        if revision is None or not isinstance(self.source, Signed):
+            return False
+        return (revision.entry_text, revision.epoch) == (self.source.text, self.source.epoch)
+
+    def entry_version_of(self, number: int | None) -> int:
+        """The entry version of the revision with this number; with none, that of the newest entry."""
+        for revision in (self.newest, self.acknowledged):
+            if revision and revision.number == number and not self.is_of_entry(revision):
+                return revision.entry.version
+        return self.source.entry_version
+
+    def stored_delivery(self, identifier: str) -> Delivery:
+        claim = self.claims.get(identifier) or self.rivals.get(identifier)
+        return claim.delivery if claim and claim.delivery else Delivery(self.id)
+
+    def delivery(self, identifier: str) -> Delivery:
+        """What the target holds under an id, as this catalog must take it."""
+        return take_over(self.stored_delivery(identifier), self.id)

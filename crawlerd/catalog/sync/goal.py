@@ -1,0 +1,225 @@
+"""What should become of a catalog, and why. No other module decides that."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from crawlerd.catalog.formats import scope
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.revision import Revision, Signed
+from crawlerd.catalog.sync.facts import Facts, Imported
+
+
+class Cause(StrEnum):
+    """Why a catalog is not on sale."""
+
+    BLOCKED = "blocked by the operator"
+    REVOKED = "signed with a revoked key"
+    MISSING = "no longer listed"
+    STALE = "in an index that cannot be read"
+    OUT_OF_SCOPE = "out of scope"
+    LOST_ID = "its id belongs to another"
+
+
+@dataclass(frozen=True)
+class Show:
+    """Discovery should hold the newest good revision, active or paused as the publisher says."""
+
+    visible_to: tuple[str, ...]
+    notice: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Hide:
+    """Discovery should keep what it has, inactive. No new content is taken."""
+
+    visible_to: tuple[str, ...]
+    cause: Cause
+    notice: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Withdraw:
+    """Discovery should hold nothing of it for now, and its ids come free."""
+
+    cause: Cause
+    notice: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Retire:
+    """Discovery should never hold anything of it again."""
+
+    notice: None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Nothing can be decided yet. With a notice, whatever ends the wait queues the catalog again."""
+
+    notice: Fault | None = None
+
+
+Goal = Show | Hide | Withdraw | Retire | Wait
+
+
+def decide(facts: Facts) -> Goal:
+    """The first rule that applies gives the goal."""
+    if facts.tombstone:
+        return Retire()
+    if facts.awaits_listing:
+        return Wait()
+    if facts.block and facts.block.wipes:
+        return Withdraw(Cause.BLOCKED, scope.blocked(facts.block.reason))
+    visible_to, remark = _visibility(facts)
+    braked = _braked_takedown(facts)
+    if braked:
+        # It stays on sale as it was, and its edits arrive as long as its index is read.
+        visible_to = visible_to or facts.told_networks
+        remark = Fault(
+            "awaits_approval", f"it is {braked}, and stays on sale until the operator runs `crawlerd approve`"
+        )
+    if visible_to is None:
+        return Withdraw(Cause.OUT_OF_SCOPE, remark)
+    if not scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
+        return Withdraw(Cause.LOST_ID, scope.IdConflict(facts.catalog_id))
+    return _unless_held_back(facts, Show(visible_to, remark), is_braked=braked is not None)
+
+
+def _unless_held_back(facts: Facts, show: Show, *, is_braked: bool) -> Goal:
+    """A catalog that is in scope and has its id is shown, unless it must be hidden or must wait."""
+    hide = _reason_to_hide(facts, show.visible_to)
+    if hide and not is_braked:
+        if facts.was_shown:
+            return hide
+        return Withdraw(hide.cause, hide.notice)  # Discovery has nothing to hide
+    if not facts.listed and not facts.was_shown:
+        return Withdraw(Cause.MISSING)
+    if facts.restored == "unread":
+        message = "the crawler was restored from a backup, and must read its entry again"
+        return Wait(Fault("awaits_index", message))
+    return show
+
+
+def _braked_takedown(facts: Facts) -> Cause | None:
+    """The cause of the takedown that the brake holds, if it holds one that is still due."""
+    if facts.takedown is None or facts.takedown.state != "waiting":
+        return None
+    return unsigned_takedown(facts)
+
+
+def unsigned_takedown(facts: Facts) -> Cause | None:
+    """Why the catalog is about to go off sale, if nobody signed or ordered that. Only this is ever braked."""
+    is_on_sale = facts.shown == "live" and facts.told_networks is not None
+    if not is_on_sale or facts.awaits_listing or _is_takedown_signed_or_ordered(facts):
+        return None
+    if _leaves_the_scope(facts):
+        if _publisher_changed_networks(facts):
+            return None
+        return Cause.OUT_OF_SCOPE
+    if facts.lapsed:
+        return Cause.MISSING
+    if facts.stale:
+        return Cause.STALE
+    return None
+
+
+def _is_takedown_signed_or_ordered(facts: Facts) -> bool:
+    if facts.tombstone or facts.block or facts.is_paused or _revoked_key(facts):
+        return True
+    return facts.newest is not None and _reason_to_hide_revision(facts, facts.newest, ()) is not None
+
+
+def _leaves_the_scope(facts: Facts) -> bool:
+    visible_to = _visibility(facts).visible_to
+    if visible_to is None:
+        return True
+    # A public catalog that loses its last network is in no search that names one.
+    return bool(facts.told_networks) and not visible_to
+
+
+def is_takedown_over(facts: Facts, goal: Goal) -> bool:
+    """Whether the catalog has come back, or has left in a way that needs no approval."""
+    if facts.takedown is None or isinstance(goal, Wait) or unsigned_takedown(facts):
+        return False
+    if facts.takedown.state == "waiting":
+        return True
+    if not isinstance(goal, Show):
+        return False
+    # A catalog that left the scope is back only when it is in a network again.
+    return bool(goal.visible_to) or facts.takedown.cause != Cause.OUT_OF_SCOPE
+
+
+def _publisher_changed_networks(facts: Facts) -> bool:
+    if facts.acknowledged is None or not isinstance(facts.source, Signed):
+        return False
+    return set(facts.source.entry.network_ids) != set(facts.acknowledged.entry.network_ids)
+
+
+def for_revision(facts: Facts, goal: Show | Hide, revision: Revision | None) -> Show | Hide:
+    """Turns Show into Hide if the revision itself has a blocked provider, or a file with a revoked key."""
+    if isinstance(goal, Show) and revision:
+        return _reason_to_hide_revision(facts, revision, goal.visible_to) or goal
+    return goal
+
+
+def _reason_to_hide_revision(facts: Facts, revision: Revision, visible_to: tuple[str, ...]) -> Hide | None:
+    if revision.provider_id and revision.provider_id in facts.blocked_providers:
+        return Hide(visible_to, Cause.BLOCKED, scope.blocked(facts.blocked_providers[revision.provider_id]))
+    if not revision.key_ids.isdisjoint(facts.revoked_keys):
+        return Hide(visible_to, Cause.REVOKED)
+    return None
+
+
+def needs_newest_content(facts: Facts, goal: Goal) -> bool:
+    if isinstance(goal, Hide):
+        # Only the files say under which id the Go crawler pushed a catalog that is now to be hidden.
+        return facts.newest is None and goal.cause is Cause.BLOCKED
+    return isinstance(goal, Show)
+
+
+def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
+    """The revisions that could meet the goal, best first. The last is None, which means sending no content."""
+    if not isinstance(goal, Show | Hide):
+        return [None]
+    if facts.restored:
+        # What the backup holds may be older than what was on sale, so only the entry just read counts.
+        is_current = facts.restored == "read" and facts.is_of_entry(facts.newest)
+        choices = [facts.newest] if is_current else []
+    elif isinstance(goal, Show):
+        choices = [facts.newest, facts.acknowledged]
+    else:
+        choices = [facts.acknowledged or facts.newest]
+    stored = dict.fromkeys(each for each in choices if each)
+    return [*stored, None]
+
+
+def _visibility(facts: Facts) -> scope.Visibility:
+    named = facts.source.entry.network_ids if isinstance(facts.source, Signed) else ()
+    if not facts.listed and facts.told_networks is not None:
+        # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
+        return scope.visibility(named, facts.networks, (), facts.told_networks)
+    memberships = facts.key_status.memberships if facts.key_status else None
+    return scope.visibility(named, facts.networks, facts.unlisted_in, memberships, facts.member_of)
+
+
+def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:
+    if facts.block:
+        return Hide(visible_to, Cause.BLOCKED, scope.blocked(facts.block.reason))
+    if revoked := _revoked_key(facts):
+        notice = Fault("revoked_key", f"{revoked} is revoked or suspended, so the catalog is hidden")
+        return Hide(visible_to, Cause.REVOKED, notice)
+    if facts.lapsed:
+        return Hide(visible_to, Cause.MISSING)
+    if facts.stale:
+        notice = Fault("stale_index", "its index has been unreadable for too long, so the catalog is hidden")
+        return Hide(visible_to, Cause.STALE, notice)
+    return None
+
+
+def _revoked_key(facts: Facts) -> str | None:
+    match facts.source:
+        case Signed(key_id=key_id) if key_id in facts.revoked_keys:
+            return f"key {key_id}"
+        case Imported() if facts.refusal_code == "revoked_key":
+            return "its entry's key"
+    return None

@@ -1,0 +1,113 @@
+"""What a sync's deliveries and faults add up to."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crawlerd.catalog.archive import journal_events
+from crawlerd.catalog.archive.journal_events import Event, Outcome
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.revision import Revision
+from crawlerd.catalog.formats.scope import IdConflict
+from crawlerd.catalog.push.delivery import Shown
+from crawlerd.catalog.sync.facts import Facts
+from crawlerd.catalog.sync.goal import Goal, Retire, Show, Withdraw
+
+
+class Reached(NamedTuple):
+    """A plan that was carried out to its end."""
+
+    shown: Shown
+    revision: Revision | None
+    notice: Fault | None = None
+
+
+class Result(NamedTuple):
+    """What a sync leaves in its catalog's row."""
+
+    shown: Shown
+    revision: int | None = None
+    """The revision that Discovery now holds, if the sync got that far."""
+    applied: bool = False
+    """Discovery now reflects the newest entry, so the cursor moves."""
+    retires: bool = False
+    fault: Fault | None = None
+
+
+def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> Result:
+    """The result of a sync that carried out a plan, perhaps after `faults` with better ones."""
+    if isinstance(goal, Retire):
+        return Result(end.shown, applied=True, retires=True)
+    if isinstance(goal, Withdraw):
+        reflects_entry = end.shown != "new"
+    else:
+        reflects_entry = facts.is_of_entry(end.revision)
+    number = end.revision.number if end.revision else None
+    # A catalog that is on sale while it waits for approval has still had its edit delivered.
+    obstacles = list(faults)
+    if isinstance(goal, Show):
+        obstacles = [each for each in faults if each is not goal.notice]
+    fault = _chief(obstacles) or end.notice or _chief(faults)
+    return Result(end.shown, number, applied=reflects_entry and not obstacles, fault=fault)
+
+
+def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:
+    """The result of a sync that could carry out no plan."""
+    fault = _chief(faults)
+    # A stranger's tombstone retires nothing.
+    retires = isinstance(goal, Retire) and not isinstance(fault, IdConflict)
+    return Result(facts.shown, retires=retires, fault=fault)
+
+
+def _chief(faults: Sequence[Fault]) -> Fault | None:
+    """The fault to report: the last passing one, since that calls for a retry, or else the first of all."""
+    passing = [each for each in faults if each.transient]
+    if passing:
+        return passing[-1]
+    return faults[0] if faults else None
+
+
+def _only_remains(facts: Facts, fault: Fault, events: Sequence[Event]) -> bool:
+    """Whether the sync ended in an acknowledged push, and its fault is no failure of its own.
+
+    That holds for the notice of a block, and for a known fault that a resync went round.
+    """
+    pushes = [event for event in events if event.kind == "push" and event.outcome != "unchanged"]
+    if not pushes or pushes[-1].outcome == "failed":
+        return False
+    if fault.severity == "skipped":
+        return True
+    has_new_revision = any(event.kind == "revision" for event in events)
+    return facts.has_error and not has_new_revision
+
+
+def of_sync(facts: Facts, result: Result, events: Sequence[Event]) -> Outcome:
+    if result.fault and not _only_remains(facts, result.fault, events):
+        return journal_events.outcome_of(result.fault)
+    sent = {event.outcome for event in events}
+    if "pushed" in sent:
+        return "pushed"
+    return "wiped" if "wiped" in sent else "unchanged"
+
+
+def is_news(facts: Facts, result: Result, events: Sequence[Event]) -> bool:
+    """Whether the catalog's row must be written."""
+    if events or result.fault or facts.has_error or facts.restored or result.shown != facts.shown:
+        return True
+    if result.revision and (facts.acknowledged is None or facts.acknowledged.number != result.revision):
+        return True
+    return result.applied and not facts.entry_synced
+
+
+def closing_events(facts: Facts, result: Result, events: Sequence[Event]) -> list[Event]:
+    """What the journal must also say, beyond the sync's revisions and pushes."""
+    closing = []
+    entry_version = facts.source.entry_version
+    changed_silently = result.shown != facts.shown and not any(event.shown for event in events)
+    if changed_silently and facts.newest:
+        closing.append(Event("push", "unchanged", result.revision, entry_version, result.shown))
+    is_last_push = bool(events) and events[-1].outcome == "failed"
+    if result.fault and _only_remains(facts, result.fault, events):
+        closing.append(Event("fault", entry_version=entry_version, error=str(result.fault)))
+    elif result.fault and not is_last_push:
+        closing.append(journal_events.fault_event(result.fault, entry_version))
+    return closing

@@ -1,0 +1,37 @@
+"""Counts the takedowns of the last hour over all nodes, and has the brake judge each new one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crawlerd.catalog.sync import brake
+from crawlerd.catalog.sync.facts import Takedown
+from crawlerd.db.sql import Queryable, Statements, as_json
+
+SQL = Statements(__file__)
+
+
+class Due(NamedTuple):
+    catalog: str
+    cause: str
+
+
+def judge(db: Queryable, batch: Sequence[Due], max_percent: float) -> list[Takedown]:
+    """Has the brake judge each takedown. Run it in a transaction: all fetchers take turns, to keep one limit."""
+    db.rows(SQL["lock"])
+    [counts] = db.rows(SQL["count"], {"new": len(batch), "always_allowed": brake.ALWAYS_ALLOWED})
+    judged = [
+        Takedown(brake.admit(counts.due + position, counts.on_sale or 0, max_percent), each.cause)
+        for position, each in enumerate(batch, start=1)
+    ]
+    rows = [{"catalog": due.catalog, **verdict._asdict()} for due, verdict in zip(batch, judged, strict=True)]
+    db.rows(SQL["add"], {"takedowns": as_json(rows)})
+    return judged
+
+
+def end(db: Queryable, catalogs: Sequence[str]) -> None:
+    if catalogs:
+        db.rows(SQL["end"], {"catalogs": list(catalogs)})
+
+
+def prune(db: Queryable, limit: int) -> int:
+    return len(db.rows(SQL["prune"], {"limit": limit}))
