@@ -9,11 +9,11 @@ from falcon import Request
 from crawlerd.errors import ConfigError
 from crawlerd.net.target import Target
 from crawlerd.site.config import Config
-from crawlerd.site.credentials import Cookie
-from crawlerd.site.option_kinds import MAX_ITEMS, Kind
-from crawlerd.site.options import BY_NAME, OPTIONS, Chosen, apply, no_looser_than
-from crawlerd.site.plan import CrawlOptions, Plan, shape_of
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url
+from crawlerd.site.fetch.credentials import Cookie
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url
+from crawlerd.site.options.kinds import MAX_ITEMS, Kind
+from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
+from crawlerd.site.options.table import BY_NAME, OPTIONS, Chosen, apply, no_looser_than
 from crawlerd.text import printable
 
 from .replies import Refusal, bad_value, read_body, read_object

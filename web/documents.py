@@ -8,12 +8,11 @@ from falcon import App, Request, Response
 
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import Target
-from crawlerd.site.dataset import results
 from crawlerd.site.durable import robots, runs
-from crawlerd.site.postgres import store
-from crawlerd.site.rules.document import Change, Document
-from crawlerd.site.rules.robots import Robots, product_token
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url
+from crawlerd.site.formats.robots import Robots, product_token
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url
+from crawlerd.site.model.document import Change, Document
+from crawlerd.site.postgres import results, store
 from crawlerd.site.store import document_id
 from crawlerd.text import is_printable
 

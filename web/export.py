@@ -8,12 +8,12 @@ from falcon import App, Request, Response
 
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
+from crawlerd.site.content.main_content import ContentRule
 from crawlerd.site.durable import runs, whole_run
-from crawlerd.site.formats import FILE_TYPES, FileType, Format, converter_for
-from crawlerd.site.options import OUTPUT_OPTIONS, Chosen, apply
-from crawlerd.site.plan import shape_of
-from crawlerd.site.rules.content import ContentRule
-from crawlerd.site.rules.shape import Shape
+from crawlerd.site.options.plan import shape_of
+from crawlerd.site.options.shape import Shape
+from crawlerd.site.options.table import OUTPUT_OPTIONS, Chosen, apply
+from crawlerd.site.output.file_types import FILE_TYPES, FileType, Format, converter_for
 
 from .context import Context
 from .crawl_request import parse_value

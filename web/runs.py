@@ -8,16 +8,15 @@ from falcon import App, Request, Response
 
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.site.config import Budget, config_from
-from crawlerd.site.dataset import links, results
-from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
-from crawlerd.site.plan import CrawlOptions, Plan
-from crawlerd.site.postgres import store
-from crawlerd.site.request import Outcome
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url
+from crawlerd.site.fetch.request import Outcome
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url
+from crawlerd.site.options.plan import CrawlOptions, Plan
+from crawlerd.site.postgres import links, results, store
+from crawlerd.site.postgres.results import Wanted
+from crawlerd.site.run.visit import unfetched
 from crawlerd.site.store import Stats
-from crawlerd.site.visit import unfetched
 
 from .context import Context
 from .crawl_request import plan_from_body, read_keys

@@ -14,8 +14,8 @@ from crawlerd.db.outage import Vigil
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.durable import job, runs
 from crawlerd.site.durable.runs import Run
-from crawlerd.site.export import Write
-from crawlerd.site.result import Result
+from crawlerd.site.output.writer import Write
+from crawlerd.site.report.result import Result
 
 from .pool import Pool
 

@@ -13,13 +13,13 @@ from crawlerd.cli.crawl_output import OUTPUT_HELP, Output
 from crawlerd.cli.crawl_report import summarise, watching
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.site.config import config_from
-from crawlerd.site.crawler import Crawl, Crawler
-from crawlerd.site.export import Write, defaults_for
-from crawlerd.site.option_kinds import with_scheme
-from crawlerd.site.options import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
-from crawlerd.site.output_file import is_stdout
-from crawlerd.site.plan import CrawlOptions, Plan, shape_of
-from crawlerd.site.result import Result
+from crawlerd.site.local.crawler import Crawl, Crawler
+from crawlerd.site.options.kinds import with_scheme
+from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
+from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
+from crawlerd.site.output.output_file import is_stdout
+from crawlerd.site.output.writer import Write, defaults_for
+from crawlerd.site.report.result import Result
 from crawlerd.site.store import ForgetfulStore
 from crawlerd.text import read_saved, without_credentials
 

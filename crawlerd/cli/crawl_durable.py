@@ -14,16 +14,16 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Session
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
-from crawlerd.site.dataset import links
+from crawlerd.site.content.changes import REAL_CHANGES
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.durable.whole_run import BodiesGone
-from crawlerd.site.export import Write, defaults_for
-from crawlerd.site.options import BY_NAME, Chosen, Part, apply
-from crawlerd.site.plan import Plan
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.options.table import BY_NAME, Chosen, Part, apply
+from crawlerd.site.output.writer import Write, defaults_for
+from crawlerd.site.postgres import links
 from crawlerd.site.render import setup
-from crawlerd.site.result import Result
-from crawlerd.site.rules.changes import REAL_CHANGES
+from crawlerd.site.report.result import Result
 from crawlerd.text import printable
 
 _CREDENTIALS = ("headers", "cookies")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from crawlerd.errors import ConfigError
-from crawlerd.site.options import BY_NAME, Option
+from crawlerd.site.options.table import BY_NAME, Option
 
 F = TypeVar("F", bound=Callable[..., Any])
 Typed = str | tuple[str, ...] | bool | None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from crawlerd.cli import common
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.export import Write, Writer, writer_for
-from crawlerd.site.folder import IN_THE_WAY
-from crawlerd.site.formats import FILE_TYPES
-from crawlerd.site.plan import CrawlOptions
-from crawlerd.site.result import Result
-from crawlerd.site.rules.changes import REAL_CHANGES
-from crawlerd.site.rules.document import Document
+from crawlerd.site.content.changes import REAL_CHANGES
+from crawlerd.site.model.document import Document
+from crawlerd.site.options.plan import CrawlOptions
+from crawlerd.site.output.file_types import FILE_TYPES
+from crawlerd.site.output.folder import IN_THE_WAY
+from crawlerd.site.output.writer import Write, Writer, writer_for
+from crawlerd.site.report.result import Result
 
 OUTPUT_HELP = (
     f"A file ({', '.join(each.suffix for each in FILE_TYPES)}), DIR/ for Markdown files, or - for stdout."

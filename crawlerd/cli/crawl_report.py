@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from crawlerd.cli import common
 from crawlerd.cli.crawl_output import Output
 from crawlerd.cli.progress import progress_bar
-from crawlerd.site.result import Result
-from crawlerd.site.rules.causes import Cause, Note
+from crawlerd.site.model.causes import Cause, Note
+from crawlerd.site.report.result import Result
 
 _CUT_SHORT = {
     "max_pages": "The page budget ended the crawl with {left} URLs left. Raise --max-pages, or use -1 for no limit.",

@@ -10,7 +10,7 @@ from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.crawl_output import OUTPUT_HELP
 from crawlerd.cli.export_catalogs import export_catalogs
 from crawlerd.cli.export_run import Request, export_dataset, export_run
-from crawlerd.site.options import OUTPUT_OPTIONS
+from crawlerd.site.options.table import OUTPUT_OPTIONS
 from crawlerd.text import parse_time
 
 

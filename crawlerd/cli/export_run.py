@@ -9,14 +9,14 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.config import config_from
-from crawlerd.site.dataset import datasets
+from crawlerd.site.content.changes import REAL_CHANGES
 from crawlerd.site.durable import runs, whole_run
-from crawlerd.site.export import defaults_for, lacks_body, writer_for
-from crawlerd.site.options import Chosen, apply
-from crawlerd.site.output_file import is_stdout
-from crawlerd.site.plan import CrawlOptions, shape_of
-from crawlerd.site.rules.changes import REAL_CHANGES
-from crawlerd.site.rules.document import Document
+from crawlerd.site.model.document import Document
+from crawlerd.site.options.plan import CrawlOptions, shape_of
+from crawlerd.site.options.table import Chosen, apply
+from crawlerd.site.output.output_file import is_stdout
+from crawlerd.site.output.writer import defaults_for, lacks_body, writer_for
+from crawlerd.site.postgres import datasets
 from crawlerd.text import printable
 
 

@@ -9,10 +9,10 @@ from crawlerd.cli import common
 from crawlerd.db.database import Database
 from crawlerd.db.sql import to_column
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.dataset import datasets
-from crawlerd.site.dataset.datasets import Dataset
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
+from crawlerd.site.postgres import datasets
+from crawlerd.site.postgres.datasets import Dataset
 from crawlerd.text import format_time, printable
 
 

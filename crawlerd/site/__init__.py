@@ -11,20 +11,12 @@ The names in `__all__` are public. The modules inside this package are not, exce
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.net.client import Client as HttpClient
 from crawlerd.site.config import Budget, Config, Depth
-from crawlerd.site.converter import extract_content
-from crawlerd.site.crawler import Crawl, Crawler, CrawlError
-from crawlerd.site.credentials import Cookie, read_cookies
-from crawlerd.site.export import Writer
-from crawlerd.site.fetcher import Fetcher
-from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
-from crawlerd.site.link_check import BadLink
-from crawlerd.site.pace import Limiter
-from crawlerd.site.plan import CrawlOptions
-from crawlerd.site.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
-from crawlerd.site.result import FetchError, Result
-from crawlerd.site.rules.document import Document, Link
-from crawlerd.site.rules.html import HtmlLinkExtractor, LinkExtractor
-from crawlerd.site.rules.media import (
+from crawlerd.site.content.converter import extract_content
+from crawlerd.site.fetch.credentials import Cookie, read_cookies
+from crawlerd.site.fetch.fetcher import Fetcher
+from crawlerd.site.fetch.pace import Limiter
+from crawlerd.site.fetch.request import CrawlMetrics, Fetches, FetchRequest, FetchResult, Outcome
+from crawlerd.site.formats.media import (
     DEFAULT_CONTENT_TYPES,
     is_html,
     is_retryable_status,
@@ -32,11 +24,19 @@ from crawlerd.site.rules.media import (
     parse_content_type,
     status_text,
 )
-from crawlerd.site.rules.robots import Robots
-from crawlerd.site.rules.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
-from crawlerd.site.rules.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
+from crawlerd.site.formats.robots import Robots
+from crawlerd.site.formats.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
+from crawlerd.site.formats.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
+from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
+from crawlerd.site.local.crawler import Crawl, Crawler, CrawlError
+from crawlerd.site.local.whole_site import crawl
+from crawlerd.site.model.document import Document, Link
+from crawlerd.site.options.plan import CrawlOptions
+from crawlerd.site.output.writer import Writer
+from crawlerd.site.parse.html import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.report.link_check import BadLink
+from crawlerd.site.report.result import FetchError, Result
 from crawlerd.site.store import Closed, MemoryStore, NotFound, Stats, Store
-from crawlerd.site.whole_site import crawl
 
 __all__ = [
     "DEFAULT_CONTENT_TYPES",

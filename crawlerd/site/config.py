@@ -14,7 +14,7 @@ from crawlerd.net.errors import Forbidden
 from crawlerd.net.guard import Guard, HostList
 from crawlerd.net.sockets import system_resolver
 from crawlerd.net.target import Target
-from crawlerd.site.rules.media import DEFAULT_CONTENT_TYPES, parse_content_type
+from crawlerd.site.formats.media import DEFAULT_CONTENT_TYPES, parse_content_type
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from crawlerd.ids import fingerprint
-from crawlerd.site.request import Progress
-from crawlerd.site.rules.purpose import PURPOSES, Kind, Purpose
-from crawlerd.site.rules.urls import duplicate_key, site_of
-from crawlerd.site.rules.via import Via
+from crawlerd.site.fetch.request import Progress
+from crawlerd.site.formats.urls import duplicate_key, site_of
+from crawlerd.site.model.purpose import PURPOSES, Kind, Purpose
+from crawlerd.site.model.via import Via
 from crawlerd.site.store import Closed
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.rules.document import Document
+from crawlerd.site.model.document import Document
 from crawlerd.text import format_time
 
 

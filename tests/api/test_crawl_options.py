@@ -15,7 +15,7 @@ from crawlerd.metrics import Metrics
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, CrawlOptions, Document
 from crawlerd.site.durable import runs
-from crawlerd.site.options import OPTIONS, OUTPUT_OPTIONS, Part
+from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Part
 from crawlerd.web.app import create_app
 from crawlerd.web.console.run_form import FORM
 from crawlerd.web.context import MAX_WAITING_CALLS, Context

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from crawlerd.site.rules import html, tree, trial
-from crawlerd.site.rules.cheap_pages import is_surely_cheap
-from crawlerd.site.rules.records import Reading
+from crawlerd.site.model.records import Reading
+from crawlerd.site.parse import html, parse_guard, tree
+from crawlerd.site.parse.cheap_pages import is_surely_cheap
 from tests.support import ROOT
 
 NAMES = """a b i font nobr code span p div li dd table tr td caption select option optgroup selectedcontent svg
@@ -105,6 +105,6 @@ def test_a_long_base_is_not_repeated_without_limit():
 
 def test_without_a_process_for_the_trial_a_large_page_is_cut(monkeypatch, caplog):
     monkeypatch.setattr(sys, "executable", "/absent")
-    monkeypatch.setattr(trial, "is_cheap", trial._Pool().is_cheap)
+    monkeypatch.setattr(parse_guard, "is_cheap", parse_guard._Pool().is_cheap)
     assert tree.parse(b"x" * 200_000, "text/html").is_cut
     assert "no process could be started" in caplog.text

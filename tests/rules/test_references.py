@@ -5,9 +5,9 @@ import random
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
-from crawlerd.site.rules import references
-from crawlerd.site.rules.html import absolute
-from crawlerd.site.rules.references import MAX_REQUISITES, css_urls, srcset_urls
+from crawlerd.site.parse import references
+from crawlerd.site.parse.html import absolute
+from crawlerd.site.parse.references import MAX_REQUISITES, css_urls, srcset_urls
 
 BASE = "https://example.org/"
 

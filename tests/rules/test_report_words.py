@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from crawlerd.site.dataset.report import CAUSE_WORDS, Report
-from crawlerd.site.rules.causes import Cause
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.postgres.report import CAUSE_WORDS, Report
 
 
 def test_every_cause_has_words():

@@ -3,12 +3,12 @@
 import pytest
 
 from crawlerd.site import Budget
-from crawlerd.site.book import RunBook
+from crawlerd.site.fetch.robots_cache import RobotsCache
 from crawlerd.site.frontier import Item
-from crawlerd.site.queued import QueuedUrls
-from crawlerd.site.robots_cache import RobotsCache
-from crawlerd.site.rules.causes import Cause
-from crawlerd.site.tally import Tally
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.report.tally import Tally
+from crawlerd.site.run.queued import QueuedUrls
+from crawlerd.site.run.run_budget import RunBook
 
 URL = "http://shop.example/a"
 

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from crawlerd import site
 from crawlerd.site import Budget, Config, Document, Item, Robots
-from crawlerd.site.book import RunBook
-from crawlerd.site.pace import Pace, Turn
-from crawlerd.site.rules import charsets, html, urls
-from crawlerd.site.visit import Finding
+from crawlerd.site.fetch.pace import Pace, Turn
+from crawlerd.site.formats import charsets, urls
+from crawlerd.site.parse import html
+from crawlerd.site.run.run_budget import RunBook
+from crawlerd.site.run.visit import Finding
 from tests.support import cases
 
 

@@ -8,7 +8,7 @@ import pytest
 from extruct.w3cmicrodata import MicrodataExtractor
 from selectolax.lexbor import LexborHTMLParser
 
-from crawlerd.site.rules import structured
+from crawlerd.site.parse import structured
 
 BASE = "https://example.org/shop/"
 PRODUCT = """

@@ -9,10 +9,9 @@ from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Dsn
 from crawlerd.metrics import Metrics
 from crawlerd.site import Config, Crawler, CrawlOptions, MemoryStore, Result
-from crawlerd.site.dataset import links
 from crawlerd.site.durable import job, runs
-from crawlerd.site.plan import Plan
-from crawlerd.site.postgres import PostgresStore
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.postgres import PostgresStore, links
 from crawlerd.workers.worker import Worker
 from tests.conftest import new_database
 from tests.support import Daemon, wait_for

@@ -15,9 +15,9 @@ from warcio.archiveiterator import ArchiveIterator
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Config, Crawler, CrawlOptions, Document
 from crawlerd.site.durable import runs
-from crawlerd.site.rules.records import Hop
-from crawlerd.site.wacz import Wacz
-from crawlerd.site.warc import Warc
+from crawlerd.site.model.records import Hop
+from crawlerd.site.output.wacz import Wacz
+from crawlerd.site.output.warc import Warc
 from tests.support import page
 
 URL = "https://example.org/"

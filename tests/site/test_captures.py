@@ -13,9 +13,9 @@ from crawlerd.net.target import Target
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, Cookie, Crawler, CrawlOptions
-from crawlerd.site.cookies import CookieJars
 from crawlerd.site.durable import runs
-from crawlerd.site.plan import Plan
+from crawlerd.site.fetch.cookies import CookieJars
+from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
 from tests.support import crawlerd, other_site, page, pages_requested, wait_for
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from crawlerd.site import Closed, Document, Item, Link, MemoryFrontier, MemoryStore, NotFound
+from crawlerd.site.fetch.request import Progress
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
-from crawlerd.site.request import Progress
 from tests.support import wait_for
 
 

@@ -12,8 +12,8 @@ import pytest
 from crawlerd import blobs
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget
-from crawlerd.site.dataset import datasets
 from crawlerd.site.durable import runs
+from crawlerd.site.postgres import datasets
 from tests.bucket import Bucket
 from tests.support import COMMAND, Daemon, crawlerd, environment, page, pages_requested, running, wait_for
 

@@ -12,7 +12,7 @@ import pytest
 from crawlerd import site
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config
-from crawlerd.site.link_check import has_fragment
+from crawlerd.site.report.link_check import has_fragment
 from tests.support import Daemon, crawlerd, other_site, page, wait_for
 
 LOCAL = ("--allow-private-hosts", "--delay", "0")

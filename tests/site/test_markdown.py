@@ -9,12 +9,13 @@ import yaml
 from markdown_it import MarkdownIt
 from selectolax.lexbor import LexborHTMLParser
 
-from crawlerd.site import ConfigError, Document, Writer, converter, extract_content
-from crawlerd.site.folder import IN_THE_WAY
-from crawlerd.site.rules.content import Problem
-from crawlerd.site.rules.file_names import file_path
-from crawlerd.site.rules.shape import FIELDS
-from crawlerd.site.rules.via import Source, Via
+from crawlerd.site import ConfigError, Document, Writer, extract_content
+from crawlerd.site.content import converter
+from crawlerd.site.content.main_content import Problem
+from crawlerd.site.model.via import Source, Via
+from crawlerd.site.options.shape import FIELDS
+from crawlerd.site.output.file_names import file_path
+from crawlerd.site.output.folder import IN_THE_WAY
 from tests.support import crawlerd, page
 
 LOCAL = ("--allow-private-hosts", "--delay", "0")

@@ -7,12 +7,13 @@ import pytest
 
 from crawlerd.cli import crawl_flags
 from crawlerd.cli.crawl import crawl as command
-from crawlerd.site import Budget, Config, ConfigError, CrawlOptions, crawl, whole_site
+from crawlerd.site import Budget, Config, ConfigError, CrawlOptions, crawl
 from crawlerd.site.durable import plans
-from crawlerd.site.option_kinds import with_scheme
-from crawlerd.site.options import apply
-from crawlerd.site.plan import Plan
-from crawlerd.site.rules.patterns import any_of
+from crawlerd.site.local import whole_site
+from crawlerd.site.options.kinds import with_scheme
+from crawlerd.site.options.patterns import any_of
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.options.table import apply
 
 SEED = "https://a.example/"
 

@@ -14,8 +14,8 @@ from warcio.archiveiterator import ArchiveIterator
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, Crawler, CrawlOptions, extract_content
+from crawlerd.site.parse.html import describe
 from crawlerd.site.render import isolation
-from crawlerd.site.rules.html import describe
 from tests import shop
 from tests.support import (
     COMMAND,

@@ -11,8 +11,8 @@ import pytest
 from selenium import webdriver
 
 from crawlerd.sandbox.host import Host
-from crawlerd.site.rules.surt import surt
-from crawlerd.site.rules.urls import normalize_url
+from crawlerd.site.formats.urls import normalize_url
+from crawlerd.site.output.surt import surt
 from tests.site.test_archives import redirect, responses
 from tests.support import ROOT, accepts, crawlerd, free_port, other_site, page, program, running, wait_for
 

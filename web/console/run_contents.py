@@ -7,16 +7,16 @@ from falcon import App, Request, Response
 
 from crawlerd.errors import ConfigError
 from crawlerd.site.config import config_from
-from crawlerd.site.converter import Converter
-from crawlerd.site.dataset import links, results
-from crawlerd.site.dataset.report import Report
-from crawlerd.site.dataset.results import UrlResult
+from crawlerd.site.content.converter import Converter
+from crawlerd.site.content.main_content import ContentRule
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
-from crawlerd.site.link_check import BadLink
-from crawlerd.site.rules.content import ContentRule
-from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.media import is_html
+from crawlerd.site.formats.media import is_html
+from crawlerd.site.model.document import Document
+from crawlerd.site.postgres import links, results
+from crawlerd.site.postgres.report import Report
+from crawlerd.site.postgres.results import UrlResult
+from crawlerd.site.report.link_check import BadLink
 from crawlerd.text import printable
 
 from ..access import CONSOLE

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.config import Config
-from crawlerd.site.option_kinds import with_scheme
-from crawlerd.site.options import OPTIONS, Option, whole_site_defaults
-from crawlerd.site.plan import MAX_SEEDS, Plan
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url
+from crawlerd.site.options.kinds import with_scheme
+from crawlerd.site.options.plan import MAX_SEEDS, Plan
+from crawlerd.site.options.table import OPTIONS, Option, whole_site_defaults
 from crawlerd.text import printable
 
 from ..crawl_request import parse_value, plan_from_chosen

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
-from crawlerd.site.option_kinds import NO_LIMIT
-from crawlerd.site.options import BY_NAME
-from crawlerd.site.plan import Plan
+from crawlerd.site.options.kinds import NO_LIMIT
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.options.table import BY_NAME
 
 from .run_form import BadForm, Problem
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from crawlerd.site.dataset.report import CAUSE_WORDS, cause_named
-from crawlerd.site.dataset.results import UrlResult, Wanted
+from crawlerd.site.content.changes import REAL_CHANGES
 from crawlerd.site.durable.runs import OUTCOMES, Run
-from crawlerd.site.options import BY_NAME
-from crawlerd.site.plan import Plan
-from crawlerd.site.rules.changes import REAL_CHANGES
-from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.via import Via
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.via import Via
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.options.table import BY_NAME
+from crawlerd.site.postgres.report import CAUSE_WORDS, cause_named
+from crawlerd.site.postgres.results import UrlResult, Wanted
 
 from .filters import counted
 from .run_limits import duration_text

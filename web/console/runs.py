@@ -8,10 +8,10 @@ from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.paging import Stretch, Window
 from crawlerd.errors import OverLimit
 from crawlerd.site.config import config_from
-from crawlerd.site.dataset import results
 from crawlerd.site.durable import runs, why
 from crawlerd.site.durable.runs import Run
-from crawlerd.site.plan import Plan
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.postgres import results
 
 from ..access import CONSOLE
 from ..context import Context

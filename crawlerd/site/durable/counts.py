@@ -1,10 +1,10 @@
 """The web crawl's Prometheus metrics, under hermes' names."""
 
 from crawlerd.metrics import Metrics
-from crawlerd.site.request import CrawlMetrics, Outcome
-from crawlerd.site.rules.causes import Cause
-from crawlerd.site.rules.media import DEFAULT_CONTENT_TYPES
-from crawlerd.site.visit import Finding
+from crawlerd.site.fetch.request import CrawlMetrics, Outcome
+from crawlerd.site.formats.media import DEFAULT_CONTENT_TYPES
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.run.visit import Finding
 
 _SKIP_REASONS = {
     Cause.DISALLOWED: "policy",

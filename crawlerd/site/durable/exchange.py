@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from crawlerd.db.queue import Lease
-from crawlerd.site.cookies import Kept
-from crawlerd.site.dataset.captures import NewCapture
+from crawlerd.site.fetch.cookies import Kept
+from crawlerd.site.fetch.pace import Pace
 from crawlerd.site.frontier import Item
-from crawlerd.site.pace import Pace
-from crawlerd.site.visit import Finding
+from crawlerd.site.postgres.captures import NewCapture
+from crawlerd.site.run.visit import Finding
 
 
 class Batch(NamedTuple):

@@ -14,17 +14,17 @@ from crawlerd.db.queue import JobKind, Lease
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 from crawlerd.site.config import config_from
-from crawlerd.site.cookies import CookieJars
 from crawlerd.site.durable import VISIT, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
-from crawlerd.site.durable.crew import Crew, RunHere
 from crawlerd.site.durable.exchange import Answer, Batch, Claim, Exchange, Leave
 from crawlerd.site.durable.leased_limiter import SLOT_WAIT, LeasedLimiter
-from crawlerd.site.durable.ledger import Ledger, RunsEnded
-from crawlerd.site.pace import Limiter, Pace
-from crawlerd.site.plan import Plan
-from crawlerd.site.request import Outcome
-from crawlerd.site.visit import LONGEST_SLEEP, Finding
+from crawlerd.site.durable.run_cache import Crew, RunHere
+from crawlerd.site.durable.save_and_claim import Ledger, RunsEnded
+from crawlerd.site.fetch.cookies import CookieJars
+from crawlerd.site.fetch.pace import Limiter, Pace
+from crawlerd.site.fetch.request import Outcome
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.run.visit import LONGEST_SLEEP, Finding
 
 _VISIT_SECONDS = 2.0
 """After this a site goes to the back of the queue, so that others get its thread."""

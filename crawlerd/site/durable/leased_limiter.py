@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from crawlerd.db.queue import Lease
 from crawlerd.net.errors import Timeout
 from crawlerd.site.config import Config
-from crawlerd.site.pace import Limiter, Postponed, Turn
-from crawlerd.site.visit import LONGEST_SLEEP
+from crawlerd.site.fetch.pace import Limiter, Postponed, Turn
+from crawlerd.site.run.visit import LONGEST_SLEEP
 
 SLOT_WAIT = 1.0
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 from crawlerd.site.config import Budget, Config
-from crawlerd.site.plan import CrawlOptions, Plan
+from crawlerd.site.options.plan import CrawlOptions, Plan
 from crawlerd.site.postgres.codec import known_fields, read_cookie
 
 _OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "browser", "link_filter")

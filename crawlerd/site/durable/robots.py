@@ -6,7 +6,7 @@ from typing import NamedTuple
 from crawlerd.db.batch import Batched
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.sql import Queryable, Statements, to_column
-from crawlerd.site.robots_cache import RobotsAnswer, RobotsCache
+from crawlerd.site.fetch.robots_cache import RobotsAnswer, RobotsCache
 
 SQL = Statements(__file__)
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from crawlerd.db.database import Session
 from crawlerd.db.sql import Statements
-from crawlerd.site.book import RunBook
 from crawlerd.site.durable import runs
-from crawlerd.site.plan import Plan
-from crawlerd.site.rules.purpose import Kind
+from crawlerd.site.model.purpose import Kind
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.run.run_budget import RunBook
 
 SQL = Statements(__file__)
 

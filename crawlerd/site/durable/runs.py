@@ -11,19 +11,18 @@ from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import OverLimit
 from crawlerd.net.errors import NetError
-from crawlerd.site.book import RunBook
 from crawlerd.site.config import Config
-from crawlerd.site.dataset import captures, datasets, results
-from crawlerd.site.dataset.results import Wanted
 from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
-from crawlerd.site.options import Chosen, apply
-from crawlerd.site.plan import Plan
-from crawlerd.site.postgres import frontier
+from crawlerd.site.model.document import Change, Document
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.options.table import Chosen, apply
+from crawlerd.site.postgres import captures, datasets, frontier, results
 from crawlerd.site.postgres.codec import known_fields
-from crawlerd.site.result import MAX_ERRORS, FetchError, Result, result_of
-from crawlerd.site.rules.document import Change, Document
-from crawlerd.site.tally import Tally
+from crawlerd.site.postgres.results import Wanted
+from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
+from crawlerd.site.report.tally import Tally
+from crawlerd.site.run.run_budget import RunBook
 from crawlerd.text import format_time
 
 SQL = Statements(__file__)

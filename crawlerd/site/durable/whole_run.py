@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.converter import Converter
-from crawlerd.site.dataset import results
+from crawlerd.site.content.changes import is_same_content
+from crawlerd.site.content.converter import Converter
+from crawlerd.site.content.main_content import ContentRule
 from crawlerd.site.durable import runs
-from crawlerd.site.export import lacks_body
-from crawlerd.site.rules.changes import is_same_content
-from crawlerd.site.rules.content import ContentRule
-from crawlerd.site.rules.document import Document
+from crawlerd.site.model.document import Document
+from crawlerd.site.output.writer import lacks_body
+from crawlerd.site.postgres import results
 
 
 class BodiesGone(CrawlerdError):

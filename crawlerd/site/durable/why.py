@@ -5,16 +5,16 @@ import re
 from crawlerd.db.sql import Queryable
 from crawlerd.net.target import Target
 from crawlerd.site.config import Config
-from crawlerd.site.dataset import results
-from crawlerd.site.dataset.results import UrlResult, Wanted
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.durable.runs import Run
+from crawlerd.site.formats.robots import Robots, product_token
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url
 from crawlerd.site.frontier import Item
-from crawlerd.site.plan import Plan
-from crawlerd.site.rules.causes import Note
-from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.robots import Robots, product_token
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url
+from crawlerd.site.model.causes import Note
+from crawlerd.site.model.document import Document
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.postgres import results
+from crawlerd.site.postgres.results import UrlResult, Wanted
 
 _PAGES_SEARCHED = 2000
 """Links have no index, so only so many of a run's pages are searched for one."""

@@ -1,1 +1,1 @@
-"""The parts of a fetch, which `crawlerd.site.fetcher` puts together."""
+"""Fetching one URL politely. Start at `fetcher.py`."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crawlerd.net import inflate
 from crawlerd.net.errors import Broken, Corrupt, NetError
 from crawlerd.net.response import Response
-from crawlerd.site.rules import media
+from crawlerd.site.formats import media
 
 _END_OF_PAGE = re.compile(rb"</html\s*>(?:\s|<!--[^>]*>)*+\Z", re.IGNORECASE)
 

@@ -6,12 +6,12 @@ from weakref import WeakValueDictionary
 from crawlerd.net.errors import Forbidden, NetError, UnknownHost
 from crawlerd.net.target import Target
 from crawlerd.site.config import Config, host_policy
-from crawlerd.site.fetch.wire import Errand, Reply, Wire
-from crawlerd.site.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
-from crawlerd.site.rules.causes import Cause
-from crawlerd.site.rules.purpose import ROBOTS
-from crawlerd.site.rules.robots import product_token
-from crawlerd.site.rules.urls import InvalidUrl, registrable_domain
+from crawlerd.site.fetch.http import Errand, Reply, Wire
+from crawlerd.site.fetch.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
+from crawlerd.site.formats.robots import product_token
+from crawlerd.site.formats.urls import InvalidUrl, registrable_domain
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.model.purpose import ROBOTS
 
 _ROBOTS_REDIRECTS = 5
 _MAX_SITEMAPS = 1000

@@ -6,11 +6,11 @@ from email.utils import format_datetime
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.config import Config
-from crawlerd.site.fetch.wire import Errand, is_wanted
-from crawlerd.site.request import Earlier, FetchRequest
-from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.media import is_html
-from crawlerd.site.rules.records import Reading
+from crawlerd.site.fetch.http import Errand, is_wanted
+from crawlerd.site.fetch.request import Earlier, FetchRequest
+from crawlerd.site.formats.media import is_html
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.records import Reading
 
 
 def conditions(

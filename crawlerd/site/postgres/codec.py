@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from crawlerd.site.cookies import Kept
-from crawlerd.site.credentials import Cookie
-from crawlerd.site.request import Progress
-from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.records import Hop, Link
+from crawlerd.site.fetch.cookies import Kept
+from crawlerd.site.fetch.credentials import Cookie
+from crawlerd.site.fetch.request import Progress
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.records import Hop, Link
 
 _COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
 _BODIES = ("raw", "rendered", "responses")

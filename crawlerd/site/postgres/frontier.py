@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
+from crawlerd.site.model.purpose import Kind
 from crawlerd.site.postgres.codec import known_fields, read_progress, write_progress
 from crawlerd.site.postgres.connected import Connected
-from crawlerd.site.rules.purpose import Kind
 
 SQL = Statements(__file__)
 _NEW = ("run_id", "key", "site", "url", "kind", "depth", "priority", "source_hint", "anchor")

@@ -10,12 +10,12 @@ from crawlerd.blobs import Blobs, Reference
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database
 from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.site.model.document import Document
 from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row, fill_from_blob, read_document
 from crawlerd.site.postgres.connected import Connected
-from crawlerd.site.result import Result
-from crawlerd.site.rules.document import Document
+from crawlerd.site.report.result import Result
+from crawlerd.site.report.tally import Tally
 from crawlerd.site.store import NotFound, Stats, document_id, stored_id
-from crawlerd.site.tally import Tally
 
 SQL = Statements(__file__)
 LONGEST_RETENTION = 100 * 365 * 86400.0

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from crawlerd.site.rules.document import Document
+from crawlerd.site.model.document import Document
 
 _MAX_BYTES = 64 * 1024 * 1024
 _OVERHEAD_BYTES = 2000

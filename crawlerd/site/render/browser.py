@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from crawlerd import process
-from crawlerd.site.render import family
+from crawlerd.site.render import process_tree
 from crawlerd.site.render.messages import Answer, Ask, Failed, Finish, Launched, Open, Rendered
 from crawlerd.site.render.setup import NoBrowser
 
@@ -66,7 +66,7 @@ class Browser:
             return False
 
     def memory(self) -> int:
-        return family.own_bytes(self._process.pid)
+        return process_tree.own_bytes(self._process.pid)
 
     def close(self) -> None:
         """May be called from any thread, and more than once."""
@@ -76,7 +76,7 @@ class Browser:
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
-            family.end_descendants(self._process.pid)
+            process_tree.end_descendants(self._process.pid)
             self._process.kill()
             self._process.wait()
 

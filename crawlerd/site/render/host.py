@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, NoReturn
 from playwright.sync_api import Browser, Error, Page, Playwright, sync_playwright
 
 from crawlerd.site.render import isolation
-from crawlerd.site.render.family import end_descendants
 from crawlerd.site.render.messages import Failed, Launched, Open, Rendered
-from crawlerd.site.render.showing import Showing, refuse
+from crawlerd.site.render.page_session import Showing, refuse
+from crawlerd.site.render.process_tree import end_descendants
 
 _FLAGS = (*isolation.NO_NETWORK_FLAGS, "--js-flags=--max-old-space-size=512", "--disable-gpu")
 

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from crawlerd.site.cookies import CookieJars
-from crawlerd.site.pace import Limiter
-from crawlerd.site.plan import Plan
+from crawlerd.site.fetch.cookies import CookieJars
+from crawlerd.site.fetch.pace import Limiter
+from crawlerd.site.fetch.request import Fetches, FetchRequest, FetchResult, Outcome, Response
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url, site_of
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.via import Source, Via
+from crawlerd.site.options.plan import Plan
 from crawlerd.site.render.assets import Asset, Assets
 from crawlerd.site.render.messages import Answer, Ask, Headers
 from crawlerd.site.render.pool import BrowserPool
-from crawlerd.site.request import Fetches, FetchRequest, FetchResult, Outcome, Response
-from crawlerd.site.rules.document import Document
-from crawlerd.site.rules.urls import InvalidUrl, normalize_url, site_of
-from crawlerd.site.rules.via import Source, Via
 
 MAX_REQUESTS = 200
 MAX_BYTES = 50 * 1024 * 1024

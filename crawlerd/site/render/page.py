@@ -4,20 +4,20 @@ import hashlib
 from dataclasses import replace
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.cookies import CookieJars
-from crawlerd.site.plan import Plan
+from crawlerd.site.fetch.cookies import CookieJars
+from crawlerd.site.fetch.request import Fetches, FetchResult, Outcome
+from crawlerd.site.formats.media import is_html
+from crawlerd.site.formats.urls import site_of
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.model.document import Change, Document
+from crawlerd.site.model.records import Page, Reading
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.parse import html
+from crawlerd.site.parse.links import HtmlLinkExtractor
+from crawlerd.site.parse.resolver import absolute
 from crawlerd.site.render.assets import Assets
 from crawlerd.site.render.loader import Loader, Stage, Unsettled, answer_with
 from crawlerd.site.render.messages import Open, Rendered
-from crawlerd.site.request import Fetches, FetchResult, Outcome
-from crawlerd.site.rules import html
-from crawlerd.site.rules.causes import Cause
-from crawlerd.site.rules.document import Change, Document
-from crawlerd.site.rules.links import HtmlLinkExtractor
-from crawlerd.site.rules.media import is_html
-from crawlerd.site.rules.records import Page, Reading
-from crawlerd.site.rules.resolver import absolute
-from crawlerd.site.rules.urls import site_of
 
 
 def is_wanted(plan: Plan, document: Document) -> bool:

@@ -1,0 +1,166 @@
+"""A page's main content as Markdown or text. Its cost has no bound, so only `converter_process` calls it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from html import unescape
+
+import html_to_markdown
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from crawlerd.site.content.main_content import Content, ContentRule, Problem
+from crawlerd.site.formats.urls import InvalidUrl, resolve
+from crawlerd.site.parse.tree import parse
+
+MAX_CHARACTERS = 32_000_000
+
+_MAIN = "main:not([hidden]), [role=main]:not([hidden])"
+_AROUND_THE_CONTENT = (
+    "nav, [role=navigation], [role=banner], [role=contentinfo], div.navheader, div.navfooter"  # DocBook's
+)
+_NEVER_CONTENT = "script, style, template, svg"
+_SIGNS_OF_LAYOUT = "h1, h2, h3, h4, h5, h6, pre, td table"
+_CODE_OR_SYNTAX = re.compile(
+    r"""
+    (?P<code> <(?P<tag>pre|code|kbd|samp|tt)[ >] .*? </(?P=tag)> )
+    | (?: [*`] | &lt;(?=[A-Za-z/!?]) | \](?=[(:]) | _(?<![^\W_]_) | \\(?=[*`_\]]|&lt;) ) (?![^<>]*+>)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_STAND_INS = {"*": "\ufdd0", "`": "\ufdd1", "&lt;": "\ufdd2", "]": "\ufdd3", "_": "\ufdd4", "\\": "\ufdd5"}
+"""Unicode's noncharacters, which pass through the converter as they are."""
+
+
+def convert(markup: bytes, content_type: str, url: str, rule: ContentRule) -> Content:
+    tree, is_cut = parse(markup, content_type)
+    base = _base(tree, url)
+    chosen = _outermost(tree.css(rule.select)) if rule.select else _main_element(tree)
+    if rule.select and not chosen:
+        return Content("", Problem.CUT if is_cut else Problem.NO_MATCH)
+    html = "\n".join(_cleaned(node) for node in _after_dropping(tree, chosen, rule))
+    text, is_too_deep = _converted(html, rule.form, base)
+    if is_cut or is_too_deep or len(text) > MAX_CHARACTERS:
+        return Content(text[:MAX_CHARACTERS], Problem.CUT)
+    return Content(text)
+
+
+def _converted(html: str, form: str, base: str) -> tuple[str, bool]:
+    """Returns the text, and whether the converter left out markup that was nested too deeply."""
+    if form == "markdown":
+        result = html_to_markdown.convert(_with_stand_ins(html), _options(form, base))
+        text = _with_escapes(result.content or "")
+    else:
+        result = html_to_markdown.convert(html, _options(form, base))
+        text = result.content or ""
+    return text, any("depth" in str(warning.kind).lower() for warning in result.warnings)
+
+
+def _options(form: str, base: str) -> html_to_markdown.ConversionOptions:
+    return html_to_markdown.ConversionOptions(
+        output_format="markdown" if form == "markdown" else "plain",
+        base_url=base,
+        compact_tables=True,  # padding would multiply one long cell by the number of rows
+        extract_metadata=False,
+        hidden_content="reachable",
+        inline_data_media="alt_text_only",
+        preprocessing=html_to_markdown.PreprocessingOptions(enabled=False),
+    )
+
+
+def _base(tree: LexborHTMLParser, url: str) -> str:
+    if element := tree.css_first("base[href]"):
+        with suppress(InvalidUrl):
+            base = resolve(element.attributes["href"] or "", url)
+            if base.startswith(("http://", "https://")):
+                return base
+    return url
+
+
+def _main_element(tree: LexborHTMLParser) -> list[LexborNode]:
+    """Without a main element, it is the body, from which this removes navigation, header and footer."""
+    if main := tree.css_first(_MAIN):
+        return [main]
+    if tree.body is None:
+        return []
+    _remove([node for node in tree.body.css(_AROUND_THE_CONTENT) if node.tag != "body"])
+    # An article's own header holds its title.
+    _remove([node for node in tree.body.css("header, footer") if not _is_in_a_section(node)])
+    return [tree.body]
+
+
+def _is_in_a_section(node: LexborNode) -> bool:
+    return any(each.tag in ("article", "section") for each in _ancestors(node))
+
+
+def _after_dropping(tree: LexborHTMLParser, chosen: list[LexborNode], rule: ContentRule) -> list[LexborNode]:
+    if not rule.drop:
+        return chosen
+    dropped = [node for selector in rule.drop for node in tree.css(selector)]
+    ids = {node.mem_id for node in dropped}
+    kept = [node for node in chosen if node.mem_id not in ids and not _is_inside(node, ids)]
+    if kept:
+        _remove(dropped)
+    return kept
+
+
+def _cleaned(node: LexborNode) -> str:
+    _remove([each for each in node.css(_NEVER_CONTENT) if each.mem_id != node.mem_id])
+    for block in node.css("pre"):
+        block.unwrap_tags(
+            ["a"]
+        )  # a code block cannot hold a link, whose syntax would become part of the code
+    for table in node.css("table"):
+        if table.css_first("th, caption"):
+            continue
+        if table.mem_id != node.mem_id and table.css_first(_SIGNS_OF_LAYOUT):
+            _replace_with_blocks(table)
+        else:
+            # Without a caption or header, the converter turns a table that has many links into a list.
+            table.insert_child(table.parser.create_node("caption"))
+    return node.html or ""
+
+
+def _replace_with_blocks(table: LexborNode) -> None:
+    """A table that only lays out the page would have its headings and code squeezed into one line."""
+    cells = [cell for section in table.iter() for row in section.iter() for cell in row.iter()]
+    for cell in cells:
+        block = table.parser.create_node("div")
+        for child in list(cell.iter(include_text=True)):
+            block.insert_child(child, move=True)
+        table.insert_before(block, move=True)
+    table.decompose(recursive=False)
+
+
+def _with_stand_ins(html: str) -> str:
+    """Hides text that would read as markup. The converter's own escaping would also hit every dot and dash."""
+    for stand_in in _STAND_INS.values():
+        html = html.replace(stand_in, "\ufffd")
+    return _CODE_OR_SYNTAX.sub(lambda match: match["code"] or _STAND_INS[match[0]], html)
+
+
+def _with_escapes(markdown: str) -> str:
+    for syntax, stand_in in _STAND_INS.items():
+        markdown = markdown.replace(stand_in, "\\" + unescape(syntax))
+    return markdown
+
+
+def _remove(nodes: list[LexborNode]) -> None:
+    for node in _outermost(nodes):
+        node.decompose(recursive=False)
+
+
+def _outermost(nodes: list[LexborNode]) -> list[LexborNode]:
+    by_id = {node.mem_id: node for node in nodes}
+    ids = set(by_id)
+    return [node for node in by_id.values() if not _is_inside(node, ids)]
+
+
+def _is_inside(node: LexborNode, ids: set[int]) -> bool:
+    return any(each.mem_id in ids for each in _ancestors(node))
+
+
+def _ancestors(node: LexborNode) -> Iterator[LexborNode]:
+    parent = node.parent
+    while parent is not None:
+        yield parent
+        parent = parent.parent

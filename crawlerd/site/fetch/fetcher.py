@@ -1,0 +1,275 @@
+"""Fetches one URL politely: host policy, robots.txt, pace, retries, redirects and revalidation."""
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Self
+
+from crawlerd.net.client import Client
+from crawlerd.net.errors import Forbidden, NetError, PrivateAddress
+from crawlerd.net.target import REDIRECTS, Target
+from crawlerd.site.config import Config
+from crawlerd.site.fetch import replies, revalidation
+from crawlerd.site.fetch.cookies import CookieJars, with_cookies
+from crawlerd.site.fetch.gate import Gate, Refused
+from crawlerd.site.fetch.http import Errand, Reply, Wire
+from crawlerd.site.fetch.pace import Limiter, Postponed
+from crawlerd.site.fetch.request import CrawlMetrics, Earlier, FetchRequest, FetchResult, Outcome, Progress
+from crawlerd.site.fetch.robots_cache import RobotsCache
+from crawlerd.site.formats.media import status_text
+from crawlerd.site.formats.robots import Robots
+from crawlerd.site.formats.urls import InvalidUrl, normalize_resolved, normalize_url
+from crawlerd.site.model.causes import FIXED_REASONS, Cause
+from crawlerd.site.model.document import Document, document_of
+from crawlerd.site.model.purpose import SITEMAP
+from crawlerd.site.model.records import Capture, Hop, Page
+from crawlerd.site.parse.links import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.store import Store
+
+
+class Fetcher:
+    """Safe to share between threads. Given a store, it revalidates what that holds; it never saves to it."""
+
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        store: Store | None = None,
+        client: Client | None = None,
+        limiter: Limiter | None = None,
+        link_extractor: LinkExtractor | None = None,
+        metrics: CrawlMetrics | None = None,
+        logger: logging.Logger | None = None,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        robots_cache: RobotsCache | None = None,
+    ) -> None:
+        self.config = config or Config()
+        self.limiter = limiter or Limiter()
+        self._store = store
+        self._client = client or self.config.http_client()
+        self._extractor = link_extractor or HtmlLinkExtractor(self.config.max_links)
+        self._clock = clock
+        self._robots = robots_cache or RobotsCache(lambda: clock().timestamp())
+        self._wire = Wire(
+            self.config, self._client, metrics or CrawlMetrics(), logger or logging.getLogger(__name__)
+        )
+        self._gate = Gate(self.config, self._wire, self._robots)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes idle connections. The fetcher can still be used."""
+        self._client.close()
+
+    def break_off(self, threads: Collection[int]) -> None:
+        """Ends the requests that these threads are waiting on."""
+        self._client.interrupt(threads)
+
+    def robots(self, url: str) -> Robots | None:
+        """Returns the cached rules of the URL's origin. This never causes a fetch."""
+        answer = self._robots.get(Target.split(normalize_url(url)).origin)
+        return answer.robots if answer else None
+
+    def fetch(self, request: FetchRequest | str) -> FetchResult:
+        request = FetchRequest(request) if isinstance(request, str) else request
+        errand = Errand(request, request.progress or Progress(request.url), request.limiter or self.limiter)
+        return self._run(errand)
+
+    def _run(self, errand: Errand) -> FetchResult:
+        """Turns each way in which a fetch can end into a result."""
+        request = errand.request
+        try:
+            if request.progress is None:
+                errand.progress.url = normalize_url(request.url)
+            result = self._follow(errand)
+        except Postponed as later:
+            document = self._unanswered(errand, "")
+            return FetchResult(
+                document, Outcome.POSTPONED, progress=errand.progress, wait=later.wait, next_site=later.site
+            )
+        except Refused as refusal:
+            return self._skipped(errand, FIXED_REASONS[refusal.cause], refusal.cause, refusal.error)
+        except Forbidden as error:
+            cause = Cause.PRIVATE_ADDRESS if isinstance(error, PrivateAddress) else Cause.DENIED_HOST
+            return self._skipped(errand, str(error), cause, error)
+        except NetError as error:
+            document = self._unanswered(errand, status_text(0))
+            return FetchResult(
+                document, Outcome.FAILED, str(error), error, error.retryable, cause=Cause.NETWORK
+            )
+        except InvalidUrl as error:
+            document = self._unanswered(errand, status_text(0))
+            return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
+        result.sitemaps = errand.progress.sitemaps or []
+        return result
+
+    def _follow(self, errand: Errand) -> FetchResult:
+        progress, seconds = errand.progress, 0.0
+        while True:
+            spelled = progress.location or progress.url
+            self._gate.check(errand, target := Target.split(spelled))
+            earlier = self._earlier(errand)
+            reply, sent = self._ask(errand, target, earlier)
+            seconds += reply.seconds
+            capture = self._capture(errand, reply.status, status_text(reply.status), seconds)
+            if reply.status == 304 and sent.keys() & {"If-None-Match", "If-Modified-Since"}:
+                return _not_modified(errand.request, capture, earlier)
+            try:
+                may_go_on = len(progress.chain) < self.config.max_redirects
+                url = reply.redirect_from(spelled) if may_go_on else None
+            except InvalidUrl as error:
+                document = _document(errand.request, capture)
+                return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
+            if url is None:
+                result = self._conclude(errand.request, replies.with_head(capture, reply), reply)
+                result.document.cookie_variant = revalidation.cookie_variant(result.document.headers, sent)
+                return _compared(result, earlier)
+            progress.chain.append(progress.url)
+            progress.hops.append(Hop(progress.url, reply.status, replies.kept_headers(reply.headers)))
+            progress.url, progress.location = normalize_resolved(url), url
+
+    def _earlier(self, errand: Errand) -> Earlier | None:
+        request, url = errand.request, errand.progress.url
+        if not request.purpose.is_captured or not (request.revalidate or errand.progress.chain):
+            return None
+        if request.recall:
+            return request.recall(url)
+        stored = self._store.last(url) if self._store is not None else None
+        return Earlier(stored) if stored else None
+
+    def _ask(self, errand: Errand, target: Target, earlier: Earlier | None) -> tuple[Reply, dict[str, str]]:
+        """Returns the reply, and the headers that were sent besides the standard ones."""
+        request, progress = errand.request, errand.progress
+        jars = _jars_of(errand)
+        headers: dict[str, str] = {}
+        if request.page_headers and target.origin == Target.split(request.url).origin:
+            headers = request.page_headers
+        private = False
+        if request.credentials and target.origin in request.credentials.origins:
+            headers = _overridden(headers, request.credentials.headers_for(target))
+            private = progress.private = True
+        headers = with_cookies(headers, jars.to_send(target, private=private))
+        headers = revalidation.conditions(errand, self.config, earlier, headers) | headers
+        reply = self._wire.ask(errand, target, headers, request.purpose)
+        jars.receive(target, reply.headers.getlist("Set-Cookie"), private=private)
+        return reply, headers
+
+    def _conclude(self, request: FetchRequest, capture: Capture, reply: Reply) -> FetchResult:
+        if not reply.is_success:
+            reason = f"upstream returned {reply.status} {capture.status_text}"
+            document, retryable = _document(request, capture), reply.is_worth_retrying
+            return FetchResult(document, Outcome.FAILED, reason, None, retryable, cause=_cause_of(reply))
+        if reply.body is None:
+            reason = f"content type {capture.content_type or '(none)'} is not retained"
+            return _filtered(_document(request, capture), reason, Cause.CONTENT_TYPE)
+        if request.purpose is SITEMAP:
+            capture = replace(capture, raw=reply.body, size=len(reply.body), body_truncated=reply.truncated)
+            return FetchResult(_document(request, capture), Outcome.FETCHED)
+        capture, page = replies.read(
+            capture,
+            reply,
+            self.config.agent_name,
+            self._extractor if request.take_links else None,
+            request.reading,
+        )
+        document = _document(request, capture, page)
+        if self.config.skip_noindex and request.purpose.is_page:
+            if page.noindex:
+                return _filtered(document, "the page is marked noindex", Cause.NOINDEX)
+            if page.noai:
+                return _filtered(document, "the page is marked noai", Cause.NOINDEX)
+        return FetchResult(document, Outcome.FETCHED)
+
+    def _capture(self, errand: Errand, status: int, text: str, seconds: float = 0) -> Capture:
+        progress = errand.progress
+        return Capture(
+            url=progress.url,
+            requested_url=progress.chain[0] if progress.chain else progress.url,
+            redirect_chain=list(progress.chain),
+            hops=list(progress.hops),
+            status=status,
+            status_text=text,
+            attempt=progress.retries + 1,
+            user_agent=self.config.user_agent,
+            fetched_at=self._clock(),
+            elapsed_ms=round(seconds * 1000),
+            private=progress.private,
+        )
+
+    def _unanswered(self, errand: Errand, text: str) -> Document:
+        return _document(errand.request, self._capture(errand, 0, text))
+
+    def _skipped(self, errand: Errand, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
+        return FetchResult(self._unanswered(errand, reason), Outcome.SKIPPED, reason, error, cause=cause)
+
+
+def _jars_of(errand: Errand) -> CookieJars:
+    """A fetch outside any run keeps cookies only along its own redirects."""
+    if errand.request.jars is not None:
+        return errand.request.jars
+    if errand.progress.jars is None:
+        errand.progress.jars = CookieJars()
+    return errand.progress.jars
+
+
+def _overridden(headers: dict[str, str], by: dict[str, str]) -> dict[str, str]:
+    taken = {name.lower() for name in by}
+    kept = {name: value for name, value in headers.items() if name.lower() not in taken}
+    return kept | by
+
+
+def _document(request: FetchRequest, capture: Capture, page: Page | None = None) -> Document:
+    return document_of(capture, page or Page(), request.depth, request.source_hint)
+
+
+def _cause_of(reply: Reply) -> Cause:
+    if reply.status in (404, 410):
+        return Cause.GONE
+    if reply.status in REDIRECTS and reply.headers.get("Location"):
+        return Cause.REDIRECT_LOOP
+    return Cause.STATUS
+
+
+def _filtered(document: Document, reason: str, cause: Cause) -> FetchResult:
+    document.filtered, document.filter_reason, document.status_text = True, reason, reason
+    return FetchResult(document, Outcome.FILTERED, reason, cause=cause)
+
+
+def _compared(result: FetchResult, earlier: Earlier | None) -> FetchResult:
+    result.earlier, document = earlier, result.document
+    if earlier is None or document.raw is None:
+        return result
+    stored = earlier.document
+    document.change = "unchanged" if stored.content_hash == document.content_hash else "changed"
+    if document.change == "unchanged" and document.links is None:
+        document.links, document.links_capped = stored.links, stored.links_capped
+    return result
+
+
+def _not_modified(request: FetchRequest, capture: Capture, earlier: Earlier | None) -> FetchResult:
+    if earlier is None or capture.private or earlier.document.private:
+        document = _document(
+            request, replace(capture, etag=request.etag, last_modified=request.if_modified_since)
+        )
+        earlier = None
+    else:
+        document = replace(
+            earlier.document,
+            requested_url=capture.requested_url,
+            redirect_chain=capture.redirect_chain,
+            hops=capture.hops,
+            status=capture.status,
+            status_text=capture.status_text,
+            elapsed_ms=capture.elapsed_ms,
+            depth=request.depth,
+            source_hint=request.source_hint,
+        )
+        if not request.reading.structured_data:
+            document.microdata = document.open_graph = None
+    document.not_modified, document.change = True, "unchanged"
+    return FetchResult(document, Outcome.NOT_MODIFIED, earlier=earlier)

@@ -1,0 +1,164 @@
+"""Requests to one URL: the pace, retries, and reading the reply."""
+
+import logging
+import time
+from typing import NamedTuple
+
+from urllib3 import HTTPHeaderDict
+
+from crawlerd.backoff import backoff
+from crawlerd.net.client import Client
+from crawlerd.net.errors import Forbidden, NetError
+from crawlerd.net.response import Response
+from crawlerd.net.retry import LONGEST_PAUSE, retry_after
+from crawlerd.net.target import REDIRECTS, Target, redirect_url
+from crawlerd.site.config import Config
+from crawlerd.site.fetch.body import Body, read_body, stated_type
+from crawlerd.site.fetch.pace import Limiter
+from crawlerd.site.fetch.request import CrawlMetrics, FetchRequest, Progress
+from crawlerd.site.formats.media import is_html, is_retryable_status, status_text
+from crawlerd.site.formats.urls import InvalidUrl, normalize_resolved, registrable_domain
+from crawlerd.site.model.purpose import ROBOTS, Bodies, Purpose
+
+_ACCEPT = (
+    "text/html,application/xhtml+xml,application/xml;q=0.9,text/plain;q=0.8,application/json;q=0.8,*/*;q=0.5"
+)
+
+
+class Errand(NamedTuple):
+    """A fetch that is under way."""
+
+    request: FetchRequest
+    progress: Progress
+    limiter: Limiter
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: HTTPHeaderDict
+    body: bytes | None
+    """None if it was not wanted."""
+    truncated: bool
+    seconds: float
+    content_type: str = ""
+    """As stated, or else as sniffed."""
+    is_broken_off: bool = False
+    """It is truncated by a fault, and not by the limit."""
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def is_worth_retrying(self) -> bool:
+        return (
+            is_retryable_status(self.status) and retry_after(self.headers.get("Retry-After")) <= LONGEST_PAUSE
+        )
+
+    def redirect_from(self, url: str) -> str | None:
+        """Returns where a redirect leads, spelled as it came. Raises InvalidUrl if that cannot be fetched."""
+        locations = self.headers.getlist("Location") if self.status in REDIRECTS else []
+        if not (location := next(filter(None, locations), None)):
+            return None
+        try:
+            normalize_resolved(joined := redirect_url(url, location))
+        except (Forbidden, InvalidUrl) as error:
+            raise InvalidUrl(f"unusable redirect: {error}") from None
+        target = Target.split(joined)
+        return target.origin + target.path
+
+
+def standard_headers(user_agent: str) -> dict[str, str]:
+    return {
+        "User-Agent": user_agent,
+        "Accept": _ACCEPT,
+        "Accept-Language": "en",
+        "Accept-Encoding": "gzip",
+        "Cache-Control": "no-cache",
+    }
+
+
+class Wire:
+    def __init__(self, config: Config, client: Client, metrics: CrawlMetrics, log: logging.Logger) -> None:
+        self._config = config
+        self._client = client
+        self._metrics = metrics
+        self._log = log
+        self._headers = standard_headers(config.user_agent)
+
+    def ask(self, errand: Errand, target: Target, headers: dict[str, str], purpose: Purpose) -> Reply:
+        """Returns the URL's reply, after any retries. Raises NetError if there was none, or Postponed."""
+        progress, wait = errand.progress, 0.0
+        while True:
+            is_last_try = progress.retries >= self._config.max_retries
+            try:
+                reply = self._attempt(errand, target, headers, purpose, wait)
+                if is_last_try or not reply.is_worth_retrying:
+                    return reply
+            except NetError as error:
+                self._log.debug("%s: %s %s", target.origin, error, error.detail)
+                if is_last_try or not error.retryable:
+                    raise
+            progress.retries += 1
+            wait = backoff(progress.retries, 0.5, 15, jitter=0.5)
+
+    def _attempt(
+        self, errand: Errand, target: Target, headers: dict[str, str], purpose: Purpose, wait: float
+    ) -> Reply:
+        config, site = self._config, registrable_domain(target.host)
+        with errand.limiter.turn(site, config, wait, errand.request.patience) as turn:
+            started, outcome = time.monotonic(), "error"
+            deadline = started + config.fetch_timeout
+            method = "GET" if purpose is ROBOTS else errand.request.method
+            try:
+                with self._client.open(method, target, deadline, self._headers | headers) as response:
+                    turn.status = response.status
+                    turn.latency = time.monotonic() - started
+                    if is_retryable_status(response.status):
+                        turn.retry_after = retry_after(response.headers.get("Retry-After"))
+                    body = self._body(errand, response, purpose)
+                reply = Reply(
+                    response.status,
+                    response.headers,
+                    body.content,
+                    body.is_over_limit or body.is_broken_off,
+                    time.monotonic() - started,
+                    body.content_type,
+                    body.is_broken_off,
+                )
+                outcome = _metric_label(purpose, reply)
+                return reply
+            finally:
+                self._metrics.request(outcome, time.monotonic() - started)
+
+    def _body(self, errand: Errand, response: Response, purpose: Purpose) -> Body:
+        if not 200 <= response.status < 300:
+            return Body(stated_type(response))
+        config = self._config
+        is_last_try = errand.progress.retries >= config.max_retries
+        return read_body(
+            response,
+            purpose.byte_limit or config.max_response_bytes,
+            lambda content_type: is_wanted(content_type, purpose, config),
+            # Part of a page is better than none, but part of robots.txt would allow too much.
+            lambda fault: purpose.is_page and (is_last_try or not fault.retryable),
+        )
+
+
+def is_wanted(content_type: str, purpose: Purpose, config: Config) -> bool:
+    match purpose.bodies:
+        case Bodies.KEPT_TYPES:
+            return config.allows_content_type(content_type)
+        case Bodies.HTML:
+            return is_html(content_type)
+    return True
+
+
+def _metric_label(purpose: Purpose, reply: Reply) -> str:
+    if purpose is ROBOTS:
+        return "robots"
+    if reply.status == 304:
+        return "not_modified"
+    if reply.is_success and reply.body is None:
+        return "filtered_type"
+    return status_text(reply.status)

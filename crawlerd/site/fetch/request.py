@@ -1,0 +1,177 @@
+"""What a fetcher is asked for, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol
+
+from crawlerd.site.fetch.cookies import CookieJars
+from crawlerd.site.fetch.credentials import Credentials
+from crawlerd.site.fetch.pace import Limiter
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.purpose import PURPOSES, SITEMAP, Kind, Purpose
+from crawlerd.site.model.records import Hop, Reading
+from crawlerd.text import format_time
+
+
+class Outcome(StrEnum):
+    FETCHED = "fetched"
+    NOT_MODIFIED = "not_modified"
+    FILTERED = "filtered"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    POSTPONED = "postponed"
+    """Only for a request with a `patience`, as a crawl's are. It is never a URL's last outcome."""
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far a fetch has come, so that another thread or node can go on with it."""
+
+    url: str
+    chain: list[str] = field(default_factory=list)
+    hops: list[Hop] = field(default_factory=list)
+    retries: int = 0
+    robots_url: str = ""
+    robots_hops: int = 0
+    allowed_url: str = ""
+    """The URL that robots.txt last allowed. The file may expire again before the pace lets a request go."""
+    sitemaps: list[str] | None = None
+    """Those that the robots.txt of `allowed_url` names, if the request asked for them."""
+    private: bool = False
+    """The user's credentials were sent on the way."""
+    jars: CookieJars | None = field(default=None, repr=False, compare=False)
+    """The cookies of a request that brought no jars. They are never stored."""
+    location: str = ""
+    """`url` as the last redirect spelled it, which is what is requested."""
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """The last capture of a URL."""
+
+    document: Document
+    blob: bytes | None = None
+    """The hash of its body, if that is stored but was not read."""
+    read_whole: Callable[[], Document] | None = None
+
+    @property
+    def has_body(self) -> bool:
+        return self.document.raw is not None or self.blob is not None
+
+    def with_body(self) -> Document:
+        return self.read_whole() if self.read_whole else self.document
+
+
+class Response(NamedTuple):
+    """Something that the browser loaded for a page."""
+
+    document: Document
+    is_shared: bool
+    """It is a script or a style sheet, which the run fetches once for all its pages."""
+
+
+Recall = Callable[[str], Earlier | None]
+
+
+@dataclass(slots=True)
+class FetchRequest:
+    url: str
+    depth: int = 0
+    priority: int = 0
+    etag: str = ""
+    if_modified_since: datetime | None = None
+    source_hint: str = ""
+    take_links: bool = True
+    is_sitemap: bool = False
+    """Keeps the body whatever its type, and leaves it as it is."""
+    revalidate: bool = True
+    """Whether to look in the store for a copy of the URL."""
+    needs_body: bool = False
+    """Fetches again, rather than revalidating, if the stored body has expired."""
+    credentials: Credentials | None = None
+    limiter: Limiter | None = None
+    patience: float = float("inf")
+    """The longest wait for the site's pace or for a retry; past it the outcome is POSTPONED."""
+    progress: Progress | None = None
+    kind: Kind = "page"
+    take_sitemaps: bool = False
+    jars: CookieJars | None = None
+    """The run's cookies. Without them, cookies last for one chain of redirects."""
+    recall: Recall | None = None
+    """Finds the URL's last capture, in place of the fetcher's store."""
+    reading: Reading = field(default_factory=Reading)
+    may_redirect_to: Callable[[str], bool] | None = None
+    """The run's rules for links, which hold for redirects too."""
+    may_stand_in: Callable[[Document], bool] | None = None
+    """Refuses earlier captures that a 304 would not bring up to date, such as rendered ones."""
+    method: str = "GET"
+    page_headers: dict[str, str] = field(default_factory=dict, repr=False)
+    """Headers that a rendered page has set. They go only to the origin of `url`."""
+
+    @property
+    def purpose(self) -> Purpose:
+        return SITEMAP if self.is_sitemap else PURPOSES[self.kind]
+
+
+@dataclass(slots=True)
+class FetchResult:
+    """A failed fetch is a result, not an exception."""
+
+    document: Document
+    outcome: Outcome
+    reason: str = ""
+    error: Exception | None = None
+    """None for a failure that is only an HTTP status."""
+    retryable: bool = False
+    progress: Progress | None = None
+    wait: float = 0.0
+    next_site: str = ""
+    """With POSTPONED: where the next request goes."""
+    cause: Cause = Cause.OTHER
+    """The kind of `reason`."""
+    sitemaps: list[str] = field(default_factory=list)
+    """Those that the document's robots.txt names, if the request asked for them."""
+    earlier: Earlier | None = None
+    """What the document was compared with."""
+    responses: list[Response] = field(default_factory=list)
+    loaded_bytes: int = 0
+    """What was fetched to render the page."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The reply of POST /v1/fetch."""
+        document, fetched = self.document, self.outcome == Outcome.FETCHED
+        modified = document.last_modified and format_time(document.last_modified)
+        optional = {"etag": document.etag, "last_modified": modified, "reason": self.reason}
+        return {
+            "outcome": self.outcome.value,
+            "url": document.url,
+            "status": document.status,
+            "status_text": document.status_text,
+            "content_type": document.content_type,
+            "content_hash": document.content_hash if fetched else "",
+            "not_modified": document.not_modified,
+            "filtered": document.filtered,
+            "body_truncated": document.body_truncated and fetched,
+            "bytes": document.size if fetched else 0,
+            "elapsed_ms": document.elapsed_ms,
+            **{name: value for name, value in optional.items() if value},
+        }
+
+
+class Fetches(Protocol):
+    """A replacement for `Fetcher`. It keeps the pace by making each request inside `request.limiter.turn`."""
+
+    def fetch(self, request: FetchRequest) -> FetchResult: ...
+
+
+class CrawlMetrics:
+    """Subclass this to count. The methods are called from several threads."""
+
+    def request(self, outcome: str, seconds: float) -> None:
+        """One HTTP request. `outcome` is a status text, or `not_modified`, `filtered_type`, `error`, `robots`."""
+
+    def finished(self, result: FetchResult) -> None:
+        """One URL's last outcome in a crawl."""

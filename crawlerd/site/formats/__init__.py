@@ -1,0 +1,1 @@
+"""URLs, content types, encodings, robots.txt and sitemaps. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The crawler that runs inside the caller's process."""

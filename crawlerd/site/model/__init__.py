@@ -1,0 +1,1 @@
+"""The records that describe a fetched page. Nothing here does I/O."""

@@ -1,0 +1,302 @@
+"""What one run is asked to do, and which links belong to it. No I/O."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal, get_args
+
+from crawlerd.errors import ConfigError
+from crawlerd.net.errors import Forbidden
+from crawlerd.net.target import Target
+from crawlerd.site.config import Budget, Config, Depth, host_policy
+from crawlerd.site.content.main_content import selector_problems
+from crawlerd.site.fetch.credentials import Cookie, Credentials, header_problems
+from crawlerd.site.formats.urls import InvalidUrl, normalize_url, site_of
+from crawlerd.site.frontier import Item
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.via import Source, Via
+from crawlerd.site.options import patterns
+from crawlerd.site.options.shape import Shape
+from crawlerd.site.report.result import FetchError
+from crawlerd.text import printable, without_credentials
+
+MAX_SEEDS = 100_000
+_UNLIMITED_HOPS = 1_000_000
+
+Render = Literal["never", "auto", "always"]
+Scope = Literal["site", "host", "prefix", "any"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrawlOptions:
+    """One run. It needs at least one seed or sitemap."""
+
+    seeds: Sequence[str] = ()
+    sitemaps: Sequence[str] = ()
+    """The entries of these sitemaps become further seeds."""
+    run_id: str = ""
+    depth: Depth | int | None = Depth.STANDARD
+    """A level, a number of link hops, or None for no limit."""
+    budget: Budget = field(default_factory=Budget)
+    follow_links: bool = True
+    scope: Scope = "site"
+    """Where links may lead: a seed's registrable domain, its host and port, its folder, or anywhere."""
+    include: Sequence[str] = ()
+    """Regular expressions. If there are any, a link must match one."""
+    exclude: Sequence[str] = ()
+    linear_patterns: bool = False
+    """Reads the patterns as RE2 does, within limits, so that a stranger's cannot hang the crawl."""
+    robots_sitemaps: bool = False
+    """Also reads the sitemaps that the seeds' robots.txt names. Their entries count as links of the seed."""
+    widen_on_redirect: bool = False
+    """Where a seed redirects to joins the scope."""
+    follow_refresh: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """These and the cookies are sent only to the origins of the seeds or, if there are none, of the sitemaps."""
+    cookies: Sequence[Cookie] = ()
+    name: str = ""
+    """The dataset that a durable run belongs to."""
+    keep: float = 0
+    """Seconds for which the dataset's older runs stay. 0 leaves that as it is."""
+    content: str = ""
+    """`markdown` or `text`. A page whose main content is the same then counts as unchanged."""
+    select: str = ""
+    """A CSS selector for the main content."""
+    drop: Sequence[str] = ()
+    """CSS selectors for what to leave out of it."""
+    fields: Sequence[str] = ()
+    """The keys of JSON Lines; all if empty."""
+    requisites: bool = False
+    """Also fetches the images, scripts, styles and fonts that pages need, wherever they are."""
+    check_links: bool = False
+    structured_data: bool = False
+    """Also reads microdata and Open Graph."""
+    render: Render = "never"
+    """Whether a browser runs pages' scripts. `auto` renders the pages that look empty without them."""
+    wait_for: str = ""
+    """A CSS selector. A rendered page is ready once something matches it."""
+    idle_poll: float = 0.25
+    on_document: Callable[[Document], object] | None = None
+    """Errors in the callbacks are logged and do not end the run."""
+    on_failure: Callable[[FetchError], object] | None = None
+
+
+def shape_of(options: CrawlOptions) -> Shape:
+    return Shape.of(options.content, options.select, options.drop, options.fields)
+
+
+class Plan:
+    """Options that were checked, with the defaults filled in."""
+
+    def __init__(
+        self, options: CrawlOptions, config: Config, *, single: bool = False, needs_body: bool = False
+    ) -> None:
+        problems = list(_problems(options))
+        seeds, sitemaps = (_normalised(urls, problems) for urls in (options.seeds, options.sitemaps))
+        self._is_included = _matcher("include", options.include, options, problems)
+        self._is_excluded = _matcher("exclude", options.exclude, options, problems)
+        if problems:
+            raise ConfigError(problems[:20])
+        budget = options.budget
+        self.budget = replace(
+            budget, pages=budget.pages or config.max_pages, duration=budget.duration or config.max_duration
+        )
+        self.run_id = options.run_id or secrets.token_hex(16)
+        self.options = replace(options, seeds=seeds, sitemaps=sitemaps, run_id=self.run_id)
+        self.config = config
+        self.content = shape_of(options).content
+        """If set, only this part of a page counts when it is compared with an earlier one."""
+        self._hosts = host_policy(config)
+        self.single = single
+        """One fetch for the API, which is not queued again after a failure."""
+        self.needs_body = needs_body
+        self.hops = _hops(options.depth)
+        self._areas = {self._area(url) for url in (*seeds, *sitemaps)}
+        self.has_one_site = _has_one_site(self.options)
+        self.credentials = _credentials(self.options)
+
+    @property
+    def renders(self) -> bool:
+        return self.options.render != "never"
+
+    @property
+    def site_concurrency(self) -> int:
+        """The most requests in flight to one site, so that a slow one cannot take them all from the others."""
+        if self.credentials and self.credentials.has_cookies:
+            return 1  # a reply may replace the session's cookie, and the next request needs the new one
+        return self.config.concurrency if self.has_one_site else max(1, self.config.concurrency // 2)
+
+    def first_items(self) -> list[Item]:
+        via = Via(Source.API if self.single else Source.SEED)
+        seeds = [self.page(url, via) for url in self.options.seeds]
+        return [*seeds, *(self.sitemap(url, Via(Source.SITEMAP)) for url in self.options.sitemaps)]
+
+    def page(self, url: str, via: Via, anchor: str = "") -> Item:
+        priority = (self.hops - via.depth) * 10 if via.depth else self._seed_priority
+        return Item(url, self.run_id, via.depth, priority, via.hint, anchor=anchor)
+
+    def sitemap(self, url: str, via: Via, anchor: str = "") -> Item:
+        """Sitemaps from robots.txt come last. An index's files come after the pages that its others gave."""
+        if via.source == Source.ROBOTS:
+            priority = -1
+        elif via.depth:
+            priority = self._seed_priority - 1
+        else:
+            priority = self._seed_priority
+        return Item(url, self.run_id, via.depth, priority, via.hint, "sitemap", anchor=anchor)
+
+    def requisite(self, url: str, via: Via) -> Item:
+        """Requisites go first, so that a run which is cut short has whole pages."""
+        return Item(url, self.run_id, via.depth, self._seed_priority + 1, via.hint, "requisite")
+
+    def check(self, url: str, referrer: str) -> Item:
+        """Checks go last, since most of their URLs are fetched as pages and then need none."""
+        return Item(url, self.run_id, 0, -2, Via(Source.CHECK, 0, referrer).hint, "check")
+
+    def may_redirect(self, item: Item, url: str) -> bool:
+        """The rules that let the item in hold for its redirects, except that those may leave the scope."""
+        if item.purpose.is_page and item.depth > 0:
+            return self.passes_patterns(url) and self._passes_filter(url)
+        if item.via.is_sitemap_entry and item.purpose.is_page:
+            return self.passes_patterns(url)
+        return item.kind == "sitemap" or not self.excludes(url)
+
+    def _passes_filter(self, url: str) -> bool:
+        return self.config.link_filter is None or self.config.link_filter(url)
+
+    @property
+    def _seed_priority(self) -> int:
+        return (self.hops + 1) * 10
+
+    def passes_patterns(self, url: str) -> bool:
+        included = not self.options.include or self._is_included(url)
+        return included and not self.excludes(url)
+
+    def excludes(self, url: str) -> bool:
+        return self._is_excluded(url)
+
+    def admits(self, url: str, anchor: str) -> bool:
+        return self.refusal(url, anchor) is None
+
+    def refusal(self, url: str, anchor: str = "") -> str | None:
+        """Returns why a link to the URL would not be followed, or None if it would be."""
+        if not self.is_in_scope(url, anchor):
+            return "it is outside the run's scope"
+        if not self.passes_patterns(url):
+            return "the include and exclude patterns leave it out"
+        try:
+            self._hosts.check(Target.split(url).host)
+        except Forbidden as error:
+            return str(error)
+        return None if self._passes_filter(url) else "the link filter leaves it out"
+
+    def is_in_scope(self, url: str, anchor: str) -> bool:
+        area = self._area(url)
+        enclosing = [area]
+        if self.options.scope == "prefix":
+            enclosing = [area[: slash.end()] for slash in re.finditer("/", area)]
+        if not self._areas.isdisjoint(enclosing):
+            return True
+        return bool(anchor) and self._area(anchor) in enclosing
+
+    def _area(self, url: str) -> str:
+        match self.options.scope:
+            case "site":
+                return site_of(url)
+            case "host":
+                return url.split("/", 3)[2]
+            case "prefix":
+                path = url.partition("://")[2].partition("?")[0]
+                return path[: path.rfind("/") + 1]
+        return ""
+
+
+def _hops(depth: Depth | int | None) -> int:
+    hops = depth.hops if isinstance(depth, Depth) else depth
+    if hops is None:
+        return _UNLIMITED_HOPS
+    return min(hops, _UNLIMITED_HOPS)
+
+
+def _has_one_site(options: CrawlOptions) -> bool:
+    if options.scope == "any" or options.sitemaps:
+        return False
+    return len({site_of(url) for url in options.seeds}) == 1
+
+
+def _credentials(options: CrawlOptions) -> Credentials | None:
+    if not options.headers and not options.cookies:
+        return None
+    origins = {Target.split(url).origin for url in options.seeds or options.sitemaps}
+    return Credentials(origins, options.headers, options.cookies)
+
+
+def check_in_memory(options: CrawlOptions) -> None:
+    """Raises ConfigError for options that only a durable run can honour."""
+    if options.name:
+        raise ConfigError(
+            ["name: a dataset needs a durable run; use `crawlerd crawl --name` or POST /v1/runs"]
+        )
+
+
+def _problems(options: CrawlOptions) -> Iterator[str]:
+    yield from _reach_problems(options)
+    for name, limit in asdict(options.budget).items():
+        if not isinstance(limit, int | float | None):
+            yield f"budget: expected a number for {name}, got {limit!r}"
+    if not re.fullmatch(r"[\w.-]{0,100}", options.run_id):
+        yield "run_id: expected up to 100 letters, digits, dots and dashes"
+    yield from _dataset_problems(options)
+    yield from _render_problems(options)
+    yield from shape_of(options).problems()
+    yield from header_problems(options.headers)
+
+
+def _reach_problems(options: CrawlOptions) -> Iterator[str]:
+    for name in ("seeds", "sitemaps", "include", "exclude"):
+        if isinstance(getattr(options, name), str):
+            yield f"{name}: expected a list, not one string"
+    if not 0 < len(options.seeds) + len(options.sitemaps) <= MAX_SEEDS:
+        yield f"at least one of seeds or sitemaps is required, and at most {MAX_SEEDS} in all"
+    is_hops = isinstance(options.depth, int) and options.depth >= 0
+    if not is_hops and not isinstance(options.depth, Depth | None):
+        yield "depth: expected a Depth, a number of hops or None"
+    if options.scope not in get_args(Scope):
+        yield f"scope: expected one of {', '.join(get_args(Scope))}"
+
+
+def _render_problems(options: CrawlOptions) -> Iterator[str]:
+    if options.render not in get_args(Render):
+        yield f"render: expected one of {', '.join(get_args(Render))}"
+    if options.wait_for:
+        yield from selector_problems("wait_for", options.wait_for)
+        if options.render == "never":
+            yield "wait_for: it applies to rendered pages, so render must be auto or always"
+
+
+def _dataset_problems(options: CrawlOptions) -> Iterator[str]:
+    if options.name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", options.name):
+        yield "name: expected up to 100 letters, digits, dots, dashes and underscores"
+    if options.keep and not options.name:
+        yield "keep: it applies to a dataset, so it needs a name"
+
+
+def _matcher(name: str, texts: Sequence[str], options: CrawlOptions, problems: list[str]) -> patterns.Matcher:
+    try:
+        return patterns.any_of(texts, linear=options.linear_patterns)
+    except ValueError as error:
+        problems.append(f"{name}: {error}")
+        return lambda url: False
+
+
+def _normalised(urls: Sequence[str], problems: list[str]) -> list[str]:
+    if isinstance(urls, str):  # that is reported as a problem of its own
+        return []
+    normal = []
+    for url in urls:
+        try:
+            normal.append(normalize_url(url))
+        except InvalidUrl as error:
+            problems.append(f"{printable(without_credentials(url), 200)} cannot be fetched: {error}")
+    return normal

@@ -1,0 +1,1 @@
+"""Writing documents as JSON Lines, Markdown, WARC or WACZ."""

@@ -1,0 +1,143 @@
+"""Documents as a WACZ 1.1.1 package: a ZIP file of a WARC, its index and a list of pages. No I/O."""
+
+import hashlib
+import io
+import stat
+import weakref
+import zipfile
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from crawlerd.site.formats.media import is_html, parse_content_type
+from crawlerd.site.model.document import Document
+from crawlerd.site.output.surt import surt
+from crawlerd.site.output.warc import SOFTWARE, Exchange, Warc, digest, exchanges
+from crawlerd.text import format_time
+
+_WARC_NAME = "data.warc.gz"
+_WARC_PATH = f"archive/{_WARC_NAME}"
+_PAGES_HEAD = {"format": "json-pages-1.0", "id": "pages", "title": "All Pages"}
+
+
+class _Outbox(io.RawIOBase):
+    """Holds what was written until it is taken. It cannot seek, so zipfile puts each size after its data."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def write(self, data: Any) -> int:
+        self._chunks.append(bytes(data))
+        return len(data)
+
+    def take(self) -> bytes:
+        chunks, self._chunks = self._chunks, []
+        return b"".join(chunks)
+
+
+class Wacz:
+    """Bodies pass straight through. One line for each URL and one for each page are held until the end."""
+
+    media_type = "application/wacz"
+
+    def __init__(self) -> None:
+        self._created = datetime.now(UTC)
+        self._warc = Warc(compress=True)
+        self._warc_hash = hashlib.sha256()
+        self._warc_size = 0
+        self._index: list[bytes] = []
+        self._pages = [_json_line(_PAGES_HEAD)]
+        self._outbox = _Outbox()
+        self._zip = zipfile.ZipFile(self._outbox, "w")
+        # Replay tools read records by their offset, so the WARC is stored and not deflated.
+        self._warc_file = self._zip.open(self._entry(_WARC_PATH), "w", force_zip64=True)
+        # A ZipFile that is dropped with an entry open prints a traceback.
+        weakref.finalize(self, self._warc_file.close)
+
+    def head(self) -> bytes:
+        self._append(self._warc.head())
+        return self._outbox.take()
+
+    def record(self, document: Document) -> bytes:
+        for exchange in exchanges(document):
+            response, request = self._warc.pair(exchange, document)
+            self._index.append(_index_line(exchange, document.fetched_at, self._warc_size, len(response)))
+            self._append(response)
+            self._append(request)
+        if _is_page(document):
+            self._pages.append(_page_line(document, len(self._pages)))
+        return self._outbox.take()
+
+    def tail(self) -> bytes:
+        self._warc_file.close()
+        self._index.sort()
+        resources = [
+            _resource(_WARC_PATH, self._warc_hash.hexdigest(), self._warc_size),
+            self._add("indexes/index.cdx", b"".join(self._index)),
+            self._add("pages/pages.jsonl", b"".join(self._pages)),
+        ]
+        package = {
+            "profile": "data-package",
+            "wacz_version": "1.1.1",
+            "software": SOFTWARE,
+            "created": format_time(self._created),
+            "resources": resources,
+        }
+        added = self._add("datapackage.json", orjson.dumps(package, option=orjson.OPT_INDENT_2))
+        self._add("datapackage-digest.json", _json_line({"path": added["path"], "hash": added["hash"]}))
+        self._zip.close()
+        return self._outbox.take()
+
+    def _append(self, record: bytes) -> None:
+        self._warc_file.write(record)
+        self._warc_hash.update(record)
+        self._warc_size += len(record)
+
+    def _add(self, path: str, data: bytes) -> dict[str, object]:
+        self._zip.writestr(self._entry(path), data, zipfile.ZIP_DEFLATED)
+        return _resource(path, hashlib.sha256(data).hexdigest(), len(data))
+
+    def _entry(self, path: str) -> zipfile.ZipInfo:
+        entry = zipfile.ZipInfo(path, self._created.timetuple()[:6])
+        entry.external_attr = (stat.S_IFREG | 0o644) << 16
+        return entry
+
+
+def _is_page(document: Document) -> bool:
+    if document.raw is None or document.is_repeat or document.is_requisite:
+        return False
+    return is_html(document.content_type)
+
+
+def _page_line(document: Document, number: int) -> bytes:
+    page = {
+        "id": str(number),
+        "url": document.url,
+        "ts": format_time(document.fetched_at),
+        "title": document.title or document.url,
+    }
+    return _json_line(page)
+
+
+def _index_line(exchange: Exchange, date: datetime, offset: int, length: int) -> bytes:
+    """Returns a line of CDXJ. Its numbers are strings, as other indexers write them."""
+    declared = next((value for name, value in exchange.headers if name.lower() == "content-type"), "")
+    fields = {
+        "url": exchange.url,
+        "mime": parse_content_type(declared)[0] or "unk",
+        "status": str(exchange.status),
+        "digest": digest(exchange.body),
+        "length": str(length),
+        "offset": str(offset),
+        "filename": _WARC_NAME,
+    }
+    return f"{surt(exchange.url)} {date.astimezone(UTC):%Y%m%d%H%M%S} ".encode() + _json_line(fields)
+
+
+def _resource(path: str, sha256: str, size: int) -> dict[str, object]:
+    return {"name": path.rpartition("/")[2], "path": path, "hash": f"sha256:{sha256}", "bytes": size}
+
+
+def _json_line(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)

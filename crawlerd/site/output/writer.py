@@ -1,0 +1,205 @@
+"""Writes documents to a file or a folder."""
+
+import gzip
+import logging
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from io import BufferedIOBase
+from pathlib import Path
+from types import TracebackType
+from typing import BinaryIO, Self
+
+from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.site.content.converter import PROCESSES
+from crawlerd.site.model.document import Document
+from crawlerd.site.options.plan import CrawlOptions
+from crawlerd.site.options.shape import Shape
+from crawlerd.site.output.file_types import FILE_TYPES, JSON_LINES, Format, converter_for, file_type
+from crawlerd.site.output.folder import Folder
+from crawlerd.site.output.output_file import open_output
+from crawlerd.text import printable
+
+log = logging.getLogger(__name__)
+
+Write = Callable[[Document], None]
+
+
+class _Discarded(Exception):
+    """Makes the output file's context end as it does after a failure."""
+
+
+def is_folder(path: str) -> bool:
+    return path.endswith("/")
+
+
+def lacks_body(document: Document) -> bool:
+    """True if the body has expired or was never stored. A removed page has none to lack."""
+    return document.raw is None and document.change != "removed"
+
+
+def defaults_for(path: str, run: CrawlOptions) -> CrawlOptions:
+    """Returns a run's options without the choices that this output has no place for."""
+    if is_folder(path):
+        return replace(run, content="markdown", fields=())
+    if _is_archive(path):
+        return replace(run, content="", select="", drop=(), fields=())
+    return run
+
+
+class _File:
+    def __init__(self, path: str, form: Format) -> None:
+        self._path = path
+        self._format = form
+        self._file: BinaryIO | BufferedIOBase
+        self.notes: Counter[str] = Counter()
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            self._file = stack.enter_context(open_output(self._path))
+            if self._path.lower().endswith(".gz") and not _is_archive(self._path):
+                self._file = stack.enter_context(gzip.GzipFile("", "wb", 6, self._file))
+            self._append(self._format.head())
+            yield
+            self._append(self._format.tail())
+
+    def put(self, document: Document) -> None:
+        self._append(self._format.record(document))
+
+    def _append(self, data: bytes) -> None:
+        self._file.write(data)
+        self._file.flush()
+
+
+class Writer:
+    """Writes the format that the name says, else JSON Lines. `-` is stdout, and `DIR/` a folder of Markdown.
+
+    Use it in a `with` block. A file is replaced when the block ends, unless by an exception or after
+    `discard()`. `content` (`markdown` or `text`) adds each page's main content to JSON Lines, the CSS selectors
+    `select` and `drop` say what that is, and `fields` chooses the keys.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        content: str = "",
+        select: str = "",
+        drop: Sequence[str] = (),
+        fields: Sequence[str] = (),
+    ) -> None:
+        self._path = os.fspath(path)
+        if is_folder(self._path):
+            content = content or "markdown"
+        shape = Shape.of(content, select, drop, fields)
+        _check(self._path, shape)
+        self._converter = converter_for(shape)
+        self._target: Folder | _File
+        if self._converter and is_folder(self._path):
+            self._target = Folder(self._path, self._converter)
+        else:
+            self._target = _File(
+                self._path, (file_type(self._path) or JSON_LINES).format(shape, self._converter)
+            )
+        self._stack: ExitStack | None = None
+        self._converting: deque[Document] = deque()
+        self._is_discarded = False
+        self.count = 0
+        """The documents given so far."""
+        self.without_body = 0
+        """Those of them whose body had expired or was never kept."""
+
+    @property
+    def notes(self) -> dict[str, int]:
+        """Counts the pages whose content or file is missing, by cause. It is complete once the block has ended."""
+        problems = self._converter.problems if self._converter else {}
+        return {**problems, **self._target.notes}
+
+    def __enter__(self) -> Self:
+        with self._naming_the_file(), ExitStack() as stack:
+            stack.enter_context(self._target.opened())
+            if self._converter:
+                stack.callback(self._converter.close)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        stack, self._stack = self._stack or ExitStack(), None
+        if error is None and not self._is_discarded:
+            with self._naming_the_file(), stack:
+                self._catch_up(0)
+            return
+        # Closing may fail as the last write did, which must not hide the first error.
+        with suppress(_Discarded, OSError), stack:
+            raise _Discarded
+
+    def write(self, document: Document) -> None:
+        if self._stack is None:
+            raise CrawlerdError("a Writer works only inside its `with` block")
+        with self._naming_the_file():
+            if document.is_repeat:  # only an archive has a use for it, as it records the redirects
+                if _is_archive(self._path):
+                    self._target.put(document)
+                return
+            if self._converter:
+                self._catch_up(PROCESSES - 1)
+                # The copy keeps the caller's later changes out of the output.
+                self._converting.append(replace(document))
+                self._converter.begin(self._converting[-1])
+            else:
+                self._target.put(document)
+        self.count += 1
+        if lacks_body(document):
+            self.without_body += 1
+
+    def discard(self) -> None:
+        """Leaves the file as it was. What went to a folder, a pipe or stdout cannot be taken back."""
+        self._is_discarded = True
+
+    def _catch_up(self, left: int) -> None:
+        while len(self._converting) > left:
+            self._target.put(self._converting[0])
+            self._converting.popleft()  # only now, so that Ctrl-C during a conversion loses no page
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise CrawlerdError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def writer_for(path: str, options: CrawlOptions) -> Writer:
+    return Writer(
+        path, content=options.content, select=options.select, drop=options.drop, fields=options.fields
+    )
+
+
+def _is_archive(path: str) -> bool:
+    found = file_type(path)
+    return found is not None and found.archive is not None
+
+
+def _check(path: str, shape: Shape) -> None:
+    shape.check()
+    if is_folder(path):
+        if shape.fields or (shape.content and shape.content.form != "markdown"):
+            raise ConfigError(["a folder holds Markdown, so it takes neither --fields nor --content text"])
+    elif _is_archive(path):
+        if shape != Shape():
+            raise ConfigError(
+                ["--content, --select, --drop and --fields do not work with an archive such as WARC"]
+            )
+    elif file_type(path) is None and (suffix := Path(path.lower().removesuffix(".gz")).suffix):
+        log.warning(
+            "%s is not a supported format, so the file gets JSON Lines; the formats are %s, and DIR/ for Markdown",
+            printable(suffix, 50),
+            ", ".join(each.suffix for each in FILE_TYPES),
+        )

@@ -1,0 +1,1 @@
+"""Reading HTML: links, metadata and structured data."""

@@ -1,0 +1,101 @@
+"""The links of a page: every element that leads a reader to another page. No I/O."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Protocol
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from crawlerd.site.model.records import Link
+from crawlerd.site.parse.resolver import Resolver
+from crawlerd.site.parse.tree import parse
+
+_EMBEDDERS = {"frame": "src", "iframe": "src", "embed": "src", "object": "data"}
+_OTHER_KINDS = ("area", *_EMBEDDERS)
+_DOCUMENT_TYPE = re.compile("text/html|application/(xhtml|pdf)", re.IGNORECASE)
+_DOCUMENT_NAME = re.compile(r"\.(x?html?|pdf)([?#]|$)", re.IGNORECASE)
+_MAX_TEXT = 200
+
+
+class LinkExtractor(Protocol):
+    def extract(self, html: str, url: str) -> list[Link]:
+        """The links of the page at `url`, absolute, in page order."""
+
+
+class HtmlLinkExtractor:
+    """Takes anchors, areas, frames and embedded pages: absolute, normalised, http(s) only and without repeats."""
+
+    def __init__(self, max_links: int = 500, *, include_nofollow: bool = False) -> None:
+        self.max_links = max_links
+        self.include_nofollow = include_nofollow
+
+    def extract(self, html: str, url: str) -> list[Link]:
+        tree = parse(html.encode("utf-8", "replace"), "text/html").tree
+        resolve = resolver_for(tree.css_first("base[href]"), url, "utf-8")
+        return list(islice(links_of(tree, url, resolve, self.include_nofollow), self.max_links))
+
+
+def resolver_for(base: LexborNode | None, url: str, charset: str) -> Resolver:
+    """`base` is the page's first `<base href>`."""
+    named = Resolver(url, charset)(base.attributes["href"] or "") if base else ""
+    return Resolver(named or url, charset)
+
+
+def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofollow: bool) -> Iterator[Link]:
+    seen = {""}
+    authority = url.split("/", 3)[2]
+    own_prefixes = (f"http://{authority}/", f"https://{authority}/")
+    for node, attributes, reference in _candidates(tree):
+        if (link := resolve(reference)) in seen:
+            continue
+        rel, nofollow = "", False
+        if "rel" in attributes:
+            rel = clean(attributes["rel"], _MAX_TEXT).lower()
+            nofollow = "nofollow" in rel.replace(",", " ").split()
+        if include_nofollow or not nofollow:
+            seen.add(link)
+            yield Link(link, clean(_label(node), _MAX_TEXT), rel, link.startswith(own_prefixes), nofollow)
+
+
+def _candidates(tree: LexborHTMLParser) -> Iterator[tuple[LexborNode, dict[str, str | None], str]]:
+    # Most pages have only anchors, and those are found much faster without a selector.
+    has_other_kinds = any(map(tree.tags, _OTHER_KINDS))
+    for node in tree.css(", ".join(["a", *_OTHER_KINDS])) if has_other_kinds else tree.tags("a"):
+        attributes = node.attributes
+        if has_other_kinds and (tag := node.tag) in _EMBEDDERS:
+            reference = _embedded(tag, attributes)
+        else:
+            reference = attributes["href"] if "href" in attributes else attributes.get("xlink:href")
+        if reference is not None and reference.lstrip()[:1] != "#":
+            yield node, attributes, reference
+
+
+def clean(text: str | None, limit: int) -> str:
+    """Returns the text with its white space collapsed, without NUL, and at most `limit` bytes long."""
+    text = " ".join((text or "")[: limit * 50].replace("\0", "").split())
+    return text.encode()[:limit].decode("utf-8", "ignore").rstrip() if len(text) * 4 > limit else text
+
+
+def _embedded(tag: str, attributes: dict[str, str | None]) -> str | None:
+    reference = (attributes.get(_EMBEDDERS[tag]) or "").strip()
+    if tag in ("frame", "iframe"):
+        return None if "srcdoc" in attributes else reference or None
+    is_document = _DOCUMENT_TYPE.match(attributes.get("type") or "") or _DOCUMENT_NAME.search(reference)
+    return reference if reference and is_document else None
+
+
+def _label(node: LexborNode) -> str | None:
+    if node.tag != "a":
+        return node.attributes.get("alt") or node.attributes.get("title")
+    if (child := node.first_child) is None:
+        return ""
+    if child.is_text_node and child.next is None:
+        return child.text_content
+    pieces = []
+    for each in islice(node.traverse(include_text=True), 1, None):
+        if each.is_text_node:
+            pieces.append(each.text_content or "")
+        elif each.tag == "a":  # stopping here means that no text is read twice
+            break
+    return "".join(pieces)

@@ -1,0 +1,209 @@
+"""A page's microdata (HTML Standard, chapter 5) and its Open Graph properties. No I/O.
+
+With `itemref` and nested properties, a small page can describe an enormous result. So all reading is paid for from
+an allowance, and when that is spent the result is what has been read so far.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from crawlerd.site.formats.urls import InvalidUrl, resolve
+
+MAX_DEPTH = 20
+MAX_ELEMENTS = 50_000
+MAX_MICRODATA_CHARS = 1_000_000
+MAX_OPEN_GRAPH_CHARS = 64_000
+_FREE_VISITS = 2_000
+_VISITS_PER_NODE = 8
+_CHARS_PER_STRING = 8
+"""What a string costs besides its length, so that empty ones are not free."""
+
+_WORD = re.compile(r"[^ \t\n\f\r]+")
+_URL_ATTRIBUTE = (
+    dict.fromkeys(("audio", "embed", "iframe", "img", "source", "track", "video"), "src")
+    | dict.fromkeys(("a", "area", "link"), "href")
+    | {"object": "data"}
+)
+_TEXT_ATTRIBUTE = {"meta": "content", "data": "value", "meter": "value"}
+_NOT_TEXT = ("script", "style")
+_PARTS_WORDS = frozenset(
+    [
+        "address",
+        "article",
+        "blockquote",
+        "br",
+        "dd",
+        "div",
+        "dt",
+        "figcaption",
+        "h1",
+        "h2",
+        "h3",
+        "h4",
+        "h5",
+        "h6",
+        "hr",
+        "li",
+        "p",
+        "pre",
+        "section",
+        "td",
+        "th",
+    ]
+)
+_OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profile:", "video:")
+
+Item = dict[str, Any]
+
+
+def open_graph(tree: LexborHTMLParser) -> dict[str, list[str]]:
+    """Returns each property's values in page order."""
+    found: dict[str, list[str]] = {}
+    chars_left = MAX_OPEN_GRAPH_CHARS
+    for node in tree.css("meta[content]"):
+        attributes = node.attributes
+        name = (attributes.get("property") or attributes.get("name") or "").strip().lower()
+        value = (attributes.get("content") or "").strip()
+        cost = len(name) + len(value) + _CHARS_PER_STRING
+        if name.startswith(_OPEN_GRAPH_PREFIXES) and cost <= chars_left:
+            chars_left -= cost
+            found.setdefault(name, []).append(value)
+    return found
+
+
+def microdata(tree: LexborHTMLParser, base: str) -> list[Item]:
+    """Returns the top-level items in the standard's JSON form (section 5.4.1)."""
+    items: list[Item] = []
+    if tree.css_first("[itemscope]"):
+        reader = _Reader(tree, base)
+        with suppress(_Spent):
+            for node in reader.top_items:
+                reader.add_item(node, items, ())
+    return items
+
+
+class _Spent(Exception):
+    """The allowance has run out."""
+
+
+class _Reader:
+    """Nodes are known by `mem_id`, since selectolax compares two nodes by their markup."""
+
+    def __init__(self, tree: LexborHTMLParser, base: str) -> None:
+        self.top_items: list[LexborNode] = []
+        self._base = base
+        self._attributes: dict[int, dict[str, str]] = {}
+        self._order: dict[int, int] = {}
+        self._by_id: dict[str, LexborNode] = {}
+        self._chars_left = MAX_MICRODATA_CHARS
+        self._visits_left = _FREE_VISITS
+        for position, node in enumerate(tree.root.traverse(include_text=True) if tree.root else ()):
+            self._visits_left += _VISITS_PER_NODE
+            if node.is_element_node and len(self._order) < MAX_ELEMENTS:
+                self._note(node, position)
+
+    def add_item(self, node: LexborNode, values: list[Any], parents: tuple[int, ...]) -> None:
+        """The item is added before it is filled, so that a part of it remains if the allowance runs out."""
+        if node.mem_id in parents or len(parents) >= MAX_DEPTH:
+            values.append("ERROR")  # the standard's value for an item that contains itself
+            return
+        item = self._type_and_id(self._attributes[node.mem_id])
+        properties = item["properties"] = {}
+        values.append(item)
+        for element in self._properties(node):
+            attributes = self._attributes[element.mem_id]
+            for name in self._words(attributes["itemprop"]):
+                if "itemscope" in attributes:
+                    self.add_item(element, properties.setdefault(name, []), (*parents, node.mem_id))
+                else:
+                    value = self._value(element, attributes)
+                    properties.setdefault(name, []).append(value)
+
+    def _note(self, node: LexborNode, position: int) -> None:
+        attributes = node.attributes
+        if identifier := attributes.get("id"):
+            self._by_id.setdefault(identifier, node)
+        if "itemprop" in attributes or "itemscope" in attributes:
+            self._attributes[node.mem_id] = {name: value or "" for name, value in attributes.items()}
+            self._order[node.mem_id] = position
+            if "itemprop" not in attributes:
+                self.top_items.append(node)
+
+    def _type_and_id(self, attributes: dict[str, str]) -> Item:
+        item: Item = {}
+        if types := self._words(attributes.get("itemtype", "")):
+            item["type"] = types
+        if identifier := self._url(attributes.get("itemid")):
+            item["id"] = identifier
+        return item
+
+    def _properties(self, root: LexborNode) -> list[LexborNode]:
+        """Returns the elements that are an item's properties, in page order (section 5.2.5)."""
+        references = self._words(self._attributes[root.mem_id].get("itemref", ""))
+        pending = [*self._children(root), *(self._by_id[each] for each in references if each in self._by_id)]
+        seen, found = {root.mem_id}, []
+        while pending:
+            node = pending.pop()
+            if node.mem_id in seen:
+                continue
+            seen.add(node.mem_id)
+            attributes = self._attributes.get(node.mem_id, {})
+            if "itemscope" not in attributes:
+                pending += self._children(node)
+            if "itemprop" in attributes:
+                found.append(node)
+        return sorted(found, key=lambda each: self._order[each.mem_id])
+
+    def _value(self, node: LexborNode, attributes: dict[str, str]) -> str:
+        """Section 5.2.4, except that `content` counts on any element with text, as in Schema.org's examples."""
+        tag = node.tag or ""
+        if tag in _URL_ATTRIBUTE:
+            return self._url(attributes.get(_URL_ATTRIBUTE[tag]))
+        if tag in _TEXT_ATTRIBUTE:
+            return self._paid(attributes.get(_TEXT_ATTRIBUTE[tag], ""))
+        if tag == "time" and "datetime" in attributes:
+            return self._paid(attributes["datetime"])
+        if attributes.get("content"):
+            return self._paid(attributes["content"])
+        return " ".join(_WORD.findall("".join(self._text(node))))
+
+    def _text(self, root: LexborNode) -> Iterator[str]:
+        pending: list[LexborNode | str] = [*reversed(self._children(root))]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, str):
+                yield node
+            elif node.is_text_node:
+                yield self._paid(node.text_content or "")
+            elif node.tag in _PARTS_WORDS:
+                pending += [" ", *reversed(self._children(node)), " "]
+            elif node.tag not in _NOT_TEXT:
+                pending += reversed(self._children(node))
+
+    def _url(self, reference: str | None) -> str:
+        if reference is None:
+            return ""
+        try:
+            return self._paid(resolve(self._paid(reference), self._base))
+        except InvalidUrl:
+            return ""
+
+    def _words(self, text: str) -> list[str]:
+        return [self._paid(word) for word in dict.fromkeys(_WORD.findall(self._paid(text)))]
+
+    def _children(self, node: LexborNode) -> list[LexborNode]:
+        children = list(node.iter(include_text=True))
+        self._visits_left -= 1 + len(children)
+        if self._visits_left < 0:
+            raise _Spent
+        return children
+
+    def _paid(self, text: str) -> str:
+        self._chars_left -= len(text) + _CHARS_PER_STRING
+        if self._chars_left < 0:
+            raise _Spent
+        return text

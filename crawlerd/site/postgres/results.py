@@ -1,0 +1,180 @@
+"""Reads what a run has fetched, as it fetched it."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.site.frontier import Item
+from crawlerd.site.model.document import Change, Document
+from crawlerd.site.model.purpose import Kind
+from crawlerd.site.postgres import store
+from crawlerd.site.postgres.captures import asset_key
+from crawlerd.site.postgres.codec import DocumentRow, read_document
+from crawlerd.site.postgres.report import Report
+from crawlerd.site.store import document_id
+
+SQL = Statements(__file__)
+BYTES_PER_READ = 4 * 1024 * 1024
+"""Bodies are read a few at a time, so that memory does not grow with the run."""
+
+
+class UrlResult(NamedTuple):
+    """What became of one URL."""
+
+    run_id: str
+    place: int
+    key: str
+    kind: Kind
+    requested_url: str
+    url: str
+    document_id: str
+    depth: int
+    source_hint: str
+    attempts: int
+    outcome: str
+    change: Change | None
+    size: int
+    report: Report
+    is_repeat: bool
+    """An earlier result of the run has the same document."""
+
+    @property
+    def has_capture(self) -> bool:
+        return self.change is not None and self.change != "removed"
+
+
+class Wanted(NamedTuple):
+    """Which of a run's results to read. An empty filter lets all through."""
+
+    run_id: str
+    outcomes: Sequence[str] = ()
+    """Only pages, with one of these outcomes."""
+    changes: Sequence[str] = ()
+    once: bool = False
+    """Of several URLs that ended at one document, only the first."""
+
+
+def page(db: Queryable, wanted: Wanted, after: int, limit: int, *, skip: int = 0) -> list[UrlResult]:
+    """Returns results in the order in which their URLs finished, from `skip` results past the place `after`."""
+    filters = {"outcomes": list(wanted.outcomes), "changes": list(wanted.changes), "once": wanted.once}
+    return _results(
+        db, "page", {"id": wanted.run_id, "after": after, "limit": limit, "skip": skip, **filters}
+    )
+
+
+def at_place(db: Queryable, run_id: str, place: int) -> UrlResult | None:
+    found = _results(db, "by_place", {"id": run_id, "place": place})
+    return found[0] if found else None
+
+
+def of_url(db: Queryable, run_id: str, url: str) -> UrlResult | None:
+    """Returns the result of requesting the URL or, failing that, of a redirect that ended there."""
+    found = _results(db, "by_key", {"id": run_id, "key": Item(url).key})
+    return found[0] if found else of_document(db, run_id, document_id(url))
+
+
+def of_document(db: Queryable, run_id: str, identifier: str) -> UrlResult | None:
+    found = _results(db, "by_document", {"id": run_id, "document_id": identifier})
+    return found[0] if found else None
+
+
+def mentioning(db: Queryable, run_id: str, url: str, among_first: int) -> list[UrlResult]:
+    """Returns a few of the run's first pages whose links, redirects or metadata hold exactly this URL."""
+    return _results(db, "mentioning", {"id": run_id, "quoted": as_json(url), "among_first": among_first})
+
+
+def documents(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> Iterator[Document]:
+    """Yields one document for each result. They must all be of one run."""
+    for batch in _batches(results):
+        for result, each in zip(batch, _read(db, batch, bodies=bodies), strict=True):
+            if bodies and each.rendered_hash:
+                yield replace(each, responses=_responses(db, result))
+            else:
+                yield each
+
+
+def document_of(db: Queryable, result: UrlResult) -> Document:
+    """Returns a result's document with its body, but without what a browser loaded for it."""
+    return _read(db, [result], bodies=True)[0]
+
+
+def document(db: Queryable, run_id: str, identifier: str) -> Document | None:
+    """Returns what the run captured under a document's id, with its body."""
+    try:
+        result = of_document(db, run_id, str(uuid.UUID(identifier)))
+    except ValueError:
+        return None
+    return document_of(db, result) if result and result.has_capture else None
+
+
+def asset(db: Queryable, run_id: str, url: str) -> Document | None:
+    """Returns a script or a style sheet that the run has fetched for a rendered page."""
+    rows = db.rows(SQL["captures"], {"id": run_id, "keys": [asset_key(url)]})
+    return next(
+        (each for each in store.with_bodies(db, list(map(store.row_of, rows))) if each.raw is not None), None
+    )
+
+
+def compared_document(db: Queryable, later: Document) -> Document | None:
+    """Returns the capture that a document's `change` is against, if its run is still kept."""
+    rows = db.rows(SQL["compared_run"], {"id": later.run_id, "document_id": later.id})
+    return document(db, rows[0].compared_run, later.id) if rows else None
+
+
+def without_bodies(db: Queryable, wanted: Wanted) -> int:
+    return int(
+        db.rows(SQL["without_bodies"], {"id": wanted.run_id, "changes": list(wanted.changes)})[0].count
+    )
+
+
+def anchors(db: Queryable, run_id: str) -> list[str]:
+    """Returns where seeds redirected to."""
+    return [row.anchor for row in db.rows(SQL["anchors"], {"id": run_id})]
+
+
+def _responses(db: Queryable, page: UrlResult) -> list[Document]:
+    rows = db.rows(SQL["responses"], {"id": page.run_id, "key": page.key})
+    return store.with_bodies(db, list(map(store.row_of, rows)))
+
+
+def _results(db: Queryable, statement: str, parameters: Mapping[str, object]) -> list[UrlResult]:
+    rows = db.rows(SQL[statement], parameters)
+    return [UrlResult(**row._asdict() | {"report": Report.read(row.report)}) for row in rows]
+
+
+def _batches(results: Sequence[UrlResult]) -> Iterator[list[UrlResult]]:
+    batch, size = [], 0
+    for result in results:
+        batch.append(result)
+        size += result.size
+        if size >= BYTES_PER_READ:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _read(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> list[Document]:
+    keys = [each.key for each in results if each.has_capture]
+    found = db.rows(SQL["captures"], {"id": results[0].run_id, "keys": keys})
+    rows: list[DocumentRow] = [store.row_of(row) for row in found]
+    captured = store.with_bodies(db, rows) if bodies else [read_document(row) for row in rows]
+    by_key = {row.key: document for row, document in zip(found, captured, strict=True)}
+    return [_document(each, by_key.get(each.key) if each.has_capture else None) for each in results]
+
+
+def _document(result: UrlResult, captured: Document | None) -> Document:
+    """A removed page has no capture, and nor has one that an old release overwrote."""
+    document = captured or Document(
+        url=result.url,
+        id=result.document_id,
+        status=result.report.status,
+        status_text=result.report.status_text,
+    )
+    document.run_id, document.requested_url = result.run_id, result.requested_url
+    document.depth, document.source_hint = result.depth, result.source_hint
+    document.not_modified = result.outcome == "not_modified"
+    document.change, document.is_repeat = result.change or "new", result.is_repeat
+    return document

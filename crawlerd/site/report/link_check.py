@@ -1,0 +1,135 @@
+"""Joins what pages refer to with what became of those URLs. Both engines fill the same book. No I/O."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
+
+from crawlerd.net.errors import TlsFailure, UnknownHost
+from crawlerd.site.fetch.request import FetchResult, Outcome
+from crawlerd.site.formats.urls import duplicate_key
+from crawlerd.site.model.causes import Cause
+from crawlerd.site.model.document import Document
+from crawlerd.site.report.tally import explain
+
+MAX_REFERRERS = 100
+State = Literal["working", "broken", "unchecked"]
+
+_TURNS_US_AWAY = (401, 403, 405, 406, 407, 408, 425, 429, 451, 502, 503, 504)
+"""A reader with a browser or a login, or a moment later, may well get the page."""
+
+
+class Verdict(NamedTuple):
+    state: State
+    cause: str = ""
+    ids: frozenset[str] | None = None
+    """The fragments that the target has; None if it is no page, or they are not known."""
+
+
+_NEVER_ASKED = Verdict("unchecked", "the run has not asked for it")
+
+
+@dataclass(frozen=True)
+class BadLink:
+    """A target that is broken, or that could not be checked."""
+
+    url: str
+    """With its fragment, if that is what is wrong."""
+    state: State
+    cause: str
+    linked_from: list[str]
+    """The first hundred pages that refer to it."""
+    linked_from_count: int
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def state_of(result: FetchResult) -> State:
+    if result.outcome not in (Outcome.FAILED, Outcome.SKIPPED):
+        return "working"
+    if isinstance(result.error, UnknownHost | TlsFailure):
+        return "broken"
+    if result.cause in (Cause.GONE, Cause.REDIRECT_LOOP, Cause.BAD_URL):
+        return "broken"
+    status = result.document.status
+    if result.cause == Cause.STATUS and status < 600 and status not in _TURNS_US_AWAY:
+        return "broken"
+    return "unchecked"
+
+
+def known_ids(document: Document) -> list[str] | None:
+    """A page that sends its reader on, or that scripts fill, may have any fragment."""
+    return None if document.refresh_url or document.needs_javascript else document.ids
+
+
+def verdict_of(result: FetchResult) -> Verdict:
+    ids = known_ids(result.document)
+    return Verdict(state_of(result), explain(result), None if ids is None else frozenset(ids))
+
+
+def has_fragment(ids: frozenset[str], fragment: str) -> bool:
+    """HTML Standard 7.4.6.4. A text directive or a script's route (`#/`, `#!`) names no element."""
+    name = fragment.partition(":~:")[0]
+    if not name or name.startswith(("/", "!")):
+        return True
+    return name in ids or unquote(name) in ids or name.lower() == "top"
+
+
+@dataclass
+class _Referrers:
+    pages: list[str] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, page: str) -> None:
+        self.count += 1
+        if len(self.pages) < MAX_REFERRERS:
+            self.pages.append(page)
+
+
+class LinkBook:
+    def __init__(self, excludes: Callable[[str], bool]) -> None:
+        self._excludes = excludes
+        self._verdicts: dict[str, Verdict] = {}
+        self._referrers: dict[str, _Referrers] = {}
+        """Of each URL, and of each URL with a fragment."""
+        self._pages: set[str] = set()
+
+    def knows(self, url: str) -> bool:
+        return duplicate_key(url) in self._verdicts
+
+    def note_verdict(self, urls: Iterable[str], verdict: Verdict) -> None:
+        """`urls` are the requested one and the final one. The verdict that says most is kept."""
+        for key in map(duplicate_key, urls):
+            known = self._verdicts.get(key)
+            if known is None or known.state == "unchecked" or verdict.ids is not None:
+                self._verdicts[key] = verdict
+
+    def note_page(self, page: str, targets: Iterable[str]) -> None:
+        if page in self._pages:
+            return
+        self._pages.add(page)
+        names = {name: None for target in targets for name in (target.partition("#")[0], target)}
+        for name in names:
+            self._referrers.setdefault(name, _Referrers()).add(page)
+
+    def bad_links(self) -> list[BadLink]:
+        """Returns the broken ones first."""
+        found = []
+        for name, referrers in self._referrers.items():
+            if fault := self._fault(name):
+                found.append(
+                    BadLink(name, fault.state, fault.cause, sorted(referrers.pages), referrers.count)
+                )
+        return sorted(found, key=lambda link: (link.state, link.url))
+
+    def _fault(self, name: str) -> Verdict | None:
+        url, _, fragment = name.partition("#")
+        if self._excludes(url):
+            return None
+        verdict = self._verdicts.get(duplicate_key(url), _NEVER_ASKED)
+        if not fragment:
+            return None if verdict.state == "working" else verdict
+        if verdict.ids is not None and not has_fragment(verdict.ids, fragment):
+            return Verdict("broken", "the page has no element with that id")
+        return None

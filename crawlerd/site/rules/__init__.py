@@ -1,1 +1,0 @@
-"""The formats of the web, as functions of values. Nothing here does I/O."""

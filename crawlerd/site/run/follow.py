@@ -1,0 +1,134 @@
+"""What a page or a sitemap leads to. No I/O."""
+
+from collections.abc import Iterable
+
+from crawlerd.site.fetch.request import FetchResult
+from crawlerd.site.formats.sitemaps import Sitemap
+from crawlerd.site.frontier import Item
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.purpose import CHECK, REQUISITE
+from crawlerd.site.model.records import Reading
+from crawlerd.site.model.via import Source, Via
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.parse.html import absolute
+from crawlerd.site.run.queued import QueuedUrls
+
+SITEMAP_LEVELS = 3
+REQUISITE_LEVELS = 5
+"""Style sheets and frames have requisites of their own, down to this many levels."""
+
+
+def reading(plan: Plan, item: Item) -> Reading:
+    options = plan.options
+    if item.purpose is CHECK:
+        return Reading(ids=True)
+    if item.purpose is REQUISITE:
+        return Reading(requisites=True)
+    return Reading(options.structured_data, options.requisites, options.check_links, options.check_links)
+
+
+def wants_sitemaps(plan: Plan, item: Item) -> bool:
+    """Returns whether the sitemaps in the item's robots.txt belong to the run."""
+    return plan.options.robots_sitemaps and item.via.source == Source.SEED and _follows_links(plan, item)
+
+
+def from_document(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) -> list[Item]:
+    document = result.document
+    if item.purpose is CHECK or not (200 <= document.status < 300 or document.not_modified):
+        return []
+    if item.purpose is REQUISITE:
+        return _requisites(plan, document, item.depth + 1, queued)
+    found = _from_page(plan, item, result, queued)
+    if plan.options.requisites and not document.filtered:
+        found += _requisites(plan, document, 0, queued)
+    if plan.options.check_links:
+        found += _checks(plan, document, queued)
+    return found
+
+
+def _requisites(plan: Plan, document: Document, level: int, queued: QueuedUrls) -> list[Item]:
+    if level >= REQUISITE_LEVELS:
+        return []
+    via = Via(Source.REQUISITE, level, document.url)
+    return [
+        plan.requisite(url, via)
+        for url in document.requisites or ()
+        if not queued.has("requisite", url) and not plan.excludes(url)
+    ]
+
+
+def _checks(plan: Plan, document: Document, queued: QueuedUrls) -> list[Item]:
+    urls = dict.fromkeys(target.partition("#")[0] for target in document.targets or ())
+    return [
+        plan.check(url, document.url)
+        for url in urls
+        if not queued.has("check", url) and not plan.excludes(url)
+    ]
+
+
+def _from_page(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) -> list[Item]:
+    document = result.document
+    found, anchor = [], item.anchor
+    if document.url != item.url:
+        found.append(Item(document.url, plan.run_id, kind="seen"))
+        if _widens_scope(plan, item):
+            anchor = document.url
+    if plan.options.follow_refresh and document.refresh_url:
+        found += _refresh(plan, item, document, anchor)
+    if wants_sitemaps(plan, item):
+        found += [
+            plan.sitemap(url, Via(Source.ROBOTS), anchor) for url in _fetchable(result.sitemaps, document.url)
+        ]
+    if _follows_links(plan, item) and not document.nofollow:
+        found += _links(plan, document, Via(Source.LINK, item.depth + 1, document.url), anchor, queued)
+    return found
+
+
+def from_sitemap(plan: Plan, item: Item, base: str, sitemap: Sitemap) -> list[Item]:
+    found = _listed_pages(plan, item, _fetchable((entry.loc for entry in sitemap.pages), base))
+    if item.depth < SITEMAP_LEVELS:
+        below = Via(item.via.source, item.depth + 1)
+        children = _fetchable((entry.loc for entry in sitemap.sitemaps), base)
+        found += [plan.sitemap(url, below, item.anchor) for url in children]
+    return found
+
+
+def _listed_pages(plan: Plan, sitemap: Item, urls: Iterable[str]) -> list[Item]:
+    """A sitemap's entries are seeds if the user named it, and links of a seed if robots.txt did."""
+    source = Source.SITEMAP_INDEX if sitemap.depth else Source.SITEMAP
+    if sitemap.via.source == Source.ROBOTS:
+        anchor = sitemap.anchor
+        return [plan.page(url, Via(source, 1), anchor) for url in urls if plan.admits(url, anchor)]
+    return [plan.page(url, Via(source)) for url in urls if plan.passes_patterns(url)]
+
+
+def _follows_links(plan: Plan, item: Item) -> bool:
+    return plan.options.follow_links and item.depth < plan.hops
+
+
+def _widens_scope(plan: Plan, item: Item) -> bool:
+    return plan.options.widen_on_redirect and item.via.source == Source.SEED
+
+
+def _fetchable(references: Iterable[str], base: str) -> list[str]:
+    return [url for each in references if (url := absolute(each, base))]
+
+
+def _refresh(plan: Plan, item: Item, document: Document, anchor: str) -> list[Item]:
+    """A seed's first refresh is its redirect. Any other is a link, so that a chain of them ends."""
+    target = document.refresh_url
+    if _widens_scope(plan, item) and not item.anchor:
+        return [] if plan.excludes(target) else [plan.page(target, Via(Source.SEED), target)]
+    if item.depth < plan.hops and plan.admits(target, anchor):
+        return [plan.page(target, Via(Source.LINK, item.depth + 1, document.url), anchor)]
+    return []
+
+
+def _links(plan: Plan, document: Document, via: Via, anchor: str, queued: QueuedUrls) -> list[Item]:
+    found = []
+    for link in document.links or ():
+        if link.nofollow or queued.has("page", link.href, within_depth=via.depth):
+            continue
+        if plan.admits(link.href, anchor):
+            found.append(plan.page(link.href, via, anchor))
+    return found

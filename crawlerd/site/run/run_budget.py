@@ -1,0 +1,223 @@
+"""A run's accounting, for both engines: what its budget allows, and what became of its URLs. No I/O."""
+
+import math
+from collections import defaultdict
+
+from crawlerd.net.target import Target
+from crawlerd.site.config import Budget
+from crawlerd.site.fetch.request import FetchResult, Outcome
+from crawlerd.site.formats.media import is_html
+from crawlerd.site.frontier import Item
+from crawlerd.site.model.causes import LASTING, Cause, Note
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.purpose import REQUISITE, SITEMAP, Kind
+from crawlerd.site.model.via import Source
+from crawlerd.site.parse.references import MAX_REQUISITES
+from crawlerd.site.report.tally import HostTally, Tally, explain
+from crawlerd.site.run.visit import Finding
+from crawlerd.text import printable
+
+_MAX_REASONS = 50
+_MAX_LANDINGS = 8
+_MANY_LANDINGS = 5
+
+
+class RunBook:
+    def __init__(self, budget: Budget, concurrency: int, tally: Tally | None = None) -> None:
+        self.tally = tally or Tally()
+        self.hosts: dict[str, HostTally] = defaultdict(HostTally)
+        self._budget = budget
+        self._concurrency = concurrency
+
+    @property
+    def counts_hosts(self) -> bool:
+        return self._budget.host_pages > 0 or self._budget.errors > 0
+
+    @property
+    def is_full(self) -> bool:
+        """True once every page of the budget is reserved."""
+        return 0 < self._budget.pages <= self.tally.started
+
+    @property
+    def is_covered(self) -> bool:
+        """True while seeds and sitemaps have named enough pages for the budget, so that no sitemap need be read."""
+        return 0 < self._budget.pages <= self.tally.listed - self.tally.passed_over
+
+    @property
+    def bytes_left(self) -> float:
+        return self._budget.bytes - self.tally.bytes_retained if self._budget.bytes > 0 else math.inf
+
+    def startable_kinds(self) -> list[Kind]:
+        """Returns the kinds of item that the budget has a use for now."""
+        kinds: list[Kind] = ["requisite", "check"] if self.tally.serving > 0 or not self.is_full else []
+        if not self.is_full:
+            kinds += ["page"] if self.is_covered else ["page", "sitemap"]
+        return kinds
+
+    def must_wait(self, item: Item) -> bool:
+        return not item.started and item.kind not in self.startable_kinds()
+
+    def admit(self, item: Item) -> Cause | None:
+        """Reserves the item's slot, or says why it is skipped. A retry reuses the slot."""
+        if item.purpose is REQUISITE and self.tally.requisites >= MAX_REQUISITES * max(1, self.tally.started):
+            return Cause.TOO_MANY
+        if not item.started and item.purpose.is_page:
+            host = self._host(item)
+            if 0 < self._budget.host_pages <= host.pages:
+                return Cause.HOST_BUDGET
+            if 0 < self._budget.errors <= host.failures:
+                return Cause.HOST_ABANDONED
+            self.tally.started += 1
+            self.tally.under_way += 1
+            host.pages += 1
+        item.started = True
+        return None
+
+    def note_queued(self, pages: int, *, listed: bool) -> None:
+        self.tally.enqueued += pages
+        if listed:
+            self.tally.listed += pages
+
+    def note_serving(self, count: int) -> None:
+        """Counts requisites and checks that were queued."""
+        self.tally.serving += count
+
+    def note(self, name: str, count: int) -> None:
+        if count:
+            _add(self.tally.notes, str(name), count)
+
+    def count(self, finding: Finding) -> None:
+        item, result = finding.item, finding.result
+        if item.purpose.is_page and result.outcome not in (Outcome.POSTPONED, Outcome.SKIPPED):
+            self.tally.failures_in_a_row = self.tally.failures_in_a_row + 1 if result.retryable else 0
+        self.tally.bytes_retained += result.loaded_bytes
+        if not finding.is_final:
+            return
+        if result.reason and not item.purpose.serves_a_page:
+            _add(self.tally.causes, result.cause.value)
+        if _hides_any_page(finding):
+            self.tally.blind_spots += 1
+        if item.purpose.is_page:
+            self._count_page(item, result)
+        elif item.purpose is SITEMAP:
+            self._count_sitemap(result)
+        else:
+            self._count_serving(item, result)
+
+    def stop_reason(self, elapsed: float, *, drained: bool) -> str | None:
+        budget, tally = self._budget, self.tally
+        if self.is_full and (drained or (not tally.under_way and tally.serving <= 0)):
+            return "max_pages"
+        if 0 < budget.bytes <= tally.bytes_retained:
+            return "max_bytes"
+        if 0 < budget.duration <= elapsed:
+            return "max_duration"
+        if tally.failures_in_a_row >= 3 * self._concurrency:
+            return "repeated_fetch_failures"
+        return "frontier_drained" if drained else None
+
+    def _host(self, item: Item) -> HostTally:
+        return self.hosts[Target.split(item.url).host] if self.counts_hosts else HostTally()
+
+    def _count_sitemap(self, result: FetchResult) -> None:
+        self.tally.bytes_retained += result.document.size
+        if result.outcome != Outcome.FETCHED:
+            self._note_failure("unreadable sitemaps", result)
+
+    def _count_serving(self, item: Item, result: FetchResult) -> None:
+        self.tally.serving -= 1
+        if item.purpose is REQUISITE:
+            self._count_requisite(result)
+
+    def _count_requisite(self, result: FetchResult) -> None:
+        if result.outcome == Outcome.FETCHED:
+            self.tally.bytes_retained += result.document.size
+        if result.reason:
+            self._note_failure("requisites that are missing", result)
+        else:
+            self.tally.requisites += 1
+        if result.document.body_truncated:
+            self.note(Note.BODY_CUT, 1)
+
+    def _note_failure(self, name: str, result: FetchResult) -> None:
+        self.note(f"{name} ({explain(result)})" if len(self.tally.notes) < _MAX_REASONS else name, 1)
+
+    def _count_page(self, item: Item, result: FetchResult) -> None:
+        tally, outcome, document = self.tally, result.outcome, result.document
+        setattr(tally, outcome.value, getattr(tally, outcome.value) + 1)
+        if item.started:
+            tally.under_way -= 1
+        else:
+            tally.passed_over += 1
+        if result.retryable:
+            tally.given_up += 1
+        if outcome == Outcome.FETCHED:
+            tally.bytes_retained += document.size
+        if outcome != Outcome.SKIPPED:
+            host = self._host(item)
+            host.failures = host.failures + 1 if outcome == Outcome.FAILED else 0
+        if outcome in (Outcome.FETCHED, Outcome.NOT_MODIFIED) or document.change == "removed":
+            _add(tally.changes, document.change)
+        self._count_reason(result)
+        self._count_document(document)
+
+    def _count_reason(self, result: FetchResult) -> None:
+        if not result.reason:
+            return
+        reason = f"{result.outcome}: {explain(result)}"
+        if reason not in self.tally.reasons and len(self.tally.reasons) >= _MAX_REASONS:
+            reason = f"{result.outcome}: other"
+        _add(self.tally.reasons, reason)
+
+    def _count_document(self, document: Document) -> None:
+        self.tally.links_seen += len(document.links or ())
+        for note, applies in (
+            (Note.LINKS_CAPPED, document.links_capped),
+            (Note.MARKUP_CUT, document.markup_cut),
+            (Note.REFERENCES_CAPPED, document.references_capped),
+            (Note.RENDERING_CUT, document.rendering_cut),
+            (Note.BODY_CUT, document.body_truncated),
+            (Note.NEEDS_JAVASCRIPT, document.needs_javascript),
+        ):
+            if applies:
+                self.note(note, 1)
+        if document.redirect_chain:
+            self._count_landing(printable(document.url.partition("?")[0], 200))
+
+    def _count_landing(self, page: str) -> None:
+        """Finds the pages that many redirects end at, in little space (the Misra-Gries count)."""
+        landings, notes = self.tally.landings, self.tally.notes
+        warning = f"URLs that ended at {page}, as happens when a login is lost"
+        if warning in notes:
+            notes[warning] += 1
+        elif page not in landings and len(landings) >= _MAX_LANDINGS:
+            self.tally.landings = {url: count - 1 for url, count in landings.items() if count > 1}
+        else:
+            _add(landings, page)
+            if landings[page] >= _MANY_LANDINGS and len(notes) < _MAX_REASONS:
+                notes[warning] = landings.pop(page)
+
+
+def is_inconclusive(finding: Finding) -> bool:
+    """Returns whether the page that was at the item's URL may still be there, though the run did not get it."""
+    result = finding.result
+    if result.document.private and result.document.redirect_chain:
+        return True  # it may have been sent to a login page
+    return bool(result.reason) and result.cause not in LASTING
+
+
+def _hides_any_page(finding: Finding) -> bool:
+    item, result, document = finding.item, finding.result, finding.result.document
+    leads_anywhere = item.purpose is SITEMAP or item.via.source == Source.SEED
+    if leads_anywhere and result.reason and result.cause not in LASTING:
+        return True
+    is_cut = (
+        document.markup_cut
+        or document.rendering_cut
+        or (document.body_truncated and is_html(document.content_type))
+    )
+    return is_cut and document.change == "changed"
+
+
+def _add(counts: dict[str, int], name: str, count: int = 1) -> None:
+    counts[name] = counts.get(name, 0) + count

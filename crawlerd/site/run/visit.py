@@ -1,0 +1,201 @@
+"""One item's turn: fetch it and work out what follows. The in-memory and the durable crawler both run this."""
+
+import logging
+from dataclasses import dataclass, field
+
+from crawlerd.backoff import backoff
+from crawlerd.errors import CrawlerdError
+from crawlerd.net.retry import LONGEST_PAUSE
+from crawlerd.net.target import Target
+from crawlerd.site.content.changes import is_same_content
+from crawlerd.site.content.converter import Converter
+from crawlerd.site.fetch.cookies import CookieJars
+from crawlerd.site.fetch.pace import Limiter
+from crawlerd.site.fetch.request import Fetches, FetchRequest, FetchResult, Outcome, Recall
+from crawlerd.site.fetch.robots_cache import FAILURE_SECONDS
+from crawlerd.site.formats.media import status_text
+from crawlerd.site.formats.sitemaps import parse_sitemap
+from crawlerd.site.formats.urls import site_of
+from crawlerd.site.frontier import Item
+from crawlerd.site.model.causes import FIXED_REASONS, Cause
+from crawlerd.site.model.document import Change, Document
+from crawlerd.site.model.purpose import SITEMAP
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.page import Renderer, is_wanted
+from crawlerd.site.report.result import FetchError
+from crawlerd.site.run import follow
+from crawlerd.site.run.queued import QueuedUrls
+
+log = logging.getLogger(__name__)
+
+LONGEST_SLEEP = 0.05
+"""A fetch that must wait longer than this goes back to the frontier, so that it holds no thread."""
+ROUNDS = 3
+
+
+@dataclass
+class Finding:
+    item: Item
+    result: FetchResult
+    found: list[Item] = field(default_factory=list)
+    retry_in: float | None = None
+    """Set if the item goes back to the frontier."""
+    is_redundant: bool = False
+    """It adds nothing to what the run knows, so it is not recorded."""
+
+    @property
+    def is_final(self) -> bool:
+        return self.retry_in is None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.item.purpose.is_recorded and not self.is_redundant
+
+    @property
+    def failure(self) -> FetchError | None:
+        result, document = self.result, self.result.document
+        if result.outcome != Outcome.FAILED or not self.is_final or not self.item.purpose.is_page:
+            return None
+        return FetchError(
+            self.item.url, document.status, document.status_text, self.item.attempts + 1, result.error
+        )
+
+    @property
+    def document(self) -> Document | None:
+        """The document that the run delivers for this item, if there is one."""
+        if self.item.purpose.is_captured and self.result.outcome in (Outcome.FETCHED, Outcome.NOT_MODIFIED):
+            return self.result.document
+        return None
+
+
+def skipped(item: Item, cause: Cause) -> Finding:
+    finding = unfetched(item, Outcome.SKIPPED, FIXED_REASONS[cause])
+    finding.result.cause = cause
+    return finding
+
+
+def unfetched(item: Item, outcome: Outcome, reason: str, error: Exception | None = None) -> Finding:
+    text = reason if outcome == Outcome.SKIPPED else status_text(0)
+    return Finding(item, FetchResult(Document(url=item.url, status_text=text), outcome, reason, error))
+
+
+def already_checked(item: Item) -> Finding:
+    """Returns a finding that settles a check with no request, since the run has the URL's result."""
+    return Finding(item, FetchResult(Document(url=item.url), Outcome.NOT_MODIFIED), is_redundant=True)
+
+
+def put_back(item: Item, seconds: float) -> Finding:
+    """Returns a finding that has the item fetched again from the start, through no fault of its site."""
+    item.progress, item.site = None, site_of(item.url)
+    return Finding(item, FetchResult(Document(url=item.url), Outcome.POSTPONED), retry_in=seconds)
+
+
+def _origin_has_served_us(item: Item) -> bool:
+    """True if the origin has served this run before, so that a failure of its robots.txt is probably temporary."""
+    via = item.via
+    if via.is_sitemap_entry:
+        return via.depth > 0
+    return via.referrer.startswith(f"{Target.split(item.url).origin}/")
+
+
+class Visitor:
+    def __init__(self, plan: Plan, fetcher: Fetches, *, needs_body: bool) -> None:
+        self.plan = plan
+        self._fetcher = fetcher
+        self._needs_body = needs_body
+        self._renderer = Renderer(plan, fetcher)
+        self._queued = QueuedUrls()
+
+    def note_saved(self, finding: Finding) -> None:
+        """Call once a finding is safely stored, so that what it brought is not brought again."""
+        self._queued.note(finding.found)
+        if finding.result.responses:
+            self._renderer.assets.note_saved(each.document.requested_url for each in finding.result.responses)
+
+    def visit(
+        self,
+        item: Item,
+        limiter: Limiter,
+        jars: CookieJars,
+        stage: Stage,
+        recall: Recall | None = None,
+        *,
+        revalidate: bool = True,
+    ) -> Finding:
+        plan = self.plan
+        request = FetchRequest(
+            item.url,
+            item.depth,
+            item.priority,
+            source_hint=item.source_hint,
+            take_links=plan.options.follow_links and item.purpose.is_page,
+            is_sitemap=item.purpose is SITEMAP,
+            revalidate=revalidate,
+            needs_body=self._needs_body,
+            credentials=plan.credentials,
+            limiter=limiter,
+            patience=LONGEST_SLEEP,
+            progress=item.progress,
+            kind=item.kind,
+            take_sitemaps=follow.wants_sitemaps(plan, item),
+            jars=jars,
+            recall=recall,
+            reading=follow.reading(plan, item),
+            may_stand_in=lambda earlier: not earlier.rendered_hash and not is_wanted(plan, earlier),
+            may_redirect_to=lambda url: plan.may_redirect(item, url),
+        )
+        result = self._fetcher.fetch(request)
+        if item.purpose.is_page and result.outcome == Outcome.FETCHED and is_wanted(plan, result.document):
+            result = self._renderer.render(result, request.reading, stage, jars)
+        result.document.run_id = "" if plan.single else plan.run_id
+        return self._finding(item, result)
+
+    def _finding(self, item: Item, result: FetchResult) -> Finding:
+        """Says what follows from a result: another turn for the item, or the URLs that it leads to."""
+        if result.outcome == Outcome.POSTPONED:
+            item.progress, item.site = result.progress, result.next_site
+            return Finding(item, result, retry_in=result.wait)
+        if (pause := self._pause_before_next_round(item, result)) is not None:
+            item.attempts, item.progress, item.site = item.attempts + 1, None, site_of(item.url)
+            return Finding(
+                item, result, retry_in=pause + backoff(item.attempts + 1, 1, LONGEST_PAUSE, jitter=0)
+            )
+        if item.purpose is SITEMAP:
+            return Finding(item, result, self._entries(item, result))
+        if not item.purpose.is_captured:
+            result.document.raw = None
+        result.document.change = self._change(result)
+        return Finding(item, result, follow.from_document(self.plan, item, result, self._queued))
+
+    def _pause_before_next_round(self, item: Item, result: FetchResult) -> float | None:
+        """Returns None if the result is the item's last."""
+        if self.plan.single or item.attempts + 1 >= ROUNDS:
+            return None
+        if result.cause == Cause.ROBOTS_UNAVAILABLE and _origin_has_served_us(item):
+            return min(FAILURE_SECONDS, self.plan.config.robots_ttl)
+        return 0 if result.retryable else None
+
+    def _change(self, result: FetchResult) -> Change:
+        options, earlier, change = self.plan.options, result.earlier, result.document.change
+        if earlier is None:
+            return change
+        if options.name and result.cause == Cause.GONE:
+            return "removed"
+        if options.name and earlier.document.run_id == self.plan.run_id:
+            return earlier.document.change  # another URL of this run has led to the same page
+        if self.plan.content and change == "changed":
+            is_same = is_same_content(earlier.with_body(), result.document, Converter(self.plan.content).read)
+            return "unchanged" if is_same else "changed"
+        return change
+
+    def _entries(self, item: Item, result: FetchResult) -> list[Item]:
+        raw, result.document.raw = result.document.raw, None
+        if result.outcome == Outcome.FETCHED:
+            try:
+                return follow.from_sitemap(self.plan, item, result.document.url, parse_sitemap(raw or b""))
+            except CrawlerdError as error:
+                result.reason, result.cause = str(error), Cause.NOT_A_SITEMAP
+        log.info("cannot read the sitemap %s: %s", item.url, result.reason)
+        result.outcome = Outcome.FAILED
+        return []
