@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from crawlerd import __version__, trouble
+from crawlerd import __version__, readiness
 from crawlerd.blobs.expiry import DELETE
 from crawlerd.catalog.admin import config_agreement, status
 from crawlerd.catalog.audit import audits
@@ -125,7 +125,7 @@ class _Probes:
         send_text(resp, "ok")
 
     def on_get_ready(self, req: Request, resp: Response) -> None:
-        if troubles := trouble.current():
+        if troubles := readiness.current():
             raise Refusal(503, troubles[0].value)
         try:
             checkup.require_writable(self._database)

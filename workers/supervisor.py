@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
-from crawlerd import process, trouble
+from crawlerd import process, readiness
 from crawlerd.logs import fields
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ class Supervisor:
             if is_looping:
                 log.info("a child has stopped crashing", extra=fields(slot=child.slot))
         elif is_looping:
-            trouble.report(trouble.Trouble.CRASH_LOOP, _TROUBLE_SECONDS)
+            readiness.report(readiness.Trouble.CRASH_LOOP, _TROUBLE_SECONDS)
 
     def _on_signal(self, number: int, _: object) -> None:
         self.stop_requests += number in _STOP_SIGNALS

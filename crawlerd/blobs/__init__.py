@@ -1,8 +1,8 @@
 """Bytes addressed by their SHA-256, so that equal bytes are stored once, in Postgres or in a bucket."""
 
+from crawlerd.blobs.body_store import Shelf
 from crawlerd.blobs.expiry import chores, expire, job_kinds
 from crawlerd.blobs.objects import BucketUnavailable
-from crawlerd.blobs.shelf import Shelf
 from crawlerd.blobs.store import Blobs, MissingBlob, Packed, Reference, keep, pack, put, refer, release
 
 __all__ = [

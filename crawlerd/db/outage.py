@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from cachetools import TTLCache
 
-from crawlerd import trouble
+from crawlerd import readiness
 from crawlerd.backoff import Backoff
 from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
 from crawlerd.db.queue import Admission, JobKind, Lease
 from crawlerd.errors import CrawlerdError, NoTemporarySpace
-from crawlerd.trouble import Trouble
+from crawlerd.readiness import Trouble
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _log_lock = threading.Lock()
 
 def report(error: DatabaseUnavailable, retry_in: float = RETRY_SECONDS) -> None:
     """Logs the error, unless that was just done, and keeps the node not ready until the next try is over."""
-    trouble.report(Trouble.DATABASE, retry_in + error.waited + _MARGIN_SECONDS)
+    readiness.report(Trouble.DATABASE, retry_in + error.waited + _MARGIN_SECONDS)
     _log_once(logging.ERROR if isinstance(error, DatabaseRefuses) else logging.WARNING, error)
 
 
@@ -42,7 +42,7 @@ def _log_once(level: int, error: CrawlerdError) -> None:
 
 def is_on() -> bool:
     """Whether a process of this node has just failed on the database."""
-    return Trouble.DATABASE in trouble.current()
+    return Trouble.DATABASE in readiness.current()
 
 
 class StorageGate:
@@ -79,7 +79,7 @@ class StorageGate:
             raise
         except NoTemporarySpace as error:
             fetching = time.monotonic() - started
-            trouble.report(Trouble.TEMPORARY_FOLDER, self._back_off() + fetching + _MARGIN_SECONDS)
+            readiness.report(Trouble.TEMPORARY_FOLDER, self._back_off() + fetching + _MARGIN_SECONDS)
             _log_once(logging.ERROR, error)
             raise
         except DatabaseUnavailable as error:
@@ -102,7 +102,7 @@ class Vigil:
         self._well_at = time.monotonic()
 
     def check(self) -> None:
-        troubles = trouble.current()
+        troubles = readiness.current()
         if not troubles:
             self._well_at = time.monotonic()
         elif time.monotonic() - self._well_at <= self._seconds:

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from benchmarks import half_failures
-from crawlerd import trouble
+from crawlerd import readiness
 from crawlerd.catalog import chores, feedback
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
@@ -106,7 +106,7 @@ def test_old_and_surplus_feedback_goes_in_batches(session):
 
 
 def test_a_leader_goes_on_past_chores_that_fail_hang_or_wait(dsn, caplog, monkeypatch):
-    monkeypatch.setattr(trouble, "report", reported := mock.Mock())
+    monkeypatch.setattr(readiness, "report", reported := mock.Mock())
     runs, stop = Counter(), threading.Event()
 
     def chore(name, statement):

@@ -10,7 +10,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from benchmarks import half_failures
-from crawlerd import trouble
+from crawlerd import readiness
 from crawlerd.config.settings import Settings
 from crawlerd.db import checkup, migrate, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Dsn
@@ -107,7 +107,7 @@ def test_waits_for_a_lock_leave_no_backends_behind(request, route, dsn, admin):
 
 
 def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, monkeypatch):
-    monkeypatch.setattr(trouble, "_lapses_at", [0.0] * len(trouble.Trouble))
+    monkeypatch.setattr(readiness, "_lapses_at", [0.0] * len(readiness.Trouble))
     deaths = []
 
     def run(lease):
@@ -225,10 +225,10 @@ def test_a_roles_statement_timeout_does_not_stop_a_migration(empty_dsn):
 
 def test_a_command_gives_up_on_a_database_that_keeps_failing(monkeypatch):
     vigil = Vigil(0.05)
-    monkeypatch.setattr(trouble, "current", list)
+    monkeypatch.setattr(readiness, "current", list)
     time.sleep(0.06)
     vigil.check()
-    monkeypatch.setattr(trouble, "current", lambda: [trouble.Trouble.DATABASE])
+    monkeypatch.setattr(readiness, "current", lambda: [readiness.Trouble.DATABASE])
     with pytest.raises(DatabaseUnavailable, match="has failed for"):
         wait_for(vigil.check)
 
