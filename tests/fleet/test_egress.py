@@ -15,7 +15,7 @@ from crawlerd.net.guard import Guard
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import Publisher
-from tests.engine.test_net import get
+from tests.net.test_net import get
 from tests.relay import hang_up, pipe
 from tests.support import goods, page
 
