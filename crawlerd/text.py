@@ -2,11 +2,6 @@
 
 import re
 from datetime import UTC, datetime
-from pathlib import Path
-
-import webencodings
-
-from crawlerd.errors import ConfigError
 
 # Controls, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,21 +20,6 @@ def is_printable(text: str) -> bool:
 
 def without_credentials(text: str) -> str:
     return _USERINFO.sub("", text)
-
-
-def read_saved(path: str | Path, limit: int) -> str:
-    """Returns the text of a file that the user named. Raises a ConfigError that says why it cannot."""
-    try:
-        with Path(path).open("rb") as file:
-            raw = file.read(limit + 1)
-        if len(raw) > limit:
-            raise ConfigError([f"{path} is larger than the limit of {limit} bytes"])
-        text, _ = webencodings.decode(raw, "utf-8", errors="strict")  # a BOM overrides the encoding
-        return str(text)
-    except OSError as error:
-        raise ConfigError([f"cannot read {path}: {error.strerror}"]) from None
-    except UnicodeDecodeError as error:
-        raise ConfigError([f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8"]) from None
 
 
 def parse_time(value: object) -> datetime | None:

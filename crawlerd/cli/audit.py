@@ -15,6 +15,7 @@ from crawlerd.catalog.audit import findings as rules
 from crawlerd.catalog.audit.auditor import Auditor
 from crawlerd.catalog.audit.findings import Finding, Remedy, Result, Subject, Verdict
 from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.formats.limits import MAX_REPAIRS
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
 from crawlerd.cli.operate import operator
@@ -108,7 +109,7 @@ def _sentence(verdict: Verdict) -> str:
     endings = {
         Remedy.NONE: "",
         Remedy.REPAIR: ". Queued.",
-        Remedy.GIVE_UP: f". {rules.MAX_REPAIRS} repairs did not help; `crawlerd resync` pushes it once more.",
+        Remedy.GIVE_UP: f". {MAX_REPAIRS} repairs did not help; `crawlerd resync` pushes it once more.",
     }
     return f"{name}: {verdict.finding}{endings[verdict.remedy]}"
 

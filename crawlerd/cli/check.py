@@ -17,7 +17,8 @@ from crawlerd.catalog.publisher.upload import Upload
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.errors import ConfigError
-from crawlerd.text import printable, read_saved
+from crawlerd.saved_files import read_saved
+from crawlerd.text import printable
 
 _ANY_KEY_ID = ""
 

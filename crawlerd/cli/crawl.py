@@ -12,6 +12,7 @@ from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.crawl_output import OUTPUT_HELP, Output
 from crawlerd.cli.crawl_report import summarise, watching
 from crawlerd.config.settings import MIB, Settings
+from crawlerd.saved_files import read_saved
 from crawlerd.site.config import config_from
 from crawlerd.site.local.crawler import Crawl, Crawler
 from crawlerd.site.options.kinds import with_scheme
@@ -21,7 +22,7 @@ from crawlerd.site.output.output_file import is_stdout
 from crawlerd.site.output.writer import Write, defaults_for
 from crawlerd.site.report.result import Result
 from crawlerd.site.store import ForgetfulStore
-from crawlerd.text import read_saved, without_credentials
+from crawlerd.text import without_credentials
 
 
 @click.command(

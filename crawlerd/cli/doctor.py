@@ -36,7 +36,8 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.sockets import tls_context
 from crawlerd.net.target import Target
-from crawlerd.site.render.setup import NoBrowser, try_browser, what_is_missing
+from crawlerd.site.render.messages import NoBrowser
+from crawlerd.site.render.setup import try_browser, what_is_missing
 from crawlerd.text import without_credentials
 
 _PATIENCE = 10.0

@@ -23,7 +23,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.inflate import capped
 from crawlerd.net.target import Target
-from crawlerd.text import read_saved
+from crawlerd.saved_files import read_saved
 
 _FEEDBACK_SHOWN = 200
 _CAUSES_SHOWN = 10

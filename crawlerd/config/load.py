@@ -9,7 +9,8 @@ from crawlerd.config import onix
 from crawlerd.config.settings import KEYS, MIB, Key, Settings, is_loopback
 from crawlerd.config.values import UseDefault
 from crawlerd.errors import ConfigError
-from crawlerd.text import printable, read_saved, without_credentials
+from crawlerd.saved_files import read_saved
+from crawlerd.text import printable, without_credentials
 
 MAX_FILE_BYTES = MIB
 

@@ -26,8 +26,8 @@ from crawlerd.site.postgres.captures import NewCapture
 from crawlerd.site.postgres.codec import DocumentRow, read_document
 from crawlerd.site.postgres.datasets import PageId
 from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool
-from crawlerd.site.render.setup import NoBrowser
 from crawlerd.site.run.visit import Finding, Visitor, put_back, unfetched
 from crawlerd.site.store import document_id
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from crawlerd.config.settings import MIB
 from crawlerd.errors import ConfigError
 from crawlerd.net.target import Target
-from crawlerd.text import read_saved
+from crawlerd.saved_files import read_saved
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _EXPIRY = re.compile(r"(-?[0-9]{1,19}(\.[0-9]*)?)?")

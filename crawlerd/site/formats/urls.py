@@ -1,8 +1,8 @@
 """URLs: resolving, normalising, telling duplicates and finding the site. No I/O."""
 
 import re
-import threading
 from functools import cache, lru_cache
+from threading import Lock
 
 import ada_url
 from publicsuffixlist import PublicSuffixList
@@ -29,7 +29,7 @@ _UNRESERVED = re.compile("[A-Za-z0-9._~-]")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _ABSOLUTE = re.compile(r"https?://[^/\\?#]", re.IGNORECASE)
 _MAX_HOST_BYTES = 253
-_loading = threading.Lock()  # the list takes 0.1 s to parse, so only one thread should
+_loading = Lock()  # the list takes 0.1 s to parse, so only one thread should
 
 
 class InvalidUrl(CrawlerdError, ValueError):

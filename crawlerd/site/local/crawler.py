@@ -24,8 +24,8 @@ from crawlerd.site.model.document import Document, once_each
 from crawlerd.site.options.plan import CrawlOptions, Plan, check_in_memory
 from crawlerd.site.render import setup
 from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool
-from crawlerd.site.render.setup import NoBrowser
 from crawlerd.site.report.link_check import BadLink, LinkBook, verdict_of
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.run.run_budget import RunBook

@@ -10,8 +10,7 @@ from multiprocessing import Pipe
 
 from crawlerd import process
 from crawlerd.site.render import process_tree
-from crawlerd.site.render.messages import Answer, Ask, Failed, Finish, Launched, Open, Rendered
-from crawlerd.site.render.setup import NoBrowser
+from crawlerd.site.render.messages import Answer, Ask, Failed, Finish, Launched, NoBrowser, Open, Rendered
 
 _START_SECONDS = 60
 _CLEAR_SECONDS = 5

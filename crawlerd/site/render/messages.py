@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from crawlerd.errors import CrawlerdError
+
 Headers = list[tuple[str, str]]
 
 
@@ -58,3 +60,7 @@ class Rendered(NamedTuple):
 
 class Failed(NamedTuple):
     reason: str
+
+
+class NoBrowser(CrawlerdError):
+    """The browser could not be started."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from crawlerd.site.render import setup
-from crawlerd.site.render.setup import NoBrowser
+from crawlerd.site.render.messages import NoBrowser
 
 if TYPE_CHECKING:
     from crawlerd.site.render.browser import Browser

@@ -3,14 +3,10 @@
 import shutil
 from importlib.util import find_spec
 
-from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.errors import ConfigError
 from crawlerd.site.render.messages import Launched
 
 _USUAL_NAMES = ("chromium", "chromium-browser", "google-chrome")
-
-
-class NoBrowser(CrawlerdError):
-    """The browser could not be started."""
 
 
 def find_browser(configured: str) -> str | None:
