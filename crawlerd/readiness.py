@@ -5,7 +5,7 @@ import time
 from enum import Enum
 
 
-class Trouble(Enum):
+class NotReady(Enum):
     """The values are what /readyz answers, so they hold nothing from outside."""
 
     DATABASE = "database unavailable"
@@ -13,17 +13,17 @@ class Trouble(Enum):
     CRASH_LOOP = "a worker keeps crashing"
 
 
-_SLOTS = {trouble: slot for slot, trouble in enumerate(Trouble)}
+_SLOTS = {trouble: slot for slot, trouble in enumerate(NotReady)}
 # When each trouble lapses. The supervisor imports this module before it forks, so its children share the memory.
-_lapses_at = memoryview(mmap.mmap(-1, 8 * len(Trouble))).cast("d")
+_lapses_at = memoryview(mmap.mmap(-1, 8 * len(NotReady))).cast("d")
 
 
-def report(trouble: Trouble, seconds: float) -> None:
+def report(trouble: NotReady, seconds: float) -> None:
     """The node is not ready for that long. A trouble that lasts is reported again, so nobody has to clear it."""
     slot = _SLOTS[trouble]
     _lapses_at[slot] = max(_lapses_at[slot], time.monotonic() + seconds)
 
 
-def current() -> list[Trouble]:
+def current() -> list[NotReady]:
     now = time.monotonic()
     return [trouble for trouble, slot in _SLOTS.items() if _lapses_at[slot] > now]

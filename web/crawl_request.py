@@ -7,7 +7,7 @@ from typing import Any
 from falcon import Request
 
 from crawlerd.errors import ConfigError
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config
 from crawlerd.site.fetch.credentials import Cookie
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
@@ -124,7 +124,7 @@ def plan_from_chosen(chosen: Chosen, node: Config, run_id: str = "") -> Plan:
 
 
 def _on_hosts(cookies: Sequence[Cookie], urls: Sequence[str]) -> list[Cookie]:
-    hosts = sorted({Target.split(normalize_url(url)).host for url in urls})
+    hosts = sorted({RequestTarget.split(normalize_url(url)).host for url in urls})
     if len(cookies) * len(hosts) > MAX_ITEMS:
         raise bad_value(f"cookies: expected at most {MAX_ITEMS}, counting each once for every seed's host")
     return [cookie._replace(domain=host) for host in hosts for cookie in cookies]

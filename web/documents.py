@@ -7,7 +7,7 @@ from typing import Any, get_args
 from falcon import App, Request, Response
 
 from crawlerd.net.errors import Forbidden
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.formats.robots import Robots, product_token
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
@@ -52,7 +52,7 @@ def _is_parseable(url: str) -> bool:
         return False
     if re.match("https?://[^/]", url, re.IGNORECASE):
         try:
-            Target.parse(url)
+            RequestTarget.parse(url)
         except Forbidden:
             return False
     return True
@@ -102,7 +102,7 @@ class _Documents:
         origins = []
         for scheme in ("https", "http"):
             with suppress(Forbidden):
-                origins.append(Target.parse(f"{scheme}://{host}/").origin)
+                origins.append(RequestTarget.parse(f"{scheme}://{host}/").origin)
         cached = next((row for row in robots.read(self._database, origins) if row and not row.failure), None)
         if cached is None:
             raise Refusal(404, "robots.txt has not been fetched for that host yet")

@@ -28,7 +28,7 @@ BROKEN_OFF = b"crawlerd: the export broke off here\n"
 """Valid in no format, since over HTTP/1.0 a client cannot tell a dropped connection from the end."""
 
 
-class Export:
+class ExportRoute:
     """The API and the console each have a route to it."""
 
     def __init__(self, context: Context) -> None:
@@ -105,4 +105,4 @@ def _chosen(req: Request) -> Chosen:
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
-    app.add_route("/v1/runs/{id}/export", Export(context))
+    app.add_route("/v1/runs/{id}/export", ExportRoute(context))

@@ -14,7 +14,7 @@ from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
 from crawlerd.site.options.plan import CrawlOptions, Plan
 from crawlerd.site.postgres import links, results, store
-from crawlerd.site.postgres.results import Wanted
+from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.run.visit import unfetched
 from crawlerd.site.store import Stats
 
@@ -65,7 +65,7 @@ class _Runs:
         late = unfetched(
             plan.first_items()[0], Outcome.SKIPPED, "the site's pace left no time for it"
         ).result.to_json()
-        found = results.page(self._database, Wanted(run.id), 0, 1)
+        found = results.page(self._database, ResultFilter(run.id), 0, 1)
         report = found[0].report.stored if found else late
         send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
 

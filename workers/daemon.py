@@ -15,7 +15,7 @@ from crawlerd import __version__, blobs, process
 from crawlerd.catalog import chores as catalog_chores
 from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.admin import config_agreement
-from crawlerd.catalog.admin.config_gate import DissentLog
+from crawlerd.catalog.admin.config_gate import ConflictLog
 from crawlerd.config.load import risky_settings
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
@@ -56,7 +56,7 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
     systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
     for warning in risky_settings(settings):
         log.warning("%s", warning)
-    blobs.Shelf(settings.web_body_store).require_extra()
+    blobs.BodyStore(settings.web_body_store).require_extra()
     process.find_temporary_folder()
     works = "worker" in settings.roles
     # Loaded by name because workers and web are separate packages to the type checker.
@@ -129,7 +129,7 @@ def _lead(pool: Pool, member: Member, counts: SharedCounts, beat: Beat) -> None:
     duties = {"web": [*site_job.chores(settings), *blobs.chores(settings)]}
     checks = []
     if settings.syncs_catalogs:
-        checks.append(DissentLog(settings).check)
+        checks.append(ConflictLog(settings).check)
         duties["catalog"] = catalog_chores.chores(settings)
     database = Database(pool.dsn, patience=pool.patience)
     Leader(database, duties, member, checks, Metrics()).run(stop, beat)

@@ -10,7 +10,7 @@ from crawlerd.blobs import BucketUnavailable
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
 from crawlerd.db.database import Database, Session
-from crawlerd.db.outage import Vigil
+from crawlerd.db.outage import CommandTimeout
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.durable import job, runs
 from crawlerd.site.durable.runs import Run
@@ -86,7 +86,7 @@ def _follow(
     wait: Callable[[float], None],
 ) -> None:
     """Returns once the run has ended and all of it is written."""
-    vigil = Vigil()
+    vigil = CommandTimeout()
     while True:
         vigil.check()
         run = _read(session, run_id)

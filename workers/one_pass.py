@@ -16,7 +16,7 @@ from crawlerd.catalog.push.discovery import Discovery, Rehearsal
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Session
-from crawlerd.db.outage import Vigil
+from crawlerd.db.outage import CommandTimeout
 from crawlerd.db.scratch import ScratchDatabase
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
@@ -81,7 +81,7 @@ def sync_once(settings: Settings, database: Database, progress: Progress | None 
         )
         with pool.working() as wait:
             started = reported = time.monotonic()
-            vigil = Vigil()
+            vigil = CommandTimeout()
             while has_work(session, settings, since):
                 vigil.check()
                 if progress and time.monotonic() - reported > _REPORT_SECONDS:
@@ -102,7 +102,7 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
     fetcher = Worker(settings, database, kinds, "in-process", since)
     loop = threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)
     loop.start()
-    vigil = Vigil()
+    vigil = CommandTimeout()
     try:
         while has_work(database, settings, since):
             vigil.check()

@@ -116,7 +116,7 @@ class Supervisor:
             if is_looping:
                 log.info("a child has stopped crashing", extra=fields(slot=child.slot))
         elif is_looping:
-            readiness.report(readiness.Trouble.CRASH_LOOP, _TROUBLE_SECONDS)
+            readiness.report(readiness.NotReady.CRASH_LOOP, _TROUBLE_SECONDS)
 
     def _on_signal(self, number: int, _: object) -> None:
         self.stop_requests += number in _STOP_SIGNALS

@@ -19,7 +19,7 @@ _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 30.0
 
 
-class Shelf:
+class BodyStore:
     """One for each process; its threads share what they learn of an outage. An empty location is Postgres."""
 
     def __init__(self, location: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from crawlerd.blobs.objects import BucketUnavailable, StoredObject
 
 
-class Folder:
+class FolderStore:
     def __init__(self, location: str) -> None:
         self._root = Path(location)
 

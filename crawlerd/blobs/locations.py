@@ -1,7 +1,7 @@
 """From a location, as `webBodyStore` and the rows spell it, to the store that it names."""
 
 from crawlerd.blobs.bucket import Bucket
-from crawlerd.blobs.folder import Folder
+from crawlerd.blobs.folder import FolderStore
 from crawlerd.blobs.objects import ObjectStore
 
 
@@ -10,4 +10,4 @@ def is_bucket(location: str) -> bool:
 
 
 def store_at(location: str) -> ObjectStore:
-    return Bucket(location) if is_bucket(location) else Folder(location)
+    return Bucket(location) if is_bucket(location) else FolderStore(location)

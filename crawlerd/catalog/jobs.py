@@ -19,7 +19,7 @@ from crawlerd.catalog.sync.catalogs import CatalogStore
 from crawlerd.catalog.sync.job import SyncJob
 from crawlerd.catalog.sync.pack import Packer
 from crawlerd.catalog.sync.resolve import Resolver
-from crawlerd.catalog.sync.sender import Courier
+from crawlerd.catalog.sync.sender import Sender
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.db.queue import Admission, JobKind
@@ -53,7 +53,7 @@ def job_kinds(
         database,
         CatalogStore(database, 2 * settings.fetch_timeout_seconds, settings.max_takedown_percent),
         Resolver(downloader, registry, database, blobs, settings.max_decompressed_bytes),
-        Courier(
+        Sender(
             discovery, Packer(database, blobs, discovery.sender, settings.cross_catalog_offer_nodes), breaker
         ),
         budget,

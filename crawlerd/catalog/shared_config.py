@@ -11,7 +11,7 @@ GIVE_UP_SECONDS = 30.0
 _NAMES_SHOWN = 3
 
 
-class Wish(NamedTuple):
+class SharedConfig(NamedTuple):
     """The settings that a whole fleet must share. `target` is the hash of the push URL."""
 
     target: str
@@ -19,19 +19,19 @@ class Wish(NamedTuple):
     static_indexes: frozenset[str]
 
 
-class Worker(NamedTuple):
+class NodeReport(NamedTuple):
     """A node as it last reported. It has no wish if it only crawls the web."""
 
     id: str
     host: str
-    wish: Wish | None
+    wish: SharedConfig | None
     alive: bool
     silent_for: float
     steady_for: float
     """Seconds since the last gap in its reports."""
 
 
-def prevailing(newest_first: Sequence[Worker]) -> Wish | None:
+def prevailing(newest_first: Sequence[NodeReport]) -> SharedConfig | None:
     """Returns the wish of the live worker that started last, or None if what is in force should stay.
 
     Silence counts only while some node was reporting. So after an outage of Postgres, the first node that
@@ -48,7 +48,7 @@ def prevailing(newest_first: Sequence[Worker]) -> Wish | None:
     return None
 
 
-def differences(wish: Wish, other: Wish) -> list[str]:
+def differences(wish: SharedConfig, other: SharedConfig) -> list[str]:
     """Says how `wish` departs from `other`, by the names of the settings and with no secret."""
     found = []
     if wish.target != other.target:

@@ -13,8 +13,8 @@ from crawlerd.catalog.admin.status import with_node
 from crawlerd.catalog.audit import audits
 from crawlerd.catalog.audit import findings as rules
 from crawlerd.catalog.audit.auditor import Auditor
-from crawlerd.catalog.audit.findings import Finding, Remedy, Result, Subject, Verdict
-from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.audit.findings import AuditDecision, AuditResult, Finding, Remedy, Subject
+from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.catalog.formats.limits import MAX_REPAIRS
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
@@ -24,7 +24,7 @@ from crawlerd.db.database import Database
 from crawlerd.errors import ConfigError
 from crawlerd.metrics import Metrics
 
-_PUSHED_MEANWHILE = Finding(Result.UNSEEN, "it was pushed during the audit")
+_PUSHED_MEANWHILE = Finding(AuditResult.UNSEEN, "it was pushed during the audit")
 
 
 @click.command(
@@ -50,7 +50,7 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
         try:
             for verdict in _verdicts(database, settings, wanted, may_repair=repair):
                 verdicts.append(verdict)
-                if not as_json and verdict.finding.result is not Result.EQUAL:
+                if not as_json and verdict.finding.result is not AuditResult.EQUAL:
                     common.say(_sentence(verdict))
         except SearchFailed as error:
             failure = error
@@ -65,7 +65,7 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
         sys.exit(1)
 
 
-def _record_repairs(database: Database, wanted: Selection, verdicts: list[Verdict]) -> None:
+def _record_repairs(database: Database, wanted: Selection, verdicts: list[AuditDecision]) -> None:
     """Writes the operator's act into the journal, if it queued anything."""
     queued = [each for each in verdicts if each.remedy is Remedy.REPAIR]
     if queued:
@@ -80,8 +80,8 @@ def _require_target(database: Database, settings: Settings) -> None:
 
 def _verdicts(
     database: Database, settings: Settings, wanted: Selection, *, may_repair: bool
-) -> Iterator[Verdict]:
-    auditor = Auditor(database, Search(settings, Metrics()))
+) -> Iterator[AuditDecision]:
+    auditor = Auditor(database, SearchClient(settings, Metrics()))
     for batch in audits.chosen(database, wanted):
         certain = []
         for subject, finding in auditor.inspect(batch):
@@ -97,11 +97,11 @@ def _verdicts(
                 yield _unrecorded(verdict.subject, _PUSHED_MEANWHILE)
 
 
-def _unrecorded(subject: Subject, finding: Finding) -> Verdict:
-    return Verdict(subject, finding, Remedy.NONE)
+def _unrecorded(subject: Subject, finding: Finding) -> AuditDecision:
+    return AuditDecision(subject, finding, Remedy.NONE)
 
 
-def _sentence(verdict: Verdict) -> str:
+def _sentence(verdict: AuditDecision) -> str:
     subject = verdict.subject
     name = with_node(subject.catalog_id, subject.node_id)
     if subject.id != subject.catalog_id:
@@ -114,9 +114,9 @@ def _sentence(verdict: Verdict) -> str:
     return f"{name}: {verdict.finding}{endings[verdict.remedy]}"
 
 
-def _summarise(verdicts: list[Verdict], *, was_repairing: bool) -> None:
+def _summarise(verdicts: list[AuditDecision], *, was_repairing: bool) -> None:
     counts = Counter(each.finding.result for each in verdicts)
-    parts = ", ".join(f"{counts[result]} {result.words}" for result in Result if counts[result])
+    parts = ", ".join(f"{counts[result]} {result.words}" for result in AuditResult if counts[result])
     audited = f"Audited {common.counted(len(verdicts), 'catalog')}"
     common.say(f"{audited}: {parts}." if parts else f"{audited}.")
     if any(each.remedy is Remedy.REPAIR for each in verdicts):
@@ -125,7 +125,7 @@ def _summarise(verdicts: list[Verdict], *, was_repairing: bool) -> None:
         common.say("Nothing was pushed. Add --repair to queue those that differ.")
 
 
-def _report(verdicts: list[Verdict], failure: SearchFailed | None) -> dict[str, object]:
+def _report(verdicts: list[AuditDecision], failure: SearchFailed | None) -> dict[str, object]:
     counts = Counter(each.finding.result for each in verdicts)
     catalogs = [
         {
@@ -139,5 +139,5 @@ def _report(verdicts: list[Verdict], failure: SearchFailed | None) -> dict[str, 
         }
         for subject, finding, remedy in verdicts
     ]
-    results = {result.value: counts[result] for result in Result}
+    results = {result.value: counts[result] for result in AuditResult}
     return {"results": results, "catalogs": catalogs, "error": str(failure) if failure else None}

@@ -12,7 +12,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import PublicKey, decode_public_key
 from crawlerd.catalog.formats.proof import key_in_record
 from crawlerd.catalog.publisher.check import Checker, Report
-from crawlerd.catalog.publisher.folder import Folder
+from crawlerd.catalog.publisher.folder import UntrustedFolder
 from crawlerd.catalog.publisher.upload import Upload
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB, Settings
@@ -119,7 +119,7 @@ def _check_proofs(folder: Path, settings: Settings, keys: dict[str, PublicKey]) 
         return key
 
     key_source = only_given if keys else key_in_record
-    return ProofChecker(Folder(folder), key_source, settings.max_decompressed_bytes).check()
+    return ProofChecker(UntrustedFolder(folder), key_source, settings.max_decompressed_bytes).check()
 
 
 def _given_key(keys: dict[str, PublicKey], key_id: str) -> PublicKey | None:

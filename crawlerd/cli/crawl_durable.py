@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from crawlerd.blobs import Shelf
+from crawlerd.blobs import BodyStore
 from crawlerd.cli import common
 from crawlerd.cli.crawl_output import Output
 from crawlerd.cli.crawl_report import watching
@@ -30,7 +30,7 @@ _CREDENTIALS = ("headers", "cookies")
 
 
 def start(plan: Plan, settings: Settings, output: Output) -> Result:
-    Shelf(settings.web_body_store).require_extra()
+    BodyStore(settings.web_body_store).require_extra()
     if plan.renders:
         setup.require(settings.web_browser)
 
@@ -56,7 +56,7 @@ def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> R
         raise click.UsageError(
             "--resume goes on with the run's own URLs and options; it takes only new budgets, headers and cookies"
         )
-    Shelf(settings.web_body_store).require_extra()
+    BodyStore(settings.web_body_store).require_extra()
 
     def work(write: Write | None) -> Result:
         with database.direct() as session:

@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple
 
 import click
 
-from crawlerd.blobs import BucketUnavailable, Shelf
+from crawlerd.blobs import BodyStore, BucketUnavailable
 from crawlerd.catalog import shared_config
 from crawlerd.catalog.admin import config_agreement
 from crawlerd.catalog.audit.readback import NO_ROWS
-from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.catalog.clients.download import Downloader, Spool
 from crawlerd.catalog.clients.registry import Registry
 from crawlerd.catalog.formats.faults import Fault
@@ -35,7 +35,7 @@ from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.sockets import tls_context
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.setup import try_browser, what_is_missing
 from crawlerd.text import without_credentials
@@ -49,7 +49,7 @@ _OPERATORS_FIXES = {
 }
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     status: Literal["ok", "warning", "failed"]
     message: str
@@ -76,14 +76,14 @@ def doctor(config: str | None, as_json: bool) -> None:
     sys.exit(0 if passed else 1)
 
 
-def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
+def _examine(settings: Settings, warnings: list[str]) -> Iterator[CheckResult]:
     jobs = (
         "catalog sync and web crawling"
         if settings.syncs_catalogs
         else "web crawling only, with no discoveryPushUrl"
     )
-    yield Result("config", "ok", f"{jobs}, on {settings.http_addr}")
-    yield from (Result("config", "warning", each) for each in (*warnings, *risky_settings(settings)))
+    yield CheckResult("config", "ok", f"{jobs}, on {settings.http_addr}")
+    yield from (CheckResult("config", "warning", each) for each in (*warnings, *risky_settings(settings)))
     yield from _database(settings)
     if settings.web_body_store:
         yield _body_store(settings.web_body_store)
@@ -91,7 +91,7 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
     try:
         tls_context(settings.ca_file)
     except CrawlerdError as error:
-        yield Result("certificates", "failed", str(error), "Name a PEM file that crawlerd can read.")
+        yield CheckResult("certificates", "failed", str(error), "Name a PEM file that crawlerd can read.")
         settings = replace(settings, ca_file="")
     if settings.syncs_catalogs:
         timeout = min(_LONGEST_REQUEST_SECONDS, settings.fetch_timeout_seconds)
@@ -106,11 +106,11 @@ def _examine(settings: Settings, warnings: list[str]) -> Iterator[Result]:
         yield _search(settings)
 
 
-def _database(settings: Settings) -> Iterator[Result]:
+def _database(settings: Settings) -> Iterator[CheckResult]:
     try:
         if not settings.db_dsn:
             where = f"embedded, in {embedded.default_folder()}, with the programs in {find_binaries()}"
-            yield Result("database", "ok", where)
+            yield CheckResult("database", "ok", where)
             return
         both = Dsn(settings.db_dsn, settings.db_direct_dsn)
         direct = settings.db_direct_dsn or settings.db_dsn
@@ -119,82 +119,88 @@ def _database(settings: Settings) -> Iterator[Result]:
                 yield from _server(settings, key, Dsn(dsn), is_direct=dsn == direct)
         checkup.require_own_sessions(Database(both, patience=_PATIENCE))
     except ConfigError as error:
-        yield Result("database", "failed", str(error))
+        yield CheckResult("database", "failed", str(error))
     except migrate.SchemaError as error:
-        yield Result("schema", "failed", str(error))
+        yield CheckResult("schema", "failed", str(error))
     except CrawlerdError as error:
         fix = "Check the host, port, name and password in dbDsn, and the server's pg_hba.conf."
-        yield Result("database", "failed", str(error), fix if settings.db_dsn else "")
+        yield CheckResult("database", "failed", str(error), fix if settings.db_dsn else "")
 
 
-def _body_store(location: str) -> Result:
-    shelf = Shelf(location)
+def _body_store(location: str) -> CheckResult:
+    shelf = BodyStore(location)
     try:
         shelf.require_extra()
         shelf.probe()
     except ConfigError as error:
-        return Result("body store", "failed", str(error), "Install it on every node, or unset webBodyStore.")
+        return CheckResult(
+            "body store", "failed", str(error), "Install it on every node, or unset webBodyStore."
+        )
     except BucketUnavailable as error:
         fix = (
             "Check webBodyStore and that crawlerd may write, read and delete there;"
             " for a bucket, also the provider's variables, such as AWS_REGION and AWS_ENDPOINT_URL."
         )
-        return Result("body store", "failed", str(error), fix)
-    return Result("body store", "ok", f"wrote, read and deleted one object in {location}")
+        return CheckResult("body store", "failed", str(error), fix)
+    return CheckResult("body store", "ok", f"wrote, read and deleted one object in {location}")
 
 
-def _browser(configured: str) -> Iterator[Result]:
+def _browser(configured: str) -> Iterator[CheckResult]:
     """Checks the browser. Rendering is optional, so lacking one is a failure only if webBrowser is set."""
     if missing := "; ".join(what_is_missing(configured)):
         if configured:
-            yield Result("browser", "failed", missing)
+            yield CheckResult("browser", "failed", missing)
         else:
-            yield Result("browser", "ok", "none, so this node renders no pages", f"If it should: {missing}.")
+            yield CheckResult(
+                "browser", "ok", "none, so this node renders no pages", f"If it should: {missing}."
+            )
         return
     try:
         launched = try_browser(configured)
     except NoBrowser as error:
         fix = "Check webBrowser; under systemd, add the drop-in that docs/rendering.md names."
-        yield Result("browser", "failed" if configured else "warning", str(error), fix)
+        yield CheckResult("browser", "failed" if configured else "warning", str(error), fix)
         return
-    yield Result("browser", "ok", f"Chromium {launched.version} starts")
+    yield CheckResult("browser", "ok", f"Chromium {launched.version} starts")
     if not (launched.has_sandbox and launched.has_own_network_namespace):
         lacks = "a network namespace of its own" if launched.has_sandbox else "its sandbox"
-        yield Result("browser", "warning", f"it runs without {lacks}", "Allow unprivileged user namespaces.")
+        yield CheckResult(
+            "browser", "warning", f"it runs without {lacks}", "Allow unprivileged user namespaces."
+        )
 
 
-def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[Result]:
+def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[CheckResult]:
     # Naming the DSN twice keeps the session free of settings, which would outlast it behind a pooler.
     with Database(Dsn(dsn.main, dsn.main), size=1, patience=_PATIENCE) as database:
         database.wait_until_ready(0)
         facts, pending = database.transact(lambda db: (checkup.facts(db), migrate.pending(db)))
         agreement = [] if pending else database.transact(lambda db: list(_agreement(db, settings)))
-    yield Result(
+    yield CheckResult(
         "database",
         "ok",
         f"{key} reaches Postgres {facts.version} ({dsn}), max_connections {facts.max_connections}",
     )
     if facts.is_standby:
-        yield Result("database", "failed", "it is a read-only standby", f"Point {key} at the primary.")
+        yield CheckResult("database", "failed", "it is a read-only standby", f"Point {key} at the primary.")
     elif facts.is_read_only:
         fix = "Turn off default_transaction_read_only for the server, the database and the role."
-        yield Result("database", "failed", "it is read-only", fix)
+        yield CheckResult("database", "failed", "it is read-only", fix)
     if not is_direct:
         return
     if pending and not facts.may_create:
         fix = "Have an administrator run: CREATE SCHEMA crawlerd AUTHORIZATION the_role"
-        yield Result("schema", "failed", "this role may not create crawlerd's tables", fix)
+        yield CheckResult("schema", "failed", "this role may not create crawlerd's tables", fix)
     else:
         left = f"{common.counted(len(pending), 'migration')} will be applied at the first start"
-        yield Result("schema", "ok", left if pending else "up to date")
+        yield CheckResult("schema", "ok", left if pending else "up to date")
     if facts.has_onix_tables and pending == migrate.shipped():
         fix = "Run `crawlerd import-onix` before the first sync, to keep its cursors."
-        yield Result("schema", "warning", "the Go crawler's tables are here", fix)
+        yield CheckResult("schema", "warning", "the Go crawler's tables are here", fix)
     yield _clock("the database", facts.clock)
     yield from agreement
 
 
-def _agreement(db: Queryable, settings: Settings) -> Iterator[Result]:
+def _agreement(db: Queryable, settings: Settings) -> Iterator[CheckResult]:
     """Compares the live workers, and these settings, with the target and the scope in force."""
     current = config_agreement.in_force(db)
     if not current.target:
@@ -205,61 +211,65 @@ def _agreement(db: Queryable, settings: Settings) -> Iterator[Result]:
             f"on {each.host}, it disagrees with the worker that started last: {'; '.join(each.differences)}"
         )
         fix = "Give every worker the same discoveryPushUrl, networks and staticIndexUrls, and restart it."
-        yield Result(f"node {each.node_id}", "failed", message, fix)
+        yield CheckResult(f"node {each.node_id}", "failed", message, fix)
     if not dissenters:
-        yield Result("nodes", "ok", "no live worker disagrees with the target and the scope in force")
+        yield CheckResult("nodes", "ok", "no live worker disagrees with the target and the scope in force")
     if settings.syncs_catalogs and (
         found := shared_config.differences(config_agreement.wish_of(settings), current)
     ):
         fix = "A worker that starts with this configuration puts it in force for every node."
-        yield Result("config", "warning", f"it is not the one in force: {'; '.join(found)}", fix)
+        yield CheckResult("config", "warning", f"it is not the one in force: {'; '.join(found)}", fix)
 
 
-def _clock(other: str, theirs: float) -> Result:
+def _clock(other: str, theirs: float) -> CheckResult:
     skew = time.time() - theirs
     if abs(skew) <= _CLOCK_SKEW:
-        return Result("clock", "ok", f"agrees with {other}")
+        return CheckResult("clock", "ok", f"agrees with {other}")
     fix = "Turn on time synchronisation on both; signed requests allow 5 s."
-    return Result(
+    return CheckResult(
         "clock", "warning", f"{abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} {other}", fix
     )
 
 
-def _registry(settings: Settings, registry: Registry) -> Iterator[Result]:
+def _registry(settings: Settings, registry: Registry) -> Iterator[CheckResult]:
     try:
         registry.key(settings.participant_id or "crawlerd", "doctor", retry=False)
     except Fault as fault:
         if fault.transient:
             fix = "Check plugins.registry.config.url, and proxyUrl if this network needs one."
-            yield Result("registry", "failed", f"{fault.message} {fault.detail}".strip(), fix)
+            yield CheckResult("registry", "failed", f"{fault.message} {fault.detail}".strip(), fix)
             return
-    yield Result("registry", "ok", "it is reachable")
+    yield CheckResult("registry", "ok", "it is reachable")
     if not settings.networks and not settings.static_index_urls:
-        yield Result("networks", "warning", "there is nothing to crawl", "Set networks or staticIndexUrls.")
+        yield CheckResult(
+            "networks", "warning", "there is nothing to crawl", "Set networks or staticIndexUrls."
+        )
     for network in settings.networks:
         yield _network(registry, network)
 
 
-def _network(registry: Registry, network: str) -> Result:
+def _network(registry: Registry, network: str) -> CheckResult:
     name = f"network {network}"
     try:
         listing, whole = registry.network(network)
     except Fault as fault:
-        return Result(
+        return CheckResult(
             name, "failed", fault.message, "Check its spelling in networks, and the registry's URL."
         )
     with_index = [subscriber for subscriber, urls in listing.items() if urls]
     found = f"{common.counted(len(listing), 'live subscriber')}, {len(with_index)} with an index"
     if not whole:
-        return Result(
+        return CheckResult(
             name, "warning", f"{found}, but not every page was served", "Tell the registry's operator."
         )
     if not with_index:
-        return Result(name, "warning", found, "Publishers must add meta.catalog_index_urls to their records.")
-    return Result(name, "ok", found)
+        return CheckResult(
+            name, "warning", found, "Publishers must add meta.catalog_index_urls to their records."
+        )
+    return CheckResult(name, "ok", found)
 
 
-def _static_indexes(settings: Settings, registry: Registry) -> Iterator[Result]:
+def _static_indexes(settings: Settings, registry: Registry) -> Iterator[CheckResult]:
     downloader = Downloader(settings, Metrics())
     for url in settings.static_index_urls:
         try:
@@ -269,59 +279,67 @@ def _static_indexes(settings: Settings, registry: Registry) -> Iterator[Result]:
             if entries:
                 key_id, _, _ = read_signature(entries[0].document)
                 registry.key(index.node_id, key_id, retry=False)
-            yield Result("static index", "ok", f"{url} lists {common.counted(len(index.entries), 'catalog')}")
+            yield CheckResult(
+                "static index", "ok", f"{url} lists {common.counted(len(index.entries), 'catalog')}"
+            )
         except Fault as fault:
             fix = _OPERATORS_FIXES.get(fault.code, fault.fix)
-            yield Result("static index", "failed", f"{url}: {fault.message}", fix)
+            yield CheckResult("static index", "failed", f"{url}: {fault.message}", fix)
 
 
-def _signing_key(settings: Settings, registry: Registry) -> Iterator[Result]:
+def _signing_key(settings: Settings, registry: Registry) -> Iterator[CheckResult]:
     fix = "Register the public half of signingKey under participantId and signingKeyId."
     try:
         signer = signer_of(settings)
         if signer is None:
-            yield Result("signing key", "ok", "none is set, so pushes are unsigned")
+            yield CheckResult("signing key", "ok", "none is set, so pushes are unsigned")
             return
         registered = registry.key(settings.participant_id, settings.signing_key_id, retry=False)
         if registered.raw == signer.public_key:
-            yield Result("signing key", "ok", "the registry has its public half")
+            yield CheckResult("signing key", "ok", "the registry has its public half")
         else:
-            yield Result("signing key", "failed", "the registry has another key under this id", fix)
+            yield CheckResult("signing key", "failed", "the registry has another key under this id", fix)
     except Fault as fault:
-        yield Result("signing key", "failed", fault.message, "" if fault.transient else fix)
+        yield CheckResult("signing key", "failed", fault.message, "" if fault.transient else fix)
     except CrawlerdError as error:
-        yield Result(
+        yield CheckResult(
             "signing key", "failed", str(error), "Check the file or credential that holds signingKey."
         )
 
 
-def _discovery(settings: Settings) -> Iterator[Result]:
+def _discovery(settings: Settings) -> Iterator[CheckResult]:
     """Checks Discovery with a GET, so that nothing is pushed. Any reply shows that the service is there."""
     fix = "Check discoveryPushUrl and that Discovery is running; behind a proxy, also noProxy."
     deadline = time.monotonic() + settings.fetch_timeout_seconds
     try:
         with Client(egress=Egress.of(settings)).open(
-            "GET", Target.parse(settings.discovery_push_url), deadline
+            "GET", RequestTarget.parse(settings.discovery_push_url), deadline
         ) as reply:
             status, date = reply.status, reply.headers.get("Date")
     except NetError as error:
-        yield Result("Discovery", "failed", str(error), fix)
+        yield CheckResult("Discovery", "failed", str(error), fix)
         return
     if status in (502, 503, 504):
-        yield Result("Discovery", "failed", f"it answers HTTP {status}", fix)
+        yield CheckResult("Discovery", "failed", f"it answers HTTP {status}", fix)
     else:
-        yield Result("Discovery", "ok", "it is reachable; only a push can show that the path is right")
+        yield CheckResult("Discovery", "ok", "it is reachable; only a push can show that the path is right")
     with suppress(ValueError):
         yield _clock("Discovery", parsedate_to_datetime(date or "").timestamp())
 
 
-def _search(settings: Settings) -> Result:
+def _search(settings: Settings) -> CheckResult:
     if not settings.discovery_read_url:
-        return Result("audit", "ok", "no discoveryReadUrl is set, so nothing checks what Discovery stores")
+        return CheckResult(
+            "audit", "ok", "no discoveryReadUrl is set, so nothing checks what Discovery stores"
+        )
     try:
-        Search(settings, Metrics()).ask([NO_ROWS])
+        SearchClient(settings, Metrics()).ask([NO_ROWS])
     except SearchFailed as error:
-        return Result("audit", "failed", str(error), "Check discoveryReadUrl. A 401 asks for a signingKey.")
+        return CheckResult(
+            "audit", "failed", str(error), "Check discoveryReadUrl. A 401 asks for a signingKey."
+        )
     if settings.fetch_threads == 1:
-        return Result("audit", "warning", "the daemon has no thread to spare for it", "Raise fetchThreads.")
-    return Result("audit", "ok", "Discovery's search answers")
+        return CheckResult(
+            "audit", "warning", "the daemon has no thread to spare for it", "Raise fetchThreads."
+        )
+    return CheckResult("audit", "ok", "Discovery's search answers")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from crawlerd.catalog import selection
 from crawlerd.catalog.archive import reads
-from crawlerd.catalog.archive.export import Export, Incomplete
+from crawlerd.catalog.archive.export import CatalogExport, Incomplete
 from crawlerd.catalog.archive.point_in_time import Absent, Held, answer
-from crawlerd.catalog.archive.reads import Catalog
+from crawlerd.catalog.archive.reads import ArchivedCatalog
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common
 from crawlerd.db.database import Database
@@ -19,14 +19,14 @@ def export_catalogs(
     database: Database, chosen: Selection, output: str, at: datetime | None, *, proof: bool
 ) -> None:
     selection.require(database, chosen)
-    files = Export(database, Path(output), with_proofs=proof)
+    files = CatalogExport(database, Path(output), with_proofs=proof)
     try:
         _write_all(database, chosen, at, files)
     except OSError as error:
         raise CrawlerdError(f"cannot write {error.filename or output}: {error.strerror}") from None
 
 
-def _write_all(database: Database, chosen: Selection, at: datetime | None, files: Export) -> None:
+def _write_all(database: Database, chosen: Selection, at: datetime | None, files: CatalogExport) -> None:
     """Writes all that it can, and then raises if anything is left out."""
     problems = []
     for catalog in reads.catalogs(database, chosen):
@@ -44,7 +44,7 @@ def _write_all(database: Database, chosen: Selection, at: datetime | None, files
 
 
 def _add_as_it_was(
-    database: Database, catalog: Catalog, at: datetime, files: Export, *, is_required: bool
+    database: Database, catalog: ArchivedCatalog, at: datetime, files: CatalogExport, *, is_required: bool
 ) -> None:
     found = answer(reads.moment(database, catalog, at))
     asked = format_time(at, fraction=True)
@@ -59,7 +59,7 @@ def _add_as_it_was(
         raise Incomplete(sentence)
 
 
-def _finish(files: Export) -> None:
+def _finish(files: CatalogExport) -> None:
     listing = files.finish()
     common.say(f"Wrote {common.counted(len(files.listed), 'catalog')}; {listing} lists them.")
     if left := files.leftovers():

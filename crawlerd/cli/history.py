@@ -43,7 +43,7 @@ def history(config: str | None, chosen: Selection | None, limit: int, as_json: b
         common.say(f"These are the newest {limit} events; a higher --limit shows older ones.", err=True)
 
 
-def _are_all_acted_on(chosen: Selection, events: list[rules.Event]) -> bool:
+def _are_all_acted_on(chosen: Selection, events: list[rules.HistoryRow]) -> bool:
     """A block can name a node, and ids of it, that no catalog has. Its history is still shown."""
     acts = [each for each in events if each.kind == "act"]
     named = {name for each in acts for name in (each.node_id, each.catalog_id, each.detail.get("providerId"))}

@@ -18,7 +18,7 @@ from crawlerd.catalog.formats.index import is_path_safe, read_index
 from crawlerd.catalog.kinds import STATE_TABLES
 from crawlerd.catalog.onix import go_tables, inner_ids
 from crawlerd.catalog.onix import importer as store
-from crawlerd.catalog.onix.go_tables import Cursor, Owned, Unknown
+from crawlerd.catalog.onix.go_tables import Cursor, NoInnerId, Owned
 from crawlerd.cli import common
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database, Dsn, Session
@@ -91,7 +91,9 @@ def _import(database: Database, settings: Settings, tables: go_tables.Tables, *,
 
     added, refused = database.transact(take_over)
     found |= dict.fromkeys(refused, go_tables.TAKEN)
-    unknown = {each.cursor.catalog_id: why.reason for each, why in found.items() if isinstance(why, Unknown)}
+    unknown = {
+        each.cursor.catalog_id: why.reason for each, why in found.items() if isinstance(why, NoInnerId)
+    }
     return _Imported(_counts([each.cursor for each in added], len(owned)), skipped, unknown)
 
 

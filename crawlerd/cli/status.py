@@ -11,7 +11,7 @@ import orjson
 from crawlerd.catalog import feedback as feedback_store
 from crawlerd.catalog import selection
 from crawlerd.catalog.admin import status as status_store
-from crawlerd.catalog.audit.findings import Result
+from crawlerd.catalog.audit.findings import AuditResult
 from crawlerd.catalog.clients.signing import Signer
 from crawlerd.catalog.push.delivery import STATES
 from crawlerd.catalog.selection import Selection
@@ -22,7 +22,7 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.inflate import capped
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.saved_files import read_saved
 
 _FEEDBACK_SHOWN = 200
@@ -249,7 +249,7 @@ def _ask_each(
 
 def _ask(settings: Settings, url: str, route: str, query: dict[str, object], signer: Signer | None) -> Any:
     try:
-        base = Target.parse(url)
+        base = RequestTarget.parse(url)
         prefix = base.path.rstrip("/").removesuffix("/status").removesuffix("/feedback") or "/crawl"
         target = base._replace(path=f"{prefix}/{route}?{urlencode(query)}")
         headers = {"Authorization": signer.authorization(b"", time.time())} if signer else {}
@@ -303,7 +303,7 @@ def _remarks(item: dict[str, Any]) -> Iterator[str]:
     if "behindSince" in item:
         yield f"behind since {item['behindSince']}; newest version seen: {item.get('seenEntryVersion', 'unknown')}"
     if "auditResult" in item:
-        yield f"audit: {Result(item['auditResult']).words}, at {item['auditedAt']}"
+        yield f"audit: {AuditResult(item['auditResult']).words}, at {item['auditedAt']}"
     if "heldBack" in item:
         yield f"held back: {item['heldBack']}"
 

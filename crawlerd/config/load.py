@@ -17,7 +17,7 @@ MAX_FILE_BYTES = MIB
 
 def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple[Settings, list[str]]:
     """The settings and the warnings about them. Raises one ConfigError that names every bad value."""
-    found = onix.read(read_saved(path, MAX_FILE_BYTES), path, environ) if path else onix.Found()
+    found = onix.read(read_saved(path, MAX_FILE_BYTES), path, environ) if path else onix.FileSettings()
     parsed = _parse_all(found, environ, flags)
     settings = Settings(**parsed)
     if not found.has_endpoints and "crawl_path" not in parsed:
@@ -29,7 +29,9 @@ def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple
     return settings, found.warnings
 
 
-def _parse_all(found: onix.Found, environ: Mapping[str, str], flags: Mapping[str, object]) -> dict[str, Any]:
+def _parse_all(
+    found: onix.FileSettings, environ: Mapping[str, str], flags: Mapping[str, object]
+) -> dict[str, Any]:
     """Parses the strongest value that is given for each key. What is wrong with one is added to `found`."""
     parsed: dict[str, Any] = {}
     for key in KEYS:
@@ -65,7 +67,7 @@ def risky_settings(settings: Settings) -> Iterator[str]:
 
 
 def _sources(
-    key: Key, found: onix.Found, environ: Mapping[str, str], flags: Mapping[str, object]
+    key: Key, found: onix.FileSettings, environ: Mapping[str, str], flags: Mapping[str, object]
 ) -> Iterator[tuple[str, object]]:
     """Every value given for a key, strongest first, with the name it was given under."""
     if flags.get(key.attribute) is not None:

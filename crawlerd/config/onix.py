@@ -47,7 +47,7 @@ _MAX_DEPTH = 50
 
 
 @dataclass
-class Found:
+class FileSettings:
     """Typed values by attribute, each with the name that the user knows it by."""
 
     values: dict[str, tuple[str, object]] = field(default_factory=dict)
@@ -104,8 +104,8 @@ for _tag in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
-    found = Found()
+def read(source: str, name: str, environ: Mapping[str, str]) -> FileSettings:
+    found = FileSettings()
     top = found.mapping(_parse(source, name), name)
     plugins = found.mapping(top.get("plugins"), "plugins")
     _check_layout(found, top, plugins, name)
@@ -131,7 +131,7 @@ def read(source: str, name: str, environ: Mapping[str, str]) -> Found:
     return found
 
 
-def _check_layout(found: Found, top: dict[str, Any], plugins: dict[str, Any], name: str) -> None:
+def _check_layout(found: FileSettings, top: dict[str, Any], plugins: dict[str, Any], name: str) -> None:
     if "crawler" in plugins and "catalogcrawler" in top:
         found.problems.append("give plugins.crawler or catalogCrawler, not both")
     if "crawler" in plugins and not plugins.get("registry"):
@@ -142,7 +142,7 @@ def _check_layout(found: Found, top: dict[str, Any], plugins: dict[str, Any], na
         found.problems.append(f"{name}: found neither a catalogCrawler block nor plugins.crawler")
 
 
-def _read_log_and_port(found: Found, top: dict[str, Any]) -> None:
+def _read_log_and_port(found: FileSettings, top: dict[str, Any]) -> None:
     found.add("log_level", "log.level", found.mapping(top.get("log"), "log").get("level"))
     port = found.mapping(top.get("http"), "http").get("port")
     if not port:
@@ -166,14 +166,14 @@ def _parse(source: str, name: str) -> object:
     return documents[0] if documents else None
 
 
-def _plugin(found: Found, value: object, label: str) -> dict[str, Any]:
+def _plugin(found: FileSettings, value: object, label: str) -> dict[str, Any]:
     plugin = found.mapping(value, label)
     for stray in sorted(plugin.keys() - {"id", "config"}):
         found.warnings.append(f"{label}: {printable(stray, 100)} is ignored; settings go under config")
     return plugin
 
 
-def _read_block(found: Found, block: object, label: str, read_elsewhere: tuple[str, ...] = ()) -> None:
+def _read_block(found: FileSettings, block: object, label: str, read_elsewhere: tuple[str, ...] = ()) -> None:
     given = found.mapping(block, label)
     for name, attribute in _BLOCK_KEYS.items():
         found.add(attribute, name, given.get(_fold(name)))
@@ -186,7 +186,7 @@ def _read_block(found: Found, block: object, label: str, read_elsewhere: tuple[s
             found.warnings.append(f"unknown key {printable(str(typed), 100)}; did you mean {nearest}?")
 
 
-def _read_registry(found: Found, plugin: object) -> None:
+def _read_registry(found: FileSettings, plugin: object) -> None:
     registry = found.mapping(plugin, "plugins.registry")
     found.add("registry_id", "plugins.registry.id", registry.get("id"))
     given = found.mapping(registry.get("config"), "plugins.registry.config")
@@ -196,7 +196,7 @@ def _read_registry(found: Found, plugin: object) -> None:
         found.problems.append("plugins.registry.config.allowedParentNamespaces: use allowedNetworkIDs")
 
 
-def _modules_by_type(found: Found, modules: object) -> dict[str, dict[str, Any]]:
+def _modules_by_type(found: FileSettings, modules: object) -> dict[str, dict[str, Any]]:
     """The first module of each handler type."""
     if modules is None:
         return {}
@@ -216,12 +216,12 @@ def _modules_by_type(found: Found, modules: object) -> dict[str, dict[str, Any]]
     return by_type
 
 
-def _read_endpoints(found: Found, module: dict[str, Any]) -> None:
+def _read_endpoints(found: FileSettings, module: dict[str, Any]) -> None:
     found.add("crawl_path", "modules.path", module.get("path"))
     found.add("auth_disabled", "modules.handler.authDisabled", module["handler"].get("authdisabled"))
 
 
-def _read_prototype(found: Found, module: dict[str, Any], environ: Mapping[str, str]) -> None:
+def _read_prototype(found: FileSettings, module: dict[str, Any], environ: Mapping[str, str]) -> None:
     """Reads the prototype's layout: plugins inside the module, and a variable that beats each key."""
     label = "modules.handler.plugins.crawler"
     plugins = found.mapping(module["handler"].get("plugins"), "modules.handler.plugins")
@@ -239,7 +239,7 @@ def _read_prototype(found: Found, module: dict[str, Any], environ: Mapping[str, 
         _read_block(found, block if in_file else None, f"{label}.config", _PROTOTYPE_NAMES)
 
 
-def _is_prototype_enabled(found: Found, given: Mapping[str, object]) -> bool:
+def _is_prototype_enabled(found: FileSettings, given: Mapping[str, object]) -> bool:
     try:
         if values.switch(given.get("CRAWLER_ENABLED", "true")):
             return True
@@ -249,7 +249,7 @@ def _is_prototype_enabled(found: Found, given: Mapping[str, object]) -> bool:
     return False
 
 
-def _read_prototype_keys(found: Found, given: dict[str, object]) -> None:
+def _read_prototype_keys(found: FileSettings, given: dict[str, object]) -> None:
     if "CRAWLER_MERGE_ONLY" in given:
         found.warnings.append("CRAWLER_MERGE_ONLY has no effect: removals and retirements need FULL pushes")
     if "CRAWLER_REGISTRY_URL" in given and given.pop("CRAWLER_INDEX_URLS", None):
@@ -265,7 +265,7 @@ def _read_prototype_keys(found: Found, given: dict[str, object]) -> None:
             _add_seconds(found, attribute, name, given[name])
 
 
-def _add_seconds(found: Found, attribute: str, name: str, duration: object) -> None:
+def _add_seconds(found: FileSettings, attribute: str, name: str, duration: object) -> None:
     try:
         seconds = values.go_duration(values.text(duration).lower())
     except ValueError as error:

@@ -16,7 +16,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from crawlerd import readiness
 from crawlerd.db.dsn import Dsn
 from crawlerd.db.failures import LOST_A_RACE, DatabaseRefuses, DatabaseUnavailable, meaning
-from crawlerd.readiness import Trouble
+from crawlerd.readiness import NotReady
 
 __all__ = ["Database", "DatabaseUnavailable", "Dsn", "Session"]
 
@@ -222,7 +222,7 @@ class Database:
                 return self._pool.getconn(timeout=min(_ASK_POOL_SECONDS, self._patience))
             except PoolTimeout:
                 if self._why_not_connected:
-                    readiness.report(Trouble.DATABASE, _ASK_POOL_SECONDS + 1)
+                    readiness.report(NotReady.DATABASE, _ASK_POOL_SECONDS + 1)
                 if time.monotonic() >= deadline:
                     why = self._why_not_connected or f"no connection was free within {self._patience:g} s"
                     raise DatabaseUnavailable(f"the database is unavailable: {why}") from None

@@ -12,7 +12,7 @@ from crawlerd.backoff import Backoff
 from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
 from crawlerd.db.queue import Admission, JobKind, Lease
 from crawlerd.errors import CrawlerdError, NoTemporarySpace
-from crawlerd.readiness import Trouble
+from crawlerd.readiness import NotReady
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _log_lock = threading.Lock()
 
 def report(error: DatabaseUnavailable, retry_in: float = RETRY_SECONDS) -> None:
     """Logs the error, unless that was just done, and keeps the node not ready until the next try is over."""
-    readiness.report(Trouble.DATABASE, retry_in + error.waited + _MARGIN_SECONDS)
+    readiness.report(NotReady.DATABASE, retry_in + error.waited + _MARGIN_SECONDS)
     _log_once(logging.ERROR if isinstance(error, DatabaseRefuses) else logging.WARNING, error)
 
 
@@ -42,7 +42,7 @@ def _log_once(level: int, error: CrawlerdError) -> None:
 
 def is_on() -> bool:
     """Whether a process of this node has just failed on the database."""
-    return Trouble.DATABASE in readiness.current()
+    return NotReady.DATABASE in readiness.current()
 
 
 class StorageGate:
@@ -79,7 +79,7 @@ class StorageGate:
             raise
         except NoTemporarySpace as error:
             fetching = time.monotonic() - started
-            readiness.report(Trouble.TEMPORARY_FOLDER, self._back_off() + fetching + _MARGIN_SECONDS)
+            readiness.report(NotReady.TEMPORARY_FOLDER, self._back_off() + fetching + _MARGIN_SECONDS)
             _log_once(logging.ERROR, error)
             raise
         except DatabaseUnavailable as error:
@@ -94,7 +94,7 @@ class StorageGate:
         return max(self._in_a_row.pause, self.refused.pause)
 
 
-class Vigil:
+class CommandTimeout:
     """Ends a command whose workers keep reporting trouble. A daemon would wait for ever."""
 
     def __init__(self, seconds: float = _COMMANDS_PATIENCE) -> None:
@@ -107,7 +107,7 @@ class Vigil:
             self._well_at = time.monotonic()
         elif time.monotonic() - self._well_at <= self._seconds:
             return
-        elif Trouble.DATABASE in troubles:
+        elif NotReady.DATABASE in troubles:
             raise DatabaseUnavailable(f"the database has failed for {self._seconds:g} s; the log says why")
         else:
             raise CrawlerdError(f"{troubles[0].value} for {self._seconds:g} s; the log says why")

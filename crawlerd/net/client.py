@@ -20,7 +20,7 @@ from crawlerd.net.graft import FAILURES, Connection, TlsConnection
 from crawlerd.net.guard import NO_GUARD, Guard, HostList
 from crawlerd.net.response import Response, explain
 from crawlerd.net.sockets import DeadlineSocket, Resolver
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 
 _MAX_IDLE = 128
 _IDLE_SECONDS = 30.0
@@ -53,7 +53,7 @@ class Client:
         self._guard = guard
         self._egress = egress or Egress()
         self._resolver = resolver
-        self._proxy = Target.parse(self._egress.proxy_url) if self._egress.proxy_url else None
+        self._proxy = RequestTarget.parse(self._egress.proxy_url) if self._egress.proxy_url else None
         self._direct = HostList.of(self._egress.no_proxy)
         self._lock = threading.Lock()
         self._idle: list[tuple[str, float, Connection]] = []
@@ -68,7 +68,7 @@ class Client:
     def open(
         self,
         method: str,
-        target: Target,
+        target: RequestTarget,
         deadline: float,
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
@@ -116,10 +116,10 @@ class Client:
         for _, _, connection in idle:
             connection.close()
 
-    def _proxy_for(self, target: Target) -> Target | None:
+    def _proxy_for(self, target: RequestTarget) -> RequestTarget | None:
         return self._proxy if self._proxy and not self._direct.has_host(target.host) else None
 
-    def _connect(self, target: Target, deadline: float) -> Connection:
+    def _connect(self, target: RequestTarget, deadline: float) -> Connection:
         interrupted = threading.Event()
         self._busy[threading.get_ident()] = interrupted.set
         self._guard.check(target.host)
@@ -155,7 +155,7 @@ class Client:
         self,
         connection: Connection,
         method: str,
-        target: Target,
+        target: RequestTarget,
         deadline: float,
         headers: Mapping[str, str],
         body: bytes | None,
@@ -197,7 +197,7 @@ class Client:
                 self._idle.pop(0)[2].close()
 
 
-def _basic(header: str, target: Target) -> dict[str, str]:
+def _basic(header: str, target: RequestTarget) -> dict[str, str]:
     if not target.userinfo:
         return {}
     pair = target.userinfo if ":" in target.userinfo else f"{target.userinfo}:"

@@ -14,7 +14,7 @@ REDIRECTS = (301, 302, 303, 307, 308)
 _PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]+\]|[^/:]+)(?::([0-9]+))?)(/[^#]*)")
 
 
-class Target(NamedTuple):
+class RequestTarget(NamedTuple):
     scheme: str
     userinfo: str
     authority: str
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     """With the query."""
 
     @classmethod
-    def parse(cls, url: str) -> "Target":
+    def parse(cls, url: str) -> "RequestTarget":
         try:
             serialised = normalize_url(url)
         except ValueError:
@@ -34,7 +34,7 @@ class Target(NamedTuple):
         return cls.split(serialised)
 
     @classmethod
-    def split(cls, serialised: str) -> "Target":
+    def split(cls, serialised: str) -> "RequestTarget":
         """As `parse`, for a URL that is already in standard form."""
         if not (parts := _PARTS.match(serialised)):
             raise Forbidden("not an http or https URL")

@@ -13,7 +13,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.guard import Guard, HostList
 from crawlerd.net.sockets import system_resolver
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.formats.media import DEFAULT_CONTENT_TYPES, parse_content_type
 
 
@@ -76,7 +76,7 @@ class Config:
     def allows_host(self, host: str) -> bool:
         """By its spelling alone; the addresses that it resolves to are checked when it is contacted."""
         try:
-            host_policy(self).check(Target.parse(f"http://{host}/").host)
+            host_policy(self).check(RequestTarget.parse(f"http://{host}/").host)
         except Forbidden:
             return False
         return True

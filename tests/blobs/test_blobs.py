@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crawlerd import blobs
-from crawlerd.blobs import Blobs, BucketUnavailable, Reference, Shelf, expiry
+from crawlerd.blobs import Blobs, BodyStore, BucketUnavailable, Reference, expiry
 from crawlerd.blobs import bucket as client
 from crawlerd.cli import doctor
 from crawlerd.config.load import load
@@ -27,7 +27,7 @@ def bucket():
 
 @pytest.fixture
 def shelf(bucket):
-    return Shelf(bucket.location)
+    return BodyStore(bucket.location)
 
 
 def commit(database, *stowed, holds=1):
@@ -63,7 +63,7 @@ def files(folder):
 def test_bodies_stay_readable_and_expire_wherever_they_were_put(database, bucket, tmp_path):
     locations = ["", bucket.location, f"s3://{bucket.name}", str(tmp_path / "new folder")]
     bodies = [b"in Postgres", os.urandom(6_000_000), b"", b"in a folder"]
-    hashes = [store(database, Shelf(each), body) for each, body in zip(locations, bodies, strict=True)]
+    hashes = [store(database, BodyStore(each), body) for each, body in zip(locations, bodies, strict=True)]
     expire_a_day_later(database)
     assert Blobs(database).get(hashes) == bodies
     assert (len(bucket.keys()), len(files(tmp_path)), count(database, "loose_object")) == (2, 1, 0)
@@ -74,7 +74,7 @@ def test_bodies_stay_readable_and_expire_wherever_they_were_put(database, bucket
 
 
 def test_equal_bytes_are_uploaded_once(database, bucket, shelf):
-    store(database, Shelf(""), b"in Postgres")
+    store(database, BodyStore(""), b"in Postgres")
     for body in (b"same", b"same", b"in Postgres"):
         store(database, shelf, body)
     assert len(bucket.requests) == 1
@@ -150,7 +150,7 @@ def test_a_catalog_file_never_depends_on_a_bucket(database, bucket, shelf):
 def test_an_outage_is_never_taken_for_a_loss(database, bucket, shelf, tmp_path):
     digest = store(database, shelf, b"kept")
     store(database, shelf, b"expired", holds=0)
-    store(database, Shelf(str(tmp_path)), b"expired elsewhere", holds=0)
+    store(database, BodyStore(str(tmp_path)), b"expired elsewhere", holds=0)
     with bucket.down():
         assert not shelf.is_down()
         with pytest.raises(BucketUnavailable, match="refused"):
@@ -167,7 +167,7 @@ def test_an_outage_is_never_taken_for_a_loss(database, bucket, shelf, tmp_path):
 
 
 def test_an_absent_bucket_or_folder_is_an_outage(database, shelf, tmp_path):
-    hashes = [store(database, shelf, b"a"), store(database, Shelf(str(tmp_path / "mount")), b"b")]
+    hashes = [store(database, shelf, b"a"), store(database, BodyStore(str(tmp_path / "mount")), b"b")]
     database.rows("UPDATE crawlerd.blob SET location = 's3://absent' WHERE starts_with(location, 's3:')")
     (tmp_path / "mount").rename(tmp_path / "unmounted")
     for digest, cause in zip(hashes, ("NoSuchBucket", "No such file"), strict=True):
@@ -230,7 +230,7 @@ def test_an_agent_that_died_is_replaced(shelf):
 def test_a_node_that_only_crawls_the_web_deletes_expired_objects(database, dsn, bucket, shelf, tmp_path):
     kept = store(database, shelf, b"held")
     store(database, shelf, b"expired", holds=0)
-    folder = Shelf(str(tmp_path))
+    folder = BodyStore(str(tmp_path))
     commit(database, *(folder.stow(database, b"%d" % n) for n in range(260)), holds=0)
     bucket.intercept = lambda *_: (403, b"")
     with Daemon(DATABASE_URL=dsn) as daemon:

@@ -1,17 +1,17 @@
 import pytest
 
-from crawlerd.catalog.shared_config import Wish, Worker, differences, prevailing
+from crawlerd.catalog.shared_config import NodeReport, SharedConfig, differences, prevailing
 
-OLD = Wish("old", frozenset({"a"}), frozenset())
+OLD = SharedConfig("old", frozenset({"a"}), frozenset())
 NEW = OLD._replace(target="new")
 
 
 def live(wish, steady_for=1000):
-    return Worker("id", "host", wish, True, 1, steady_for)
+    return NodeReport("id", "host", wish, True, 1, steady_for)
 
 
 def silent(wish, seconds):
-    return Worker("id", "host", wish, False, seconds, 5000)
+    return NodeReport("id", "host", wish, False, seconds, 5000)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_whose_wish_prevails(newest_first, expected):
 
 
 def test_differences_name_the_settings_briefly_and_without_secrets():
-    other = Wish("new", frozenset("bcdef"), frozenset({"https://me:hunter2@mill.example/index"}))
+    other = SharedConfig("new", frozenset("bcdef"), frozenset({"https://me:hunter2@mill.example/index"}))
     assert differences(OLD, OLD) == []
     assert differences(other, OLD) == [
         "discoveryPushUrl differs",

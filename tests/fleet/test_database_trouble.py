@@ -15,7 +15,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.db import checkup, migrate, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Dsn
 from crawlerd.db.failures import DatabaseRefuses
-from crawlerd.db.outage import Vigil
+from crawlerd.db.outage import CommandTimeout
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
@@ -107,7 +107,7 @@ def test_waits_for_a_lock_leave_no_backends_behind(request, route, dsn, admin):
 
 
 def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, monkeypatch):
-    monkeypatch.setattr(readiness, "_lapses_at", [0.0] * len(readiness.Trouble))
+    monkeypatch.setattr(readiness, "_lapses_at", [0.0] * len(readiness.NotReady))
     deaths = []
 
     def run(lease):
@@ -224,11 +224,11 @@ def test_a_roles_statement_timeout_does_not_stop_a_migration(empty_dsn):
 
 
 def test_a_command_gives_up_on_a_database_that_keeps_failing(monkeypatch):
-    vigil = Vigil(0.05)
+    vigil = CommandTimeout(0.05)
     monkeypatch.setattr(readiness, "current", list)
     time.sleep(0.06)
     vigil.check()
-    monkeypatch.setattr(readiness, "current", lambda: [readiness.Trouble.DATABASE])
+    monkeypatch.setattr(readiness, "current", lambda: [readiness.NotReady.DATABASE])
     with pytest.raises(DatabaseUnavailable, match="has failed for"):
         wait_for(vigil.check)
 

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from crawlerd.net import errors, inflate, retry, sockets
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.guard import Guard, HostList
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.sandbox.host import Host
 
 
 def get(client, url, seconds=10):
-    with client.open("GET", Target.parse(url), time.monotonic() + seconds) as response:
+    with client.open("GET", RequestTarget.parse(url), time.monotonic() + seconds) as response:
         return b"".join(response.chunks())
 
 
@@ -31,7 +31,7 @@ PRIVATE = """localhost a.LOCALHOST. 127.0.0.1 2130706433 0x7f.1 0 10.1.2.3 172.3
 @pytest.mark.parametrize("spelling", PRIVATE.split())
 def test_the_guard_refuses_private_hosts_in_any_spelling(spelling):
     with pytest.raises(errors.Forbidden):
-        Guard().check(Target.parse(f"http://{spelling}/").host)
+        Guard().check(RequestTarget.parse(f"http://{spelling}/").host)
 
 
 def test_the_allow_list_opens_only_what_it_names():
@@ -180,7 +180,7 @@ def test_interim_replies_are_skipped_and_folded_headers_joined(host):
     host.routes["/"] = lambda request: [
         hints + b"HTTP/1.1 200 OK\r\nETag: a\r\n b\r\nContent-Length: 2\r\n\r\nok"
     ]
-    with Client().open("GET", Target.parse(host.url), time.monotonic() + 10) as response:
+    with Client().open("GET", RequestTarget.parse(host.url), time.monotonic() + 10) as response:
         assert (response.status, response.headers["etag"], b"".join(response.chunks())) == (200, "a b", b"ok")
 
 
@@ -188,5 +188,5 @@ def test_interim_replies_are_skipped_and_folded_headers_joined(host):
 def test_an_odd_header_costs_neither_the_later_ones_nor_the_body(host, odd):
     rest = b"\r\nX-Robots-Tag: noindex\r\nTransfer-Encoding: Chunked \r\n\r\n2\r\nok\r\n0\r\n\r\n"
     host.routes["/"] = lambda request: [b"HTTP/1.1 200 OK\r\n" + odd + rest]
-    with Client().open("GET", Target.parse(host.url), time.monotonic() + 10) as response:
+    with Client().open("GET", RequestTarget.parse(host.url), time.monotonic() + 10) as response:
         assert (response.headers["x-robots-tag"], b"".join(response.chunks())) == ("noindex", b"ok")

@@ -7,7 +7,7 @@ from falcon import App, Request, Response
 
 from crawlerd.catalog.admin import health
 from crawlerd.catalog.audit import audits
-from crawlerd.catalog.audit.findings import Result
+from crawlerd.catalog.audit.findings import AuditResult
 
 from ..access import CONSOLE
 from ..context import Context
@@ -33,12 +33,12 @@ class _Audits:
         )
 
 
-def _chosen_result(req: Request) -> Result | None:
+def _chosen_result(req: Request) -> AuditResult | None:
     typed = param(req, "result")
     try:
-        return Result(typed) if typed else None
+        return AuditResult(typed) if typed else None
     except ValueError:
-        raise Refusal(400, f"result must be one of {', '.join(Result)}") from None
+        raise Refusal(400, f"result must be one of {', '.join(AuditResult)}") from None
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

@@ -38,7 +38,7 @@ class _Line(NamedTuple):
     error: str | None
 
 
-def find_catalog(db: Queryable, row_id: str) -> browse.Catalog:
+def find_catalog(db: Queryable, row_id: str) -> browse.CatalogDetails:
     try:
         catalog = browse.catalog(db, uuid.UUID(row_id))
     except ValueError:
@@ -73,7 +73,7 @@ class _Catalog:
         )
 
 
-def _line(event: history.Event) -> _Line:
+def _line(event: history.HistoryRow) -> _Line:
     headline, *details = history.describe(history.as_json(event._replace(error=None)))
     if event.kind == "fault" and event.outcome is None:
         badge = "notice"
@@ -84,7 +84,7 @@ def _line(event: history.Event) -> _Line:
     return _Line(event.at, badge, headline, details, event.error)
 
 
-def _notice(catalog: browse.Catalog, newest: history.Event) -> str:
+def _notice(catalog: browse.CatalogDetails, newest: history.HistoryRow) -> str:
     """What the last act has led to. It is made from stored state, so it goes once the work is done."""
     act = newest.detail.get("act")
     if newest.kind != "act" or act not in _QUEUED:
@@ -96,7 +96,7 @@ def _notice(catalog: browse.Catalog, newest: history.Event) -> str:
     return ""
 
 
-def _blocks_on(db: Queryable, catalog: browse.Catalog) -> list[repairs.Block]:
+def _blocks_on(db: Queryable, catalog: browse.CatalogDetails) -> list[repairs.ListedBlock]:
     node = catalog.node_id
     names = {
         repairs.Blocked(node),

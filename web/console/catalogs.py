@@ -20,7 +20,7 @@ class _Catalogs:
         self._database = context.database
 
     def on_get(self, req: Request, resp: Response) -> None:
-        search = browse.Search(search_text(req), param(req, "node"), param(req, "state"))
+        search = browse.CatalogFilter(search_text(req), param(req, "node"), param(req, "state"))
         page = page_of(req, partial(browse.catalogs, self._database, search))
         render(req, resp, "catalogs", page=page, search=search, states=("failing", *STATES))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from crawlerd.catalog.audit.findings import Result
+from crawlerd.catalog.audit.findings import AuditResult
 from crawlerd.catalog.formats.faults import CODES
 from crawlerd.db.sql import from_column
 from crawlerd.text import format_time, printable, without_credentials
@@ -14,7 +14,7 @@ from crawlerd.text import format_time, printable, without_credentials
 _EVIDENCE = re.compile(r" at https?://| \((?:expected|found) ")
 
 
-class Cause(NamedTuple):
+class ExplainedFault(NamedTuple):
     code: str
     message: str
     evidence: str
@@ -75,20 +75,20 @@ def counted(count: int, one: str, several: str = "") -> str:
     return f"{count:,} {several or one + 's'}"
 
 
-def cause(error: str) -> Cause:
+def cause(error: str) -> ExplainedFault:
     """Takes a stored fault apart again."""
     code, _, rest = error.partition(": ")
     if code not in CODES:
-        return Cause("", error, "", "")
+        return ExplainedFault("", error, "", "")
     advice = CODES[code].fix if rest.endswith(CODES[code].fix) else ""
     statement = rest.removesuffix(advice).removesuffix(". ")
     evidence = _EVIDENCE.search(statement)
     end = evidence.start() if evidence else len(statement)
-    return Cause(code, statement[:end], statement[end:], advice)
+    return ExplainedFault(code, statement[:end], statement[end:], advice)
 
 
 def finding(result: str) -> str:
-    return Result(result).words
+    return AuditResult(result).words
 
 
 def labelled(cells: Markup, columns: list[str]) -> Markup:

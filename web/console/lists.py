@@ -17,7 +17,7 @@ SHORT = 10
 """The length of a list that shares its page with others."""
 
 
-class Page(NamedTuple, Generic[T]):
+class ListPage(NamedTuple, Generic[T]):
     rows: list[T]
     total: int
     offset: int
@@ -27,7 +27,7 @@ class Page(NamedTuple, Generic[T]):
 
 def page_of(
     req: Request, read: Callable[[Window], Stretch[T]], name: str = "page", size: int = PAGE_SIZE
-) -> Page[T]:
+) -> ListPage[T]:
     """Reads the page whose number is in the parameter `name`. That is also the id of the list's section."""
     number = number_param(req, name, default=1)
     rows, total = read(Window(size, (number - 1) * size))
@@ -41,7 +41,7 @@ def page_of(
     if number < last:
         targets |= {"next": number + 1, "last": last}
     links = {relation: _link_to(req, name, target) for relation, target in targets.items()}
-    return Page(rows, total, (number - 1) * size, links)
+    return ListPage(rows, total, (number - 1) * size, links)
 
 
 def stretch_of(rows: list[T], window: Window) -> Stretch[T]:

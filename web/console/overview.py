@@ -78,7 +78,7 @@ def _has_leader(nodes: list[leadership.Node], duty: str) -> bool:
 
 
 def _count_failing(db: Queryable) -> int:
-    return browse.catalogs(db, browse.Search(state="failing"), Window(0)).total
+    return browse.catalogs(db, browse.CatalogFilter(state="failing"), Window(0)).total
 
 
 def _bars(minutes: list[health.Minute]) -> list[_Bar]:

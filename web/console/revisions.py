@@ -16,7 +16,7 @@ from falcon import App, Request, Response
 from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.admin import browse
 from crawlerd.catalog.archive import difference, reads, revisions
-from crawlerd.catalog.archive.export import Export, Incomplete, file_name
+from crawlerd.catalog.archive.export import CatalogExport, Incomplete, file_name
 from crawlerd.catalog.formats.revision import Revision
 from crawlerd.config.settings import MIB
 from crawlerd.errors import OverLimit
@@ -71,7 +71,7 @@ class _Revisions:
         resp.downloadable_as = f"{file_name(stored.catalog_id)}-revision-{number}.zip"
         resp.cache_control = ["no-store"]
 
-    def _revision(self, catalog: browse.Catalog, number: int) -> Revision:
+    def _revision(self, catalog: browse.CatalogDetails, number: int) -> Revision:
         revision = revisions.load(self._database, catalog.id, number)
         if revision is None:
             raise Refusal(404, f"revision {number} is not in the archive")
@@ -94,7 +94,7 @@ class _Revisions:
         finally:
             self._lock.release()
 
-    def _compare(self, old: Revision, new: Revision) -> list[difference.Change]:
+    def _compare(self, old: Revision, new: Revision) -> list[difference.ItemDifference]:
         blobs = Blobs(self._database)
         try:
             before = revisions.content(self._database, blobs, old)
@@ -104,12 +104,12 @@ class _Revisions:
         of_entries = difference.of_entries(orjson.loads(old.entry_text), orjson.loads(new.entry_text))
         return of_entries + difference.of_catalogs(before, after)
 
-    def _zipped_proof(self, catalog: reads.Catalog, number: int) -> bytes:
+    def _zipped_proof(self, catalog: reads.ArchivedCatalog, number: int) -> bytes:
         # The catalog's state today says nothing about another revision.
         facts = {} if number == catalog.revision else {"state": None}
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "proof")
-            export = Export(self._database, folder, with_proofs=True)
+            export = CatalogExport(self._database, folder, with_proofs=True)
             export.add(catalog, number, facts)
             export.finish()
             return Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()

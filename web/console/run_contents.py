@@ -22,7 +22,7 @@ from crawlerd.text import printable
 from ..access import CONSOLE
 from ..context import Context
 from ..documents import send_body
-from ..export import Export
+from ..export import ExportRoute
 from ..replies import Refusal, param
 from ..runs import find_run
 from .lists import page_of, stretch_of
@@ -32,7 +32,7 @@ from .run_views import url_row
 MAX_SHOWN_CHARACTERS = 200_000
 
 
-class Shown(NamedTuple):
+class PageText(NamedTuple):
     """A page's content, as text."""
 
     text: str = ""
@@ -87,13 +87,13 @@ class _Contents:
             raise Refusal(404, "that run has no such page")
         return result
 
-    def _content(self, document: Document, view: str) -> Shown:
+    def _content(self, document: Document, view: str) -> PageText:
         if document.raw is None:
-            return Shown(
+            return PageText(
                 remark="Its content is not stored any more. The setting webRetention says how long it is."
             )
         if not document.charset:
-            return Shown(remark="It is not text. Download it to open it.")
+            return PageText(remark="It is not text. Download it to open it.")
         if view == "rendered" and document.rendered:
             return _shown(document.rendered)
         if view == "source" or not is_html(document.content_type):
@@ -102,7 +102,7 @@ class _Contents:
             return _main_text(document)
 
 
-def _main_text(document: Document) -> Shown:
+def _main_text(document: Document) -> PageText:
     try:
         content = Converter(ContentRule("text")).read(document)
     except ConfigError:
@@ -112,11 +112,11 @@ def _main_text(document: Document) -> Shown:
     return _shown(content.text)
 
 
-def _shown(text: str, remark: str = "") -> Shown:
+def _shown(text: str, remark: str = "") -> PageText:
     if len(text) > MAX_SHOWN_CHARACTERS:
         remark += f" Only the first {MAX_SHOWN_CHARACTERS:,} characters are shown. The download has them all."
     lines = text[:MAX_SHOWN_CHARACTERS].replace("\t", "    ").splitlines()
-    return Shown("\n".join(printable(line, len(line)) for line in lines), remark.strip())
+    return PageText("\n".join(printable(line, len(line)) for line in lines), remark.strip())
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
@@ -126,4 +126,4 @@ def add_routes(app: App[Any, Any], context: Context) -> None:
     app.add_route(page, resource, suffix="page")
     app.add_route(f"{page}/download", resource, suffix="download")
     app.add_route(f"{run}/links", resource, suffix="links")
-    app.add_route(f"{run}/export", Export(context))
+    app.add_route(f"{run}/export", ExportRoute(context))

@@ -21,7 +21,7 @@ _BAD_LINES_SHOWN = 10
 _HAS_CREDENTIALS = re.compile(r"[^/]*//[^/\\?#]*@")
 
 
-class Problem(NamedTuple):
+class FormProblem(NamedTuple):
     text: str
     field: str = ""
     line: int = 0
@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 
 
 class BadForm(Exception):
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[FormProblem]) -> None:
         self.problems = problems
 
 
@@ -45,7 +45,7 @@ def has_credentials(typed_url: str) -> bool:
 def plan_from_form(form: Mapping[str, str], node: Config) -> Plan:
     """Gives blank fields the command's defaults. Raises BadForm with all that is wrong."""
     chosen = whole_site_defaults()
-    problems: list[Problem] = []
+    problems: list[FormProblem] = []
     for option in FORM:
         text = form.get(option.name, "")
         try:
@@ -74,7 +74,7 @@ def _value(option: Option, text: str, node: Config) -> object:
         plan_from_chosen({"seeds": ["https://example.org/"], option.name: value}, node)
     except Refusal as refusal:
         fault = refusal.detail.removeprefix(f"{option.name}: ")
-        raise BadForm([Problem(f"{option.label}: {fault}.", option.name)]) from None
+        raise BadForm([FormProblem(f"{option.label}: {fault}.", option.name)]) from None
     return value
 
 
@@ -87,11 +87,11 @@ def _seeds(text: str) -> list[str]:
             continue
         seeds.append(with_scheme(line))
         if fault := _fault_in(line):
-            problems.append(Problem(f"Line {number}{_quoted(line)} {fault}.", "seeds", number))
+            problems.append(FormProblem(f"Line {number}{_quoted(line)} {fault}.", "seeds", number))
     if len(problems) > _BAD_LINES_SHOWN:
-        problems[_BAD_LINES_SHOWN:] = [Problem(f"{len(problems):,} lines are wrong in all.", "seeds")]
+        problems[_BAD_LINES_SHOWN:] = [FormProblem(f"{len(problems):,} lines are wrong in all.", "seeds")]
     if not 0 < len(seeds) <= MAX_SEEDS:
-        problems.append(Problem(f"Give at least one URL, and at most {MAX_SEEDS:,}.", "seeds"))
+        problems.append(FormProblem(f"Give at least one URL, and at most {MAX_SEEDS:,}.", "seeds"))
     if problems:
         raise BadForm(problems)
     return seeds

@@ -9,7 +9,7 @@ from crawlerd.site.options.kinds import NO_LIMIT
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import BY_NAME
 
-from .run_form import BadForm, Problem
+from .run_form import BadForm, FormProblem
 
 _LABELS = {
     "max_pages": "Most pages in all",
@@ -55,7 +55,7 @@ def plan_with_limits(form: Mapping[str, str], run: Run, stored: Plan) -> Plan:
     plan = runs.amend(stored, chosen)
     if name := runs.limit_in_the_way(run, plan, restart_clock=True):
         raise BadForm(
-            [Problem(f"{_LABELS[name]}: the run has reached that already. Give a larger number.", name)]
+            [FormProblem(f"{_LABELS[name]}: the run has reached that already. Give a larger number.", name)]
         )
     return plan
 
@@ -66,7 +66,7 @@ def _limit(name: str, text: str) -> object:
     try:
         return BY_NAME[name].kind.parse(text)
     except ValueError as error:
-        raise BadForm([Problem(f"{_LABELS[name]}: {error}.", name)]) from None
+        raise BadForm([FormProblem(f"{_LABELS[name]}: {error}.", name)]) from None
 
 
 def _raised(limit: int, spent: int) -> str:

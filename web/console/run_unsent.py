@@ -7,14 +7,14 @@ from falcon import Request, Response
 from ..access import CONSOLE
 from ..replies import Refusal
 from .pages import read_form, render, send_refusal
-from .run_form import FORM, Problem, new_ticket
+from .run_form import FORM, FormProblem, new_ticket
 
 
 def show(
     req: Request,
     resp: Response,
     form: Mapping[str, str],
-    problems: Sequence[Problem],
+    problems: Sequence[FormProblem],
     *,
     needs_key: bool = False,
 ) -> None:
@@ -50,4 +50,4 @@ def ask_for_key(req: Request, resp: Response) -> None:
         else "Your session had ended. Sign in to start it."
     )
     resp.status = 401
-    show(req, resp, form, [Problem(text, "key")], needs_key=True)
+    show(req, resp, form, [FormProblem(text, "key")], needs_key=True)

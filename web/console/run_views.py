@@ -10,7 +10,7 @@ from crawlerd.site.model.via import Via
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import BY_NAME
 from crawlerd.site.postgres.report import CAUSE_WORDS, cause_named
-from crawlerd.site.postgres.results import UrlResult, Wanted
+from crawlerd.site.postgres.results import ResultFilter, UrlResult
 
 from .filters import counted
 from .run_limits import duration_text
@@ -47,13 +47,13 @@ class Setting(NamedTuple):
     value: str
 
 
-class Selection(NamedTuple):
+class UrlGroup(NamedTuple):
     """Some of a run's URLs, which its page can list."""
 
     name: str
     words: str
     total: int
-    wanted: Wanted
+    wanted: ResultFilter
 
 
 class UrlRow(NamedTuple):
@@ -150,19 +150,21 @@ def _hops(plan: Plan) -> str:
     return "any" if plan.hops >= _ANY_HOPS else str(plan.hops)
 
 
-def by_outcome(run: Run) -> list[Selection]:
+def by_outcome(run: Run) -> list[UrlGroup]:
     """The first selection has all of the run's URLs."""
-    selections = [Selection("", "in all", run.tally.finished, Wanted(run.id, OUTCOMES))]
+    selections = [UrlGroup("", "in all", run.tally.finished, ResultFilter(run.id, OUTCOMES))]
     for outcome in OUTCOMES:
         words = _OUTCOME_WORDS.get(outcome, outcome)
-        selections.append(Selection(outcome, words, getattr(run.tally, outcome), Wanted(run.id, [outcome])))
+        selections.append(
+            UrlGroup(outcome, words, getattr(run.tally, outcome), ResultFilter(run.id, [outcome]))
+        )
     return selections
 
 
-def by_change(run: Run) -> list[Selection]:
+def by_change(run: Run) -> list[UrlGroup]:
     pages = (*OUTCOMES, "unreached")
     return [
-        Selection(change, change, run.tally.changes.get(change, 0), Wanted(run.id, pages, [change]))
+        UrlGroup(change, change, run.tally.changes.get(change, 0), ResultFilter(run.id, pages, [change]))
         for change in (*REAL_CHANGES, "unchanged")
     ]
 

@@ -20,8 +20,8 @@ from ..runs import find_run
 from . import run_contents, run_limits, run_unsent, run_views
 from .lists import page_of
 from .pages import go_to, link, read_form, render
-from .run_form import FORM, BadForm, Problem, has_credentials, new_ticket, plan_from_form
-from .run_views import Selection, Standing, UrlRow
+from .run_form import FORM, BadForm, FormProblem, has_credentials, new_ticket, plan_from_form
+from .run_views import Standing, UrlGroup, UrlRow
 
 _NO_DATABASE = "The database did not answer. Press Start again once it is back; the crawl will not run twice."
 
@@ -43,9 +43,9 @@ class _Runs:
         except BadForm as error:
             resp.status, problems = 400, error.problems
         except OverLimit as error:
-            resp.status, problems = 429, [Problem(f"{error}.")]
+            resp.status, problems = 429, [FormProblem(f"{error}.")]
         except DatabaseUnavailable:
-            resp.status, problems = 503, [Problem(_NO_DATABASE)]
+            resp.status, problems = 503, [FormProblem(_NO_DATABASE)]
         else:
             go_to(link(f"/runs/{plan.run_id}"))
         run_unsent.show(req, resp, form, problems)
@@ -118,7 +118,7 @@ class _Runs:
         listed = runs.newest(self._database, "", window.limit, skip=window.offset)
         return Stretch([(run, run_views.standing(run)) for run in listed], runs.count(self._database))
 
-    def _urls(self, selected: Selection, window: Window) -> Stretch[UrlRow]:
+    def _urls(self, selected: UrlGroup, window: Window) -> Stretch[UrlRow]:
         """Leaves out the URLs that have finished since the run was read, so that the list and its counts agree."""
         limit = max(0, min(window.limit, selected.total - window.offset))
         found = results.page(self._database, selected.wanted, 0, limit, skip=window.offset)

@@ -11,7 +11,7 @@ from crawlerd.catalog import selection
 from crawlerd.catalog.admin import repairs
 from crawlerd.catalog.admin.repairs import Grounds
 from crawlerd.catalog.archive import journal, reads
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.selection import Selection
 from crawlerd.db.sql import Queryable, to_column
@@ -91,7 +91,7 @@ def _record(db: Queryable, act: Act, subjects: list[_Subject], count: int) -> No
     }
     lines = [
         journal.Line(
-            to_column(each.node_id), each.catalog_id, Event("act", detail=detail | (each.facts or {}))
+            to_column(each.node_id), each.catalog_id, JournalEvent("act", detail=detail | (each.facts or {}))
         )
         for each in subjects
     ]

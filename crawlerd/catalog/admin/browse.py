@@ -13,7 +13,7 @@ from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 SQL = Statements(__file__, status.SQL)
 
 
-class Search(NamedTuple):
+class CatalogFilter(NamedTuple):
     """Which catalogs to list. An empty value chooses all."""
 
     text: str = ""
@@ -23,7 +23,7 @@ class Search(NamedTuple):
     """A state, or `failing`."""
 
 
-class Found(NamedTuple):
+class FoundCatalog(NamedTuple):
     id: str
     node_id: str
     catalog_id: str
@@ -38,7 +38,7 @@ class Found(NamedTuple):
     updated_at: datetime | None
 
 
-class Catalog(NamedTuple):
+class CatalogDetails(NamedTuple):
     """What the console shows of one catalog beyond its status."""
 
     id: str
@@ -95,18 +95,18 @@ class Told(NamedTuple):
         return CODES[self.code].fix if self.code in CODES else ""
 
 
-def catalogs(db: Queryable, search: Search, window: Window) -> Stretch[Found]:
+def catalogs(db: Queryable, search: CatalogFilter, window: Window) -> Stretch[FoundCatalog]:
     parameters = {
         "pattern": any_case.pattern(to_column(search.text)),
         "node_id": to_column(search.node_id),
         "state": to_column(search.state),
     }
-    return PagedStatement(SQL, "found", Found).read(db, parameters, window)
+    return PagedStatement(SQL, "found", FoundCatalog).read(db, parameters, window)
 
 
-def catalog(db: Queryable, row_id: uuid.UUID) -> Catalog | None:
+def catalog(db: Queryable, row_id: uuid.UUID) -> CatalogDetails | None:
     rows = db.rows(SQL["catalog"], {"id": row_id})
-    return Catalog(**rows[0]._asdict()) if rows else None
+    return CatalogDetails(**rows[0]._asdict()) if rows else None
 
 
 def revisions(db: Queryable, row_id: str, window: Window) -> Stretch[Archived]:

@@ -12,7 +12,7 @@ import orjson
 from crawlerd.catalog import shared_config
 from crawlerd.catalog.poll import networks
 from crawlerd.catalog.push import targets
-from crawlerd.catalog.shared_config import Wish, Worker
+from crawlerd.catalog.shared_config import NodeReport, SharedConfig
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.leadership import Member
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 SQL = Statements(__file__)
 
 
-class Dissent(NamedTuple):
+class ConfigConflict(NamedTuple):
     """A live worker whose configuration is not the one in force."""
 
     node_id: str
@@ -33,15 +33,17 @@ class Dissent(NamedTuple):
     differences: list[str]
 
 
-def wish_of(settings: Settings) -> Wish:
+def wish_of(settings: Settings) -> SharedConfig:
     target = targets.hash_of(settings.discovery_push_url)
-    return Wish(target, frozenset(settings.networks), frozenset(settings.static_index_urls))
+    return SharedConfig(target, frozenset(settings.networks), frozenset(settings.static_index_urls))
 
 
-def in_force(db: Queryable) -> Wish:
+def in_force(db: Queryable) -> SharedConfig:
     """Returns the target and the scope in force. The target is empty until a worker or a pass names one."""
     [scope] = db.rows(SQL["scope"])
-    return Wish(targets.in_force(db) or "", frozenset(scope.networks), frozenset(scope.static_indexes))
+    return SharedConfig(
+        targets.in_force(db) or "", frozenset(scope.networks), frozenset(scope.static_indexes)
+    )
 
 
 def join(db: Queryable, settings: Settings, node_id: str, fetchers: int) -> Member:
@@ -99,22 +101,22 @@ def follow_newest(db: Queryable, settings: Settings) -> None:
         log.warning("following the live worker that started last", extra=fields(changes=changes))
 
 
-def dissenters(db: Queryable) -> list[Dissent]:
+def dissenters(db: Queryable) -> list[ConfigConflict]:
     current = in_force(db)
     dissents = []
     for worker, wish in _live_wishes(db):
         if found := shared_config.differences(wish, current):
-            dissents.append(Dissent(worker.id, worker.host, found))
+            dissents.append(ConfigConflict(worker.id, worker.host, found))
     return dissents
 
 
-def _live_wishes(db: Queryable) -> Iterator[tuple[Worker, Wish]]:
+def _live_wishes(db: Queryable) -> Iterator[tuple[NodeReport, SharedConfig]]:
     for worker in _workers(db):
         if worker.alive and worker.wish:
             yield worker, worker.wish
 
 
-def _overdue_wish(db: Queryable) -> Wish | None:
+def _overdue_wish(db: Queryable) -> SharedConfig | None:
     """Returns the wish that should be in force, if it is not."""
     wish = shared_config.prevailing(_workers(db))
     if wish is None or wish == in_force(db):
@@ -122,21 +124,21 @@ def _overdue_wish(db: Queryable) -> Wish | None:
     return wish
 
 
-def _workers(db: Queryable) -> list[Worker]:
+def _workers(db: Queryable) -> list[NodeReport]:
     """Returns the nodes with the one that started last first."""
     workers = []
     for node in leadership.newest_nodes(db):
         wish = _from_json(node.wish) if node.wish else None
-        workers.append(Worker(node.id, node.host, wish, node.alive, node.silent_for, node.steady_for))
+        workers.append(NodeReport(node.id, node.host, wish, node.alive, node.silent_for, node.steady_for))
     return workers
 
 
-def _to_json(wish: Wish) -> str:
+def _to_json(wish: SharedConfig) -> str:
     return as_json(
         {"target": wish.target, "networks": sorted(wish.networks), "indexes": sorted(wish.static_indexes)}
     )
 
 
-def _from_json(text: str) -> Wish:
+def _from_json(text: str) -> SharedConfig:
     stored = orjson.loads(text)
-    return Wish(stored["target"], frozenset(stored["networks"]), frozenset(stored["indexes"]))
+    return SharedConfig(stored["target"], frozenset(stored["networks"]), frozenset(stored["indexes"]))

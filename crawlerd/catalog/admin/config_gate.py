@@ -35,7 +35,7 @@ class TargetGate:
         return self._admit(free) if self._has_target else Admission(0)
 
 
-class DissentLog:
+class ConflictLog:
     """Logs how this node's configuration differs from the one in force, once for each change."""
 
     def __init__(self, settings: Settings) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from crawlerd.catalog.admin import publishers
 from crawlerd.catalog.admin.status import FAILURE_KINDS
-from crawlerd.catalog.audit.findings import Result
+from crawlerd.catalog.audit.findings import AuditResult
 from crawlerd.db import queue
 from crawlerd.db.paging import PagedStatement, Stretch, Window
 from crawlerd.db.sql import Queryable, Statements, to_column
@@ -26,7 +26,7 @@ class Minute(NamedTuple):
         return self.synced + self.failed
 
 
-class Problem(NamedTuple):
+class FailingLine(NamedTuple):
     """A line of `crawlerd status --failing`."""
 
     kind: str
@@ -63,16 +63,16 @@ def activity(db: Queryable, minutes: int) -> list[Minute]:
     return [found.get(start, Minute(start)) for start in starts]
 
 
-def problems(db: Queryable, window: Window, *, kind: str = "", node_id: str = "") -> Stretch[Problem]:
+def problems(db: Queryable, window: Window, *, kind: str = "", node_id: str = "") -> Stretch[FailingLine]:
     parameters = {"kind": to_column(kind), "node_id": to_column(node_id), "kinds": list(FAILURE_KINDS)}
-    return PagedStatement(SQL, "problems", Problem).read(db, parameters, window)
+    return PagedStatement(SQL, "problems", FailingLine).read(db, parameters, window)
 
 
 def waiting_takedowns(db: Queryable, window: Window, *, node_id: str = "") -> Stretch[WaitingTakedown]:
     return PagedStatement(SQL, "waiting", WaitingTakedown).read(db, {"node_id": to_column(node_id)}, window)
 
 
-def audited(db: Queryable, result: Result | None, window: Window) -> Stretch[Audited]:
+def audited(db: Queryable, result: AuditResult | None, window: Window) -> Stretch[Audited]:
     """What the last audit of each delivery found, unless a push has come since. Damage comes first."""
     return PagedStatement(SQL, "audited", Audited).read(db, {"result": result and result.value}, window)
 

@@ -25,7 +25,7 @@ class Publisher(NamedTuple):
     is_blocked: bool
 
 
-class Index(NamedTuple):
+class IndexStatus(NamedTuple):
     url: str
     polled_at: datetime | None
     succeeded_at: datetime | None
@@ -45,5 +45,5 @@ def find(db: Queryable, node_id: str) -> Publisher | None:
     return Publisher(**rows[0]._asdict()) if rows else None
 
 
-def indexes(db: Queryable, node_id: str, window: Window) -> Stretch[Index]:
-    return PagedStatement(SQL, "its_indexes", Index).read(db, {"node_id": to_column(node_id)}, window)
+def indexes(db: Queryable, node_id: str, window: Window) -> Stretch[IndexStatus]:
+    return PagedStatement(SQL, "its_indexes", IndexStatus).read(db, {"node_id": to_column(node_id)}, window)

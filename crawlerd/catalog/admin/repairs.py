@@ -130,7 +130,7 @@ class Grounds(NamedTuple):
     """Only the operator can read the note."""
 
 
-class Block(NamedTuple):
+class ListedBlock(NamedTuple):
     what: Blocked
     grounds: Grounds
     wipes: bool
@@ -214,10 +214,10 @@ def _not_blocked(db: Queryable, name: str) -> CrawlerdError:
     return CrawlerdError(f"{name} has no block of its own{hint}; `crawlerd block --list` shows the blocks")
 
 
-def blocks(db: Queryable, chosen: Selection) -> list[Block]:
+def blocks(db: Queryable, chosen: Selection) -> list[ListedBlock]:
     """The blocks that name the chosen ids."""
     return [
-        Block(
+        ListedBlock(
             Blocked(row.node_id, from_column(row.catalog_id), from_column(row.provider_id)),
             Grounds(row.reason, row.note),
             row.wipes,

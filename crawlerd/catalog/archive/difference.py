@@ -24,7 +24,7 @@ class Field(NamedTuple):
     after: str | None
 
 
-class Change(NamedTuple):
+class ItemDifference(NamedTuple):
     subject: str
     """`entry`, `catalog`, `resource` or `offer`."""
     id: str
@@ -42,24 +42,24 @@ class Change(NamedTuple):
         return list(islice(_fields("", self.before or {}, self.after or {}), MAX_FIELDS + 1))
 
 
-def of_entries(old: Json, new: Json) -> list[Change]:
+def of_entries(old: Json, new: Json) -> list[ItemDifference]:
     """Leaves out the lists of files and the signature, which differ after every edit."""
     return _if_changed("entry", _without(old, _ABOUT_FILES), _without(new, _ABOUT_FILES))
 
 
-def of_catalogs(old: Json, new: Json) -> list[Change]:
+def of_catalogs(old: Json, new: Json) -> list[ItemDifference]:
     """The order of resources and offers does not count."""
     changes = _if_changed("catalog", _without(old, LISTS), _without(new, LISTS))
     found = delta.compare(old, new)
     for subject, ids in (("resource", found.resources), ("offer", found.offers)):
         before, after = delta.by_id(old, f"{subject}s"), delta.by_id(new, f"{subject}s")
         for item_id in ids.changed + ids.added + ids.removed:
-            changes.append(Change(subject, item_id, before.get(item_id), after.get(item_id)))
+            changes.append(ItemDifference(subject, item_id, before.get(item_id), after.get(item_id)))
     return changes
 
 
-def _if_changed(subject: str, before: Json, after: Json) -> list[Change]:
-    return [] if delta.is_same(before, after) else [Change(subject, "", before, after)]
+def _if_changed(subject: str, before: Json, after: Json) -> list[ItemDifference]:
+    return [] if delta.is_same(before, after) else [ItemDifference(subject, "", before, after)]
 
 
 def _without(document: Json, names: tuple[str, ...]) -> Json:

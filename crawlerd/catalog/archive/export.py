@@ -7,11 +7,11 @@ import orjson
 
 from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.archive import proof_files, revisions
-from crawlerd.catalog.archive.reads import Catalog
+from crawlerd.catalog.archive.reads import ArchivedCatalog
 from crawlerd.catalog.formats import jsonio
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
-from crawlerd.catalog.formats.proof import Prover, Signed, SignedFile, key_in_record
+from crawlerd.catalog.formats.proof import Prover, SignedDocument, SignedFile, key_in_record
 from crawlerd.catalog.formats.revision import Revision
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
@@ -27,7 +27,7 @@ def file_name(identifier: str) -> str:
     return f"{quote(identifier, safe='').replace('%', '_').lstrip('.-')[:100]}-{fingerprint(identifier)[:8]}"
 
 
-class Export:
+class CatalogExport:
     def __init__(self, database: Database, folder: Path, *, with_proofs: bool) -> None:
         self.listed: list[Json] = []
         self._database = database
@@ -35,7 +35,7 @@ class Export:
         self._folder = folder
         self._with_proofs = with_proofs
 
-    def add(self, catalog: Catalog, number: int, facts: Json) -> None:
+    def add(self, catalog: ArchivedCatalog, number: int, facts: Json) -> None:
         """Writes one revision, and lists it with `facts`. A catalog that cannot be proved is still written."""
         pruned = Incomplete(f"revision {number} of {catalog.catalog_id} was pruned just now")
         revision = revisions.load(self._database, catalog.id, number)
@@ -46,7 +46,7 @@ class Export:
         except MissingBlob:
             raise pruned from None
 
-    def _write(self, catalog: Catalog, revision: Revision, facts: Json) -> None:
+    def _write(self, catalog: ArchivedCatalog, revision: Revision, facts: Json) -> None:
         content = revisions.content(self._database, self._blobs, revision)
         name = PurePosixPath(file_name(catalog.node_id), f"{file_name(catalog.catalog_id)}.json")
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +78,9 @@ class Export:
         written = {self._folder / each["file"] for each in self.listed}
         return sorted(set(self._folder.glob(proof_files.CATALOG_FILES)) - written)
 
-    def _evidence(self, catalog: Catalog, revision: Revision) -> tuple[Signed, list[SignedFile]]:
+    def _evidence(
+        self, catalog: ArchivedCatalog, revision: Revision
+    ) -> tuple[SignedDocument, list[SignedFile]]:
         """The signed entry and files, verified once more so that no proof is handed out that does not hold."""
         refusal = f"revision {revision.number} of {catalog.catalog_id} cannot be proved"
         too_old = Incomplete(
@@ -87,13 +89,13 @@ class Export:
         )
         if revision.key_record is None:
             raise too_old
-        entry = Signed("the entry", revision.entry_text.encode(), revision.key_record.encode())
+        entry = SignedDocument("the entry", revision.entry_text.encode(), revision.key_record.encode())
         chain = []
         for file in revisions.files(self._database, self._blobs, revision):
             if file.role == "copy" or file.key_record is None:
                 raise too_old
             chain.append(
-                SignedFile(file.role, file.url, Signed(file.url, file.raw, file.key_record.encode()))
+                SignedFile(file.role, file.url, SignedDocument(file.url, file.raw, file.key_record.encode()))
             )
         try:
             Prover(catalog.node_id, key_in_record).prove(entry, chain)

@@ -10,7 +10,7 @@ from crawlerd.catalog.formats.limits import MAX_REPAIRS
 from crawlerd.text import format_time
 
 
-class Event(NamedTuple):
+class HistoryRow(NamedTuple):
     """One row of the journal."""
 
     at: datetime
@@ -29,7 +29,7 @@ class Event(NamedTuple):
     """For a row of the kind `revision`, when Discovery first acknowledged it."""
 
 
-def as_json(event: Event) -> Json:
+def as_json(event: HistoryRow) -> Json:
     item = _common(event)
     if event.kind == "revision":
         moment = event.acknowledged_at
@@ -39,7 +39,7 @@ def as_json(event: Event) -> Json:
     return item
 
 
-def _common(event: Event) -> Json:
+def _common(event: HistoryRow) -> Json:
     """Times keep their fraction, so that `export --at` one of them includes its row."""
     columns = {
         "time": format_time(event.at, fraction=True),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
@@ -12,7 +12,7 @@ SQL = Statements(__file__)
 class Line(NamedTuple):
     node_id: str
     catalog_id: str
-    event: Event
+    event: JournalEvent
 
 
 def append(db: Queryable, lines: Iterable[Line]) -> None:

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from crawlerd.catalog.formats.delta import Delta, ListDelta
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
-from crawlerd.catalog.formats.revision import Signed
-from crawlerd.catalog.push.delivery import Pending, Shown
+from crawlerd.catalog.formats.revision import SignedEntry
+from crawlerd.catalog.push.delivery import CatalogState, Pending
 from crawlerd.text import printable
 
 Kind = Literal["revision", "push", "fault", "audit", "act"]
@@ -15,18 +15,18 @@ Outcome = Literal["pushed", "wiped", "unchanged", "failed", "skipped"]
 _EXAMPLES = 5
 
 
-class Event(NamedTuple):
+class JournalEvent(NamedTuple):
     kind: Kind
     outcome: str | None = None
     revision: int | None = None
     entry_version: int | None = None
-    shown: Shown | None = None
+    shown: CatalogState | None = None
     """The catalog's state from now on, if this acknowledgement set what buyers see."""
     error: str | None = None
     detail: Json | None = None
 
 
-def revision_event(number: int, source: Signed, delta: Delta | None) -> Event:
+def revision_event(number: int, source: SignedEntry, delta: Delta | None) -> JournalEvent:
     """`delta` is None for a catalog's first revision."""
     changes = None
     if delta:
@@ -36,7 +36,7 @@ def revision_event(number: int, source: Signed, delta: Delta | None) -> Event:
             "fields": _examples(delta.fields),
         }
     detail = {"keyId": source.key_id, "version": source.entry.content_version, "changes": changes}
-    return Event("revision", revision=number, entry_version=source.entry_version, detail=detail)
+    return JournalEvent("revision", revision=number, entry_version=source.entry_version, detail=detail)
 
 
 def _summary(delta: ListDelta) -> Json:
@@ -68,8 +68,8 @@ def push_detail(
     }
 
 
-def fault_event(fault: Fault, entry_version: int) -> Event:
-    return Event("fault", outcome_of(fault), entry_version=entry_version, error=str(fault))
+def fault_event(fault: Fault, entry_version: int) -> JournalEvent:
+    return JournalEvent("fault", outcome_of(fault), entry_version=entry_version, error=str(fault))
 
 
 def outcome_of(fault: Fault) -> Outcome:

@@ -45,13 +45,13 @@ class Absent(NamedTuple):
     statement: str
 
 
-class Unknown(NamedTuple):
+class NotRecorded(NamedTuple):
     """The archive cannot say what Discovery held."""
 
     statement: str
 
 
-def answer(moment: Moment) -> Held | Absent | Unknown:
+def answer(moment: Moment) -> Held | Absent | NotRecorded:
     """Says what Discovery held. The answer's `statement` is worded to follow "At TIME, CATALOG"."""
     if moment.state is None or moment.since is None:
         return _before_any_acknowledgement(moment)
@@ -59,20 +59,22 @@ def answer(moment: Moment) -> Held | Absent | Unknown:
     if moment.state in _WIPED:
         return Absent(f"{summary}.{_failed_push_remark(moment)}")
     if moment.revision is None:
-        return Unknown(f"{summary}, with content that crawlerd has no revision of.")
+        return NotRecorded(f"{summary}, with content that crawlerd has no revision of.")
     if not moment.archived:
-        return Unknown(f"{summary}, but revision {moment.revision} is beyond the archive (archiveSeconds).")
+        return NotRecorded(
+            f"{summary}, but revision {moment.revision} is beyond the archive (archiveSeconds)."
+        )
     statement = f"{summary}, as revision {moment.revision}.{_failed_push_remark(moment)}"
     return Held(moment.revision, moment.state, moment.since, statement)
 
 
-def _before_any_acknowledgement(moment: Moment) -> Absent | Unknown:
+def _before_any_acknowledgement(moment: Moment) -> Absent | NotRecorded:
     first = moment.first_acknowledged_at
     known_from = format_time(first, fraction=True) if first else None
     if moment.has_lost_its_start and known_from:
-        return Unknown(f"is beyond the archive, which begins for it at {known_from}.")
+        return NotRecorded(f"is beyond the archive, which begins for it at {known_from}.")
     if moment.has_lost_its_start:
-        return Unknown("is beyond the archive, which has no acknowledgement of it.")
+        return NotRecorded("is beyond the archive, which has no acknowledgement of it.")
     later = f" The first was at {known_from}." if known_from else ""
     return Absent(
         f"was not yet pushed: Discovery had acknowledged no push of it.{later}{_failed_push_remark(moment)}"

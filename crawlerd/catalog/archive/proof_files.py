@@ -18,9 +18,9 @@ from crawlerd.catalog.formats.delta import is_same
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Fields
 from crawlerd.catalog.formats.jsonio import Json
-from crawlerd.catalog.formats.proof import KeySource, Proved, Prover, Role, Signed, SignedFile
+from crawlerd.catalog.formats.proof import KeySource, Proved, Prover, Role, SignedDocument, SignedFile
 from crawlerd.catalog.publisher.check import ProvedCatalog, Report
-from crawlerd.catalog.publisher.folder import Folder
+from crawlerd.catalog.publisher.folder import UntrustedFolder
 from crawlerd.config.settings import MIB
 
 LISTING = "catalogs.json"
@@ -32,14 +32,14 @@ _MAX_CHAIN_FILES = 100_000
 
 
 def write(
-    folder: Path, catalog_file: PurePosixPath, entry: Signed, chain: Sequence[SignedFile]
+    folder: Path, catalog_file: PurePosixPath, entry: SignedDocument, chain: Sequence[SignedFile]
 ) -> PurePosixPath:
     """Writes the proof of the catalog in `catalog_file`, and returns the name of its `proof.json`."""
     home = catalog_file.with_suffix(".proof")
     (folder / home).mkdir(exist_ok=True)
     record_names: dict[bytes, str] = {}
 
-    def save(name: str, signed: Signed) -> Json:
+    def save(name: str, signed: SignedDocument) -> Json:
         (folder / home / name).write_bytes(signed.raw)
         record_name = record_names.setdefault(signed.key_record, f"key-{len(record_names) + 1}.json")
         return {"file": name, "digest": proof.digest_of(signed.raw), "keyRecord": record_name}
@@ -57,7 +57,7 @@ def write(
 class ProofChecker:
     """Checks every catalog that a folder lists against its proof."""
 
-    def __init__(self, folder: Folder, key_source: KeySource, max_file_bytes: int) -> None:
+    def __init__(self, folder: UntrustedFolder, key_source: KeySource, max_file_bytes: int) -> None:
         self._report = Report()
         self._folder = folder
         self._key_source = key_source
@@ -123,14 +123,14 @@ class ProofChecker:
             self._report.files += 1
             yield SignedFile(cast(Role, role), about.text("url"), self._signed(home, about))
 
-    def _signed(self, home: PurePosixPath, about: Fields) -> Signed:
+    def _signed(self, home: PurePosixPath, about: Fields) -> SignedDocument:
         """Reads a document and its key record. The unsigned digest notices edits such as spacing."""
         name = str(home / about.text("file"))
         raw = self._folder.read(name, self._max_file_bytes)
         expected, found = about.text("digest"), proof.digest_of(raw)
         if found != expected:
             raise Fault("bad_proof", "the file was altered", url=name, expected=expected, found=found)
-        return Signed(
+        return SignedDocument(
             name, raw, self._folder.read(str(home / about.text("keyRecord")), _MAX_KEY_RECORD_BYTES)
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import orjson
 
 from crawlerd.catalog import selection
-from crawlerd.catalog.archive.history import Event
+from crawlerd.catalog.archive.history import HistoryRow
 from crawlerd.catalog.archive.point_in_time import Moment
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.selection import Selection
@@ -16,7 +16,7 @@ from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 SQL = Statements(__file__, selection.SQL)
 
 
-class Catalog(NamedTuple):
+class ArchivedCatalog(NamedTuple):
     id: str
     node_id: str
     catalog_id: str
@@ -25,22 +25,22 @@ class Catalog(NamedTuple):
     """The last one that was acknowledged, or the newest if none was."""
 
 
-def history(db: Queryable, chosen: Selection, limit: int) -> list[Event]:
+def history(db: Queryable, chosen: Selection, limit: int) -> list[HistoryRow]:
     """The newest `limit` rows about the chosen catalogs and their nodes, oldest first."""
     return _events(db, chosen, Window(limit))[::-1]
 
 
-def newest_first(db: Queryable, chosen: Selection, window: Window) -> Stretch[Event]:
+def newest_first(db: Queryable, chosen: Selection, window: Window) -> Stretch[HistoryRow]:
     """A stretch of the rows about the chosen catalogs and their nodes."""
     [(total,)] = db.rows(SQL["history_total"], chosen.columns)
     return Stretch(_events(db, chosen, window), total)
 
 
-def _events(db: Queryable, chosen: Selection, window: Window) -> list[Event]:
+def _events(db: Queryable, chosen: Selection, window: Window) -> list[HistoryRow]:
     events = []
     for row in db.rows(SQL["history"], chosen.columns | window._asdict()):
         decoded = {"catalog_id": from_column(row.catalog_id), "detail": _detail(row.kind, row.detail)}
-        events.append(Event(**row._asdict() | decoded))
+        events.append(HistoryRow(**row._asdict() | decoded))
     return events
 
 
@@ -52,14 +52,15 @@ def _detail(kind: str, stored: str | None) -> Json:
     return detail
 
 
-def catalogs(db: Queryable, chosen: Selection) -> list[Catalog]:
+def catalogs(db: Queryable, chosen: Selection) -> list[ArchivedCatalog]:
     rows = db.rows(SQL["catalogs"], chosen.columns)
     return [
-        Catalog(row.id, row.node_id, from_column(row.catalog_id), row.state, row.revision) for row in rows
+        ArchivedCatalog(row.id, row.node_id, from_column(row.catalog_id), row.state, row.revision)
+        for row in rows
     ]
 
 
-def moment(db: Queryable, catalog: Catalog, at: datetime) -> Moment:
+def moment(db: Queryable, catalog: ArchivedCatalog, at: datetime) -> Moment:
     names = {"id": catalog.id, "node_id": catalog.node_id, "catalog_id": to_column(catalog.catalog_id)}
     [row] = db.rows(SQL["moment"], {**names, "at": at})
     return Moment(**row._asdict())

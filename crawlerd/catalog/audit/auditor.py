@@ -7,9 +7,9 @@ from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.archive import revisions
 from crawlerd.catalog.audit import expectation
 from crawlerd.catalog.audit.expectation import Check, Checklist
-from crawlerd.catalog.audit.findings import Finding, Result, Subject
-from crawlerd.catalog.audit.readback import NO_ROWS, Rows, Shown
-from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.audit.findings import AuditResult, Finding, Subject
+from crawlerd.catalog.audit.readback import NO_ROWS, FoundContent, Rows
+from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.poll.networks import scope
@@ -21,7 +21,9 @@ from crawlerd.db.sql import Queryable
 class Auditor:
     """Asks Discovery's search about deliveries. Its methods raise SearchFailed if every search fails."""
 
-    def __init__(self, db: Queryable, search: Search, take_turn: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, db: Queryable, search: SearchClient, take_turn: Callable[[], None] = lambda: None
+    ) -> None:
         """`take_turn` is called before each request, and may wait."""
         self._take_turn = take_turn
         self._db = db
@@ -94,7 +96,7 @@ class Auditor:
             # One row can spoil a search, so its neighbours in the request are asked about without it.
             self._request([NO_ROWS])
             if len(checks) == 1:
-                yield checks[0], Finding(Result.UNSEEN, f"{failure}, for this catalog alone")
+                yield checks[0], Finding(AuditResult.UNSEEN, f"{failure}, for this catalog alone")
                 return
             half = len(checks) // 2
             yield from self._ask(checks[:half])
@@ -104,7 +106,7 @@ class Auditor:
         reply = self._request([each.rows for each in checks])
         passed, has_surplus = [], False
         for check in checks:
-            shown = reply.get(check.rows.catalog_id, Shown())
+            shown = reply.get(check.rows.catalog_id, FoundContent())
             suspicion = expectation.judge(check, shown)
             if suspicion is None:
                 passed.append(check)
@@ -117,16 +119,16 @@ class Auditor:
             # Those rows may have filled the cap, and hidden others' rows that should not be there either.
             yield from self._ask(passed)
 
-    def _look_again(self, check: Check, shown: Shown, suspicion: Finding) -> Finding | None:
-        if suspicion.result is not Result.SHORT:
+    def _look_again(self, check: Check, shown: FoundContent, suspicion: Finding) -> Finding | None:
+        if suspicion.result is not AuditResult.SHORT:
             shown = self._shown(check.rows)
         shown = self._seek_absent(check, shown)
         finding = expectation.judge(check, shown)
-        if finding and finding.result is Result.SHORT and not shown.resources and self._is_lost(check):
+        if finding and finding.result is AuditResult.SHORT and not shown.resources and self._is_lost(check):
             return expectation.lost(check)
         return finding
 
-    def _seek_absent(self, check: Check, shown: Shown) -> Shown:
+    def _seek_absent(self, check: Check, shown: FoundContent) -> FoundContent:
         """Asks for absent resources by name while any turn up, since a reply may be cut off without a sign."""
         # Another catalog may have put an offer on a resource that has none of its own.
         has_offer = check.rows.has_offer or None
@@ -144,13 +146,13 @@ class Auditor:
             return True
         return not self._shown(Rows(check.rows.catalog_id, check.rows.view, None)).resources
 
-    def _shown(self, rows: Rows) -> Shown:
-        return self._request([rows]).get(rows.catalog_id, Shown())
+    def _shown(self, rows: Rows) -> FoundContent:
+        return self._request([rows]).get(rows.catalog_id, FoundContent())
 
-    def _request(self, wanted: Sequence[Rows]) -> dict[str, Shown]:
+    def _request(self, wanted: Sequence[Rows]) -> dict[str, FoundContent]:
         self._take_turn()
         return self._search.ask(wanted)
 
 
 def _unseen(why: str) -> Checklist:
-    return Checklist([], Finding(Result.UNSEEN, why))
+    return Checklist([], Finding(AuditResult.UNSEEN, why))

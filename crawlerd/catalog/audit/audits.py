@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from crawlerd.catalog import feedback, selection
 from crawlerd.catalog.archive import journal
 from crawlerd.catalog.archive.journal import Line
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.audit import findings
-from crawlerd.catalog.audit.findings import Remedy, Result, Subject, Verdict
+from crawlerd.catalog.audit.findings import AuditDecision, AuditResult, Remedy, Subject
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.kinds import AUDIT
 from crawlerd.catalog.push import deliveries
@@ -140,7 +140,7 @@ def is_sync_queue_long(db: Queryable) -> bool:
     return bool(db.rows(SQL["syncs_wait"], {"most": _PAGE})[0].too_many)
 
 
-def record(db: Queryable, verdicts: Sequence[Verdict]) -> list[Verdict]:
+def record(db: Queryable, verdicts: Sequence[AuditDecision]) -> list[AuditDecision]:
     """Stores the verdicts and queues the repairs. Returns the verdicts that no later push has overtaken."""
     if not verdicts:
         return []
@@ -152,7 +152,7 @@ def record(db: Queryable, verdicts: Sequence[Verdict]) -> list[Verdict]:
     return held
 
 
-def _notes_of_giving_up(verdicts: Sequence[Verdict]) -> Iterator[Note]:
+def _notes_of_giving_up(verdicts: Sequence[AuditDecision]) -> Iterator[Note]:
     for verdict in verdicts:
         if verdict.fault and verdict.remedy is Remedy.GIVE_UP:
             yield Note(verdict.subject.node_id, verdict.subject.catalog_id, verdict.fault)
@@ -164,7 +164,7 @@ def overview(db: Queryable) -> Overview:
     return Overview(
         is_on=bool(jobs),
         error=jobs[0].error if jobs else None,
-        results={result.value: counts.get(result, 0) for result in Result},
+        results={result.value: counts.get(result, 0) for result in AuditResult},
         unaudited=counts.get(None, 0),
         newest_age=min((row.newest_age for row in rows if row.newest_age is not None), default=None),
         oldest_age=max((row.oldest_age for row in rows), default=0.0),
@@ -187,11 +187,11 @@ def _subject(row: _SubjectRow) -> Subject:
         size=row.size,
         has_wide_offers=row.has_wide_offers,
         repairs=row.repairs,
-        last_result=Result(row.last_result) if row.last_result else None,
+        last_result=AuditResult(row.last_result) if row.last_result else None,
     )
 
 
-def _row(verdict: Verdict) -> dict[str, object]:
+def _row(verdict: AuditDecision) -> dict[str, object]:
     subject, fault = verdict.subject, verdict.fault
     return {
         "id": to_column(subject.id),
@@ -205,7 +205,7 @@ def _row(verdict: Verdict) -> dict[str, object]:
     }
 
 
-def _line(verdict: Verdict) -> Line:
+def _line(verdict: AuditDecision) -> Line:
     subject, finding = verdict.subject, verdict.finding
     detail = {
         "id": subject.id,
@@ -213,5 +213,5 @@ def _line(verdict: Verdict) -> Line:
         "repair": verdict.repairs if verdict.remedy is Remedy.REPAIR else None,
     }
     error = str(verdict.fault) if verdict.remedy is Remedy.GIVE_UP else None
-    event = Event("audit", finding.result, subject.revision, error=error, detail=detail)
+    event = JournalEvent("audit", finding.result, subject.revision, error=error, detail=detail)
     return Line(subject.node_id, subject.catalog_id, event)

@@ -19,18 +19,18 @@ _MEDIA = ("docs", "mediaFile")
 _RESHAPED = ("category", "rating", "provider")
 
 
-class Sketch(NamedTuple):
+class Summary(NamedTuple):
     """As much of a resource as a reply keeps."""
 
     descriptor: Json
     attributes: bytes
 
 
-def sketch(resource: Json) -> Sketch:
-    return Sketch(_object(resource, "descriptor"), _digest(_object(resource, "resourceAttributes")))
+def sketch(resource: Json) -> Summary:
+    return Summary(_object(resource, "descriptor"), _digest(_object(resource, "resourceAttributes")))
 
 
-def is_same_resource(signed: Sketch, resource: Json) -> bool:
+def is_same_resource(signed: Summary, resource: Json) -> bool:
     shown = sketch(resource)
     return shown.attributes == signed.attributes and _is_same_descriptor(signed.descriptor, shown.descriptor)
 

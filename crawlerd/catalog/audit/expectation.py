@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from crawlerd.catalog.audit import compare
-from crawlerd.catalog.audit.compare import Sketch
-from crawlerd.catalog.audit.findings import Finding, Result
-from crawlerd.catalog.audit.readback import ROWS_PER_REQUEST, Rows, Shown, View
+from crawlerd.catalog.audit.compare import Summary
+from crawlerd.catalog.audit.findings import AuditResult, Finding
+from crawlerd.catalog.audit.readback import ROWS_PER_REQUEST, FoundContent, Rows, View
 from crawlerd.catalog.formats.content import is_nameless, is_provider_wide, top_level_of
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.text import parse_time, printable
@@ -24,7 +24,7 @@ class Expected:
     top_level: Json
     stored: frozenset[str]
     """Every resource that has a row."""
-    visible: dict[str, Sketch]
+    visible: dict[str, Summary]
     """The stored resources that a search must show."""
     offers_of: dict[str, list[str]]
     offers: dict[str, bytes]
@@ -40,13 +40,13 @@ class Check(NamedTuple):
     required: Sequence[str] = ()
     weight: int = 1
     """How many rows it should use of a request's cap."""
-    if_shown: Finding = Finding(Result.ON_SALE, "a search still shows it")
+    if_shown: Finding = Finding(AuditResult.ON_SALE, "a search still shows it")
 
 
 @dataclass
 class Checklist:
     checks: list[Check] = field(default_factory=list)
-    if_all_pass: Finding = field(default=Finding(Result.EQUAL, "it is off sale"))
+    if_all_pass: Finding = field(default=Finding(AuditResult.EQUAL, "it is off sale"))
 
 
 def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
@@ -68,7 +68,7 @@ def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
     )
 
 
-def _sketches(resources: dict[str, Json], offered: Collection[str]) -> dict[str, Sketch]:
+def _sketches(resources: dict[str, Json], offered: Collection[str]) -> dict[str, Summary]:
     """Sketches the resources that a search must show: each has an offer, and fits Discovery's model."""
     sketches = {}
     for name, resource in resources.items():
@@ -85,7 +85,7 @@ def checklist_off_sale(discovery_id: str) -> Checklist:
 
 def checklist_wiped(discovery_id: str) -> Checklist:
     checklist = checklist_off_sale(discovery_id)
-    left_over = Finding(Result.STRAY, "inactive rows are left")
+    left_over = Finding(AuditResult.STRAY, "inactive rows are left")
     for is_valid in (True, False):
         checklist.checks.append(Check(Rows(discovery_id, View(False, is_valid), True), if_shown=left_over))
     return checklist
@@ -101,7 +101,9 @@ def checklist_on_sale(
         unoffered = sorted(expected.stored - expected.offers_of.keys())
         checks += _ranges(Rows(discovery_id, view, False), unoffered, expected)
     if not expected.visible:
-        return Checklist(checks, Finding(Result.UNSEEN, "it has no offered resource that a search can show"))
+        return Checklist(
+            checks, Finding(AuditResult.UNSEEN, "it has no offered resource that a search can show")
+        )
     witness = [min(expected.visible)]
     other_networks = {*networks, *visible_to} - {view.network} if visible_to else set()
     for network in sorted(other_networks):
@@ -109,11 +111,11 @@ def checklist_on_sale(
         if network in visible_to:
             checks.append(Check(rows, expected, witness))
         else:
-            left_over = Finding(Result.STALE, f"it is still in the network {network}")
+            left_over = Finding(AuditResult.STALE, f"it is still in the network {network}")
             checks.append(Check(rows, if_shown=left_over))
     hidden = len(expected.stored) - len(expected.visible)
     remark = f"{hidden} of its {len(expected.stored)} resources cannot be seen" if hidden else ""
-    return Checklist(checks, Finding(Result.EQUAL, remark))
+    return Checklist(checks, Finding(AuditResult.EQUAL, remark))
 
 
 def _is_valid(top_level: Json, now: datetime) -> bool:
@@ -153,7 +155,7 @@ def requests(checks: Sequence[Check]) -> Iterator[list[Check]]:
         yield joined
 
 
-def absent(check: Check, shown: Shown) -> list[str]:
+def absent(check: Check, shown: FoundContent) -> list[str]:
     return [name for name in check.required if name not in shown.resources]
 
 
@@ -164,24 +166,24 @@ def views_to_seek_in(check: Check) -> list[View]:
     return [view]
 
 
-def judge(check: Check, shown: Shown) -> Finding | None:
+def judge(check: Check, shown: FoundContent) -> Finding | None:
     """The difference that a reply suggests, if any. An offer that nobody expects may be another catalog's."""
     if check.expected is None:
         return check.if_shown if shown.resources else None
     if strays := shown.resources.keys() - check.expected.stored:
-        return Finding(Result.STRAY, f"it shows resources that are not signed: {_examples(strays)}")
+        return Finding(AuditResult.STRAY, f"it shows resources that are not signed: {_examples(strays)}")
     if shown.resources and (outdated := _outdated(check.expected, shown)):
-        return Finding(Result.STALE, f"these differ from what was signed: {_examples(outdated)}")
+        return Finding(AuditResult.STALE, f"these differ from what was signed: {_examples(outdated)}")
     if missing := absent(check, shown):
-        return Finding(Result.SHORT, f"no search{_where(check)} finds {_examples(missing)}")
+        return Finding(AuditResult.SHORT, f"no search{_where(check)} finds {_examples(missing)}")
     return None
 
 
 def lost(check: Check) -> Finding:
-    return Finding(Result.LOST, f"no search{_where(check)} finds any of it")
+    return Finding(AuditResult.LOST, f"no search{_where(check)} finds any of it")
 
 
-def _outdated(expected: Expected, shown: Shown) -> list[str]:
+def _outdated(expected: Expected, shown: FoundContent) -> list[str]:
     comparable = [name for name in shown.resources if name in expected.visible]
     outdated = compare.changed_fields(expected.top_level, shown.top_level)
     wanted_offers = set(expected.wide_offers)

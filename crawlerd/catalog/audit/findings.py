@@ -15,7 +15,7 @@ _SUBJECTS_PER_BATCH = 50
 _BYTES_PER_BATCH = 1_000_000
 
 
-class Result(StrEnum):
+class AuditResult(StrEnum):
     EQUAL = "equal"
     UNSEEN = "unseen"
     """No search can tell whether Discovery holds what it acknowledged."""
@@ -27,7 +27,7 @@ class Result(StrEnum):
 
     @property
     def is_damage(self) -> bool:
-        return self not in (Result.EQUAL, Result.UNSEEN)
+        return self not in (AuditResult.EQUAL, AuditResult.UNSEEN)
 
     @property
     def words(self) -> str:
@@ -35,15 +35,15 @@ class Result(StrEnum):
 
 
 _WORDS = {
-    Result.UNSEEN: "cannot be seen",
-    Result.SHORT: "short of a resource",
-    Result.STRAY: "has a stray resource",
-    Result.ON_SALE: "on sale though retired or hidden",
+    AuditResult.UNSEEN: "cannot be seen",
+    AuditResult.SHORT: "short of a resource",
+    AuditResult.STRAY: "has a stray resource",
+    AuditResult.ON_SALE: "on sale though retired or hidden",
 }
 
 
 class Finding(NamedTuple):
-    result: Result
+    result: AuditResult
     detail: str
 
     def __str__(self) -> str:
@@ -64,7 +64,7 @@ class Subject(NamedTuple):
     size: int
     has_wide_offers: bool
     repairs: int
-    last_result: Result | None
+    last_result: AuditResult | None
     """The result of the last audit, or None if there has been none since `acked_at`."""
 
     @property
@@ -86,7 +86,7 @@ class Remedy(Enum):
     GIVE_UP = auto()
 
 
-class Verdict(NamedTuple):
+class AuditDecision(NamedTuple):
     subject: Subject
     finding: Finding
     remedy: Remedy
@@ -113,21 +113,21 @@ class Verdict(NamedTuple):
         return self.finding.result != self.subject.last_result or self.remedy is Remedy.REPAIR
 
 
-def verdict(subject: Subject, finding: Finding, *, may_repair: bool) -> Verdict:
+def verdict(subject: Subject, finding: Finding, *, may_repair: bool) -> AuditDecision:
     if not finding.result.is_damage:
-        return Verdict(subject, finding, Remedy.NONE)
+        return AuditDecision(subject, finding, Remedy.NONE)
     if not subject.may_be_repaired:
-        return Verdict(subject, finding, Remedy.GIVE_UP)
-    return Verdict(subject, finding, Remedy.REPAIR if may_repair else Remedy.NONE)
+        return AuditDecision(subject, finding, Remedy.GIVE_UP)
+    return AuditDecision(subject, finding, Remedy.REPAIR if may_repair else Remedy.NONE)
 
 
 def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Finding | None:
     """Returns a neutral finding if a push on its way would explain this one, and otherwise None."""
     if not subject.is_at_rest:
-        return Finding(Result.UNSEEN, "a push is under way or waits for its turn")
+        return Finding(AuditResult.UNSEEN, "a push is under way or waits for its turn")
     if finding.result.is_damage and subject.age < after_seconds:
         return Finding(
-            Result.UNSEEN,
+            AuditResult.UNSEEN,
             f"the push of {subject.age:.0f} s ago may still be in Discovery's queue (auditAfterSeconds is"
             f" {after_seconds:g}); so far {finding.detail}",
         )
@@ -137,7 +137,7 @@ def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Findi
 def is_mass_loss(samples: Sequence[Finding]) -> bool:
     """True if at least half of the samples that a search can judge are damaged."""
     damaged = sum(1 for each in samples if each.result.is_damage)
-    equal = sum(1 for each in samples if each.result is Result.EQUAL)
+    equal = sum(1 for each in samples if each.result is AuditResult.EQUAL)
     return damaged >= max(_FEWEST_DAMAGED_SAMPLES, equal)
 
 

@@ -13,8 +13,8 @@ from crawlerd.backoff import backoff
 from crawlerd.catalog.audit import audits, findings
 from crawlerd.catalog.audit.auditor import Auditor
 from crawlerd.catalog.audit.audits import JournalMark
-from crawlerd.catalog.audit.findings import Finding, Remedy, Result, Subject
-from crawlerd.catalog.audit.search import Search, SearchFailed
+from crawlerd.catalog.audit.findings import AuditResult, Finding, Remedy, Subject
+from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, Session
@@ -29,7 +29,7 @@ _SHORTEST_IDLE = 0.25
 _LONGEST_BACKOFF = 300.0
 _WAKE_EVERY = 0.1
 _DEATHS_THAT_SKIP_A_BATCH = 3
-_PRESUMED_LOST = Finding(Result.LOST, "samples show a mass loss, so it is taken to be lost too")
+_PRESUMED_LOST = Finding(AuditResult.LOST, "samples show a mass loss, so it is taken to be lost too")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class AuditJob:
         self._after = settings.audit_after_seconds
         self._database = database
         self._metrics = metrics
-        self._search = Search(settings, metrics)
+        self._search = SearchClient(settings, metrics)
 
     def __call__(self, lease: Lease) -> None:
         before = Progress(**lease.memo or {})
@@ -163,8 +163,8 @@ class AuditJob:
             return replace(before, lost_at=None, refill_id=""), 0.0
         return replace(before, refill_id=next_id), 0.0
 
-    def _record(self, lease: Lease, verdicts: Sequence[findings.Verdict]) -> None:
-        def write(session: Session) -> list[findings.Verdict]:
+    def _record(self, lease: Lease, verdicts: Sequence[findings.AuditDecision]) -> None:
+        def write(session: Session) -> list[findings.AuditDecision]:
             if not queue.hold(session, [lease]):
                 raise LeaseLost
             return audits.record(session, verdicts)

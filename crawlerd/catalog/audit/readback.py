@@ -41,16 +41,16 @@ NO_ROWS = Rows("crawlerd asks for no catalog", View(), has_offer=True)
 
 
 @dataclass
-class Shown:
+class FoundContent:
     """What replies have shown of one catalog."""
 
     top_level: Json = field(default_factory=dict)
     resources: dict[str, Json] = field(default_factory=dict)
     offers: list[Json] = field(default_factory=list)
 
-    def joined(self, other: "Shown") -> "Shown":
+    def joined(self, other: "FoundContent") -> "FoundContent":
         top_level = self.top_level or other.top_level
-        return Shown(top_level, self.resources | other.resources, self.offers + other.offers)
+        return FoundContent(top_level, self.resources | other.resources, self.offers + other.offers)
 
 
 def literal(text: str) -> str:
@@ -102,17 +102,17 @@ def request(wanted: Sequence[Rows], message_id: str, transaction_id: str) -> Jso
     return {"context": context, "message": {"intent": {"filters": filters}}}
 
 
-def read_reply(reply: object) -> dict[str, Shown] | None:
+def read_reply(reply: object) -> dict[str, FoundContent] | None:
     """Each catalog by its id, or None if this is no list of results. An ACK must not pass for an empty one."""
     message = reply.get("message") if isinstance(reply, dict) else None
     catalogs = message.get("catalogs") if isinstance(message, dict) else None
     if not isinstance(catalogs, list):
         return None
-    found: dict[str, Shown] = {}
+    found: dict[str, FoundContent] = {}
     for catalog in _with_ids(catalogs):
         resources = {each["id"]: each for each in _with_ids(catalog.get("resources"))}
-        shown = Shown(top_level_of(catalog), resources, _with_ids(catalog.get("offers")))
-        found[catalog["id"]] = found.get(catalog["id"], Shown()).joined(shown)
+        shown = FoundContent(top_level_of(catalog), resources, _with_ids(catalog.get("offers")))
+        found[catalog["id"]] = found.get(catalog["id"], FoundContent()).joined(shown)
     return found
 
 

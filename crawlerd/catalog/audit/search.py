@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import orjson
 
 from crawlerd.catalog.audit import readback
-from crawlerd.catalog.audit.readback import Rows, Shown
+from crawlerd.catalog.audit.readback import FoundContent, Rows
 from crawlerd.catalog.formats import jsonio
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.push.discovery import signer_of
@@ -19,7 +19,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.inflate import prefix
 from crawlerd.net.retry import retry_after
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 
 _MAX_REPLY_BYTES = 32 * MIB
 
@@ -32,7 +32,7 @@ class SearchFailed(CrawlerdError):
         self.wait = wait
 
 
-class Search:
+class SearchClient:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._url = urlsplit(settings.discovery_read_url)
         self._timeout = settings.fetch_timeout_seconds
@@ -40,7 +40,7 @@ class Search:
         self._client = Client(egress=Egress.of(settings))
         self._requests = metrics.audit_requests
 
-    def ask(self, wanted: Sequence[Rows]) -> dict[str, Shown]:
+    def ask(self, wanted: Sequence[Rows]) -> dict[str, FoundContent]:
         """Searches for these rows, which must all be of one view. Raises SearchFailed."""
         try:
             found = _read(self._get(wanted))
@@ -56,7 +56,7 @@ class Search:
         if self._signer:
             headers["Authorization"] = self._signer.authorization(body, time.time())
         query = dict(parse_qsl(self._url.query)) | readback.parameters(wanted[0].view)
-        target = Target.parse(self._url._replace(query=urlencode(query)).geturl())
+        target = RequestTarget.parse(self._url._replace(query=urlencode(query)).geturl())
         try:
             with self._client.open(
                 "GET", target, time.monotonic() + self._timeout, headers, body
@@ -72,7 +72,7 @@ class Search:
         return reply
 
 
-def _read(reply: bytes) -> dict[str, Shown]:
+def _read(reply: bytes) -> dict[str, FoundContent]:
     try:
         found = readback.read_reply(jsonio.parse(reply))
     except Fault as fault:

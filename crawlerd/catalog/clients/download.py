@@ -22,7 +22,7 @@ from crawlerd.net.guard import Guard, HostList
 from crawlerd.net.inflate import capped, deflated, gunzipped, peek
 from crawlerd.net.response import Response
 from crawlerd.net.retry import retry_after
-from crawlerd.net.target import REDIRECTS, Target, redirect_url
+from crawlerd.net.target import REDIRECTS, RequestTarget, redirect_url
 from crawlerd.text import is_printable
 
 _CODES: dict[type[errors.NetError], str] = {
@@ -128,7 +128,9 @@ class Downloader:
     ) -> Download | None:
         headers = {**_HEADERS, **conditions}
         for _ in range(limits.MAX_REDIRECTS + 1):
-            with self._client.open("GET", Target.parse(url), deadline, headers, replay=True) as response:
+            with self._client.open(
+                "GET", RequestTarget.parse(url), deadline, headers, replay=True
+            ) as response:
                 if response.status == 200:
                     return self._save(response, spool)
                 if response.status == 304 and conditions:

@@ -13,7 +13,7 @@ Listing = dict[str, list[str]]
 """The index URLs of each live subscriber, in the order listed."""
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     records: list[Any]
     number: int | None
     pages: int | None
@@ -26,7 +26,7 @@ class Page(NamedTuple):
         return self.total is not None and seen < self.total
 
 
-def read_page(reply: Any) -> Page:
+def read_page(reply: Any) -> ListingPage:
     data = reply.get("data") if isinstance(reply, dict) else None
     if not isinstance(data, dict):
         raise no_verdict("answered without data")
@@ -38,7 +38,7 @@ def read_page(reply: Any) -> Page:
     is_said = "records" in data or total == 0
     if not is_said or not isinstance(records, list | None):
         raise no_verdict("answered without data.records")
-    return Page(
+    return ListingPage(
         records or [],
         number=fields.count("page_number"),
         pages=fields.count("total_pages"),

@@ -22,7 +22,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
 from crawlerd.net.inflate import capped
 from crawlerd.net.retry import retry_after
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 
 _MAX_REPLY_BYTES = 8 * MIB
 _MAX_PAGES = 1000
@@ -189,6 +189,8 @@ class Registry:
         if body:
             method = "POST"
             headers["Content-Type"] = "application/json"
-        with self._client.open(method, Target.parse(url), deadline, headers, body, replay=True) as response:
+        with self._client.open(
+            method, RequestTarget.parse(url), deadline, headers, body, replay=True
+        ) as response:
             reply = b"".join(capped(response.chunks(), _MAX_REPLY_BYTES, "the reply"))
             return response.status, retry_after(response.headers.get("Retry-After")), reply

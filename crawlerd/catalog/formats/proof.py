@@ -16,7 +16,7 @@ from crawlerd.catalog.formats.verify import Keyring
 Role = Literal["baseline", "latest", "change"]
 
 
-class Signed(NamedTuple):
+class SignedDocument(NamedTuple):
     """The bytes of a signed document, and the registry's record of its key. Faults call it by `name`."""
 
     name: str
@@ -29,7 +29,7 @@ class SignedFile(NamedTuple):
 
     role: Role
     url: str
-    signed: Signed
+    signed: SignedDocument
 
 
 class TrustedKey(NamedTuple):
@@ -74,7 +74,7 @@ class Prover:
         self._node_id = node_id
         self._key_source = key_source
 
-    def prove(self, signed_entry: Signed, chain: Iterable[SignedFile]) -> Proved:
+    def prove(self, signed_entry: SignedDocument, chain: Iterable[SignedFile]) -> Proved:
         """Raises unless every signature holds and the chain leads to the entry's content version.
 
         The entry need not list every file: after a compaction it lists none that came before.
@@ -99,7 +99,7 @@ class Prover:
             message = "the files do not end at the entry's version"
             raise Fault("bad_proof", message, expected=entry.content_version, found=version)
 
-    def _entry(self, signed: Signed) -> Entry:
+    def _entry(self, signed: SignedDocument) -> Entry:
         try:
             document = parse_plainly(signed.raw)
             entry = verify.verify_entry(document, self._keyring(signed)).entry
@@ -109,7 +109,7 @@ class Prover:
             raise Fault("bad_proof", "the entry is a tombstone, which has no content", url=signed.name)
         return entry
 
-    def _keyring(self, signed: Signed) -> Keyring:
+    def _keyring(self, signed: SignedDocument) -> Keyring:
         """The keyring for one document. Each has its own, because a registry may give one key id a new key."""
 
         def look_up(key_id: str) -> PublicKey:

@@ -12,7 +12,7 @@ Role = Literal["baseline", "latest", "change", "copy"]
 """A `copy` is a folded catalog from before the archive. It is the only kind of file that is not signed."""
 
 
-class Signed(NamedTuple):
+class SignedEntry(NamedTuple):
     """The newest verified entry."""
 
     entry: Entry

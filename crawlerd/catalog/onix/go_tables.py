@@ -57,13 +57,13 @@ class Identity(NamedTuple):
     provider_id: str | None
 
 
-class Unknown(NamedTuple):
+class NoInnerId(NamedTuple):
     """Why a catalog cannot be given its inner id."""
 
     reason: str
 
 
-TAKEN = Unknown("its files name an id that may be another catalog's")
+TAKEN = NoInnerId("its files name an id that may be another catalog's")
 
 
 def cursors(tables: Tables) -> Iterator[Cursor]:
@@ -100,8 +100,8 @@ def _cursor(row: Json, tombstone_url: str | None, owners: Mapping[str, str | Non
 
 
 def without_disputes(
-    found: Mapping[Owned, Identity | Unknown], entry_ids: Collection[str]
-) -> dict[Owned, Identity | Unknown]:
+    found: Mapping[Owned, Identity | NoInnerId], entry_ids: Collection[str]
+) -> dict[Owned, Identity | NoInnerId]:
     """Replaces with TAKEN each identity whose inner id could be another catalog's.
 
     The Go crawler let anyone push under any id, so a signature alone does not show whose an id is.
@@ -127,7 +127,7 @@ def _undisputed_owner(inner_id: str, wanting: list[Owned], entry_ids: Collection
     return wanting[0] if len(wanting) == 1 else None
 
 
-def provider_of(cursor: Cursor, found: Identity | Unknown | None) -> str | None:
+def provider_of(cursor: Cursor, found: Identity | NoInnerId | None) -> str | None:
     """The provider that was last pushed. Early builds did not keep it, so the baseline's stands in."""
     provider = found.provider_id if isinstance(found, Identity) else None
     if isinstance(cursor.row.get("provider"), dict):

@@ -6,10 +6,10 @@ from typing import TypeVar
 from crawlerd.catalog.formats import jsonio
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.kinds import SYNC
-from crawlerd.catalog.onix.go_tables import Cursor, Identity, Owned, Tables, Unknown, provider_of
+from crawlerd.catalog.onix.go_tables import Cursor, Identity, NoInnerId, Owned, Tables, provider_of
 from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
 from crawlerd.catalog.push import deliveries, footprints
-from crawlerd.catalog.push.delivery import Inherited, Shown
+from crawlerd.catalog.push.delivery import CatalogState, Inherited
 from crawlerd.catalog.push.footprint import Footprint
 from crawlerd.catalog.push.footprints import Imprint
 from crawlerd.catalog.push.harm import Seller
@@ -47,7 +47,7 @@ def settled(db: Queryable) -> set[str]:
     return {row.id for row in db.rows(SQL["settled"])}
 
 
-def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
+def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | NoInnerId]) -> list[Owned]:
     """Imports the catalogs, and returns those that were new. Run it in a transaction."""
     added: list[Owned] = []
     for batch in _batches(owned):
@@ -61,7 +61,7 @@ def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | 
     return added
 
 
-def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | Unknown]) -> list[Owned]:
+def add_inner_ids(db: Queryable, found: Mapping[Owned, Identity | NoInnerId]) -> list[Owned]:
     """Claims the inner ids, and returns the catalogs that were refused. Run it after `add`, in its transaction."""
     synced_meanwhile = settled(db)
     wanted = []
@@ -91,7 +91,7 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _take(
-    db: Queryable, wanted: Sequence[tuple[str, Owned]], found: Mapping[Owned, Identity | Unknown]
+    db: Queryable, wanted: Sequence[tuple[str, Owned]], found: Mapping[Owned, Identity | NoInnerId]
 ) -> None:
     """Records that Discovery holds each catalog under the id beside it, unless that id is claimed."""
     rows = as_json([_delivery_row(*pair) for pair in wanted])
@@ -100,7 +100,7 @@ def _take(
     footprints.leave(db, [Imprint(name, _footprint(each, found.get(each))) for name, each in taken])
 
 
-def _footprint(owned: Owned, found: Identity | Unknown | None) -> Footprint:
+def _footprint(owned: Owned, found: Identity | NoInnerId | None) -> Footprint:
     """An imported catalog's footprint has only its provider, which is enough to keep a newcomer from owning that."""
     seller = Seller(owned.node_id, is_master=False, is_trusted=False)
     return Footprint(owned.row_id, seller, provider_of(owned.cursor, found), resources=[], offers=[])
@@ -146,7 +146,7 @@ def _delivery_row(identifier: str, owned: Owned) -> dict[str, object]:
     }
 
 
-def _state(cursor: Cursor) -> Shown:
+def _state(cursor: Cursor) -> CatalogState:
     if cursor.retired:
         return "retired"
     return "new" if cursor.version is None else "live"

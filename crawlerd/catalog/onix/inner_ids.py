@@ -14,14 +14,14 @@ from crawlerd.catalog.formats.content import provider_id
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Fields, read_index
 from crawlerd.catalog.formats.verify import Keyring
-from crawlerd.catalog.onix.go_tables import Identity, Owned, Unknown
+from crawlerd.catalog.onix.go_tables import Identity, NoInnerId, Owned
 
 _INDEXES_AT_ONCE = 8
 
 
 def learn(
     downloader: Downloader, registry: Registry, owned: Sequence[Owned]
-) -> dict[Owned, Identity | Unknown]:
+) -> dict[Owned, Identity | NoInnerId]:
     by_index = defaultdict(list)
     for each in owned:
         by_index[each.node_id, each.cursor.index_url].append(each)
@@ -32,21 +32,21 @@ def learn(
 
 def _learn_from_index(
     downloader: Downloader, registry: Registry, owned: Sequence[Owned]
-) -> dict[Owned, Identity | Unknown]:
+) -> dict[Owned, Identity | NoInnerId]:
     node_id, url = owned[0].node_id, owned[0].cursor.index_url
     try:
         entries = _entries(_fetch(downloader, url), node_id)
     except Fault as fault:
-        return dict.fromkeys(owned, Unknown(f"its index cannot be read ({fault.code})"))
+        return dict.fromkeys(owned, NoInnerId(f"its index cannot be read ({fault.code})"))
     keyring = Keyring(partial(registry.key, node_id, retry=False))
-    found: dict[Owned, Identity | Unknown] = {}
+    found: dict[Owned, Identity | NoInnerId] = {}
     for each in owned:
         try:
             found[each] = _identify(downloader, keyring, entries.get(each.cursor.catalog_id))
         except Fault as fault:
-            found[each] = Unknown(f"its files cannot be verified ({fault.code})")
+            found[each] = NoInnerId(f"its files cannot be verified ({fault.code})")
             if fault.code == "timeout":  # one hanging host must not cost a timeout for each catalog
-                return dict.fromkeys(owned, Unknown("its host timed out")) | found
+                return dict.fromkeys(owned, NoInnerId("its host timed out")) | found
     return found
 
 
@@ -61,13 +61,13 @@ def _entries(raw: bytes, node_id: str) -> dict[str, Any]:
     return entries
 
 
-def _identify(downloader: Downloader, keyring: Keyring, document: Any) -> Identity | Unknown:
+def _identify(downloader: Downloader, keyring: Keyring, document: Any) -> Identity | NoInnerId:
     """Reads a catalog's ids from its verified baseline. That is enough, as no change file can alter its id."""
     if document is None:
-        return Unknown("its index no longer lists it")
+        return NoInnerId("its index no longer lists it")
     entry = verify.verify_entry(document, keyring).entry
     if entry.baseline is None:
-        return Unknown("it is retired, and a tombstone names no files")
+        return NoInnerId("it is retired, and a tombstone names no files")
     raw = _fetch(downloader, entry.baseline.url)
     catalog = verify.verify_file(raw, entry.baseline, entry, keyring).snapshot
     assert catalog is not None

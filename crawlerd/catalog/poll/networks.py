@@ -7,7 +7,7 @@ from crawlerd.catalog.clients.listing import Listing
 from crawlerd.catalog.kinds import POLL, SYNC
 from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
 from crawlerd.catalog.push import targets
-from crawlerd.catalog.shared_config import Wish
+from crawlerd.catalog.shared_config import SharedConfig
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json
@@ -33,7 +33,7 @@ class _Lister(NamedTuple):
     subscriber: str
 
 
-def set_scope(db: Queryable, wish: Wish, index_interval: float) -> None:
+def set_scope(db: Queryable, wish: SharedConfig, index_interval: float) -> None:
     """Puts a target, networks and static indexes in force. The caller holds the lock of `fleet`."""
     targets.adopt(db, wish.target)
     interval = {"interval": float(index_interval)}

@@ -21,7 +21,7 @@ from crawlerd.catalog.formats.verify import Keyring, VerifiedFile
 from crawlerd.catalog.poll import triage
 from crawlerd.catalog.poll.triage import Sighting
 from crawlerd.catalog.push import harm, lint, messages
-from crawlerd.catalog.push.messages import Presentation, Sender
+from crawlerd.catalog.push.messages import Presentation, PushIdentity
 from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 
@@ -271,7 +271,7 @@ class Checker:
         is_trusted = node_id in self._settings.cross_catalog_offer_nodes
         seller = harm.Seller(node_id, entry.catalog_type == "MASTER", is_trusted)
         sent = harm.screen(harm.survey(checked, is_active=True), seller, harm.Neighbours())
-        messages.full_push(sent.catalog, shown, Sender("", "", self._settings.max_push_bytes), ())
+        messages.full_push(sent.catalog, shown, PushIdentity("", "", self._settings.max_push_bytes), ())
         return sent.warnings
 
 

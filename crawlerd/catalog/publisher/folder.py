@@ -8,7 +8,7 @@ from crawlerd.catalog.formats.faults import Fault
 _MAX_FILES = 1_000_000
 
 
-class Folder:
+class UntrustedFolder:
     def __init__(self, root: Path, code: str = "bad_proof") -> None:
         """`code` is the fault of a file that is missing or cannot be read."""
         self._code = code

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 from crawlerd.catalog.clients.download import Download, Spool
 from crawlerd.catalog.formats import jsonio
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.publisher.folder import Folder
+from crawlerd.catalog.publisher.folder import UntrustedFolder
 from crawlerd.config.settings import Settings
 from crawlerd.net import errors
 from crawlerd.net.inflate import capped, gunzipped
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 
 _JSON_NAME = re.compile(r"\.json(\.gz)?$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"index\.json(\.gz)?$", re.IGNORECASE)
@@ -29,7 +29,7 @@ class _Fit(NamedTuple):
 class Upload:
     def __init__(self, root: Path, settings: Settings) -> None:
         self.warnings: list[Fault] = []
-        self._folder = Folder(root, "not_in_folder")
+        self._folder = UntrustedFolder(root, "not_in_folder")
         self._settings = settings
         self._by_last_part: dict[str, list[str]] = {}
         self._indexes: list[str] = []
@@ -78,7 +78,7 @@ class Upload:
     def _locate(self, url: str) -> str:
         """Finds the file that a URL stands for. It is always one that the folder's listing found."""
         try:
-            written = Target.parse(url).path.partition("?")[0].lstrip("/")
+            written = RequestTarget.parse(url).path.partition("?")[0].lstrip("/")
         except errors.NetError as error:
             raise Fault("forbidden_address", str(error)) from None
         path = unquote(written, errors="surrogateescape")

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple, get_args
 
 from crawlerd.catalog.push.messages import Presentation
 
-Shown = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
-STATES: tuple[Shown, ...] = get_args(Shown)
-IN_DISCOVERY: tuple[Shown, ...] = ("live", "paused", "hidden")
+CatalogState = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
+STATES: tuple[CatalogState, ...] = get_args(CatalogState)
+IN_DISCOVERY: tuple[CatalogState, ...] = ("live", "paused", "hidden")
 
 
 class State(StrEnum):
@@ -28,7 +28,7 @@ class State(StrEnum):
     """Discovery may hold anything, so it must be told everything again."""
 
 
-class Event(StrEnum):
+class DeliveryEvent(StrEnum):
     BEGIN = "begin"
     ACKNOWLEDGE = "acknowledge"
     ACKNOWLEDGE_WIPE = "acknowledge a wipe"
@@ -37,28 +37,28 @@ class Event(StrEnum):
     DOUBT = "doubt"
 
 
-TRANSITIONS: dict[tuple[State, Event], State] = {
+TRANSITIONS: dict[tuple[State, DeliveryEvent], State] = {
     # A push or a wipe can begin in any state. If no request changes anything, its beginning is taken back.
-    (State.EMPTY, Event.BEGIN): State.SENDING,
-    (State.DELIVERED, Event.BEGIN): State.SENDING,
-    (State.SENDING, Event.BEGIN): State.SENDING,
-    (State.UNFINISHED, Event.BEGIN): State.SENDING,
-    (State.IN_DOUBT, Event.BEGIN): State.SENDING,
-    (State.SENDING, Event.ACKNOWLEDGE): State.DELIVERED,
-    (State.SENDING, Event.ACKNOWLEDGE_WIPE): State.EMPTY,
-    (State.SENDING, Event.STOP): State.UNFINISHED,
+    (State.EMPTY, DeliveryEvent.BEGIN): State.SENDING,
+    (State.DELIVERED, DeliveryEvent.BEGIN): State.SENDING,
+    (State.SENDING, DeliveryEvent.BEGIN): State.SENDING,
+    (State.UNFINISHED, DeliveryEvent.BEGIN): State.SENDING,
+    (State.IN_DOUBT, DeliveryEvent.BEGIN): State.SENDING,
+    (State.SENDING, DeliveryEvent.ACKNOWLEDGE): State.DELIVERED,
+    (State.SENDING, DeliveryEvent.ACKNOWLEDGE_WIPE): State.EMPTY,
+    (State.SENDING, DeliveryEvent.STOP): State.UNFINISHED,
     # What the Go crawler pushed turns out to be a revision.
-    (State.DELIVERED, Event.ADOPT): State.DELIVERED,
+    (State.DELIVERED, DeliveryEvent.ADOPT): State.DELIVERED,
     # A resync, an audit, a takeover, or the time by which a request of unknown outcome must have landed.
-    (State.EMPTY, Event.DOUBT): State.IN_DOUBT,
-    (State.DELIVERED, Event.DOUBT): State.IN_DOUBT,
-    (State.SENDING, Event.DOUBT): State.IN_DOUBT,
-    (State.UNFINISHED, Event.DOUBT): State.IN_DOUBT,
-    (State.IN_DOUBT, Event.DOUBT): State.IN_DOUBT,
+    (State.EMPTY, DeliveryEvent.DOUBT): State.IN_DOUBT,
+    (State.DELIVERED, DeliveryEvent.DOUBT): State.IN_DOUBT,
+    (State.SENDING, DeliveryEvent.DOUBT): State.IN_DOUBT,
+    (State.UNFINISHED, DeliveryEvent.DOUBT): State.IN_DOUBT,
+    (State.IN_DOUBT, DeliveryEvent.DOUBT): State.IN_DOUBT,
     # Doubt that arises during a push outlasts it.
-    (State.IN_DOUBT, Event.ACKNOWLEDGE): State.IN_DOUBT,
-    (State.IN_DOUBT, Event.ACKNOWLEDGE_WIPE): State.IN_DOUBT,
-    (State.IN_DOUBT, Event.STOP): State.IN_DOUBT,
+    (State.IN_DOUBT, DeliveryEvent.ACKNOWLEDGE): State.IN_DOUBT,
+    (State.IN_DOUBT, DeliveryEvent.ACKNOWLEDGE_WIPE): State.IN_DOUBT,
+    (State.IN_DOUBT, DeliveryEvent.STOP): State.IN_DOUBT,
 }
 
 
@@ -143,7 +143,9 @@ def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Deliver
         parts_left = stopped.parts - stopped.parts_acked
         wanted = wanted._replace(parts_acked=max(0, wanted.parts - parts_left))
     all_types = None if delivery.types is None else delivery.types | types
-    return replace(delivery, state=TRANSITIONS[delivery.state, Event.BEGIN], pending=wanted, types=all_types)
+    return replace(
+        delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.BEGIN], pending=wanted, types=all_types
+    )
 
 
 def _is_same_push(one: Pending, other: Pending) -> bool:
@@ -154,7 +156,7 @@ def acknowledge(delivery: Delivery, types: frozenset[str]) -> Delivery:
     """Discovery has acknowledged the last part of the pending push."""
     pending = delivery.pending
     assert pending is not None
-    event = Event.ACKNOWLEDGE_WIPE if pending.method is Method.WIPE else Event.ACKNOWLEDGE
+    event = DeliveryEvent.ACKNOWLEDGE_WIPE if pending.method is Method.WIPE else DeliveryEvent.ACKNOWLEDGE
     done = replace(delivery, state=TRANSITIONS[delivery.state, event], acked=pending.parcel, pending=None)
     if pending.method in (Method.FULL, Method.WIPE):
         return replace(done, types=types, inherited=None)
@@ -164,7 +166,7 @@ def acknowledge(delivery: Delivery, types: frozenset[str]) -> Delivery:
 def stop(delivery: Delivery, parts_acked: int) -> Delivery:
     assert delivery.pending is not None
     pending = delivery.pending._replace(parts_acked=parts_acked)
-    return replace(delivery, state=TRANSITIONS[delivery.state, Event.STOP], pending=pending)
+    return replace(delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.STOP], pending=pending)
 
 
 def at_rest(delivery: Delivery) -> Delivery:
@@ -175,7 +177,9 @@ def at_rest(delivery: Delivery) -> Delivery:
 
 
 def adopt(delivery: Delivery, parcel: Parcel) -> Delivery:
-    return replace(delivery, state=TRANSITIONS[delivery.state, Event.ADOPT], acked=parcel, inherited=None)
+    return replace(
+        delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.ADOPT], acked=parcel, inherited=None
+    )
 
 
 def take_over(delivery: Delivery, catalog: str) -> Delivery:
@@ -184,4 +188,4 @@ def take_over(delivery: Delivery, catalog: str) -> Delivery:
         return delivery
     if delivery.state is State.EMPTY:
         return Delivery(catalog, types=delivery.types)
-    return Delivery(catalog, TRANSITIONS[delivery.state, Event.DOUBT], types=delivery.types)
+    return Delivery(catalog, TRANSITIONS[delivery.state, DeliveryEvent.DOUBT], types=delivery.types)

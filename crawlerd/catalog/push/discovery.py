@@ -10,7 +10,7 @@ import orjson
 
 from crawlerd.catalog.clients.signing import Signer
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.push.messages import Message, RequestContext, Sender, classify
+from crawlerd.catalog.push.messages import Message, PushIdentity, RequestContext, classify
 from crawlerd.catalog.push.throttle import Throttle
 from crawlerd.config.settings import Settings
 from crawlerd.db.queue import Lease
@@ -19,7 +19,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError, Unreachable
 from crawlerd.net.inflate import prefix
 from crawlerd.net.retry import retry_after
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.text import format_time
 
 _MAX_REPLY_BYTES = 1024 * 1024
@@ -43,8 +43,10 @@ def _new_context() -> RequestContext:
 class Discovery:
     def __init__(self, settings: Settings, metrics: Metrics, throttle: Throttle) -> None:
         # Discovery keeps pushes in order only under a non-empty bppId.
-        self.sender = Sender(settings.participant_id or "crawlerd", settings.bpp_uri, settings.max_push_bytes)
-        self._target = Target.parse(settings.discovery_push_url)
+        self.sender = PushIdentity(
+            settings.participant_id or "crawlerd", settings.bpp_uri, settings.max_push_bytes
+        )
+        self._target = RequestTarget.parse(settings.discovery_push_url)
         self._timeout = settings.fetch_timeout_seconds
         self._signer = signer_of(settings)
         self._client = Client(egress=Egress.of(settings))

@@ -20,7 +20,7 @@ _ERRORS_QUOTED = 3
 _LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
 
 
-class Sender(NamedTuple):
+class PushIdentity(NamedTuple):
     bpp_id: str
     bpp_uri: str
     max_bytes: int
@@ -59,7 +59,7 @@ class Message(NamedTuple):
     visible_to: tuple[str, ...] = ()
     schema_types: tuple[str, ...] = ()
 
-    def body(self, sender: Sender, context: RequestContext) -> bytes:
+    def body(self, sender: PushIdentity, context: RequestContext) -> bytes:
         head: Json = {
             "action": "catalog/push",
             "version": "2.0.0",
@@ -102,7 +102,7 @@ def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -
     )
 
 
-def _bytes_left(shown: Presentation, sender: Sender) -> int:
+def _bytes_left(shown: Presentation, sender: PushIdentity) -> int:
     envelope = len(_part(shown, "MERGE", b"").body(sender, SAMPLE_CONTEXT))
     # Discovery's internal queue has the same limit as its door, and adds framing of its own.
     return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
@@ -117,7 +117,11 @@ def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
 
 
 def full_push(
-    catalog: Json, shown: Presentation, sender: Sender, stale_types: Collection[str] | None, text: bytes = b""
+    catalog: Json,
+    shown: Presentation,
+    sender: PushIdentity,
+    stale_types: Collection[str] | None,
+    text: bytes = b"",
 ) -> list[Message]:
     """The requests that replace whatever Discovery holds with this catalog.
 
@@ -146,7 +150,9 @@ def _leaves_stale_types(full: Json, stale_types: Collection[str] | None) -> bool
     return not indexed_types(full).issuperset(stale_types)
 
 
-def merge_push(rewritten: Json, catalog_size: int, shown: Presentation, sender: Sender) -> Message | None:
+def merge_push(
+    rewritten: Json, catalog_size: int, shown: Presentation, sender: PushIdentity
+) -> Message | None:
     """One MERGE of an edit's neighbourhood, or None if that is no small request."""
     part = present(delta.merge_part(rewritten), shown)
     text = dump(part)

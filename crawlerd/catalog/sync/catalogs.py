@@ -8,12 +8,12 @@ from typing import NamedTuple
 from crawlerd.catalog import feedback
 from crawlerd.catalog.archive import items, journal, revisions
 from crawlerd.catalog.archive.journal import Line
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.archive.revisions import NewRevision
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.formats.revision import Signed
+from crawlerd.catalog.formats.revision import SignedEntry
 from crawlerd.catalog.formats.scope import IdConflict
 from crawlerd.catalog.kinds import SYNC
 from crawlerd.catalog.poll.indexes import save_keys
@@ -23,7 +23,7 @@ from crawlerd.catalog.push.footprints import Arrival, Imprint
 from crawlerd.catalog.sync import load as facts_store
 from crawlerd.catalog.sync import takedowns
 from crawlerd.catalog.sync.facts import Claim, Facts
-from crawlerd.catalog.sync.outcome import Result
+from crawlerd.catalog.sync.outcome import SyncResult
 from crawlerd.db import queue
 from crawlerd.db.batch import Batched, batched_transaction
 from crawlerd.db.database import Database, Session
@@ -49,7 +49,7 @@ class Done:
     notes: list[Note] = field(default_factory=list)
     ends_takedown: bool = False
     released: list[str] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+    events: list[JournalEvent] = field(default_factory=list)
 
 
 class Intent(NamedTuple):
@@ -88,7 +88,7 @@ class Writing(NamedTuple):
 class Ending(NamedTuple):
     writing: Writing
     verdict: Verdict
-    result: Result | None
+    result: SyncResult | None
     """What to write into the catalog's row, or None if that stays as it is."""
     warnings: Sequence[Fault]
     contested: Sequence[str]
@@ -209,13 +209,13 @@ def _take_claims(session: Session, wanted: Sequence[tuple[Facts, str]]) -> None:
         raise Overtaken
 
 
-def _write_results(session: Session, results: Sequence[tuple[Facts, Result]]) -> None:
+def _write_results(session: Session, results: Sequence[tuple[Facts, SyncResult]]) -> None:
     if results:
         session.rows(SQL["settle"], {"results": as_json([_result_row(*each) for each in results])})
         items.forget(session, [facts.id for facts, result in results if result.shown == "retired"])
 
 
-def _result_row(facts: Facts, result: Result) -> dict[str, object]:
+def _result_row(facts: Facts, result: SyncResult) -> dict[str, object]:
     fault = result.fault
     row: dict[str, object] = {
         "id": facts.id,
@@ -226,7 +226,7 @@ def _result_row(facts: Facts, result: Result) -> dict[str, object]:
         "revision": result.revision,
         "was_read": facts.restored == "read",
     }
-    if isinstance(facts.source, Signed):
+    if isinstance(facts.source, SignedEntry):
         row |= {"entry_hash": facts.source.hash, "entry_epoch": facts.source.epoch}
     if fault:
         row |= {"error": str(fault), "error_code": fault.code}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.formats.revision import Revision, Signed
-from crawlerd.catalog.push.delivery import IN_DISCOVERY, Delivery, Shown, take_over
+from crawlerd.catalog.formats.revision import Revision, SignedEntry
+from crawlerd.catalog.push.delivery import IN_DISCOVERY, CatalogState, Delivery, take_over
 
 
 class Imported(NamedTuple):
@@ -51,10 +51,10 @@ class Facts:
     id: str
     node_id: str
     catalog_id: str
-    source: Signed | Imported
+    source: SignedEntry | Imported
     tombstone: bool
     entry_synced: bool
-    shown: Shown
+    shown: CatalogState
     has_error: bool
     refusal_code: str | None
     listed: bool
@@ -93,11 +93,11 @@ class Facts:
     @property
     def key_status(self) -> KeyStatus | None:
         """What the registry says of the key that signed the entry."""
-        return self.key_statuses.get(self.source.key_id) if isinstance(self.source, Signed) else None
+        return self.key_statuses.get(self.source.key_id) if isinstance(self.source, SignedEntry) else None
 
     @property
     def is_paused(self) -> bool:
-        return isinstance(self.source, Signed) and self.source.entry.is_active is False
+        return isinstance(self.source, SignedEntry) and self.source.entry.is_active is False
 
     @property
     def holders(self) -> dict[str, str]:
@@ -113,7 +113,7 @@ class Facts:
 
     def is_of_entry(self, revision: Revision | None) -> bool:
         """Whether the revision was made from the newest verified entry."""
-        if revision is None or not isinstance(self.source, Signed):
+        if revision is None or not isinstance(self.source, SignedEntry):
             return False
         return (revision.entry_text, revision.epoch) == (self.source.text, self.source.epoch)
 

@@ -5,11 +5,11 @@ from enum import StrEnum
 
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.formats.revision import Revision, Signed
+from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.sync.facts import Facts, Imported
 
 
-class Cause(StrEnum):
+class OffSaleCause(StrEnum):
     """Why a catalog is not on sale."""
 
     BLOCKED = "blocked by the operator"
@@ -33,7 +33,7 @@ class Hide:
     """Discovery should keep what it has, inactive. No new content is taken."""
 
     visible_to: tuple[str, ...]
-    cause: Cause
+    cause: OffSaleCause
     notice: Fault | None = None
 
 
@@ -41,7 +41,7 @@ class Hide:
 class Withdraw:
     """Discovery should hold nothing of it for now, and its ids come free."""
 
-    cause: Cause
+    cause: OffSaleCause
     notice: Fault | None = None
 
 
@@ -69,7 +69,7 @@ def decide(facts: Facts) -> Goal:
     if facts.awaits_listing:
         return Wait()
     if facts.block and facts.block.wipes:
-        return Withdraw(Cause.BLOCKED, scope.blocked(facts.block.reason))
+        return Withdraw(OffSaleCause.BLOCKED, scope.blocked(facts.block.reason))
     visible_to, remark = _visibility(facts)
     braked = _braked_takedown(facts)
     if braked:
@@ -79,9 +79,9 @@ def decide(facts: Facts) -> Goal:
             "awaits_approval", f"it is {braked}, and stays on sale until the operator runs `crawlerd approve`"
         )
     if visible_to is None:
-        return Withdraw(Cause.OUT_OF_SCOPE, remark)
+        return Withdraw(OffSaleCause.OUT_OF_SCOPE, remark)
     if not scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
-        return Withdraw(Cause.LOST_ID, scope.IdConflict(facts.catalog_id))
+        return Withdraw(OffSaleCause.LOST_ID, scope.IdConflict(facts.catalog_id))
     return _unless_held_back(facts, Show(visible_to, remark), is_braked=braked is not None)
 
 
@@ -93,21 +93,21 @@ def _unless_held_back(facts: Facts, show: Show, *, is_braked: bool) -> Goal:
             return hide
         return Withdraw(hide.cause, hide.notice)  # Discovery has nothing to hide
     if not facts.listed and not facts.was_shown:
-        return Withdraw(Cause.MISSING)
+        return Withdraw(OffSaleCause.MISSING)
     if facts.restored == "unread":
         message = "the crawler was restored from a backup, and must read its entry again"
         return Wait(Fault("awaits_index", message))
     return show
 
 
-def _braked_takedown(facts: Facts) -> Cause | None:
+def _braked_takedown(facts: Facts) -> OffSaleCause | None:
     """The cause of the takedown that the brake holds, if it holds one that is still due."""
     if facts.takedown is None or facts.takedown.state != "waiting":
         return None
     return unsigned_takedown(facts)
 
 
-def unsigned_takedown(facts: Facts) -> Cause | None:
+def unsigned_takedown(facts: Facts) -> OffSaleCause | None:
     """Why the catalog is about to go off sale, if nobody signed or ordered that. Only this is ever braked."""
     is_on_sale = facts.shown == "live" and facts.told_networks is not None
     if not is_on_sale or facts.awaits_listing or _is_takedown_signed_or_ordered(facts):
@@ -115,11 +115,11 @@ def unsigned_takedown(facts: Facts) -> Cause | None:
     if _leaves_the_scope(facts):
         if _publisher_changed_networks(facts):
             return None
-        return Cause.OUT_OF_SCOPE
+        return OffSaleCause.OUT_OF_SCOPE
     if facts.lapsed:
-        return Cause.MISSING
+        return OffSaleCause.MISSING
     if facts.stale:
-        return Cause.STALE
+        return OffSaleCause.STALE
     return None
 
 
@@ -146,11 +146,11 @@ def is_takedown_over(facts: Facts, goal: Goal) -> bool:
     if not isinstance(goal, Show):
         return False
     # A catalog that left the scope is back only when it is in a network again.
-    return bool(goal.visible_to) or facts.takedown.cause != Cause.OUT_OF_SCOPE
+    return bool(goal.visible_to) or facts.takedown.cause != OffSaleCause.OUT_OF_SCOPE
 
 
 def _publisher_changed_networks(facts: Facts) -> bool:
-    if facts.acknowledged is None or not isinstance(facts.source, Signed):
+    if facts.acknowledged is None or not isinstance(facts.source, SignedEntry):
         return False
     return set(facts.source.entry.network_ids) != set(facts.acknowledged.entry.network_ids)
 
@@ -164,16 +164,18 @@ def for_revision(facts: Facts, goal: Show | Hide, revision: Revision | None) -> 
 
 def _reason_to_hide_revision(facts: Facts, revision: Revision, visible_to: tuple[str, ...]) -> Hide | None:
     if revision.provider_id and revision.provider_id in facts.blocked_providers:
-        return Hide(visible_to, Cause.BLOCKED, scope.blocked(facts.blocked_providers[revision.provider_id]))
+        return Hide(
+            visible_to, OffSaleCause.BLOCKED, scope.blocked(facts.blocked_providers[revision.provider_id])
+        )
     if not revision.key_ids.isdisjoint(facts.revoked_keys):
-        return Hide(visible_to, Cause.REVOKED)
+        return Hide(visible_to, OffSaleCause.REVOKED)
     return None
 
 
 def needs_newest_content(facts: Facts, goal: Goal) -> bool:
     if isinstance(goal, Hide):
         # Only the files say under which id the Go crawler pushed a catalog that is now to be hidden.
-        return facts.newest is None and goal.cause is Cause.BLOCKED
+        return facts.newest is None and goal.cause is OffSaleCause.BLOCKED
     return isinstance(goal, Show)
 
 
@@ -194,7 +196,7 @@ def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
 
 
 def _visibility(facts: Facts) -> scope.Visibility:
-    named = facts.source.entry.network_ids if isinstance(facts.source, Signed) else ()
+    named = facts.source.entry.network_ids if isinstance(facts.source, SignedEntry) else ()
     if not facts.listed and facts.told_networks is not None:
         # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
         return scope.visibility(named, facts.networks, (), facts.told_networks)
@@ -204,21 +206,21 @@ def _visibility(facts: Facts) -> scope.Visibility:
 
 def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:
     if facts.block:
-        return Hide(visible_to, Cause.BLOCKED, scope.blocked(facts.block.reason))
+        return Hide(visible_to, OffSaleCause.BLOCKED, scope.blocked(facts.block.reason))
     if revoked := _revoked_key(facts):
         notice = Fault("revoked_key", f"{revoked} is revoked or suspended, so the catalog is hidden")
-        return Hide(visible_to, Cause.REVOKED, notice)
+        return Hide(visible_to, OffSaleCause.REVOKED, notice)
     if facts.lapsed:
-        return Hide(visible_to, Cause.MISSING)
+        return Hide(visible_to, OffSaleCause.MISSING)
     if facts.stale:
         notice = Fault("stale_index", "its index has been unreadable for too long, so the catalog is hidden")
-        return Hide(visible_to, Cause.STALE, notice)
+        return Hide(visible_to, OffSaleCause.STALE, notice)
     return None
 
 
 def _revoked_key(facts: Facts) -> str | None:
     match facts.source:
-        case Signed(key_id=key_id) if key_id in facts.revoked_keys:
+        case SignedEntry(key_id=key_id) if key_id in facts.revoked_keys:
             return f"key {key_id}"
         case Imported() if facts.refusal_code == "revoked_key":
             return "its entry's key"

@@ -9,7 +9,7 @@ from crawlerd.catalog import retries
 from crawlerd.catalog.archive import journal_events
 from crawlerd.catalog.clients.memory import MemoryBudget, Reservation
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.formats.revision import Revision, Signed
+from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.formats.scope import IdConflict
 from crawlerd.catalog.kinds import SYNC
 from crawlerd.catalog.push import targets
@@ -20,11 +20,11 @@ from crawlerd.catalog.sync import outcome, steps
 from crawlerd.catalog.sync.catalogs import CatalogStore, Overtaken
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.catalog.sync.goal import Goal, Hide, Retire, Show, Wait, Withdraw
-from crawlerd.catalog.sync.outcome import Reached, Result
+from crawlerd.catalog.sync.outcome import Reached, SyncResult
 from crawlerd.catalog.sync.pack import InMemory
 from crawlerd.catalog.sync.resolve import KeptFiles, Resolver, Retired
-from crawlerd.catalog.sync.sender import Courier, DiscoveryDown
-from crawlerd.catalog.sync.sync_state import Books
+from crawlerd.catalog.sync.sender import DiscoveryDown, Sender
+from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable
@@ -46,7 +46,7 @@ class SyncJob:
         database: Database,
         store: CatalogStore,
         resolver: Resolver,
-        courier: Courier,
+        courier: Sender,
         budget: MemoryBudget,
         metrics: Metrics,
         breaker: Breaker | None,
@@ -66,7 +66,7 @@ class SyncJob:
         facts = self._load(lease)
         if facts is None:
             return
-        books, kept = Books(self._store, lease, facts), KeptFiles(set(lease.memo or ()))
+        books, kept = SyncState(self._store, lease, facts), KeptFiles(set(lease.memo or ()))
         ending = self._attempt(books, kept)
         if isinstance(ending, Verdict):
             books.settle(ending._replace(memo=kept.memo), None)
@@ -88,14 +88,14 @@ class SyncJob:
         queue.settle(self._database, [(lease, _FOR_ANOTHER_WORKER if facts else DONE)])
         return None
 
-    def _attempt(self, books: Books, kept: KeptFiles) -> Result | Verdict:
+    def _attempt(self, books: SyncState, kept: KeptFiles) -> SyncResult | Verdict:
         """Returns a Verdict if the sync must be put off through no fault of its catalog."""
         interruptions = (DiscoveryDown, Overtaken, MissingBlob, LeaseLost, Stopping)
         try:
             with retries.as_faults(books.lease, *interruptions), closing(Reservation(self._budget)) as memory:
                 return self._sync(books, kept, InMemory(memory))
         except Fault as fault:
-            return Result(books.facts.shown, fault=fault)
+            return SyncResult(books.facts.shown, fault=fault)
         except DiscoveryDown:
             return _SOON
         except (Overtaken, MissingBlob, LeaseLost, Stopping):
@@ -104,12 +104,12 @@ class SyncJob:
             if self._breaker:
                 self._breaker.release(books.facts.id)
 
-    def _sync(self, books: Books, kept: KeptFiles, held: InMemory) -> Result | Verdict:
+    def _sync(self, books: SyncState, kept: KeptFiles, held: InMemory) -> SyncResult | Verdict:
         goal = self._decide(books)
         if isinstance(goal, Wait):
             if goal.notice is None:
                 return _SOON
-            return Result(books.facts.shown, fault=goal.notice)
+            return SyncResult(books.facts.shown, fault=goal.notice)
 
         faults: list[Fault] = []
         if goal.notice and goal.notice.severity == "warning":
@@ -128,8 +128,8 @@ class SyncJob:
         return self._deliver_best(books, goal, faults, held)
 
     def _deliver_best(
-        self, books: Books, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
-    ) -> Result:
+        self, books: SyncState, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
+    ) -> SyncResult:
         """The last good revision stands in for one that cannot be sent, so a pause or a resync gets through."""
         for revision in goals.revisions_to_try(books.facts, goal):
             try:
@@ -142,7 +142,7 @@ class SyncJob:
                 return outcome.reached(books.facts, goal, reached, faults)
         return outcome.missed(books.facts, goal, faults)
 
-    def _decide(self, books: Books) -> Goal:
+    def _decide(self, books: SyncState) -> Goal:
         cause = goals.unsigned_takedown(books.facts)
         if cause and books.facts.takedown is None:
             books.ask_brake(cause)
@@ -151,9 +151,9 @@ class SyncJob:
             books.end_takedown()
         return goal
 
-    def _resolve(self, books: Books, kept: KeptFiles, held: InMemory) -> None:
+    def _resolve(self, books: SyncState, kept: KeptFiles, held: InMemory) -> None:
         source = books.facts.source
-        if not isinstance(source, Signed):
+        if not isinstance(source, SignedEntry):
             return
         resolved = self._resolver.resolve(books.facts, source, kept, held.memory)
         kept.clear()
@@ -165,7 +165,11 @@ class SyncJob:
             held.revision, held.whole = revision, resolved.derived.whole
 
     def _deliver(
-        self, books: Books, goal: Show | Hide | Withdraw | Retire, revision: Revision | None, held: InMemory
+        self,
+        books: SyncState,
+        goal: Show | Hide | Withdraw | Retire,
+        revision: Revision | None,
+        held: InMemory,
     ) -> Reached:
         if revision:
             books.look_up(revision.inner_id)
@@ -175,7 +179,7 @@ class SyncJob:
             books.warnings.append(plan.warning)
         return Reached(plan.shown, revision, plan.notice)
 
-    def _settle(self, books: Books, result: Result, kept: KeptFiles) -> None:
+    def _settle(self, books: SyncState, result: SyncResult, kept: KeptFiles) -> None:
         lease, facts, fault = books.lease, books.facts, result.fault
         lease.stalled = fault is not None and fault.code == "timeout"
         verdict, blamed = self._verdict(books, fault, got_further=books.got_further or kept.grew)
@@ -190,7 +194,9 @@ class SyncJob:
         if was_held:
             self._report(books, result)
 
-    def _verdict(self, books: Books, fault: Fault | None, *, got_further: bool) -> tuple[Verdict, list[str]]:
+    def _verdict(
+        self, books: SyncState, fault: Fault | None, *, got_further: bool
+    ) -> tuple[Verdict, list[str]]:
         """Returns what becomes of the job, and the catalogs that were blamed for what proves to be an outage."""
         verdict = retries.sync_verdict(fault, books.lease.attempts, self._settings, got_further=got_further)
         if self._breaker is None or fault is None or fault.code != "discovery_unavailable":
@@ -200,7 +206,7 @@ class SyncJob:
             verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
         return verdict, blamed
 
-    def _report(self, books: Books, result: Result) -> None:
+    def _report(self, books: SyncState, result: SyncResult) -> None:
         facts, ending = books.facts, outcome.of_sync(books.facts, result, books.events)
         self._metrics.syncs.labels(ending, result.fault.code if result.fault else "").inc()
         about = {

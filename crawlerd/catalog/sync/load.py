@@ -7,10 +7,10 @@ import orjson
 
 from crawlerd.catalog.archive import revisions
 from crawlerd.catalog.formats.index import read_entry
-from crawlerd.catalog.formats.revision import Revision, Signed
+from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.poll.indexes import read_key_statuses
 from crawlerd.catalog.push import deliveries
-from crawlerd.catalog.push.delivery import Shown
+from crawlerd.catalog.push.delivery import CatalogState
 from crawlerd.catalog.sync.facts import Block, Claim, Facts, Imported, Takedown, Target
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
@@ -33,7 +33,7 @@ class _Row(NamedTuple):
     key_record: str | None
     tombstone: bool
     entry_synced: bool
-    state: Shown
+    state: CatalogState
     has_error: bool
     refusal_code: str | None
     lapsed: bool
@@ -135,11 +135,11 @@ def _own_claims(row: _Row) -> dict[str, Claim]:
     return {claim.id: claim for claim in map(_claim, row.claims or ())}
 
 
-def _source(row: _Row) -> Signed | Imported:
+def _source(row: _Row) -> SignedEntry | Imported:
     if row.entry is None:
         return Imported(row.entry_version)
     entry = read_entry(orjson.loads(row.entry))
-    return Signed(entry, row.entry, row.entry_hash, row.key_id, row.key_record, row.entry_epoch)
+    return SignedEntry(entry, row.entry, row.entry_hash, row.key_id, row.key_record, row.entry_epoch)
 
 
 def _claim(stored: Mapping[str, Any]) -> Claim:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from crawlerd.catalog.archive import journal_events
-from crawlerd.catalog.archive.journal_events import Event, Outcome
+from crawlerd.catalog.archive.journal_events import JournalEvent, Outcome
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.revision import Revision
 from crawlerd.catalog.formats.scope import IdConflict
-from crawlerd.catalog.push.delivery import Shown
+from crawlerd.catalog.push.delivery import CatalogState
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.catalog.sync.goal import Goal, Retire, Show, Withdraw
 
@@ -16,15 +16,15 @@ from crawlerd.catalog.sync.goal import Goal, Retire, Show, Withdraw
 class Reached(NamedTuple):
     """A plan that was carried out to its end."""
 
-    shown: Shown
+    shown: CatalogState
     revision: Revision | None
     notice: Fault | None = None
 
 
-class Result(NamedTuple):
+class SyncResult(NamedTuple):
     """What a sync leaves in its catalog's row."""
 
-    shown: Shown
+    shown: CatalogState
     revision: int | None = None
     """The revision that Discovery now holds, if the sync got that far."""
     applied: bool = False
@@ -33,10 +33,10 @@ class Result(NamedTuple):
     fault: Fault | None = None
 
 
-def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> Result:
+def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> SyncResult:
     """The result of a sync that carried out a plan, perhaps after `faults` with better ones."""
     if isinstance(goal, Retire):
-        return Result(end.shown, applied=True, retires=True)
+        return SyncResult(end.shown, applied=True, retires=True)
     if isinstance(goal, Withdraw):
         reflects_entry = end.shown != "new"
     else:
@@ -47,15 +47,15 @@ def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> 
     if isinstance(goal, Show):
         obstacles = [each for each in faults if each is not goal.notice]
     fault = _chief(obstacles) or end.notice or _chief(faults)
-    return Result(end.shown, number, applied=reflects_entry and not obstacles, fault=fault)
+    return SyncResult(end.shown, number, applied=reflects_entry and not obstacles, fault=fault)
 
 
-def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> Result:
+def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> SyncResult:
     """The result of a sync that could carry out no plan."""
     fault = _chief(faults)
     # A stranger's tombstone retires nothing.
     retires = isinstance(goal, Retire) and not isinstance(fault, IdConflict)
-    return Result(facts.shown, retires=retires, fault=fault)
+    return SyncResult(facts.shown, retires=retires, fault=fault)
 
 
 def _chief(faults: Sequence[Fault]) -> Fault | None:
@@ -66,7 +66,7 @@ def _chief(faults: Sequence[Fault]) -> Fault | None:
     return faults[0] if faults else None
 
 
-def _only_remains(facts: Facts, fault: Fault, events: Sequence[Event]) -> bool:
+def _only_remains(facts: Facts, fault: Fault, events: Sequence[JournalEvent]) -> bool:
     """Whether the sync ended in an acknowledged push, and its fault is no failure of its own.
 
     That holds for the notice of a block, and for a known fault that a resync went round.
@@ -80,7 +80,7 @@ def _only_remains(facts: Facts, fault: Fault, events: Sequence[Event]) -> bool:
     return facts.has_error and not has_new_revision
 
 
-def of_sync(facts: Facts, result: Result, events: Sequence[Event]) -> Outcome:
+def of_sync(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) -> Outcome:
     if result.fault and not _only_remains(facts, result.fault, events):
         return journal_events.outcome_of(result.fault)
     sent = {event.outcome for event in events}
@@ -89,7 +89,7 @@ def of_sync(facts: Facts, result: Result, events: Sequence[Event]) -> Outcome:
     return "wiped" if "wiped" in sent else "unchanged"
 
 
-def is_news(facts: Facts, result: Result, events: Sequence[Event]) -> bool:
+def is_news(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) -> bool:
     """Whether the catalog's row must be written."""
     if events or result.fault or facts.has_error or facts.restored or result.shown != facts.shown:
         return True
@@ -98,16 +98,16 @@ def is_news(facts: Facts, result: Result, events: Sequence[Event]) -> bool:
     return result.applied and not facts.entry_synced
 
 
-def closing_events(facts: Facts, result: Result, events: Sequence[Event]) -> list[Event]:
+def closing_events(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) -> list[JournalEvent]:
     """What the journal must also say, beyond the sync's revisions and pushes."""
     closing = []
     entry_version = facts.source.entry_version
     changed_silently = result.shown != facts.shown and not any(event.shown for event in events)
     if changed_silently and facts.newest:
-        closing.append(Event("push", "unchanged", result.revision, entry_version, result.shown))
+        closing.append(JournalEvent("push", "unchanged", result.revision, entry_version, result.shown))
     is_last_push = bool(events) and events[-1].outcome == "failed"
     if result.fault and _only_remains(facts, result.fault, events):
-        closing.append(Event("fault", entry_version=entry_version, error=str(result.fault)))
+        closing.append(JournalEvent("fault", entry_version=entry_version, error=str(result.fault)))
     elif result.fault and not is_last_push:
         closing.append(journal_events.fault_event(result.fault, entry_version))
     return closing

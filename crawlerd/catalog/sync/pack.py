@@ -16,9 +16,9 @@ from crawlerd.catalog.push import footprint, footprints, harm, lint, messages
 from crawlerd.catalog.push.delivery import Method, Parcel
 from crawlerd.catalog.push.footprint import Footprint
 from crawlerd.catalog.push.harm import Neighbours, Screened, Seller
-from crawlerd.catalog.push.messages import Message, Presentation, Sender
+from crawlerd.catalog.push.messages import Message, Presentation, PushIdentity
 from crawlerd.catalog.sync.steps import Deactivate, Push, Reactivate, Sending, Wipe
-from crawlerd.catalog.sync.sync_state import Books
+from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.db.database import Database
 
 
@@ -42,14 +42,14 @@ class InMemory:
 
 class Packer:
     def __init__(
-        self, database: Database, blobs: Blobs, sender: Sender, trusted_nodes: Collection[str]
+        self, database: Database, blobs: Blobs, sender: PushIdentity, trusted_nodes: Collection[str]
     ) -> None:
         self._database = database
         self._blobs = blobs
         self._sender = sender
         self._trusted_nodes = trusted_nodes
 
-    def pack(self, step: Sending, books: Books, held: InMemory) -> Shipment:
+    def pack(self, step: Sending, books: SyncState, held: InMemory) -> Shipment:
         """Returns the requests for one step, or raises the Fault that says why its revision cannot be sent."""
         node_id = books.facts.node_id
         match step:
@@ -73,7 +73,7 @@ class Packer:
                 catalog_type = last_shown.catalog_type if last_shown else "REGULAR"
                 return Shipment(Method.WIPE, None, messages.wipe(step.id, node_id, catalog_type))
 
-    def _merge(self, step: Push, books: Books, held: InMemory) -> Shipment | None:
+    def _merge(self, step: Push, books: SyncState, held: InMemory) -> Shipment | None:
         """Packs the step as one MERGE, or returns None if it needs a FULL.
 
         Edits that a MERGE can express name only the catalog's own resources, so they need no screening.
@@ -94,7 +94,7 @@ class Packer:
         added = footprint.of_merge(step.revision, seller, rewritten) if edits.adds else None
         return Shipment(Method.MERGE, step.parcel, [message], frozenset(indexed_types(rewritten)), added)
 
-    def _full(self, step: Push, books: Books, held: InMemory) -> Shipment:
+    def _full(self, step: Push, books: SyncState, held: InMemory) -> Shipment:
         signed, text = self._whole(step.revision, held)
         shown = step.presentation
         seller, delivery = self._seller(shown), books.facts.delivery(step.id)
@@ -128,7 +128,7 @@ def _checked(catalog: Json, shown: Presentation) -> Json:
     return harm.check(catalog, shown.discovery_id, keeps_own_flag=shown.is_active is None)
 
 
-def _tell(books: Books, sent: Screened, neighbours: Neighbours) -> None:
+def _tell(books: SyncState, sent: Screened, neighbours: Neighbours) -> None:
     """Warns the seller of what was left out, and both sides of a provider id that they share."""
     books.warnings += sent.warnings
     if sent.wide_offers == "none":

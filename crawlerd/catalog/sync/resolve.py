@@ -20,7 +20,7 @@ from crawlerd.catalog.formats.content import Change
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import FileRef
 from crawlerd.catalog.formats.keys import KeyStatus, PublicKey
-from crawlerd.catalog.formats.revision import Chain, Revision, Signed
+from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
 from crawlerd.catalog.formats.verify import Keyring
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.db.database import Database
@@ -64,7 +64,7 @@ class _Verified(NamedTuple):
 
 class _Attempt(NamedTuple):
     facts: Facts
-    source: Signed
+    source: SignedEntry
     keyring: Keyring
     kept: KeptFiles
     memory: Reservation
@@ -85,7 +85,9 @@ class Resolver:
         self._blobs = blobs
         self._max_file_bytes = max_file_bytes
 
-    def resolve(self, facts: Facts, source: Signed, kept: KeptFiles, memory: Reservation) -> Resolved | None:
+    def resolve(
+        self, facts: Facts, source: SignedEntry, kept: KeptFiles, memory: Reservation
+    ) -> Resolved | None:
         """Makes the entry's revision, or returns None if that is stored. Its content stays reserved in `memory`."""
         stored = facts.newest
         if stored and routing.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from crawlerd.catalog.archive import journal_events
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.push import delivery as transitions
 from crawlerd.catalog.push import harm, messages
 from crawlerd.catalog.push.breaker import Breaker
 from crawlerd.catalog.push.deliveries import Move
-from crawlerd.catalog.push.delivery import Delivery, Method, Pending, Shown, State
+from crawlerd.catalog.push.delivery import CatalogState, Delivery, Method, Pending, State
 from crawlerd.catalog.push.discovery import Discovery, UnknownOutcome
 from crawlerd.catalog.push.footprints import Arrival, Imprint
 from crawlerd.catalog.push.messages import Message
 from crawlerd.catalog.sync.pack import InMemory, Packer, Shipment
 from crawlerd.catalog.sync.steps import Adopt, Plan, Sending
-from crawlerd.catalog.sync.sync_state import Books
+from crawlerd.catalog.sync.sync_state import SyncState
 
 
 class DiscoveryDown(Exception):
@@ -38,13 +38,13 @@ class _Trip:
     """Whether the last request has no known outcome."""
 
 
-class Courier:
+class Sender:
     def __init__(self, discovery: Discovery, packer: Packer, breaker: Breaker | None) -> None:
         self._discovery = discovery
         self._packer = packer
         self._breaker = breaker
 
-    def deliver(self, plan: Plan, books: Books, held: InMemory) -> None:
+    def deliver(self, plan: Plan, books: SyncState, held: InMemory) -> None:
         """Carries out the plan's steps in order. Raises the Fault that stops one."""
         for position, step in enumerate(plan.steps):
             shown = plan.shown if plan.is_shown_after(position) else None
@@ -55,16 +55,18 @@ class Courier:
                 self._travel(trip, shown, books)
         books.hold_only(plan.keeps)
 
-    def _adopt(self, step: Adopt, plan: Plan, books: Books) -> None:
+    def _adopt(self, step: Adopt, plan: Plan, books: SyncState) -> None:
         facts = books.facts
         delivery = facts.delivery(step.id)
         books.save(
             plan.keeps,
             Move(step.id, facts.target.id, delivery.state, transitions.adopt(delivery, step.parcel)),
         )
-        books.note(Event("push", "unchanged", step.parcel.revision, facts.source.entry_version, plan.shown))
+        books.note(
+            JournalEvent("push", "unchanged", step.parcel.revision, facts.source.entry_version, plan.shown)
+        )
 
-    def _begin(self, step: Sending, shipment: Shipment, plan: Plan, books: Books) -> _Trip:
+    def _begin(self, step: Sending, shipment: Shipment, plan: Plan, books: SyncState) -> _Trip:
         facts = books.facts
         stored_state = facts.stored_delivery(step.id).state
         before = transitions.at_rest(facts.delivery(step.id))
@@ -79,7 +81,7 @@ class Courier:
         books.save({step.id, *plan.keeps}, move, imprint)
         return _Trip(step, shipment, before, sending, sending.pending or wanted)
 
-    def _travel(self, trip: _Trip, shown: Shown | None, books: Books) -> None:
+    def _travel(self, trip: _Trip, shown: CatalogState | None, books: SyncState) -> None:
         try:
             for message in trip.shipment.messages[trip.pending.parts_acked :]:
                 self._send(trip, message, books)
@@ -93,7 +95,7 @@ class Courier:
         outcome = "wiped" if trip.shipment.method is Method.WIPE else "pushed"
         books.note(_event(trip, books, outcome)._replace(shown=shown))
 
-    def _send(self, trip: _Trip, message: Message, books: Books) -> None:
+    def _send(self, trip: _Trip, message: Message, books: SyncState) -> None:
         def last_check() -> None:
             books.lease.check()
             if self._breaker and not self._breaker.may_push(books.facts.id, books.facts.node_id):
@@ -119,7 +121,7 @@ class Courier:
         if self._breaker:
             self._breaker.answered(books.facts.id, books.facts.node_id)
 
-    def _stop(self, trip: _Trip, error: Exception, books: Books) -> None:
+    def _stop(self, trip: _Trip, error: Exception, books: SyncState) -> None:
         if trip.touched or trip.in_flight:
             after = transitions.stop(trip.sending, trip.pending.parts_acked)
         else:
@@ -150,7 +152,7 @@ def _is_first_attempt(trip: _Trip) -> bool:
     return before.state is State.EMPTY
 
 
-def _event(trip: _Trip, books: Books, outcome: str) -> Event:
+def _event(trip: _Trip, books: SyncState, outcome: str) -> JournalEvent:
     facts, parcel = books.facts, trip.shipment.parcel
     detail = journal_events.push_detail(
         trip.step.id,
@@ -163,4 +165,4 @@ def _event(trip: _Trip, books: Books, outcome: str) -> Event:
     if trip.shipment.footprint and trip.shipment.footprint.held_back:
         detail["heldBack"] = trip.shipment.footprint.held_back
     revision = parcel.revision if parcel else None
-    return Event("push", outcome, revision, facts.entry_version_of(revision), detail=detail)
+    return JournalEvent("push", outcome, revision, facts.entry_version_of(revision), detail=detail)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from crawlerd.catalog.archive.excerpts import SMALLEST_ITEMISED
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.formats.revision import Revision, Signed
-from crawlerd.catalog.push.delivery import Delivery, Inherited, Parcel, Shown, State
+from crawlerd.catalog.formats.revision import Revision, SignedEntry
+from crawlerd.catalog.push.delivery import CatalogState, Delivery, Inherited, Parcel, State
 from crawlerd.catalog.push.messages import Presentation
 from crawlerd.catalog.sync.facts import Facts
-from crawlerd.catalog.sync.goal import Cause, Hide, Retire, Show, Withdraw, for_revision
+from crawlerd.catalog.sync.goal import Hide, OffSaleCause, Retire, Show, Withdraw, for_revision
 
 
 class Reason(StrEnum):
@@ -31,7 +31,7 @@ class Reason(StrEnum):
 @dataclass(frozen=True)
 class Push:
     id: str
-    reason: Reason | Cause
+    reason: Reason | OffSaleCause
     revision: Revision
     presentation: Presentation
     merge_base: int | None
@@ -55,7 +55,7 @@ class Adopt:
 @dataclass(frozen=True)
 class Deactivate:
     id: str
-    reason: Reason | Cause
+    reason: Reason | OffSaleCause
     presentation: Presentation
     empties: bool = False
 
@@ -73,7 +73,7 @@ class Reactivate:
 @dataclass(frozen=True)
 class Wipe:
     id: str
-    reason: Reason | Cause
+    reason: Reason | OffSaleCause
 
 
 Sending = Push | Deactivate | Reactivate | Wipe
@@ -84,7 +84,7 @@ class Plan(NamedTuple):
     steps: list[Step]
     keeps: frozenset[str]
     """The ids that the catalog holds afterwards. It gives up all others."""
-    shown: Shown
+    shown: CatalogState
     warning: Fault | None = None
     notice: Fault | None = None
     """Why the revision is hidden though the goal was to show it."""
@@ -117,12 +117,12 @@ def plan(facts: Facts, goal: Show | Hide | Withdraw | Retire, revision: Revision
     return planned._replace(notice=refined.notice)
 
 
-def _withdraw(facts: Facts, reason: Reason | Cause) -> Plan:
-    shown: Shown = "new" if facts.shown == "new" else "withdrawn"
+def _withdraw(facts: Facts, reason: Reason | OffSaleCause) -> Plan:
+    shown: CatalogState = "new" if facts.shown == "new" else "withdrawn"
     return Plan(_wipes(facts, list(facts.claims), reason), frozenset(), shown)
 
 
-def _wipes(facts: Facts, identifiers: list[str], reason: Reason | Cause) -> list[Step]:
+def _wipes(facts: Facts, identifiers: list[str], reason: Reason | OffSaleCause) -> list[Step]:
     return [Wipe(each, reason) for each in identifiers if facts.delivery(each).state is not State.EMPTY]
 
 
@@ -174,7 +174,7 @@ def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
     held = frozenset(claim.id for claim in facts.claims.values() if claim.held)
     if isinstance(goal, Hide):
         # Provider-wide offers outlast a hiding. A block takes them too, if a revision can bring them back.
-        empties = goal.cause is Cause.BLOCKED and facts.newest is not None
+        empties = goal.cause is OffSaleCause.BLOCKED and facts.newest is not None
         return Plan(_deactivations(facts, held, goal.cause, empties=empties), held, "hidden")
     if facts.is_paused:
         return Plan(_deactivations(facts, held, Reason.PAUSED, empties=False), held, "paused")
@@ -182,7 +182,7 @@ def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
 
 
 def _deactivations(
-    facts: Facts, held: frozenset[str], reason: Reason | Cause, *, empties: bool
+    facts: Facts, held: frozenset[str], reason: Reason | OffSaleCause, *, empties: bool
 ) -> list[Step]:
     steps: list[Step] = []
     for identifier in sorted(held):
@@ -210,7 +210,7 @@ def _was_hidden_in_vain(facts: Facts, delivery: Delivery) -> bool:
     return was_on_sale and delivery.pending is not None and not facts.restored
 
 
-def _shown(goal: Show | Hide, is_active: bool | None) -> Shown:
+def _shown(goal: Show | Hide, is_active: bool | None) -> CatalogState:
     if isinstance(goal, Hide):
         return "hidden"
     return "paused" if is_active is False else "live"
@@ -233,7 +233,7 @@ def _is_known_by_entry_id(facts: Facts, revision: Revision) -> bool:
 
 def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifier: str) -> Presentation:
     """The newest entry says whether the catalog is active. The revision's own entry describes its content."""
-    newest_entry = facts.source.entry if isinstance(facts.source, Signed) else revision.entry
+    newest_entry = facts.source.entry if isinstance(facts.source, SignedEntry) else revision.entry
     entry = newest_entry if facts.is_of_entry(revision) else revision.entry
     return Presentation(
         discovery_id=identifier,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.archive.revisions import NewRevision
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats.faults import Fault
@@ -12,19 +12,19 @@ from crawlerd.catalog.push.deliveries import Move
 from crawlerd.catalog.push.footprints import Arrival, Imprint
 from crawlerd.catalog.sync.catalogs import CatalogStore, Done, Ending, Intent, Writing
 from crawlerd.catalog.sync.facts import Claim, Facts
-from crawlerd.catalog.sync.outcome import Result
+from crawlerd.catalog.sync.outcome import SyncResult
 from crawlerd.catalog.sync.takedowns import Due
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import Lease, Verdict
 
 
-class Books:
+class SyncState:
     """Holds a sync's facts, and collects its writes until one must be durable. A plain sync commits twice."""
 
     def __init__(self, store: CatalogStore, lease: Lease, facts: Facts) -> None:
         self.lease = lease
         self.facts = facts
-        self.events: list[Event] = []
+        self.events: list[JournalEvent] = []
         """All events of this sync, whether they are written yet or not."""
         self.warnings: list[Fault] = []
         self.got_further = False
@@ -37,7 +37,7 @@ class Books:
     def has_failed_push(self) -> bool:
         return any(event.outcome == "failed" for event in self.events)
 
-    def note(self, event: Event) -> None:
+    def note(self, event: JournalEvent) -> None:
         self.events.append(event)
         self._done.events.append(event)
 
@@ -104,7 +104,7 @@ class Books:
             self._freed.append(name)
             self._set_claim(self.facts.claims[name]._replace(held=False))
 
-    def settle(self, verdict: Verdict, result: Result | None, wanted: Sequence[str] = ()) -> bool:
+    def settle(self, verdict: Verdict, result: SyncResult | None, wanted: Sequence[str] = ()) -> bool:
         """Returns whether the lease was still held. `wanted` are the ids that the catalog now waits for."""
         ending = Ending(self._writing(), verdict, result, self.warnings, [*self._freed, *wanted])
         try:

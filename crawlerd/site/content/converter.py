@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.content.main_content import Content, ContentRule, Problem, listed, markup_of
+from crawlerd.site.content.main_content import Content, ContentProblem, ContentRule, listed, markup_of
 from crawlerd.site.formats.media import is_html
 from crawlerd.site.model.document import Document
 
@@ -28,7 +28,7 @@ _PROGRAM = (
 )
 
 
-class Job(NamedTuple):
+class Conversion(NamedTuple):
     markup: bytes
     content_type: str
     url: str
@@ -57,7 +57,7 @@ class _Process:
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
-    def send(self, job: Job) -> None:
+    def send(self, job: Conversion) -> None:
         with suppress(BrokenPipeError):  # `receive` reports it
             self._jobs.write(pickle.dumps(job))
             self._jobs.flush()
@@ -67,7 +67,7 @@ class _Process:
             content: Content = pickle.load(self._answers)
         except (EOFError, pickle.UnpicklingError):
             was_killed = self._child.wait() < 0
-            return Content("", Problem.TOO_COSTLY if was_killed else Problem.FAILED)
+            return Content("", ContentProblem.TOO_COSTLY if was_killed else ContentProblem.FAILED)
         return content
 
     def end(self) -> None:
@@ -88,7 +88,7 @@ class _Pool:
         self._idle: list[_Process] = []
         self.turns = threading.Semaphore(PROCESSES)
 
-    def start(self, job: Job) -> _Process:
+    def start(self, job: Conversion) -> _Process:
         process = self._take()
         try:
             process.send(job)
@@ -157,8 +157,8 @@ class Converter:
         while self._begun:
             self._begun.popitem()[1].end()
 
-    def _job(self, document: Document) -> Job:
-        return Job(markup_of(document), document.content_type, document.url, self._rule, CPU_SECONDS)
+    def _job(self, document: Document) -> Conversion:
+        return Conversion(markup_of(document), document.content_type, document.url, self._rule, CPU_SECONDS)
 
 
 def _is_page(document: Document) -> bool:

@@ -6,8 +6,8 @@ import signal
 import sys
 from contextlib import suppress
 
-from crawlerd.site.content.converter import Job
-from crawlerd.site.content.main_content import Content, Problem
+from crawlerd.site.content.converter import Conversion
+from crawlerd.site.content.main_content import Content, ContentProblem
 from crawlerd.site.content.markdown import convert
 
 MAX_MEMORY_BYTES = 1024**3
@@ -23,13 +23,13 @@ def serve() -> None:
         sys.stdout.buffer.flush()
 
 
-def _answer(job: Job) -> Content:
+def _answer(job: Conversion) -> Content:
     signal.setitimer(signal.ITIMER_PROF, job.cpu_seconds)  # SIGPROF kills, even inside native code
     try:
         return convert(job.markup, job.content_type, job.url, job.rule)
     except MemoryError:
-        return Content("", Problem.TOO_COSTLY)
+        return Content("", ContentProblem.TOO_COSTLY)
     except Exception:
-        return Content("", Problem.FAILED)
+        return Content("", ContentProblem.FAILED)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

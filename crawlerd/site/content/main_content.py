@@ -17,7 +17,7 @@ MAX_SELECTOR_CHARACTERS = 500
 MAX_DROPS = 50
 
 
-class Problem(StrEnum):
+class ContentProblem(StrEnum):
     NO_MATCH = "select matched nothing"
     CUT = "content cut short, since the page is too large or nests too deeply"
     TOO_COSTLY = "content not converted within the limits of time and memory"
@@ -26,11 +26,11 @@ class Problem(StrEnum):
 
 class Content(NamedTuple):
     text: str
-    problem: Problem | None = None
+    problem: ContentProblem | None = None
 
     @property
     def is_whole(self) -> bool:
-        return self.problem in (None, Problem.NO_MATCH)
+        return self.problem in (None, ContentProblem.NO_MATCH)
 
 
 @dataclass(frozen=True)

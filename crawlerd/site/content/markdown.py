@@ -8,7 +8,7 @@ from html import unescape
 import html_to_markdown
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from crawlerd.site.content.main_content import Content, ContentRule, Problem
+from crawlerd.site.content.main_content import Content, ContentProblem, ContentRule
 from crawlerd.site.formats.urls import InvalidUrl, resolve
 from crawlerd.site.parse.tree import parse
 
@@ -36,11 +36,11 @@ def convert(markup: bytes, content_type: str, url: str, rule: ContentRule) -> Co
     base = _base(tree, url)
     chosen = _outermost(tree.css(rule.select)) if rule.select else _main_element(tree)
     if rule.select and not chosen:
-        return Content("", Problem.CUT if is_cut else Problem.NO_MATCH)
+        return Content("", ContentProblem.CUT if is_cut else ContentProblem.NO_MATCH)
     html = "\n".join(_cleaned(node) for node in _after_dropping(tree, chosen, rule))
     text, is_too_deep = _converted(html, rule.form, base)
     if is_cut or is_too_deep or len(text) > MAX_CHARACTERS:
-        return Content(text[:MAX_CHARACTERS], Problem.CUT)
+        return Content(text[:MAX_CHARACTERS], ContentProblem.CUT)
     return Content(text)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from crawlerd.db.queue import Lease
 from crawlerd.db.sql import Queryable, Statements, as_json
-from crawlerd.site.durable.run_state import RunState, Wanted
+from crawlerd.site.durable.run_state import RunState, StartableKinds
 from crawlerd.site.frontier import Item
 from crawlerd.site.postgres.frontier import ItemRow
 from crawlerd.site.store import document_id
@@ -29,7 +29,9 @@ def recover(db: Queryable, lease: Lease) -> None:
     db.rows(SQL["recover"], {"site": lease.key, "deaths": min(1, lease.deaths)})
 
 
-def pick(db: Queryable, asked: Sequence[tuple[Wanted, int]], runs: Mapping[str, RunState]) -> list[Candidate]:
+def pick(
+    db: Queryable, asked: Sequence[tuple[StartableKinds, int]], runs: Mapping[str, RunState]
+) -> list[Candidate]:
     """Returns each site's first items, up to the count that is asked for."""
     if not asked:
         return []
@@ -44,7 +46,7 @@ def pick(db: Queryable, asked: Sequence[tuple[Wanted, int]], runs: Mapping[str, 
     ]
 
 
-def seconds_until_work(db: Queryable, asked: Sequence[Wanted]) -> dict[str, float]:
+def seconds_until_work(db: Queryable, asked: Sequence[StartableKinds]) -> dict[str, float]:
     """Returns, for each site that has an item to claim, how long until the first may be claimed."""
     if not asked:
         return {}

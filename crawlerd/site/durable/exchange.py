@@ -42,7 +42,7 @@ class Leave(NamedTuple):
     """The least time before the site's next visit."""
 
 
-class Exchange(NamedTuple):
+class SaveRequest(NamedTuple):
     """The results to save, and what the visit does next."""
 
     lease: Lease
@@ -60,7 +60,7 @@ class Claimed(NamedTuple):
 
 
 @dataclass
-class Answer:
+class SaveResult:
     claimed: list[Claimed] = field(default_factory=list)
     """All of one run. Empty when the lease was settled."""
     jar: list[Kept] = field(default_factory=list)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from crawlerd.blobs import Shelf
+from crawlerd.blobs import BodyStore
 from crawlerd.config.settings import Settings
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
@@ -16,10 +16,10 @@ from crawlerd.metrics import Metrics
 from crawlerd.site.config import config_from
 from crawlerd.site.durable import VISIT, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
-from crawlerd.site.durable.exchange import Answer, Batch, Claim, Exchange, Leave
+from crawlerd.site.durable.exchange import Batch, Claim, Leave, SaveRequest, SaveResult
 from crawlerd.site.durable.leased_limiter import SLOT_WAIT, LeasedLimiter
-from crawlerd.site.durable.run_cache import Crew, RunHere
-from crawlerd.site.durable.save_and_claim import Ledger, RunsEnded
+from crawlerd.site.durable.run_cache import CachedRun, RunCache
+from crawlerd.site.durable.save_and_claim import RunsEnded, SaveAndClaim
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.pace import Limiter, Pace
 from crawlerd.site.fetch.request import Outcome
@@ -36,8 +36,8 @@ _PAUSE_FOR_BUCKET = 1.0
 
 
 class _Served(NamedTuple):
-    answer: Answer
-    run: RunHere | None
+    answer: SaveResult
+    run: CachedRun | None
     """The run of the claimed URLs. None if the visit has ended."""
 
 
@@ -45,9 +45,9 @@ class VisitJob:
     def __init__(self, settings: Settings, database: Database, metrics: Metrics) -> None:
         self._database = database
         self._counts = PrometheusCounts(metrics)
-        self._shelf = Shelf(settings.web_body_store)
-        self._crew = Crew(config_from(settings), database, self._shelf, self._counts)
-        self._exchange: Batched[Exchange, _Served] = Batched(self._transact)
+        self._shelf = BodyStore(settings.web_body_store)
+        self._crew = RunCache(config_from(settings), database, self._shelf, self._counts)
+        self._exchange: Batched[SaveRequest, _Served] = Batched(self._transact)
         self._helpers = ThreadPoolExecutor(settings.fetch_threads, "request")
         self._limiter = Limiter()
         self._widest = max(1, settings.fetch_threads // 4)
@@ -63,7 +63,7 @@ class VisitJob:
         limiter = LeasedLimiter(self._limiter, lease)
         claim = _FIRST_CLAIM
         then = self._reason_to_leave(started, pace, limiter) or claim
-        answer, run = self._save(Exchange(lease, pace, Batch(), then, recover=lease.interrupted), None)
+        answer, run = self._save(SaveRequest(lease, pace, Batch(), then, recover=lease.interrupted), None)
         while run:
             began = time.monotonic()
             batch = self._fetch_all(run, answer, lease.key, limiter)
@@ -73,7 +73,7 @@ class VisitJob:
             then = self._reason_to_leave(started, pace, limiter) or claim
             if lease.deaths and isinstance(then, Claim):
                 then = Leave()  # a settle clears the site's record of deaths
-            answer, run = self._save(Exchange(lease, pace, batch, then), run)
+            answer, run = self._save(SaveRequest(lease, pace, batch, then), run)
 
     def _reason_to_leave(self, started: float, pace: Pace, limiter: LeasedLimiter) -> Leave | None:
         now = time.monotonic()
@@ -85,7 +85,7 @@ class VisitJob:
             return Leave()
         return None
 
-    def _fetch_all(self, run: RunHere, answer: Answer, site: str, limiter: LeasedLimiter) -> Batch:
+    def _fetch_all(self, run: CachedRun, answer: SaveResult, site: str, limiter: LeasedLimiter) -> Batch:
         limiter.slots = run.slots
         jars = CookieJars()
         jars.restore(site, answer.jar)
@@ -108,7 +108,7 @@ class VisitJob:
             None if jar == answer.jar else jar,
         )
 
-    def _save(self, exchange: Exchange, run: RunHere | None) -> _Served:
+    def _save(self, exchange: SaveRequest, run: CachedRun | None) -> _Served:
         """Makes the exchange. `run` is the one whose findings it brings."""
         try:
             served = self._exchange(exchange)
@@ -122,7 +122,7 @@ class VisitJob:
                 self._counts.finished_item(finding)
         return served
 
-    def _transact(self, exchanges: Sequence[Exchange]) -> list[_Served]:
+    def _transact(self, exchanges: Sequence[SaveRequest]) -> list[_Served]:
         ended: set[str] = set()
         while True:
             try:
@@ -130,14 +130,14 @@ class VisitJob:
             except RunsEnded as found:
                 ended.update(found.ids)
 
-    def _serve(self, session: Session, exchanges: Sequence[Exchange], ended: set[str]) -> list[_Served]:
-        here: dict[str, RunHere] = {}
+    def _serve(self, session: Session, exchanges: Sequence[SaveRequest], ended: set[str]) -> list[_Served]:
+        here: dict[str, CachedRun] = {}
 
         def plan_of(db: Session, run_id: str, edition: int) -> Plan:
             here[run_id] = self._crew.run(db, run_id, edition)
             return here[run_id].plan
 
-        ledger = Ledger(session, exchanges, plan_of, ended, self._crew.browsers)
+        ledger = SaveAndClaim(session, exchanges, plan_of, ended, self._crew.browsers)
         answers = ledger.serve()
         self._counts.left_for_lack_of_pages(ledger.left_for_lack_of_pages)
         return [

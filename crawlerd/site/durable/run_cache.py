@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from crawlerd.blobs import BucketUnavailable, Shelf
+from crawlerd.blobs import BodyStore, BucketUnavailable
 from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.queue import LeaseLost
@@ -25,7 +25,7 @@ from crawlerd.site.postgres import captures, datasets, results, store
 from crawlerd.site.postgres.captures import NewCapture
 from crawlerd.site.postgres.codec import DocumentRow, read_document
 from crawlerd.site.postgres.datasets import PageId
-from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.run.visit import Finding, Visitor, put_back, unfetched
@@ -38,7 +38,7 @@ _MAX_RUNS = 10 * runs.MAX_ACTIVE_RUNS
 _BUCKET_PAUSE = 2.0
 
 
-class RunHere(NamedTuple):
+class CachedRun(NamedTuple):
     edition: int
     visitor: Visitor
     slots: threading.Semaphore
@@ -48,8 +48,8 @@ class RunHere(NamedTuple):
         return self.visitor.plan
 
 
-class Crew:
-    def __init__(self, node: Config, database: Database, shelf: Shelf, metrics: CrawlMetrics) -> None:
+class RunCache:
+    def __init__(self, node: Config, database: Database, shelf: BodyStore, metrics: CrawlMetrics) -> None:
         self._node = node
         self._database = database
         self._shelf = shelf
@@ -57,7 +57,7 @@ class Crew:
         self.browsers = BrowserPool(node.browser)
         self._robots = SharedRobotsCache(database)
         self._clients: dict[Guard, Client] = {}
-        self._runs: TTLCache[str, RunHere] = TTLCache(_MAX_RUNS, _FORGET_RUN_AFTER)
+        self._runs: TTLCache[str, CachedRun] = TTLCache(_MAX_RUNS, _FORGET_RUN_AFTER)
         self._shared_row: Batched[str, DocumentRow | None] = Batched(
             lambda ids: store.read_rows(database, ids)
         )
@@ -65,21 +65,21 @@ class Crew:
             lambda ids: datasets.read_rows(database, ids)
         )
 
-    def run(self, session: Session, run_id: str, edition: int) -> RunHere:
+    def run(self, session: Session, run_id: str, edition: int) -> CachedRun:
         """Call it only inside the ledger's transaction, which one thread makes at a time."""
         run = self._runs.get(run_id)
         if run is None or run.edition != edition:
             plan = runs.plan_of(session, run_id, self._node)
             assert plan is not None
-            run = RunHere(edition, self._visitor(plan), threading.Semaphore(plan.config.concurrency))
+            run = CachedRun(edition, self._visitor(plan), threading.Semaphore(plan.config.concurrency))
         self._runs[run_id] = run
         return run
 
     def fetch(
-        self, run: RunHere, claimed: Claimed, limiter: LeasedLimiter, jars: CookieJars, bytes_left: float
+        self, run: CachedRun, claimed: Claimed, limiter: LeasedLimiter, jars: CookieJars, bytes_left: float
     ) -> tuple[Finding, NewCapture | None]:
         item, plan = claimed.item, run.plan
-        stage = Stage(
+        stage = RenderContext(
             self.browsers,
             limiter.for_rendering,
             bytes_left,

@@ -10,7 +10,7 @@ from crawlerd.db.sql import Statements
 from crawlerd.site.durable import runs
 from crawlerd.site.model.purpose import Kind
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.run.run_budget import RunBook
+from crawlerd.site.run.run_budget import RunBudget
 
 SQL = Statements(__file__)
 
@@ -18,7 +18,7 @@ PlanOf = Callable[[Session, str, int], Plan]
 """Returns the plan of a run, by its id and the plan's edition."""
 
 
-class Wanted(NamedTuple):
+class StartableKinds(NamedTuple):
     """The kinds of item that a run may start at a site."""
 
     site: str
@@ -39,7 +39,7 @@ class _RunRow(NamedTuple):
 @dataclass
 class RunState:
     plan: Plan
-    book: RunBook
+    book: RunBudget
     running: bool
     overdue: bool
     open: int
@@ -56,8 +56,8 @@ class RunState:
     def has_work_at(self, site: str) -> bool:
         return site in self.sites and self.running and not self.stop_reason()
 
-    def wanted_at(self, site: str) -> Wanted:
-        return Wanted(site, self.plan.run_id, self.book.startable_kinds())
+    def wanted_at(self, site: str) -> StartableKinds:
+        return StartableKinds(site, self.plan.run_id, self.book.startable_kinds())
 
     @property
     def has_seen_all(self) -> bool:
@@ -81,5 +81,5 @@ def lock(db: Session, plan_of: PlanOf, seen: dict[str, RunState]) -> dict[str, R
 
 def _state(db: Session, plan_of: PlanOf, row: _RunRow, sites: set[str]) -> RunState:
     plan = plan_of(db, row.id, row.edition)
-    book = RunBook(plan.budget, plan.config.concurrency, runs.read_tally(row.tally))
+    book = RunBudget(plan.budget, plan.config.concurrency, runs.read_tally(row.tally))
     return RunState(plan, book, row.state == "running", row.overdue, row.open, sites, book.is_covered)

@@ -19,10 +19,10 @@ from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
 from crawlerd.site.postgres import captures, datasets, frontier, results
 from crawlerd.site.postgres.codec import known_fields
-from crawlerd.site.postgres.results import Wanted
+from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.report.tally import Tally
-from crawlerd.site.run.run_budget import RunBook
+from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.text import format_time
 
 SQL = Statements(__file__)
@@ -155,7 +155,7 @@ def limit_in_the_way(run: Run, plan: Plan, *, restart_clock: bool) -> str | None
     """Returns the budget that would end the run at once if it went on under this plan."""
     if run.stopped_by == "max_duration" and not restart_clock:
         return "max_duration"
-    book = RunBook(plan.budget, plan.config.concurrency, replace(run.tally, failures_in_a_row=0))
+    book = RunBudget(plan.budget, plan.config.concurrency, replace(run.tally, failures_in_a_row=0))
     return book.stop_reason(0, drained=False)
 
 
@@ -243,7 +243,7 @@ def waiting_url(db: Queryable, run_id: str, url: str) -> str | None:
 
 
 def errors(db: Queryable, run: Run) -> list[FetchError]:
-    failed = results.page(db, Wanted(run.id, outcomes=["failed"]), 0, min(run.tally.failed, MAX_ERRORS))
+    failed = results.page(db, ResultFilter(run.id, outcomes=["failed"]), 0, min(run.tally.failed, MAX_ERRORS))
     return [
         FetchError(
             each.requested_url,
@@ -267,7 +267,9 @@ def documents(
     once: bool = False,
 ) -> Iterator[tuple[int, Document]]:
     """Yields the run's documents after a place, each with its own place."""
-    found = results.page(db, Wanted(run_id, changes=changes or get_args(Change), once=once), after, limit)
+    found = results.page(
+        db, ResultFilter(run_id, changes=changes or get_args(Change), once=once), after, limit
+    )
     yield from zip((each.place for each in found), results.documents(db, found, bodies=bodies), strict=True)
 
 
@@ -285,7 +287,7 @@ def all_documents(
 
 
 def without_bodies(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> int:
-    return results.without_bodies(db, Wanted(run_id, changes=changes))
+    return results.without_bodies(db, ResultFilter(run_id, changes=changes))
 
 
 def totals(db: Queryable, run_id: str) -> Totals:

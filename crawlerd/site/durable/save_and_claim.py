@@ -12,10 +12,10 @@ from crawlerd.db import queue
 from crawlerd.db.database import Session
 from crawlerd.db.queue import DONE, MAX_DEATHS, Job, LeaseLost, Verdict
 from crawlerd.db.sql import Statements, as_json
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.durable import VISIT, candidates, run_state, runs
 from crawlerd.site.durable.candidates import Candidate
-from crawlerd.site.durable.exchange import Answer, Batch, Claim, Claimed, Exchange, Leave
+from crawlerd.site.durable.exchange import Batch, Claim, Claimed, Leave, SaveRequest, SaveResult
 from crawlerd.site.durable.run_state import PlanOf, RunState
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.frontier import Item
@@ -47,13 +47,13 @@ class RunsEnded(Exception):
         self.ids = ids
 
 
-class Ledger:
+class SaveAndClaim:
     """Serves a batch of exchanges. If one of them has lost its lease, all are undone and tried one by one."""
 
     def __init__(
         self,
         session: Session,
-        exchanges: Sequence[Exchange],
+        exchanges: Sequence[SaveRequest],
         plan_of: PlanOf,
         ended: Collection[str],
         browsers: BrowserPool,
@@ -72,12 +72,12 @@ class Ledger:
         self._jars: dict[tuple[str, str], str] = {}
         """The cookies that this transaction stores, by run and site."""
         self._runs: dict[str, RunState] = {}
-        self._answers = {site: Answer() for site in self._exchanges}
+        self._answers = {site: SaveResult() for site in self._exchanges}
         self._items: list[dict[str, object]] = []
         self._results: list[dict[str, object]] = []
         self._sites_to_wake: set[str] = set()
 
-    def serve(self) -> list[Answer]:
+    def serve(self) -> list[SaveResult]:
         findings = self._save_captures()
         with_findings = {finding.item.run_id for _, finding in findings}
         offered = frontier.offer(self._db, [item for _, finding in findings for item in finding.found])
@@ -260,7 +260,7 @@ class Ledger:
         for item in items:
             run = self._runs.get(item.run_id)
             if run and run.book.counts_hosts:
-                hosts.add((item.run_id, Target.split(item.url).host))
+                hosts.add((item.run_id, RequestTarget.split(item.url).host))
         if not hosts:
             return
         wanted = [{"run_id": run_id, "host": host} for run_id, host in hosts]
@@ -306,7 +306,7 @@ class Ledger:
         if hosts:
             self._db.rows(SQL["write_hosts"], {"hosts": as_json(hosts)})
 
-    def _settle(self, ending: Sequence[Exchange]) -> None:
+    def _settle(self, ending: Sequence[SaveRequest]) -> None:
         if not ending:
             return
         ready = self._seconds_until_work([each.lease.key for each in ending])
@@ -325,7 +325,7 @@ class Ledger:
         return ready
 
 
-def _most_to_claim(exchange: Exchange, plan: Plan) -> int:
+def _most_to_claim(exchange: SaveRequest, plan: Plan) -> int:
     if isinstance(exchange.then, Leave):
         return 0
     if exchange.pace.gap(plan.config) > 0 or plan.config.host_rate > 0:
@@ -336,7 +336,7 @@ def _most_to_claim(exchange: Exchange, plan: Plan) -> int:
     return min(exchange.then.most, max(plan.site_concurrency, exchange.then.served_lately))
 
 
-def _verdict(exchange: Exchange, work_in: float | None) -> Verdict:
+def _verdict(exchange: SaveRequest, work_in: float | None) -> Verdict:
     """The job's row carries the pace, so it stays until the site may be asked again, even with nothing to do."""
     now = time.monotonic()
     wait, memo = max(0.0, exchange.pace.hold - now), exchange.pace.to_memo(now)

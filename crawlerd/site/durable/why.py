@@ -3,7 +3,7 @@
 import re
 
 from crawlerd.db.sql import Queryable
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config
 from crawlerd.site.durable import robots, runs
 from crawlerd.site.durable.runs import Run
@@ -14,7 +14,7 @@ from crawlerd.site.model.causes import Note
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import results
-from crawlerd.site.postgres.results import UrlResult, Wanted
+from crawlerd.site.postgres.results import ResultFilter, UrlResult
 
 _PAGES_SEARCHED = 2000
 """Links have no index, so only so many of a run's pages are searched for one."""
@@ -37,7 +37,7 @@ def explain(db: Queryable, run: Run, typed: str, config: Config) -> str:
 
 def first_failure(db: Queryable, run: Run) -> str:
     """Names the first URL that gave the run no page, with the cause. It is empty if there is none."""
-    for result in results.page(db, Wanted(run.id, ["failed", "skipped", "filtered"]), 0, 1):
+    for result in results.page(db, ResultFilter(run.id, ["failed", "skipped", "filtered"]), 0, 1):
         return f"{result.requested_url}: {result.report.in_words()}."
     return ""
 
@@ -114,7 +114,7 @@ def _anchor_for(db: Queryable, plan: Plan, url: str) -> str:
 
 
 def _robots_forbid(db: Queryable, url: str, config: Config) -> bool:
-    [cached] = robots.read(db, [Target.split(url).origin])
+    [cached] = robots.read(db, [RequestTarget.split(url).origin])
     if cached is None or cached.failure:
         return False
     return not Robots.parse(cached.body).allows(product_token(config.user_agent), url)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from crawlerd.net.dates import http_date
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.fetch.credentials import Cookie
 from crawlerd.site.formats.urls import registrable_domain
 
@@ -31,7 +31,7 @@ class Kept(NamedTuple):
         return self.origin, self.cookie.domain, self.cookie.path, self.cookie.name
 
 
-def parse_set_cookie(header: str, target: Target, now: float) -> Cookie | None:
+def parse_set_cookie(header: str, target: RequestTarget, now: float) -> Cookie | None:
     """Returns None for a cookie that a browser would ignore."""
     pair, *rest = header.split(";")
     name, equals, value = (part.strip(" \t") for part in pair.partition("="))
@@ -95,13 +95,13 @@ class CookieJars:
         with self._lock:
             self._sites[site] = cookies
 
-    def to_send(self, target: Target, *, private: bool) -> list[Cookie]:
+    def to_send(self, target: RequestTarget, *, private: bool) -> list[Cookie]:
         origin = target.origin if private else ""
         jar = self.of_site(registrable_domain(target.host))
         cookies = [each.cookie for each in jar if each.origin == origin and each.cookie.is_for(target)]
         return sorted(cookies, key=lambda cookie: -len(cookie.path))
 
-    def receive(self, target: Target, headers: Iterable[str], *, private: bool) -> None:
+    def receive(self, target: RequestTarget, headers: Iterable[str], *, private: bool) -> None:
         """Takes a reply's Set-Cookie values. A full jar drops the cookie that was set longest ago."""
         site, now = registrable_domain(target.host), time.time()
         for header in headers:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from crawlerd.config.settings import MIB
 from crawlerd.errors import ConfigError
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.saved_files import read_saved
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -31,7 +31,7 @@ class Cookie(NamedTuple):
     def __repr__(self) -> str:
         return f"Cookie({self.name} for {self.domain})"
 
-    def is_for(self, target: Target) -> bool:
+    def is_for(self, target: RequestTarget) -> bool:
         path = target.path.partition("?")[0]
         return (
             (target.host == self.domain or (self.subdomains and target.host.endswith(f".{self.domain}")))
@@ -94,7 +94,7 @@ class Credentials:
     def has_cookies(self) -> bool:
         return bool(self.cookies) or "cookie" in map(str.lower, self.headers)
 
-    def headers_for(self, target: Target) -> dict[str, str]:
+    def headers_for(self, target: RequestTarget) -> dict[str, str]:
         if target.origin not in self.origins:
             return {}
         headers = {name.title(): value for name, value in self.headers.items()}

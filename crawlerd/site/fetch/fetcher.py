@@ -8,12 +8,12 @@ from typing import Self
 
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Forbidden, NetError, PrivateAddress
-from crawlerd.net.target import REDIRECTS, Target
+from crawlerd.net.target import REDIRECTS, RequestTarget
 from crawlerd.site.config import Config
 from crawlerd.site.fetch import replies, revalidation
 from crawlerd.site.fetch.cookies import CookieJars, with_cookies
 from crawlerd.site.fetch.gate import Gate, Refused
-from crawlerd.site.fetch.http import Errand, Reply, Wire
+from crawlerd.site.fetch.http import FetchState, Reply, Wire
 from crawlerd.site.fetch.pace import Limiter, Postponed
 from crawlerd.site.fetch.request import CrawlMetrics, Earlier, FetchRequest, FetchResult, Outcome, Progress
 from crawlerd.site.fetch.robots_cache import RobotsCache
@@ -72,15 +72,17 @@ class Fetcher:
 
     def robots(self, url: str) -> Robots | None:
         """Returns the cached rules of the URL's origin. This never causes a fetch."""
-        answer = self._robots.get(Target.split(normalize_url(url)).origin)
+        answer = self._robots.get(RequestTarget.split(normalize_url(url)).origin)
         return answer.robots if answer else None
 
     def fetch(self, request: FetchRequest | str) -> FetchResult:
         request = FetchRequest(request) if isinstance(request, str) else request
-        errand = Errand(request, request.progress or Progress(request.url), request.limiter or self.limiter)
+        errand = FetchState(
+            request, request.progress or Progress(request.url), request.limiter or self.limiter
+        )
         return self._run(errand)
 
-    def _run(self, errand: Errand) -> FetchResult:
+    def _run(self, errand: FetchState) -> FetchResult:
         """Turns each way in which a fetch can end into a result."""
         request = errand.request
         try:
@@ -108,11 +110,11 @@ class Fetcher:
         result.sitemaps = errand.progress.sitemaps or []
         return result
 
-    def _follow(self, errand: Errand) -> FetchResult:
+    def _follow(self, errand: FetchState) -> FetchResult:
         progress, seconds = errand.progress, 0.0
         while True:
             spelled = progress.location or progress.url
-            self._gate.check(errand, target := Target.split(spelled))
+            self._gate.check(errand, target := RequestTarget.split(spelled))
             earlier = self._earlier(errand)
             reply, sent = self._ask(errand, target, earlier)
             seconds += reply.seconds
@@ -133,7 +135,7 @@ class Fetcher:
             progress.hops.append(Hop(progress.url, reply.status, replies.kept_headers(reply.headers)))
             progress.url, progress.location = normalize_resolved(url), url
 
-    def _earlier(self, errand: Errand) -> Earlier | None:
+    def _earlier(self, errand: FetchState) -> Earlier | None:
         request, url = errand.request, errand.progress.url
         if not request.purpose.is_captured or not (request.revalidate or errand.progress.chain):
             return None
@@ -142,12 +144,14 @@ class Fetcher:
         stored = self._store.last(url) if self._store is not None else None
         return Earlier(stored) if stored else None
 
-    def _ask(self, errand: Errand, target: Target, earlier: Earlier | None) -> tuple[Reply, dict[str, str]]:
+    def _ask(
+        self, errand: FetchState, target: RequestTarget, earlier: Earlier | None
+    ) -> tuple[Reply, dict[str, str]]:
         """Returns the reply, and the headers that were sent besides the standard ones."""
         request, progress = errand.request, errand.progress
         jars = _jars_of(errand)
         headers: dict[str, str] = {}
-        if request.page_headers and target.origin == Target.split(request.url).origin:
+        if request.page_headers and target.origin == RequestTarget.split(request.url).origin:
             headers = request.page_headers
         private = False
         if request.credentials and target.origin in request.credentials.origins:
@@ -185,7 +189,7 @@ class Fetcher:
                 return _filtered(document, "the page is marked noai", Cause.NOINDEX)
         return FetchResult(document, Outcome.FETCHED)
 
-    def _capture(self, errand: Errand, status: int, text: str, seconds: float = 0) -> Capture:
+    def _capture(self, errand: FetchState, status: int, text: str, seconds: float = 0) -> Capture:
         progress = errand.progress
         return Capture(
             url=progress.url,
@@ -201,14 +205,14 @@ class Fetcher:
             private=progress.private,
         )
 
-    def _unanswered(self, errand: Errand, text: str) -> Document:
+    def _unanswered(self, errand: FetchState, text: str) -> Document:
         return _document(errand.request, self._capture(errand, 0, text))
 
-    def _skipped(self, errand: Errand, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
+    def _skipped(self, errand: FetchState, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
         return FetchResult(self._unanswered(errand, reason), Outcome.SKIPPED, reason, error, cause=cause)
 
 
-def _jars_of(errand: Errand) -> CookieJars:
+def _jars_of(errand: FetchState) -> CookieJars:
     """A fetch outside any run keeps cookies only along its own redirects."""
     if errand.request.jars is not None:
         return errand.request.jars

@@ -4,9 +4,9 @@ import threading
 from weakref import WeakValueDictionary
 
 from crawlerd.net.errors import Forbidden, NetError, UnknownHost
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config, host_policy
-from crawlerd.site.fetch.http import Errand, Reply, Wire
+from crawlerd.site.fetch.http import FetchState, Reply, Wire
 from crawlerd.site.fetch.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
 from crawlerd.site.formats.robots import product_token
 from crawlerd.site.formats.urls import InvalidUrl, registrable_domain
@@ -35,7 +35,7 @@ class Gate:
         self._lock = threading.Lock()
         self._origin_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
-    def check(self, errand: Errand, target: Target) -> None:
+    def check(self, errand: FetchState, target: RequestTarget) -> None:
         """Raises Forbidden for a host that may not be contacted, and Refused for robots.txt."""
         self._hosts.check(target.host)
         may_redirect_to = errand.request.may_redirect_to
@@ -44,7 +44,7 @@ class Gate:
         if self._config.respect_robots:
             self._check_robots(errand, target)
 
-    def _check_robots(self, errand: Errand, target: Target) -> None:
+    def _check_robots(self, errand: FetchState, target: RequestTarget) -> None:
         progress = errand.progress
         answer = self._cache.get(target.origin)
         if answer is None and _was_checked(errand):
@@ -62,13 +62,13 @@ class Gate:
         if errand.request.take_sitemaps:
             progress.sitemaps = answer.robots.sitemaps[:_MAX_SITEMAPS]
 
-    def _load(self, errand: Errand, origin: str) -> RobotsAnswer:
+    def _load(self, errand: FetchState, origin: str) -> RobotsAnswer:
         with self._lock:
             one_at_a_time = self._origin_locks.setdefault(origin, threading.Semaphore())
         with one_at_a_time:
             return self._cache.load(origin) or self._fetch(errand, origin)
 
-    def _fetch(self, errand: Errand, origin: str) -> RobotsAnswer:
+    def _fetch(self, errand: FetchState, origin: str) -> RobotsAnswer:
         """RFC 9309 section 2.3.1: a 4xx means no rules; a file that cannot be reached means wait."""
         errand.progress.robots_url = errand.progress.robots_url or f"{origin}/robots.txt"
         try:
@@ -84,10 +84,10 @@ class Gate:
             return self._cache.put(origin, reply.body or b"", "", self._config.robots_ttl)
         return self._unavailable(origin, f"it answered HTTP {reply.status}")
 
-    def _follow(self, errand: Errand) -> Reply:
+    def _follow(self, errand: FetchState) -> Reply:
         progress = errand.progress
         while True:
-            target = Target.split(progress.robots_url)
+            target = RequestTarget.split(progress.robots_url)
             self._hosts.check(target.host)
             reply = self._wire.ask(errand, target, {}, ROBOTS)
             if progress.robots_hops >= _ROBOTS_REDIRECTS:
@@ -100,7 +100,7 @@ class Gate:
         return self._cache.put(origin, b"", failure, min(self._config.robots_ttl, FAILURE_SECONDS))
 
 
-def _was_checked(errand: Errand) -> bool:
+def _was_checked(errand: FetchState) -> bool:
     """Returns whether an earlier holder of this fetch has taken all that is needed from robots.txt."""
     progress = errand.progress
     lacks_sitemaps = errand.request.take_sitemaps and progress.sitemaps is None

@@ -11,7 +11,7 @@ from crawlerd.net.client import Client
 from crawlerd.net.errors import Forbidden, NetError
 from crawlerd.net.response import Response
 from crawlerd.net.retry import LONGEST_PAUSE, retry_after
-from crawlerd.net.target import REDIRECTS, Target, redirect_url
+from crawlerd.net.target import REDIRECTS, RequestTarget, redirect_url
 from crawlerd.site.config import Config
 from crawlerd.site.fetch.body import Body, read_body, stated_type
 from crawlerd.site.fetch.pace import Limiter
@@ -25,7 +25,7 @@ _ACCEPT = (
 )
 
 
-class Errand(NamedTuple):
+class FetchState(NamedTuple):
     """A fetch that is under way."""
 
     request: FetchRequest
@@ -64,7 +64,7 @@ class Reply(NamedTuple):
             normalize_resolved(joined := redirect_url(url, location))
         except (Forbidden, InvalidUrl) as error:
             raise InvalidUrl(f"unusable redirect: {error}") from None
-        target = Target.split(joined)
+        target = RequestTarget.split(joined)
         return target.origin + target.path
 
 
@@ -86,7 +86,9 @@ class Wire:
         self._log = log
         self._headers = standard_headers(config.user_agent)
 
-    def ask(self, errand: Errand, target: Target, headers: dict[str, str], purpose: Purpose) -> Reply:
+    def ask(
+        self, errand: FetchState, target: RequestTarget, headers: dict[str, str], purpose: Purpose
+    ) -> Reply:
         """Returns the URL's reply, after any retries. Raises NetError if there was none, or Postponed."""
         progress, wait = errand.progress, 0.0
         while True:
@@ -103,7 +105,12 @@ class Wire:
             wait = backoff(progress.retries, 0.5, 15, jitter=0.5)
 
     def _attempt(
-        self, errand: Errand, target: Target, headers: dict[str, str], purpose: Purpose, wait: float
+        self,
+        errand: FetchState,
+        target: RequestTarget,
+        headers: dict[str, str],
+        purpose: Purpose,
+        wait: float,
     ) -> Reply:
         config, site = self._config, registrable_domain(target.host)
         with errand.limiter.turn(site, config, wait, errand.request.patience) as turn:
@@ -131,7 +138,7 @@ class Wire:
             finally:
                 self._metrics.request(outcome, time.monotonic() - started)
 
-    def _body(self, errand: Errand, response: Response, purpose: Purpose) -> Body:
+    def _body(self, errand: FetchState, response: Response, purpose: Purpose) -> Body:
         if not 200 <= response.status < 300:
             return Body(stated_type(response))
         config = self._config

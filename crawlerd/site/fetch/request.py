@@ -65,7 +65,7 @@ class Earlier:
         return self.read_whole() if self.read_whole else self.document
 
 
-class Response(NamedTuple):
+class LoadedResource(NamedTuple):
     """Something that the browser loaded for a page."""
 
     document: Document
@@ -136,7 +136,7 @@ class FetchResult:
     """Those that the document's robots.txt names, if the request asked for them."""
     earlier: Earlier | None = None
     """What the document was compared with."""
-    responses: list[Response] = field(default_factory=list)
+    responses: list[LoadedResource] = field(default_factory=list)
     loaded_bytes: int = 0
     """What was fetched to render the page."""
 

@@ -6,7 +6,7 @@ from email.utils import format_datetime
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.config import Config
-from crawlerd.site.fetch.http import Errand, is_wanted
+from crawlerd.site.fetch.http import FetchState, is_wanted
 from crawlerd.site.fetch.request import Earlier, FetchRequest
 from crawlerd.site.formats.media import is_html
 from crawlerd.site.model.document import Document
@@ -14,7 +14,7 @@ from crawlerd.site.model.records import Reading
 
 
 def conditions(
-    errand: Errand, config: Config, earlier: Earlier | None, sent: Mapping[str, str]
+    errand: FetchState, config: Config, earlier: Earlier | None, sent: Mapping[str, str]
 ) -> dict[str, str]:
     """Returns the headers that make a request conditional. `sent` holds its cookies."""
     request, progress = errand.request, errand.progress

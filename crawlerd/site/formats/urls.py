@@ -10,7 +10,7 @@ from publicsuffixlist import PublicSuffixList
 from crawlerd.errors import CrawlerdError
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.guard import Guard, literal_address
-from crawlerd.net.target import MAX_URL_BYTES, Target
+from crawlerd.net.target import MAX_URL_BYTES, RequestTarget
 
 TRACKING_PARAMETERS = frozenset(
     (
@@ -59,7 +59,7 @@ def tidy_escapes(text: str) -> str:
 def normalize_resolved(url: str) -> str:
     """As `normalize_url`, for the result of `resolve`."""
     try:
-        target = Target.split(url)
+        target = RequestTarget.split(url)
     except Forbidden:
         raise InvalidUrl("the scheme must be http or https") from None
     path, mark, query = target.path.partition("?")
@@ -92,7 +92,7 @@ def public_url(url: str) -> str:
     """
     normal = normalize_url(url)
     try:
-        if (target := Target.parse(url)).userinfo:
+        if (target := RequestTarget.parse(url)).userinfo:
             raise InvalidUrl("it holds credentials")
         Guard().check(target.host)
     except Forbidden as error:
@@ -130,7 +130,7 @@ def registrable_domain(host: str) -> str:
     if name.count(":") > 1 and not name.startswith("["):
         name = f"[{name}]"
     try:
-        name = Target.parse(f"http://{name}/").host.rstrip(".")
+        name = RequestTarget.parse(f"http://{name}/").host.rstrip(".")
     except Forbidden:
         return name.lower()
     if literal_address(name):

@@ -1,4 +1,4 @@
-"""The crawler that runs inside the caller's process. It schedules; `RunBook` counts and `Visitor` fetches."""
+"""The crawler that runs inside the caller's process. It schedules; `RunBudget` counts and `Visitor` fetches."""
 
 import logging
 import threading
@@ -23,12 +23,12 @@ from crawlerd.site.model.causes import Note
 from crawlerd.site.model.document import Document, once_each
 from crawlerd.site.options.plan import CrawlOptions, Plan, check_in_memory
 from crawlerd.site.render import setup
-from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool
-from crawlerd.site.report.link_check import BadLink, LinkBook, verdict_of
+from crawlerd.site.report.link_check import BadLink, LinkReport, verdict_of
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
-from crawlerd.site.run.run_budget import RunBook
+from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.site.run.visit import Finding, Visitor, already_checked, skipped, unfetched
 from crawlerd.site.store import MemoryStore, Store
 
@@ -141,10 +141,10 @@ class Crawl:
         self._plan = plan
         self._on_tick = on_tick
         self._visitor = Visitor(plan, parts.fetcher, needs_body=plan.needs_body)
-        self._book = RunBook(plan.budget, plan.config.concurrency)
+        self._book = RunBudget(plan.budget, plan.config.concurrency)
         self._jars = CookieJars()
         self._browsers = BrowserPool(plan.config.browser)
-        self._links = LinkBook(plan.excludes)
+        self._links = LinkReport(plan.excludes)
         self._bad_links: list[BadLink] = []
         self._errors: list[FetchError] = []
         self._claimed: dict[str, Item] = {}
@@ -326,7 +326,7 @@ class Crawl:
 
     def _visit(self, item: Item) -> Finding:
         try:
-            stage = Stage(self._browsers, self._parts.limiter, self._book.bytes_left)
+            stage = RenderContext(self._browsers, self._parts.limiter, self._book.bytes_left)
             return self._visitor.visit(item, self._parts.limiter, self._jars, stage)
         except NoBrowser as error:
             return unfetched(item, Outcome.FAILED, str(error), error)

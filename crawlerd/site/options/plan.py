@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from crawlerd.errors import ConfigError
 from crawlerd.net.errors import Forbidden
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Budget, Config, Depth, host_policy
 from crawlerd.site.content.main_content import selector_problems
 from crawlerd.site.fetch.credentials import Cookie, Credentials, header_problems
@@ -186,7 +186,7 @@ class Plan:
         if not self.passes_patterns(url):
             return "the include and exclude patterns leave it out"
         try:
-            self._hosts.check(Target.split(url).host)
+            self._hosts.check(RequestTarget.split(url).host)
         except Forbidden as error:
             return str(error)
         return None if self._passes_filter(url) else "the link filter leaves it out"
@@ -228,7 +228,7 @@ def _has_one_site(options: CrawlOptions) -> bool:
 def _credentials(options: CrawlOptions) -> Credentials | None:
     if not options.headers and not options.cookies:
         return None
-    origins = {Target.split(url).origin for url in options.seeds or options.sitemaps}
+    origins = {RequestTarget.split(url).origin for url in options.seeds or options.sitemaps}
     return Credentials(origins, options.headers, options.cookies)
 
 

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from crawlerd.site.config import Config
 from crawlerd.site.content.main_content import FORMS
-from crawlerd.site.options import kinds as kinds
+from crawlerd.site.options import kinds
 from crawlerd.site.options.kinds import Kind
 from crawlerd.site.options.plan import CrawlOptions, Render, Scope
 

@@ -20,7 +20,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _BLOCKED = (errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
 
 
-class Folder:
+class MarkdownFolder:
     """It follows no symbolic link inside the folder, so nothing outside is written or deleted."""
 
     def __init__(self, path: str, converter: Converter) -> None:

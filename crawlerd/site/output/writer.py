@@ -18,7 +18,7 @@ from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import CrawlOptions
 from crawlerd.site.options.shape import Shape
 from crawlerd.site.output.file_types import FILE_TYPES, JSON_LINES, Format, converter_for, file_type
-from crawlerd.site.output.folder import Folder
+from crawlerd.site.output.folder import MarkdownFolder
 from crawlerd.site.output.output_file import open_output
 from crawlerd.text import printable
 
@@ -97,9 +97,9 @@ class Writer:
         shape = Shape.of(content, select, drop, fields)
         _check(self._path, shape)
         self._converter = converter_for(shape)
-        self._target: Folder | _File
+        self._target: MarkdownFolder | _File
         if self._converter and is_folder(self._path):
-            self._target = Folder(self._path, self._converter)
+            self._target = MarkdownFolder(self._path, self._converter)
         else:
             self._target = _File(
                 self._path, (file_type(self._path) or JSON_LINES).format(shape, self._converter)

@@ -61,20 +61,20 @@ _TAKES_URLS = ("url(", "image-set(", "-webkit-image-set(")
 _CSS_ESCAPE = re.compile(r"\\(?:([0-9A-Fa-f]{1,6})[ \t\n]?|\n|(.))", re.DOTALL)
 
 
-class Found(NamedTuple):
+class References(NamedTuple):
     urls: list[str]
     is_capped: bool
 
 
-def requisites_of_page(tree: LexborHTMLParser, resolve: Resolve) -> Found:
+def requisites_of_page(tree: LexborHTMLParser, resolve: Resolve) -> References:
     return _first(map(resolve, _loaded(tree)), MAX_REQUISITES)
 
 
-def requisites_of_css(text: str, resolve: Resolve) -> Found:
+def requisites_of_css(text: str, resolve: Resolve) -> References:
     return _first(map(resolve, _loadable(css_urls(text))), MAX_REQUISITES)
 
 
-def targets_of_page(tree: LexborHTMLParser, resolve: Resolve) -> Found:
+def targets_of_page(tree: LexborHTMLParser, resolve: Resolve) -> References:
     """Returns every link with its fragment, nofollow ones too, and all that the page loads."""
     hrefs = (_href(node.attributes) for node in tree.css("a[href], area[href]"))
     links = (_with_fragment(href.strip(_SPACE), resolve) for href in hrefs)
@@ -178,10 +178,10 @@ def _with_fragment(href: str, resolve: Resolve) -> str:
     return f"{url}#{fragment[:_MAX_FRAGMENT]}" if url and fragment else url
 
 
-def _first(urls: Iterable[str], limit: int) -> Found:
+def _first(urls: Iterable[str], limit: int) -> References:
     unique: dict[str, None] = {}
     for url in filter(None, urls):
         if len(unique) == limit and url not in unique:
-            return Found(list(unique), is_capped=True)
+            return References(list(unique), is_capped=True)
         unique[url] = None
-    return Found(list(unique), is_capped=False)
+    return References(list(unique), is_capped=False)

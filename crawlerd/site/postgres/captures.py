@@ -9,7 +9,7 @@ from crawlerd import blobs
 from crawlerd.blobs import Packed, Reference
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.ids import fingerprint
-from crawlerd.site.fetch.request import Earlier, Outcome, Response
+from crawlerd.site.fetch.request import Earlier, LoadedResource, Outcome
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import store
@@ -91,7 +91,7 @@ def asset_key(url: str) -> str:
 
 
 def _response(
-    plan: Plan, page_key: str, response: Response, retention: float, stow: Callable[[bytes], Packed]
+    plan: Plan, page_key: str, response: LoadedResource, retention: float, stow: Callable[[bytes], Packed]
 ) -> NewCapture:
     url = response.document.requested_url
     key = asset_key(url) if response.is_shared else fingerprint("response", page_key, url)

@@ -45,7 +45,7 @@ class UrlResult(NamedTuple):
         return self.change is not None and self.change != "removed"
 
 
-class Wanted(NamedTuple):
+class ResultFilter(NamedTuple):
     """Which of a run's results to read. An empty filter lets all through."""
 
     run_id: str
@@ -56,7 +56,7 @@ class Wanted(NamedTuple):
     """Of several URLs that ended at one document, only the first."""
 
 
-def page(db: Queryable, wanted: Wanted, after: int, limit: int, *, skip: int = 0) -> list[UrlResult]:
+def page(db: Queryable, wanted: ResultFilter, after: int, limit: int, *, skip: int = 0) -> list[UrlResult]:
     """Returns results in the order in which their URLs finished, from `skip` results past the place `after`."""
     filters = {"outcomes": list(wanted.outcomes), "changes": list(wanted.changes), "once": wanted.once}
     return _results(
@@ -123,7 +123,7 @@ def compared_document(db: Queryable, later: Document) -> Document | None:
     return document(db, rows[0].compared_run, later.id) if rows else None
 
 
-def without_bodies(db: Queryable, wanted: Wanted) -> int:
+def without_bodies(db: Queryable, wanted: ResultFilter) -> int:
     return int(
         db.rows(SQL["without_bodies"], {"id": wanted.run_id, "changes": list(wanted.changes)})[0].count
     )

@@ -10,7 +10,16 @@ from multiprocessing import Pipe
 
 from crawlerd import process
 from crawlerd.site.render import process_tree
-from crawlerd.site.render.messages import Answer, Ask, Failed, Finish, Launched, NoBrowser, Open, Rendered
+from crawlerd.site.render.messages import (
+    BrowserReply,
+    BrowserRequest,
+    Failed,
+    Finish,
+    Launched,
+    NoBrowser,
+    Open,
+    Rendered,
+)
 
 _START_SECONDS = 60
 _CLEAR_SECONDS = 5
@@ -35,7 +44,7 @@ class Browser:
                 start_new_session=True,  # Ctrl-C is for the crawl to act on
             )
         # A thread does the sending, since a browser that hangs must not hold up whoever watches it.
-        self._outbox: queue.SimpleQueue[Open | Answer | Finish | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Open | BrowserReply | Finish | None] = queue.SimpleQueue()
         threading.Thread(target=self._send_all, name="browser", daemon=True).start()
 
     def wait_until_started(self) -> Launched:
@@ -47,13 +56,13 @@ class Browser:
             f"the browser does not start: {first.reason if isinstance(first, Failed) else 'it hangs'}"
         )
 
-    def send(self, message: Open | Answer | Finish) -> None:
+    def send(self, message: Open | BrowserReply | Finish) -> None:
         self._outbox.put(message)
 
-    def receive(self, seconds: float) -> Ask | Rendered | Failed | None:
+    def receive(self, seconds: float) -> BrowserRequest | Rendered | Failed | None:
         """Returns None if the browser has said nothing in that time."""
         message = self._receive(seconds)
-        if isinstance(message, Ask | Rendered | Failed):
+        if isinstance(message, BrowserRequest | Rendered | Failed):
             return message
         return None
 

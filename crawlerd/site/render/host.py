@@ -14,7 +14,7 @@ from playwright.sync_api import Browser, Error, Page, Playwright, sync_playwrigh
 
 from crawlerd.site.render import isolation
 from crawlerd.site.render.messages import Failed, Launched, Open, Rendered
-from crawlerd.site.render.page_session import Showing, refuse
+from crawlerd.site.render.page_session import PageSession, refuse
 from crawlerd.site.render.process_tree import end_descendants
 
 _FLAGS = (*isolation.NO_NETWORK_FLAGS, "--js-flags=--max-old-space-size=512", "--disable-gpu")
@@ -33,7 +33,7 @@ class _Host:
         self._browser = browser
         self._parent = parent
         self._tab: _Tab | None = None
-        self._showing: Showing | None = None
+        self._showing: PageSession | None = None
         # At the level of the browser this sees the requests of frames and workers too, and every hop of a redirect.
         self._network = browser.new_browser_cdp_session()
         self._network.on("Fetch.requestPaused", self._on_request)
@@ -49,7 +49,7 @@ class _Host:
     def _render(self, job: Open) -> Rendered | Failed:
         try:
             tab = self._tab_for(job)
-            self._showing = Showing(job, tab.page, tab.frame_id, self._network, self._parent)
+            self._showing = PageSession(job, tab.page, tab.frame_id, self._network, self._parent)
             return self._showing.render()
         except Error as error:
             return Failed(f"the browser gave up on it: {_first_line(error)}")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.pace import Limiter
-from crawlerd.site.fetch.request import Fetches, FetchRequest, FetchResult, Outcome, Response
+from crawlerd.site.fetch.request import Fetches, FetchRequest, FetchResult, LoadedResource, Outcome
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url, site_of
 from crawlerd.site.model.document import Document
 from crawlerd.site.model.via import Source, Via
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.render.assets import Asset, Assets
-from crawlerd.site.render.messages import Answer, Ask, Headers
+from crawlerd.site.render.messages import BrowserReply, BrowserRequest, Headers
 from crawlerd.site.render.pool import BrowserPool
 
 MAX_REQUESTS = 200
@@ -34,7 +34,7 @@ _NOT_FOR_THE_BROWSER = (
 )
 
 
-class Stage(NamedTuple):
+class RenderContext(NamedTuple):
     """What an engine lends to the rendering of a page."""
 
     browsers: BrowserPool
@@ -57,7 +57,13 @@ class Loader:
     """Its `answer` is called from several threads."""
 
     def __init__(
-        self, plan: Plan, fetcher: Fetches, assets: Assets, stage: Stage, jars: CookieJars, page_url: str
+        self,
+        plan: Plan,
+        fetcher: Fetches,
+        assets: Assets,
+        stage: RenderContext,
+        jars: CookieJars,
+        page_url: str,
     ) -> None:
         self._plan = plan
         self._fetcher = fetcher
@@ -68,7 +74,7 @@ class Loader:
         self._lock = threading.Lock()
         self._redirected: dict[str, Document] = {}
         """Responses that are waiting for the browser to follow their redirect."""
-        self._responses: dict[str, Response] = {}
+        self._responses: dict[str, LoadedResource] = {}
         self._asked = 0
         self._bytes_shown = 0
         self.requests_made = 0
@@ -78,13 +84,13 @@ class Loader:
         """A limit has refused a request."""
 
     @property
-    def responses(self) -> list[Response]:
+    def responses(self) -> list[LoadedResource]:
         """The responses that the run does not have yet."""
         return list(self._responses.values())
 
-    def answer(self, ask: Ask) -> Answer:
+    def answer(self, ask: BrowserRequest) -> BrowserReply:
         """Raises Unsettled."""
-        refusal = Answer(ask.id, 0, [], b"")
+        refusal = BrowserReply(ask.id, 0, [], b"")
         try:
             url = normalize_url(ask.url)
         except InvalidUrl:
@@ -101,7 +107,7 @@ class Loader:
         # The browser must know the final URL, for its origin and for relative references.
         if document.url != url:
             self._redirected[document.url] = document
-            return Answer(ask.id, 307, [("Location", document.url), *_permissions(ask)], b"")
+            return BrowserReply(ask.id, 307, [("Location", document.url), *_permissions(ask)], b"")
         return answer_with(ask.id, document)
 
     def _has_room(self) -> bool:
@@ -112,7 +118,7 @@ class Loader:
                 self.is_cut = True
             return not self.is_cut
 
-    def _load(self, url: str, ask: Ask) -> Document:
+    def _load(self, url: str, ask: BrowserRequest) -> Document:
         if ask.is_code:
             asset = self._assets.get(url, lambda: self._load_asset(url, ask))
         else:
@@ -123,16 +129,16 @@ class Loader:
             self.is_private = self.is_private or document.private
             if document.status and not asset.is_saved and ask.method == "GET":
                 self._responses.setdefault(
-                    url, Response(replace(document, raw=document.raw or b""), ask.is_code)
+                    url, LoadedResource(replace(document, raw=document.raw or b""), ask.is_code)
                 )
         return document
 
-    def _load_asset(self, url: str, ask: Ask) -> Asset:
+    def _load_asset(self, url: str, ask: BrowserRequest) -> Asset:
         if stored := self._stage.recall_asset(url):
             return Asset(stored, is_saved=True)
         return Asset(self._fetch(url, ask))
 
-    def _fetch(self, url: str, ask: Ask) -> Document:
+    def _fetch(self, url: str, ask: BrowserRequest) -> Document:
         request = FetchRequest(
             url,
             source_hint=self._via.hint,
@@ -159,9 +165,9 @@ class Loader:
         return result.document
 
 
-def answer_with(identifier: str, document: Document) -> Answer:
+def answer_with(identifier: str, document: Document) -> BrowserReply:
     headers = [(name, value) for name, value in document.headers if name.lower() not in _NOT_FOR_THE_BROWSER]
-    return Answer(identifier, document.status, headers, document.raw or b"")
+    return BrowserReply(identifier, document.status, headers, document.raw or b"")
 
 
 def _passed_on(headers: dict[str, str]) -> dict[str, str]:
@@ -174,7 +180,7 @@ def _passed_on(headers: dict[str, str]) -> dict[str, str]:
     return kept if sum(len(name + value) for name, value in kept.items()) <= _MAX_PAGE_HEADER_BYTES else {}
 
 
-def _permissions(ask: Ask) -> Headers:
+def _permissions(ask: BrowserRequest) -> Headers:
     """Lets a request across origins follow a redirect. The final response still decides whether it may be read."""
     origin = ask.headers.get("Origin", "*")
     return [("Access-Control-Allow-Origin", origin), ("Access-Control-Allow-Credentials", "true")]

@@ -13,7 +13,7 @@ class Launched(NamedTuple):
     version: str
 
 
-class Answer(NamedTuple):
+class BrowserReply(NamedTuple):
     """The response to a request of the browser's. With status 0 the request fails."""
 
     id: str
@@ -27,7 +27,7 @@ class Open(NamedTuple):
 
     run_id: str
     url: str
-    response: Answer
+    response: BrowserReply
     user_agent: str
     wait_for: str
     loads_media: bool
@@ -38,7 +38,7 @@ class Finish(NamedTuple):
     """The page's time is up, so it is taken as it is."""
 
 
-class Ask(NamedTuple):
+class BrowserRequest(NamedTuple):
     """A request that the browser wants made."""
 
     id: str

@@ -16,7 +16,7 @@ from crawlerd.site.parse import html
 from crawlerd.site.parse.links import HtmlLinkExtractor
 from crawlerd.site.parse.resolver import absolute
 from crawlerd.site.render.assets import Assets
-from crawlerd.site.render.loader import Loader, Stage, Unsettled, answer_with
+from crawlerd.site.render.loader import Loader, RenderContext, Unsettled, answer_with
 from crawlerd.site.render.messages import Open, Rendered
 
 
@@ -37,7 +37,9 @@ class Renderer:
         self._fetcher = fetcher
         self.assets = Assets()
 
-    def render(self, fetched: FetchResult, reading: Reading, stage: Stage, jars: CookieJars) -> FetchResult:
+    def render(
+        self, fetched: FetchResult, reading: Reading, stage: RenderContext, jars: CookieJars
+    ) -> FetchResult:
         """Raises NoBrowser. Whatever else goes wrong is the page's own failure."""
         from crawlerd.site.render.watch import BrowserLost
 
@@ -56,7 +58,7 @@ class Renderer:
         result.loaded_bytes = loader.bytes_fetched
         return result
 
-    def _show(self, document: Document, loader: Loader, stage: Stage) -> Rendered:
+    def _show(self, document: Document, loader: Loader, stage: RenderContext) -> Rendered:
         from crawlerd.site.render.watch import Watch
 
         plan, config = self._plan, self._plan.config

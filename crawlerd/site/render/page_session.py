@@ -8,7 +8,7 @@ from typing import Any
 
 from playwright.sync_api import CDPSession, Error, Page
 
-from crawlerd.site.render.messages import Answer, Ask, Failed, Finish, Open, Rendered
+from crawlerd.site.render.messages import BrowserReply, BrowserRequest, Failed, Finish, Open, Rendered
 
 _QUIET_SECONDS = 0.3
 """A page is ready once it has loaded, and has neither asked for anything nor changed for this long."""
@@ -31,7 +31,7 @@ _SERIALISE = """limit => {
 }"""
 
 
-class Showing:
+class PageSession:
     def __init__(self, job: Open, page: Page, frame_id: str, network: CDPSession, parent: Connection) -> None:
         self._job = job
         self._page = page
@@ -70,7 +70,9 @@ class Showing:
         elif self._is_wanted(kind, request["headers"]):
             self._awaited.add(identifier)
             self._parent.send(
-                Ask(identifier, request["method"], request["url"], request["headers"], kind in _CODE)
+                BrowserRequest(
+                    identifier, request["method"], request["url"], request["headers"], kind in _CODE
+                )
             )
             self._relay()
         else:
@@ -134,7 +136,7 @@ class Showing:
         return bool(has_loaded) and not self._awaited and time.monotonic() - self._active_at >= quiet
 
 
-def respond(network: CDPSession, answer: Answer) -> None:
+def respond(network: CDPSession, answer: BrowserReply) -> None:
     if not answer.status:
         refuse(network, answer.id, "Failed")
         return
@@ -156,7 +158,7 @@ def refuse(network: CDPSession, identifier: str, reason: str = "Aborted") -> Non
         network.send("Fetch.failRequest", {"requestId": identifier, "errorReason": reason})
 
 
-def _preflight(identifier: str, headers: dict[str, str]) -> Answer:
+def _preflight(identifier: str, headers: dict[str, str]) -> BrowserReply:
     """A preflight never leaves. The browser still checks whether the real response may be read."""
     asked = {name.lower(): value for name, value in headers.items()}
     allowed = [
@@ -164,4 +166,4 @@ def _preflight(identifier: str, headers: dict[str, str]) -> Answer:
         ("Access-Control-Allow-Headers", asked.get("access-control-request-headers", "")),
         ("Access-Control-Allow-Credentials", "true"),
     ]
-    return Answer(identifier, 204, allowed, b"")
+    return BrowserReply(identifier, 204, allowed, b"")

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from crawlerd.site.render.browser import Browser
 from crawlerd.site.render.loader import MAX_REQUESTS, Loader
-from crawlerd.site.render.messages import Answer, Ask, Failed, Finish, Open, Rendered
+from crawlerd.site.render.messages import BrowserReply, BrowserRequest, Failed, Finish, Open, Rendered
 
 LONGEST_SECONDS = 300.0
 MAX_MEMORY = 1024 * 1024 * 1024
@@ -42,19 +42,19 @@ class Watch:
                     return message
                 if isinstance(message, Failed):
                     raise BrowserLost(message.reason)
-                if isinstance(message, Ask):
+                if isinstance(message, BrowserRequest):
                     self._start(threads, message)
                 self._check_limits()
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def _start(self, threads: ThreadPoolExecutor, ask: Ask) -> None:
+    def _start(self, threads: ThreadPoolExecutor, ask: BrowserRequest) -> None:
         if len(self._requests) > MAX_REQUESTS:  # a flood of requests must not queue up here
-            self._browser.send(Answer(ask.id, 0, [], b""))
+            self._browser.send(BrowserReply(ask.id, 0, [], b""))
         else:
             self._requests.append(threads.submit(self._answer, ask))
 
-    def _answer(self, ask: Ask) -> None:
+    def _answer(self, ask: BrowserRequest) -> None:
         self._browser.send(self._loader.answer(ask))
 
     def _raise_for_requests(self) -> None:

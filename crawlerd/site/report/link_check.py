@@ -19,14 +19,14 @@ _TURNS_US_AWAY = (401, 403, 405, 406, 407, 408, 425, 429, 451, 502, 503, 504)
 """A reader with a browser or a login, or a moment later, may well get the page."""
 
 
-class Verdict(NamedTuple):
+class LinkStatus(NamedTuple):
     state: State
     cause: str = ""
     ids: frozenset[str] | None = None
     """The fragments that the target has; None if it is no page, or they are not known."""
 
 
-_NEVER_ASKED = Verdict("unchecked", "the run has not asked for it")
+_NEVER_ASKED = LinkStatus("unchecked", "the run has not asked for it")
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,9 @@ def known_ids(document: Document) -> list[str] | None:
     return None if document.refresh_url or document.needs_javascript else document.ids
 
 
-def verdict_of(result: FetchResult) -> Verdict:
+def verdict_of(result: FetchResult) -> LinkStatus:
     ids = known_ids(result.document)
-    return Verdict(state_of(result), explain(result), None if ids is None else frozenset(ids))
+    return LinkStatus(state_of(result), explain(result), None if ids is None else frozenset(ids))
 
 
 def has_fragment(ids: frozenset[str], fragment: str) -> bool:
@@ -87,10 +87,10 @@ class _Referrers:
             self.pages.append(page)
 
 
-class LinkBook:
+class LinkReport:
     def __init__(self, excludes: Callable[[str], bool]) -> None:
         self._excludes = excludes
-        self._verdicts: dict[str, Verdict] = {}
+        self._verdicts: dict[str, LinkStatus] = {}
         self._referrers: dict[str, _Referrers] = {}
         """Of each URL, and of each URL with a fragment."""
         self._pages: set[str] = set()
@@ -98,7 +98,7 @@ class LinkBook:
     def knows(self, url: str) -> bool:
         return duplicate_key(url) in self._verdicts
 
-    def note_verdict(self, urls: Iterable[str], verdict: Verdict) -> None:
+    def note_verdict(self, urls: Iterable[str], verdict: LinkStatus) -> None:
         """`urls` are the requested one and the final one. The verdict that says most is kept."""
         for key in map(duplicate_key, urls):
             known = self._verdicts.get(key)
@@ -123,7 +123,7 @@ class LinkBook:
                 )
         return sorted(found, key=lambda link: (link.state, link.url))
 
-    def _fault(self, name: str) -> Verdict | None:
+    def _fault(self, name: str) -> LinkStatus | None:
         url, _, fragment = name.partition("#")
         if self._excludes(url):
             return None
@@ -131,5 +131,5 @@ class LinkBook:
         if not fragment:
             return None if verdict.state == "working" else verdict
         if verdict.ids is not None and not has_fragment(verdict.ids, fragment):
-            return Verdict("broken", "the page has no element with that id")
+            return LinkStatus("broken", "the page has no element with that id")
         return None

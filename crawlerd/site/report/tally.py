@@ -1,4 +1,4 @@
-"""A run's counters. `RunBook` keeps them."""
+"""A run's counters. `RunBudget` keeps them."""
 
 from dataclasses import dataclass, field
 

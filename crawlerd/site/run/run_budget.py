@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Budget
 from crawlerd.site.fetch.request import FetchResult, Outcome
 from crawlerd.site.formats.media import is_html
@@ -22,7 +22,7 @@ _MAX_LANDINGS = 8
 _MANY_LANDINGS = 5
 
 
-class RunBook:
+class RunBudget:
     def __init__(self, budget: Budget, concurrency: int, tally: Tally | None = None) -> None:
         self.tally = tally or Tally()
         self.hosts: dict[str, HostTally] = defaultdict(HostTally)
@@ -117,7 +117,7 @@ class RunBook:
         return "frontier_drained" if drained else None
 
     def _host(self, item: Item) -> HostTally:
-        return self.hosts[Target.split(item.url).host] if self.counts_hosts else HostTally()
+        return self.hosts[RequestTarget.split(item.url).host] if self.counts_hosts else HostTally()
 
     def _count_sitemap(self, result: FetchResult) -> None:
         self.tally.bytes_retained += result.document.size

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from crawlerd.backoff import backoff
 from crawlerd.errors import CrawlerdError
 from crawlerd.net.retry import LONGEST_PAUSE
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.content.changes import is_same_content
 from crawlerd.site.content.converter import Converter
 from crawlerd.site.fetch.cookies import CookieJars
@@ -21,7 +21,7 @@ from crawlerd.site.model.causes import FIXED_REASONS, Cause
 from crawlerd.site.model.document import Change, Document
 from crawlerd.site.model.purpose import SITEMAP
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.render.loader import Stage
+from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.page import Renderer, is_wanted
 from crawlerd.site.report.result import FetchError
 from crawlerd.site.run import follow
@@ -96,7 +96,7 @@ def _origin_has_served_us(item: Item) -> bool:
     via = item.via
     if via.is_sitemap_entry:
         return via.depth > 0
-    return via.referrer.startswith(f"{Target.split(item.url).origin}/")
+    return via.referrer.startswith(f"{RequestTarget.split(item.url).origin}/")
 
 
 class Visitor:
@@ -118,7 +118,7 @@ class Visitor:
         item: Item,
         limiter: Limiter,
         jars: CookieJars,
-        stage: Stage,
+        stage: RenderContext,
         recall: Recall | None = None,
         *,
         revalidate: bool = True,

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from crawlerd.catalog.archive.point_in_time import Absent, Held, Moment, Unknown, answer
+from crawlerd.catalog.archive.point_in_time import Absent, Held, Moment, NotRecorded, answer
 from tests.catalog.sync.test_goal import table
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
@@ -15,10 +15,10 @@ MOMENTS = {
     "hidden": (LIVE._replace(state="hidden"), Held, "not on sale"),
     "after a failed push": (LIVE._replace(failed_push_at=NOON), Held, "may have applied some of it"),
     "retired": (LIVE._replace(state="retired"), Absent, "wiped"),
-    "pushed by the Go crawler": (LIVE._replace(revision=None), Unknown, "no revision of"),
-    "a pruned revision": (LIVE._replace(archived=False), Unknown, "archiveSeconds"),
+    "pushed by the Go crawler": (LIVE._replace(revision=None), NotRecorded, "no revision of"),
+    "a pruned revision": (LIVE._replace(archived=False), NotRecorded, "archiveSeconds"),
     "before the first push": (BEFORE, Absent, "The first was at 2027-01-01T12:00:00Z"),
-    "before the archive": (BEFORE._replace(has_lost_its_start=True), Unknown, "begins for it at 2027"),
+    "before the archive": (BEFORE._replace(has_lost_its_start=True), NotRecorded, "begins for it at 2027"),
 }
 
 

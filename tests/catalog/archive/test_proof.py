@@ -7,7 +7,7 @@ import pytest
 
 from crawlerd.catalog.archive.proof_files import ProofChecker
 from crawlerd.catalog.formats.proof import digest_of, key_in_record
-from crawlerd.catalog.publisher.folder import Folder
+from crawlerd.catalog.publisher.folder import UntrustedFolder
 from crawlerd.sandbox.publisher import catalog, resource
 from tests.support import crawlerd, goods
 
@@ -24,7 +24,7 @@ class Exported:
         self.home = self.contents.parent
 
     def faults(self):
-        report = ProofChecker(Folder(self.folder), key_in_record, 1_000_000).check()
+        report = ProofChecker(UntrustedFolder(self.folder), key_in_record, 1_000_000).check()
         return [str(fault) for _, fault in report.findings if fault.severity != "warning"]
 
     def edit(self, path, change):

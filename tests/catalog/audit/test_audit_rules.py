@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlerd.catalog.audit import compare, expectation, findings, readback
-from crawlerd.catalog.audit.findings import Finding, Remedy, Result
+from crawlerd.catalog.audit.findings import AuditResult, Finding, Remedy
 from crawlerd.catalog.push.delivery import Delivery
 from crawlerd.sandbox.publisher import catalog, resource
 
@@ -95,7 +95,7 @@ def test_top_level_fields_differ_only_where_a_reply_proves_it(signed, shown, cha
     [(8, 0, 0, True), (4, 4, 0, True), (3, 0, 5, True), (3, 5, 0, False), (2, 0, 6, False)],
 )
 def test_a_mass_loss_needs_three_samples_and_half_of_those_that_can_be_seen(lost, equal, unseen, is_mass):
-    results = [Result.LOST] * lost + [Result.EQUAL] * equal + [Result.UNSEEN] * unseen
+    results = [AuditResult.LOST] * lost + [AuditResult.EQUAL] * equal + [AuditResult.UNSEEN] * unseen
     assert findings.is_mass_loss([Finding(each, "") for each in results]) is is_mass
 
 
@@ -107,10 +107,10 @@ SUBJECT = findings.Subject(
 @pytest.mark.parametrize(
     ("result", "repairs", "may_repair", "expected"),
     [
-        (Result.EQUAL, 2, True, (Remedy.NONE, 0, None)),
-        (Result.LOST, 2, True, (Remedy.REPAIR, 3, "discovery_differs")),
-        (Result.LOST, 2, False, (Remedy.NONE, 2, "discovery_differs")),
-        (Result.STALE, 3, True, (Remedy.GIVE_UP, 3, "not_stored")),
+        (AuditResult.EQUAL, 2, True, (Remedy.NONE, 0, None)),
+        (AuditResult.LOST, 2, True, (Remedy.REPAIR, 3, "discovery_differs")),
+        (AuditResult.LOST, 2, False, (Remedy.NONE, 2, "discovery_differs")),
+        (AuditResult.STALE, 3, True, (Remedy.GIVE_UP, 3, "not_stored")),
     ],
 )
 def test_damage_is_repaired_three_times_and_no_more(result, repairs, may_repair, expected):

@@ -9,7 +9,7 @@ from crawlerd.catalog.formats import canonical, verify
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Entry, FileRef
 from crawlerd.catalog.formats.keys import PublicKey
-from crawlerd.catalog.formats.proof import Prover, Signed, SignedFile, digest_of
+from crawlerd.catalog.formats.proof import Prover, SignedDocument, SignedFile, digest_of
 from tests.catalog.push.test_lint import SOUND
 from tests.catalog.sync.test_goal import table
 
@@ -59,7 +59,7 @@ def test_a_file_is_refused_for_the_one_thing_that_is_wrong(document, code):
 
 
 def link(role, document):
-    return SignedFile(role, "url", Signed(role, raw(sign(document)), b""))
+    return SignedFile(role, "url", SignedDocument(role, raw(sign(document)), b""))
 
 
 CHANGE = {"catalogId": "n/c", "fromVersion": 1, "toVersion": 2}
@@ -84,4 +84,4 @@ CHAINS = {
 @table(("chain", "code"), CHAINS)
 def test_a_proof_is_one_snapshot_and_the_changes_up_to_the_entry(chain, code):
     prover = Prover("n", lambda *_: PUBLIC)
-    assert code_of(lambda: prover.prove(Signed("entry", raw(sign(ENTRY)), b""), chain)) == code
+    assert code_of(lambda: prover.prove(SignedDocument("entry", raw(sign(ENTRY)), b""), chain)) == code

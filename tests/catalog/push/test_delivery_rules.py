@@ -8,9 +8,17 @@ import pytest
 
 from crawlerd.catalog.archive.derive import Whole
 from crawlerd.catalog.push import delivery, messages
-from crawlerd.catalog.push.delivery import TRANSITIONS, Delivery, Event, Method, Parcel, Pending, State
+from crawlerd.catalog.push.delivery import (
+    TRANSITIONS,
+    Delivery,
+    DeliveryEvent,
+    Method,
+    Parcel,
+    Pending,
+    State,
+)
 from crawlerd.catalog.sync.pack import InMemory, Packer
-from crawlerd.catalog.sync.sync_state import Books
+from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.sandbox.publisher import catalog, resource
 from tests.catalog.sync.test_goal import NEW, PAUSED, SHOWN, facts, plan, pushed, revision, table, theirs
 
@@ -31,7 +39,7 @@ EVENTS, *ROWS = (line.split() for line in CELLS.strip().splitlines())
 EXPECTED = {(row[0], event): cell for row in ROWS for event, cell in zip(EVENTS, row[1:], strict=True)}
 
 
-@pytest.mark.parametrize(("state", "event"), list(itertools.product(State, Event)))
+@pytest.mark.parametrize(("state", "event"), list(itertools.product(State, DeliveryEvent)))
 def test_each_event_moves_a_delivery_as_the_table_says(state, event):
     assert TRANSITIONS.get((state, event), "-") == EXPECTED[state, event.name]
 
@@ -87,10 +95,10 @@ REQUESTS = {
 def test_when_a_full_begins_with_a_hide(changes, content, expected):
     given = facts(**{"claims": [pushed(types=A)], "newest": revision(2)} | changes)
     [step] = plan(given).steps
-    packer = Packer(None, None, messages.Sender("me", "", 10**7), ())
+    packer = Packer(None, None, messages.PushIdentity("me", "", 10**7), ())
     shipment = packer.pack(
         replace(step, merge_base=None),
-        Books(None, None, given),
+        SyncState(None, None, given),
         InMemory(None, step.revision, Whole(content)),
     )
     assert [each.purpose for each in shipment.messages] == expected

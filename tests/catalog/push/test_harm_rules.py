@@ -10,7 +10,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import dump
 from crawlerd.catalog.push import harm, messages
 from crawlerd.catalog.push.harm import Neighbours, Seller, name_hash
-from crawlerd.catalog.push.messages import Presentation, Sender
+from crawlerd.catalog.push.messages import Presentation, PushIdentity
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.schema import is_valid
 
@@ -156,7 +156,7 @@ def test_who_may_send_provider_wide_offers(provider, owner, is_active, fate):
 def test_a_part_has_at_most_32000_resources():
     content = catalog(ID, [{"id": str(number)} for number in range(32_001)], [])
     shown = Presentation(ID, "n", "", None, "REGULAR", (), ())
-    parts = messages.full_push(content, shown, Sender("me", "", 10**7), ())
+    parts = messages.full_push(content, shown, PushIdentity("me", "", 10**7), ())
     assert [len(json.loads(part.catalog)["resources"]) for part in parts] == [32_000, 1]
 
 

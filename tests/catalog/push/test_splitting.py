@@ -16,7 +16,7 @@ from crawlerd.catalog.formats.index import Fields
 from crawlerd.catalog.formats.jsonio import dump
 from crawlerd.catalog.formats.revision import Chain, Revision
 from crawlerd.catalog.push import messages, split
-from crawlerd.catalog.push.messages import Presentation, Sender
+from crawlerd.catalog.push.messages import Presentation, PushIdentity
 from crawlerd.catalog.push.split import Load
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.storage import Storage
@@ -24,7 +24,7 @@ from tests.catalog.formats.test_catalog_rules import catalogs, offers, resources
 
 SHOWN = Presentation("n/c", "n", "", None, "REGULAR", ("net/a",), ())
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-ROOMY = Sender("me", "", 10**6)
+ROOMY = PushIdentity("me", "", 10**6)
 NO_LIMIT = Load(10**9, 10**9, 10**9, 10**12)
 changes = st.builds(
     lambda some, others: read_change(
@@ -49,7 +49,7 @@ def self_contained(content):
 
 @given(catalogs, catalogs, st.integers(1400, 4000))
 def test_a_split_push_ends_exact_whatever_was_there(old, new, limit):
-    storage, sender = Storage(), Sender("me", "", limit)
+    storage, sender = Storage(), PushIdentity("me", "", limit)
     deliver(storage, messages.full_push(old, SHOWN, sender, ()), sender)
     deliver(storage, messages.full_push(new, SHOWN, sender, indexed_types(old)), sender)
     assert storage.differences("n/c", new) == []
@@ -76,7 +76,7 @@ def test_resources_that_share_an_offer_stay_together():
 def test_a_resource_that_cannot_fit_is_found_before_anything_is_sent():
     content = catalog("n/c", [resource("small"), resource("big", pad="x" * 5000)])
     with pytest.raises(Fault, match="resource_too_large: big"):
-        messages.full_push(content, SHOWN, Sender("me", "", 2500), ())
+        messages.full_push(content, SHOWN, PushIdentity("me", "", 2500), ())
 
 
 def naming_everything(count):
@@ -85,7 +85,7 @@ def naming_everything(count):
 
 
 def test_an_offer_that_names_everything_grows_with_the_parts():
-    content, storage, sender = naming_everything(1000), Storage(), Sender("me", "", 30_000)
+    content, storage, sender = naming_everything(1000), Storage(), PushIdentity("me", "", 30_000)
     parts = messages.full_push(content, SHOWN, sender, ())
     deliver(storage, parts, sender)
     assert storage.differences("n/c", content) == []
@@ -96,7 +96,7 @@ def test_an_offer_that_would_be_repeated_without_end_is_refused():
     content = naming_everything(300)
     content["offers"][0]["terms"] = "x" * 100_000
     with pytest.raises(Fault, match="offer_too_wide: offer all"):
-        messages.full_push(content, SHOWN, Sender("me", "", 109_900), ())
+        messages.full_push(content, SHOWN, PushIdentity("me", "", 109_900), ())
 
 
 @settings(max_examples=300)

@@ -8,7 +8,7 @@ import pytest
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import read_entry
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.formats.revision import Chain, Revision, Signed
+from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
 from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Parcel, Pending, State
 from crawlerd.catalog.push.messages import Presentation
 from crawlerd.catalog.sync import goal as goals
@@ -31,7 +31,7 @@ def signed(key_id="key", **fields):
         "entryVersion": 1,
         "baseline": {"version": 1, "url": "http://h/1"},
     } | fields
-    return Signed(read_entry(document), json.dumps(document), "hash", key_id, None, 0)
+    return SignedEntry(read_entry(document), json.dumps(document), "hash", key_id, None, 0)
 
 
 def revision(number=1, inner_id="n/c", size=500, **fields):
@@ -62,7 +62,7 @@ def facts(claims=None, rivals=(), source=None, **changes):
     live = Facts(
         id="row",
         node_id="n",
-        catalog_id=source.entry.catalog_id if isinstance(source, Signed) else "n/c",
+        catalog_id=source.entry.catalog_id if isinstance(source, SignedEntry) else "n/c",
         source=source,
         tombstone=False,
         entry_synced=True,

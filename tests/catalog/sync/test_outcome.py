@@ -3,8 +3,8 @@
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.scope import IdConflict
 from crawlerd.catalog.sync import outcome
-from crawlerd.catalog.sync.goal import Cause, Retire, Show, Withdraw
-from crawlerd.catalog.sync.outcome import Reached, Result
+from crawlerd.catalog.sync.goal import OffSaleCause, Retire, Show, Withdraw
+from crawlerd.catalog.sync.outcome import Reached, SyncResult
 from tests.catalog.sync.test_goal import AB, facts, revision, signed, table
 
 EDITED = facts(source=signed(entryVersion=2), newest=revision(2, entryVersion=2), entry_synced=False)
@@ -20,8 +20,8 @@ REACHED = {
     "an older one is never the entry's": (Show(AB), OLDER, [], (1, False, None)),
     "an edit arrives behind the brake": (Show(AB, BRAKED), NEWEST, [BRAKED], (2, True, BRAKED)),
     "a refusal outranks the brake": (Show(AB, BRAKED), OLDER, [BRAKED, REFUSED], (1, False, REFUSED)),
-    "a withdrawal": (Withdraw(Cause.MISSING), Reached("withdrawn", None), [], (None, True, None)),
-    "nothing to withdraw": (Withdraw(Cause.MISSING), Reached("new", None), [], (None, False, None)),
+    "a withdrawal": (Withdraw(OffSaleCause.MISSING), Reached("withdrawn", None), [], (None, True, None)),
+    "nothing to withdraw": (Withdraw(OffSaleCause.MISSING), Reached("new", None), [], (None, False, None)),
     "a retirement forgets its faults": (Retire(), Reached("retired", None), [REFUSED], (None, True, None)),
 }
 
@@ -41,7 +41,7 @@ CHIEF = {
 
 @table(("faults", "chief"), CHIEF)
 def test_which_fault_a_failed_sync_reports(faults, chief):
-    assert outcome.missed(EDITED, Show(AB), faults) == Result("live", fault=chief)
+    assert outcome.missed(EDITED, Show(AB), faults) == SyncResult("live", fault=chief)
 
 
 def test_a_tombstone_counts_though_its_wipe_failed_unless_the_id_is_anothers():
@@ -50,12 +50,12 @@ def test_a_tombstone_counts_though_its_wipe_failed_unless_the_id_is_anothers():
 
 
 NEWS = {
-    "nothing changed": (facts(), Result("live", 1, applied=True), False),
-    "a fault": (facts(), Result("live", fault=DOWN), True),
-    "a fault has cleared": (facts(has_error=True), Result("live", 1, applied=True), True),
-    "another state": (facts(), Result("paused", 1, applied=True), True),
-    "another revision": (facts(), Result("live", 2), True),
-    "the entry is now synced": (facts(entry_synced=False), Result("live", 1, applied=True), True),
+    "nothing changed": (facts(), SyncResult("live", 1, applied=True), False),
+    "a fault": (facts(), SyncResult("live", fault=DOWN), True),
+    "a fault has cleared": (facts(has_error=True), SyncResult("live", 1, applied=True), True),
+    "another state": (facts(), SyncResult("paused", 1, applied=True), True),
+    "another revision": (facts(), SyncResult("live", 2), True),
+    "the entry is now synced": (facts(entry_synced=False), SyncResult("live", 1, applied=True), True),
 }
 
 

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from crawlerd.catalog.archive.journal_events import Event
+from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.sync import outcome
 
-PUSHED, WIPED = Event("push", "pushed", shown="live"), Event("push", "wiped", shown="live")
-FAILED, REVISION = Event("push", "failed"), Event("revision")
+PUSHED, WIPED = JournalEvent("push", "pushed", shown="live"), JournalEvent("push", "wiped", shown="live")
+FAILED, REVISION = JournalEvent("push", "failed"), JournalEvent("revision")
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,6 @@ FAILED, REVISION = Event("push", "failed"), Event("revision")
 )
 def test_a_sync_that_got_through_is_recorded_by_what_it_sent(code, was_failing, events, recorded, closing):
     facts = SimpleNamespace(has_error=was_failing, shown="live", source=SimpleNamespace(entry_version=1))
-    result = outcome.Result("live", fault=Fault(code, "why"))
+    result = outcome.SyncResult("live", fault=Fault(code, "why"))
     assert outcome.of_sync(facts, result, events) == recorded
     assert [event.outcome for event in outcome.closing_events(facts, result, events)] == closing

@@ -5,17 +5,17 @@ import pytest
 from crawlerd.catalog.sync import brake
 from crawlerd.catalog.sync import goal as goals
 from crawlerd.catalog.sync.facts import Takedown
-from crawlerd.catalog.sync.goal import Cause, Hide, Show, Withdraw
+from crawlerd.catalog.sync.goal import Hide, OffSaleCause, Show, Withdraw
 from tests.catalog.sync.test_goal import FRAUD, IN_A, REVOKED, facts, revision, signed, table
 
 LAPSED = {"lapsed": True, "listed": False}
 NETWORK_LEFT = {"source": IN_A, "acknowledged": revision(networkIds=["a"]), "networks": ["b"]}
 CAUSES = {
     "it stays on sale": ({}, None),
-    "it is missing": (LAPSED, Cause.MISSING),
-    "its index is stale": ({"stale": True}, Cause.STALE),
-    "its network left the scope": (NETWORK_LEFT, Cause.OUT_OF_SCOPE),
-    "a public catalog lost its last network": ({"networks": []}, Cause.OUT_OF_SCOPE),
+    "it is missing": (LAPSED, OffSaleCause.MISSING),
+    "its index is stale": ({"stale": True}, OffSaleCause.STALE),
+    "its network left the scope": (NETWORK_LEFT, OffSaleCause.OUT_OF_SCOPE),
+    "a public catalog lost its last network": ({"networks": []}, OffSaleCause.OUT_OF_SCOPE),
     "its publisher moved it": ({"source": signed(networkIds=["z"])}, None),
     "it is blocked too": (LAPSED | {"block": FRAUD}, None),
     "it is retired too": (LAPSED | {"tombstone": True}, None),
@@ -43,7 +43,7 @@ BRAKED = {
 
 @table(("changes", "state", "kind", "is_over"), BRAKED)
 def test_a_catalog_stays_on_sale_while_its_takedown_waits(changes, state, kind, is_over):
-    given = facts(**changes, takedown=Takedown(state, Cause.MISSING))
+    given = facts(**changes, takedown=Takedown(state, OffSaleCause.MISSING))
     goal = goals.decide(given)
     assert (type(goal), goals.is_takedown_over(given, goal)) == (kind, is_over)
 

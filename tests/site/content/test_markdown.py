@@ -11,7 +11,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from crawlerd.site import ConfigError, Document, Writer, extract_content
 from crawlerd.site.content import converter
-from crawlerd.site.content.main_content import Problem
+from crawlerd.site.content.main_content import ContentProblem
 from crawlerd.site.model.via import Source, Via
 from crawlerd.site.options.shape import FIELDS
 from crawlerd.site.output.file_names import file_path
@@ -85,7 +85,7 @@ def test_a_costly_page_or_selector_stops_no_other(tmp_path, monkeypatch):
     pages = [html("<div>" * 300), html("<p>a" + "<span>" * 3000 + "b"), html("<p>Rye")]
     written(tmp_path / "a", *pages, drop=["nav" + " div:not(:has(div div div div p))" * 8])
     problems = [line.get("content_error") for line in lines_of(tmp_path / "a")]
-    assert problems == [Problem.TOO_COSTLY, Problem.CUT, None]
+    assert problems == [ContentProblem.TOO_COSTLY, ContentProblem.CUT, None]
 
     table = html("<table>" + "<tr><td colspan=1000 rowspan=65534>x" * 20_000)
     assert sum(written(tmp_path / "a", table, pages[-1], content="markdown").notes.values()) == 1

@@ -13,7 +13,7 @@ from crawlerd.site import Budget, Config, Document, Item, Robots
 from crawlerd.site.fetch.pace import Pace, Turn
 from crawlerd.site.formats import charsets, urls
 from crawlerd.site.parse import html
-from crawlerd.site.run.run_budget import RunBook
+from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.site.run.visit import Finding
 from tests.support import cases
 
@@ -340,12 +340,12 @@ def test_the_token_bucket_with_an_injected_clock():
 
 
 def test_budgets_are_tested_in_order():
-    book, item = RunBook(Budget(pages=1, bytes=1, duration=1), 1), Item("http://a/")
+    book, item = RunBudget(Budget(pages=1, bytes=1, duration=1), 1), Item("http://a/")
     assert [book.admit(item) for _ in range(2)] == [None, None]
     assert (book.tally.started, book.stop_reason(0, drained=False)) == (1, None)
     book.count(Finding(item, site.FetchResult(Document(url="u", size=5), site.Outcome.FETCHED)))
     budgets = (Budget(pages=1, bytes=1), Budget(bytes=1, duration=1), Budget(duration=1), Budget(pages=-1))
-    reasons = [RunBook(each, 1, book.tally).stop_reason(2, drained=True) for each in budgets]
+    reasons = [RunBudget(each, 1, book.tally).stop_reason(2, drained=True) for each in budgets]
     assert reasons == ["max_pages", "max_bytes", "max_duration", "frontier_drained"]
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlerd import site
-from crawlerd.net.target import Target
+from crawlerd.net.target import RequestTarget
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, Cookie, Crawler, CrawlOptions
@@ -267,15 +267,15 @@ def test_a_lost_login_is_warned_of(crawl, host):
 )
 def test_where_a_cookie_goes(header, url, is_sent):
     jars = CookieJars()
-    jars.receive(Target.parse("https://www.shop.example/dir/page"), [header], private=False)
-    assert bool(jars.to_send(Target.parse(url), private=False)) == is_sent
+    jars.receive(RequestTarget.parse("https://www.shop.example/dir/page"), [header], private=False)
+    assert bool(jars.to_send(RequestTarget.parse(url), private=False)) == is_sent
 
 
 def test_a_cookie_from_an_origin_with_credentials_goes_to_no_other():
-    jars, home = CookieJars(), Target.parse("https://shop.example/")
+    jars, home = CookieJars(), RequestTarget.parse("https://shop.example/")
     jars.receive(home, ["session=1; Domain=shop.example"], private=True)
     assert len(jars.to_send(home, private=True)) == 1
-    assert jars.to_send(Target.parse("https://forum.shop.example/"), private=False) == []
+    assert jars.to_send(RequestTarget.parse("https://forum.shop.example/"), private=False) == []
 
 
 PIECES = st.sampled_from(
@@ -285,7 +285,7 @@ PIECES = st.sampled_from(
 
 @given(st.lists(st.lists(PIECES, max_size=8).map("".join), max_size=8))
 def test_any_cookies_make_a_header_that_servers_accept(headers):
-    jars, target = CookieJars(), Target.parse("https://shop.example/")
+    jars, target = CookieJars(), RequestTarget.parse("https://shop.example/")
     jars.receive(target, headers, private=False)
     cookies = jars.to_send(target, private=False)
     assert sum(len(f"{each.name}={each.value}; ") for each in cookies) < 8000

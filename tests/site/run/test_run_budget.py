@@ -8,7 +8,7 @@ from crawlerd.site.frontier import Item
 from crawlerd.site.model.causes import Cause
 from crawlerd.site.report.tally import Tally
 from crawlerd.site.run.queued import QueuedUrls
-from crawlerd.site.run.run_budget import RunBook
+from crawlerd.site.run.run_budget import RunBudget
 
 URL = "http://shop.example/a"
 
@@ -29,7 +29,7 @@ URL = "http://shop.example/a"
     ],
 )
 def test_why_a_run_stops(budget, tally, drained, reason):
-    assert RunBook(budget, 2, tally).stop_reason(10, drained=drained) == reason
+    assert RunBudget(budget, 2, tally).stop_reason(10, drained=drained) == reason
 
 
 @pytest.mark.parametrize(
@@ -43,11 +43,11 @@ def test_why_a_run_stops(budget, tally, drained, reason):
     ],
 )
 def test_what_a_budget_of_five_pages_lets_start(tally, kinds):
-    assert set(RunBook(Budget(pages=5), 2, tally).startable_kinds()) == kinds
+    assert set(RunBudget(Budget(pages=5), 2, tally).startable_kinds()) == kinds
 
 
 def test_a_retry_reuses_its_slot_and_a_full_host_skips_the_next_page():
-    book, item = RunBook(Budget(host_pages=1), 2), Item(URL)
+    book, item = RunBudget(Budget(host_pages=1), 2), Item(URL)
     assert [book.admit(item), book.admit(item), book.admit(Item(URL + "b"))] == [
         None,
         None,
