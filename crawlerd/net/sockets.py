@@ -69,6 +69,10 @@ def tls_context(ca_file: str) -> ssl.SSLContext:
     """The system's trust store, plus the authorities in `ca_file`."""
     context = ssl.create_default_context()
     context.minimum_version = ssl.TLSVersion.TLSv1_2
+    # Verify as curl does, on every Python. From 3.13 the default is strict, which refuses the many company
+    # authorities that lack a keyUsage extension. Before 3.13 an intermediate authority could not be trusted alone.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.sslsocket_class = _DeadlineTlsSocket
     if ca_file:
         try:

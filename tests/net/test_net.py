@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import ssl
+import subprocess
 import time
 import zlib
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from crawlerd.net.client import Client, Egress
 from crawlerd.net.guard import Guard, HostList
 from crawlerd.net.target import RequestTarget
 from crawlerd.sandbox.host import Host
+from tests.support import program
 
 
 def get(client, url, seconds=10):
@@ -92,6 +94,36 @@ def test_tls_is_verified_against_the_name_and_errors_name_the_fix(secure):
         get(trusting, f"https://other.example:{secure.port}/")
     with pytest.raises(errors.TlsFailure, match="caFile"):
         get(Client(resolver=loopback), f"https://shop.example:{secure.port}/")
+
+
+@pytest.mark.parametrize("trusted", ["root.pem", "issuer.pem"])
+@pytest.mark.parametrize(
+    "defaults", [0, ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN], ids=["3.11", "3.13"]
+)
+def test_a_company_authority_is_trusted_on_every_python(tmp_path, monkeypatch, trusted, defaults):
+    """Plain `openssl req` makes authorities without the keyUsage extension. curl accepts them."""
+    (tmp_path / "empty.cnf").touch()
+    for name, options in {
+        "root": "-addext basicConstraints=CA:TRUE",
+        "issuer": "-addext basicConstraints=CA:TRUE -CA root.pem -CAkey root.key",
+        "shop": "-addext subjectAltName=DNS:shop.example -CA issuer.pem -CAkey issuer.key",
+    }.items():
+        request = f"req -x509 -config empty.cnf -newkey ed25519 -nodes -subj /CN={name} {options}"
+        command = [program("openssl"), *request.split(), "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    chain = tmp_path / "chain.pem"
+    chain.write_text(
+        "".join((tmp_path / name).read_text() for name in ("shop.pem", "issuer.pem", "shop.key"))
+    )
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(chain)
+    default_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    default_context.verify_flags |= defaults
+    monkeypatch.setattr(ssl, "create_default_context", lambda: default_context)
+    with Host(tls=server) as host:
+        host.put("/", "secure")
+        client = Client(egress=Egress(ca_file=str(tmp_path / trusted)), resolver=loopback)
+        assert get(client, f"https://shop.example:{host.port}/") == b"secure"
 
 
 def drip(host, start):
