@@ -1,7 +1,9 @@
 """Runs the app under gunicorn, on a socket that the supervisor has bound."""
 
+import logging
 import os
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -10,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
 
 from crawlerd import process
 from crawlerd.config.settings import Settings
@@ -19,11 +22,23 @@ from crawlerd.shared_counts import SharedCounts
 
 from .app import create_app
 from .context import THREADS, Context
-from .slow_clients import CROWD, ImpatientWorker
+from .slow_clients import CROWD, ClientTooSlow, ImpatientWorker
+
+log = logging.getLogger(__name__)
 
 _CONNECTIONS = 4
 _DATABASE_PATIENCE = 5.0
 _MAX_CLIENTS = 900  # below the usual limit of 1,024 open files
+
+
+class _ExceptionLogger(Logger):  # type: ignore[misc]
+    """Sends the exceptions that gunicorn catches to crawlerd's log."""
+
+    def exception(self, *_: object, **__: object) -> None:
+        """Drops gunicorn's message, which quotes the request's URL and so may hold a secret."""
+        # A slow client is logged when it is cut off. A route that aborts its reply has logged the reason.
+        if not isinstance(sys.exception(), ClientTooSlow | ConnectionAbortedError):
+            log.exception("unexpected error in the HTTP server")
 
 
 def _heartbeat_folder() -> str:
@@ -69,6 +84,7 @@ def serve(
                 "graceful_timeout": int(settings.shutdown_grace_seconds),
                 "timeout": 15,
                 "loglevel": "critical",
+                "logger_class": _ExceptionLogger,
                 "control_socket_disable": True,
                 "worker_tmp_dir": _heartbeat_folder(),
                 "forwarded_allow_ips": "",

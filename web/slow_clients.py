@@ -27,8 +27,13 @@ _CROWDED_SECONDS = 0.5
 _HANG_UP_SECONDS = 2.0
 _MAX_DRAINED_BYTES = 2 * 1024 * 1024
 _MAX_UNSENT_BYTES = 128 * 1024
+_TCP_NOTSENT_LOWAT = 25  # Linux's value; conda-forge's builds of Python lack the constant
 _LOOK_SECONDS = 0.1
 _WARNING_SECONDS = 60.0
+
+
+class ClientTooSlow(TimeoutError):
+    pass
 
 
 class _Waiters:
@@ -117,7 +122,7 @@ class _ClientSocket(socket.socket):
                     self._give_up()
                 elif is_ready:
                     return waited
-        raise TimeoutError("the client is too slow")
+        raise ClientTooSlow("the client is too slow")
 
     def _give_up(self) -> None:
         self.is_given_up = True
@@ -128,12 +133,21 @@ class _ClientSocket(socket.socket):
 class ImpatientWorker(ThreadWorker):  # type: ignore[misc]
     def handle(self, conn: Any) -> bool:
         """Serves one request, and returns whether to keep the connection."""
+        try:
+            return self._handle_with_timeouts(conn)
+        except Exception:
+            self.log.exception(
+                "cannot serve a request"
+            )  # gunicorn would close the connection and log nothing
+            raise
+
+    def _handle_with_timeouts(self, conn: Any) -> bool:
         if not isinstance(conn.sock, _ClientSocket):
             conn.sock = _ClientSocket(fileno=conn.sock.detach())
             conn.data_ready = True
             # Otherwise the kernel takes megabytes at once, and a slow reader looks like one that has stopped.
             with suppress(OSError):
-                conn.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
+                conn.sock.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
         client = conn.sock
         client.allow_reading_for(REQUEST_SECONDS)
         if super().handle(conn) and not client.is_given_up:

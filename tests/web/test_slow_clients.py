@@ -1,9 +1,11 @@
-"""Clients that stall, and requests that are broken on the wire."""
+"""Clients that stall, requests that are broken on the wire, and errors in the HTTP server itself."""
 
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+import pytest
 
 from tests.support import Daemon, children_of, wait_for
 
@@ -21,11 +23,11 @@ STALLS = {
 TCP_ESTABLISHED = 1
 
 
-def node(dsn, seconds, roles="web"):
-    """A node whose patience with clients lasts that long."""
+def node(dsn, seconds, roles="web", setup=""):
+    """A node that waits `seconds` for a client. The Python code in `setup` runs before the node starts."""
     program = (
-        "from crawlerd.web import slow_clients as s; from crawlerd.cli import main;"
-        f"s.REQUEST_SECONDS = s.REPLY_SECONDS = {seconds}; main()"
+        "from crawlerd.web import slow_clients as s; from crawlerd.cli import main\n"
+        f"s.REQUEST_SECONDS = s.REPLY_SECONDS = {seconds}\n{setup}\nmain()"
     )
     return Daemon(
         "--roles",
@@ -55,9 +57,25 @@ def everything_from(client):
 
 
 def is_ready(daemon):
-    """Asks on a new connection, which must wait behind all earlier ones."""
+    """Calls /readyz on a new connection, which the server accepts after all earlier connections."""
     with connect(daemon, b"GET /readyz HTTP/1.0\r\n\r\n") as client:
         return everything_from(client).startswith(b"HTTP/1.0 200")
+
+
+def test_a_python_without_tcp_notsent_lowat_serves(dsn):
+    with node(dsn, 10, setup="vars(s.socket).pop('TCP_NOTSENT_LOWAT', None)") as daemon:
+        assert is_ready(daemon)
+
+
+@pytest.mark.parametrize("broken", ["s._ClientSocket.allow_reading_for", "s.ThreadWorker.handle_request"])
+def test_an_exception_that_leaves_the_request_handler_is_logged(dsn, broken):
+    with node(dsn, 10, setup=f"{broken} = lambda *_: 1 / 0") as daemon:
+        with suppress(ConnectionError), connect(daemon, b"GET /?token=private HTTP/1.0\r\n\r\n") as client:
+            everything_from(client)
+        [record] = wait_for(lambda: daemon.logged("unexpected error in the HTTP server"), 10)
+        assert (record["level"], "ZeroDivisionError" in record["traceback"]) == ("error", True)
+        assert "private" not in "".join(daemon.output)
+        daemon.output.clear()  # stop() fails on any traceback
 
 
 def test_probes_answer_however_many_clients_stall(dsn):
