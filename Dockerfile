@@ -1,6 +1,6 @@
 FROM python:3.13-slim AS build
 COPY . /source
-RUN python -m venv /opt/crawlerd && /opt/crawlerd/bin/pip install --no-cache-dir '/source[s3]'
+RUN python -m venv /opt/crawlerd && /opt/crawlerd/bin/pip install --no-cache-dir '/source[content,s3]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/crawlerd /opt/crawlerd
