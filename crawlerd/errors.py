@@ -7,6 +7,11 @@ class CrawlerdError(Exception):
     """The root of every expected fault."""
 
 
+from typing import TypeVar
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+
 class ConfigError(CrawlerdError, ValueError):
     """Settings that cannot be used. `problems` holds one line for each."""
 
@@ -21,3 +26,12 @@ class OverLimit(CrawlerdError):
 
 class NoTemporarySpace(CrawlerdError):
     """The temporary folder is full or gone. That is this node's fault, and not the job's."""
+
+
+def without_traceback(error: _Error) -> _Error:
+    """Call this on an error that is kept as a value.
+
+    A traceback refers to the frames of the failed job, and so keeps its catalog or page in memory.
+    """
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
