@@ -1,15 +1,13 @@
 """The faults that crawlerd expects. A command prints them as one message, without a traceback."""
 
 from collections.abc import Iterable
+from typing import TypeVar
+
+_Error = TypeVar("_Error", bound=BaseException)
 
 
 class CrawlerdError(Exception):
     """The root of every expected fault."""
-
-
-from typing import TypeVar
-
-_Error = TypeVar("_Error", bound=BaseException)
 
 
 class ConfigError(CrawlerdError, ValueError):
