@@ -3,4 +3,4 @@
 The public Python interface is `crawlerd.site` and `crawlerd.site.postgres`. Every other module is private.
 """
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"

@@ -19,7 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-RELEASE = "55e7fbf"
+RELEASES = ["55e7fbf", "975c8de"]
 QUICK = ["fsync = off", "max_connections = 300"]
 
 
@@ -110,13 +110,15 @@ def host():
         yield host
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """A folder in which `python -m crawlerd` is the released code, laid out as its wheel is."""
-    archive = subprocess.run([program("git"), "-C", ROOT, "archive", RELEASE], capture_output=True)
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, tmp_path_factory):
+    """A folder, named for a released commit, in which `python -m crawlerd` is that release."""
+    commit = request.param
+    archive = subprocess.run([program("git"), "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"git lacks the released commit {RELEASE}; a shallow clone needs `git fetch --unshallow`")
-    folder = tmp_path_factory.mktemp("release")
+        pytest.skip(f"git lacks the released commit {commit}; a shallow clone needs `git fetch --unshallow`")
+    folder = tmp_path_factory.mktemp("release") / commit
+    folder.mkdir()
     subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
     for name in ("web", "workers", "migrations"):
         (folder / name).rename(folder / "crawlerd" / name)

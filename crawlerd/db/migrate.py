@@ -1,5 +1,8 @@
-"""Applies the numbered SQL files. Nodes that start together take turns under an advisory lock."""
+"""Applies the numbered migrations. An advisory lock lets only one node migrate at a time."""
 
+import re
+from collections import defaultdict
+from importlib import import_module
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -11,8 +14,8 @@ from crawlerd.errors import CrawlerdError
 
 _LOCK = 0x63726177_6C640001
 _OLDEST_POSTGRES = 14
-# A migration that starts with this line leaves the schema usable by the releases before it.
-_COMPATIBLE = "-- compatible\n"
+_PACKAGE = "crawlerd.migrations"
+_FILE_NAME = re.compile(r"(\d{4}_\w+)\.(sql|py)")
 
 
 class SchemaError(CrawlerdError):
@@ -22,16 +25,29 @@ class SchemaError(CrawlerdError):
 class Migration(NamedTuple):
     version: int
     name: str
+    """The name of its files, without the suffix."""
     sql: str
+    has_python_step: bool
 
 
 def shipped() -> list[Migration]:
-    found = (each for each in files("crawlerd.migrations").iterdir() if each.name.endswith(".sql"))
-    return sorted(Migration(int(each.name[:4]), each.name, each.read_text("utf-8")) for each in found)
+    """The migrations of this release, in order."""
+    suffixes: defaultdict[str, set[str]] = defaultdict(set)
+    for file in files(_PACKAGE).iterdir():
+        if match := _FILE_NAME.fullmatch(file.name):
+            suffixes[match[1]].add(match[2])
+    return [
+        Migration(int(name[:4]), name, _read(f"{name}.sql") if "sql" in found else "", "py" in found)
+        for name, found in sorted(suffixes.items())
+    ]
+
+
+def _read(file_name: str) -> str:
+    return (files(_PACKAGE) / file_name).read_text("utf-8")
 
 
 def pending(session: Session) -> list[Migration]:
-    """What is left to apply. Raises SchemaError if this release cannot use the database."""
+    """The migrations that are not applied yet. Raises SchemaError if this release cannot use the database."""
     if session.info.server_version < _OLDEST_POSTGRES * 10000:
         raise SchemaError(f"crawlerd needs Postgres {_OLDEST_POSTGRES} or later")
     encoding = session.info.parameter_status("server_encoding")
@@ -44,9 +60,9 @@ def pending(session: Session) -> list[Migration]:
     # A query, not to_regclass, whose cache can miss a table made while this session waited for the lock.
     if not session.rows("SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('crawlerd', 'migration')"):
         return migrations
-    applied = session.rows("SELECT version, compatible, applied_by FROM crawlerd.migration ORDER BY 1")
+    applied = session.rows("SELECT version, applied_by FROM crawlerd.migration ORDER BY 1")
     for row in applied:
-        if row.version > migrations[-1].version and not row.compatible:
+        if row.version > migrations[-1].version:
             raise SchemaError(
                 f"the database has schema version {row.version}, written by crawlerd {row.applied_by}; this is"
                 f" crawlerd {__version__}, which knows only {migrations[-1].version}. Upgrade this node."
@@ -62,7 +78,9 @@ def migrate(database: Database) -> list[str]:
             if not pending(session):
                 return []
             with session.transaction():
-                session.execute("SET LOCAL statement_timeout = 0")  # a role's limit is meant for daily work
+                # The usual limits are too short for a migration's statements, and for Python's work between them.
+                session.execute("SET LOCAL statement_timeout = 0")
+                session.execute("SET LOCAL idle_in_transaction_session_timeout = '5min'")
                 session.rows("SELECT pg_advisory_xact_lock(%(lock)s)", {"lock": _LOCK})
                 return _apply(session, pending(session))
         except psycopg.errors.InsufficientPrivilege as error:
@@ -82,8 +100,8 @@ def _apply(session: Session, migrations: list[Migration]) -> list[str]:
     )
     for each in migrations:
         session.execute(each.sql, prepare=False)
-        session.execute(
-            "INSERT INTO crawlerd.migration VALUES (%s, %s, %s)",
-            (each.version, each.sql.startswith(_COMPATIBLE), __version__),
-        )
+        if each.has_python_step:
+            import_module(f"{_PACKAGE}.{each.name}").migrate(session)
+        # Release 1.1.0 refuses a newer schema only if `compatible` is false.
+        session.execute("INSERT INTO crawlerd.migration VALUES (%s, false, %s)", (each.version, __version__))
     return [each.name for each in migrations]

@@ -144,8 +144,7 @@ def test_nodes_that_start_together_migrate_once(empty_dsn):
 
 
 def test_a_node_refuses_a_schema_that_it_is_too_old_for(database):
-    database.rows("INSERT INTO crawlerd.migration VALUES (9998, true, '9.0')")
     assert migrate.migrate(database) == []
-    database.rows("INSERT INTO crawlerd.migration VALUES (9999, false, '9.1')")
+    database.rows("INSERT INTO crawlerd.migration VALUES (9999, true, '9.1')")
     with pytest.raises(migrate.SchemaError, match=r"written by crawlerd 9\.1.*Upgrade this node"):
         migrate.migrate(database)

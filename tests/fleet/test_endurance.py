@@ -88,8 +88,6 @@ def test_scheduling_does_not_deadlock_with_a_poll_that_is_settling(world):
 
 
 def test_a_node_refuses_a_schema_that_it_is_too_old_for(world):
-    world.sql("INSERT INTO crawlerd.migration VALUES (900, true, '8.0')")
-    world.run("migrate")
     world.sql("INSERT INTO crawlerd.migration VALUES (901, false, '9.0')")
     said = world.run("serve", HTTP_ADDR="127.0.0.1:0", expect=1).stderr
     assert "written by crawlerd 9.0" in said

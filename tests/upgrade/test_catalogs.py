@@ -12,6 +12,8 @@ from tests.catalog.onix.test_import import GoCrawler
 from tests.catalog.push.test_delivery import ID, ids_pushed, large, sent
 from tests.support import COMMAND, World, environment, goods, running, wait_for
 
+pytestmark = pytest.mark.parametrize("release", ["55e7fbf"], indirect=True)
+
 NUL = "mill.example/n\0l"
 LONG = "x" * 250
 ON_SALE = {
