@@ -1,1 +1,1 @@
-"""The HTTP API: it reads state and inserts jobs, and never crawls."""
+"""The HTTP API and the console. They read the database and queue jobs, and never crawl."""

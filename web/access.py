@@ -1,4 +1,4 @@
-"""Who may call what."""
+"""Access control: the API key, console sessions, the loopback rule and rate limits."""
 
 import hmac
 import re
@@ -37,12 +37,12 @@ def is_console(req: Request) -> bool:
 
 
 def session_cookie(settings: Settings, expires: int) -> str:
-    """Any node with the same key accepts it, and changing the key ends every session."""
+    """Signs the expiry time with the API key. So every node accepts the cookie, until the key changes."""
     return f"{expires}.{hmac.new(settings.api_key.encode(), b'console %d' % expires, 'sha256').hexdigest()}"
 
 
-def _browser_may_enter(req: Request, settings: Settings) -> bool:
-    """A session opens the console and nothing else."""
+def _is_allowed_console_request(req: Request, settings: Settings) -> bool:
+    """Whether the request is for the sign-in pages, or is for the console and has a valid session cookie."""
     if _BEFORE_SIGNING_IN.fullmatch(req.path):
         return True
     cookie = req.cookies.get(SESSION_COOKIE, "")
@@ -54,7 +54,7 @@ def _browser_may_enter(req: Request, settings: Settings) -> bool:
 
 
 def _is_cross_origin(req: Request) -> bool:
-    """Browsers send one of these headers with every POST, and no page can forge them."""
+    """Detects CSRF. Browsers send Sec-Fetch-Site or Origin with every POST, and a page cannot forge either."""
     if site := req.get_header("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     origin = req.get_header("Origin")
@@ -75,7 +75,7 @@ def _require_loopback(req: Request, settings: Settings) -> None:
         raise Refusal(
             403, "this route needs CRAWLD_API_KEY to be set for requests through a proxy or in HTTP/1.0"
         )
-    # A web page can make a browser call loopback, directly or through a name that it rebinds.
+    # A web page can make a browser call loopback, directly or by DNS rebinding.
     host = req.get_header("Host") or "localhost"
     origin = req.get_header("Origin") or "//localhost"
     if not _names_loopback(f"//{host}") or not _names_loopback(origin):
@@ -83,14 +83,17 @@ def _require_loopback(req: Request, settings: Settings) -> None:
 
 
 class Access:
-    """Middleware. Probes and /crawl have rules of their own; all else needs the key, or loopback."""
+    """Middleware that requires the API key, or a loopback caller if no key is set.
+
+    The probes are public, and the catalog routes check their callers themselves.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def process_request(self, req: Request, resp: Response) -> None:
         settings = self._settings
-        if req.path in PROBES or req.context.get("is_crawl"):
+        if req.path in PROBES or req.context.get("is_catalog_route"):
             return
         if req.method not in ("GET", "HEAD") and is_console(req) and _is_cross_origin(req):
             raise Refusal(
@@ -98,12 +101,12 @@ class Access:
             )
         if not settings.api_key:
             _require_loopback(req, settings)
-        elif not has_api_key(req, settings) and not _browser_may_enter(req, settings):
+        elif not has_api_key(req, settings) and not _is_allowed_console_request(req, settings):
             raise unauthorized()
 
 
-class RateLimit:
-    """A token bucket."""
+class TokenBucket:
+    """A rate limit. `spend` answers 429 when too few tokens are left."""
 
     def __init__(self, per_second: float, burst: int, message: str) -> None:
         self._rate, self._burst, self._message = per_second, burst, message

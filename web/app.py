@@ -10,7 +10,7 @@ from crawlerd.blobs import BucketUnavailable
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.errors import OverLimit
 
-from . import console, crawl, documents, export, openapi, probes, runs
+from . import catalog_routes, console, documents, export, openapi, probes, runs
 from .access import Access, is_console
 from .console import run_unsent
 from .context import Context
@@ -20,15 +20,19 @@ from .replies import Refusal, send_json, send_text
 log = logging.getLogger(__name__)
 
 
-class _Bookkeeping:
+class _EveryRequest:
+    """Middleware that marks requests for the catalog routes, sets `nosniff` and counts replies."""
+
     def __init__(self, context: Context) -> None:
         self._requests = context.metrics.api_requests
         self._crawl_path = context.settings.crawl_path
 
     def process_request(self, req: Request, resp: Response) -> None:
         name = req.path.removeprefix(self._crawl_path)
-        # Under the prefix `/`, only the crawler's own routes may skip the API key.
-        req.context.is_crawl = name != req.path and (self._crawl_path != "/" or crawl.is_route(name))
+        # If crawlPath is `/`, every path has the prefix, but only the catalog routes may skip the API key.
+        req.context.is_catalog_route = name != req.path and (
+            self._crawl_path != "/" or catalog_routes.is_route(name)
+        )
 
     def process_response(self, req: Request, resp: Response, resource: object, succeeded: bool) -> None:
         resp.set_header("X-Content-Type-Options", "nosniff")
@@ -37,14 +41,14 @@ class _Bookkeeping:
 
 def create_app(context: Context) -> falcon.App[Request, Response]:
     app: falcon.App[Request, Response] = falcon.App(
-        middleware=[_Bookkeeping(context), SubPath(), console.FrontDoor(context), Access(context.settings)]
+        middleware=[_EveryRequest(context), SubPath(), console.FrontDoor(context), Access(context.settings)]
     )
     app.add_error_handler(Exception, _on_error)
     app.add_error_handler(falcon.HTTPError, _on_error)
     probes.add_routes(app, context)
     if "web" in context.settings.roles:
-        for family in (crawl, runs, documents, export, openapi, console):
-            family.add_routes(app, context)
+        for module in (catalog_routes, runs, documents, export, openapi, console):
+            module.add_routes(app, context)
     return app
 
 
@@ -73,17 +77,18 @@ def _as_refusal(req: Request, error: Exception) -> Refusal:
         return Refusal(503, "the store of bodies is unavailable")
     if isinstance(error, DatabaseUnavailable):
         log.warning("%s", error)
-        may_say_why = req.context.get("is_crawl") or is_console(req)  # hermes' 500 never does
+        # /v1 keeps hermes' reply, which never names the cause.
+        may_say_why = req.context.get("is_catalog_route") or is_console(req)
         return Refusal(500, "database unavailable" if may_say_why else "internal server error")
     log.error("a request to %s failed", req.uri_template, exc_info=error)
     return Refusal(500, "internal server error")
 
 
 def _from_falcon(req: Request, error: falcon.HTTPError) -> Refusal:
-    """The catalog routes answer a wrong path or method in plain text, as Go's do."""
+    """The catalog routes answer a wrong path or method in plain text, as ONIX's Go crawler does."""
     status, headers = error.status_code, dict(error.headers or {})
-    if req.context.get("is_crawl") and status == 404:
+    if req.context.get("is_catalog_route") and status == 404:
         return Refusal(status, "404 page not found", plain=True, headers=headers)
-    if req.context.get("is_crawl") and status == 405:
+    if req.context.get("is_catalog_route") and status == 405:
         return Refusal(status, f"method not allowed: {req.method}", plain=True, headers=headers)
     return Refusal(status, falcon.code_to_http_status(status)[4:].lower(), headers=headers)

@@ -1,4 +1,4 @@
-"""What the routes share."""
+"""The settings, database and metrics that all routes share."""
 
 import threading
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class Context:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """For a call that waits on a run or on the registry. The cap leaves threads for the probes."""
+        """Counts a slow call, such as an export. Only 48 may run at once, which leaves threads for the probes."""
         if not self._waiting.acquire(blocking=False):
             raise OverLimit(f"{MAX_WAITING_CALLS} calls are already waiting on this node; try again shortly")
         try:

@@ -15,7 +15,7 @@ from .replies import send_json
 
 
 def describe(crawl_path: str) -> dict[str, Any]:
-    """The description in openapi.yaml, with the catalog routes under this node's prefix."""
+    """Returns the document in openapi.yaml, with the catalog routes under this node's prefix."""
     document: dict[str, Any] = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text("utf-8"))
     document["info"]["version"] = __version__
     document["paths"] = {

@@ -47,7 +47,7 @@ components:
         abandoned: *flag
         abandonedAt: *time
         lastError: *text
-        heldBack: {type: string, description: What Discovery was not sent of the signed content.}
+        heldBack: {type: string, description: The signed content that was not sent to Discovery.}
         updatedAt: *time
         indexLastPolledAt: *time
         indexLastSucceededAt: *time
@@ -108,16 +108,16 @@ components:
         render: {enum: [never, auto, always], default: never}
         wait_for: {type: string, description: A CSS selector.}
         structured_data: *flag
-        widen_on_redirect: {type: boolean, default: false, description: Where a seed redirects to joins the scope.}
+        widen_on_redirect: {type: boolean, default: false, description: Adds the target of a seed's redirect to the scope.}
         follow_refresh: {type: boolean, default: false, description: Follows a meta refresh.}
-        max_depth: {type: integer, description: Link hops. It wins over depth.}
+        max_depth: {type: integer, description: Link hops. Overrides depth.}
         include: {<<: *texts, maxItems: 100, description: "RE2 patterns. If there are any, a link must match one."}
         exclude: {<<: *texts, maxItems: 100, description: RE2 patterns that no followed link may match.}
-        max_host_errors: {type: integer, description: Failures in a row after which a host is left.}
+        max_host_errors: {type: integer, description: Failures in a row after which a host is skipped.}
         max_links: {type: integer, minimum: 1, description: Links taken from a page. The node's limit applies if it is lower.}
-        delay: {type: string, description: "Between requests to a site, up to 1m. The node's applies if it is longer."}
-        concurrency: {type: integer, minimum: 1, maximum: 1024, description: The node's applies if it is lower.}
-        timeout: {type: string, description: For one attempt. The node's applies if it is shorter.}
+        delay: {type: string, description: "Between requests to a site, up to 1m. The node's delay applies if it is longer."}
+        concurrency: {type: integer, minimum: 1, maximum: 1024, description: The node's limit applies if it is lower.}
+        timeout: {type: string, description: For one attempt. The node's timeout applies if it is shorter.}
         content_types: {<<: *texts, description: The media types to keep.}
         denied_hosts: {<<: *texts, description: "Hosts never to contact, each with its subdomains."}
         headers: &secrets
@@ -166,7 +166,7 @@ components:
         notes: *counts
         changes: *counts
         requisites: *count
-        waiting: {type: string, description: Why no node works on it.}
+        waiting: {type: string, description: Why no node is working on the run.}
         name: {type: string, description: The dataset.}
         started_at: *time
         finished_at: *time
@@ -279,7 +279,7 @@ paths:
   /healthz:
     get: {summary: Whether the node is up, tags: [probes], security: [], responses: {"200": *plain}}
   /readyz:
-    get: {summary: Whether it reaches the database, tags: [probes], security: [], responses: {"200": *plain, "503": *error}}
+    get: {summary: Whether the node is ready and can write to the database, tags: [probes], security: [], responses: {"200": *plain, "503": *error}}
   /metrics:
     get: {summary: Prometheus metrics, tags: [probes], security: [], responses: {"200": *plain}}
   /version:
@@ -303,7 +303,7 @@ paths:
     post:
       summary: Poll one seller, or whole networks, now
       description: >-
-        With `subscriberId`, only that seller's indexes are read, without validators. If it has no known index, the
+        With `subscriberId`, only that seller's indexes are read, without conditional requests. If it has no known index, the
         networks are polled instead, and with none named the answer is 404.
         Once an API key is set, a network outside `networks` needs it. Other methods work as POST does.
       tags: [catalogs]
@@ -313,7 +313,7 @@ paths:
         content: {application/json: {schema: {type: object, properties: {networkId: *text, networkIds: *texts, subscriberId: *text}}}}
       responses:
         "202":
-          description: The run that will do it. Triggers of networks that come close together share one.
+          description: The run that handles the trigger. Network triggers that arrive close together share a run.
           content: {application/json: {schema: {type: object, required: [runId], properties: {runId: *text}}}}
         "400": *plain
         "401": *error
@@ -322,17 +322,17 @@ paths:
         "500": *error
   /crawl/runs/{runId}:
     get:
-      summary: Follow a trigger
+      summary: Read the progress of a trigger
       tags: [catalogs]
       security: []
       parameters: [{<<: *id, name: runId}]
       responses:
-        "200": {description: Its progress., content: {application/json: {schema: {$ref: "#/components/schemas/TriggeredRun"}}}}
+        "200": {description: The run's progress., content: {application/json: {schema: {$ref: "#/components/schemas/TriggeredRun"}}}}
         "404": *error
         "500": *error
   /crawl/status:
     get:
-      summary: Where the caller's catalogs stand
+      summary: The sync status of the caller's catalogs
       tags: [catalogs]
       security: [{beckn: []}, {}]
       parameters: [*subscriberId, *catalogId]
@@ -380,7 +380,7 @@ paths:
         content: {application/json: {schema: {type: object, required: [url], properties: {url: *text}}}}
       responses:
         <<: *starting
-        "200": {description: Whatever the outcome., content: {application/json: {schema: {$ref: "#/components/schemas/FetchResult"}}}}
+        "200": {description: The result of the fetch. A failed fetch is also 200., content: {application/json: {schema: {$ref: "#/components/schemas/FetchResult"}}}}
         "504": *error
   /v1/runs:
     post: {summary: Start a run without waiting, tags: [web], requestBody: *crawl, responses: {<<: *starting, "202": *run}}
@@ -498,7 +498,7 @@ paths:
       parameters: [{<<: *id, name: host}]
       responses:
         <<: *finding
-        "200": {description: The group that applies., content: {application/json: {schema: {$ref: "#/components/schemas/Robots"}}}}
+        "200": {description: The robots.txt group that applies to crawlerd., content: {application/json: {schema: {$ref: "#/components/schemas/Robots"}}}}
   /v1/stats:
     get:
       summary: Counts for the store, or for one run
@@ -511,13 +511,13 @@ paths:
   /console:
     get: &view {summary: The overview, tags: [console], security: [{session: []}, {apiKey: []}], responses: {default: *page}}
   /console/failures:
-    get: {<<: *view, summary: All that is failing}
+    get: {<<: *view, summary: Everything that is failing}
   /console/approvals:
     get: {<<: *view, summary: The takedowns that wait for approval}
   /console/audits:
     get: {<<: *view, summary: What audits found}
   /console/blocks:
-    get: {<<: *view, summary: The blocks in force}
+    get: {<<: *view, summary: The active blocks}
   /console/publishers:
     get: {<<: *view, summary: Publishers}
   /console/publisher:
@@ -540,11 +540,11 @@ paths:
   /console/catalogs/{id}/{repair}:
     post: &action
       <<: *view
-      summary: Act on a catalog
+      summary: "Retry, resync, block, unblock or approve a catalog"
       parameters: [*id, &repair {<<: *id, name: repair, schema: {enum: [retry, resync, block, unblock, approve]}}]
-      responses: {"303": {description: Done; the page to show next.}, default: *page}
+      responses: {"303": {description: Done. Redirects to the next page.}, default: *page}
   /console/publisher/{repair}:
-    post: {<<: *action, summary: Act on a publisher, parameters: [*node, *repair]}
+    post: {<<: *action, summary: Apply the same actions to a publisher, parameters: [*node, *repair]}
   /console/approvals/all:
     post: {<<: *action, summary: Approve the takedowns that wait, parameters: []}
   /console/runs:
@@ -556,7 +556,7 @@ paths:
     post: {<<: *action, summary: Cancel a run, parameters: [*id]}
   /console/runs/{id}/go-on:
     get: {<<: *view, summary: A redirect to the run, parameters: [*id]}
-    post: {<<: *action, summary: Go on with a run that a limit ended, parameters: [*id]}
+    post: {<<: *action, summary: Continue a run that stopped at a limit, parameters: [*id]}
   /console/runs/{id}/why:
     get: {<<: *view, summary: What became of a URL, parameters: [*id, {<<: *node, name: url}]}
   /console/runs/{id}/links:
@@ -578,7 +578,7 @@ paths:
       parameters: [*id, *place]
       responses: {"200": {description: The body., content: {"*/*": {}}}, default: *page}
   /console/sign-in:
-    post: {<<: *action, summary: Trade the API key for a session, parameters: [], security: []}
+    post: {<<: *action, summary: Exchange the API key for a session, parameters: [], security: []}
   /console/sign-out:
     post: {<<: *action, summary: End the browser's session, parameters: []}
   /console/static/{name}:

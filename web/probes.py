@@ -1,4 +1,4 @@
-"""Health, readiness, version and metrics. They never need a key."""
+"""The routes /healthz, /readyz, /version and /metrics. They never need the API key."""
 
 import threading
 import time
@@ -23,7 +23,7 @@ from crawlerd.site.durable import VISIT, runs
 from .context import Context
 from .replies import Refusal, send_json, send_text
 
-_PATIENCE = 2.0
+_DATABASE_TIMEOUT = 2.0
 _JOB_KINDS = (*KINDS, VISIT, DELETE)
 
 
@@ -35,7 +35,7 @@ def _gauge(name: str, about: str, values: dict[str, float] | float, label: str =
 
 
 def _cluster_gauges(db: Session) -> Iterator[Metric]:
-    """Every node reports the same values here, so queries take their max and never their sum."""
+    """Every node reports the same values here, so a Prometheus query must take their max, not their sum."""
     census = {row.kind: row for row in queue.census(db)}
     for name, column, about in (
         ("queue_depth", "queued", "Jobs that wait or run, in the whole cluster."),
@@ -59,7 +59,7 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
     yield _gauge(
         "nodes_disagreeing",
-        "Live workers whose target or scope is not in force.",
+        "Live workers whose Discovery URL or scope differs from the one in use.",
         len(config_agreement.dissenters(db)),
     )
     indexes = status.indexes(db)
@@ -87,23 +87,23 @@ def _audit_gauges(audit: audits.Overview) -> Iterator[Metric]:
     yield _gauge("audit_search_failing", "1 if the audit's last search failed.", audit.error is not None)
 
 
-class _FromDatabase(Collector):
-    """Asks at most once a second, since anyone may call /metrics."""
+class _ClusterCollector(Collector):
+    """Reads the cluster's gauges from the database, at most once a second, since anyone may call /metrics."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lock = threading.Lock()
-        self._asked_at = float("-inf")
+        self._queried_at = float("-inf")
         self._families: list[Metric] = []
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            if time.monotonic() - self._asked_at > 1:
+            if time.monotonic() - self._queried_at > 1:
                 try:
                     self._families = self._context.database.transact(lambda db: list(_cluster_gauges(db)))
                 except DatabaseUnavailable:
                     self._families = []
-                self._asked_at = time.monotonic()
+                self._queried_at = time.monotonic()
             interval = self._context.settings.index_interval_seconds
             return [
                 *self._families,
@@ -115,11 +115,11 @@ class _FromDatabase(Collector):
 class _Probes:
     def __init__(self, context: Context) -> None:
         self._context = context
-        # Its own connection, so that slow requests cannot make the node look unready.
-        self._database = Database(context.database.dsn, size=1, patience=_PATIENCE)
+        # /readyz has its own connection, so that slow requests cannot make the node look unready.
+        self._database = Database(context.database.dsn, size=1, patience=_DATABASE_TIMEOUT)
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(context.counts)
-        self._registry.register(_FromDatabase(context))
+        self._registry.register(_ClusterCollector(context))
 
     def on_get_health(self, req: Request, resp: Response) -> None:
         send_text(resp, "ok")

@@ -1,4 +1,4 @@
-"""Reading request bodies and writing replies, in the two Go servers' conventions."""
+"""Reads requests and writes replies in the way that clients of ONIX's crawler and of hermes expect."""
 
 import orjson
 from falcon import Request, Response
@@ -35,7 +35,7 @@ class Refusal(Exception):
 
 
 def bad_value(problem: str) -> Refusal:
-    """Makes the 400 for a problem that already starts with its key."""
+    """Returns a 400 error. `problem` must start with the name of the bad key or parameter."""
     return Refusal(400, problem, detail=problem)
 
 
@@ -49,7 +49,7 @@ def send_text(resp: Response, text: str, status: int = 200) -> None:
 
 
 def read_body(req: Request, limit: int) -> bytes:
-    """Raises ValueError if it is broken or past the limit. The raw stream is used so that chunks work too."""
+    """Reads the request's body, chunked or not. Raises ValueError if it is malformed or over `limit` bytes."""
     try:
         body = req.stream.read(limit + 1)
     except TimeoutError:
@@ -64,7 +64,7 @@ def read_body(req: Request, limit: int) -> bytes:
 
 
 def read_object(body: bytes) -> dict[str, object]:
-    """A JSON object as Go decodes one: keys in any letter case, and null as absent. Raises ValueError."""
+    """Decodes a JSON object as Go does: keys match in any letter case, and null is empty. Raises ValueError."""
     value = orjson.loads(body)
     if not isinstance(value, dict | None):
         raise ValueError("expected a JSON object")
@@ -72,12 +72,12 @@ def read_object(body: bytes) -> dict[str, object]:
 
 
 def param(req: Request, name: str) -> str:
-    """The first value of a query parameter, as in Go."""
+    """Returns the first value of a query parameter, as Go does, or an empty string."""
     return next(iter(req.get_param_as_list(name) or ()), "")
 
 
 def page_size(req: Request, default: int = 100, most: int = 1000) -> int:
-    typed = param(req, "limit") or str(default)
-    if not (typed.isascii() and typed.isdigit() and len(typed) < 6 and 1 <= int(typed) <= most):
+    raw = param(req, "limit") or str(default)
+    if not (raw.isascii() and raw.isdigit() and len(raw) < 6 and 1 <= int(raw) <= most):
         raise Refusal(400, f"limit must be a number from 1 to {most}", detail=f"limit: expected 1 to {most}")
-    return int(typed)
+    return int(raw)

@@ -22,12 +22,12 @@ from crawlerd.shared_counts import SharedCounts
 
 from .app import create_app
 from .context import THREADS, Context
-from .slow_clients import CROWD, ClientTooSlow, ImpatientWorker
+from .slow_clients import MAX_WAITING_THREADS, ClientTimeoutWorker, ClientTooSlow
 
 log = logging.getLogger(__name__)
 
-_CONNECTIONS = 4
-_DATABASE_PATIENCE = 5.0
+_DATABASE_CONNECTIONS = 4
+_DATABASE_TIMEOUT = 5.0
 _MAX_CLIENTS = 900  # below the usual limit of 1,024 open files
 
 
@@ -42,7 +42,7 @@ class _ExceptionLogger(Logger):  # type: ignore[misc]
 
 
 def _heartbeat_folder() -> str:
-    """gunicorn needs to make one empty file, even if the temporary folder has gone since the node started."""
+    """Finds a writable folder for gunicorn's heartbeat file. The temporary folder may be gone by now."""
     for folder in (tempfile.gettempdir(), "/dev/shm"):
         with suppress(OSError), tempfile.TemporaryFile(dir=folder):
             return folder
@@ -50,23 +50,23 @@ def _heartbeat_folder() -> str:
 
 
 def _close_after_chunks(worker: Any, request: Any) -> None:
-    """Whatever follows a broken chunk must not be read as the next request."""
+    """Closes the connection after a chunked request, so that bytes after a bad chunk are not read as a request."""
     if any(name == "TRANSFER-ENCODING" for name, _ in request.headers):
         request.force_close()
 
 
 def _end_with_worker(arbiter: Any, worker: Any) -> None:
-    """gunicorn would replace its worker in silence. The supervisor logs, counts and paces replacements."""
+    """Exits when gunicorn's worker dies, so that the supervisor logs, counts and delays the restart."""
     os._exit(1)
 
 
 def serve(
     settings: Settings, dsn: Dsn, listener: socket.socket, counts: SharedCounts, beat: Callable[[], None]
 ) -> None:
-    os.setpgid(0, 0)  # gunicorn would take a terminal's Ctrl-C as an order to drop open requests
+    os.setpgid(0, 0)  # otherwise a terminal's Ctrl-C would reach gunicorn, which would drop open requests
     arbiter = os.getpid()
 
-    def keep_beating(worker: Any, context: Context) -> None:
+    def send_heartbeats(worker: Any, context: Context) -> None:
         while True:
             beat()
             if not worker.alive:
@@ -77,9 +77,9 @@ def serve(
         def load_config(self) -> None:
             options = {
                 "bind": f"fd://{listener.detach()}",
-                "worker_class": ImpatientWorker,
+                "worker_class": ClientTimeoutWorker,
                 "workers": 1,
-                "threads": THREADS + CROWD,
+                "threads": THREADS + MAX_WAITING_THREADS,
                 "worker_connections": _MAX_CLIENTS,
                 "graceful_timeout": int(settings.shutdown_grace_seconds),
                 "timeout": 15,
@@ -90,7 +90,7 @@ def serve(
                 "forwarded_allow_ips": "",
                 "limit_request_line": 8190,
                 "post_fork": lambda _arbiter, _worker: process.die_with(arbiter),
-                "post_worker_init": self.start_beating,
+                "post_worker_init": self.start_heartbeats,
                 "pre_request": _close_after_chunks,
                 "child_exit": _end_with_worker,
             }
@@ -99,11 +99,11 @@ def serve(
 
         def load(self) -> object:
             counts.count_as("web")
-            database = Database(dsn, _CONNECTIONS, _DATABASE_PATIENCE)
+            database = Database(dsn, _DATABASE_CONNECTIONS, _DATABASE_TIMEOUT)
             self.context = Context(settings, database, Metrics(), counts)
             return create_app(self.context)
 
-        def start_beating(self, worker: Any) -> None:
-            threading.Thread(target=keep_beating, args=(worker, self.context), daemon=True).start()
+        def start_heartbeats(self, worker: Any) -> None:
+            threading.Thread(target=send_heartbeats, args=(worker, self.context), daemon=True).start()
 
     Server().run()

@@ -1,4 +1,4 @@
-"""Joins the sources of settings. Flags beat the environment, which beats the file."""
+"""Loads the settings. Flags override the environment, which overrides the file."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crawlerd.config import onix
-from crawlerd.config.settings import KEYS, MIB, Key, Settings, is_loopback
+from crawlerd.config.settings import KEYS, MIB, ConfigKey, Settings, is_loopback
 from crawlerd.config.values import UseDefault
 from crawlerd.errors import ConfigError
 from crawlerd.saved_files import read_saved
@@ -16,7 +16,7 @@ MAX_FILE_BYTES = MIB
 
 
 def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple[Settings, list[str]]:
-    """The settings and the warnings about them. Raises one ConfigError that names every bad value."""
+    """Returns the settings and any warnings. Raises one ConfigError that names every bad value."""
     found = onix.read(read_saved(path, MAX_FILE_BYTES), path, environ) if path else onix.FileSettings()
     parsed = _parse_all(found, environ, flags)
     settings = Settings(**parsed)
@@ -32,14 +32,14 @@ def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple
 def _parse_all(
     found: onix.FileSettings, environ: Mapping[str, str], flags: Mapping[str, object]
 ) -> dict[str, Any]:
-    """Parses the strongest value that is given for each key. What is wrong with one is added to `found`."""
+    """Parses each key's value of highest precedence. Errors and warnings are added to `found`."""
     parsed: dict[str, Any] = {}
     for key in KEYS:
-        label, typed = "", None
+        label, raw = "", None
         try:
-            label, typed = next(_sources(key, found, environ, flags), ("", None))
+            label, raw = next(_sources(key, found, environ, flags), ("", None))
             if label:
-                parsed[key.attribute] = key.parse(typed)
+                parsed[key.attribute] = key.parse(raw)
         except UseDefault as ignored:
             if str(ignored):
                 found.warnings.append(f"{label}: {ignored}")
@@ -47,16 +47,16 @@ def _parse_all(
             found.problems.append(f"{key.name}: {error}")
         except ValueError as error:
             problem = f"{label}: {error}"
-            if isinstance(typed, str) and not key.secret:
-                problem += f', got "{printable(typed, 80)}"'
+            if isinstance(raw, str) and not key.secret:
+                problem += f', got "{printable(raw, 80)}"'
             found.problems.append(without_credentials(problem))
     return parsed
 
 
 def risky_settings(settings: Settings) -> Iterator[str]:
-    """Settings that are allowed, but that an operator should be reminded of."""
+    """Yields a warning for each setting that is valid but unsafe."""
     if settings.allow_private_hosts or settings.web_allow_private_hosts:
-        yield "the address guard is off: strangers' URLs can reach private hosts"
+        yield "the address guard is off: untrusted URLs can reach private hosts"
     if settings.web_ignore_robots:
         yield "robots.txt is ignored"
     if "web" in settings.roles and not settings.api_key and not is_loopback(settings.listen[0]):
@@ -67,9 +67,9 @@ def risky_settings(settings: Settings) -> Iterator[str]:
 
 
 def _sources(
-    key: Key, found: onix.FileSettings, environ: Mapping[str, str], flags: Mapping[str, object]
+    key: ConfigKey, found: onix.FileSettings, environ: Mapping[str, str], flags: Mapping[str, object]
 ) -> Iterator[tuple[str, object]]:
-    """Every value given for a key, strongest first, with the name it was given under."""
+    """Yields each value given for a key, highest precedence first, with the name of its source."""
     if flags.get(key.attribute) is not None:
         yield key.name, "true" if flags[key.attribute] is True else str(flags[key.attribute])
     for variable in (key.variable, *key.hermes_variables):
@@ -86,20 +86,20 @@ def _sources(
         yield "DATABASE_URL", environ["DATABASE_URL"]
 
 
-def _secret_files(key: Key, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """The secret from the file that a variable names, and then from systemd's credential."""
+def _secret_files(key: ConfigKey, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yields the secret from the file that `CRAWLERD_*_FILE` names, and then from the systemd credential."""
     if path := environ.get(f"{key.variable}_FILE"):
         yield f"{key.variable}_FILE", _read_secret(key, path)
     credential = Path(environ.get("CREDENTIALS_DIRECTORY", ""), key.name)
     if not credential.is_absolute() or not credential.exists():
         return
     secret = read_saved(credential, MAX_FILE_BYTES)
-    if secret.strip():  # the units pass a blank credential for each one that has no file
+    if secret.strip():  # the systemd units pass a blank credential when its file is absent
         yield f"the credential {key.name}", secret
 
 
-def _read_secret(key: Key, path: str) -> str:
-    """An empty file for dbDsn is refused, since read as "unset" it would select the embedded database."""
+def _read_secret(key: ConfigKey, path: str) -> str:
+    """Reads a secret's file. An empty dbDsn file is an error, since no DSN would select the embedded database."""
     secret = read_saved(path, MAX_FILE_BYTES)
     if key.attribute == "db_dsn" and not secret.strip():
         raise ConfigError([f"{path} is empty; put the secret in it, or do not name the file"])

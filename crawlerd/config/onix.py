@@ -1,4 +1,8 @@
-"""Finds the settings in a YAML file of either ONIX layout, or of the prototype before them."""
+"""Reads the YAML config file.
+
+It may hold a bare `catalogCrawler` block, a whole ONIX adapter file, or the `crawl` module of ONIX's older
+prototype crawler.
+"""
 
 import difflib
 from collections.abc import Mapping
@@ -48,7 +52,7 @@ _MAX_DEPTH = 50
 
 @dataclass
 class FileSettings:
-    """Typed values by attribute, each with the name that the user knows it by."""
+    """What a config file holds. `values` maps an attribute of Settings to its name in the file and its raw value."""
 
     values: dict[str, tuple[str, object]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
@@ -60,13 +64,13 @@ class FileSettings:
             self.values[attribute] = (label, value)
 
     def mapping(self, value: object, label: str) -> dict[str, Any]:
-        """The keys of a YAML mapping, without regard to letter case."""
+        """Returns a YAML mapping with its keys in lower case, and without `_` or `-`."""
         if value is None:
             return {}
         if not isinstance(value, dict):
             self.problems.append(f"{label}: expected keys and values")
             return {}
-        return {_fold(name): item for name, item in value.items()}
+        return {_normal_key(name): item for name, item in value.items()}
 
 
 def _is_set(value: object) -> bool:
@@ -75,12 +79,12 @@ def _is_set(value: object) -> bool:
     return value is not None
 
 
-def _fold(name: object) -> str:
+def _normal_key(name: object) -> str:
     return str(name).strip().lower().replace("_", "").replace("-", "")
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps every scalar as typed, as ONIX does, and refuses a key given twice with two values."""
+    """Keeps every scalar as a string, as ONIX does, and refuses a key that is given two different values."""
 
     depth = 0
 
@@ -93,8 +97,8 @@ class _Loader(yaml.SafeLoader):
         if isinstance(node, yaml.MappingNode):
             seen: dict[str, object] = {}
             for key, value in node.value:
-                typed = value.value if isinstance(value, yaml.ScalarNode) else id(value)
-                if isinstance(key, yaml.ScalarNode) and seen.setdefault(_fold(key.value), typed) != typed:
+                raw = value.value if isinstance(value, yaml.ScalarNode) else id(value)
+                if isinstance(key, yaml.ScalarNode) and seen.setdefault(_normal_key(key.value), raw) != raw:
                     problem = f"the key {printable(key.value, 100)} is given twice"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return node
@@ -176,14 +180,14 @@ def _plugin(found: FileSettings, value: object, label: str) -> dict[str, Any]:
 def _read_block(found: FileSettings, block: object, label: str, read_elsewhere: tuple[str, ...] = ()) -> None:
     given = found.mapping(block, label)
     for name, attribute in _BLOCK_KEYS.items():
-        found.add(attribute, name, given.get(_fold(name)))
+        found.add(attribute, name, given.get(_normal_key(name)))
     if not isinstance(block, dict):
         return
-    known = {_fold(name): name for name in (*_BLOCK_KEYS, *read_elsewhere)}
-    for typed in block:
-        if _fold(typed) not in known:
-            nearest = known[difflib.get_close_matches(_fold(typed)[:100], known, 1, 0)[0]]
-            found.warnings.append(f"unknown key {printable(str(typed), 100)}; did you mean {nearest}?")
+    known = {_normal_key(name): name for name in (*_BLOCK_KEYS, *read_elsewhere)}
+    for raw in block:
+        if _normal_key(raw) not in known:
+            nearest = known[difflib.get_close_matches(_normal_key(raw)[:100], known, 1, 0)[0]]
+            found.warnings.append(f"unknown key {printable(str(raw), 100)}; did you mean {nearest}?")
 
 
 def _read_registry(found: FileSettings, plugin: object) -> None:
@@ -191,13 +195,13 @@ def _read_registry(found: FileSettings, plugin: object) -> None:
     found.add("registry_id", "plugins.registry.id", registry.get("id"))
     given = found.mapping(registry.get("config"), "plugins.registry.config")
     for name, attribute in _REGISTRY_KEYS.items():
-        found.add(attribute, f"plugins.registry.config.{name}", given.get(_fold(name)))
+        found.add(attribute, f"plugins.registry.config.{name}", given.get(_normal_key(name)))
     if given.get("allowedparentnamespaces") and not given.get("allowednetworkids"):
         found.problems.append("plugins.registry.config.allowedParentNamespaces: use allowedNetworkIDs")
 
 
 def _modules_by_type(found: FileSettings, modules: object) -> dict[str, dict[str, Any]]:
-    """The first module of each handler type."""
+    """Returns the first module of each handler type."""
     if modules is None:
         return {}
     if not isinstance(modules, list):
@@ -207,9 +211,9 @@ def _modules_by_type(found: FileSettings, modules: object) -> dict[str, dict[str
     for each in modules:
         module = found.mapping(each, "modules")
         handler = found.mapping(module.get("handler"), "modules.handler")
-        kind, plugins = _fold(handler.get("type")), handler.get("plugins")
+        kind, plugins = _normal_key(handler.get("type")), handler.get("plugins")
         by_type.setdefault(kind, module | {"handler": handler})
-        if kind != "crawl" and isinstance(plugins, dict) and "crawler" in map(_fold, plugins):
+        if kind != "crawl" and isinstance(plugins, dict) and "crawler" in map(_normal_key, plugins):
             found.warnings.append(
                 "modules.handler.plugins.crawler is ignored, because the handler's type is not crawl"
             )
@@ -222,7 +226,7 @@ def _read_endpoints(found: FileSettings, module: dict[str, Any]) -> None:
 
 
 def _read_prototype(found: FileSettings, module: dict[str, Any], environ: Mapping[str, str]) -> None:
-    """Reads the prototype's layout: plugins inside the module, and a variable that beats each key."""
+    """Reads the older prototype's layout: plugins are inside the module, and environment variables override keys."""
     label = "modules.handler.plugins.crawler"
     plugins = found.mapping(module["handler"].get("plugins"), "modules.handler.plugins")
     if not plugins.get("crawler"):
@@ -230,8 +234,8 @@ def _read_prototype(found: FileSettings, module: dict[str, Any], environ: Mappin
         return
     block = _plugin(found, plugins["crawler"], label).get("config")
     in_file = found.mapping(block, f"{label}.config")
-    typed = {name: environ.get(name, "").strip() or in_file.get(_fold(name)) for name in _PROTOTYPE_NAMES}
-    given = {name: value for name, value in typed.items() if _is_set(value)}
+    raw = {name: environ.get(name, "").strip() or in_file.get(_normal_key(name)) for name in _PROTOTYPE_NAMES}
+    given = {name: value for name, value in raw.items() if _is_set(value)}
     if _is_prototype_enabled(found, given):
         _read_endpoints(found, module)
         _read_registry(found, plugins.get("registry"))

@@ -29,7 +29,7 @@ def _rate_or_zero(value: object) -> float:
 
 
 @dataclass(frozen=True)
-class Key:
+class ConfigKey:
     attribute: str
     parse: Callable[[object], object]
     hermes_variables: tuple[str, ...]
@@ -46,8 +46,8 @@ class Key:
 
 
 def _key(default: T, parse: Callable[[object], object], *hermes: str, secret: bool = False) -> T:
-    about = {"parse": parse, "hermes_variables": hermes, "secret": secret}
-    return field(default=default, metadata=about, repr=not secret)
+    metadata = {"parse": parse, "hermes_variables": hermes, "secret": secret}
+    return field(default=default, metadata=metadata, repr=not secret)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Settings:
 
     @property
     def park_limit(self) -> int:
-        """How often a parked catalog is tried again. The default lasts about twelve hours."""
+        """How many times a failing catalog is parked before it is abandoned. The default spans about 12 hours."""
         return self.max_park_count or max(1, int(43200 // self.park_sweep_interval_seconds))
 
     @property
@@ -160,4 +160,4 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-KEYS = [Key(each.name, **each.metadata) for each in fields(Settings)]
+KEYS = [ConfigKey(each.name, **each.metadata) for each in fields(Settings)]

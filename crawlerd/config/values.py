@@ -1,4 +1,4 @@
-"""Parsers for single values. Each takes what was typed and raises ValueError with what it expects."""
+"""Parsers for single values. Each takes the raw value, and raises a ValueError that says what it expected."""
 
 import re
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _LONGEST_DURATION = 2**63 / 1e9  # Go's own limit
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]{1,9})?")
 _BUCKET = re.compile(r"(s3|gs)://[a-z0-9][a-z0-9._-]*(/[A-Za-z0-9._=-]+)*")
 _LONGEST_LOCATION = 500
-# The routes under these need the API key, and those under crawlPath do not.
+# crawlPath may not lie under these paths: their routes need the API key, and crawlPath's routes do not.
 _TAKEN_PATHS = ("/console/", "/v1/documents/", "/v1/hosts/", "/v1/runs/")
 
 
@@ -23,7 +23,7 @@ class UseDefault(Exception):
 
 
 def go_duration(value: str) -> float:
-    """Seconds from Go's spelling, such as `250ms` or `1h30m`."""
+    """Parses a duration in Go's syntax, such as `250ms` or `1h30m`, into seconds."""
     digits = value[1:] if value.startswith(("+", "-")) else value
     if digits == "0":
         return 0.0
@@ -50,10 +50,10 @@ def duration(value: object) -> float:
 
 def number(low: float, high: float) -> Callable[[object], float]:
     def parse(value: object) -> float:
-        typed = text(value)
-        if not _NUMBER.fullmatch(typed) or not low <= float(typed) <= high:
+        raw = text(value)
+        if not _NUMBER.fullmatch(raw) or not low <= float(raw) <= high:
             raise ValueError(f"expected a number from {low} to {high}")
-        return float(typed)
+        return float(raw)
 
     return parse
 
@@ -72,10 +72,10 @@ def zero_is_default(parse: Callable[[object], float]) -> Callable[[object], floa
     """Wraps a parser so that a zero or negative number means "not set", as it does to ONIX."""
 
     def parse_or_default(value: object) -> float:
-        typed = text(value)
-        if not _NUMBER.fullmatch(typed) or float(typed) > 0:
+        raw = text(value)
+        if not _NUMBER.fullmatch(raw) or float(raw) > 0:
             return parse(value)
-        if float(typed) < 0:
+        if float(raw) < 0:
             raise UseDefault("a negative number means the default")
         raise UseDefault
 
@@ -151,15 +151,15 @@ def proxy_url(value: object) -> str:
 
 
 def body_store(value: object) -> str:
-    """Parses a bucket or an absolute path. Rows record it, so it means one thing everywhere and has no secret."""
-    typed = text(value)
-    if len(typed) > _LONGEST_LOCATION:
+    """Parses a bucket URL or an absolute path. The database stores the value, so it may not hold credentials."""
+    raw = text(value)
+    if len(raw) > _LONGEST_LOCATION:
         raise ValueError(f"expected at most {_LONGEST_LOCATION} characters")
-    if not typed:
+    if not raw:
         return ""
-    if typed.startswith("/"):
-        return str(PurePosixPath(typed))
-    bucket = typed.rstrip("/")
+    if raw.startswith("/"):
+        return str(PurePosixPath(raw))
+    bucket = raw.rstrip("/")
     if not _BUCKET.fullmatch(bucket) or {".", ".."} & set(bucket.split("/")):
         raise ValueError(
             "expected s3://bucket/prefix, gs://bucket/prefix or a folder's absolute path"
@@ -169,13 +169,13 @@ def body_store(value: object) -> str:
 
 
 def host_or_range(value: object) -> str:
-    typed = text(value).lower()
+    raw = text(value).lower()
     try:
-        return str(ip_network(typed, strict=False))
+        return str(ip_network(raw, strict=False))
     except ValueError:
-        if not re.fullmatch(r"(\*?\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*\.?", typed):
+        if not re.fullmatch(r"(\*?\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*\.?", raw):
             raise ValueError("expected host names, addresses or ranges such as 10.1.0.0/16") from None
-        return typed.lstrip("*.").rstrip(".")
+        return raw.lstrip("*.").rstrip(".")
 
 
 def listen_address(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The one HTTP client: a guard on every connection, a deadline on every attempt, and kept-alive sockets."""
+"""The HTTP client for all outbound requests, with the address guard, deadlines and connection reuse."""
 
 import base64
 import socket
@@ -15,10 +15,10 @@ from urllib.parse import unquote_to_bytes
 from crawlerd import __version__
 from crawlerd.config.settings import Settings
 from crawlerd.net import sockets
+from crawlerd.net.connection import IO_ERRORS, Connection, TlsConnection
 from crawlerd.net.errors import Broken, NetError, TlsFailure, UnknownHost, Unreachable
-from crawlerd.net.graft import FAILURES, Connection, TlsConnection
 from crawlerd.net.guard import NO_GUARD, Guard, HostList
-from crawlerd.net.response import Response, explain
+from crawlerd.net.response import Response, as_net_error
 from crawlerd.net.sockets import DeadlineSocket, Resolver
 from crawlerd.net.target import RequestTarget
 
@@ -30,7 +30,7 @@ _AGENT = {"User-Agent": f"crawlerd/{__version__}"}
 
 @dataclass(frozen=True)
 class Egress:
-    """How connections leave a company network: an http:// proxy, its exceptions, and extra authorities."""
+    """Settings for a company network: an HTTP proxy, the hosts that bypass it, and extra certificate authorities."""
 
     proxy_url: str = field(default="", repr=False)
     no_proxy: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Egress:
 
 
 class Client:
-    """Safe to share between threads. It follows no redirects and reads no proxy variables."""
+    """A thread-safe HTTP client. It follows no redirects and ignores the proxy environment variables."""
 
     def __init__(
         self,
@@ -54,11 +54,11 @@ class Client:
         self._egress = egress or Egress()
         self._resolver = resolver
         self._proxy = RequestTarget.parse(self._egress.proxy_url) if self._egress.proxy_url else None
-        self._direct = HostList.of(self._egress.no_proxy)
+        self._no_proxy = HostList.of(self._egress.no_proxy)
         self._lock = threading.Lock()
         self._idle: list[tuple[str, float, Connection]] = []
-        self._busy: dict[int, Callable[[], None]] = {}
-        """For each thread in a request, what breaks it off."""
+        self._aborters: dict[int, Callable[[], None]] = {}
+        """For each thread that has a request in flight, the function that aborts the request."""
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -75,9 +75,10 @@ class Client:
         *,
         replay: bool = False,
     ) -> Iterator[Response]:
-        """One request, which must end, body and all, by `deadline` on the monotonic clock.
+        """Sends one request. The whole reply must be read by `deadline`, a time on the monotonic clock.
 
-        With `replay`, a request that meets a kept-alive connection just as it closes is sent once more.
+        With `replay`, a request that fails on a reused connection is sent once more on a new connection,
+        because the server may have closed the idle one.
         """
         connection = self._take_idle(target.origin)
         try:
@@ -94,21 +95,21 @@ class Client:
             try:
                 yield response
             finally:
-                _finish(connection, response, deadline)
+                _drain(connection, response, deadline)
             if response.complete and connection.sock is not None:
-                self._keep(target.origin, connection)
+                self._keep_idle(target.origin, connection)
                 connection = None
         finally:
-            self._busy.pop(threading.get_ident(), None)
+            self._aborters.pop(threading.get_ident(), None)
             if connection:
                 connection.close()
 
     def interrupt(self, threads: Collection[int]) -> None:
-        """Breaks off the requests that these threads are waiting on."""
+        """Aborts the requests that these threads have in flight."""
         for thread in threads:
-            if break_off := self._busy.get(thread):
+            if abort := self._aborters.get(thread):
                 with suppress(OSError):
-                    break_off()
+                    abort()
 
     def close(self) -> None:
         with self._lock:
@@ -117,17 +118,17 @@ class Client:
             connection.close()
 
     def _proxy_for(self, target: RequestTarget) -> RequestTarget | None:
-        return self._proxy if self._proxy and not self._direct.has_host(target.host) else None
+        return self._proxy if self._proxy and not self._no_proxy.has_host(target.host) else None
 
     def _connect(self, target: RequestTarget, deadline: float) -> Connection:
         interrupted = threading.Event()
-        self._busy[threading.get_ident()] = interrupted.set
+        self._aborters[threading.get_ident()] = interrupted.set
         self._guard.check(target.host)
         proxy = self._proxy_for(target)
         try:
             addresses = sockets.resolve(target.host, self._resolver, deadline)
         except UnknownHost:
-            if not proxy:  # behind a proxy, outside names often resolve only there
+            if not proxy:  # often only the proxy can resolve public names
                 raise
             addresses = []
         self._guard.check(target.host, addresses)
@@ -139,16 +140,16 @@ class Client:
         if target.scheme == "https":
             connection = TlsConnection(peer.host.strip("[]"), peer.port, ssl_context=self._tls)
             if proxy:
-                connection.set_tunnel(target.host, target.port, _basic("Proxy-Authorization", proxy))
+                connection.set_tunnel(target.host, target.port, _basic_auth("Proxy-Authorization", proxy))
         else:
             connection = Connection(peer.host.strip("[]"), peer.port)
         sock = sockets.connect(addresses, peer.port, deadline, interrupted)
         try:
             connection.connect_over(sock)
-        except FAILURES as error:
+        except IO_ERRORS as error:
             connection.close()
             sock.close()
-            raise _explain_handshake(error) from error
+            raise _handshake_error(error) from error
         return connection
 
     def _send(
@@ -160,12 +161,12 @@ class Client:
         headers: Mapping[str, str],
         body: bytes | None,
     ) -> Response:
-        path, sent = target.path, {"Host": target.authority, **_AGENT, **_basic("Authorization", target)}
+        path, sent = target.path, {"Host": target.authority, **_AGENT, **_basic_auth("Authorization", target)}
         if target.scheme == "http" and (proxy := self._proxy_for(target)):
             path = target.origin + path
-            sent |= _basic("Proxy-Authorization", proxy)
+            sent |= _basic_auth("Proxy-Authorization", proxy)
         sock = cast(DeadlineSocket, connection.sock)
-        self._busy[threading.get_ident()] = partial(socket.socket.shutdown, sock, socket.SHUT_RDWR)
+        self._aborters[threading.get_ident()] = partial(socket.socket.shutdown, sock, socket.SHUT_RDWR)
         sock.deadline = deadline
         try:
             connection.timeout = sockets.remaining(deadline)
@@ -173,8 +174,8 @@ class Client:
             with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, path, body, {**sent, **headers})
             return Response(connection.raw_reply())
-        except FAILURES as error:
-            raise explain(error) from error
+        except IO_ERRORS as error:
+            raise as_net_error(error) from error
 
     def _take_idle(self, origin: str) -> Connection | None:
         while True:
@@ -189,7 +190,7 @@ class Client:
                 return connection
             connection.close()
 
-    def _keep(self, origin: str, connection: Connection) -> None:
+    def _keep_idle(self, origin: str, connection: Connection) -> None:
         now = time.monotonic()
         with self._lock:
             self._idle.append((origin, now, connection))
@@ -197,14 +198,14 @@ class Client:
                 self._idle.pop(0)[2].close()
 
 
-def _basic(header: str, target: RequestTarget) -> dict[str, str]:
+def _basic_auth(header: str, target: RequestTarget) -> dict[str, str]:
     if not target.userinfo:
         return {}
     pair = target.userinfo if ":" in target.userinfo else f"{target.userinfo}:"
     return {header: f"Basic {base64.b64encode(unquote_to_bytes(pair)).decode()}"}
 
 
-def _explain_handshake(error: Exception) -> NetError:
+def _handshake_error(error: Exception) -> NetError:
     if isinstance(error, ssl.SSLCertVerificationError):
         reason = (error.verify_message or "").rstrip(".")
         fix = "the host needs a current certificate for this name"
@@ -218,8 +219,8 @@ def _explain_handshake(error: Exception) -> NetError:
     return Unreachable("the connection ended or timed out during the handshake", detail=repr(error))
 
 
-def _finish(connection: Connection, response: Response, deadline: float) -> None:
-    """Reads what is left of a reply, if that is quick, so that the connection can be used again."""
+def _drain(connection: Connection, response: Response, deadline: float) -> None:
+    """Spends up to 50 ms reading the rest of a reply, so that the connection can be reused."""
     if connection.sock is not None:
         cast(DeadlineSocket, connection.sock).deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS)
     response.finish()

@@ -1,11 +1,11 @@
-"""Dates in headers. No I/O."""
+"""Parses and compares the dates in HTTP headers. No I/O."""
 
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
 
 def http_date(value: str | None) -> datetime | None:
-    """None if the header is absent or is no date (RFC 9110 section 5.6.7)."""
+    """Parses a date header, or returns None if it is absent or malformed (RFC 9110 section 5.6.7)."""
     try:
         moment = parsedate_to_datetime(value or "")
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -14,9 +14,10 @@ def http_date(value: str | None) -> datetime | None:
 
 
 def is_freshly_written(last_modified: str | None, date: str | None, now: datetime) -> bool:
-    """Whether another write could still get this reply's validators (RFC 9110 section 8.8.2.2).
+    """Whether the file changed within a second of this reply (RFC 9110 section 8.8.2.2).
 
-    That includes its ETag, which many hosts make of the file's size and its time in whole seconds.
+    If so, a second change could leave Last-Modified the same. The ETag could stay the same too, because many
+    hosts build it from the file's size and its time in whole seconds.
     """
     written = http_date(last_modified)
     if written is None:

@@ -1,4 +1,4 @@
-"""Why a request gave no usable reply. Messages name no address, so that strangers may read them."""
+"""Errors of outbound requests. Their messages hold no IP address, so they are safe to show to publishers."""
 
 from crawlerd.errors import CrawlerdError
 
@@ -9,7 +9,7 @@ class NetError(CrawlerdError):
     def __init__(self, message: str, *, detail: str = "") -> None:
         super().__init__(message)
         self.detail = detail
-        """For the operator's log only."""
+        """May hold addresses or the server's own text, so it goes only to the operator's log."""
 
 
 class Unreachable(NetError):
@@ -29,7 +29,7 @@ class Timeout(NetError):
 
 
 class Broken(NetError):
-    """The connection ended, or stopped speaking HTTP, before the reply was whole."""
+    """The connection closed before the reply was complete, or the reply was not valid HTTP."""
 
 
 class Forbidden(NetError):

@@ -1,4 +1,4 @@
-"""The address guard: which hosts a URL from a stranger may lead to. No I/O."""
+"""The address guard, which keeps untrusted URLs from reaching private addresses (SSRF). No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from crawlerd.net.errors import PrivateAddress
 
 Address = IPv4Address | IPv6Address
 
-_GUARDED = tuple(
+_PRIVATE_RANGES = tuple(
     ip_network(each)
     for each in (
         *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
@@ -22,7 +22,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 def literal_address(host: str) -> Address | None:
-    """The address that a parsed URL's host spells, if it is not a name."""
+    """Returns a URL's host as an IP address, or None if the host is a name."""
     if ":" not in host and not host[-1:].isdigit():
         return None
     try:
@@ -32,7 +32,7 @@ def literal_address(host: str) -> Address | None:
 
 
 def _destination(address: Address) -> Address:
-    """The IPv4 address inside an IPv6 one that merely wraps it."""
+    """Unwraps an IPv4 address from its NAT64, IPv4-mapped or 6to4 form. Other addresses stay as they are."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:
@@ -42,7 +42,7 @@ def _destination(address: Address) -> Address:
 
 @dataclass(frozen=True)
 class HostList:
-    """Names (each with its subdomains) and address ranges."""
+    """A set of host names, each with its subdomains, and of address ranges."""
 
     names: tuple[str, ...] = ()
     ranges: tuple[IPv4Network | IPv6Network, ...] = ()
@@ -67,7 +67,7 @@ class HostList:
         return any(name == each or name.endswith(f".{each}") for each in self.names)
 
 
-_PRIVATE = HostList(("localhost",), _GUARDED)
+_PRIVATE = HostList(("localhost",), _PRIVATE_RANGES)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Guard:
     allowed: HostList = HostList()
 
     def check(self, host: str, addresses: Iterable[Address] = ()) -> None:
-        """Refuses a host that is private by its spelling, or by any address that it resolved to."""
+        """Raises PrivateAddress if the host, or any address that it resolved to, is private and not allowed."""
         if self.allow_all or self.allowed.has_host(host):
             return
         private = [a for a in addresses if _PRIVATE.has_address(a) and not self.allowed.has_address(a)]

@@ -1,6 +1,6 @@
-"""The head of an HTTP/1.1 reply (RFC 9112), read as leniently as browsers read it. No I/O of its own.
+"""Parses the status line and headers of an HTTP/1.1 reply (RFC 9112) as leniently as browsers do. No I/O.
 
-The standard library hands headers to its e-mail parser, which is slow and drops all that follow a malformed line.
+The standard library hands headers to its e-mail parser, which is slow and drops every header after a malformed line.
 """
 
 import re
@@ -15,7 +15,7 @@ from crawlerd.net.errors import Broken
 MAX_HEAD_BYTES = 256 * 1024
 MAX_HEAD_LINES = 1000
 
-# Browsers pass over a few stray bytes, such as a BOM or the end of a body that was longer than it said.
+# Browsers skip up to 4 stray bytes, such as a BOM or the end of a body that exceeded its Content-Length.
 _STATUS_LINE = re.compile(r".{0,4}?HTTP/([0-9](?:\.[0-9])?)[ \t]+([1-9][0-9]{2})(?![0-9])", re.IGNORECASE)
 _NAME = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[ \t]*:")
 _LENGTH = re.compile("[0-9]{1,18}")
@@ -31,16 +31,16 @@ class Head(NamedTuple):
 
 
 def read_head(readline: Callable[[int], bytes], method: str) -> Head:
-    """Reads the final reply's head. Interim ones, such as 103, are skipped, but count towards the limits."""
+    """Reads the final reply's head. Interim replies, such as 103, are skipped, but count towards the limits."""
     version, status, headers = _final_head(_lines(readline))
-    options = _listed(headers, "Connection")
+    options = _tokens(headers, "Connection")
     keeps_alive = version >= "1.1" or "keep-alive" in options
     if "close" in options or status == 101:
         keeps_alive = False
     # Section 6.3: how long the body is.
     if method == "HEAD" or status in (101, 204, 304):
         return Head(status, headers, False, 0, keeps_alive)
-    if _listed(headers, "Transfer-Encoding")[-1:] == ["chunked"]:
+    if _tokens(headers, "Transfer-Encoding")[-1:] == ["chunked"]:
         return Head(status, headers, True, None, keeps_alive)
     length = _stated_length(headers)
     return Head(status, headers, False, length, keeps_alive and length is not None)
@@ -58,7 +58,7 @@ def _final_head(lines: Iterator[str]) -> tuple[str, int, HTTPHeaderDict]:
 
 
 def _stated_length(headers: HTTPHeaderDict) -> int | None:
-    lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in _listed(headers, "Content-Length")}
+    lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in _tokens(headers, "Content-Length")}
     if len(lengths) > 1:
         raise Broken("the reply states two lengths")
     return lengths.pop() if lengths else None
@@ -96,5 +96,5 @@ def _headers(lines: Iterator[str]) -> HTTPHeaderDict:
     return headers
 
 
-def _listed(headers: HTTPHeaderDict, name: str) -> list[str]:
+def _tokens(headers: HTTPHeaderDict, name: str) -> list[str]:
     return ",".join(headers.getlist(name)).lower().replace(",", " ").split()

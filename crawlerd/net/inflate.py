@@ -1,4 +1,4 @@
-"""Streaming decompression. Each step has a bounded output, so a bomb costs only what is read from it."""
+"""Streaming decompression. Each step yields at most 256 KiB, so a caller can stop a decompression bomb early."""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 MAX_MEMBERS = 100_000
 _STEP = 256 * 1024
 _SLICE = 32 * 1024
-"""zlib copies the input that it has not used at each step, so it is given little at a time."""
+"""The input of one step. It is small because zlib copies all unused input at every step."""
 
 
 def capped(chunks: Iterable[bytes], limit: int, what: str) -> Iterator[bytes]:
@@ -24,7 +24,7 @@ def capped(chunks: Iterable[bytes], limit: int, what: str) -> Iterator[bytes]:
 
 
 def prefix(chunks: Iterable[bytes], limit: int) -> tuple[bytes, bool]:
-    """At most `limit` bytes, and whether there were more."""
+    """Returns the first `limit` bytes, and whether there were more."""
     kept, total = [], 0
     for chunk in chunks:
         kept.append(chunk)
@@ -35,20 +35,20 @@ def prefix(chunks: Iterable[bytes], limit: int) -> tuple[bytes, bool]:
 
 
 def gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Unpacks one layer if the bytes start as gzip does, whatever any header claims."""
+    """Removes one layer of gzip if the bytes start with its magic number, whatever the headers say."""
     head, stream = peek(chunks, 2)
     return _inflate(stream, 16 + zlib.MAX_WBITS) if head == GZIP_MAGIC else stream
 
 
 def deflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """`Content-Encoding: deflate`, which servers send with and without the zlib wrapper."""
+    """Decodes `Content-Encoding: deflate`, which servers send with and without the zlib wrapper."""
     head, stream = peek(chunks, 2)
     wrapped = len(head) == 2 and head[0] & 0x0F == 8 and int.from_bytes(head) % 31 == 0
     return _inflate(stream, zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS) if head else stream
 
 
 def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
-    """The first `count` bytes, and the whole stream, those included."""
+    """Returns the first `count` bytes, and a stream that still starts with them."""
     stream, start = iter(chunks), b""
     while len(start) < count and (chunk := next(stream, None)) is not None:
         start += chunk
@@ -56,7 +56,7 @@ def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:
-    """Yields all that comes before a fault, and then raises Corrupt."""
+    """If the data is damaged, yields all the output before the damage and then raises."""
     inflater, members = zlib.decompressobj(window), 1
     for pending in _slices(chunks):
         while pending:
@@ -71,7 +71,7 @@ def _inflate(chunks: Iterator[bytes], window: int) -> Iterator[bytes]:
             try:
                 yield inflater.decompress(pending, _STEP)
             except zlib.error as error:
-                yield _up_to_the_fault(before, pending)
+                yield _output_before_error(before, pending)
                 raise Corrupt("the compressed data is corrupt", detail=str(error)) from None
             pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     if not inflater.eof:
@@ -86,8 +86,8 @@ def _slices(chunks: Iterator[bytes]) -> Iterator[bytes]:
             yield chunk[at : at + _SLICE]
 
 
-def _up_to_the_fault(inflater: "zlib._Decompress", pending: bytes) -> bytes:
-    """zlib drops the output of a step that fails, even if only the checksum after it is wrong."""
+def _output_before_error(inflater: "zlib._Decompress", pending: bytes) -> bytes:
+    """Repeats a failed step byte by byte, because zlib drops its output even if only the checksum is wrong."""
     output = bytearray()
     with suppress(zlib.error):
         for at in range(len(pending)):

@@ -1,10 +1,10 @@
-"""A reply whose head has been read, and whose body is still on the wire."""
+"""An HTTP reply whose headers have been read, and whose body can be streamed."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
+from crawlerd.net.connection import IO_ERRORS, TIMEOUT_ERRORS, RawReply
 from crawlerd.net.errors import Broken, NetError, Timeout
-from crawlerd.net.graft import FAILURES, TIMEOUTS, RawReply
 
 _DRAIN_BYTES = 16 * 1024
 
@@ -20,21 +20,21 @@ class Response:
         self.complete = False
 
     def chunks(self) -> Iterator[bytes]:
-        """The body as it came, still compressed."""
+        """Yields the body as it was sent, without decompressing it."""
         if self._failure:
-            raise explain(self._failure)
+            raise as_net_error(self._failure)
         try:
             while not self.complete:
                 chunk = next(self._pieces, b"")
                 self.received += len(chunk)
                 self.complete = not chunk or self._raw.length == 0
                 yield chunk
-        except FAILURES as error:
+        except IO_ERRORS as error:
             self._failure = error
-            raise explain(error) from error
+            raise as_net_error(error) from error
 
     def finish(self) -> None:
-        """Reads a short unread body, which lets the connection be used again."""
+        """Closes the reply. It first reads a non-2xx body of up to 16 KiB, so that the connection can be reused."""
         left = self._raw.length
         if left == 0:
             self.complete = True
@@ -45,8 +45,8 @@ class Response:
         self._raw.close()
 
 
-def explain(error: Exception) -> NetError:
+def as_net_error(error: Exception) -> NetError:
     # The error's own text may quote what the server sent, so it is for the operator only.
-    if isinstance(error, TIMEOUTS):
+    if isinstance(error, TIMEOUT_ERRORS):
         return Timeout("timed out")
     return Broken("the connection broke before the reply was whole", detail=repr(error))

@@ -1,4 +1,4 @@
-"""Connections that go only to a checked address and keep one deadline for a whole attempt.
+"""Name lookup, connecting and TLS, all under one deadline for the whole request.
 
 A socket timeout limits each read, so a server that drips bytes could hold a thread for ever. These sockets
 shorten their timeout before every read and write, so that none of them can end after the deadline.
@@ -26,11 +26,12 @@ from crawlerd.net.guard import Address, literal_address
 Resolver = Callable[[str], Sequence[str]]
 
 CONNECT_SECONDS = 10.0
-_HEAD_START = 0.25  # RFC 8305 section 5: how long an attempt runs alone, and the least that is allowed
-_LEAST_HEAD_START = 0.01
+# RFC 8305 section 5: the usual and the shortest delay before the next address is tried.
+_ATTEMPT_DELAY = 0.25
+_MIN_ATTEMPT_DELAY = 0.01
 _MAX_ATTEMPTS_AT_ONCE = 16
 _INTERRUPT_CHECK_SECONDS = 0.1
-_SLACK = 0.02  # changing a timeout is a system call, so small differences are let pass
+_TIMEOUT_TOLERANCE = 0.02  # changing a timeout costs a system call, so smaller changes are skipped
 
 
 def remaining(deadline: float) -> float:
@@ -45,7 +46,7 @@ class DeadlineSocket(socket.socket):
 
     def settimeout(self, value: float | None) -> None:
         current = self.gettimeout()
-        if value is None or current is None or abs(current - value) > _SLACK:
+        if value is None or current is None or abs(current - value) > _TIMEOUT_TOLERANCE:
             super().settimeout(value)
 
     def recv_into(self, *arguments: Any, **options: Any) -> int:
@@ -66,7 +67,7 @@ class _DeadlineTlsSocket(DeadlineSocket, ssl.SSLSocket):
 
 
 def tls_context(ca_file: str) -> ssl.SSLContext:
-    """The system's trust store, plus the authorities in `ca_file`."""
+    """Returns a context that trusts the system's certificate authorities and those in `ca_file`."""
     context = ssl.create_default_context()
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     # Verify as curl does, on every Python. From 3.13 the default is strict, which refuses the many company
@@ -97,7 +98,7 @@ def resolve(host: str, resolver: Resolver, deadline: float) -> list[Address]:
         except Exception as error:
             answer.set_exception(error)
 
-    # getaddrinfo takes no timeout, so it runs where it can be left behind.
+    # getaddrinfo takes no timeout, so it runs in a daemon thread that can be abandoned.
     threading.Thread(target=ask, name="resolver", daemon=True).start()
     try:
         return [ip_address(each) for each in dict.fromkeys(answer.result(remaining(deadline)))]
@@ -110,7 +111,7 @@ def resolve(host: str, resolver: Resolver, deadline: float) -> list[Address]:
 
 
 def interleaved(addresses: Sequence[Address]) -> list[Address]:
-    """The families take turns, starting with the one that the resolver prefers (RFC 8305 section 4)."""
+    """Alternates IPv4 and IPv6 addresses, starting with the resolver's first (RFC 8305 section 4)."""
     preferred = [each for each in addresses if each.version == addresses[0].version]
     others = [each for each in addresses if each.version != addresses[0].version]
     return [each for pair in zip_longest(preferred, others) for each in pair if each is not None]
@@ -119,19 +120,19 @@ def interleaved(addresses: Sequence[Address]) -> list[Address]:
 def connect(
     addresses: Sequence[Address], port: int, deadline: float, interrupted: threading.Event
 ) -> DeadlineSocket:
-    """The first of these addresses to answer. The guard must have checked them all."""
+    """Connects to whichever address answers first. The address guard must have checked them all."""
     try:
-        with closing(_Race(addresses, port, deadline)) as race:
+        with closing(_HappyEyeballs(addresses, port, deadline)) as attempts:
             while not interrupted.is_set():
-                if winner := race.advance():
-                    return winner
+                if connected := attempts.advance():
+                    return connected
     except OSError as error:
         raise Unreachable(f"cannot connect: {(error.strerror or 'timed out').lower()}") from error
     raise Unreachable("cannot connect: interrupted")
 
 
-class _Race:
-    """Staggered attempts that run side by side, so that a silent address costs only its head start."""
+class _HappyEyeballs:
+    """Overlapping connection attempts (RFC 8305), so that an address that never answers costs at most 250 ms."""
 
     def __init__(self, addresses: Sequence[Address], port: int, deadline: float) -> None:
         self._untried = deque(interleaved(addresses))
@@ -144,7 +145,7 @@ class _Race:
         self._failure = OSError(errno.EHOSTUNREACH, "the name has no address")
 
     def advance(self) -> DeadlineSocket | None:
-        """Waits briefly for a winner. Raises OSError once there can be none."""
+        """Waits up to 0.1 s for an attempt to connect. Raises OSError once all have failed or timed out."""
         wait = min(remaining(self._give_up_at), _INTERRUPT_CHECK_SECONDS)
         while self._untried and time.monotonic() >= self._next_start:
             self._start(self._untried.popleft())
@@ -156,7 +157,7 @@ class _Race:
             sock = cast(DeadlineSocket, key.fileobj)
             code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
             if not code:
-                return self._hand_over(sock)
+                return self._take_connected(sock)
             self._drop(sock)
             self._note_failure(OSError(code, os.strerror(code)))
         return None
@@ -177,13 +178,13 @@ class _Race:
         if len(self._attempts) > _MAX_ATTEMPTS_AT_ONCE:
             self._drop(self._attempts[0])
         now = time.monotonic()
-        # Head starts shrink so that every address is tried before the deadline.
+        # The delay shrinks so that every address is tried before the deadline.
         share = (self._deadline - now) / (len(self._untried) + 2)
-        self._next_start = now + max(_LEAST_HEAD_START, min(_HEAD_START, share))
+        self._next_start = now + max(_MIN_ATTEMPT_DELAY, min(_ATTEMPT_DELAY, share))
         self._give_up_at = min(self._deadline, now + CONNECT_SECONDS)
 
     def _note_failure(self, error: OSError) -> None:
-        """The next address need not wait for an attempt that is over."""
+        """Records the error, and lets the next attempt start at once."""
         self._failure = error
         self._next_start = 0.0
 
@@ -192,7 +193,7 @@ class _Race:
         self._attempts.remove(sock)
         sock.close()
 
-    def _hand_over(self, sock: DeadlineSocket) -> DeadlineSocket:
+    def _take_connected(self, sock: DeadlineSocket) -> DeadlineSocket:
         sock.setblocking(True)
         sock.settimeout(min(CONNECT_SECONDS, remaining(self._deadline)))
         sock.deadline = self._deadline

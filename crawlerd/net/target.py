@@ -1,4 +1,4 @@
-"""A URL, taken apart once, so that the host which is checked is the host which is contacted."""
+"""The parts of a URL. It is parsed once, so the address guard checks the same host that the client contacts."""
 
 import re
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class RequestTarget(NamedTuple):
     host: str
     port: int
     path: str
-    """With the query."""
+    """Includes the query."""
 
     @classmethod
     def parse(cls, url: str) -> "RequestTarget":
@@ -35,7 +35,7 @@ class RequestTarget(NamedTuple):
 
     @classmethod
     def split(cls, serialised: str) -> "RequestTarget":
-        """As `parse`, for a URL that is already in standard form."""
+        """Like `parse`, but for a URL that is already normalised."""
         if not (parts := _PARTS.match(serialised)):
             raise Forbidden("not an http or https URL")
         scheme, userinfo, authority, host, port, path = parts.groups("")
@@ -47,7 +47,7 @@ class RequestTarget(NamedTuple):
 
 
 def escape_header_bytes(reference: str) -> str:
-    """The bytes of a URL in a header are escaped as they came, never decoded."""
+    """Percent-encodes the non-ASCII bytes of a URL from a header, without guessing their charset."""
     return re.sub("[\x80-\xff]", lambda byte: f"%{ord(byte[0]):02X}", reference.strip(" \t"))
 
 

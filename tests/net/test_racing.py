@@ -1,4 +1,4 @@
-"""Names with several addresses, some of which swallow packets."""
+"""Connecting to a name with several addresses, some of which never answer."""
 
 import select
 import socket
@@ -66,7 +66,7 @@ def test_a_proxy_s_addresses_race_too(shop, silent):
 
 
 def test_many_silent_addresses_hold_few_sockets(shop, silent, attempts, monkeypatch):
-    monkeypatch.setattr(sockets, "_HEAD_START", 0.01)
+    monkeypatch.setattr(sockets, "_ATTEMPT_DELAY", 0.01)
     addresses, held, begin = [*silent(40), "127.0.0.1"], [], sockets._begin_connecting
     monkeypatch.setattr(
         sockets, "_begin_connecting", lambda *given: held.append(still_open(attempts)) or begin(*given)
@@ -76,7 +76,7 @@ def test_many_silent_addresses_hold_few_sockets(shop, silent, attempts, monkeypa
 
 
 def test_a_refusal_starts_the_next_attempt_at_once(shop, monkeypatch):
-    monkeypatch.setattr(sockets, "_LEAST_HEAD_START", 3600)
+    monkeypatch.setattr(sockets, "_MIN_ATTEMPT_DELAY", 3600)
     with socket.socket() as deaf:
         deaf.bind(("127.0.1.1", shop.port))
         assert get(Client(resolver=lambda name: ["127.0.1.1", "127.0.0.1"]), shop.named) == b"ok"
@@ -111,6 +111,6 @@ def test_the_race_can_be_interrupted(shop, silent, attempts):
     assert still_open(attempts) == 0
 
 
-def test_the_families_take_turns():
+def test_ipv4_and_ipv6_addresses_alternate():
     given = map(ip_address, ["::1", "::2", "::3", "127.0.0.1"])
     assert list(map(str, sockets.interleaved(list(given)))) == ["::1", "127.0.0.1", "::2", "::3"]

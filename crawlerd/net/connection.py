@@ -1,16 +1,16 @@
-"""Joins crawlerd's sockets and its reader of replies to urllib3 and http.client, which write the requests.
+"""Subclasses of urllib3's and http.client's connections that use crawlerd's sockets and reply parser.
 
-No other file uses what those two do not document. Check this list when either changes.
+Only this file relies on undocumented behaviour of those libraries. Check these lists when upgrading them.
 
-Of urllib3 2, it relies on these:
-- `connect()` takes its socket from `_new_conn()`, then adds the tunnel and TLS. Were that to change, urllib3
-  would resolve the name itself and pass the address guard by, so `connect_over` refuses any other socket.
+In urllib3 2:
+- `connect()` takes its socket from `_new_conn()`, then adds the tunnel and TLS. If that changed, urllib3
+  would resolve the name itself and bypass the address guard, so `connect_over` refuses any other socket.
 - Its connections extend http.client's, and stay usable when only http.client's `getresponse()` is called.
 
-Of http.client, it relies on these:
+In http.client:
 - `getresponse()` makes a `response_class`, calls its `begin()`, and closes the connection if `will_close` is set.
 - A reply has the request's method in `_method`, and the socket's buffered reader in `fp`.
-- `read1()` goes by `chunked` and `length`, and counts `length` down.
+- `read1()` obeys `chunked` and `length`, and subtracts what it reads from `length`.
 - A proxy's answer to CONNECT is read by the same class, but without `begin()`.
 """
 
@@ -25,15 +25,15 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from crawlerd.net.head import MAX_HEAD_LINES, read_head
 
-FAILURES = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
-TIMEOUTS = (TimeoutError, urllib3.exceptions.TimeoutError)
+IO_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
+TIMEOUT_ERRORS = (TimeoutError, urllib3.exceptions.TimeoutError)
 _CHUNK = 256 * 1024
 _MAX_LINE = 16 * 1024
 _CHUNK_SIZE = re.compile(rb"[ \t]*([0-9A-Fa-f]{1,16})[ \t]*(?:;.*|\r)?\n")
 
 
 class RawReply(http.client.HTTPResponse):
-    """The standard library reads a body that is not chunked, once it is told the length."""
+    """Parses the head and chunked bodies itself, and leaves other bodies to the standard library."""
 
     _method: str
 
@@ -73,27 +73,27 @@ class RawReply(http.client.HTTPResponse):
 
 
 class Connection(HTTPConnection):
-    """Speaks HTTP over a socket that is already connected to the address that was checked."""
+    """An HTTP connection over a socket that is already connected to an address that the guard allowed."""
 
     response_class = RawReply
-    _offered: socket.socket | None = None
+    _checked_socket: socket.socket | None = None
 
     def connect_over(self, sock: socket.socket) -> None:
-        self._offered = sock
+        self._checked_socket = sock
         self.connect()
-        if self._offered is not None:
+        if self._checked_socket is not None:
             raise RuntimeError("this version of urllib3 ignores the socket that the address guard checked")
 
     def raw_reply(self) -> RawReply:
-        """urllib3's own wrapper adds decoding, which crawlerd does under caps, and half to a request's cost."""
+        """Skips urllib3's response wrapper, which adds 50% to the cost of a request and decompresses without limits."""
         return cast(RawReply, http.client.HTTPConnection.getresponse(self))
 
     def _new_conn(self) -> socket.socket:
-        sock, self._offered = self._offered, None
+        sock, self._checked_socket = self._checked_socket, None
         if sock is None:
             raise http.client.NotConnected
         return sock
 
 
 class TlsConnection(Connection, HTTPSConnection):
-    """The certificate is verified against the name in the URL."""
+    """An HTTPS connection. The certificate is verified against the host name in the URL."""

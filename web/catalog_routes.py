@@ -1,4 +1,4 @@
-"""The routes of the ONIX crawler, and the two that crawlerd adds beside them."""
+"""The catalog sync routes under /crawl/: ONIX's trigger and status, and crawlerd's feedback and runs."""
 
 import uuid
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ from crawlerd.catalog.formats.index import is_path_safe
 from crawlerd.catalog.poll import triggers
 from crawlerd.catalog.poll.networks import scope
 
-from .access import RateLimit, has_api_key, unauthorized
-from .callers import Callers
+from .access import TokenBucket, has_api_key, unauthorized
 from .context import Context
+from .publisher_auth import PublisherAuth
 from .replies import Refusal, page_size, param, read_body, read_object, send_json
 
 MAX_TRIGGER_BYTES = 64 * 1024
@@ -48,7 +48,7 @@ def _trigger_of(given: dict[str, object]) -> _Trigger:
     except ValueError:
         if not networks:
             raise
-        # The reference ignores this key, so its clients may send anything in it.
+        # ONIX's crawler ignores this key, so its clients may send anything in it.
         return _Trigger(networks, "")
 
 
@@ -77,12 +77,12 @@ def _read_subscriber_id(given: dict[str, object]) -> str:
     return name
 
 
-class _Crawl:
+class _CatalogRoutes:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._database = context.database
-        self._callers = Callers(context)
-        self._outside = RateLimit(
+        self._auth = PublisherAuth(context)
+        self._out_of_scope_limit = TokenBucket(
             10, MAX_TRIGGER_NETWORKS, "too many triggers for networks outside the scope"
         )
 
@@ -109,21 +109,21 @@ class _Crawl:
         if outside and not has_api_key(req, settings):
             if settings.api_key:
                 raise unauthorized()
-            self._outside.spend(len(outside))
+            self._out_of_scope_limit.spend(len(outside))
         return self._database.transact(lambda db: triggers.request(db, networks))
 
-    # The reference does not check the method.
+    # ONIX's crawler does not check the method.
     on_get_trigger = on_put_trigger = on_patch_trigger = on_delete_trigger = on_post_trigger
 
     def on_get_status(self, req: Request, resp: Response) -> None:
         catalog_id = param(req, "catalogId")
-        items = status.catalogs(self._database, self._callers.subscriber(req), catalog_id)
+        items = status.catalogs(self._database, self._auth.subscriber(req), catalog_id)
         if catalog_id and not items:
             raise Refusal(404, "catalog not found")
         send_json(resp, items)
 
     def on_get_feedback(self, req: Request, resp: Response) -> None:
-        subscriber, catalog_id = self._callers.subscriber(req), param(req, "catalogId") or None
+        subscriber, catalog_id = self._auth.subscriber(req), param(req, "catalogId") or None
         try:
             send_json(
                 resp,
@@ -146,7 +146,7 @@ def add_routes(app: App[Any, Any], context: Context) -> None:
     prefix = context.settings.crawl_path
     if not prefix:
         return
-    resource = _Crawl(context)
+    resource = _CatalogRoutes(context)
     for name in ("trigger", "status", "feedback"):
         app.add_route(prefix + name, resource, suffix=name)
     app.add_route(prefix + "runs/{runId}", resource, suffix="run")

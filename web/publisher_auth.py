@@ -1,4 +1,4 @@
-"""Which publisher a call to /crawl/status or /crawl/feedback speaks for."""
+"""Authenticates the publisher that calls /crawl/status or /crawl/feedback, by its HTTP signature."""
 
 import time
 
@@ -10,7 +10,7 @@ from crawlerd.catalog.clients.signing import SignedRequest, Unauthenticated, rea
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import PublicKey
 
-from .access import RateLimit
+from .access import TokenBucket
 from .context import Context
 from .replies import Refusal, param, read_body
 
@@ -18,15 +18,15 @@ _CHALLENGE = {"WWW-Authenticate": 'Signature realm="crawlerd",headers="(created)
 _TOO_MANY = "too many key lookups; try again shortly"
 
 
-class Callers:
+class PublisherAuth:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._registry = Registry(context.settings, context.metrics)
-        # Two buckets, so that strangers cannot use up the lookups of publishers whose catalogs are synced.
-        self._strangers = RateLimit(5, 20, _TOO_MANY)
-        self._publishers = RateLimit(20, 100, _TOO_MANY)
-        self._refused: set[tuple[str, str]] = set()
-        """Publishers' keys that have expired or were revoked. Anyone can name one, and no cache answers for it."""
+        # Registry lookups have two limits, so that unknown signers cannot use up those of known publishers.
+        self._unknown_lookups = TokenBucket(5, 20, _TOO_MANY)
+        self._known_lookups = TokenBucket(20, 100, _TOO_MANY)
+        self._rejected_keys: set[tuple[str, str]] = set()
+        """Expired or revoked keys. They count as unknown, since anyone can name one and each use costs a lookup."""
 
     def subscriber(self, req: Request) -> str:
         if self._context.settings.auth_disabled:
@@ -46,8 +46,8 @@ class Callers:
         name = (signed.subscriber_id, signed.key_id)
         if key := self._registry.cached_key(*name):
             return key
-        is_trusted = name not in self._refused and status.knows_key(self._context.database, *name)
-        (self._publishers if is_trusted else self._strangers).spend()
+        is_known = name not in self._rejected_keys and status.knows_key(self._context.database, *name)
+        (self._known_lookups if is_known else self._unknown_lookups).spend()
         try:
             with self._context.waiting():
                 key = self._registry.key(*name, retry=False)
@@ -56,8 +56,8 @@ class Callers:
                 raise Refusal(
                     503, "the registry is unavailable, so the signature cannot be checked"
                 ) from None
-            if is_trusted:
-                self._refused.add(name)
+            if is_known:
+                self._rejected_keys.add(name)
             raise Unauthenticated(fault.message) from None
-        self._refused.discard(name)
+        self._rejected_keys.discard(name)
         return key
