@@ -58,7 +58,7 @@ def sync(config: str | None, workers: int | None, dry_run: bool, as_json: bool) 
     with common.open_database(settings, migrated=not dry_run) as database:
         common.quieten(settings)
         if dry_run:
-            summary = one_pass.rehearse(settings, database)
+            summary = one_pass.dry_run(settings, database)
         else:
             with progress_bar("Syncing") as bar:
                 summary = one_pass.sync_once(
@@ -86,14 +86,14 @@ def _summary_json(summary: one_pass.Summary, seconds: float) -> dict[str, object
         "failures": failures,
         "seconds": round(seconds, 3),
     }
-    if summary.rehearsed is not None:
-        result |= {"dryRun": True, "requests": summary.rehearsed}
+    if summary.unsent is not None:
+        result |= {"dryRun": True, "requests": summary.unsent}
     return result
 
 
 def _print_summary(summary: one_pass.Summary, seconds: float) -> None:
-    if summary.rehearsed is not None:
-        for request in summary.rehearsed:
+    if summary.unsent is not None:
+        for request in summary.unsent:
             facts = f"{request['updateMode']}, {request['resources']} resources, {request['bytes']} bytes"
             if not request["isActive"]:
                 facts += ", inactive"

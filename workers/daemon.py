@@ -30,7 +30,7 @@ from crawlerd.site.durable import job as site_job
 
 from .leader import Leader
 from .pool import Pool
-from .supervisor import Beat, Child, Supervisor
+from .supervisor import Child, Heartbeat, Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def listen(settings: Settings) -> socket.socket:
 
 def serve(settings: Settings, database: Database, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT, once every child has ended."""
-    systemd = os.environ.pop("NOTIFY_SOCKET", None)  # only the supervisor speaks for the node
+    systemd = os.environ.pop("NOTIFY_SOCKET", None)  # Only the supervisor may notify systemd.
     for warning in risky_settings(settings):
         log.warning("%s", warning)
     blobs.BodyStore(settings.web_body_store).require_extra()
@@ -78,11 +78,11 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
         with Supervisor(
             children,
             settings.shutdown_grace_seconds,
-            pool.silence,
+            pool.heartbeat_timeout,
             lambda *labels: restarts.labels(*labels).inc(),
         ) as supervisor:
-            while not supervisor.all_beating and not supervisor.stop_requests:
-                supervisor.tend(0.02)
+            while not supervisor.all_started and not supervisor.stop_requests:
+                supervisor.check_children(0.02)
             port = listener.getsockname()[1]
             about = fields(
                 version=__version__, node=pool.node_id, port=port, fetchers=pool.size if works else 0
@@ -91,7 +91,7 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
             process.notify_systemd(systemd, "READY=1")
             while not supervisor.stop_requests:
                 process.notify_systemd(systemd, "WATCHDOG=1")
-                supervisor.tend(0.25)
+                supervisor.check_children(0.25)
             log.info("stopping")
             process.notify_systemd(systemd, "STOPPING=1")
             listener.close()
@@ -121,15 +121,15 @@ def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[
     return [*catalog, *site_job.job_kinds(settings, database, counts), *blobs.job_kinds(database)]
 
 
-def _lead(pool: Pool, member: Member, counts: SharedCounts, beat: Beat) -> None:
+def _lead(pool: Pool, member: Member, counts: SharedCounts, heartbeat: Heartbeat) -> None:
     settings, stop = pool.settings, threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
     counts.count_as("leader")
-    # Every worker stands for the web duty, so the blobs of both jobs are collected under it.
+    # Any worker can lead the web duty, so that duty collects the blobs of both jobs.
     duties = {"web": [*site_job.chores(settings), *blobs.chores(settings)]}
     checks = []
     if settings.syncs_catalogs:
         checks.append(ConflictLog(settings).check)
         duties["catalog"] = catalog_chores.chores(settings)
     database = Database(pool.dsn, patience=pool.patience)
-    Leader(database, duties, member, checks, Metrics()).run(stop, beat)
+    Leader(database, duties, member, checks, Metrics()).run(stop, heartbeat)

@@ -152,7 +152,7 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
 
 
 def _run(config: Path, name: str, *flags: str) -> Any:
-    """Runs a command and returns its JSON. Exit code 1 is part of the story, so only silence is an error."""
+    """Runs a command and returns its JSON. Exit code 1 is part of the story, so only heartbeat_timeout is an error."""
     command = [sys.executable, "-m", "crawlerd", name, *flags, "--json", "--config", str(config)]
     done = subprocess.run(command, capture_output=True, text=True, env=_own_environment())
     if not done.stdout:

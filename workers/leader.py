@@ -43,24 +43,24 @@ class Leader:
             lambda: Backoff(outage.RETRY_SECONDS, _LONGEST_PAUSE)
         )
 
-    def run(self, stop: threading.Event, beat: Callable[[], None]) -> None:
+    def run(self, stop: threading.Event, heartbeat: Callable[[], None]) -> None:
         while not stop.is_set():
-            beat()
+            heartbeat()
             self._step_down()
             try:
                 with self._database.direct() as session:
-                    self._serve(session, stop, beat)
+                    self._serve(session, stop, heartbeat)
             except DatabaseUnavailable as error:
                 outage.report(error, _REPORT_SECONDS)
                 self._step_down()
                 stop.wait(_TICK)
         self._step_down()
 
-    def _serve(self, session: Session, stop: threading.Event, beat: Callable[[], None]) -> None:
-        leadership.stand(session)
+    def _serve(self, session: Session, stop: threading.Event, heartbeat: Callable[[], None]) -> None:
+        leadership.set_timeouts(session)
         self._report_at = 0.0
         while not stop.is_set():
-            beat()
+            heartbeat()
             for duty, chores in self._duties.items():
                 if duty not in self._leading and leadership.try_to_lead(session, duty):
                     log.info("leading", extra=fields(duty=duty))
@@ -71,7 +71,7 @@ class Leader:
                     if stop.is_set():
                         break
                     self._do(session, chore)
-                    beat()
+                    heartbeat()
                     self._report_if_due(session)
             self._report_if_due(session)
             stop.wait(_TICK)
@@ -94,7 +94,7 @@ class Leader:
             leadership.run_if_due(session, chore)
         except Exception as error:
             took = time.monotonic() - started
-            backoff.failed(extra=took)  # so that a slow one leaves the others their time
+            backoff.failed(extra=took)  # A chore that fails slowly must leave time for the others.
             if session.closed:
                 raise
             if isinstance(error, DatabaseUnavailable):

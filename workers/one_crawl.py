@@ -27,25 +27,25 @@ _DOCUMENTS_PER_READ = 200
 _GRACE_SECONDS = 2.0
 
 
-class _Follower:
+class _DocumentWriter:
     """Writes a run's documents as they are stored."""
 
     def __init__(self, session: Session, run_id: str, write: Write | None) -> None:
         self._session = session
         self._run_id = run_id
         self._write = write
-        self._place = 0
+        self._position = 0
 
     def write_some(self) -> bool:
         """Returns whether there may be more to write already."""
         if self._write is None:
             return False
         count = 0
-        for place, document in runs.documents(
-            self._session, self._run_id, self._place, _DOCUMENTS_PER_READ, bodies=True
+        for position, document in runs.documents(
+            self._session, self._run_id, self._position, _DOCUMENTS_PER_READ, bodies=True
         ):
             self._write(document)
-            self._place, count = place, count + 1
+            self._position, count = position, count + 1
         return count == _DOCUMENTS_PER_READ
 
 
@@ -55,24 +55,24 @@ def work(
     """Works until the run ends. After Ctrl-C it pauses the run, and the result has no `stopped_by`."""
     settings = replace(settings, shutdown_grace_seconds=min(settings.shutdown_grace_seconds, _GRACE_SECONDS))
     with database.direct() as session:
-        follower = _Follower(session, run_id, write)
+        writer = _DocumentWriter(session, run_id, write)
         session.transact(lambda db: runs.resume(db, run_id))
         try:
             if _read(session, run_id).state == "running":
-                _tidy(settings, session)
+                _run_chores(settings, session)
                 with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working() as wait:
-                    _follow(session, run_id, follower, watch, wait)
+                    _follow(session, run_id, writer, watch, wait)
         except KeyboardInterrupt:
             pass
         finally:
             runs.pause(session, run_id)
-        while follower.write_some():
+        while writer.write_some():
             continue
         run = _read(session, run_id)
         return run.result(runs.errors(session, run))
 
 
-def _tidy(settings: Settings, session: Session) -> None:
+def _run_chores(settings: Settings, session: Session) -> None:
     """Does the chores, since there may be no daemon to do them."""
     leadership.run_to_end(session, job.chores(settings))
     blobs.expire(session)
@@ -81,18 +81,18 @@ def _tidy(settings: Settings, session: Session) -> None:
 def _follow(
     session: Session,
     run_id: str,
-    follower: _Follower,
+    writer: _DocumentWriter,
     watch: Callable[[Result], None],
     wait: Callable[[float], None],
 ) -> None:
     """Returns once the run has ended and all of it is written."""
-    vigil = CommandTimeout()
+    timeout = CommandTimeout()
     while True:
-        vigil.check()
+        timeout.check()
         run = _read(session, run_id)
         watch(run.result())
         try:
-            has_more = follower.write_some()
+            has_more = writer.write_some()
         except BucketUnavailable as error:
             log.warning("the output waits: %s", error)
             wait(_BUCKET_PAUSE_SECONDS)

@@ -12,7 +12,7 @@ from crawlerd.catalog import chores, jobs
 from crawlerd.catalog.admin import config_agreement, status
 from crawlerd.catalog.admin.status import Failure
 from crawlerd.catalog.kinds import KINDS, STATE_TABLES
-from crawlerd.catalog.push.discovery import Discovery, Rehearsal
+from crawlerd.catalog.push.discovery import Discovery, DryRunDiscovery
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership, queue
 from crawlerd.db.database import Database, Session
@@ -37,7 +37,7 @@ class Summary:
     states: dict[str, int]
     failures: list[Failure]
     takedowns_waiting: int
-    rehearsed: list[dict[str, Any]] | None = None
+    unsent: list[dict[str, Any]] | None = None
     """The requests that a dry run did not send."""
 
 
@@ -45,11 +45,11 @@ def begin(session: Session, settings: Settings) -> datetime:
     since = queue.now(session)
     session.transact(lambda db: config_agreement.begin_command(db, settings))
     session.transact(lambda db: chores.queue_everything(db, settings))
-    housekeep(session, settings)
+    run_chores(session, settings)
     return since
 
 
-def housekeep(session: Session, settings: Settings) -> None:
+def run_chores(session: Session, settings: Settings) -> None:
     """Does each chore to its end, since the next pass may be a day away."""
     leadership.run_to_end(session, [*chores.housekeeping(settings), *blobs.chores(settings)])
 
@@ -81,9 +81,9 @@ def sync_once(settings: Settings, database: Database, progress: Progress | None 
         )
         with pool.working() as wait:
             started = reported = time.monotonic()
-            vigil = CommandTimeout()
+            timeout = CommandTimeout()
             while has_work(session, settings, since):
-                vigil.check()
+                timeout.check()
                 if progress and time.monotonic() - reported > _REPORT_SECONDS:
                     reported = time.monotonic()
                     progress(
@@ -102,10 +102,10 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
     fetcher = Worker(settings, database, kinds, "in-process", since)
     loop = threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)
     loop.start()
-    vigil = CommandTimeout()
+    timeout = CommandTimeout()
     try:
         while has_work(database, settings, since):
-            vigil.check()
+            timeout.check()
             time.sleep(_CHECK_SECONDS)
     finally:
         fetcher.stop(0)
@@ -113,11 +113,11 @@ def sync_in_process(settings: Settings, database: Database, discovery: Discovery
     return database.transact(lambda session: summarise(session, since))
 
 
-def rehearse(settings: Settings, database: Database) -> Summary:
+def dry_run(settings: Settings, database: Database) -> Summary:
     """A pass that fetches and verifies as usual, but changes neither Discovery nor the database."""
     # With one connection there are no renewals and no notices of new work.
     settings = replace(settings, lease_seconds=86400, catalog_interval_seconds=0.05)
-    discovery = Rehearsal(settings)
+    discovery = DryRunDiscovery(settings)
     with ScratchDatabase(database, STATE_TABLES) as scratch:
         summary = sync_in_process(settings, scratch, discovery)
-    return replace(summary, rehearsed=sorted(discovery.requests, key=lambda request: request["catalogId"]))
+    return replace(summary, unsent=sorted(discovery.requests, key=lambda request: request["catalogId"]))

@@ -19,8 +19,7 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.shared_counts import SharedCounts
 
-from .garbage import Collector
-from .supervisor import Beat, Child, Supervisor
+from .supervisor import Child, Heartbeat, Supervisor
 from .worker import Worker
 
 log = logging.getLogger(__name__)
@@ -48,8 +47,8 @@ class Pool:
         return min(30.0, max(5.0, self.settings.lease_seconds / 2))
 
     @property
-    def silence(self) -> float:
-        """Longer than any wait that a healthy child makes between two beats."""
+    def heartbeat_timeout(self) -> float:
+        """Longer than any wait that a healthy child makes between two heartbeats."""
         return 3 * self.patience + 5
 
     def children(self) -> list[Child]:
@@ -63,7 +62,7 @@ class Pool:
         crashes: list[str] = []
 
         def wait(seconds: float) -> None:
-            supervisor.tend(seconds)
+            supervisor.check_children(seconds)
             if supervisor.stop_requests:
                 raise KeyboardInterrupt
             if crashes.count("crashed") >= _CRASHES_BEFORE_GIVING_UP:
@@ -72,12 +71,12 @@ class Pool:
         with Supervisor(
             self.children(),
             self.settings.shutdown_grace_seconds,
-            self.silence,
+            self.heartbeat_timeout,
             lambda _, why: crashes.append(why),
         ) as supervisor:
             yield wait
 
-    def _fetch(self, number: int, beat: Beat) -> None:
+    def _fetch(self, number: int, heartbeat: Heartbeat) -> None:
         settings, slot = self.settings, f"fetcher-{number}"
         if settings.pin_workers:
             process.pin_to_core(os.getppid() + number)
@@ -89,19 +88,15 @@ class Pool:
         fetcher = Worker(settings, database, kinds, f"{self.node_id}/{slot}", self.untried_since)
         graces = iter([settings.shutdown_grace_seconds])
         signal.signal(signal.SIGTERM, lambda *_: fetcher.stop(next(graces, 0.0)))
-        collector = Collector()
         check_at = time.monotonic() + 1
 
         def beat_and_check_memory() -> None:
             nonlocal check_at
-            beat()
-            collector.collect_if_due()
+            heartbeat()
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + 1
                 if process.resident_bytes() > settings.max_worker_memory_bytes:
-                    log.warning(
-                        "over maxWorkerMemoryBytes; finishing its jobs, then making way for a new process"
-                    )
+                    log.warning("over maxWorkerMemoryBytes; finishing its jobs, then restarting")
                     fetcher.stop(2 * settings.fetch_timeout_seconds)
                     check_at = float("inf")
 

@@ -1,4 +1,4 @@
-"""Forks child processes, and replaces any that dies or stops beating. It has no threads."""
+"""Forks child processes, and replaces any that dies or stops sending heartbeats. It has no threads."""
 
 import gc
 import logging
@@ -19,42 +19,46 @@ from crawlerd.logs import fields
 
 log = logging.getLogger(__name__)
 
-Beat = Callable[[], None]
+Heartbeat = Callable[[], None]
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SIGNALS = (*_STOP_SIGNALS, signal.SIGCHLD)
 _CRASHED = 70
 _HANDBACK_SECONDS = 5.0
-# A crash loop is this many deaths in a row, each of a child that had not yet beaten for STEADY_SECONDS.
+# A crash loop is this many deaths in a row, each of a child that had run for less than STEADY_SECONDS.
 _DEATHS_IN_A_LOOP = 5
 STEADY_SECONDS = 10.0
-_TROUBLE_SECONDS = 2.0
+_NOT_READY_SECONDS = 2.0
 
 
 @dataclass
 class Child:
     role: str
     slot: str
-    main: Callable[[Beat], None]
+    main: Callable[[Heartbeat], None]
     pid: int = 0
     started_at: float = 0.0
     start_at: float = 0.0
-    quick_deaths: int = 0
-    unsteady_deaths: int = 0
-    silenced: bool = False
+    immediate_deaths: int = 0
+    early_deaths: int = 0
+    was_killed: bool = False
 
 
 class Supervisor:
     def __init__(
-        self, children: Sequence[Child], grace: float, silence: float, on_restart: Callable[[str, str], None]
+        self,
+        children: Sequence[Child],
+        grace: float,
+        heartbeat_timeout: float,
+        on_restart: Callable[[str, str], None],
     ) -> None:
         """`on_restart` gets the child's role and the reason: `died`, `crashed`, `silent` or `recycled`."""
         self._children = children
         self._grace = grace
-        self._silence = silence
+        self._heartbeat_timeout = heartbeat_timeout
         self._on_restart = on_restart
-        self._beats = memoryview(mmap.mmap(-1, 8 * len(children))).cast("d")
-        self._tended_at = time.monotonic()
+        self._heartbeats = memoryview(mmap.mmap(-1, 8 * len(children))).cast("d")
+        self._checked_at = time.monotonic()
         self._stopping = False
         self.stop_requests = 0
 
@@ -66,7 +70,7 @@ class Supervisor:
         wanted = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
         self._handlers = {number: signal.signal(number, self._on_signal) for number in wanted}
         gc.freeze()  # children then share the parent's pages instead of copying them at each collection
-        self.tend(0)
+        self.check_children(0)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -79,7 +83,7 @@ class Supervisor:
             elif self.stop_requests > requests:  # a second Ctrl-C ends the grace period
                 self._signal_all(signal.SIGTERM)
                 requests = self.stop_requests
-            self.tend(0.1)
+            self.check_children(0.1)
         signal.set_wakeup_fd(-1)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
@@ -87,36 +91,36 @@ class Supervisor:
         self._wakeup_sender.close()
 
     @property
-    def all_beating(self) -> bool:
+    def all_started(self) -> bool:
         return all(
-            child.pid and self._beats[at] > child.started_at for at, child in enumerate(self._children)
+            child.pid and self._heartbeats[at] > child.started_at for at, child in enumerate(self._children)
         )
 
-    def tend(self, timeout: float) -> None:
+    def check_children(self, timeout: float) -> None:
         """Waits for a signal or the timeout, then reaps and replaces children."""
         if select.select([self._wakeup], [], [], timeout)[0]:
             self._wakeup.recv(4096)
         self._reap()
         now = time.monotonic()
-        was_frozen, self._tended_at = now - self._tended_at > self._silence / 2, now
+        was_frozen, self._checked_at = now - self._checked_at > self._heartbeat_timeout / 2, now
         for at, child in enumerate(self._children):
-            if was_frozen:  # then its children may have been too
-                self._beats[at] = now
-            if child.pid and now - self._beats[at] > self._silence:
-                child.silenced = True
+            if was_frozen:  # The supervisor was suspended, so its children may have been too.
+                self._heartbeats[at] = now
+            if child.pid and now - self._heartbeats[at] > self._heartbeat_timeout:
+                child.was_killed = True
                 os.kill(child.pid, signal.SIGKILL)
             if not child.pid and not self._stopping and not self.stop_requests and now >= child.start_at:
                 self._fork(at, child)
             self._watch_for_crash_loop(at, child)
 
     def _watch_for_crash_loop(self, at: int, child: Child) -> None:
-        is_looping = child.unsteady_deaths >= _DEATHS_IN_A_LOOP
-        if child.pid and self._beats[at] - child.started_at >= STEADY_SECONDS:
-            child.unsteady_deaths = 0
+        is_looping = child.early_deaths >= _DEATHS_IN_A_LOOP
+        if child.pid and self._heartbeats[at] - child.started_at >= STEADY_SECONDS:
+            child.early_deaths = 0
             if is_looping:
                 log.info("a child has stopped crashing", extra=fields(slot=child.slot))
         elif is_looping:
-            readiness.report(readiness.NotReady.CRASH_LOOP, _TROUBLE_SECONDS)
+            readiness.report(readiness.NotReady.CRASH_LOOP, _NOT_READY_SECONDS)
 
     def _on_signal(self, number: int, _: object) -> None:
         self.stop_requests += number in _STOP_SIGNALS
@@ -139,27 +143,27 @@ class Supervisor:
         now, child.pid = time.monotonic(), 0
         if self._stopping or self.stop_requests:
             return
-        reason = "silent" if child.silenced else {0: "recycled", _CRASHED: "crashed"}.get(code, "died")
-        child.quick_deaths = child.quick_deaths + 1 if now - child.started_at < 1 else 0
-        child.start_at = now + min(2.0, 0.1 * child.quick_deaths)
+        reason = "silent" if child.was_killed else {0: "recycled", _CRASHED: "crashed"}.get(code, "died")
+        child.immediate_deaths = child.immediate_deaths + 1 if now - child.started_at < 1 else 0
+        child.start_at = now + min(2.0, 0.1 * child.immediate_deaths)
         log.warning("replacing a child", extra=fields(slot=child.slot, reason=reason, exit=code))
         self._on_restart(child.role, reason)
-        if reason == "recycled":  # it ended by choice, so it was able to work
-            child.unsteady_deaths = 0
+        if reason == "recycled":  # The child ended by choice, so it was able to work.
+            child.early_deaths = 0
             return
-        child.unsteady_deaths += 1
-        if child.unsteady_deaths == _DEATHS_IN_A_LOOP:
+        child.early_deaths += 1
+        if child.early_deaths == _DEATHS_IN_A_LOOP:
             log.error("a child keeps crashing, so this node is not ready", extra=fields(slot=child.slot))
 
     def _fork(self, at: int, child: Child) -> None:
-        child.started_at = self._beats[at] = time.monotonic()
-        child.silenced = False
+        child.started_at = self._heartbeats[at] = time.monotonic()
+        child.was_killed = False
         sys.stdout.flush()
         parent, mask = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
             child.pid = os.fork()
             if not child.pid:
-                self._become(at, child, parent)
+                self._run_child(at, child, parent)
         except OSError as error:  # out of memory or of processes, which may pass
             log.error("cannot start a child: %s", error.strerror, extra=fields(slot=child.slot))
             self._note_end(child, _CRASHED)
@@ -168,11 +172,11 @@ class Supervisor:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         log.info("started a child", extra=fields(slot=child.slot, child=child.pid))
 
-    def _become(self, at: int, child: Child, parent: int) -> NoReturn:
-        def beat() -> None:
+    def _run_child(self, at: int, child: Child, parent: int) -> NoReturn:
+        def heartbeat() -> None:
             if os.getppid() not in (parent, own_pid):  # for systems without a parent-death signal
                 os._exit(1)
-            self._beats[at] = time.monotonic()
+            self._heartbeats[at] = time.monotonic()
 
         code, own_pid = _CRASHED, os.getpid()
         try:
@@ -183,7 +187,7 @@ class Supervisor:
                     number, signal.SIG_IGN if number in (signal.SIGINT, signal.SIGHUP) else signal.SIG_DFL
                 )
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
-            child.main(beat)
+            child.main(heartbeat)
             code = 0
         except SystemExit as ending:
             code = _CRASHED if ending.code else 0

@@ -71,11 +71,11 @@ class Worker:
         self._stop_by = min(self._stop_by or float("inf"), time.monotonic() + grace)
         self._inbox.put("")
 
-    def run(self, beat: Callable[[], None]) -> None:
-        self._free_predecessors_leases(beat)
+    def run(self, heartbeat: Callable[[], None]) -> None:
+        self._free_predecessors_leases(heartbeat)
         threading.Thread(target=self._keep, name="keeper", daemon=True).start()
         while self._stop_by is None:
-            beat()
+            heartbeat()
             try:
                 self._hand_back_strays()
                 wake_at = self._lease()
@@ -87,7 +87,7 @@ class Worker:
         for lease in self._running:
             lease.wanted_back = True
         while self._running and time.monotonic() < self._stop_by:
-            beat()
+            heartbeat()
             self._read_inbox(min(self._stop_by, time.monotonic() + 1))
         self._shut_down()
 
@@ -104,9 +104,9 @@ class Worker:
         for kind in self._kinds:
             kind.close()
 
-    def _free_predecessors_leases(self, beat: Callable[[], None]) -> None:
+    def _free_predecessors_leases(self, heartbeat: Callable[[], None]) -> None:
         while self._stop_by is None:
-            beat()
+            heartbeat()
             try:
                 if freed := queue.free(self._database, self._holder, died=True):
                     log.warning("freed %d jobs of a dead worker", freed)

@@ -1,10 +1,10 @@
-"""Catalog sync's SQL, one module for each job or reader."""
+"""The names of catalog sync's job kinds, and the tables that a dry run copies."""
 
 LIST = "list"
 POLL = "poll"
 SYNC = "sync"
 KINDS = (LIST, POLL, SYNC)
-"""The jobs of a pass."""
+"""The kinds that `crawlerd sync` runs to their end."""
 AUDIT = "audit"
 
 STATE_TABLES = (

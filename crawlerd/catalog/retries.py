@@ -21,7 +21,7 @@ def retry(fault: Fault, attempts: int, settings: Settings) -> Verdict:
 
 
 def sync_verdict(fault: Fault | None, attempts: int, settings: Settings, *, got_further: bool) -> Verdict:
-    """Says what becomes of a sync's job. One that got further than the last starts its attempts afresh."""
+    """Says what becomes of a sync's job. A sync that made progress starts counting attempts again."""
     if fault is None or fault.severity == "skipped":
         return DONE
     if fault.transient and got_further:
@@ -43,14 +43,14 @@ def poll_verdict(fault: Fault | None, attempts: int, settings: Settings) -> Verd
 
 
 @contextmanager
-def as_faults(lease: Lease, *passing: type[Exception]) -> Iterator[None]:
+def as_faults(lease: Lease, *let_through: type[Exception]) -> Iterator[None]:
     """Turns a job that kills workers, or one that meets a bug, into a Fault of that job alone."""
     if lease.deaths >= MAX_DEATHS:
         raise Fault("crashes_worker", f"a worker died {lease.deaths} times in a row while processing it")
     try:
         yield
     except Exception as error:
-        if isinstance(error, (Fault, DatabaseUnavailable, NoTemporarySpace, *passing)):
+        if isinstance(error, (Fault, DatabaseUnavailable, NoTemporarySpace, *let_through)):
             raise
         log.exception("unexpected error in a %s job", lease.kind)
         raise Fault("internal_error", f"the crawler met an unexpected {type(error).__name__}") from None

@@ -1,4 +1,4 @@
-"""Connections to Postgres. Driver errors that mean "not now" leave here as DatabaseUnavailable."""
+"""Connections to Postgres. Temporary driver errors are raised as DatabaseUnavailable."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -50,8 +50,8 @@ class Session(psycopg.Connection[Any]):
         return self._cancel(gen, interval, self.patience)
 
     def _cancel(self, gen: Any, interval: float, waited: float) -> Any:
-        """Closing the socket would not do: a backend that waits for a lock stays until it gets it."""
-        silence = f"the database is unavailable: no reply within {waited:g} s"
+        """Cancels the statement. After only closing the socket, the backend would go on waiting for a lock."""
+        message = f"the database is unavailable: no reply within {waited:g} s"
         try:
             self.cancel_safe(timeout=_CANCEL_SECONDS)
             return super().wait(gen, interval, _CANCEL_SECONDS)
@@ -59,9 +59,9 @@ class Session(psycopg.Connection[Any]):
             if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
                 self.pgconn.finish()
             if self.closed:
-                raise DatabaseUnavailable(silence, waited) from None
+                raise DatabaseUnavailable(message, waited) from None
             if isinstance(error, psycopg.errors.QueryCanceled):
-                raise DatabaseRefuses(f"{silence}; it is overloaded, or a lock is held", waited) from None
+                raise DatabaseRefuses(f"{message}; it is overloaded, or a lock is held", waited) from None
             raise
 
     @contextmanager
@@ -71,8 +71,8 @@ class Session(psycopg.Connection[Any]):
             try:
                 yield
             except psycopg.errors.ReadOnlySqlTransaction:
-                # It would stay read-only when the database no longer is. A pooler, too, drops its own
-                # connection if the client leaves in the middle of a transaction.
+                # The session would stay read-only after the database recovers. Closing it inside a
+                # transaction makes a pooler drop its own connection too.
                 with suppress(psycopg.Error):
                     self.execute("BEGIN", prepare=False)
                 self.pgconn.finish()
@@ -131,7 +131,7 @@ class Database:
             timeout=patience,
             reconnect_timeout=1,
             num_workers=1,
-            open=False,  # it starts threads, which a process that forks must not have
+            open=False,  # Opening starts threads, which a process that forks must not have.
         )
 
     def __enter__(self) -> Self:
@@ -144,16 +144,16 @@ class Database:
         self._pool.close(timeout=0.5)
 
     def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]:
-        return self._alone(lambda session: session.rows(statement, parameters))
+        return self._run_one(lambda session: session.rows(statement, parameters))
 
     def records(
         self, row: type[T], statement: str, parameters: Mapping[str, object] | None = None
     ) -> list[T]:
-        return self._alone(lambda session: session.records(row, statement, parameters))
+        return self._run_one(lambda session: session.records(row, statement, parameters))
 
-    def _alone(self, run_statement: Callable[[Session], T]) -> T:
+    def _run_one(self, run_statement: Callable[[Session], T]) -> T:
         """Runs one statement as its own transaction."""
-        if self._keyed and self.dsn.direct:  # behind a pooler, only a transaction can carry settings
+        if self._keyed and self.dsn.direct:  # Behind a pooler, only a transaction can carry settings.
             return self.transact(run_statement)
         return self._with_session(run_statement)
 
@@ -167,7 +167,7 @@ class Database:
 
     @contextmanager
     def direct(self) -> Iterator[Session]:
-        """A connection of its own, on which session state lasts."""
+        """A connection outside the pool and any pooler, for LISTEN, advisory locks and SET."""
         with self._connected() as session:
             self._configure(session)
             yield session
@@ -228,7 +228,7 @@ class Database:
                     raise DatabaseUnavailable(f"the database is unavailable: {why}") from None
 
     def _pooled_class(self) -> type[Session]:
-        """The pool connects on a thread of its own, and would keep the server's reason for a refusal to itself."""
+        """The pool connects on a thread of its own, and does not pass on why the server refused."""
 
         def note_refusal(why: str) -> None:
             self._why_not_connected = why
@@ -264,7 +264,7 @@ class Database:
     def _configure(self, session: Session, *, shared: bool = False) -> None:
         session.patience = self._patience
         set_json_loads(orjson.loads, session)
-        if shared:  # behind a transaction pooler, SET would leak to other clients
+        if shared:  # Behind a transaction pooler, SET would leak to other clients.
             return
         plans = _KEYED_PLANS if self._keyed else ""
         isolation = "default_transaction_isolation = 'read committed'"

@@ -21,7 +21,7 @@ _LONGEST_SOCKET_FOLDER = 85  # a socket's whole path must fit in about 100 bytes
 
 
 def _account() -> pwd.struct_passwd | None:
-    """Postgres refuses to run as root, so root borrows an unprivileged account."""
+    """Postgres refuses to run as root, so root starts it under an unprivileged account."""
     if os.geteuid() != 0:
         return None
     try:
@@ -30,13 +30,17 @@ def _account() -> pwd.struct_passwd | None:
         return pwd.getpwnam("nobody")
 
 
-def _open_to_all(folder: Path) -> bool:
+def _is_world_searchable(folder: Path) -> bool:
     return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents) if each.exists())
 
 
 def default_folder() -> Path:
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").resolve() / "crawlerd"
-    return Path("/var/lib/crawlerd-embedded") if _account() and not _open_to_all(folder.parent) else folder
+    return (
+        Path("/var/lib/crawlerd-embedded")
+        if _account() and not _is_world_searchable(folder.parent)
+        else folder
+    )
 
 
 class Cluster:
@@ -62,14 +66,14 @@ class Cluster:
                 " Set XDG_STATE_HOME to a folder you can write, or set DATABASE_URL."
             ) from None
         with (self._folder / "users.lock").open("w") as users:
-            with self._turn():
+            with self._start_lock():
                 fcntl.flock(users, fcntl.LOCK_SH)
                 self.start()
             try:
                 sockets = self._pid_file()[4]
                 yield make_conninfo(host=sockets, port=5432, user="crawlerd", dbname="postgres")
             finally:
-                with self._turn():
+                with self._start_lock():
                     try:
                         fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     except BlockingIOError:
@@ -118,7 +122,7 @@ class Cluster:
         return (self._data / "postmaster.pid").read_text().splitlines()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _start_lock(self) -> Iterator[None]:
         with (self._folder / "start.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -143,15 +147,15 @@ class Cluster:
             raise CrawlerdError(f"cannot run {program} for the embedded database: {error}") from None
         if check and done.returncode:
             log = self._data / "server.log"
-            said = done.stderr + (log.read_text(errors="replace")[-1000:] if log.exists() else "")
-            raise CrawlerdError(f"the embedded database did not start: {said.strip()}")
+            output = done.stderr + (log.read_text(errors="replace")[-1000:] if log.exists() else "")
+            raise CrawlerdError(f"the embedded database did not start: {output.strip()}")
         return done.returncode
 
 
 @contextmanager
 def throwaway_cluster(options: Sequence[str] = ()) -> Iterator[tuple[Cluster, str]]:
     parent = Path(tempfile.gettempdir())
-    reachable = parent if not _account() or _open_to_all(parent) else "/tmp"
+    reachable = parent if not _account() or _is_world_searchable(parent) else "/tmp"
     with tempfile.TemporaryDirectory(prefix="crawlerd-", dir=reachable) as folder:
         cluster = Cluster(Path(folder), options)
         with cluster.running() as dsn:

@@ -14,10 +14,10 @@ from crawlerd.db.sql import Queryable, Statements
 log = logging.getLogger(__name__)
 
 SQL = Statements(__file__)
-SILENCE_SECONDS = 5
-"""A leader that says nothing for this long loses its connection, and with it the lock."""
+IDLE_SECONDS = 5
+"""Postgres closes the connection of a leader that is idle for this long, which releases its lock."""
 LOCK_WAIT_SECONDS = 2
-"""A chore that waits this long for a lock makes way for the next."""
+"""A chore that waits this long for a lock is cancelled, so that the next chore can run."""
 PRUNE_BATCH = 2000
 
 
@@ -58,9 +58,9 @@ def prune_every(history_seconds: float) -> float:
     return min(60.0, history_seconds / 4)
 
 
-def stand(session: Session) -> None:
-    session.execute(f"SET idle_session_timeout = '{SILENCE_SECONDS}s'")
-    session.execute(f"SET idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s'")
+def set_timeouts(session: Session) -> None:
+    session.execute(f"SET idle_session_timeout = '{IDLE_SECONDS}s'")
+    session.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
     session.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
 
 

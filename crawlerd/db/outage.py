@@ -1,4 +1,4 @@
-"""How a worker bears a failing database: it says so, makes its node not ready, and tries less often."""
+"""When the database fails, a worker logs it, marks its node as not ready, and retries less often."""
 
 import logging
 import threading
@@ -20,7 +20,7 @@ RETRY_SECONDS = 0.5
 _MARGIN_SECONDS = 2.5
 _REPEAT_LOG_SECONDS = 10.0
 _TIME_TO_START = 0.25
-_COMMANDS_PATIENCE = 60.0
+_COMMAND_TIMEOUT = 60.0
 
 _lately_logged: TTLCache[str, None] = TTLCache(64, _REPEAT_LOG_SECONDS)
 _log_lock = threading.Lock()
@@ -95,19 +95,19 @@ class StorageGate:
 
 
 class CommandTimeout:
-    """Ends a command whose workers keep reporting trouble. A daemon would wait for ever."""
+    """Ends a command whose fetchers have not been ready for a minute. Only a daemon waits without limit."""
 
-    def __init__(self, seconds: float = _COMMANDS_PATIENCE) -> None:
+    def __init__(self, seconds: float = _COMMAND_TIMEOUT) -> None:
         self._seconds = seconds
-        self._well_at = time.monotonic()
+        self._ready_at = time.monotonic()
 
     def check(self) -> None:
-        troubles = readiness.current()
-        if not troubles:
-            self._well_at = time.monotonic()
-        elif time.monotonic() - self._well_at <= self._seconds:
+        reasons = readiness.current()
+        if not reasons:
+            self._ready_at = time.monotonic()
+        elif time.monotonic() - self._ready_at <= self._seconds:
             return
-        elif NotReady.DATABASE in troubles:
+        elif NotReady.DATABASE in reasons:
             raise DatabaseUnavailable(f"the database has failed for {self._seconds:g} s; the log says why")
         else:
-            raise CrawlerdError(f"{troubles[0].value} for {self._seconds:g} s; the log says why")
+            raise CrawlerdError(f"{reasons[0].value} for {self._seconds:g} s; the log says why")

@@ -1,4 +1,4 @@
-"""Reading a long list one stretch at a time, together with its length."""
+"""Reading a long list one page at a time, together with its length."""
 
 from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar

@@ -1,7 +1,7 @@
 """A delivery is what one target holds under one id: what it last acknowledged, and what is pending.
 
 Only an acknowledgement changes `acked`. Every change of state is in TRANSITIONS. The schema's CHECKs keep the
-other fields in step with the state, and `store/deliveries.sql` applies DOUBT without loading a row.
+other fields in step with the state, and `deliveries.sql` applies DOUBT without loading a row.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class State(StrEnum):
     UNFINISHED = "unfinished"
     """The pending push stopped, and Discovery may hold any part of it."""
     IN_DOUBT = "in_doubt"
-    """Discovery may hold anything, so it must be told everything again."""
+    """Discovery may hold anything, so the whole catalog must be sent again."""
 
 
 class DeliveryEvent(StrEnum):
@@ -38,7 +38,7 @@ class DeliveryEvent(StrEnum):
 
 
 TRANSITIONS: dict[tuple[State, DeliveryEvent], State] = {
-    # A push or a wipe can begin in any state. If no request changes anything, its beginning is taken back.
+    # A push or a wipe can begin in any state. If no request reaches Discovery, the old state is restored.
     (State.EMPTY, DeliveryEvent.BEGIN): State.SENDING,
     (State.DELIVERED, DeliveryEvent.BEGIN): State.SENDING,
     (State.SENDING, DeliveryEvent.BEGIN): State.SENDING,
@@ -47,7 +47,7 @@ TRANSITIONS: dict[tuple[State, DeliveryEvent], State] = {
     (State.SENDING, DeliveryEvent.ACKNOWLEDGE): State.DELIVERED,
     (State.SENDING, DeliveryEvent.ACKNOWLEDGE_WIPE): State.EMPTY,
     (State.SENDING, DeliveryEvent.STOP): State.UNFINISHED,
-    # What the Go crawler pushed turns out to be a revision.
+    # The content that the Go crawler pushed is found to equal a revision.
     (State.DELIVERED, DeliveryEvent.ADOPT): State.DELIVERED,
     # A resync, an audit, a takeover, or the time by which a request of unknown outcome must have landed.
     (State.EMPTY, DeliveryEvent.DOUBT): State.IN_DOUBT,
@@ -55,7 +55,7 @@ TRANSITIONS: dict[tuple[State, DeliveryEvent], State] = {
     (State.SENDING, DeliveryEvent.DOUBT): State.IN_DOUBT,
     (State.UNFINISHED, DeliveryEvent.DOUBT): State.IN_DOUBT,
     (State.IN_DOUBT, DeliveryEvent.DOUBT): State.IN_DOUBT,
-    # Doubt that arises during a push outlasts it.
+    # A delivery that was put in doubt during a push stays in doubt after the push.
     (State.IN_DOUBT, DeliveryEvent.ACKNOWLEDGE): State.IN_DOUBT,
     (State.IN_DOUBT, DeliveryEvent.ACKNOWLEDGE_WIPE): State.IN_DOUBT,
     (State.IN_DOUBT, DeliveryEvent.STOP): State.IN_DOUBT,
@@ -128,7 +128,7 @@ class Delivery:
         return None
 
     def _has_merge_pending_up_to(self, revision: int) -> bool:
-        """A MERGE that may have landed does no harm to a later one, which carries all its items again."""
+        """An unacknowledged MERGE is harmless to a later MERGE, which carries all the same items again."""
         pending = self.pending
         if pending is None or pending.method is not Method.MERGE or pending.parcel is None:
             return False
@@ -183,7 +183,7 @@ def adopt(delivery: Delivery, parcel: Parcel) -> Delivery:
 
 
 def take_over(delivery: Delivery, catalog: str) -> Delivery:
-    """Returns the delivery as `catalog` must take it. What another catalog left under the id is in doubt."""
+    """Gives the delivery to `catalog`. Whatever another catalog pushed under the id is then in doubt."""
     if delivery.catalog == catalog:
         return delivery
     if delivery.state is State.EMPTY:

@@ -87,7 +87,7 @@ class Discovery:
         )
 
 
-class Rehearsal(Discovery):
+class DryRunDiscovery(Discovery):
     """Notes what would be sent, and sends nothing."""
 
     def __init__(self, settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""The brake on takedowns that nobody signed or ordered, so that no slip can empty the market."""
+"""Limits takedowns that nobody signed or ordered, so that one mistake cannot take every catalog off sale."""
 
 from crawlerd.catalog.sync.facts import TakedownState
 

@@ -157,7 +157,7 @@ class CatalogStore:
         self._write(session, writings)
         _write_results(session, results)
         feedback.record(session, notes)
-        _hand_over(session, contested)
+        _queue_waiting_for(session, contested)
         return [each.writing.lease.token in held for each in endings]
 
     def _write(self, session: Session, writings: Sequence[Writing]) -> None:
@@ -190,13 +190,13 @@ class CatalogStore:
         journal.append(session, lines)
 
 
-def _hand_over(session: Session, identifiers: Sequence[str]) -> None:
+def _queue_waiting_for(session: Session, identifiers: Sequence[str]) -> None:
     """Queues whoever waits for one of these ids, if it is free.
 
     The catalog that frees an id and the one that was refused it take turns here, so the later sees the other.
     """
     if identifiers:
-        session.rows(SQL["take_turns"], {"ids": [to_column(each) for each in identifiers]})
+        session.rows(SQL["lock_ids"], {"ids": [to_column(each) for each in identifiers]})
         waiting = facts_store.waiting_for_free(session, identifiers)
         queue.enqueue(session, SYNC, waiting, rearm=True)
 

@@ -13,12 +13,12 @@ RETURNING id;
 UPDATE crawlerd.claim SET held = false FROM json_to_recordset(%(claims)s::json) AS freed (id text, catalog uuid)
 WHERE (claim.id, claim.catalog) = (freed.id, freed.catalog);
 
--- name: take_turns
-SELECT pg_advisory_xact_lock(hashtext('crawlerd.claim'), turn)
-FROM (SELECT DISTINCT hashtext(id) & 63 AS turn FROM unnest(%(ids)s::text[]) AS id ORDER BY 1) AS turns;
+-- name: lock_ids
+SELECT pg_advisory_xact_lock(hashtext('crawlerd.claim'), bucket)
+FROM (SELECT DISTINCT hashtext(id) & 63 AS bucket FROM unnest(%(ids)s::text[]) AS id ORDER BY 1) AS buckets;
 
 -- name: settle
--- A retired catalog points at no revision any more, so the archive may prune them all in time.
+-- A retired catalog points at no revision, so that all its revisions can be pruned.
 UPDATE crawlerd.catalog SET
     state = result.state, error = result.error, error_code = result.error_code, wanted_id = result.wanted_id,
     updated_at = now(), tombstone = tombstone OR retires,

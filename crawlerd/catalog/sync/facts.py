@@ -1,4 +1,4 @@
-"""The facts that a sync starts from."""
+"""What a sync knows of its catalog when it starts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class Imported(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """The right to use an id, with what the target in force holds under it."""
+    """The right to use an id, with what the current target holds under that id."""
 
     id: str
     catalog: str
@@ -35,7 +35,7 @@ TakedownState = Literal["allowed", "waiting", "approved"]
 
 
 class Takedown(NamedTuple):
-    """What the brake said of a hiding or a wipe that nobody signed or ordered."""
+    """The brake's decision on a hiding or a wipe that no publisher signed and no operator ordered."""
 
     state: TakedownState
     cause: str
@@ -59,15 +59,16 @@ class Facts:
     refusal_code: str | None
     listed: bool
     lapsed: bool
+    """No index has listed the catalog for longer than hideMissingAfterSeconds."""
     block: Block | None
     restored: Literal["unread", "read"] | None
     """After a restore from a backup: whether an index has shown the entry again."""
     networks: list[str]
-    """The configured ones."""
+    """The networks that crawlerd is configured to serve."""
     unlisted_in: list[str]
     awaits_listing: bool
     told_networks: tuple[str, ...] | None
-    """The networks that a target last heard it is visible to; None if no target holds it."""
+    """The networks named in the last push of the catalog. None if no target holds the catalog."""
     key_statuses: dict[str, KeyStatus]
     newest: Revision | None
     acknowledged: Revision | None
@@ -84,7 +85,7 @@ class Facts:
     """The reason for each of the node's providers that the operator has blocked."""
     takedown: Takedown | None = None
     stale: bool = False
-    """Every index that lists it has been unreadable for longer than maxStaleSeconds."""
+    """Every index that lists the catalog has been unreadable for longer than maxStaleSeconds."""
 
     @property
     def revoked_keys(self) -> set[str]:
@@ -101,12 +102,12 @@ class Facts:
 
     @property
     def holders(self) -> dict[str, str]:
-        """The node behind each wanted id that another catalog holds."""
+        """For each id that this catalog wants and another holds, the publisher of that other catalog."""
         return {identifier: claim.node_id for identifier, claim in self.rivals.items() if claim.held}
 
     @property
     def was_shown(self) -> bool:
-        """Whether a target holds the catalog, or may."""
+        """Whether a target holds the catalog, or may hold it after an unfinished push."""
         if self.shown in IN_DISCOVERY and self.told_networks is not None:
             return True
         return any(self.delivery(identifier).presentation for identifier in self.claims)
@@ -118,7 +119,7 @@ class Facts:
         return (revision.entry_text, revision.epoch) == (self.source.text, self.source.epoch)
 
     def entry_version_of(self, number: int | None) -> int:
-        """The entry version of the revision with this number; with none, that of the newest entry."""
+        """The entry version of the revision with this number, or of the newest entry if `number` is None."""
         for revision in (self.newest, self.acknowledged):
             if revision and revision.number == number and not self.is_of_entry(revision):
                 return revision.entry.version
@@ -129,5 +130,5 @@ class Facts:
         return claim.delivery if claim and claim.delivery else Delivery(self.id)
 
     def delivery(self, identifier: str) -> Delivery:
-        """What the target holds under an id, as this catalog must take it."""
+        """The delivery under an id. If another catalog made it, the result is marked as in doubt."""
         return take_over(self.stored_delivery(identifier), self.id)

@@ -39,7 +39,7 @@ class Hide:
 
 @dataclass(frozen=True)
 class Withdraw:
-    """Discovery should hold nothing of it for now, and its ids come free."""
+    """Discovery should hold nothing of the catalog for now, and its ids are released."""
 
     cause: OffSaleCause
     notice: Fault | None = None
@@ -47,14 +47,14 @@ class Withdraw:
 
 @dataclass(frozen=True)
 class Retire:
-    """Discovery should never hold anything of it again."""
+    """Discovery should never hold anything of the catalog again."""
 
     notice: None = None
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Nothing can be decided yet. With a notice, whatever ends the wait queues the catalog again."""
+    """Nothing can be decided yet. With a notice the job ends, since the awaited event queues it again."""
 
     notice: Fault | None = None
 
@@ -73,7 +73,7 @@ def decide(facts: Facts) -> Goal:
     visible_to, remark = _visibility(facts)
     braked = _braked_takedown(facts)
     if braked:
-        # It stays on sale as it was, and its edits arrive as long as its index is read.
+        # The catalog stays on sale in its old networks, and its edits are still pushed.
         visible_to = visible_to or facts.told_networks
         remark = Fault(
             "awaits_approval", f"it is {braked}, and stays on sale until the operator runs `crawlerd approve`"
@@ -91,7 +91,7 @@ def _unless_held_back(facts: Facts, show: Show, *, is_braked: bool) -> Goal:
     if hide and not is_braked:
         if facts.was_shown:
             return hide
-        return Withdraw(hide.cause, hide.notice)  # Discovery has nothing to hide
+        return Withdraw(hide.cause, hide.notice)  # Discovery holds nothing that could be hidden.
     if not facts.listed and not facts.was_shown:
         return Withdraw(OffSaleCause.MISSING)
     if facts.restored == "unread":
@@ -108,7 +108,10 @@ def _braked_takedown(facts: Facts) -> OffSaleCause | None:
 
 
 def unsigned_takedown(facts: Facts) -> OffSaleCause | None:
-    """Why the catalog is about to go off sale, if nobody signed or ordered that. Only this is ever braked."""
+    """Why the catalog must go off sale, if no publisher signed and no operator ordered that.
+
+    The brake applies to these takedowns only.
+    """
     is_on_sale = facts.shown == "live" and facts.told_networks is not None
     if not is_on_sale or facts.awaits_listing or _is_takedown_signed_or_ordered(facts):
         return None
@@ -133,7 +136,7 @@ def _leaves_the_scope(facts: Facts) -> bool:
     visible_to = _visibility(facts).visible_to
     if visible_to is None:
         return True
-    # A public catalog that loses its last network is in no search that names one.
+    # A public catalog that loses its last network disappears from every search within a network.
     return bool(facts.told_networks) and not visible_to
 
 
@@ -184,7 +187,7 @@ def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
     if not isinstance(goal, Show | Hide):
         return [None]
     if facts.restored:
-        # What the backup holds may be older than what was on sale, so only the entry just read counts.
+        # The backup may be older than what was on sale, so only an entry read since the restore is used.
         is_current = facts.restored == "read" and facts.is_of_entry(facts.newest)
         choices = [facts.newest] if is_current else []
     elif isinstance(goal, Show):
@@ -198,7 +201,7 @@ def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
 def _visibility(facts: Facts) -> scope.Visibility:
     named = facts.source.entry.network_ids if isinstance(facts.source, SignedEntry) else ()
     if not facts.listed and facts.told_networks is not None:
-        # Absence never deletes: a dropped publisher keeps the networks it had until it is hidden.
+        # A publisher that the registry no longer lists keeps its old networks until it is hidden.
         return scope.visibility(named, facts.networks, (), facts.told_networks)
     memberships = facts.key_status.memberships if facts.key_status else None
     return scope.visibility(named, facts.networks, facts.unlisted_in, memberships, facts.member_of)

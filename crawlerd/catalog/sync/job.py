@@ -29,6 +29,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, DatabaseUnavailable
 from crawlerd.db.queue import DONE, Lease, LeaseLost, Verdict
+from crawlerd.errors import without_traceback
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
 
@@ -46,7 +47,7 @@ class SyncJob:
         database: Database,
         store: CatalogStore,
         resolver: Resolver,
-        courier: Sender,
+        sender: Sender,
         budget: MemoryBudget,
         metrics: Metrics,
         breaker: Breaker | None,
@@ -55,7 +56,7 @@ class SyncJob:
         self._database = database
         self._store = store
         self._resolver = resolver
-        self._courier = courier
+        self._sender = sender
         self._budget = budget
         self._metrics = metrics
         self._breaker = breaker
@@ -66,13 +67,13 @@ class SyncJob:
         facts = self._load(lease)
         if facts is None:
             return
-        books, kept = SyncState(self._store, lease, facts), KeptFiles(set(lease.memo or ()))
-        ending = self._attempt(books, kept)
+        state, kept = SyncState(self._store, lease, facts), KeptFiles(set(lease.memo or ()))
+        ending = self._attempt(state, kept)
         if isinstance(ending, Verdict):
-            books.settle(ending._replace(memo=kept.memo), None)
+            state.settle(ending._replace(memo=kept.memo), None)
             return
-        self._settle(books, ending, kept)
-        if outcome.of_sync(facts, ending, books.events) in ("pushed", "wiped"):
+        self._settle(state, ending, kept)
+        if outcome.of_sync(facts, ending, state.events) in ("pushed", "wiped"):
             self._metrics.sync_lag.observe(lease.age + time.monotonic() - started)
 
     def _load(self, lease: Lease) -> Facts | None:
@@ -88,133 +89,133 @@ class SyncJob:
         queue.settle(self._database, [(lease, _FOR_ANOTHER_WORKER if facts else DONE)])
         return None
 
-    def _attempt(self, books: SyncState, kept: KeptFiles) -> SyncResult | Verdict:
+    def _attempt(self, state: SyncState, kept: KeptFiles) -> SyncResult | Verdict:
         """Returns a Verdict if the sync must be put off through no fault of its catalog."""
         interruptions = (DiscoveryDown, Overtaken, MissingBlob, LeaseLost, Stopping)
         try:
-            with retries.as_faults(books.lease, *interruptions), closing(Reservation(self._budget)) as memory:
-                return self._sync(books, kept, InMemory(memory))
+            with retries.as_faults(state.lease, *interruptions), closing(Reservation(self._budget)) as memory:
+                return self._sync(state, kept, InMemory(memory))
         except Fault as fault:
-            return SyncResult(books.facts.shown, fault=fault)
+            return SyncResult(state.facts.shown, fault=without_traceback(fault))
         except DiscoveryDown:
             return _SOON
         except (Overtaken, MissingBlob, LeaseLost, Stopping):
             return _AT_ONCE
         finally:
             if self._breaker:
-                self._breaker.release(books.facts.id)
+                self._breaker.release(state.facts.id)
 
-    def _sync(self, books: SyncState, kept: KeptFiles, held: InMemory) -> SyncResult | Verdict:
-        goal = self._decide(books)
+    def _sync(self, state: SyncState, kept: KeptFiles, held: InMemory) -> SyncResult | Verdict:
+        goal = self._decide(state)
         if isinstance(goal, Wait):
             if goal.notice is None:
                 return _SOON
-            return SyncResult(books.facts.shown, fault=goal.notice)
+            return SyncResult(state.facts.shown, fault=goal.notice)
 
         faults: list[Fault] = []
         if goal.notice and goal.notice.severity == "warning":
-            books.warnings.append(goal.notice)
+            state.warnings.append(goal.notice)
         elif goal.notice:
             faults.append(goal.notice)
 
-        if goals.needs_newest_content(books.facts, goal):
+        if goals.needs_newest_content(state.facts, goal):
             try:
-                self._resolve(books, kept, held)
+                self._resolve(state, kept, held)
             except Retired:
                 goal, faults = Retire(), []
             except Fault as fault:
-                faults.append(fault)
+                faults.append(without_traceback(fault))
 
-        return self._deliver_best(books, goal, faults, held)
+        return self._deliver_best(state, goal, faults, held)
 
     def _deliver_best(
-        self, books: SyncState, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
+        self, state: SyncState, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
     ) -> SyncResult:
-        """The last good revision stands in for one that cannot be sent, so a pause or a resync gets through."""
-        for revision in goals.revisions_to_try(books.facts, goal):
+        """Falls back to the last good revision if the newest cannot be sent, so a pause still gets through."""
+        for revision in goals.revisions_to_try(state.facts, goal):
             try:
-                reached = self._deliver(books, goal, revision, held)
+                reached = self._deliver(state, goal, revision, held)
             except Fault as fault:
-                faults.append(fault)
+                faults.append(without_traceback(fault))
                 if fault.transient:
                     break
             else:
-                return outcome.reached(books.facts, goal, reached, faults)
-        return outcome.missed(books.facts, goal, faults)
+                return outcome.reached(state.facts, goal, reached, faults)
+        return outcome.missed(state.facts, goal, faults)
 
-    def _decide(self, books: SyncState) -> Goal:
-        cause = goals.unsigned_takedown(books.facts)
-        if cause and books.facts.takedown is None:
-            books.ask_brake(cause)
-        goal = goals.decide(books.facts)
-        if goals.is_takedown_over(books.facts, goal):
-            books.end_takedown()
+    def _decide(self, state: SyncState) -> Goal:
+        cause = goals.unsigned_takedown(state.facts)
+        if cause and state.facts.takedown is None:
+            state.ask_brake(cause)
+        goal = goals.decide(state.facts)
+        if goals.is_takedown_over(state.facts, goal):
+            state.end_takedown()
         return goal
 
-    def _resolve(self, books: SyncState, kept: KeptFiles, held: InMemory) -> None:
-        source = books.facts.source
+    def _resolve(self, state: SyncState, kept: KeptFiles, held: InMemory) -> None:
+        source = state.facts.source
         if not isinstance(source, SignedEntry):
             return
-        resolved = self._resolver.resolve(books.facts, source, kept, held.memory)
+        resolved = self._resolver.resolve(state.facts, source, kept, held.memory)
         kept.clear()
         if resolved:
             revision = resolved.new.revision
-            books.add_revision(resolved.new, resolved.keys)
-            books.note(journal_events.revision_event(revision.number, source, resolved.derived.delta))
-            books.warnings += resolved.warnings
+            state.add_revision(resolved.new, resolved.keys)
+            state.note(journal_events.revision_event(revision.number, source, resolved.derived.delta))
+            state.warnings += resolved.warnings
             held.revision, held.whole = revision, resolved.derived.whole
 
     def _deliver(
         self,
-        books: SyncState,
+        state: SyncState,
         goal: Show | Hide | Withdraw | Retire,
         revision: Revision | None,
         held: InMemory,
     ) -> Reached:
         if revision:
-            books.look_up(revision.inner_id)
-        plan = steps.plan(books.facts, goal, revision)
-        self._courier.deliver(plan, books, held)
+            state.look_up(revision.inner_id)
+        plan = steps.plan(state.facts, goal, revision)
+        self._sender.deliver(plan, state, held)
         if plan.warning and plan.steps:
-            books.warnings.append(plan.warning)
+            state.warnings.append(plan.warning)
         return Reached(plan.shown, revision, plan.notice)
 
-    def _settle(self, books: SyncState, result: SyncResult, kept: KeptFiles) -> None:
-        lease, facts, fault = books.lease, books.facts, result.fault
+    def _settle(self, state: SyncState, result: SyncResult, kept: KeptFiles) -> None:
+        lease, facts, fault = state.lease, state.facts, result.fault
         lease.stalled = fault is not None and fault.code == "timeout"
-        verdict, blamed = self._verdict(books, fault, got_further=books.got_further or kept.grew)
-        for event in outcome.closing_events(facts, result, books.events):
-            books.note(event)
-        news = result if outcome.is_news(facts, result, books.events) else None
+        verdict, blamed = self._verdict(state, fault, got_further=state.got_further or kept.grew)
+        for event in outcome.closing_events(facts, result, state.events):
+            state.note(event)
+        news = result if outcome.changes_row(facts, result, state.events) else None
         wanted = [fault.identifier] if isinstance(fault, IdConflict) else []
-        was_held = books.settle(verdict._replace(memo=kept.memo), news, wanted)
+        was_held = state.settle(verdict._replace(memo=kept.memo), news, wanted)
         if blamed:
             with suppress(DatabaseUnavailable):
                 queue.forgive(self._database, SYNC, blamed)
         if was_held:
-            self._report(books, result)
+            self._report(state, result)
 
     def _verdict(
-        self, books: SyncState, fault: Fault | None, *, got_further: bool
+        self, state: SyncState, fault: Fault | None, *, got_further: bool
     ) -> tuple[Verdict, list[str]]:
         """Returns what becomes of the job, and the catalogs that were blamed for what proves to be an outage."""
-        verdict = retries.sync_verdict(fault, books.lease.attempts, self._settings, got_further=got_further)
+        verdict = retries.sync_verdict(fault, state.lease.attempts, self._settings, got_further=got_further)
         if self._breaker is None or fault is None or fault.code != "discovery_unavailable":
             return verdict, []
-        blamed = self._breaker.failed(books.facts.id, books.facts.node_id, throttled=fault.retry_after > 0)
+        blamed = self._breaker.failed(state.facts.id, state.facts.node_id, throttled=fault.retry_after > 0)
         if self._breaker.is_open:
             verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
         return verdict, blamed
 
-    def _report(self, books: SyncState, result: SyncResult) -> None:
-        facts, ending = books.facts, outcome.of_sync(books.facts, result, books.events)
+    def _report(self, state: SyncState, result: SyncResult) -> None:
+        facts, ending = state.facts, outcome.of_sync(state.facts, result, state.events)
         self._metrics.syncs.labels(ending, result.fault.code if result.fault else "").inc()
         about = {
             "node": facts.node_id,
             "catalog": facts.catalog_id,
             "entryVersion": facts.source.entry_version,
         }
-        partial = [each for each in books.warnings if each.code == "partly_stored"]
+        partial = [each for each in state.warnings if each.code == "partly_stored"]
         for fault in filter(None, [result.fault, *partial]):
             log.warning("sync: %s", fault, extra=fields(**about, code=fault.code, detail=fault.detail))
         if ending in ("pushed", "wiped"):

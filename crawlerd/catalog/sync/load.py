@@ -1,4 +1,4 @@
-"""Reads the facts that a sync starts from."""
+"""Reads a catalog's row and the related records into `Facts`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""What a sync's deliveries and faults add up to."""
+"""Derives the result of a sync from its pushes and faults."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,13 +28,13 @@ class SyncResult(NamedTuple):
     revision: int | None = None
     """The revision that Discovery now holds, if the sync got that far."""
     applied: bool = False
-    """Discovery now reflects the newest entry, so the cursor moves."""
+    """Discovery now reflects the newest entry, so `synced_version` moves to it."""
     retires: bool = False
     fault: Fault | None = None
 
 
 def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> SyncResult:
-    """The result of a sync that carried out a plan, perhaps after `faults` with better ones."""
+    """The result of a sync that carried out a plan, perhaps after `faults` with newer revisions."""
     if isinstance(goal, Retire):
         return SyncResult(end.shown, applied=True, retires=True)
     if isinstance(goal, Withdraw):
@@ -46,30 +46,30 @@ def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> 
     obstacles = list(faults)
     if isinstance(goal, Show):
         obstacles = [each for each in faults if each is not goal.notice]
-    fault = _chief(obstacles) or end.notice or _chief(faults)
+    fault = _main_fault(obstacles) or end.notice or _main_fault(faults)
     return SyncResult(end.shown, number, applied=reflects_entry and not obstacles, fault=fault)
 
 
 def missed(facts: Facts, goal: Goal, faults: Sequence[Fault]) -> SyncResult:
     """The result of a sync that could carry out no plan."""
-    fault = _chief(faults)
-    # A stranger's tombstone retires nothing.
+    fault = _main_fault(faults)
+    # A tombstone for an id that belongs to another publisher retires nothing.
     retires = isinstance(goal, Retire) and not isinstance(fault, IdConflict)
     return SyncResult(facts.shown, retires=retires, fault=fault)
 
 
-def _chief(faults: Sequence[Fault]) -> Fault | None:
-    """The fault to report: the last passing one, since that calls for a retry, or else the first of all."""
-    passing = [each for each in faults if each.transient]
-    if passing:
-        return passing[-1]
+def _main_fault(faults: Sequence[Fault]) -> Fault | None:
+    """The fault to report: the last transient one, since that calls for a retry, or else the first."""
+    transient = [each for each in faults if each.transient]
+    if transient:
+        return transient[-1]
     return faults[0] if faults else None
 
 
-def _only_remains(facts: Facts, fault: Fault, events: Sequence[JournalEvent]) -> bool:
-    """Whether the sync ended in an acknowledged push, and its fault is no failure of its own.
+def _is_standing_fault(facts: Facts, fault: Fault, events: Sequence[JournalEvent]) -> bool:
+    """Whether the sync ended in an acknowledged push, and the fault was there before the sync.
 
-    That holds for the notice of a block, and for a known fault that a resync went round.
+    That holds for the notice of a block, and for a known fault when a resync sent the last good revision.
     """
     pushes = [event for event in events if event.kind == "push" and event.outcome != "unchanged"]
     if not pushes or pushes[-1].outcome == "failed":
@@ -81,7 +81,7 @@ def _only_remains(facts: Facts, fault: Fault, events: Sequence[JournalEvent]) ->
 
 
 def of_sync(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) -> Outcome:
-    if result.fault and not _only_remains(facts, result.fault, events):
+    if result.fault and not _is_standing_fault(facts, result.fault, events):
         return journal_events.outcome_of(result.fault)
     sent = {event.outcome for event in events}
     if "pushed" in sent:
@@ -89,7 +89,7 @@ def of_sync(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) ->
     return "wiped" if "wiped" in sent else "unchanged"
 
 
-def is_news(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) -> bool:
+def changes_row(facts: Facts, result: SyncResult, events: Sequence[JournalEvent]) -> bool:
     """Whether the catalog's row must be written."""
     if events or result.fault or facts.has_error or facts.restored or result.shown != facts.shown:
         return True
@@ -106,7 +106,7 @@ def closing_events(facts: Facts, result: SyncResult, events: Sequence[JournalEve
     if changed_silently and facts.newest:
         closing.append(JournalEvent("push", "unchanged", result.revision, entry_version, result.shown))
     is_last_push = bool(events) and events[-1].outcome == "failed"
-    if result.fault and _only_remains(facts, result.fault, events):
+    if result.fault and _is_standing_fault(facts, result.fault, events):
         closing.append(JournalEvent("fault", entry_version=entry_version, error=str(result.fault)))
     elif result.fault and not is_last_push:
         closing.append(journal_events.fault_event(result.fault, entry_version))

@@ -49,12 +49,12 @@ class Packer:
         self._sender = sender
         self._trusted_nodes = trusted_nodes
 
-    def pack(self, step: Sending, books: SyncState, held: InMemory) -> Shipment:
+    def pack(self, step: Sending, state: SyncState, held: InMemory) -> Shipment:
         """Returns the requests for one step, or raises the Fault that says why its revision cannot be sent."""
-        node_id = books.facts.node_id
+        node_id = state.facts.node_id
         match step:
             case Push():
-                shipment = self._merge(step, books, held) or self._full(step, books, held)
+                shipment = self._merge(step, state, held) or self._full(step, state, held)
                 # Parsed JSON is large, and slow to free once it has left the processor's cache.
                 held.whole = None
                 return shipment
@@ -69,18 +69,18 @@ class Packer:
                 undo = messages.undo_hide(shown, inherited.descriptor, inherited.provider)
                 return Shipment(Method.FLAG, Parcel(None, shown), [undo])
             case Wipe():
-                last_shown = books.facts.delivery(step.id).presentation
+                last_shown = state.facts.delivery(step.id).presentation
                 catalog_type = last_shown.catalog_type if last_shown else "REGULAR"
                 return Shipment(Method.WIPE, None, messages.wipe(step.id, node_id, catalog_type))
 
-    def _merge(self, step: Push, books: SyncState, held: InMemory) -> Shipment | None:
+    def _merge(self, step: Push, state: SyncState, held: InMemory) -> Shipment | None:
         """Packs the step as one MERGE, or returns None if it needs a FULL.
 
         Edits that a MERGE can express name only the catalog's own resources, so they need no screening.
         """
         if step.merge_base is None:
             return None
-        books.save_revision()
+        state.save_revision()
         edits = revisions.edits_since(self._database, step.merge_base, step.revision)
         if edits is None:
             return None
@@ -94,10 +94,10 @@ class Packer:
         added = footprint.of_merge(step.revision, seller, rewritten) if edits.adds else None
         return Shipment(Method.MERGE, step.parcel, [message], frozenset(indexed_types(rewritten)), added)
 
-    def _full(self, step: Push, books: SyncState, held: InMemory) -> Shipment:
+    def _full(self, step: Push, state: SyncState, held: InMemory) -> Shipment:
         signed, text = self._whole(step.revision, held)
         shown = step.presentation
-        seller, delivery = self._seller(shown), books.facts.delivery(step.id)
+        seller, delivery = self._seller(shown), state.facts.delivery(step.id)
         found = harm.survey(_checked(signed, shown), shown.is_active)
         neighbours = footprints.neighbours(self._database, step.id, seller, found)
         sent = harm.screen(found, seller, neighbours)
@@ -108,7 +108,7 @@ class Packer:
             requests = messages.led_by(messages.wipe(step.id, shown.node_id, shown.catalog_type), requests)
         elif step.hides_first:
             requests = messages.led_by([messages.hide(step.id, shown.node_id, shown.catalog_type)], requests)
-        _tell(books, sent, neighbours)
+        _tell(state, sent, neighbours)
         left = footprint.of_full(step.revision, seller, found, neighbours, sent)
         return Shipment(Method.FULL, step.parcel, requests, frozenset(indexed_types(signed)), left)
 
@@ -128,14 +128,14 @@ def _checked(catalog: Json, shown: Presentation) -> Json:
     return harm.check(catalog, shown.discovery_id, keeps_own_flag=shown.is_active is None)
 
 
-def _tell(books: SyncState, sent: Screened, neighbours: Neighbours) -> None:
+def _tell(state: SyncState, sent: Screened, neighbours: Neighbours) -> None:
     """Warns the seller of what was left out, and both sides of a provider id that they share."""
-    books.warnings += sent.warnings
+    state.warnings += sent.warnings
     if sent.wide_offers == "none":
         return
     shared = harm.provider_shared(provider_id(sent.catalog))
     if sent.wide_offers == "withheld" and neighbours.provider_owner:
-        books.tell(neighbours.provider_owner, shared)
+        state.tell(neighbours.provider_owner, shared)
     elif neighbours.provider_users:
-        for node_id in (books.facts.node_id, *neighbours.provider_users):
-            books.tell(node_id, shared)
+        for node_id in (state.facts.node_id, *neighbours.provider_users):
+            state.tell(node_id, shared)

@@ -24,6 +24,7 @@ from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
 from crawlerd.catalog.formats.verify import Keyring
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.db.database import Database
+from crawlerd.errors import without_traceback
 
 _KEEP_SECONDS = 86400
 _FILES_PER_WRITE = 20
@@ -42,7 +43,7 @@ class Resolved(NamedTuple):
 
 @dataclass
 class KeptFiles:
-    """The digests of files that an earlier attempt fetched before a passing fault. They wait as blobs."""
+    """The digests of files that an earlier attempt fetched before a transient fault. They are kept as blobs."""
 
     digests: set[str] = field(default_factory=set)
     grew: bool = False
@@ -108,13 +109,13 @@ class Resolver:
                 memory.close()
                 if fault.code == "registry_unavailable":
                     raise
-                faults.append(fault)
+                faults.append(without_traceback(fault))
                 continue
-            return resolved._replace(warnings=[*_stood_in_for(faults), *resolved.warnings])
-        raise _most_telling(faults)
+            return resolved._replace(warnings=[*_fallback_warnings(faults), *resolved.warnings])
+        raise _fault_to_report(faults)
 
     def _key(self, facts: Facts, key_id: str) -> PublicKey:
-        # Another process may have learned of the revocation that this one's cache predates.
+        # Another process may have stored a revocation that is newer than this process's cache.
         if key_id in facts.revoked_keys:
             raise Fault("revoked_key", f"key {key_id} of {facts.node_id} is revoked or suspended")
         return self._registry.key(facts.node_id, key_id)
@@ -218,19 +219,19 @@ def _stored_bytes_needed(facts: Facts, route: routing.Route) -> int:
     if facts.newest is None or not route.files:
         return 0
     if route.from_copy and facts.is_itemised:
-        return 0  # the item rows usually stand in for it
+        return 0  # The item rows are usually read instead.
     return facts.newest.chain.bytes
 
 
-def _most_telling(faults: list[Fault]) -> Fault:
-    """The first route's fault. A race on `latest` mends itself, so any other fault goes before it."""
+def _fault_to_report(faults: list[Fault]) -> Fault:
+    """The first route's fault. A race on `latest` ends by itself, so any other fault is preferred."""
     for fault in faults:
         if fault.code != "latest_race":
             return fault
     return faults[0]
 
 
-def _stood_in_for(faults: list[Fault]) -> list[Fault]:
+def _fallback_warnings(faults: list[Fault]) -> list[Fault]:
     return [
         Fault("other_route", f"other files stood in for this one ({fault.code})", url=fault.url)
         for fault in faults

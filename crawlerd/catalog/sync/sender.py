@@ -44,30 +44,30 @@ class Sender:
         self._packer = packer
         self._breaker = breaker
 
-    def deliver(self, plan: Plan, books: SyncState, held: InMemory) -> None:
+    def deliver(self, plan: Plan, state: SyncState, held: InMemory) -> None:
         """Carries out the plan's steps in order. Raises the Fault that stops one."""
         for position, step in enumerate(plan.steps):
             shown = plan.shown if plan.is_shown_after(position) else None
             if isinstance(step, Adopt):
-                self._adopt(step, plan, books)
+                self._adopt(step, plan, state)
             else:
-                trip = self._begin(step, self._packer.pack(step, books, held), plan, books)
-                self._travel(trip, shown, books)
-        books.hold_only(plan.keeps)
+                trip = self._begin(step, self._packer.pack(step, state, held), plan, state)
+                self._send_all(trip, shown, state)
+        state.hold_only(plan.keeps)
 
-    def _adopt(self, step: Adopt, plan: Plan, books: SyncState) -> None:
-        facts = books.facts
+    def _adopt(self, step: Adopt, plan: Plan, state: SyncState) -> None:
+        facts = state.facts
         delivery = facts.delivery(step.id)
-        books.save(
+        state.save(
             plan.keeps,
             Move(step.id, facts.target.id, delivery.state, transitions.adopt(delivery, step.parcel)),
         )
-        books.note(
+        state.note(
             JournalEvent("push", "unchanged", step.parcel.revision, facts.source.entry_version, plan.shown)
         )
 
-    def _begin(self, step: Sending, shipment: Shipment, plan: Plan, books: SyncState) -> _Trip:
-        facts = books.facts
+    def _begin(self, step: Sending, shipment: Shipment, plan: Plan, state: SyncState) -> _Trip:
+        facts = state.facts
         stored_state = facts.stored_delivery(step.id).state
         before = transitions.at_rest(facts.delivery(step.id))
         wanted = Pending(
@@ -78,65 +78,65 @@ class Sender:
         may_land_late = stored_state is State.SENDING or step.id in facts.holders
         move = Move(step.id, facts.target.id, stored_state, sending, needs_confirming=may_land_late)
         imprint = Imprint(step.id, shipment.footprint) if shipment.footprint else None
-        books.save({step.id, *plan.keeps}, move, imprint)
+        state.save({step.id, *plan.keeps}, move, imprint)
         return _Trip(step, shipment, before, sending, sending.pending or wanted)
 
-    def _travel(self, trip: _Trip, shown: CatalogState | None, books: SyncState) -> None:
+    def _send_all(self, trip: _Trip, shown: CatalogState | None, state: SyncState) -> None:
         try:
             for message in trip.shipment.messages[trip.pending.parts_acked :]:
-                self._send(trip, message, books)
+                self._send(trip, message, state)
         except Exception as error:
-            self._stop(trip, error, books)
+            self._stop(trip, error, state)
             raise
         delivered = transitions.acknowledge(trip.sending, trip.shipment.types)
-        books.finish(Move(trip.step.id, books.facts.target.id, State.SENDING, delivered, acknowledges=True))
-        if _bears_on_others(trip):
-            books.arrive(Arrival(trip.step.id, trip.shipment.method, trip.shipment.footprint))
+        state.finish(Move(trip.step.id, state.facts.target.id, State.SENDING, delivered, acknowledges=True))
+        if _affects_others(trip):
+            state.arrive(Arrival(trip.step.id, trip.shipment.method, trip.shipment.footprint))
         outcome = "wiped" if trip.shipment.method is Method.WIPE else "pushed"
-        books.note(_event(trip, books, outcome)._replace(shown=shown))
+        state.note(_event(trip, state, outcome)._replace(shown=shown))
 
-    def _send(self, trip: _Trip, message: Message, books: SyncState) -> None:
+    def _send(self, trip: _Trip, message: Message, state: SyncState) -> None:
         def last_check() -> None:
-            books.lease.check()
-            if self._breaker and not self._breaker.may_push(books.facts.id, books.facts.node_id):
+            state.lease.check()
+            if self._breaker and not self._breaker.may_push(state.facts.id, state.facts.node_id):
                 raise DiscoveryDown
             trip.in_flight = True
 
         try:
             warning = None
             if harm.is_storable(message.discovery_id):
-                warning = self._discovery.send(message, books.lease, last_check)
+                warning = self._discovery.send(message, state.lease, last_check)
         except Fault as fault:
             trip.in_flight = isinstance(fault, UnknownOutcome)
             if fault.transient:
                 trip.touched = True  # a service that fails may have done some of the work
             elif self._breaker:
-                self._breaker.answered(books.facts.id, books.facts.node_id)
+                self._breaker.answered(state.facts.id, state.facts.node_id)
             raise
         trip.in_flight, trip.touched = False, True
         trip.pending = trip.pending._replace(parts_acked=trip.pending.parts_acked + 1)
         trip.sent_bytes += len(message.catalog)
         if warning:
-            books.warnings.append(warning)
+            state.warnings.append(warning)
         if self._breaker:
-            self._breaker.answered(books.facts.id, books.facts.node_id)
+            self._breaker.answered(state.facts.id, state.facts.node_id)
 
-    def _stop(self, trip: _Trip, error: Exception, books: SyncState) -> None:
+    def _stop(self, trip: _Trip, error: Exception, state: SyncState) -> None:
         if trip.touched or trip.in_flight:
             after = transitions.stop(trip.sending, trip.pending.parts_acked)
         else:
             after = trip.before
             if trip.shipment.footprint and _is_first_attempt(trip):
-                books.take_back(Imprint(trip.step.id, trip.shipment.footprint))
-        target = books.facts.target.id
-        books.finish(Move(trip.step.id, target, State.SENDING, after, needs_confirming=trip.in_flight))
+                state.take_back(Imprint(trip.step.id, trip.shipment.footprint))
+        target = state.facts.target.id
+        state.finish(Move(trip.step.id, target, State.SENDING, after, needs_confirming=trip.in_flight))
         if isinstance(error, Fault):
-            if error.transient and trip.sent_bytes > 0 and not books.has_failed_push:
-                books.got_further = True
-            books.note(_event(trip, books, "failed")._replace(error=str(error)))
+            if error.transient and trip.sent_bytes > 0 and not state.has_failed_push:
+                state.got_further = True
+            state.note(_event(trip, state, "failed")._replace(error=str(error)))
 
 
-def _bears_on_others(trip: _Trip) -> bool:
+def _affects_others(trip: _Trip) -> bool:
     """Whether the push may affect other catalogs. A plain catalog's first push, or its MERGE, does not."""
     left = trip.shipment.footprint
     if left and (left.seller.is_master or left.outsiders):
@@ -152,8 +152,8 @@ def _is_first_attempt(trip: _Trip) -> bool:
     return before.state is State.EMPTY
 
 
-def _event(trip: _Trip, books: SyncState, outcome: str) -> JournalEvent:
-    facts, parcel = books.facts, trip.shipment.parcel
+def _event(trip: _Trip, state: SyncState, outcome: str) -> JournalEvent:
+    facts, parcel = state.facts, trip.shipment.parcel
     detail = journal_events.push_detail(
         trip.step.id,
         trip.step.reason,

@@ -15,7 +15,7 @@ from crawlerd.catalog.sync.goal import Hide, OffSaleCause, Retire, Show, Withdra
 
 
 class Reason(StrEnum):
-    """Why a request is sent, unless the Cause of a hiding or a withdrawal says it."""
+    """Why a request is sent. A hiding or a withdrawal gives an OffSaleCause instead."""
 
     FIRST = "new to this Discovery"
     EDITED = "a new revision"
@@ -90,7 +90,7 @@ class Plan(NamedTuple):
     """Why the revision is hidden though the goal was to show it."""
 
     def is_shown_after(self, position: int) -> bool:
-        """Whether this step settles what buyers see. The wipe of an id that a catalog has left does not."""
+        """Whether this step decides what buyers see. Wiping an id that the catalog no longer uses does not."""
         if not isinstance(self.steps[position], Wipe):
             return True
         is_last = position == len(self.steps) - 1
@@ -127,7 +127,7 @@ def _wipes(facts: Facts, identifiers: list[str], reason: Reason | OffSaleCause) 
 
 
 def _retire(facts: Facts) -> list[Step]:
-    """The wipes for a tombstone: of the catalog's own ids, and of a squatter's use of its entry's id."""
+    """The wipes for a tombstone: of the catalog's own ids, and of its entry's id if another publisher took that."""
     steps = _wipes(facts, list(facts.claims), Reason.RETIRED)
     holder = facts.holders.get(facts.catalog_id)
     if holder is None or facts.shown == "retired":
@@ -200,12 +200,12 @@ def _reactivations(facts: Facts, held: frozenset[str]) -> list[Step]:
     steps: list[Step] = []
     for identifier in sorted(held):
         delivery = facts.delivery(identifier)
-        if delivery.presentation and delivery.inherited and _was_hidden_in_vain(facts, delivery):
+        if delivery.presentation and delivery.inherited and _was_hidden_by_refused_push(facts, delivery):
             steps.append(Reactivate(identifier, Reason.RESTORED, delivery.presentation, delivery.inherited))
     return steps
 
 
-def _was_hidden_in_vain(facts: Facts, delivery: Delivery) -> bool:
+def _was_hidden_by_refused_push(facts: Facts, delivery: Delivery) -> bool:
     was_on_sale = facts.shown == "live" and delivery.inherited is not None and delivery.inherited.is_active
     return was_on_sale and delivery.pending is not None and not facts.restored
 
@@ -223,12 +223,12 @@ def _id_in_discovery(facts: Facts, revision: Revision) -> str:
 
 
 def _is_known_by_entry_id(facts: Facts, revision: Revision) -> bool:
-    """A catalog that had to give way stays under the id that buyers know, even if its inner id comes free."""
+    """A catalog whose inner id was taken stays under its entry's id, even if the inner id is released later."""
     if facts.acknowledged is None or facts.acknowledged.inner_id != revision.inner_id:
         return False
     held = {claim.id for claim in facts.claims.values() if claim.held}
-    gave_way = facts.catalog_id in held and revision.inner_id not in held
-    return gave_way and scope.may_give_way(facts.node_id, facts.catalog_id, revision.inner_id)
+    uses_entry_id = facts.catalog_id in held and revision.inner_id not in held
+    return uses_entry_id and scope.may_give_way(facts.node_id, facts.catalog_id, revision.inner_id)
 
 
 def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifier: str) -> Presentation:
@@ -249,7 +249,7 @@ def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifie
 def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Presentation) -> bool:
     """Whether the Go crawler has already pushed exactly this, so that it can be adopted.
 
-    It loses a pause that only the entry states, and sends networks that the publisher is no member of.
+    The Go crawler ignores a pause that only the entry states, and sends networks that the publisher is not in.
     """
     if delivery.state is not State.DELIVERED or not (delivery.inherited and delivery.acked):
         return False

@@ -16,7 +16,7 @@ class Due(NamedTuple):
 
 
 def judge(db: Queryable, batch: Sequence[Due], max_percent: float) -> list[Takedown]:
-    """Has the brake judge each takedown. Run it in a transaction: all fetchers take turns, to keep one limit."""
+    """Has the brake judge each takedown. Call it in a transaction: a lock makes the limit hold across fetchers."""
     db.rows(SQL["lock"])
     [counts] = db.rows(SQL["count"], {"new": len(batch), "always_allowed": brake.ALWAYS_ALLOWED})
     judged = [

@@ -22,7 +22,7 @@ ON CONFLICT DO NOTHING;
 DELETE FROM crawlerd.takedown WHERE catalog = ANY (%(catalogs)s::uuid[]);
 
 -- name: prune
--- Those that were carried out, and no longer count.
+-- Deletes takedowns that were carried out more than an hour ago, since the brake no longer counts them.
 DELETE FROM crawlerd.takedown WHERE catalog = ANY (ARRAY(
     SELECT catalog FROM crawlerd.takedown
     WHERE NOT {is_recent} AND state <> 'waiting'

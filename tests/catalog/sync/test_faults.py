@@ -1,11 +1,13 @@
 """Each fault: nothing unverified is pushed, the last good version stays, and the neighbour syncs."""
 
+import gc
 import gzip
 import itertools
 import json
 import os
 import subprocess
 import zlib
+from types import FrameType
 
 import pytest
 
@@ -295,3 +297,22 @@ def test_hostile_files_are_refused_in_little_memory(world):
     assert codes == {"bomb": "too_large", "endless": "too_large", "deep": "too_deep"}
     assert int(done.stderr.split()[-1]) < 300 * 1024
     world.assert_holds(goods(ID))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["bad file signature", "revoked key", "forged entry", "huge resource", "cut short", "Discovery's 503"],
+)
+def test_a_failed_job_frees_its_content_without_a_garbage_collection(world, name):
+    world.keys |= {"maxPushBytes": 50_000}
+    (PERMANENT | TRANSIENT)[name][1](Scene(world))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        assert ID in world.sync()
+        gc.collect()
+        frames = [each.f_code for each in gc.garbage if isinstance(each, FrameType)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert {code.co_qualname for code in frames if "/crawlerd/catalog/" in code.co_filename} == set()

@@ -61,4 +61,4 @@ NEWS = {
 
 @table(("given", "result", "expected"), NEWS)
 def test_when_a_catalogs_row_is_written(given, result, expected):
-    assert outcome.is_news(given, result, []) is expected
+    assert outcome.changes_row(given, result, []) is expected
