@@ -30,10 +30,11 @@ from crawlerd.site.formats.urls import InvalidUrl, is_same_site, normalize_url, 
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.local.crawler import Crawl, Crawler, CrawlError
 from crawlerd.site.local.whole_site import crawl
-from crawlerd.site.model.document import Document, Link
+from crawlerd.site.model.document import Document
+from crawlerd.site.model.records import Link
 from crawlerd.site.options.plan import CrawlOptions
 from crawlerd.site.output.writer import Writer
-from crawlerd.site.parse.html import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.parse.links import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.report.link_check import BadLink
 from crawlerd.site.report.result import FetchError, Result
 from crawlerd.site.store import Closed, MemoryStore, NotFound, Stats, Store

@@ -74,8 +74,11 @@ class Store(Protocol):
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
         """Sets and returns the id, which a URL keeps. The body is kept for `retention` seconds."""
 
+    def renew(self, document: Document, retention: float) -> None:
+        """Keeps the body of a document that answered 304 for `retention` seconds from now."""
+
     def last(self, url: str) -> Document | None:
-        """The document stored under a normalised URL."""
+        """Returns the document that is stored under a normalised URL."""
 
     def get(self, document_id: str) -> Document:
         """Raises NotFound."""
@@ -133,7 +136,6 @@ class MemoryStore:
         return document.id
 
     def renew(self, document: Document, retention: float) -> None:
-        """Keeps the body of a document that was found unchanged for `retention` seconds from now."""
         with self._open():
             if body := self._bodies.pop(document.id, None):
                 self._bodies[document.id] = body._replace(

@@ -11,7 +11,7 @@ from crawlerd.site.fetch.credentials import Credentials
 from crawlerd.site.fetch.pace import Limiter
 from crawlerd.site.model.causes import Cause
 from crawlerd.site.model.document import Document
-from crawlerd.site.model.purpose import PURPOSES, SITEMAP, Kind, Purpose
+from crawlerd.site.model.purpose import PURPOSES, Kind, Purpose
 from crawlerd.site.model.records import Hop, Reading
 from crawlerd.text import format_time
 
@@ -85,8 +85,6 @@ class FetchRequest:
     if_modified_since: datetime | None = None
     source_hint: str = ""
     take_links: bool = True
-    is_sitemap: bool = False
-    """Keeps the body whatever its type, and leaves it as it is."""
     revalidate: bool = True
     """Whether to look in the store for a copy of the URL."""
     needs_body: bool = False
@@ -97,6 +95,7 @@ class FetchRequest:
     """The longest wait for the site's pace or for a retry; past it the outcome is POSTPONED."""
     progress: Progress | None = None
     kind: Kind = "page"
+    """Why the URL is fetched. A `sitemap` keeps its body whatever the type, and is not parsed."""
     take_sitemaps: bool = False
     jars: CookieJars | None = None
     """The run's cookies. Without them, cookies last for one chain of redirects."""
@@ -113,7 +112,7 @@ class FetchRequest:
 
     @property
     def purpose(self) -> Purpose:
-        return SITEMAP if self.is_sitemap else PURPOSES[self.kind]
+        return PURPOSES[self.kind]
 
 
 @dataclass(slots=True)

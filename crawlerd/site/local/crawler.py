@@ -54,11 +54,6 @@ class Interruptible(Protocol):
 
 
 @runtime_checkable
-class RenewsBodies(Protocol):
-    def renew(self, document: Document, retention: float) -> None: ...
-
-
-@runtime_checkable
 class RecordsRuns(Protocol):
     def record_run(self, result: Result) -> None: ...
 
@@ -371,7 +366,7 @@ class Crawl:
             return
         if finding.result.outcome == Outcome.FETCHED:
             store.save(finding.document, retention)
-        elif retention > 0 and isinstance(store, RenewsBodies):
+        elif retention > 0:
             store.renew(finding.document, retention)
 
     def _report(self, finding: Finding) -> Document | None:

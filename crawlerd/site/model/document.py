@@ -10,8 +10,6 @@ from crawlerd.site.model.records import Capture, Hop, Link, Page
 from crawlerd.site.model.via import Source, Via
 from crawlerd.text import format_time
 
-__all__ = ["Change", "Document", "Link", "document_of", "once_each"]
-
 Change = Literal["new", "changed", "unchanged", "removed"]
 
 

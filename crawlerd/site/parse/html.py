@@ -13,10 +13,8 @@ from crawlerd.site.parse.directives import directives, refresh_target, with_dire
 from crawlerd.site.parse.emptiness import looks_empty
 from crawlerd.site.parse.extras import with_extras
 from crawlerd.site.parse.links import HtmlLinkExtractor, LinkExtractor, clean, links_of, resolver_for
-from crawlerd.site.parse.resolver import Resolver, absolute
+from crawlerd.site.parse.resolver import Resolver
 from crawlerd.site.parse.tree import parse
-
-__all__ = ["HtmlLinkExtractor", "LinkExtractor", "absolute", "describe"]
 
 _MAX_JSON_LD_CHARS = 256 * 1024
 _MAX_DIRECTIVE_CHARS = 10_000

@@ -10,7 +10,7 @@ from crawlerd.site.model.purpose import CHECK, REQUISITE
 from crawlerd.site.model.records import Reading
 from crawlerd.site.model.via import Source, Via
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.parse.html import absolute
+from crawlerd.site.parse.resolver import absolute
 from crawlerd.site.run.queued import QueuedUrls
 
 SITEMAP_LEVELS = 3

@@ -130,7 +130,6 @@ class Visitor:
             item.priority,
             source_hint=item.source_hint,
             take_links=plan.options.follow_links and item.purpose.is_page,
-            is_sitemap=item.purpose is SITEMAP,
             revalidate=revalidate,
             needs_body=self._needs_body,
             credentials=plan.credentials,

@@ -10,6 +10,7 @@ import pytest
 from crawlerd.site.model.records import Reading
 from crawlerd.site.parse import html, parse_guard, tree
 from crawlerd.site.parse.cheap_pages import is_surely_cheap
+from crawlerd.site.parse.links import HtmlLinkExtractor
 from tests.support import ROOT
 
 NAMES = """a b i font nobr code span p div li dd table tr td caption select option optgroup selectedcontent svg
@@ -46,7 +47,7 @@ def generated(seed):
 
 def described(markup, content_type="text/html"):
     everything = Reading(requisites=True, targets=True, ids=True)
-    extractor = html.HtmlLinkExtractor()
+    extractor = HtmlLinkExtractor()
     return html.describe("http://a/", markup.encode(), "x", extractor, everything, content_type=content_type)
 
 

@@ -6,8 +6,8 @@ import pytest
 from selectolax.lexbor import LexborHTMLParser
 
 from crawlerd.site.parse import references
-from crawlerd.site.parse.html import absolute
 from crawlerd.site.parse.references import MAX_REQUISITES, css_urls, srcset_urls
+from crawlerd.site.parse.resolver import absolute
 
 BASE = "https://example.org/"
 
