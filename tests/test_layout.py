@@ -20,7 +20,7 @@ PURE = """
     catalog.formats.*
     catalog.clients.listing  catalog.clients.signing
     catalog.push.delivery  catalog.push.footprint  catalog.push.harm  catalog.push.lint
-    catalog.push.messages  catalog.push.split
+    catalog.push.messages  catalog.push.screening  catalog.push.split
     catalog.poll.results  catalog.poll.supersede  catalog.poll.triage
     catalog.archive.derive  catalog.archive.difference  catalog.archive.excerpts  catalog.archive.history
     catalog.archive.journal_events  catalog.archive.point_in_time

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from crawlerd.catalog.formats.jsonio import Json, Literal
-from crawlerd.catalog.push.harm import as_names
+from crawlerd.catalog.push.screening import as_names
 from crawlerd.text import parse_time
 
 _TEXTS = ("name", "code", "shortDesc", "longDesc", "thumbnailImage")

@@ -12,8 +12,8 @@ from crawlerd.catalog.push import deliveries, footprints
 from crawlerd.catalog.push.delivery import CatalogState, Inherited
 from crawlerd.catalog.push.footprint import Footprint
 from crawlerd.catalog.push.footprints import Imprint
-from crawlerd.catalog.push.harm import Seller
 from crawlerd.catalog.push.messages import Presentation
+from crawlerd.catalog.push.screening import Seller
 from crawlerd.db import queue
 from crawlerd.db.database import Session
 from crawlerd.db.queue import Job

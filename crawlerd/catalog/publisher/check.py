@@ -20,7 +20,7 @@ from crawlerd.catalog.formats.proof import TrustedKey
 from crawlerd.catalog.formats.verify import Keyring, VerifiedFile
 from crawlerd.catalog.poll import triage
 from crawlerd.catalog.poll.triage import Sighting
-from crawlerd.catalog.push import harm, lint, messages
+from crawlerd.catalog.push import harm, lint, messages, screening
 from crawlerd.catalog.push.messages import Presentation, PushIdentity
 from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
@@ -269,8 +269,8 @@ class Checker:
         )
         checked = harm.check(content, content["id"], keeps_own_flag=entry.is_active is None)
         is_trusted = node_id in self._settings.cross_catalog_offer_nodes
-        seller = harm.Seller(node_id, entry.catalog_type == "MASTER", is_trusted)
-        sent = harm.screen(harm.survey(checked, is_active=True), seller, harm.Neighbours())
+        seller = screening.Seller(node_id, entry.catalog_type == "MASTER", is_trusted)
+        sent = screening.screen(screening.survey(checked, is_active=True), seller, screening.Neighbours())
         messages.full_push(sent.catalog, shown, PushIdentity("", "", self._settings.max_push_bytes), ())
         return sent.warnings
 

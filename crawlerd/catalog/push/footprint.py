@@ -1,4 +1,4 @@
-"""What a push leaves in Discovery that other catalogs can meet. `harm` decides by other catalogs' footprints."""
+"""What a push leaves in Discovery that other catalogs can meet. `screening` decides by other catalogs' footprints."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from crawlerd.catalog.formats.content import provider_id
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.revision import Revision
-from crawlerd.catalog.push import harm
-from crawlerd.catalog.push.harm import Link, Neighbours, Screened, Seller, Survey, WideOffers, name_hash
+from crawlerd.catalog.push import screening
+from crawlerd.catalog.push.screening import Link, Neighbours, Screened, Seller, Survey, WideOffers, name_hash
 from crawlerd.ids import fingerprint
 
 
@@ -29,7 +29,7 @@ class Footprint(NamedTuple):
 def of_full(
     revision: Revision, seller: Seller, found: Survey, neighbours: Neighbours, sent: Screened
 ) -> Footprint:
-    outsiders = harm.wanted_outsiders(found, seller)
+    outsiders = screening.wanted_outsiders(found, seller)
     manner = (sent.wide_offers, sent.held_back or "", str(seller.is_master), str(len(outsiders)))
     return Footprint(
         push=fingerprint(revision.catalog, str(revision.number), *manner),

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from crawlerd.catalog import feedback
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats.content import provider_id
-from crawlerd.catalog.push import deliveries, harm
+from crawlerd.catalog.push import deliveries, screening
 from crawlerd.catalog.push.delivery import Method
 from crawlerd.catalog.push.footprint import Footprint
-from crawlerd.catalog.push.harm import Neighbours, Seller, Survey
+from crawlerd.catalog.push.screening import Neighbours, Seller, Survey
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
@@ -54,13 +54,13 @@ def neighbours(db: Queryable, identifier: str, seller: Seller, found: Survey) ->
     if found.wide_offers and found.is_active and provider:
         [row] = db.rows(SQL["provider"], {"provider": to_column(provider), "node_id": seller.node_id})
         owner, users = row.owner, row.users
-    names = harm.wanted_outsiders(found, seller)
+    names = screening.wanted_outsiders(found, seller)
     masters = _masters(db, identifier, names)
     ordinary = _ordinary(db, identifier, names if seller.is_trusted else list(masters))
     hosts = sorted({host for holders in (*masters.values(), *ordinary.values()) for host in holders})
     taken = []
     if hosts:
-        offers = [harm.name_hash(each) for each in found.stray_offers]
+        offers = [screening.name_hash(each) for each in found.stray_offers]
         taken = db.rows(SQL["taken"], {"id": to_column(identifier), "hosts": hosts, "names": offers})
     return Neighbours(owner, users, masters, ordinary, frozenset((row.host, row.offer) for row in taken))
 
@@ -87,7 +87,7 @@ def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     sharing = db.records(_Sharing, SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])})
     deliveries.put_in_doubt(db, [row.other_id for row in sharing if row.is_rightful])
     notes = [
-        Note(node_id, "", harm.provider_shared(row.provider_id))
+        Note(node_id, "", screening.provider_shared(row.provider_id))
         for row in sharing
         for node_id in (row.node_id, row.other_node)
     ]
@@ -161,7 +161,7 @@ def _row(imprint: Imprint) -> dict[str, object]:
         "offers": _array(footprint.offers),
         "outsiders": _array(footprint.outsiders),
         "held_back": footprint.held_back,
-        "is_rightful": harm.owns_by_name(seller.node_id, footprint.provider_id or ""),
+        "is_rightful": screening.owns_by_name(seller.node_id, footprint.provider_id or ""),
     }
 
 

@@ -6,9 +6,9 @@ from datetime import datetime
 from crawlerd.catalog.formats.content import LISTS, is_nameless, names_in_offers, resource_type
 from crawlerd.catalog.formats.faults import Fault, about
 from crawlerd.catalog.formats.jsonio import Json
-from crawlerd.catalog.push import harm
 from crawlerd.text import parse_time
 
+_MAX_SEARCHABLE_ID_BYTES = 511
 _CATALOG_KEYS = {"id", "descriptor", "provider", "resources", "offers", "isActive", "validity", "bppId"}
 _CATALOG_KEYS |= {"bppUri", "publishDirectives"}
 _PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
@@ -26,7 +26,7 @@ def content_warnings(catalog: Json, now: datetime) -> Iterator[Fault]:
     resources, offers = catalog.get("resources", ()), catalog.get("offers", ())
     if resources and not offers:
         yield Fault("no_offers", "by default Discovery leaves a catalog without offers out of its results")
-    yield from harm.search_hazards(catalog, now)
+    yield from search_hazards(catalog, now)
     yield from _resource_warnings(resources, names_in_offers(catalog) or None)
     yield from _discard_warning(catalog)
 
@@ -41,7 +41,7 @@ def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Ite
     """The warnings that edits which a MERGE can express may add, found from their excerpt alone."""
     named = names_in_offers(excerpt) if names_resources else None
     yield from _resource_warnings(excerpt.get("resources", ()), named)
-    yield from harm.search_hazards(excerpt, now)
+    yield from search_hazards(excerpt, now)
     yield from _discard_warning(excerpt)
 
 
@@ -54,6 +54,34 @@ def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Ite
     yield from about("no_type", "text search does not find resources without an @type", untyped)
     nameless = [each["id"] for each in resources if is_nameless(each)]
     yield from about("nameless_resources", "Discovery skips resources with no name or attributes", nameless)
+
+
+def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
+    """Content that Discovery stores, and that its searches then fail on or never show."""
+    bytes_left = _MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
+    piped, long, with_array, rated = [], [], [], []
+    for resource in catalog.get("resources", ()):
+        name, attributes = resource["id"], resource.get("resourceAttributes")
+        if "|" in name:
+            piped.append(name)
+        if len(name.encode()) > bytes_left:
+            long.append(name)
+        if isinstance(attributes, dict) and isinstance(attributes.get("@context"), list):
+            with_array.append(name)
+        if type(resource.get("rating")) in (int, float):
+            rated.append(name)
+    yield from about("pipe_in_id", "a search that finds a resource with | in its id fails", piped)
+    yield from about("long_id", "text search does not find resources with such long ids", long)
+    yield from about(
+        "context_array", "searches never return a resource whose @context is an array", with_array
+    )
+    yield from about("numeric_rating", "searches never return a resource whose rating is a number", rated)
+    validity = catalog.get("validity")
+    end = parse_time(validity.get("endDate")) if isinstance(validity, dict) else None
+    if end and end < now:
+        yield Fault(
+            "validity_ended", "searches hide a catalog whose validity has ended", found=end.isoformat()
+        )
 
 
 def schema_violations(catalog: Json) -> list[str]:

@@ -12,11 +12,11 @@ from crawlerd.catalog.formats import delta
 from crawlerd.catalog.formats.content import indexed_types, provider_id
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.revision import Revision
-from crawlerd.catalog.push import footprint, footprints, harm, lint, messages
+from crawlerd.catalog.push import footprint, footprints, harm, lint, messages, screening
 from crawlerd.catalog.push.delivery import Method, Parcel
 from crawlerd.catalog.push.footprint import Footprint
-from crawlerd.catalog.push.harm import Neighbours, Screened, Seller
 from crawlerd.catalog.push.messages import Message, Presentation, PushIdentity
+from crawlerd.catalog.push.screening import Neighbours, Screened, Seller
 from crawlerd.catalog.sync.steps import Deactivate, Push, Reactivate, Sending, Wipe
 from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.db.database import Database
@@ -98,9 +98,9 @@ class Packer:
         signed, text = self._whole(step.revision, held)
         shown = step.presentation
         seller, delivery = self._seller(shown), state.facts.delivery(step.id)
-        found = harm.survey(_checked(signed, shown), shown.is_active)
+        found = screening.survey(_checked(signed, shown), shown.is_active)
         neighbours = footprints.neighbours(self._database, step.id, seller, found)
-        sent = harm.screen(found, seller, neighbours)
+        sent = screening.screen(found, seller, neighbours)
         known_text = text if sent.catalog is signed else b""
         requests = messages.full_push(sent.catalog, shown, self._sender, delivery.types, known_text)
         if not found.is_active and delivery.presentation and lint.schema_violations(sent.catalog):
@@ -133,7 +133,7 @@ def _tell(state: SyncState, sent: Screened, neighbours: Neighbours) -> None:
     state.warnings += sent.warnings
     if sent.wide_offers == "none":
         return
-    shared = harm.provider_shared(provider_id(sent.catalog))
+    shared = screening.provider_shared(provider_id(sent.catalog))
     if sent.wide_offers == "withheld" and neighbours.provider_owner:
         state.tell(neighbours.provider_owner, shared)
     elif neighbours.provider_users:

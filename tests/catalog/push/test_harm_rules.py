@@ -8,9 +8,9 @@ import pytest
 
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import dump
-from crawlerd.catalog.push import harm, messages
-from crawlerd.catalog.push.harm import Neighbours, Seller, name_hash
+from crawlerd.catalog.push import harm, lint, messages, screening
 from crawlerd.catalog.push.messages import Presentation, PushIdentity
+from crawlerd.catalog.push.screening import Neighbours, Seller, name_hash
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.schema import is_valid
 
@@ -84,7 +84,7 @@ def screened(offer, seller=PLAIN, neighbours=AROUND, *, is_active=None, provider
     content = catalog(ID, [resource("own"), resource("7"), {"id": "nameless"}], [offer])
     content["provider"]["id"] = provider
     signed = copy.deepcopy(content)
-    sent = harm.screen(harm.survey(content, is_active), seller, neighbours)
+    sent = screening.screen(screening.survey(content, is_active), seller, neighbours)
     assert content == signed
     return sent
 
@@ -125,7 +125,7 @@ def test_an_inactive_catalog_names_nothing_outside(seller):
 
 @pytest.mark.parametrize("seller", [PLAIN, TRUSTED])
 def test_too_many_outside_names_are_all_left_out(seller):
-    names = ["m", *map(str, range(10, 10 + harm.MAX_OUTSIDERS))]
+    names = ["m", *map(str, range(10, 10 + screening.MAX_OUTSIDERS))]
     assert screened({"id": "o", "resourceIds": names}, seller).catalog["offers"] == []
 
 
@@ -180,4 +180,4 @@ def test_a_hide_and_a_wipe_are_valid():
     ],
 )
 def test_what_searches_stumble_over_gets_a_warning(content, codes):
-    assert [each.code for each in harm.search_hazards(content, datetime(2026, 1, 1, tzinfo=UTC))] == codes
+    assert [each.code for each in lint.search_hazards(content, datetime(2026, 1, 1, tzinfo=UTC))] == codes
