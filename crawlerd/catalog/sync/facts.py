@@ -86,6 +86,10 @@ class Facts:
     takedown: Takedown | None = None
     stale: bool = False
     """Every index that lists the catalog has been unreadable for longer than maxStaleSeconds."""
+    was_blocked: bool = False
+    """The previous sync found the catalog blocked."""
+    failed_audit: bool = False
+    """An audit found that Discovery differs from the last push."""
 
     @property
     def revoked_keys(self) -> set[str]:

@@ -35,6 +35,8 @@ class _Row(NamedTuple):
     entry_synced: bool
     state: CatalogState
     has_error: bool
+    was_blocked: bool
+    failed_audit: bool
     refusal_code: str | None
     lapsed: bool
     restored: Literal["unread", "read"] | None
@@ -88,6 +90,8 @@ def _facts(row: _Row) -> Facts:
         entry_synced=row.entry_synced,
         shown=row.state,
         has_error=row.has_error,
+        was_blocked=row.was_blocked,
+        failed_audit=row.failed_audit,
         refusal_code=row.refusal_code,
         listed=row.listed,
         lapsed=row.lapsed,

@@ -29,7 +29,10 @@ WHERE NOT EXISTS (SELECT FROM ({rivals}) AS rival WHERE held);
 -- name: load
 SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, entry_version, entry_epoch, key_id,
        key_record, tombstone, entry_synced, state, error_code IS NOT NULL AS has_error, refusal_code, lapsed, restored,
-       revision, acked_revision, wanted.target, wanted.target_hash::text,
+       revision, acked_revision, wanted.target, wanted.target_hash::text, (error_code = 'blocked') IS TRUE AS was_blocked,
+       acked_revision IS NOT NULL AND EXISTS (
+           SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) JOIN crawlerd.audit USING (id, target, acked_at)
+           WHERE claim.catalog = catalog.id AND target = wanted.target AND audit.error IS NOT NULL) AS failed_audit,
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
        (SELECT coalesce(bool_and(stale), false) FROM crawlerd.catalog_index WHERE id = ANY (listed_in || index_id)) AS stale,

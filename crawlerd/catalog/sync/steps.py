@@ -19,9 +19,14 @@ class Reason(StrEnum):
 
     FIRST = "new to this Discovery"
     EDITED = "a new revision"
-    PRESENTED = "shown in another way"
+    UNBLOCKED = "unblocked"
+    UNHIDDEN = "no longer hidden"
+    RESUMED = "resumed by its publisher"
+    NEW_NETWORKS = "its networks changed"
+    NEW_DETAILS = "its entry, or its publisher's URL, changed"
     PAUSED = "paused by its publisher"
-    DOUBTED = "sent again to make sure"
+    REPAIRED = "repaired after an audit"
+    DOUBTED = "sent again after a resync, an unanswered request or another catalog's push"
     UNFINISHED = "an earlier push did not finish"
     RESTORED = "back to the last good revision"
     MOVED = "no longer under this id"
@@ -263,10 +268,22 @@ def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Pre
 def _reason(facts: Facts, delivery: Delivery, parcel: Parcel) -> Reason:
     if facts.newest and parcel.revision != facts.newest.number and delivery.state is not State.DELIVERED:
         return Reason.RESTORED
+    if facts.was_blocked:
+        return Reason.UNBLOCKED
     if delivery.acked is None:
         return Reason.FIRST
     if delivery.acked.presentation != parcel.presentation:
-        return Reason.PAUSED if parcel.presentation.is_active is False else Reason.PRESENTED
+        return _presentation_change(facts, delivery.acked.presentation, parcel.presentation)
     if delivery.acked.revision != parcel.revision:
         return Reason.EDITED
-    return Reason.DOUBTED if delivery.state is State.IN_DOUBT else Reason.UNFINISHED
+    if delivery.state is not State.IN_DOUBT:
+        return Reason.UNFINISHED
+    return Reason.REPAIRED if facts.failed_audit else Reason.DOUBTED
+
+
+def _presentation_change(facts: Facts, old: Presentation, new: Presentation) -> Reason:
+    if new.is_active is False:
+        return Reason.PAUSED
+    if old.is_active is False:
+        return Reason.UNHIDDEN if facts.shown == "hidden" else Reason.RESUMED
+    return Reason.NEW_NETWORKS if old.visible_to != new.visible_to else Reason.NEW_DETAILS
