@@ -27,8 +27,9 @@ from crawlerd.saved_files import read_saved
 
 _FEEDBACK_SHOWN = 200
 _CAUSES_SHOWN = 10
-_STATES = (*STATES, "queued", "parked", "abandoned", "refused", "waiting", "stale", "differs")
-_STATE_OF_CODE = {"awaits_approval": "waiting", "discovery_differs": "differs", "not_stored": "differs"}
+_JOB_STATES = ("queued", "parked", "abandoned")
+_STATES = (*STATES, *_JOB_STATES, "refused", "waiting", "stale", "differs")
+_OBSTACLE_OF_CODE = {"awaits_approval": "waiting", "discovery_differs": "differs", "not_stored": "differs"}
 _DETAILS = ("message", "url", "expected", "found", "fix")
 _ALWAYS = {
     "status": {"catalogId", "entryVersion"},
@@ -161,7 +162,7 @@ def _in_states(items: list[dict[str, Any]], states: tuple[str, ...]) -> list[dic
     """Keeps the items in any of the states. A parked catalog that is on sale counts as parked and as live."""
     if not states:
         return items
-    return [item for item in items if _state(item) in states or item.get("state") in states]
+    return [item for item in items if _state(item) in states or _obstacle(item) in states]
 
 
 def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *, as_json: bool) -> None:
@@ -279,12 +280,15 @@ def _is_reply_of(route: str, reply: object) -> bool:
 
 def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:
     names = [status_store.with_node(item["catalogId"], item.get("nodeId", "")) for item in items]
-    width = min(60, max(map(len, [*names, "CATALOG"])))
+    reasons = [_reason(item) for item in items]
+    name_width = min(60, max(map(len, [*names, "CATALOG"])))
+    reason_width = max(map(len, [*reasons, "REASON"]))
     if items:
-        common.say(f"{'CATALOG':{width}}  STATE      VERSION  UPDATED")
-    for item, title in zip(items, names, strict=True):
+        common.say(f"{'CATALOG':{name_width}}  STATE      {'REASON':{reason_width}}  VERSION  UPDATED")
+    for item, name, reason in zip(items, names, reasons, strict=True):
         common.say(
-            f"{title:{width}}  {_state(item):9}  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
+            f"{name:{name_width}}  {_state(item):9}  {reason:{reason_width}}"
+            f"  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
         )
         for remark in _remarks(item):
             common.say(f"    {remark}")
@@ -297,6 +301,8 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
 def _remarks(item: dict[str, Any]) -> Iterator[str]:
     if "lastError" in item:
         yield item["lastError"]
+    if job_state := _job_state(item):
+        yield f"sync: {job_state}"
     if "indexError" in item:
         yield f"index: {item['indexError']}"
         yield f"last successful poll: {item.get('indexLastSucceededAt', 'never')}"
@@ -309,13 +315,31 @@ def _remarks(item: dict[str, Any]) -> Iterator[str]:
 
 
 def _state(item: dict[str, Any]) -> str:
-    for flag in ("abandoned", "parked", "queued", "retired"):
-        if item.get(flag):
-            return flag
-    if "lastError" not in item:
-        return "stale" if "indexError" in item else str(item.get("state", "synced"))
-    code = str(item["lastError"]).partition(":")[0]
-    return _STATE_OF_CODE.get(code, "refused")
+    """What Discovery holds. A reply to --url has no `state`, so it shows only whether a sync ever succeeded."""
+    if "state" in item:
+        return str(item["state"])
+    if item.get("retired"):
+        return "retired"
+    return "synced" if item.get("everSynced") else "new"
+
+
+def _reason(item: dict[str, Any]) -> str:
+    return str(item.get("reason") or item.get("lastError") or item.get("indexError", "")).partition(":")[0]
+
+
+def _job_state(item: dict[str, Any]) -> str | None:
+    return next((state for state in _JOB_STATES if item.get(state)), None)
+
+
+def _obstacle(item: dict[str, Any]) -> str | None:
+    """The value of --state, other than the catalog's own state, that selects the item."""
+    if job_state := _job_state(item):
+        return job_state
+    if item.get("retired"):
+        return None
+    if "lastError" in item:
+        return _OBSTACLE_OF_CODE.get(str(item["lastError"]).partition(":")[0], "refused")
+    return "stale" if "indexError" in item else None
 
 
 def _print_feedback(items: list[dict[str, Any]]) -> None:

@@ -31,9 +31,9 @@ class FoundCatalog(NamedTuple):
     other_ids: list[str]
     """The ids that it holds in Discovery besides its own."""
     state: str
-    is_blocked: bool
-    code: str | None
-    """Why it is failing, if it is."""
+    reason: str | None
+    """The code that says why the catalog is off sale or failing."""
+    is_failing: bool
     synced_version: int | None
     updated_at: datetime | None
 

@@ -6,17 +6,11 @@ WHERE (%(node_id)s = '' OR node_id = %(node_id)s)
   AND (%(pattern)s = '' OR concat_ws(E'\n', catalog_id, node_id, provider_id) ~ %(pattern)s
        OR id IN (SELECT claim.catalog FROM crawlerd.claim WHERE held AND claim.id ~ %(pattern)s));
 
--- name: audit_error
-(SELECT max(audit.error) FROM ({audits}) AS audit WHERE audit.catalog = catalog.id);
-
 -- name: found
 SELECT id::text, node_id, catalog_id, provider_id, state, synced_version, updated_at,
        ARRAY(SELECT claim.id FROM crawlerd.claim
              WHERE claim.catalog = catalog.id AND held AND claim.id <> catalog_id) AS other_ids,
-       (error_code = 'blocked') IS TRUE AS is_blocked,
-       CASE WHEN {is_failing} THEN split_part(coalesce(
-           refusal_code, nullif(error_code, 'blocked'), {audit_error},
-           (SELECT ix.error FROM crawlerd.catalog_index AS ix WHERE ix.id = index_id)), ':', 1) END AS code
+       {reason} AS reason, {is_failing} AS is_failing
 FROM (SELECT node_id, catalog_id FROM {matching} ORDER BY 1, 2 LIMIT %(limit)s OFFSET %(offset)s) AS page
 JOIN crawlerd.catalog USING (node_id, catalog_id)
 ORDER BY node_id, catalog_id;

@@ -67,6 +67,7 @@ class CatalogStatus(NamedTuple):
     succeeded_at: datetime | None
     synced_version: int | None
     shown: str
+    reason: str | None
     updated_at: datetime | None
     job_state: str | None
     attempts: int | None
@@ -106,8 +107,11 @@ def catalogs(db: Queryable, node_id: str, catalog_id: str | None) -> list[dict[s
 
 
 def for_operator(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
-    """The items of GET /crawl/status with `nodeId` and `state`, also for catalogs that are out of scope."""
-    return [{"nodeId": row.node_id, "state": row.shown} | _item(row) for row in of_chosen(db, chosen)]
+    """The items of GET /crawl/status with `nodeId`, `state` and `reason`, also for catalogs out of scope."""
+    return [
+        {"nodeId": row.node_id, "state": row.shown, "reason": row.reason} | _item(row)
+        for row in of_chosen(db, chosen)
+    ]
 
 
 def of_chosen(db: Queryable, chosen: Selection) -> list[CatalogStatus]:

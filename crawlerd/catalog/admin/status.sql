@@ -8,10 +8,23 @@ WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
 CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
      THEN behind_since END;
 
+-- name: audit_error
+(SELECT max(audit.error) FROM ({audits}) AS audit WHERE audit.catalog = catalog.id);
+
+-- name: reason
+-- For a row of `catalog`, the code that says why it is off sale, or else why buyers may not see its newest edit.
+coalesce(
+    CASE WHEN catalog.state IN ('hidden', 'withdrawn')
+         THEN coalesce(error_code, CASE WHEN missing_since IS NOT NULL THEN 'not_listed' END) END,
+    refusal_code, error_code, split_part({audit_error}, ':', 1),
+    (SELECT split_part(polled.error, ':', 1) FROM crawlerd.catalog_index AS polled
+     WHERE polled.id = catalog.index_id AND catalog.state <> 'retired'));
+
 -- name: catalogs
 SELECT * FROM (
     SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, ix.succeeded_at, synced_version,
-           catalog.state AS shown, updated_at, job.state AS job_state, attempts, park_count, abandoned_at,
+           catalog.state AS shown, {reason} AS reason, updated_at,
+           job.state AS job_state, attempts, park_count, abandoned_at,
            greatest(due_at, enqueued_at) AS due_at, refusal_parks, refusal_park_count, refusal_abandoned_at,
            coalesce(refusal, catalog.error, audit.error) AS last_error, audit.result AS audit_result, audit.audited_at,
            CASE WHEN catalog.state <> 'retired' THEN ix.error END AS index_error,

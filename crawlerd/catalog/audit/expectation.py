@@ -114,7 +114,7 @@ def checklist_on_sale(
             left_over = Finding(AuditResult.STALE, f"it is still in the network {network}")
             checks.append(Check(rows, if_shown=left_over))
     hidden = len(expected.stored) - len(expected.visible)
-    remark = f"{hidden} of its {len(expected.stored)} resources cannot be seen" if hidden else ""
+    remark = f"{hidden} of its {len(expected.stored)} resources cannot be checked" if hidden else ""
     return Checklist(checks, Finding(AuditResult.EQUAL, remark))
 
 

@@ -35,7 +35,7 @@ class AuditResult(StrEnum):
 
 
 _WORDS = {
-    AuditResult.UNSEEN: "cannot be seen",
+    AuditResult.UNSEEN: "cannot be checked",
     AuditResult.SHORT: "short of a resource",
     AuditResult.STRAY: "has a stray resource",
     AuditResult.ON_SALE: "on sale though retired or hidden",

@@ -98,7 +98,7 @@ def test_the_command_the_console_and_the_metrics_agree_on_what_fails(world, mill
     of_mill = status.failures(world.database, chosen=Selection(catalogs=(ID,)))
     assert [each.kind for each in of_mill] == ["network", "index"]
     in_console = browse.catalogs(world.database, browse.CatalogFilter(state="failing"), Window(10)).rows
-    assert [(row.catalog_id, row.code) for row in in_console] == [
+    assert [(row.catalog_id, row.reason) for row in in_console] == [
         ("forger.example/c", "bad_signature"),
         (ID, "http_error"),
     ]

@@ -165,6 +165,8 @@ def test_a_block_is_failing_nowhere_and_its_push_is_recorded_as_one(world, conso
         "0 retired",
     ]
     assert console.texts("/console/catalogs", "td .code") == ["digest_mismatch"]
+    assert console.texts("/console/catalogs", "[data-label=State]") == ["new", "hidden"]
+    assert console.texts("/console/catalogs", "[data-label=Reason]") == ["digest_mismatch", "blocked"]
     assert console.text("/console/catalogs?state=failing", ".paging") == "1 catalog"
     assert console.text("/console/publishers", "[data-label=Failing]") == "1"
     assert console.texts(catalog, "#history .badge")[:2] == ["notice", "pushed"]
