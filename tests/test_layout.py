@@ -29,7 +29,7 @@ PURE = """
     catalog.admin.any_case
     catalog.onix.go_tables
     site.formats.*  site.model.*
-    site.parse.cheap_pages  site.parse.directives  site.parse.emptiness  site.parse.extras  site.parse.json_ld
+    site.parse.cost  site.parse.directives  site.parse.emptiness  site.parse.extras  site.parse.json_ld
     site.parse.references  site.parse.resolver  site.parse.structured  site.parse.xhtml
     site.options.patterns
     site.output.file_names  site.output.surt

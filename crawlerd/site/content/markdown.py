@@ -1,4 +1,4 @@
-"""A page's main content as Markdown or text. Its cost has no bound, so only `converter_process` calls it."""
+"""A page's main content as Markdown or text. No I/O, but its cost has no bound: run it in a helper process."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawlerd.site.content.main_content import Content, ContentProblem, ContentRule
 from crawlerd.site.formats.urls import InvalidUrl, resolve
-from crawlerd.site.parse.tree import parse
 
 MAX_CHARACTERS = 32_000_000
 
@@ -31,8 +30,8 @@ _STAND_INS = {"*": "\ufdd0", "`": "\ufdd1", "&lt;": "\ufdd2", "]": "\ufdd3", "_"
 """Unicode's noncharacters, which pass through the converter as they are."""
 
 
-def convert(markup: bytes, content_type: str, url: str, rule: ContentRule) -> Content:
-    tree, is_cut = parse(markup, content_type)
+def convert(tree: LexborHTMLParser, url: str, rule: ContentRule, *, is_cut: bool) -> Content:
+    """Changes the tree. `is_cut` says that the tree holds only the start of the page."""
     base = _base(tree, url)
     chosen = _outermost(tree.css(rule.select)) if rule.select else _main_element(tree)
     if rule.select and not chosen:

@@ -81,7 +81,7 @@ def test_a_table_of_links_stays_a_table():
 
 
 def test_a_costly_page_or_selector_stops_no_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(converter, "CPU_SECONDS", 0.3)
+    monkeypatch.setattr(converter, "LIMITS", converter.LIMITS._replace(cpu_seconds=0.3))
     pages = [html("<div>" * 300), html("<p>a" + "<span>" * 3000 + "b"), html("<p>Rye")]
     written(tmp_path / "a", *pages, drop=["nav" + " div:not(:has(div div div div p))" * 8])
     problems = [line.get("content_error") for line in lines_of(tmp_path / "a")]
@@ -139,9 +139,9 @@ def test_file_names_are_safe_and_never_clash():
         [f"a-b-1~{file_path('https://b.example/A?b=1')[1][6:18]}.md"],
     ]
     pieces = ["a", "A", "/", "/", "..", ".md", "index", "?", "%2F", "%00", "\\", "con", "%C3%A9", "x" * 300]
-    dice = random.Random(1)
+    rng = random.Random(1)
     sites = ["https://a.example/", "http://a.example/", "https://a.example:80/", "https://[::1]/"]
-    urls = {dice.choice(sites) + "".join(dice.choices(pieces, k=dice.randrange(7))) for _ in range(5000)}
+    urls = {rng.choice(sites) + "".join(rng.choices(pieces, k=rng.randrange(7))) for _ in range(5000)}
     paths = [file_path(url) for url in urls]
     files = {"/".join(path).casefold() for path in paths}
     folders = {"/".join(path[:end]).casefold() for path in paths for end in range(len(path))}

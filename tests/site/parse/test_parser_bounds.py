@@ -1,4 +1,4 @@
-"""No page costs more than its size warrants. A process of its own reads each batch, so that memory can be measured."""
+"""No page costs more than its size warrants. Hostile pages are read in a child process, under a memory limit."""
 
 import random
 import resource
@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from crawlerd.site.helper_process import HelperPool
 from crawlerd.site.model.records import Reading
-from crawlerd.site.parse import html, parse_guard, tree
-from crawlerd.site.parse.cheap_pages import is_surely_cheap
+from crawlerd.site.parse import html, tree
+from crawlerd.site.parse.cost import may_be_costly
 from crawlerd.site.parse.links import HtmlLinkExtractor
 from tests.support import ROOT
 
@@ -21,7 +22,7 @@ def attributes(count):
     return " ".join(f"a{n}" for n in range(count))
 
 
-TRAPS = {
+COSTLY_PAGES = {
     "a long attribute, reopened": lambda: f'<p><b title="{"x" * 300_000}">' + "<p>x" * 2900,
     "many elements, reopened": lambda: "<p>" + "".join(f"<b id={n}>" for n in range(1500)) + "<p>x" * 9000,
     "many attributes": lambda: f"<i {attributes(80_000)}>",
@@ -29,18 +30,18 @@ TRAPS = {
 }
 
 
-def piece(chance):
-    name = chance.choice(NAMES)
-    rest = chance.choice(["", "", " id=@", " a@", " href=@", f" {attributes(200)}", f' title="{"x" * 5000}"'])
-    return chance.choice([f"<{name}{rest}>", f"<{name}{rest}>x", f"</{name}>", f"<{name}{rest}>x</{name}>"])
+def piece(rng):
+    name = rng.choice(NAMES)
+    rest = rng.choice(["", "", " id=@", " a@", " href=@", f" {attributes(200)}", f' title="{"x" * 5000}"'])
+    return rng.choice([f"<{name}{rest}>", f"<{name}{rest}>x", f"</{name}>", f"<{name}{rest}>x</{name}>"])
 
 
 def generated(seed):
     """Runs of a short random pattern, since it is repetition that makes a page costly."""
-    chance, runs = random.Random(seed), []
-    for _ in range(chance.randint(2, 4)):
-        pattern = "".join(piece(chance) for _ in range(chance.randint(1, 3)))
-        count = chance.choice([0, 3000, 30_000, 150_000]) // len(pattern) + 1
+    rng, runs = random.Random(seed), []
+    for _ in range(rng.randint(2, 4)):
+        pattern = "".join(piece(rng) for _ in range(rng.randint(1, 3)))
+        count = rng.choice([0, 3000, 30_000, 150_000]) // len(pattern) + 1
         runs += [pattern.replace("@", str(n)) for n in range(count)]
     return "".join(runs)
 
@@ -53,8 +54,8 @@ def described(markup, content_type="text/html"):
 
 def read_hostile_pages():
     resource.setrlimit(resource.RLIMIT_DATA, (500 * 2**20, 500 * 2**20))
-    for name, trap in TRAPS.items():
-        page = described(f"<a href=/first></a>{trap()}<a href=/last></a>")
+    for name, costly in COSTLY_PAGES.items():
+        page = described(f"<a href=/first></a>{costly()}<a href=/last></a>")
         assert (page.markup_cut, [link.href for link in page.links]) == (True, ["http://a/first"]), name
     for seed in range(40):
         page = described(
@@ -68,19 +69,19 @@ def test_listed_and_generated_hostile_pages_are_read_within_500_megabytes():
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
-def test_a_page_that_is_spared_the_trial_builds_little_more_than_it_holds():
-    spared = [markup for seed in range(1500) if is_surely_cheap(markup := generated(seed).encode())]
-    assert len(spared) > 50
-    for markup in spared:
+def test_a_page_that_counts_as_cheap_builds_little_more_than_it_holds():
+    cheap = [markup for seed in range(1500) if not may_be_costly(markup := generated(seed).encode())]
+    assert len(cheap) > 50
+    for markup in cheap:
         assert len(tree.parse(markup, "text/html").tree.html) < 20 * len(markup) + 2_000_000
 
 
 @pytest.mark.parametrize(
     "opened", ["<B>", "<b/>", "<b><b></b>", "<b><!--</b>-->", '<b a="></b>">', "<b><table></b></table>"]
 )
-def test_formatting_that_only_looks_closed_is_left_to_the_trial(opened):
-    assert is_surely_cheap(b"<b><i>x</i></b>" + b"<p>x" * 5000)
-    assert not is_surely_cheap(opened.encode() + b"<p>x" * 5000)
+def test_formatting_that_only_looks_closed_may_be_costly(opened):
+    assert not may_be_costly(b"<b><i>x</i></b>" + b"<p>x" * 5000)
+    assert may_be_costly(opened.encode() + b"<p>x" * 5000)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +105,9 @@ def test_a_long_base_is_not_repeated_without_limit():
     assert sum(map(len, page.targets)) < 40_000_000
 
 
-def test_without_a_process_for_the_trial_a_large_page_is_cut(monkeypatch, caplog):
-    monkeypatch.setattr(sys, "executable", "/absent")
-    monkeypatch.setattr(parse_guard, "is_cheap", parse_guard._Pool().is_cheap)
+@pytest.mark.parametrize("python", ["/absent", "false"])
+def test_without_a_helper_process_a_large_page_is_cut(python, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "executable", python)
+    monkeypatch.setattr(tree, "_helpers", HelperPool(1))
     assert tree.parse(b"x" * 200_000, "text/html").is_cut
     assert "no process could be started" in caplog.text
