@@ -30,7 +30,9 @@ PURE = """
     catalog.onix.go_tables
     site.formats.*  site.model.*
     site.parse.cost  site.parse.directives  site.parse.emptiness  site.parse.extras  site.parse.json_ld
-    site.parse.references  site.parse.resolver  site.parse.structured  site.parse.xhtml
+    site.parse.links  site.parse.metadata  site.parse.references  site.parse.resolver  site.parse.structured
+    site.parse.xhtml
+    site.content.changes  site.content.main_content  site.content.markdown
     site.options.patterns
     site.output.file_names  site.output.surt
 """.split()  # noqa: SIM905
@@ -41,7 +43,7 @@ PURE_LIBRARIES = """
     functools hashlib heapq html http.HTTPStatus io ipaddress itertools
     json math operator os.path.commonprefix re string struct threading.Lock
     typing unicodedata urllib.parse uuid xml.parsers zlib
-    ada_url nacl orjson publicsuffixlist re2 selectolax webencodings
+    ada_url html_to_markdown nacl orjson publicsuffixlist re2 selectolax webencodings
 """.split()  # noqa: SIM905
 
 
@@ -143,7 +145,7 @@ def test_the_rule_refuses_the_wrong_way(edge):
 
 def test_the_rule_finds_a_cycle_between_folders(edges):
     with pytest.raises(graphlib.CycleError):
-        refuse_cycles([*edges, ("crawlerd.site.fetch.pace", "crawlerd.site.render.messages.Ask")])
+        refuse_cycles([*edges, ("crawlerd.site.fetch.pace", "crawlerd.site.render.messages.Open")])
 
 
 def test_sql_stays_out_of_the_commands_the_api_and_the_workers():

@@ -34,7 +34,7 @@ from crawlerd.site.model.document import Document
 from crawlerd.site.model.records import Link
 from crawlerd.site.options.plan import CrawlOptions
 from crawlerd.site.output.writer import Writer
-from crawlerd.site.parse.links import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.parse.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.report.link_check import BadLink
 from crawlerd.site.report.result import FetchError, Result
 from crawlerd.site.store import Closed, MemoryStore, NotFound, Stats, Store

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 
-from crawlerd.errors import CrawlerdError
+from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.content.main_content import Content, ContentProblem, ContentRule, listed, markup_of
 from crawlerd.site.formats.media import is_html
 from crawlerd.site.helper_process import CallFailed, HelperPool, Limits, OverLimit, PendingCall
@@ -19,11 +20,21 @@ PROCESSES = min(4, os.cpu_count() or 1)
 _helpers = HelperPool(PROCESSES)
 
 
+def check_rule(rule: ContentRule) -> None:
+    """Raises ConfigError if the rule is invalid or the `content` extra is not installed."""
+    if problems := list(rule.problems()):
+        raise ConfigError(problems)
+    if find_spec("html_to_markdown") is None:
+        raise ConfigError(
+            ["content: it needs an extra: in crawlerd's checkout, run pip install '.[content]'"]
+        )
+
+
 class Converter:
     """Reads documents' main content by one rule. It is not thread-safe."""
 
     def __init__(self, rule: ContentRule) -> None:
-        rule.check()
+        check_rule(rule)
         self._rule = rule
         self._pending: dict[int, PendingCall[Content]] = {}
         self.problems: Counter[str] = Counter()

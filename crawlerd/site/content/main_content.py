@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from importlib.util import find_spec
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
@@ -49,15 +48,6 @@ class ContentRule:
             return
         for selector in self.drop:
             yield from selector_problems("drop", selector)
-
-    def check(self) -> None:
-        """Raises ConfigError if the rule is invalid or the converter is not installed."""
-        if problems := list(self.problems()):
-            raise ConfigError(problems)
-        if find_spec("html_to_markdown") is None:
-            raise ConfigError(
-                ["content: it needs an extra: in crawlerd's checkout, run pip install '.[content]'"]
-            )
 
 
 def listed(name: str, items: Sequence[str]) -> tuple[str, ...]:

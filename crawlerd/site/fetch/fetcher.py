@@ -24,7 +24,7 @@ from crawlerd.site.model.causes import FIXED_REASONS, Cause
 from crawlerd.site.model.document import Document, document_of
 from crawlerd.site.model.purpose import SITEMAP
 from crawlerd.site.model.records import Capture, Hop, Page
-from crawlerd.site.parse.links import HtmlLinkExtractor, LinkExtractor
+from crawlerd.site.parse.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.store import Store
 
 

@@ -13,7 +13,7 @@ from crawlerd.site.formats.media import is_html, is_text, parse_content_type
 from crawlerd.site.model.records import Capture, Page, Reading
 from crawlerd.site.parse import extras, html
 from crawlerd.site.parse.directives import directives, refresh_target, with_directives
-from crawlerd.site.parse.links import LinkExtractor
+from crawlerd.site.parse.html import LinkExtractor
 from crawlerd.site.parse.resolver import Resolver, absolute
 
 _MAX_HEADER_BYTES = 16 * 1024

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Self
 
 from crawlerd.errors import ConfigError
+from crawlerd.site.content.converter import check_rule
 from crawlerd.site.content.main_content import ContentRule, listed
 from crawlerd.site.model.document import ALWAYS_IN_JSON, OPTIONAL_IN_JSON
 from crawlerd.text import printable
@@ -47,4 +48,4 @@ class Shape:
         if problems := list(self.problems()):
             raise ConfigError(problems)
         if self.content:
-            self.content.check()
+            check_rule(self.content)

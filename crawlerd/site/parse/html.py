@@ -1,26 +1,40 @@
-"""What an HTML page says about itself and where it links, parsed as a browser would. No I/O."""
+"""Reads an HTML page: parses it within the limits, and applies this package's rules to the tree."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Protocol
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborHTMLParser
 
 from crawlerd.site.formats.urls import site_of
 from crawlerd.site.model.records import Link, Page, Reading
-from crawlerd.site.parse import json_ld
-from crawlerd.site.parse.directives import directives, refresh_target, with_directives
+from crawlerd.site.parse.directives import with_directives
 from crawlerd.site.parse.emptiness import looks_empty
 from crawlerd.site.parse.extras import with_extras
-from crawlerd.site.parse.links import HtmlLinkExtractor, LinkExtractor, clean, links_of, resolver_for
+from crawlerd.site.parse.links import links_of, resolver_for
+from crawlerd.site.parse.metadata import Metadata, language_of, title_of
 from crawlerd.site.parse.resolver import Resolver
 from crawlerd.site.parse.tree import parse
 
-_MAX_JSON_LD_CHARS = 256 * 1024
-_MAX_DIRECTIVE_CHARS = 10_000
-_MAX_TITLES = 1000
-_MAX_SVG_DEPTH = 50
-_PLAIN_READING = Reading()
+_NO_EXTRAS = Reading()
+
+
+class LinkExtractor(Protocol):
+    def extract(self, html: str, url: str) -> list[Link]:
+        """The links of the page at `url`, absolute, in page order."""
+
+
+class HtmlLinkExtractor:
+    """Takes anchors, areas, frames and embedded pages: absolute, normalised, http(s) only and without repeats."""
+
+    def __init__(self, max_links: int = 500, *, include_nofollow: bool = False) -> None:
+        self.max_links = max_links
+        self.include_nofollow = include_nofollow
+
+    def extract(self, html: str, url: str) -> list[Link]:
+        tree = parse(html.encode("utf-8", "replace"), "text/html").tree
+        resolve = resolver_for(tree.css_first("base[href]"), url, "utf-8")
+        return list(islice(links_of(tree, url, resolve, self.include_nofollow), self.max_links))
 
 
 def describe(
@@ -28,37 +42,37 @@ def describe(
     body: bytes,
     agent: str,
     extractor: LinkExtractor | None,
-    reading: Reading = _PLAIN_READING,
+    reading: Reading = _NO_EXTRAS,
     *,
     content_type: str = "text/html",
     charset: str = "utf-8",
 ) -> Page:
-    """Reads a page's metadata and, given an extractor, its links. `body` is UTF-8, and came as `charset`."""
+    """Reads a page's metadata and, given an extractor, its links. `body` is UTF-8, and was served in `charset`."""
     tree, is_cut = parse(body, content_type)
     base = next((node for node in tree.tags("base") if "href" in node.attributes), None)
     resolve = resolver_for(base, url, charset)
-    about = _About(agent, resolve, language=_language(tree))
-    about.read(tree)
+    metadata = Metadata(agent, resolve, language=language_of(tree))
+    metadata.read(tree)
     links, links_capped = _links(extractor, tree, body, url, resolve)
     page = Page(
         links=links,
         links_capped=links_capped,
         markup_cut=is_cut,
-        title=_title(tree),
-        description=about.description,
-        canonical_url=about.canonical_url,
-        language=about.language,
-        json_ld=about.json_ld,
-        refresh_url=about.refresh_url,
+        title=title_of(tree),
+        description=metadata.description,
+        canonical_url=metadata.canonical_url,
+        language=metadata.language,
+        json_ld=metadata.json_ld,
+        refresh_url=metadata.refresh_url,
     )
     page = with_extras(page, tree, resolve.base, resolve, reading)
     if resolve.is_spent:
         page = replace(page, references_capped=True)
-    if page.refresh_url and tree.tags("noscript") and not _is_a_stub(page, url):
+    if page.refresh_url and tree.tags("noscript") and not _only_redirects(page, url):
         page = replace(page, refresh_url=_refresh_with_scripts(body, content_type, resolve))
-    if about.has_script and looks_empty(tree):
+    if metadata.has_script and looks_empty(tree):
         page = replace(page, needs_javascript=True)
-    return with_directives(page, about.directives)
+    return with_directives(page, metadata.directives)
 
 
 def _links(
@@ -74,91 +88,15 @@ def _links(
     return links[: extractor.max_links], is_capped
 
 
-def _language(tree: LexborHTMLParser) -> str:
-    attributes = tree.root.attributes if tree.root else {}
-    return clean(attributes.get("lang") or attributes.get("xml:lang"), 50)
-
-
-def _title(tree: LexborHTMLParser) -> str:
-    for node in tree.tags("title")[:_MAX_TITLES]:
-        if not _is_in_a_drawing(node):
-            return clean(node.text(deep=False), 1000)
-    return ""
-
-
-def _is_in_a_drawing(node: LexborNode) -> bool:
-    for _ in range(_MAX_SVG_DEPTH):
-        if (parent := node.parent) is None or parent.tag == "foreignObject":
-            return False
-        if parent.tag in ("svg", "math"):
-            return True
-        node = parent
-    return False
-
-
-def _is_a_stub(page: Page, url: str) -> bool:
-    """Returns whether all that the page offers is a refresh within its site. That counts in `<noscript>` too."""
+def _only_redirects(page: Page, url: str) -> bool:
+    """True if the page has no link but a refresh within its site. Such a refresh counts even in `<noscript>`."""
     others = [link for link in page.links or () if link.href != page.refresh_url]
     return not others and site_of(page.refresh_url) == site_of(url)
 
 
 def _refresh_with_scripts(body: bytes, content_type: str, resolve: Resolver) -> str:
-    """An `<img>` can end a `<noscript>` early, so only a second parse tells what was inside it."""
-    about = _About("", resolve, "")
+    """Returns the refresh outside `<noscript>`. That takes a second parse, since an `<img>` can end it early."""
+    metadata = Metadata("", resolve, "")
     for node in parse(body, content_type, scripting=True).tree.tags("meta"):
-        about.read_meta(node.attributes)
-    return about.refresh_url
-
-
-@dataclass
-class _About:
-    """Gathers a page's metadata from its elements. The first of each kind counts."""
-
-    agent: str
-    resolve: Resolver
-    language: str
-    description: str = ""
-    canonical_url: str = ""
-    refresh_url: str = ""
-    has_script: bool = False
-    json_ld: list[Any] = field(default_factory=list)
-    directives: set[str] = field(default_factory=set)
-    room_for_json: int = _MAX_JSON_LD_CHARS
-
-    def read(self, tree: LexborHTMLParser) -> None:
-        for node in tree.tags("meta"):
-            self.read_meta(node.attributes)
-        for node in tree.tags("link"):
-            self._read_link(node.attributes)
-        for node in tree.tags("script"):
-            self._read_script(node)
-
-    def read_meta(self, attributes: dict[str, str | None]) -> None:
-        content = (attributes.get("content") or "")[:_MAX_DIRECTIVE_CHARS]
-        if name := attributes.get("name"):
-            self._read_named(name.strip().lower(), content)
-        if header := attributes.get("http-equiv"):
-            self._read_header(header.strip().lower(), content)
-
-    def _read_named(self, name: str, content: str) -> None:
-        if name == "description":
-            self.description = self.description or clean(content, 2000)
-        elif name in ("robots", self.agent):
-            self.directives |= directives([content], self.agent)
-
-    def _read_header(self, header: str, content: str) -> None:
-        if header == "refresh" and (target := refresh_target(content)):
-            self.refresh_url = self.refresh_url or self.resolve(target)
-        elif header == "content-language":
-            self.language = self.language or clean(content, 50)
-
-    def _read_link(self, attributes: dict[str, str | None]) -> None:
-        if "canonical" in (attributes.get("rel") or "").lower().split():
-            self.canonical_url = self.canonical_url or self.resolve(attributes.get("href") or "")
-
-    def _read_script(self, node: LexborNode) -> None:
-        if "ld+json" not in (node.attributes.get("type") or "").lower():
-            self.has_script = True
-        elif len(text := node.text(deep=False)) <= self.room_for_json:
-            self.room_for_json -= len(text)
-            self.json_ld += json_ld.values_of(text)
+        metadata.read_meta(node.attributes)
+    return metadata.refresh_url

@@ -3,37 +3,17 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Protocol
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawlerd.site.model.records import Link
 from crawlerd.site.parse.resolver import Resolver
-from crawlerd.site.parse.tree import parse
 
 _EMBEDDERS = {"frame": "src", "iframe": "src", "embed": "src", "object": "data"}
 _OTHER_KINDS = ("area", *_EMBEDDERS)
 _DOCUMENT_TYPE = re.compile("text/html|application/(xhtml|pdf)", re.IGNORECASE)
 _DOCUMENT_NAME = re.compile(r"\.(x?html?|pdf)([?#]|$)", re.IGNORECASE)
 _MAX_TEXT = 200
-
-
-class LinkExtractor(Protocol):
-    def extract(self, html: str, url: str) -> list[Link]:
-        """The links of the page at `url`, absolute, in page order."""
-
-
-class HtmlLinkExtractor:
-    """Takes anchors, areas, frames and embedded pages: absolute, normalised, http(s) only and without repeats."""
-
-    def __init__(self, max_links: int = 500, *, include_nofollow: bool = False) -> None:
-        self.max_links = max_links
-        self.include_nofollow = include_nofollow
-
-    def extract(self, html: str, url: str) -> list[Link]:
-        tree = parse(html.encode("utf-8", "replace"), "text/html").tree
-        resolve = resolver_for(tree.css_first("base[href]"), url, "utf-8")
-        return list(islice(links_of(tree, url, resolve, self.include_nofollow), self.max_links))
 
 
 def resolver_for(base: LexborNode | None, url: str, charset: str) -> Resolver:

@@ -13,7 +13,7 @@ from crawlerd.site.model.document import Change, Document
 from crawlerd.site.model.records import Page, Reading
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.parse import html
-from crawlerd.site.parse.links import HtmlLinkExtractor
+from crawlerd.site.parse.html import HtmlLinkExtractor
 from crawlerd.site.parse.resolver import absolute
 from crawlerd.site.render.assets import Assets
 from crawlerd.site.render.loader import Loader, RenderContext, Unsettled, answer_with

@@ -11,7 +11,7 @@ from crawlerd.site.helper_process import HelperPool
 from crawlerd.site.model.records import Reading
 from crawlerd.site.parse import html, tree
 from crawlerd.site.parse.cost import may_be_costly
-from crawlerd.site.parse.links import HtmlLinkExtractor
+from crawlerd.site.parse.html import HtmlLinkExtractor
 from tests.support import ROOT
 
 NAMES = """a b i font nobr code span p div li dd table tr td caption select option optgroup selectedcontent svg
