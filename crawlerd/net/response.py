@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from crawlerd.errors import without_traceback
 from crawlerd.net.connection import IO_ERRORS, TIMEOUT_ERRORS, RawReply
 from crawlerd.net.errors import Broken, NetError, Timeout
 
@@ -30,7 +31,7 @@ class Response:
                 self.complete = not chunk or self._raw.length == 0
                 yield chunk
         except IO_ERRORS as error:
-            self._failure = error
+            self._failure = without_traceback(error)
             raise as_net_error(error) from error
 
     def finish(self) -> None:

@@ -19,7 +19,7 @@ from ipaddress import ip_address
 from itertools import zip_longest
 from typing import Any, cast
 
-from crawlerd.errors import ConfigError
+from crawlerd.errors import ConfigError, without_traceback
 from crawlerd.net.errors import UnknownHost, Unreachable
 from crawlerd.net.guard import Address, literal_address
 
@@ -105,6 +105,7 @@ def resolve(host: str, resolver: Resolver, deadline: float) -> list[Address]:
     except TimeoutError:
         raise Unreachable("the name lookup timed out") from None
     except (OSError, UnicodeError) as error:
+        without_traceback(error)  # `answer` keeps the error
         if isinstance(error, OSError) and error.errno == socket.EAI_AGAIN:
             raise Unreachable("the name lookup failed for now") from None
         raise UnknownHost("the host name does not resolve", detail=str(error)) from None
@@ -127,6 +128,7 @@ def connect(
                 if connected := attempts.advance():
                     return connected
     except OSError as error:
+        without_traceback(error)  # `attempts` keeps the error
         raise Unreachable(f"cannot connect: {(error.strerror or 'timed out').lower()}") from error
     raise Unreachable("cannot connect: interrupted")
 

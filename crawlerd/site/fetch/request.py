@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
+from crawlerd.errors import without_traceback
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.credentials import Credentials
 from crawlerd.site.fetch.pace import Limiter
@@ -123,7 +124,7 @@ class FetchResult:
     outcome: Outcome
     reason: str = ""
     error: Exception | None = None
-    """None for a failure that is only an HTTP status."""
+    """None for a failure that is only an HTTP status. The traceback is dropped, since it would keep the body."""
     retryable: bool = False
     progress: Progress | None = None
     wait: float = 0.0
@@ -138,6 +139,10 @@ class FetchResult:
     responses: list[LoadedResource] = field(default_factory=list)
     loaded_bytes: int = 0
     """What was fetched to render the page."""
+
+    def __post_init__(self) -> None:
+        if self.error is not None:
+            self.error = without_traceback(self.error)
 
     def to_json(self) -> dict[str, Any]:
         """The reply of POST /v1/fetch."""

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from crawlerd.errors import CrawlerdError
+from crawlerd.errors import CrawlerdError, without_traceback
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.request import Fetches, FetchResult, Outcome
 from crawlerd.site.formats.media import is_html
@@ -50,7 +50,7 @@ class Renderer:
         except BrowserLost as error:
             result = _failed(document, str(error))
         except Unsettled as unsettled:
-            part = unsettled.result
+            part = without_traceback(unsettled).result
             result = _failed(
                 document, f"a script or its data could not be fetched ({part.reason or 'no turn came'})"
             )
