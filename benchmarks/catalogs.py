@@ -1,11 +1,11 @@
-"""The catalog workload, and the commands that sync it."""
+"""The catalog workload, and the floor: the least work that a sync of it takes."""
 
 import json
 import random
 import re
 import sys
 
-from benchmarks.harness import CRAWLERD, check, timed
+from benchmarks.harness import check, timed
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import catalog, resource
 
@@ -53,10 +53,6 @@ def check_pushes(sandbox, count, resources):
         check(content(pushed["id"], resources).items() <= pushed.items(), f"{pushed['id']} differs")
         seen.add(pushed["id"])
     check(len(seen) == count, f"{len(seen)} catalogs arrived, not {count}")
-
-
-def sync(config):
-    return timed(*CRAWLERD, "sync", "--config", config)
 
 
 def floor(sandbox):

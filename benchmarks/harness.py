@@ -36,6 +36,13 @@ class Timing(NamedTuple):
     cpu_seconds: float
 
 
+class PostgresCost(NamedTuple):
+    """What the database server spent on one item."""
+
+    cpu_ms: float
+    wal_kb: float
+
+
 def arguments(description, **defaults):
     parser = argparse.ArgumentParser(description=description)
     for name, default in {"repeat": 3, **defaults}.items():
@@ -86,6 +93,7 @@ class Postgres:
             return cursor.fetchall() if cursor.description else []
 
     def reset(self):
+        """Drops the schema, so that the next crawlerd to start migrates the database with its own code."""
         self.sql("DROP SCHEMA IF EXISTS crawlerd CASCADE")
         self.sql("CHECKPOINT")
 
@@ -107,11 +115,11 @@ class Postgres:
 
     @contextmanager
     def metered(self, costs, items):
-        """Appends the milliseconds of CPU and the kilobytes of WAL spent for each item."""
+        """Appends to `costs` what the server spent in the block, divided by `items`."""
         cpu, wal = self.spent()
         yield
         cpu_after, wal_after = self.spent()
-        costs.append(((cpu_after - cpu) * 1000 / items, (wal_after - wal) / 1000 / items))
+        costs.append(PostgresCost((cpu_after - cpu) * 1000 / items, (wal_after - wal) / 1000 / items))
 
 
 def report_costs(costs, item):

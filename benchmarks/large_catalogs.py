@@ -7,7 +7,8 @@ import hashlib
 import orjson
 
 from benchmarks import catalogs
-from benchmarks.harness import CRAWLERD, arguments, bench, check, spread, timed
+from benchmarks.harness import arguments, bench, check, spread
+from benchmarks.versions import compared_with
 from crawlerd.config.settings import Settings
 from crawlerd.sandbox.network import Sandbox
 from crawlerd.sandbox.publisher import go_json
@@ -30,7 +31,7 @@ def publish(publisher, template):
 
 
 def main():
-    given = arguments(__doc__, repeat=1, catalogs=64, resources=37_000, refused=0)
+    given = arguments(__doc__, repeat=1, catalogs=64, resources=37_000, refused=0, against="")
     content = catalogs.content("CATALOG_ID", given.resources)
     template = go_json({"catalogId": "CATALOG_ID", "version": 1, "catalog": content})
     wanted, received = {each["id"]: each for each in content["resources"]}, {}
@@ -45,19 +46,23 @@ def main():
         return Reply(200)
 
     status, delivered = (1, []) if given.refused else (0, [given.resources] * given.catalogs)
-    with bench() as (postgres, folder), Sandbox() as sandbox:
+    with compared_with(given.against) as versions, bench() as (postgres, folder), Sandbox() as sandbox:
         sandbox.discovery.intercept, sandbox.discovery.keeps_log = receive, False
         for number in range(given.catalogs):
             publish(sandbox.publisher(f"seller{number}.example"), template)
-        config, runs = sandbox.write_config(folder / "config.yaml", postgres.dsn), []
-        for _ in range(given.repeat):
-            postgres.reset()
-            received.clear()
-            runs.append(timed(*CRAWLERD, "sync", "--config", config, "--workers", 1, statuses=[status]))
-            check(list(map(sum, received.values())) == delivered, "resources differ")
-    print(f"{given.catalogs} catalogs at {len(template) / Settings.max_decompressed_bytes:.0%} of the cap")
-    print(f"  {spread([run.seconds for run in runs], ' s', 0)}")
-    print(f"  the fetcher's peak: {spread([run.peak_mb for run in runs], ' MB', 0)}; target under 1000")
+        config = sandbox.write_config(folder / "config.yaml", postgres.dsn)
+        for order in versions.rounds(given.repeat):
+            for version in order:
+                postgres.reset()
+                received.clear()
+                version.run("sync", "sync", "--config", config, "--workers", 1, statuses=[status])
+                check(list(map(sum, received.values())) == delivered, "resources differ")
+        runs = versions.today.timings["sync"]
+        print(
+            f"{given.catalogs} catalogs at {len(template) / Settings.max_decompressed_bytes:.0%} of the cap"
+        )
+        print(f"  {spread([run.seconds for run in runs], ' s', 0)}")
+        print(f"  the fetcher's peak: {spread([run.peak_mb for run in runs], ' MB', 0)}; target under 1000")
 
 
 if __name__ == "__main__":

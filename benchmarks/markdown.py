@@ -8,7 +8,8 @@ import orjson
 from markdown_it import MarkdownIt
 from selectolax.lexbor import LexborHTMLParser
 
-from benchmarks.harness import CRAWLERD, arguments, bench, check, report, timed
+from benchmarks.harness import arguments, bench, check, report
+from benchmarks.versions import compared_with
 from crawlerd.sandbox.host import Host
 from crawlerd.site import Document, extract_content
 
@@ -50,27 +51,29 @@ def fidelity(name, manual, main, navigation=None):
         print(f"  {kind}: {kept[kind]} of {count}, {100 * kept[kind] / count:.1f} %")
 
 
-def rates(manual, repeat):
+def rates(versions, manual, repeat):
     files = sorted(Path(manual).glob("*.html"))
     with bench() as (postgres, folder), Host() as host:
         host.keeps_log = False
         for file in files:
             host.put(f"/{file.name}", file.read_bytes(), "text/html; charset=utf-8")
         output = folder / "pages.jsonl"
-        command = [*CRAWLERD, "crawl", f"{host.url}/index.html", "--delay", 0, "--max-pages", -1]
+        command = ["crawl", f"{host.url}/index.html", "--delay", 0, "--max-pages", -1]
         command += ["--allow-private-hosts", "--output", output]
 
-        def seconds(*flags):
+        def crawl(version, name, *flags):
             postgres.reset()
-            timing = timed(*command, *flags, DATABASE_URL=postgres.dsn)
+            version.run(name, *command, *flags, DATABASE_URL=postgres.dsn)
             lines = [orjson.loads(line) for line in output.read_bytes().splitlines()]
             check(len(lines) == len(files), f"{len(lines)} pages were written, not {len(files)}")
             check("--content" not in flags or all(line["content"] for line in lines), "a page has no content")
-            return timing.seconds
 
         for name, flags in (("In memory", []), ("Durable", ["--durable"])):
-            rounds = [(seconds(*flags), seconds(*flags, "--content", "markdown")) for _ in range(repeat)]
-            without, with_markdown = zip(*rounds, strict=True)
+            for order in versions.rounds(repeat):
+                for version in order:
+                    crawl(version, name, *flags)
+                    crawl(version, f"{name}, Markdown", *flags, "--content", "markdown")
+            without, with_markdown = (versions.today.seconds[each] for each in (name, f"{name}, Markdown"))
             report(f"{name}, without Markdown", without, "with", with_markdown, "at least 0.5")
 
 
@@ -80,11 +83,13 @@ def main():
         postgresql="/usr/share/doc/postgresql-doc-15/html",
         python="/usr/share/doc/python3.11/html",
         fidelity=1,
+        against="",
     )
     if given.fidelity:
         fidelity("The PostgreSQL manual", given.postgresql, "body", ".navheader, .navfooter")
         fidelity("The Python manual", given.python, "[role=main]")
-    rates(given.postgresql, given.repeat)
+    with compared_with(given.against) as versions:
+        rates(versions, given.postgresql, given.repeat)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,13 @@
 
 import json
 import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks import catalogs
 from benchmarks.harness import arguments, bench, check, report, report_costs, spread, timed
+from benchmarks.versions import compared_with
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import Publisher
 
@@ -14,6 +18,7 @@ http = urllib3.PoolManager()
 for url, etag in json.load(open(sys.argv[1])):
     assert http.request("GET", url, headers={"If-None-Match": etag}).status == 304
 """
+PASS = "a pass"
 ROW_VERSIONS = "SELECT sum(xmin::text::bigint) FROM crawlerd.catalog"
 
 
@@ -28,37 +33,49 @@ def populate(sandbox, publishers, count):
         sandbox.dedi.enlist(NETWORK, node_id, *urls)
 
 
-def main():
-    given = arguments(__doc__, indexes=10_000, publishers=10_000)
-    with bench() as (postgres, folder), Sandbox() as sandbox:
-        (etags := folder / "etags.json").write_text(
-            json.dumps(list(populate(sandbox, given.publishers, given.indexes)))
-        )
-        catalogs.sync(config := sandbox.write_config(folder / "config.yaml", postgres.dsn))
-        catalogs.check_pushes(sandbox, given.indexes, 1)
-        ours, bare, costs, before = [], [], [], postgres.sql(ROW_VERSIONS)
-        for _ in range(given.repeat):
-            bare.append(timed(sys.executable, "-c", BARE_LOOP, etags).seconds)
+@contextmanager
+def synced_database(version, sandbox, indexes):
+    """Syncs into a database of this version's own, and yields a function that times one more pass.
+
+    The function returns how many requests the registry got.
+    """
+    with bench() as (postgres, folder):
+        config = sandbox.write_config(folder / "config.yaml", postgres.dsn)
+        timed(*version.command, "sync", "--config", config)
+        catalogs.check_pushes(sandbox, indexes, 1)
+        before = postgres.sql(ROW_VERSIONS)
+
+        def time_pass():
             sandbox.host.log.clear()
             sandbox.dedi.log.clear()
-            with postgres.metered(costs, given.indexes):
-                ours.append(catalogs.sync(config))
-            check(
-                [each.status for each in sandbox.host.log] == [304] * given.indexes,
-                "not one 304 for each index",
-            )
-            check(
-                not sandbox.discovery.accepted and postgres.sql(ROW_VERSIONS) == before,
-                "something was rewritten",
-            )
-        print(
-            f"{given.indexes} indexes of {given.publishers} publishers; {len(sandbox.dedi.log)} registry requests"
-        )
-    report("a pass", [each.seconds for each in ours], "bare loop", bare, "at most 2")
-    print(
-        f"  crawlerd's CPU: {spread([each.cpu_seconds * 1000 / given.indexes for each in ours], ' ms')} for each index"
-    )
-    report_costs(costs, "index")
+            with postgres.metered(version.postgres_costs[PASS], indexes):
+                version.run(PASS, "sync", "--config", config)
+            check([each.status for each in sandbox.host.log] == [304] * indexes, "not one 304 for each index")
+            is_untouched = not sandbox.discovery.accepted and postgres.sql(ROW_VERSIONS) == before
+            check(is_untouched, "something was rewritten")
+            return len(sandbox.dedi.log)
+
+        yield time_pass
+
+
+def main():
+    given, bare = arguments(__doc__, indexes=10_000, publishers=10_000, against=""), []
+    with compared_with(given.against) as versions, Sandbox() as sandbox, ExitStack() as stack:
+        etags = Path(stack.enter_context(TemporaryDirectory()), "etags.json")
+        etags.write_text(json.dumps(list(populate(sandbox, given.publishers, given.indexes))))
+        time_pass = {
+            each: stack.enter_context(synced_database(each, sandbox, given.indexes)) for each in versions
+        }
+        for order in versions.rounds(given.repeat):
+            bare.append(timed(sys.executable, "-c", BARE_LOOP, etags).seconds)
+            lookups = {version: time_pass[version]() for version in order}
+
+        today = versions.today
+        print(f"{given.indexes} indexes of {given.publishers} publishers; {lookups[today]} registry requests")
+        report(PASS, today.seconds[PASS], "bare loop", bare, "at most 2")
+        cpu = [each.cpu_seconds * 1000 / given.indexes for each in today.timings[PASS]]
+        print(f"  crawlerd's CPU: {spread(cpu, ' ms')} for each index")
+        report_costs(today.postgres_costs[PASS], "index")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,17 @@ def program(name):
     return found
 
 
+def unpack_commit(commit, folder):
+    """Writes a commit's code into `folder`, laid out as its wheel is. Returns False if git lacks the commit."""
+    archive = subprocess.run([program("git"), "-C", ROOT, "archive", commit], capture_output=True)
+    if archive.returncode:
+        return False
+    subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
+    for name in ("web", "workers", "migrations"):
+        (folder / name).rename(folder / "crawlerd" / name)
+    return True
+
+
 @contextmanager
 def running(*command, **options):
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL, **options) as process:
