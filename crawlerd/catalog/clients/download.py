@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
-from crawlerd.catalog.clients.memory import SMALL
+from crawlerd.catalog.clients.memory import UNRESERVED_BYTES
 from crawlerd.catalog.formats import limits
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.config.settings import Settings
@@ -42,31 +42,31 @@ _SNIFFED_BYTES = 256
 
 
 class Download(NamedTuple):
-    """Where a decompressed file lies in a spool, and what its host said about it."""
+    """The position of a decompressed file in a spool, and what the response's headers said about the file."""
 
     start: int
     length: int
     sha256: str
     served_bytes: int
-    packed_in_transit: bool
+    has_content_encoding: bool
     etag: str | None
     last_modified: str | None
-    """Both validators are None if they could hide a later edit."""
+    """`etag` and `last_modified` are None if the file is so new that a second edit might not change them."""
     host_sent_etag: bool = False
 
 
 class Spool:
-    """Downloads wait here, on disk if they are large, so that a slow host never ties up memory."""
+    """Holds downloads, in a temporary file once they exceed 256 kB, so that a slow host never ties up memory."""
 
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(SMALL)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(UNRESERVED_BYTES)  # noqa: SIM115
         self.size = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError):  # closing tries again to write what did not fit
+        with suppress(OSError):  # On a full disk, close() repeats the write that failed.
             self._file.close()
 
     def read(self, download: Download) -> bytes:
@@ -83,7 +83,7 @@ class Spool:
         self.size += len(chunk)
 
     def add(self, raw: bytes) -> Download:
-        """Takes a file that needs no download."""
+        """Stores bytes that the caller already has, as if they had been downloaded."""
         start = self.size
         self.append(raw)
         return Download(start, len(raw), hashlib.sha256(raw).hexdigest(), 0, False, None, None)
@@ -143,10 +143,12 @@ class Downloader:
 
     def _save(self, response: Response, spool: Spool) -> Download:
         chunks = capped(response.chunks(), self._settings.max_fetch_bytes, "the file as served")
-        unasked = _unasked_encodings(response)
-        for _ in range(2):  # hosts wrap .gz files in a Content-Encoding once more
+        unexpected = _unexpected_encodings(response)
+        for _ in range(2):  # Some hosts compress a .gz file a second time, as a Content-Encoding.
             chunks = capped(
-                _unpacked(chunks, unasked), self._settings.max_decompressed_bytes, "the decompressed file"
+                _decompressed(chunks, unexpected),
+                self._settings.max_decompressed_bytes,
+                "the decompressed file",
             )
         digest, start = hashlib.sha256(), spool.size
         try:
@@ -156,10 +158,10 @@ class Downloader:
         finally:
             self._bytes.inc(response.received)
         etag, modified = _validators(response)
-        length, packed = spool.size - start, "Content-Encoding" in response.headers
+        length, is_encoded = spool.size - start, "Content-Encoding" in response.headers
         has_etag = bool(response.headers.get("ETag"))
         return Download(
-            start, length, digest.hexdigest(), response.received, packed, etag, modified, has_etag
+            start, length, digest.hexdigest(), response.received, is_encoded, etag, modified, has_etag
         )
 
 
@@ -174,16 +176,19 @@ def _storable(validator: str) -> str | None:
     return validator if 0 < len(validator) <= _MAX_VALIDATOR_BYTES and is_printable(validator) else None
 
 
-def _unasked_encodings(response: Response) -> Iterator[str]:
+def _unexpected_encodings(response: Response) -> Iterator[str]:
     """The Content-Encodings that the request did not accept, the outermost first."""
     named = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
     return (each for each in reversed(named) if each not in _EXPECTED_ENCODINGS)
 
 
-def _unpacked(chunks: Iterator[bytes], unasked: Iterator[str]) -> Iterator[bytes]:
-    """Undoes one layer of compression. The bytes outrank the header, where hosts also put such things as utf-8."""
+def _decompressed(chunks: Iterator[bytes], unexpected: Iterator[str]) -> Iterator[bytes]:
+    """Undoes one layer of compression.
+
+    The first bytes count for more than Content-Encoding, because hosts put wrong values such as utf-8 there.
+    """
     start, chunks = peek(chunks, _SNIFFED_BYTES)
-    encoding = None if _GZIP_OR_JSON.match(start) else next(unasked, None)
+    encoding = None if _GZIP_OR_JSON.match(start) else next(unexpected, None)
     if encoding is None:
         yield from gunzipped(chunks)
     elif encoding == "deflate":

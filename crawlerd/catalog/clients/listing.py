@@ -1,11 +1,11 @@
-"""What the pages of a DeDi network query say. No I/O."""
+"""Parses the pages of a DeDi network query into each publisher's index URLs."""
 
 from typing import Any, NamedTuple
 
 import orjson
 
 from crawlerd.catalog.formats.index import Fields, is_path_safe
-from crawlerd.catalog.formats.keys import details_of, no_verdict, word
+from crawlerd.catalog.formats.keys import details_of, normalized, registry_unavailable
 from crawlerd.net.target import MAX_URL_BYTES
 from crawlerd.text import is_printable
 
@@ -29,15 +29,17 @@ class ListingPage(NamedTuple):
 def read_page(reply: Any) -> ListingPage:
     data = reply.get("data") if isinstance(reply, dict) else None
     if not isinstance(data, dict):
-        raise no_verdict("answered without data")
+        raise registry_unavailable("answered without data")
     if "records" not in data and "registries" in data:
-        raise no_verdict("lists registries under this id; a network id has the form namespace/registry")
+        raise registry_unavailable(
+            "lists registries under this id; a network id has the form namespace/registry"
+        )
     fields = Fields(data)
     records, total = data.get("records"), fields.count("total_records")
-    # Taking a strange reply for an empty network would hide every shop in it.
-    is_said = "records" in data or total == 0
-    if not is_said or not isinstance(records, list | None):
-        raise no_verdict("answered without data.records")
+    # If an unexpected reply counted as an empty network, every catalog of the network would be hidden.
+    is_explicit = "records" in data or total == 0
+    if not is_explicit or not isinstance(records, list | None):
+        raise registry_unavailable("answered without data.records")
     return ListingPage(
         records or [],
         number=fields.count("page_number"),
@@ -53,7 +55,7 @@ def read_records(records: list[Any]) -> Listing:
         subscriber = (details_of(record) or {}).get("subscriber_id")
         if not isinstance(subscriber, str) or not is_path_safe(subscriber):
             continue
-        if word(record.get("state")) != "live":
+        if normalized(record.get("state")) != "live":
             continue
         meta = record.get("meta")
         urls = _index_urls(meta.get("catalog_index_urls")) if isinstance(meta, dict) else []

@@ -8,36 +8,36 @@ from contextlib import ExitStack, contextmanager
 from crawlerd.config.settings import MIB
 from crawlerd.process import return_freed_memory
 
-SMALL = 256 * 1024
+UNRESERVED_BYTES = 256 * 1024
 """Work of up to this many bytes needs no reservation: every thread can hold that much at once."""
-_BUDGET = 24 * MIB
-_WORTH_TRIMMING = 2 * MIB
+_BUDGET_BYTES = 24 * MIB
+_TRIM_AFTER_BYTES = 2 * MIB
 
 
 class MemoryBudget:
-    """Hands out reservations in the order of asking. Work larger than the whole budget runs alone."""
+    """Grants reservations first come, first served. Work larger than the whole budget runs alone."""
 
-    def __init__(self, total: int = _BUDGET) -> None:
+    def __init__(self, total: int = _BUDGET_BYTES) -> None:
         self._total = self._free = total
         self._changed = threading.Condition()
-        self._line: deque[object] = deque()
+        self._waiting: deque[object] = deque()
 
     @contextmanager
     def reserve(self, size: int) -> Iterator[None]:
-        if size <= SMALL:
+        if size <= UNRESERVED_BYTES:
             yield
             return
         share, ticket = min(size, self._total), object()
         with self._changed:
-            self._line.append(ticket)
-            self._changed.wait_for(lambda: self._line[0] is ticket and self._free >= share)
-            self._line.popleft()
+            self._waiting.append(ticket)
+            self._changed.wait_for(lambda: self._waiting[0] is ticket and self._free >= share)
+            self._waiting.popleft()
             self._free -= share
             self._changed.notify_all()
         try:
             yield
         finally:
-            if size >= _WORTH_TRIMMING:
+            if size >= _TRIM_AFTER_BYTES:
                 return_freed_memory()
             with self._changed:
                 self._free += share
@@ -45,7 +45,7 @@ class MemoryBudget:
 
 
 class Reservation:
-    """One job's share of the budget. It gives up what it has before it waits for more, or two could deadlock."""
+    """One job's share of the budget. `resize` frees the old share first, or two growing jobs could deadlock."""
 
     def __init__(self, budget: MemoryBudget) -> None:
         self._budget = budget

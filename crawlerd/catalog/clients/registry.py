@@ -15,7 +15,7 @@ from crawlerd.catalog.clients import listing
 from crawlerd.catalog.formats import keys
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import is_path_safe
-from crawlerd.catalog.formats.keys import PublicKey, no_verdict
+from crawlerd.catalog.formats.keys import PublicKey, registry_unavailable
 from crawlerd.config.settings import MIB, PUBLIC_DEDI, Settings
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
@@ -31,13 +31,13 @@ _DEFAULT_RETRIES = 4
 _NOT_FOUND = object()
 
 
-class _Cached(NamedTuple):
+class _CachedKey(NamedTuple):
     key: PublicKey
     asked_at: float
 
 
-class _Failed(Exception):
-    """One request gave no answer. `retryable` says whether another might."""
+class _RequestFailed(Exception):
+    """A request to the registry failed. `retryable` says whether a retry could succeed."""
 
     def __init__(self, fault: Fault, *, retryable: bool, asked_wait: float = 0.0) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class _Failed(Exception):
 
 
 class Registry:
-    """Asks the registry for keys and listings. Its URL is the operator's own, so it gets no address guard."""
+    """Asks the registry for keys and listings. The operator sets its URL, so the address guard does not apply."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings = settings
@@ -56,8 +56,8 @@ class Registry:
         self._base = settings.registry_url or PUBLIC_DEDI
         self._client = Client(egress=Egress.of(settings))
         self._lock = threading.RLock()
-        self._cache: LRUCache[tuple[str, str], _Cached] = LRUCache(_MAX_CACHED_KEYS)
-        self._asking: dict[tuple[str, str], Future[PublicKey]] = {}
+        self._cache: LRUCache[tuple[str, str], _CachedKey] = LRUCache(_MAX_CACHED_KEYS)
+        self._in_flight: dict[tuple[str, str], Future[PublicKey]] = {}
 
     def cached_key(self, node_id: str, key_id: str, max_age: float = float("inf")) -> PublicKey | None:
         with self._lock:
@@ -79,23 +79,23 @@ class Registry:
         with self._lock:
             if key := self.cached_key(node_id, key_id, max_age):
                 return key
-            first = name not in self._asking
-            answer = self._asking.setdefault(name, Future())
-        if first:
+            is_first = name not in self._in_flight
+            answer = self._in_flight.setdefault(name, Future())
+        if is_first:
             try:
                 answer.set_result(self._refresh(name, retry))
             except BaseException as error:
                 answer.set_exception(error)
             finally:
                 with self._lock:
-                    del self._asking[name]
+                    del self._in_flight[name]
         return answer.result()
 
     def network(self, network_id: str) -> tuple[listing.Listing, bool]:
-        """Returns who is listed, and whether every page was read. Only a whole listing shows who is not."""
+        """Returns the network's publishers, and whether every page was read."""
         segments = network_id.split("/")
         if not all(map(is_path_safe, segments)):
-            raise no_verdict("cannot be asked for this network id")
+            raise registry_unavailable("cannot be asked for this network id")
         base = self._settings.dedi_registry_url or self._base
         url = f"{base}/query/{'/'.join(quote(each, safe='') for each in segments)}"
         records: list[Any] = []
@@ -103,11 +103,11 @@ class Registry:
         for number in range(1, _MAX_PAGES + 1):
             reply = self._ask(url + query, retry=True)
             if reply is _NOT_FOUND:
-                raise no_verdict("does not know this network")
+                raise registry_unavailable("does not know this network")
             page = listing.read_page(reply)
             text = orjson.dumps(page.records)
             if text in pages_seen:
-                break  # the registry ignores the page's number
+                break  # The registry ignores the page parameter.
             pages_seen.add(text)
             records += page.records
             if not page.has_more(number, len(records)):
@@ -129,7 +129,7 @@ class Registry:
                     self._cache.pop(name, None)
             raise
         with self._lock:
-            self._cache[name] = _Cached(key, asked_at)
+            self._cache[name] = _CachedKey(key, asked_at)
         return key
 
     def _look_up(self, node_id: str, key_id: str, retry: bool) -> PublicKey:
@@ -138,7 +138,7 @@ class Registry:
                 f"{self._base}/lookup", retry, orjson.dumps({"subscriber_id": node_id, "key_id": key_id})
             )
             if reply is _NOT_FOUND:
-                raise no_verdict("answered HTTP 404", "check plugins.registry.config.url")
+                raise registry_unavailable("answered HTTP 404", "check plugins.registry.config.url")
             return keys.read_classic_key(reply, node_id, key_id, datetime.now(UTC))
         path = f"{quote(node_id, safe='')}/subscribers.beckn.one/{quote(key_id, safe='')}"
         reply = self._ask(f"{self._base}/lookup/{path}", retry)
@@ -155,7 +155,7 @@ class Registry:
         while True:
             try:
                 answer = self._ask_once(url, body)
-            except _Failed as failed:
+            except _RequestFailed as failed:
                 self._metrics.registry_requests.labels("failed").inc()
                 failures += 1
                 asked_wait = failed.fault.retry_after
@@ -170,17 +170,19 @@ class Registry:
         try:
             status, asked_wait, reply = self._request(url, body)
         except NetError as error:
-            fault = no_verdict("gave no usable reply", f"{error} {error.detail}")
-            raise _Failed(fault, retryable=error.retryable) from None
+            fault = registry_unavailable("gave no usable reply", f"{error} {error.detail}")
+            raise _RequestFailed(fault, retryable=error.retryable) from None
         if status == 404:
             return _NOT_FOUND
         if status != 200:
             retryable = status == 429 or (status >= 500 and status != 501)
-            raise _Failed(no_verdict(f"answered HTTP {status}"), retryable=retryable, asked_wait=asked_wait)
+            raise _RequestFailed(
+                registry_unavailable(f"answered HTTP {status}"), retryable=retryable, asked_wait=asked_wait
+            )
         try:
             return orjson.loads(reply)
         except orjson.JSONDecodeError:
-            raise _Failed(no_verdict("did not answer with JSON"), retryable=False) from None
+            raise _RequestFailed(registry_unavailable("did not answer with JSON"), retryable=False) from None
 
     def _request(self, url: str, body: bytes | None) -> tuple[int, float, bytes]:
         timeout = self._settings.registry_timeout or self._settings.fetch_timeout_seconds

@@ -1,4 +1,4 @@
-"""Beckn HTTP signatures, for pushes and for publishers' calls. They are unrelated to those inside files."""
+"""Beckn HTTP signatures, for pushes and for publishers' calls. The signatures inside files are unrelated."""
 
 import base64
 import hashlib
@@ -14,7 +14,7 @@ from crawlerd.errors import ConfigError, CrawlerdError
 
 LIFETIME = 300
 LONGEST_LIFETIME = 3600
-"""A lifetime has a limit, because a captured header can be replayed on any path until it expires."""
+"""A captured header can be replayed on any path until it expires, so longer lifetimes are refused."""
 _CLOCK_SKEW = 5
 _LABELS = ("BLAKE-512", "BLAKE2b-512")
 _PKCS8_PREFIX = bytes.fromhex("302e020100300506032b657004220420")

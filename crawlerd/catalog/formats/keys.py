@@ -69,12 +69,12 @@ def decode_public_key(text: object) -> bytes:
     return raw
 
 
-def no_verdict(why: str, detail: str = "") -> Fault:
+def registry_unavailable(why: str, detail: str = "") -> Fault:
     """The fault for a registry that did not answer the question, which says nothing against a key."""
     return Fault("registry_unavailable", f"the registry {why}", detail=detail)
 
 
-def word(value: object) -> str:
+def normalized(value: object) -> str:
     """A value as lowercase text without surrounding space, to compare it as registries mean it."""
     return "" if value is None else str(value).strip().lower()
 
@@ -93,7 +93,7 @@ def read_dedi_key(
     record = reply.get("data") if isinstance(reply, dict) else None
     details = details_of(record)
     if record is None or details is None:
-        raise no_verdict("answered without data.details")
+        raise registry_unavailable("answered without data.details")
     if not _is_of_subscriber(details, node_id):
         raise Fault("unknown_key", f"key {key_id} belongs to another subscriber than {node_id}")
     name = f"key {key_id} of {node_id}"
@@ -107,12 +107,16 @@ def read_dedi_key(
 
 def _is_of_subscriber(details: dict[str, Any], node_id: str) -> bool:
     """A record that names no subscriber counts as the one that was asked for."""
-    return word(details.get("subscriber_id") or node_id) == word(node_id)
+    return normalized(details.get("subscriber_id") or node_id) == normalized(node_id)
 
 
 def _check_is_live(record: dict[str, Any], details: dict[str, Any], name: str, now: datetime) -> None:
-    states = {word(record.get("state")), word(details.get("state")), word(record.get("registry_state"))}
-    if "revoked" in states or word(record.get("is_revoked")) == "true":
+    states = {
+        normalized(record.get("state")),
+        normalized(details.get("state")),
+        normalized(record.get("registry_state")),
+    }
+    if "revoked" in states or normalized(record.get("is_revoked")) == "true":
         raise Fault("revoked_key", f"{name} is revoked")
     if "suspended" in states:
         raise Fault("revoked_key", f"{name} is suspended")
@@ -161,7 +165,7 @@ def read_classic_key(reply: Any, node_id: str, key_id: str, now: datetime) -> Pu
 
 def _classic_record(reply: Any, node_id: str, key_id: str) -> dict[str, Any]:
     if not isinstance(reply, list):
-        raise no_verdict("did not answer with an array")
+        raise registry_unavailable("did not answer with an array")
     for record in reply:
         if not isinstance(record, dict) or not _is_of_subscriber(record, node_id):
             continue

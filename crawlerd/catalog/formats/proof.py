@@ -61,7 +61,7 @@ def key_in_record(node_id: str, key_id: str, key_record: bytes) -> PublicKey:
     except Fault as fault:
         raise Fault("bad_proof", f"the record of its key {key_id} is unusable: {fault.message}") from None
     owner = details.get("subscriber_id") or node_id
-    if keys.word(owner) != keys.word(node_id):
+    if keys.normalized(owner) != keys.normalized(node_id):
         raise Fault("bad_proof", "the key record is another subscriber's", expected=node_id, found=owner)
     return PublicKey(raw)
 

@@ -1,4 +1,4 @@
-"""What a poll reads and writes."""
+"""Loads an index's stored state for a poll, and stores the poll's result."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from crawlerd.catalog.formats.faults import RECHECKED_BY_SWEEP, Fault
 from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.kinds import SYNC
 from crawlerd.catalog.poll.results import Poll, StoredIndex, Unreadable, Validators
-from crawlerd.catalog.poll.triage import Row, Sighting, Triage, triage
+from crawlerd.catalog.poll.triage import ListedEntry, Row, Triage, triage
 from crawlerd.db import queue
 from crawlerd.db.batch import Batched, batched_transaction
 from crawlerd.db.database import Database, Session
@@ -69,8 +69,8 @@ class IndexStore:
         self.load = Batched(self._load)
         self._settle = batched_transaction(database, _settle_all)
 
-    def entry_hashes(self, sightings: Sequence[Sighting]) -> dict[str, str]:
-        return dict(self._database.rows(SQL["entry_hashes"], {"ids": [each.row_id for each in sightings]}))
+    def entry_hashes(self, entries: Sequence[ListedEntry]) -> dict[str, str]:
+        return dict(self._database.rows(SQL["entry_hashes"], {"ids": [each.row_id for each in entries]}))
 
     def settle(self, lease: Lease, verdict: Verdict, poll: Poll | None) -> None:
         self._settle((lease, verdict, poll))
@@ -109,16 +109,16 @@ def _settle_all(session: Session, settled: Sequence[tuple[Lease, Verdict, Poll |
 def _store_polls(session: Session, polls: list[Poll]) -> None:
     notes: list[Note] = []
     keys: dict[tuple[str, str], KeyStatus] = {}
-    # Each poll locks its node, so all batches take them in the same order.
+    # Each poll locks its publisher. Sorting makes all batches take those locks in the same order.
     for poll in sorted(polls, key=lambda each: each.node_id or ""):
         notes += _notes_on_index(poll)
         node_id = poll.node_id
         if node_id is None:
             continue
         keys |= _changed_keys(poll, node_id)
-        if poll.sightings is not None:
-            notes += _store_entries(session, poll, node_id, poll.sightings)
-        _wake_catalogs(session, poll)
+        if poll.entries is not None:
+            notes += _store_entries(session, poll, node_id, poll.entries)
+        _queue_affected_syncs(session, poll)
     save_keys(session, keys, replace=True)
     session.rows(SQL["record"], {"polls": as_json([_poll_row(poll) for poll in polls])})
     feedback.record(session, notes)
@@ -142,7 +142,7 @@ def _notes_on_index(poll: Poll) -> list[Note]:
 
 
 def _notes_on_unread_index(index: StoredIndex, fault: Fault | None) -> list[Note]:
-    """Until an index is read, all that is known of its publisher is who listed it, or whose it was before."""
+    """An unread index has no nodeId, so its fault goes to the subscribers who list it, or to its last publisher."""
     if fault is None:
         return []
     if index.listers:
@@ -152,12 +152,12 @@ def _notes_on_unread_index(index: StoredIndex, fault: Fault | None) -> list[Note
     return []
 
 
-def _wake_catalogs(session: Session, poll: Poll) -> None:
-    if poll.ends_staleness or poll.index.has_other_keys(poll.key_statuses):
+def _queue_affected_syncs(session: Session, poll: Poll) -> None:
+    if poll.ends_staleness or poll.index.has_changed_keys(poll.key_statuses):
         queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]))
     elif poll.index.retried:
-        waiting = session.records(Job, SQL["queued_catalogs_of_index"], {"index": poll.index.id})
-        queue.enqueue(session, SYNC, waiting)
+        queued = session.records(Job, SQL["queued_catalogs_of_index"], {"index": poll.index.id})
+        queue.enqueue(session, SYNC, queued)
 
 
 def _poll_row(poll: Poll) -> dict[str, object]:
@@ -183,23 +183,23 @@ def _poll_row(poll: Poll) -> dict[str, object]:
     return row
 
 
-def _store_entries(session: Session, poll: Poll, node_id: str, sightings: list[Sighting]) -> list[Note]:
-    """Compares the entries with the stored ones under the node's lock, stores the result and queues the syncs."""
-    about = {"index": poll.index.id, "node_id": node_id}
-    session.rows(SQL["lock_node"], about)
-    wanted = {"nodes": [node_id, poll.index.node_id], "ids": [each.row_id for each in sightings]}
-    rows = {row.id: row for row in session.records(Row, SQL["rows"], about | wanted)}
+def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[ListedEntry]) -> list[Note]:
+    """Compares the entries with the stored ones under the publisher's lock, stores the result and queues syncs."""
+    source = {"index": poll.index.id, "node_id": node_id}
+    session.rows(SQL["lock_node"], source)
+    wanted = {"nodes": [node_id, poll.index.node_id], "ids": [each.row_id for each in entries]}
+    rows = {row.id: row for row in session.records(Row, SQL["rows"], source | wanted)}
     revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
-    result = triage(sightings, rows, revoked, poll.index.url)
+    result = triage(entries, rows, revoked, poll.index.url)
 
     queue.enqueue(session, SYNC, (Job(each.row_id, node_id) for each in result.accepted), rearm=True)
-    queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.woken))
-    _write(session, about, result)
+    queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.to_sync))
+    _write(session, source, result)
     return _notes_on_entries(poll.index, node_id, result)
 
 
 def _notes_on_entries(index: StoredIndex, node_id: str, result: Triage) -> list[Note]:
-    notes = [Note(node_id, catalog_id, fault) for catalog_id, fault in result.remarks]
+    notes = [Note(node_id, catalog_id, fault) for catalog_id, fault in result.faults]
     for row in result.unlisted:
         if row.has_entry and not row.tombstone and not row.listed_elsewhere:
             notes.append(Note(row.node_id, from_column(row.catalog_id), _why_unlisted(index, row)))
@@ -207,33 +207,33 @@ def _notes_on_entries(index: StoredIndex, node_id: str, result: Triage) -> list[
 
 
 def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
-    if index.may_carry(row.node_id):
+    if index.is_allowed_for(row.node_id):
         return Fault("missing", "the catalog is no longer listed, and has no tombstone", url=index.url)
     message = f"no network that this crawler serves lists the index for {row.node_id} any more"
     return Fault("delisted", message, url=index.url)
 
 
-def _write(session: Session, about: Mapping[str, str], result: Triage) -> None:
+def _write(session: Session, source: Mapping[str, str], result: Triage) -> None:
     if result.accepted:
-        entries = [_accepted_row(each) for each in result.accepted]
-        session.rows(SQL["accept"], {**about, "entries": as_json(entries)})
+        rows = [_accepted_row(each) for each in result.accepted]
+        session.rows(SQL["accept"], {**source, "entries": as_json(rows)})
     if result.listed_or_refused:
-        entries = [_listed_or_refused_row(each, refusal) for each, refusal in result.listed_or_refused]
-        session.rows(SQL["list_or_refuse"], {**about, "entries": as_json(entries)})
-    if result.read_again:
-        session.rows(SQL["read_again"], {"ids": result.read_again})
+        rows = [_listed_or_refused_row(each, refusal) for each, refusal in result.listed_or_refused]
+        session.rows(SQL["list_or_refuse"], {**source, "entries": as_json(rows)})
+    if result.confirmed:
+        session.rows(SQL["confirm_restored"], {"ids": result.confirmed})
     if result.unlisted:
-        unlist(session, about["index"], [row.id for row in result.unlisted])
+        unlist(session, source["index"], [row.id for row in result.unlisted])
 
 
-def _accepted_row(sighting: Sighting) -> dict[str, object]:
-    assert sighting.verified is not None
-    entry, key_id, key_record = sighting.verified
+def _accepted_row(listed: ListedEntry) -> dict[str, object]:
+    assert listed.verified is not None
+    entry, key_id, key_record = listed.verified
     return {
-        "id": sighting.row_id,
-        "catalog_id": to_column(sighting.catalog_id),
-        "entry": sighting.text,
-        "entry_hash": sighting.hash,
+        "id": listed.row_id,
+        "catalog_id": to_column(listed.catalog_id),
+        "entry": listed.text,
+        "entry_hash": listed.hash,
         "entry_version": entry.version,
         "key_id": key_id,
         "key_record": key_record,
@@ -243,14 +243,14 @@ def _accepted_row(sighting: Sighting) -> dict[str, object]:
     }
 
 
-def _listed_or_refused_row(sighting: Sighting, refusal: Fault | None) -> dict[str, object]:
-    row: dict[str, object] = {"id": sighting.row_id, "catalog_id": to_column(sighting.catalog_id)}
+def _listed_or_refused_row(listed: ListedEntry, refusal: Fault | None) -> dict[str, object]:
+    row: dict[str, object] = {"id": listed.row_id, "catalog_id": to_column(listed.catalog_id)}
     if refusal is None:
         return row | {"refusal_parks": False}
     return row | {
         "refusal": str(refusal),
         "refusal_code": refusal.code,
         "refusal_parks": refusal.code in RECHECKED_BY_SWEEP,
-        "refused_hash": sighting.hash,
-        "refused_version": sighting.stated_version,
+        "refused_hash": listed.hash,
+        "refused_version": listed.stated_version,
     }

@@ -1,6 +1,6 @@
 -- name: read_afresh
--- Has the next poll of `ix` fetch the whole index, even if a poll is under way now.
--- `clearings` is the epoch of the validators: a poll that began in an earlier one does not store its own.
+-- Clears the ETag and Last-Modified of `ix`, so that its next poll downloads the whole index.
+-- A poll that is already running sees that `clearings` has changed, and does not store new validators.
 etag = NULL, last_modified = NULL, clearings = ix.clearings + 1;
 
 -- name: load
@@ -32,11 +32,11 @@ WHERE ix.id = poll.id;
 SELECT id::text, entry_hash::text FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]) AND entry_epoch = resets;
 
 -- name: lock_node
--- Two indexes of one node may list the same catalog, so their polls take turns.
+-- Two indexes of one publisher may list the same catalog, so their polls are stored one at a time.
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.node'), hashtext(%(node_id)s));
 
 -- name: rows
--- After a reset, no stored version counts.
+-- After `crawlerd reset`, the stored hash and versions are ignored, so the next verified entry is accepted.
 SELECT id::text, node_id, catalog_id,
        CASE WHEN entry_epoch = resets THEN entry_hash::text END AS entry_hash,
        CASE WHEN entry_epoch = resets THEN entry_version ELSE 0 END AS entry_version,
@@ -47,7 +47,7 @@ SELECT id::text, node_id, catalog_id,
        array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
        index_id = %(index)s::uuid AS entry_is_from_here,
        coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal, lapsed,
-       NOT entry_synced AND state = 'new' AND error_code IS NULL AS untouched,
+       NOT entry_synced AND state = 'new' AND error_code IS NULL AS never_synced,
        coalesce(restored = 'unread', false) AS awaits_index, refused_hash,
        EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = ANY (listed_in || index_id) AND stale) AS in_stale_index
 FROM crawlerd.catalog
@@ -77,14 +77,14 @@ ON CONFLICT (id) DO UPDATE SET
     refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false;
 
 -- name: refusal_elsewhere
--- An index cannot take back the refusal of an entry in another index of the node.
+-- A poll must not clear a refusal that came from another index of the same publisher.
 SELECT catalog.refusal, catalog.refusal_code, catalog.refused_in WHERE catalog.refused_in <> %(index)s::uuid;
 
 -- name: parks_elsewhere
 catalog.refusal_parks AND catalog.refused_in <> %(index)s::uuid;
 
 -- name: is_fresh_refusal
--- A new publish gets a full retry budget, as it does in the queue.
+-- A different refused entry restarts the count of parks, as a new entry does for a sync job.
 (excluded.refusal IS NOT NULL AND (
     NOT catalog.refusal_parks
     OR (catalog.refused_in = excluded.refused_in AND catalog.refused_hash IS DISTINCT FROM excluded.refused_hash)));
@@ -111,12 +111,12 @@ ON CONFLICT (id) DO UPDATE SET
     refusal_abandoned_at = CASE WHEN {is_fresh_refusal} THEN NULL ELSE catalog.refusal_abandoned_at END,
     updated_at = coalesce(excluded.updated_at, catalog.updated_at);
 
--- name: read_again
+-- name: confirm_restored
 UPDATE crawlerd.catalog SET restored = 'read' WHERE id = ANY (%(ids)s::uuid[]) AND restored = 'unread';
 
 -- name: unlist
--- A row that never had a verified entry is forgotten once no index shows it.
-WITH forgotten AS (
+-- A catalog that never had a verified entry is deleted once no index lists it.
+WITH deleted AS (
     DELETE FROM crawlerd.catalog
     WHERE id = ANY (%(ids)s::uuid[]) AND entry_version IS NULL AND listed_in = ARRAY[%(index)s::uuid]
 )

@@ -7,9 +7,9 @@ from crawlerd.catalog.clients.registry import Registry
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats import limits
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.formats.keys import no_verdict
+from crawlerd.catalog.formats.keys import registry_unavailable
 from crawlerd.catalog.poll import networks, triggers
-from crawlerd.catalog.poll.networks import Listed
+from crawlerd.catalog.poll.networks import ListResult
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, Session
@@ -31,29 +31,32 @@ class ListJob:
         try:
             with retries.as_faults(lease):
                 listing, whole = self._registry.network(network)
-            fault = None if whole else no_verdict("did not serve every page of the network's listing")
+            fault = (
+                None if whole else registry_unavailable("did not serve every page of the network's listing")
+            )
         except Fault as failure:
             listing, whole, fault = {}, False, failure
         if fault:
             log.warning("list: %s", fault.message, extra=fields(network=network, detail=fault.detail))
 
-        most = limits.MAX_INDEXES_PER_PUBLISHER
-        message = f"only the first {most} of the publisher's indexes are read"
+        limit = limits.MAX_INDEXES_PER_PUBLISHER
+        message = f"only the first {limit} of the publisher's indexes are read"
         notes = [
-            Note(who, "", Fault("over_limit", message, found=len(urls)))
-            for who, urls in listing.items()
-            if len(urls) > most
+            Note(node_id, "", Fault("over_limit", message, found=len(urls)))
+            for node_id, urls in listing.items()
+            if len(urls) > limit
         ]
         record_errors = {note.node_id: str(note.fault) for note in notes}
         error = f"{fault.code}: {fault.message}" if fault else None
-        listed = Listed({who: urls[:most] for who, urls in listing.items()}, whole, error, record_errors)
+        capped = {node_id: urls[:limit] for node_id, urls in listing.items()}
+        listed = ListResult(capped, whole, error, record_errors)
 
         def record(session: Session) -> None:
             if not queue.hold(session, [lease]):
                 return
             interval = self._settings.index_interval_seconds
             configured = networks.record(session, network, listed, interval, triggered=bool(run_ids))
-            triggers.listed(session, run_ids, network, error)
+            triggers.mark_listed(session, run_ids, network, error)
             feedback.record(session, notes)
             verdict = retries.poll_verdict(fault, lease.attempts, self._settings) if configured else DONE
             queue.settle(session, [(lease, verdict)])

@@ -1,4 +1,4 @@
-"""The scope, and what each network's listing says."""
+"""Stores the configured networks and static indexes (the scope), and the publishers that each network lists."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -16,29 +16,29 @@ from crawlerd.ids import fingerprint
 SQL = Statements(__file__, INDEX_SQL)
 
 
-class Listed(NamedTuple):
-    """One attempt to list a network. Only a whole listing can drop a subscriber."""
+class ListResult(NamedTuple):
+    """The result of listing a network. Subscribers are dropped only if `whole` says that every page was read."""
 
     listing: Listing
     whole: bool
     error: str | None
     record_errors: dict[str, str]
-    """The fault of each subscriber whose record could not be followed in whole."""
+    """The error of each subscriber whose record lists more indexes than the limit."""
 
 
 class _Lister(NamedTuple):
-    """An index, by its id, and one subscriber who lists it."""
+    """An index, by its id, and one subscriber subscriber lists it."""
 
     id: str
     subscriber: str
 
 
-def set_scope(db: Queryable, wish: SharedConfig, index_interval: float) -> None:
-    """Puts a target, networks and static indexes in force. The caller holds the lock of `fleet`."""
-    targets.adopt(db, wish.target)
+def set_scope(db: Queryable, config: SharedConfig, index_interval: float) -> None:
+    """Stores the target, networks and static indexes. The caller holds the configuration's lock."""
+    targets.adopt(db, config.target)
     interval = {"interval": float(index_interval)}
-    joined = db.rows(SQL["configure"], {"ids": sorted(wish.networks)})
-    static = as_json([{"id": fingerprint(url), "url": url} for url in sorted(wish.static_indexes)])
+    joined = db.rows(SQL["configure"], {"ids": sorted(config.networks)})
+    static = as_json([{"id": fingerprint(url), "url": url} for url in sorted(config.static_indexes)])
     indexes = [row.id for row in db.rows(SQL["set_static"], {"indexes": static, **interval})]
     db.rows(SQL["shorten_waits"], interval)
     _poll(db, indexes)
@@ -48,7 +48,7 @@ def set_scope(db: Queryable, wish: SharedConfig, index_interval: float) -> None:
 
 
 def _drop_leaving(db: Queryable) -> None:
-    """Drops the unwanted networks, but only once every wanted one is listed, so that a typo hides nothing."""
+    """Drops removed networks once every configured network has been listed, so a mistyped id hides nothing."""
     db.rows(SQL["lock_leaving"])
     if gone := db.rows(SQL["drop_leaving"]):
         _poll(db, [index for network in gone for index in network.indexes])
@@ -59,8 +59,8 @@ def _sync_all(db: Queryable) -> None:
     queue.enqueue(db, SYNC, db.records(Job, SQL["verified_catalogs"]))
 
 
-def record(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> bool:
-    """Stores a listing and queues what follows from it. Returns whether the network is in the scope."""
+def record(db: Queryable, network: str, listed: ListResult, interval: float, *, triggered: bool) -> bool:
+    """Stores a listing, and queues the polls and syncs that it calls for. Returns whether the network is in scope."""
     errors = {"error": listed.error, "record_errors": as_json(listed.record_errors)}
     rows = db.rows(SQL["record_try"], {"id": network, "whole": listed.whole, **errors})
     if not rows:
@@ -73,8 +73,10 @@ def record(db: Queryable, network: str, listed: Listed, interval: float, *, trig
     return True
 
 
-def _set_listers(db: Queryable, network: str, listed: Listed, interval: float, *, triggered: bool) -> None:
-    """Stores who lists which index, and polls each index for which that changed. A trigger polls them all."""
+def _set_listers(
+    db: Queryable, network: str, listed: ListResult, interval: float, *, triggered: bool
+) -> None:
+    """Stores subscriber lists which index, and polls each index for which that changed. A trigger polls them all."""
     urls = _urls_by_lister(listed.listing)
     before = set(db.records(_Lister, SQL["listers"], {"id": network}))
     added = urls.keys() - before
@@ -92,15 +94,17 @@ def _set_listers(db: Queryable, network: str, listed: Listed, interval: float, *
 
 
 def _urls_by_lister(listing: Listing) -> dict[_Lister, str]:
-    return {_Lister(fingerprint(url), who): url for who, urls in listing.items() for url in urls}
+    return {
+        _Lister(fingerprint(url), subscriber): url for subscriber, urls in listing.items() for url in urls
+    }
 
 
-def _set_members(db: Queryable, network: str, listed: Listed, *, is_first_whole: bool) -> None:
-    """Stores the network's members, and syncs the catalogs of each publisher who joined or left."""
+def _set_members(db: Queryable, network: str, listed: ListResult, *, is_first_whole: bool) -> None:
+    """Stores the network's members, and syncs the catalogs of each publisher subscriber joined or left."""
     members = {"id": network, "whole": listed.whole, "subscribers": as_json(list(listed.listing))}
     nodes = [row.subscriber for row in db.rows(SQL["set_members"], members)]
     if is_first_whole:
-        nodes += [row.node_id for row in db.rows(SQL["strangers_naming"], {"id": network})]
+        nodes += [row.node_id for row in db.rows(SQL["non_members_naming"], {"id": network})]
     if nodes:
         queue.enqueue(db, SYNC, db.records(Job, SQL["catalogs_naming"], {"id": network, "nodes": nodes}))
     if is_first_whole:

@@ -1,5 +1,5 @@
 -- name: configure
--- Returns the networks that joined the scope. Those that are no longer wanted stay in it for now.
+-- Returns the networks that joined the scope. Removed networks are only marked as `leaving`.
 WITH marked AS (
     UPDATE crawlerd.network SET leaving = id <> ALL (%(ids)s::text[])
     WHERE configured AND leaving = (id = ANY (%(ids)s::text[]))
@@ -11,7 +11,7 @@ ON CONFLICT (id) DO UPDATE SET configured = true, next_list_at = now(), tried_at
 RETURNING id;
 
 -- name: lock_leaving
--- Of two networks that are first listed at once, the second must see the first.
+-- If two new networks are listed at the same time, the later transaction must see the earlier one's listing.
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.leaving'), 0);
 
 -- name: drop_leaving
@@ -35,7 +35,7 @@ added AS (
 SELECT id FROM added UNION ALL SELECT id FROM removed;
 
 -- name: shorten_waits
--- For an interval that is shorter than at the last start.
+-- Brings listings and polls forward when the configured interval has become shorter.
 WITH networks AS (
     UPDATE crawlerd.network SET next_list_at = now() WHERE next_list_at > now() + %(interval)s * interval '1s'
 )
@@ -87,7 +87,7 @@ WHERE (index_id, network, lister.subscriber) = (gone.id, %(id)s, gone.subscriber
 SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
 WHERE node_id = ANY (%(nodes)s::text[]) AND %(id)s = ANY (network_ids) AND NOT tombstone;
 
--- name: strangers_naming
+-- name: non_members_naming
 -- Publishers who name a network that does not list them.
 SELECT DISTINCT node_id FROM crawlerd.catalog
 WHERE %(id)s = ANY (network_ids)

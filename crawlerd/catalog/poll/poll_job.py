@@ -1,4 +1,4 @@
-"""The poll job: check the publisher's keys, read its index if that changed, and verify the entries that did."""
+"""The poll job: check the publisher's keys, download its index if it changed, and verify changed entries."""
 
 import logging
 from contextlib import ExitStack
@@ -17,9 +17,9 @@ from crawlerd.catalog.formats.verify import Keyring
 from crawlerd.catalog.poll import results, triage
 from crawlerd.catalog.poll.indexes import IndexStore
 from crawlerd.catalog.poll.results import (
-    Finding,
+    FetchOutcome,
     Keys,
-    NotAsked,
+    NotFetched,
     Poll,
     Read,
     StoredIndex,
@@ -85,16 +85,16 @@ class PollJob:
             except KeyNotAllowed as fault:
                 key_statuses[key_id] = before._replace(memberships=fault.memberships)
             except Fault as fault:
-                # An outage says nothing, and a key that expired or vanished is ordinary rotation.
+                # Only revocation changes the status. A key that expired or was deleted is normal key rotation.
                 if fault.code == "revoked_key":
                     key_statuses[key_id] = before._replace(revoked=True)
                 elif fault.transient:
                     outage = fault
         return Keys(key_statuses, outage)
 
-    def _fetch(self, stored: StoredIndex, keys: Keys, sent: Validators, memory: ExitStack) -> Finding:
+    def _fetch(self, stored: StoredIndex, keys: Keys, sent: Validators, memory: ExitStack) -> FetchOutcome:
         if not stored.static and not stored.listers:
-            return NotAsked()
+            return NotFetched()
         with Spool() as spool:
             download = self._downloader.fetch_if_changed(stored.url, spool, sent.etag, sent.last_modified)
             if download is None:
@@ -104,25 +104,25 @@ class PollJob:
         return self._verify(stored, keys, index, Validators(download.etag, download.last_modified))
 
     def _verify(self, stored: StoredIndex, keys: Keys, index: Index, validators: Validators) -> Read:
-        if not stored.may_carry(index.node_id):
+        if not stored.is_allowed_for(index.node_id):
             raise scope.node_mismatch(stored.listers[0] if len(stored.listers) == 1 else "", index.node_id)
-        sightings, nameless = triage.read_entries(index)
+        entries, id_faults = triage.read_entries(index)
         max_age = 0 if stored.retried else float("inf")
         keyring = Keyring(partial(self._registry.key, index.node_id, max_age=max_age))
-        # If the index has changed hands, nothing that is stored of it counts.
+        # If the index now has another nodeId, the stored entries and keys are another publisher's.
         stored_hashes, known_keys = {}, {}
         if index.node_id == stored.node_id:
-            stored_hashes, known_keys = self._store.entry_hashes(sightings), keys.key_statuses
-        triage.verify_changed(sightings, stored_hashes, keyring)
+            stored_hashes, known_keys = self._store.entry_hashes(entries), keys.key_statuses
+        triage.verify_changed(entries, stored_hashes, keyring)
         used_keys = {
             key_id: KeyStatus.of(key) for key_id, key in keyring.answers.items() if isinstance(key, PublicKey)
         }
         return Read(
             index.node_id,
-            sightings,
+            entries,
             validators,
             key_statuses=used_keys | known_keys,
-            entry_fault=nameless[0].at(stored.url) if nameless else None,
+            entry_fault=id_faults[0].at(stored.url) if id_faults else None,
             warnings=list(lint.staleness_warnings(index.next_update, stored.url, datetime.now(UTC))),
         )
 
@@ -139,7 +139,7 @@ class PollJob:
             log.warning("poll: %s", fault, extra=fields(code=fault.code, detail=fault.detail))
         else:
             self._metrics.polls.labels("read" if poll.read else "unchanged", "").inc()
-        for each in poll.sightings or ():
+        for each in poll.entries or ():
             if each.fault and not each.fault.transient:
                 self._metrics.syncs.labels("refused", each.fault.code).inc()
                 log.warning("entry: %s", each.fault, extra=fields(node=poll.node_id, catalog=each.catalog_id))

@@ -1,11 +1,11 @@
-"""What a poll starts from, and what it finds."""
+"""The stored state that a poll starts from, and the poll's result."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.poll.triage import Sighting
+from crawlerd.catalog.poll.triage import ListedEntry
 
 
 class Validators(NamedTuple):
@@ -26,21 +26,22 @@ class StoredIndex(NamedTuple):
     key_statuses: dict[str, KeyStatus]
     """The publisher's keys as they are stored now."""
     validators_epoch: int
-    """It rises whenever the validators are cleared, so that a poll under way does not store its own."""
+    """How often the validators have been cleared. A poll stores its validators only if this has not changed."""
     seconds_since_download: float
     stale: bool
+    """The index has been unreadable for so long that its catalogs are to be hidden."""
     retried: bool
     """The operator asked for a retry, so this poll trusts no cached key."""
 
-    def may_carry(self, node_id: str) -> bool:
+    def is_allowed_for(self, node_id: str) -> bool:
         return self.static or node_id in self.listers
 
     @property
     def is_delisted(self) -> bool:
-        """Whether the publisher whose catalogs it held is no longer listed with it."""
-        return self.node_id is not None and not self.may_carry(self.node_id)
+        """Whether the registry no longer lists this index for the publisher whose catalogs it held."""
+        return self.node_id is not None and not self.is_allowed_for(self.node_id)
 
-    def has_other_keys(self, key_statuses: dict[str, KeyStatus]) -> bool:
+    def has_changed_keys(self, key_statuses: dict[str, KeyStatus]) -> bool:
         """Whether a key's status differs from what the last poll saw. A new key counts only if it is revoked."""
         for key_id, status in key_statuses.items():
             seen = self.key_statuses_seen.get(key_id)
@@ -59,7 +60,7 @@ class Keys(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NotAsked:
+class NotFetched:
     """Nobody lists the index, so it was not fetched."""
 
 
@@ -76,7 +77,7 @@ class Unreadable:
 @dataclass(frozen=True)
 class Read:
     node_id: str
-    sightings: list[Sighting]
+    entries: list[ListedEntry]
     validators: Validators
     key_statuses: dict[str, KeyStatus]
     entry_fault: Fault | None
@@ -84,22 +85,22 @@ class Read:
     warnings: list[Fault]
 
     @property
-    def undecided(self) -> Fault | None:
-        """Why an entry could be neither verified nor refused."""
-        for each in self.sightings:
+    def transient_fault(self) -> Fault | None:
+        """The first temporary fault, such as a registry outage, that kept an entry from being verified."""
+        for each in self.entries:
             if each.fault and each.fault.transient:
                 return each.fault
         return None
 
 
-Finding = NotAsked | Unchanged | Unreadable | Read
+FetchOutcome = NotFetched | Unchanged | Unreadable | Read
 
 
 def validators_to_send(index: StoredIndex, keys: Keys, refetch_seconds: float) -> Validators:
-    # Entries that were signed again with another key must be read before any is hidden.
-    if index.is_delisted or index.has_other_keys(keys.key_statuses):
+    # The publisher may have signed its entries with a new key, so read them before any catalog is hidden.
+    if index.is_delisted or index.has_changed_keys(keys.key_statuses):
         return Validators()
-    # A host may keep a validator across an edit, so none is trusted for good.
+    # A host may keep a validator across an edit, so the whole index is downloaded from time to time.
     if index.seconds_since_download >= refetch_seconds:
         return Validators()
     return index.validators
@@ -112,7 +113,7 @@ class Poll:
     index: StoredIndex
     keys: Keys
     sent: Validators
-    found: Finding
+    found: FetchOutcome
 
     @property
     def read(self) -> Read | None:
@@ -136,20 +137,20 @@ class Poll:
             return self.found.fault
         if self.read is None:
             return self.keys.outage
-        return self.read.undecided or self.keys.outage
+        return self.read.transient_fault or self.keys.outage
 
     @property
     def validators(self) -> Validators:
-        """The validators to store. There are none while an entry is undecided, since a 304 would bury it."""
+        """The validators to store. After a temporary fault there are none, or a 304 would prevent the retry."""
         if self.read is None:
             return self.sent
-        return Validators() if self.read.undecided else self.read.validators
+        return Validators() if self.read.transient_fault else self.read.validators
 
     @property
-    def sightings(self) -> list[Sighting] | None:
-        """The entries that the index lists, or None if the poll learned nothing about that."""
+    def entries(self) -> list[ListedEntry] | None:
+        """The entries that the index lists, or None if the poll did not find out."""
         if self.read:
-            return self.read.sightings
+            return self.read.entries
         return [] if self.index.is_delisted else None
 
     @property

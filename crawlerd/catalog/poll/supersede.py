@@ -10,6 +10,7 @@ class Stored(NamedTuple):
     entry_version: int
     retired: bool
     copy_version: int | None
+    """The content version of the newest stored revision."""
     synced: bool
     key_revoked: bool
 
@@ -23,7 +24,7 @@ def supersedes(entry: Entry, stored: Stored | None) -> bool:
             return False
         raise Fault("relisted", "the catalog was retired and is listed again")
     if entry.retired:
-        return True  # even with a lower entryVersion, which publishers do write
+        return True  # A tombstone counts even with a lower entryVersion, which some publishers write.
     if entry.version < stored.entry_version:
         expected = f"at least {stored.entry_version}"
         raise Fault("rollback", "entryVersion went down", expected=expected, found=entry.version)

@@ -1,4 +1,4 @@
-"""Triggered runs: asking for one, and following it."""
+"""Triggered runs, which list networks or poll a seller's indexes at once: starting them, and their progress."""
 
 import uuid
 from collections.abc import Collection, Sequence
@@ -28,7 +28,7 @@ class _Run(NamedTuple):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime
-    """It means nothing until `finished` is true."""
+    """This time is valid only if `finished` is true."""
     counts: dict[str, Any]
     finished: bool
 
@@ -54,13 +54,13 @@ def request(db: Queryable, network_ids: Collection[str]) -> str:
 def request_seller(db: Queryable, subscriber: str) -> str | None:
     """Returns the id of a run that reads this seller's indexes afresh. Run it in a transaction.
 
-    For a seller with no known index it stores nothing, and returns None.
+    Returns None, and stores nothing, if the seller has no known index.
     """
     polls = db.records(Job, SQL["indexes_of_seller"], {"subscriber": subscriber})
     if not polls:
         return None
     _check_open_runs(db, of_sellers=True)
-    if not db.rows(SQL["spend_turn"], {"subscriber": subscriber, "burst": SELLER_BURST}):
+    if not db.rows(SQL["count_seller_trigger"], {"subscriber": subscriber, "burst": SELLER_BURST}):
         raise OverLimit(f"a seller may be triggered {SELLER_BURST} times in a row, and then once a second")
     queue.enqueue(db, POLL, (job._replace(delay=queue.AHEAD_OF_ALL) for job in polls))
     ids = [job.key for job in polls]
@@ -70,19 +70,19 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
 
 
 def _check_open_runs(db: Queryable, *, of_sellers: bool) -> None:
-    """Refuses one run too many. Sellers' runs are counted apart, so they cannot shut out a network's."""
+    """Raises OverLimit at 1,000 open runs. Sellers' runs are counted separately, so they cannot block networks'."""
     if db.rows(SQL["open_runs"], {"of_sellers": of_sellers})[0].count >= MAX_OPEN_RUNS:
         raise OverLimit(f"{MAX_OPEN_RUNS} triggered runs are under way; try again later")
 
 
 def start(db: Queryable, network: str) -> list[str]:
-    """The runs that were waiting for this network to be listed."""
+    """Marks the runs that wait for this network's listing as started, and returns their ids."""
     return [row.id for row in db.rows(SQL["start"], {"network": network})]
 
 
-def listed(db: Queryable, run_ids: Sequence[str], network: str, error: str | None) -> None:
+def mark_listed(db: Queryable, run_ids: Sequence[str], network: str, error: str | None) -> None:
     if run_ids:
-        db.rows(SQL["listed"], {"ids": list(run_ids), "network": network, "error": error})
+        db.rows(SQL["mark_listed"], {"ids": list(run_ids), "network": network, "error": error})
 
 
 def read(db: Queryable, run_id: uuid.UUID) -> dict[str, Any] | None:

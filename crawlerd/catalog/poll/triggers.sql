@@ -7,8 +7,9 @@ SELECT id::text AS key, owner FROM crawlerd.catalog_index WHERE id = ANY (ARRAY(
     UNION SELECT id FROM crawlerd.catalog_index WHERE static AND node_id = %(subscriber)s
 ));
 
--- name: spend_turn
--- Each trigger moves the seller's clock a second ahead. No row is returned while that is a whole burst ahead.
+-- name: count_seller_trigger
+-- A rate limit. Each trigger moves the seller's `clock` 1 s ahead, and no row is returned if that would put it more
+-- than `burst` seconds in the future.
 INSERT INTO crawlerd.seller_trigger AS seller VALUES (%(subscriber)s, now() + interval '1s')
 ON CONFLICT (subscriber) DO UPDATE SET clock = greatest(seller.clock, now()) + interval '1s'
 WHERE seller.clock <= clock_timestamp() + (%(burst)s - 1) * interval '1s'
@@ -29,7 +30,7 @@ ON CONFLICT (networks_hash) WHERE started_at IS NULL DO UPDATE SET unlisted = ru
 RETURNING id::text;
 
 -- name: waits
--- Each triggered listing moves trigger_clock a second ahead. Three may start at once, then one a second.
+-- A rate limit. Each triggered listing moves trigger_clock 1 s ahead, so three may start at once, then one a second.
 WITH added AS (INSERT INTO crawlerd.network (id) SELECT unnest(%(networks)s::text[]) ON CONFLICT DO NOTHING)
 SELECT name, coalesce(extract(epoch FROM trigger_clock - now())::float8 - 2, 0) AS wait
 FROM unnest(%(networks)s::text[]) AS name LEFT JOIN crawlerd.network ON id = name;
@@ -44,20 +45,20 @@ WITH started AS (
 )
 SELECT id FROM started;
 
--- name: listed
+-- name: mark_listed
 UPDATE crawlerd.trigger_run SET
     unlisted = array_remove(unlisted, %(network)s),
     errors = errors || jsonb_strip_nulls(jsonb_build_object(%(network)s::text, %(error)s::text))
 WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: progress
--- Progress is read off the indexes and catalogs, so a run writes nothing for each of them.
+-- Progress is computed from the indexes and catalogs, so a run needs no row for each index or catalog.
 LATERAL (
     WITH ix AS (
         SELECT id, coalesce(polled_at >= run.started_at, false) AS polled, error FROM crawlerd.catalog_index
         WHERE id IN (SELECT index_id FROM crawlerd.lister WHERE network = ANY (run.networks))
         UNION ALL
-        -- A poll that was under way at a seller's trigger does not count: its job is still there, to run again.
+        -- A poll that began before a seller's trigger does not count. Its job stays in the queue and runs again.
         SELECT id, coalesce(polled_at >= run.started_at, false) AND NOT EXISTS (
                    SELECT FROM crawlerd.job WHERE (kind, key) = ('poll', catalog_index.id::text)
                    AND enqueued_at <= polled_at AND (token IS NOT NULL OR tried_at IS NULL)), error
@@ -96,7 +97,8 @@ FROM crawlerd.trigger_run AS run, {progress} WHERE id = %(id)s AND finished_at I
 SELECT * FROM crawlerd.trigger_run WHERE finished_at IS NULL AND unlisted = '{}';
 
 -- name: close_finished
--- Freezes the counts, which later work would change. Sellers' runs are many, and cheap to count.
+-- Stores the final counts, which later syncs would change. Sellers' runs are many and cheap to count, so a call
+-- checks 200 of them and only 20 runs of networks.
 UPDATE crawlerd.trigger_run SET finished_at = now(), counts = done.counts
 FROM (
     SELECT id, progress.counts, progress.finished, created_at

@@ -19,7 +19,7 @@ from crawlerd.catalog.formats.keys import PublicKey
 from crawlerd.catalog.formats.proof import TrustedKey
 from crawlerd.catalog.formats.verify import Keyring, VerifiedFile
 from crawlerd.catalog.poll import triage
-from crawlerd.catalog.poll.triage import Sighting
+from crawlerd.catalog.poll.triage import ListedEntry
 from crawlerd.catalog.push import harm, lint, messages, screening
 from crawlerd.catalog.push.messages import Presentation, PushIdentity
 from crawlerd.config.settings import Settings
@@ -144,7 +144,7 @@ class Checker:
         except Fault as fault:
             report.findings.append(("", fault.at(url)))
             return
-        sightings, faults = triage.read_entries(index)
+        entries, faults = triage.read_entries(index)
         faults += lint.staleness_warnings(index.next_update, url, datetime.now(UTC))
         if lister and index.node_id != lister:
             faults.append(scope.node_mismatch(lister, index.node_id))
@@ -152,13 +152,13 @@ class Checker:
             faults.append(Fault("no_etag", "the index is served without an ETag"))
         report.findings += [("", fault.at(url)) for fault in faults]
         report.entries += len(index.entries)
-        self._entries(index.node_id, url, sightings)
+        self._entries(index.node_id, url, entries)
 
-    def _entries(self, node_id: str, url: str, sightings: list[Sighting]) -> None:
+    def _entries(self, node_id: str, url: str, entries: list[ListedEntry]) -> None:
         keyring = Keyring(lambda key_id: self._given_key(key_id) or self._registry.key(node_id, key_id))
-        catalogs = [_Catalog(node_id, each.catalog_id, url, keyring) for each in sightings]
+        catalogs = [_Catalog(node_id, each.catalog_id, url, keyring) for each in entries]
         with ThreadPoolExecutor(_THREADS) as threads:
-            list(threads.map(self._entry, catalogs, sightings))
+            list(threads.map(self._entry, catalogs, entries))
         _check_ids(catalogs)
         for each in catalogs:
             if each.seen:
@@ -166,12 +166,12 @@ class Checker:
             self.report.files += each.files
             self.report.findings += [(each.catalog_id, fault) for fault in each.faults]
 
-    def _entry(self, found: _Catalog, sighting: Sighting) -> None:
+    def _entry(self, found: _Catalog, listed: ListedEntry) -> None:
         with found.noting(found.index_url):
-            if sighting.fault:
-                raise sighting.fault
-            entry, key_id, _ = verify.verify_entry(sighting.document, found.keyring)
-            found.faults += _form_warnings(sighting.document, found.keyring, found.index_url)
+            if listed.fault:
+                raise listed.fault
+            entry, key_id, _ = verify.verify_entry(listed.document, found.keyring)
+            found.faults += _form_warnings(listed.document, found.keyring, found.index_url)
             version = None if entry.retired else entry.content_version
             found.seen = SeenVersions(found.node_id, found.catalog_id, entry.version, version)
             if entry.retired:
@@ -279,7 +279,7 @@ def _has_size(download: Download, size: int) -> bool:
     """A file that its host packed only for the transfer may be listed with its unpacked size."""
     if size == download.served_bytes:
         return True
-    return download.packed_in_transit and size == download.length
+    return download.has_content_encoding and size == download.length
 
 
 def _form_warnings(document: Json, keyring: Keyring, url: str) -> Iterator[Fault]:

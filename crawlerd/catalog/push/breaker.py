@@ -1,11 +1,12 @@
-"""Tells an outage of Discovery from bad catalogs, and holds pushes back while it lasts.
+"""A circuit breaker that tells an outage of Discovery from bad catalogs, and holds pushes back during an outage.
 
-The breaker opens when pushes for several publishers fail with no answer between. That may be an outage, or
-only those publishers, so two probes go on: one for any publisher, and one for those that have not failed
-lately. The second carries a healthy edit past any number of bad catalogs, and its answer closes the breaker.
+The breaker opens when pushes of 3 publishers fail with no answer from Discovery in between. Those publishers may
+just have bad catalogs, so two probes keep pushing: one a second for any publisher, and two a second for publishers
+that have not failed recently. The second probe gets a good edit past any number of bad catalogs. Any answer closes
+the breaker.
 
-A publisher that fails again after Discovery has answered another is at fault itself. Its failures then use
-attempts and are no sign of an outage, for as long as Discovery keeps answering others.
+If a publisher fails again after Discovery has answered another publisher, the fault is the publisher's own. Its
+failures then use up attempts and do not count towards an outage, as long as Discovery keeps answering others.
 """
 
 import math
@@ -18,10 +19,10 @@ from typing import NamedTuple
 from crawlerd.db.queue import Admission
 
 PROBE_SECONDS = 1.0
-_FRESH_PROBE_SECONDS = 0.5
+_HEALTHY_PROBE_SECONDS = 0.5
 _PUBLISHERS_FOR_AN_OUTAGE = 3
-_SHORTEST_REST_SECONDS = 15.0
-_PROOF_LASTS_SECONDS = 300.0
+_MIN_COOLDOWN_SECONDS = 15.0
+_RECENT_ANSWER_SECONDS = 300.0
 _MAX_CATALOGS = 10_000
 _MAX_PUBLISHERS = 2000
 
@@ -30,7 +31,7 @@ _MAX_PUBLISHERS = 2000
 class _Probe:
     """A slot for one sync at a time while the breaker is open."""
 
-    every: float
+    interval: float
     next_start: float = 0.0
     catalog: str | None = None
 
@@ -52,14 +53,14 @@ class Breaker:
         self._clock = clock
         self._lock = threading.Lock()
         self._any_probe = _Probe(PROBE_SECONDS)
-        self._fresh_probe = _Probe(_FRESH_PROBE_SECONDS)
+        self._healthy_probe = _Probe(_HEALTHY_PROBE_SECONDS)
         self._sent_at: dict[str, float] = {}
-        self._proven_up_at = -math.inf
-        """When the newest push that got an answer was sent. A late answer says nothing of the time since."""
+        self._last_up_at = -math.inf
+        """When the newest push that got an answer was sent. Discovery may have gone down before the answer arrived."""
         self._streaks: dict[str, _Streak] = {}
-        self._blamed: set[str] = set()
+        self._failed_catalogs: set[str] = set()
         """The catalogs that have failed since the last answer."""
-        self._witnesses: set[str] = set()
+        self._failed_publishers: set[str] = set()
         """The publishers whose failures since the last answer point to an outage."""
         self.is_open = False
 
@@ -73,10 +74,10 @@ class Breaker:
             if not ready:
                 return Admission(0)
             probe = min(ready, key=lambda each: each.next_start)
-            probe.next_start = now + probe.every
+            probe.next_start = now + probe.interval
             if probe is self._any_probe:
                 return Admission(1)
-            return Admission(1, frozenset(filter(self._is_resting, self._streaks)))
+            return Admission(1, frozenset(filter(self._is_cooling_down, self._streaks)))
 
     def guard(self, admit: Callable[[int], Admission]) -> Callable[[int], Admission]:
         """Returns an admission that follows `admit`, but lets only probes through during an outage."""
@@ -105,48 +106,48 @@ class Breaker:
                     probe.catalog = None
 
     def answered(self, catalog: str, node_id: str) -> None:
-        """Notes that Discovery gave a verdict, for or against, on the request that `may_push` allowed."""
+        """Records that Discovery accepted or refused the request that `may_push` allowed."""
         with self._lock:
-            self._proven_up_at = max(self._proven_up_at, self._sent_at.get(catalog, -math.inf))
+            self._last_up_at = max(self._last_up_at, self._sent_at.get(catalog, -math.inf))
             self._streaks.pop(node_id, None)
-            self._blamed.clear()
-            self._witnesses.clear()
+            self._failed_catalogs.clear()
+            self._failed_publishers.clear()
             if self.is_open:
                 self.is_open = False
                 self._on_change(False)
 
     def failed(self, catalog: str, node_id: str, *, throttled: bool = False) -> list[str]:
-        """Notes a failure. If it shows an outage, returns the catalogs that were blamed for it so far.
+        """Records a failure. If that opens the breaker, returns the catalogs that have failed since the last answer.
 
-        A `throttled` push was told by Discovery to wait, which is never its publisher's fault.
+        `throttled` means that Discovery asked crawlerd to wait, which is never the publisher's fault.
         """
         with self._lock:
-            is_witness = throttled or not self._is_at_fault(node_id)
+            suggests_outage = throttled or not self._is_at_fault(node_id)
             self._extend_streak(node_id)
             if self.is_open:
                 return []
-            if len(self._blamed) < _MAX_CATALOGS:
-                self._blamed.add(catalog)
-            if is_witness:
-                self._witnesses.add(node_id)
-            if len(self._witnesses) < _PUBLISHERS_FOR_AN_OUTAGE:
+            if len(self._failed_catalogs) < _MAX_CATALOGS:
+                self._failed_catalogs.add(catalog)
+            if suggests_outage:
+                self._failed_publishers.add(node_id)
+            if len(self._failed_publishers) < _PUBLISHERS_FOR_AN_OUTAGE:
                 return []
             self._open()
-            return sorted(self._blamed)
+            return sorted(self._failed_catalogs)
 
     def _open(self) -> None:
         self.is_open = True
         for probe in self._probes():
-            probe.next_start = self._clock() + probe.every
+            probe.next_start = self._clock() + probe.interval
         self._on_change(True)
 
     def _probes(self) -> tuple[_Probe, _Probe]:
-        return self._fresh_probe, self._any_probe
+        return self._healthy_probe, self._any_probe
 
     def _take_probe(self, catalog: str, node_id: str) -> bool:
         if any(probe.catalog == catalog for probe in self._probes()):
             return True
-        allowed = (self._any_probe,) if self._is_resting(node_id) else self._probes()
+        allowed = (self._any_probe,) if self._is_cooling_down(node_id) else self._probes()
         for probe in allowed:
             if probe.catalog is None:
                 probe.catalog = catalog
@@ -164,16 +165,16 @@ class Breaker:
     def _is_at_fault(self, node_id: str) -> bool:
         """True if Discovery has lately answered a push that was sent after this publisher began to fail."""
         streak = self._streaks.get(node_id)
-        if streak is None or self._clock() - self._proven_up_at > _PROOF_LASTS_SECONDS:
+        if streak is None or self._clock() - self._last_up_at > _RECENT_ANSWER_SECONDS:
             return False
-        return streak.first < self._proven_up_at
+        return streak.first < self._last_up_at
 
-    def _is_resting(self, node_id: str) -> bool:
-        """True if the publisher failed too recently to use the fresh probe.
+    def _is_cooling_down(self, node_id: str) -> bool:
+        """True if the publisher failed too recently to use the probe for healthy publishers.
 
-        The rest ends, or a publisher that failed in a true outage would wait behind every bad catalog after
-        it. The rest grows with the number who fail, so that they take at most half of that probe's turns.
+        The cooldown must end, or a publisher that failed in a real outage would wait behind every bad catalog.
+        It lasts 1 s for each failing publisher, and at least 15 s, so they use at most half of that probe's pushes.
         """
         streak = self._streaks.get(node_id)
-        rest = max(_SHORTEST_REST_SECONDS, 2 * _FRESH_PROBE_SECONDS * len(self._streaks))
-        return streak is not None and self._clock() - streak.last < rest
+        cooldown = max(_MIN_COOLDOWN_SECONDS, 2 * _HEALTHY_PROBE_SECONDS * len(self._streaks))
+        return streak is not None and self._clock() - streak.last < cooldown

@@ -1,4 +1,7 @@
-"""What a push leaves in Discovery that other catalogs can meet. `screening` decides by other catalogs' footprints."""
+"""A footprint holds the ids that a push puts into Discovery: its provider id, and hashes of its items' ids.
+
+`screening` uses other catalogs' footprints to find out whose goods an offer would show on.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,29 +16,30 @@ from crawlerd.ids import fingerprint
 
 class Footprint(NamedTuple):
     push: str
-    """A name for the push, which is equal for two attempts at it."""
+    """Identifies the push. A retry of the same push has the same value."""
     seller: Seller
     provider_id: str | None
     resources: list[int]
     offers: list[int]
     wide_offers: WideOffers = "none"
     outsiders: Sequence[int] = ()
+    """Hashes of the resource ids that the offers name and the catalog itself lacks."""
     held_back: str | None = None
     links: Sequence[Link] = ()
     masters_seen: frozenset[str] = frozenset()
-    """The masters that were known to have any of its outsiders when it was screened."""
+    """The master catalogs that had any of the `outsiders` when the push was screened."""
 
 
 def of_full(
-    revision: Revision, seller: Seller, found: Survey, neighbours: Neighbours, sent: Screened
+    revision: Revision, seller: Seller, surveyed: Survey, neighbours: Neighbours, sent: Screened
 ) -> Footprint:
-    outsiders = screening.wanted_outsiders(found, seller)
-    manner = (sent.wide_offers, sent.held_back or "", str(seller.is_master), str(len(outsiders)))
+    outsiders = screening.linkable_outsiders(surveyed, seller)
+    variant = (sent.wide_offers, sent.held_back or "", str(seller.is_master), str(len(outsiders)))
     return Footprint(
-        push=fingerprint(revision.catalog, str(revision.number), *manner),
+        push=fingerprint(revision.catalog, str(revision.number), *variant),
         seller=seller,
         provider_id=provider_id(sent.catalog),
-        resources=list(map(name_hash, found.own)),
+        resources=list(map(name_hash, surveyed.own)),
         offers=_offers(sent.catalog, seller),
         wide_offers=sent.wide_offers,
         outsiders=outsiders,

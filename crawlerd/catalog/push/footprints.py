@@ -1,7 +1,7 @@
-"""Footprints, the owners of provider ids, and the links between catalogs.
+"""Stores footprints, the owners of provider ids, and links: offers on another catalog's resources.
 
-Where one catalog's push bears on another's, the other's delivery is put in doubt, so that it is screened and
-pushed again.
+When a push affects another catalog in Discovery, that catalog's delivery is marked `in_doubt`, so that it is screened
+and pushed again.
 """
 
 from collections import defaultdict
@@ -19,11 +19,11 @@ from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
 
-_MOST_HOSTS_OF_A_NAME = 1000
+_MAX_HOSTS_PER_RESOURCE = 1000
 
 
 class Imprint(NamedTuple):
-    """A footprint under its id in Discovery."""
+    """A footprint with the catalog's id in Discovery."""
 
     id: str
     footprint: Footprint
@@ -37,8 +37,8 @@ class Arrival(NamedTuple):
     footprint: Footprint | None
 
 
-class _Sharing(NamedTuple):
-    """A node uses a provider id under which another node's catalog has sent provider-wide offers."""
+class _SharedProvider(NamedTuple):
+    """A publisher uses a provider id under which another publisher's catalog has sent provider-wide offers."""
 
     provider_id: str
     node_id: str
@@ -47,44 +47,46 @@ class _Sharing(NamedTuple):
     other_node: str
 
 
-def neighbours(db: Queryable, identifier: str, seller: Seller, found: Survey) -> Neighbours:
-    """Looks up the other catalogs that this one's offers could meet. Most catalogs need no query."""
+def neighbours(db: Queryable, identifier: str, seller: Seller, surveyed: Survey) -> Neighbours:
+    """Looks up the other catalogs that this catalog's offers could show on. Most catalogs need no query."""
     owner, users = None, []
-    provider = provider_id(found.catalog)
-    if found.wide_offers and found.is_active and provider:
+    provider = provider_id(surveyed.catalog)
+    if surveyed.wide_offers and surveyed.is_active and provider:
         [row] = db.rows(SQL["provider"], {"provider": to_column(provider), "node_id": seller.node_id})
         owner, users = row.owner, row.users
-    names = screening.wanted_outsiders(found, seller)
+    names = screening.linkable_outsiders(surveyed, seller)
     masters = _masters(db, identifier, names)
     ordinary = _ordinary(db, identifier, names if seller.is_trusted else list(masters))
     hosts = sorted({host for holders in (*masters.values(), *ordinary.values()) for host in holders})
     taken = []
     if hosts:
-        offers = [screening.name_hash(each) for each in found.stray_offers]
+        offers = [screening.name_hash(each) for each in surveyed.outside_offers]
         taken = db.rows(SQL["taken"], {"id": to_column(identifier), "hosts": hosts, "names": offers})
     return Neighbours(owner, users, masters, ordinary, frozenset((row.host, row.offer) for row in taken))
 
 
 def _masters(db: Queryable, identifier: str, names: Sequence[int]) -> dict[int, list[str]]:
-    found = defaultdict(list)
+    masters = defaultdict(list)
     if names:
         for row in db.rows(SQL["masters"], {"id": to_column(identifier), "names": list(names)}):
-            found[row.name].append(row.id)
-    return dict(found)
+            masters[row.name].append(row.id)
+    return dict(masters)
 
 
 def _ordinary(db: Queryable, identifier: str, names: list[int]) -> dict[int, list[str]]:
     if not names:
         return {}
-    about = {"id": to_column(identifier), "names": names, "most": _MOST_HOSTS_OF_A_NAME}
-    return {row.name: row.hosts or [] for row in db.rows(SQL["ordinary"], about)}
+    parameters = {"id": to_column(identifier), "names": names, "most": _MAX_HOSTS_PER_RESOURCE}
+    return {row.name: row.hosts or [] for row in db.rows(SQL["ordinary"], parameters)}
 
 
 def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
-    """Records pushes that are about to be sent. Returns False if another catalog took what one counted on."""
+    """Records pushes that are parameters to be sent. Returns False if a push lost a provider id or a link meanwhile."""
     if not imprints:
         return True
-    sharing = db.records(_Sharing, SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])})
+    sharing = db.records(
+        _SharedProvider, SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])}
+    )
     deliveries.put_in_doubt(db, [row.other_id for row in sharing if row.is_rightful])
     notes = [
         Note(node_id, "", screening.provider_shared(row.provider_id))
@@ -98,8 +100,8 @@ def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
 def _own_their_providers(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     for _, footprint in imprints:
         if footprint.wide_offers == "sent" and footprint.provider_id:
-            about = {"provider": to_column(footprint.provider_id), "node_id": footprint.seller.node_id}
-            if db.rows(SQL["provider"], about)[0].owner != footprint.seller.node_id:
+            parameters = {"provider": to_column(footprint.provider_id), "node_id": footprint.seller.node_id}
+            if db.rows(SQL["provider"], parameters)[0].owner != footprint.seller.node_id:
                 return False
     return True
 
@@ -114,38 +116,40 @@ def _take_links(db: Queryable, imprints: Sequence[Imprint]) -> bool:
 
 
 def take_back(db: Queryable, imprints: Sequence[Imprint]) -> None:
-    """Forgets pushes of which Discovery took nothing."""
+    """Deletes the footprints and links of pushes of which Discovery stored nothing."""
     if imprints:
         rows = [{"id": to_column(each.id), "push": each.footprint.push} for each in imprints]
-        _pass_on_providers(
+        _reassign_providers(
             db, [row.provider_id for row in db.rows(SQL["take_back"], {"arrivals": as_json(rows)})]
         )
 
 
 def arrive(db: Queryable, arrivals: Sequence[Arrival]) -> None:
-    """Drops what these pushes replaced, and has every catalog that they bear on pushed again."""
+    """Deletes the footprints that acknowledged pushes replaced, and has every affected catalog pushed again."""
     if not arrivals:
         return
     imprints = [Imprint(each.id, each.footprint) for each in arrivals if each.footprint]
-    about = {
+    parameters = {
         "arrivals": as_json([_arrival_row(each) for each in arrivals]),
         "links": as_json(_link_rows(imprints)),
     }
-    [row] = db.rows(SQL["arrive"], about)
-    _pass_on_providers(db, row.providers)
-    outrun = [to_column(each.id) for each in imprints if _missed_a_master(db, each)]
-    deliveries.put_in_doubt(db, [*row.concerned, *outrun])
+    [row] = db.rows(SQL["arrive"], parameters)
+    _reassign_providers(db, row.providers)
+    outdated = [to_column(each.id) for each in imprints if _missed_a_master(db, each)]
+    deliveries.put_in_doubt(db, [*row.affected, *outdated])
 
 
 def _missed_a_master(db: Queryable, imprint: Imprint) -> bool:
-    """Whether a master arrived while this push was screened, and so could not know of this dependent."""
+    """Whether a master with resources that this push names was recorded after the push was screened."""
     masters = _masters(db, imprint.id, imprint.footprint.outsiders)
     return any(not imprint.footprint.masters_seen.issuperset(holders) for holders in masters.values())
 
 
-def _pass_on_providers(db: Queryable, providers: list[str]) -> None:
+def _reassign_providers(db: Queryable, providers: list[str]) -> None:
     if providers:
-        deliveries.put_in_doubt(db, [row.id for row in db.rows(SQL["pass_on"], {"providers": providers})])
+        deliveries.put_in_doubt(
+            db, [row.id for row in db.rows(SQL["reassign_providers"], {"providers": providers})]
+        )
 
 
 def _row(imprint: Imprint) -> dict[str, object]:
@@ -166,7 +170,7 @@ def _row(imprint: Imprint) -> dict[str, object]:
 
 
 def _array(numbers: Sequence[int]) -> str:
-    """Spells numbers as a Postgres array, which Postgres reads several times faster than JSON."""
+    """Formats numbers as a Postgres array, which Postgres reads several times faster than JSON."""
     return "{" + as_json(numbers)[1:-1] + "}"
 
 

@@ -1,5 +1,5 @@
 -- name: is_used
--- An owner whose catalogs have all left the provider owns it no more.
+-- A publisher owns a provider id only while one of its catalogs uses the id.
 EXISTS (SELECT FROM crawlerd.footprint WHERE (provider_id, node_id) = (provider.id, provider.node_id));
 
 -- name: provider
@@ -16,8 +16,8 @@ SELECT DISTINCT id, name FROM crawlerd.footprint, unnest(resources) AS name
 WHERE is_master AND id <> %(id)s AND {is_asked_for};
 
 -- name: ordinary
--- It reads every footprint, so it runs only for names that a master has, and for trusted nodes.
--- A catalog with outsiders of its own hosts nothing, or two could be pushed again in turn for ever.
+-- This query reads every footprint, so it runs only for resource ids that a master has, and for trusted publishers.
+-- A catalog whose own offers name outside resources cannot be a host, or two catalogs could re-push each other for ever.
 SELECT name, (array_agg(DISTINCT id) FILTER (WHERE outsiders = '{}'))[1:%(most)s] AS hosts
 FROM crawlerd.footprint, unnest(resources) AS name
 WHERE NOT is_master AND id <> %(id)s AND {is_asked_for} GROUP BY name;
@@ -30,7 +30,7 @@ SELECT host, name FROM (SELECT host, offer AS name, dependent FROM crawlerd.link
 WHERE host = ANY (%(hosts)s::text[]) AND dependent <> %(id)s AND {is_asked_for};
 
 -- name: leave
--- Returns other nodes' catalogs whose provider-wide offers will show on these.
+-- Stores footprints. Returns other publishers' catalogs whose provider-wide offers will show on the pushed catalogs.
 WITH new AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(imprints)s::json) AS new (
         id text, push uuid, node_id text, provider_id text, wide_offers text, is_master boolean, resources bigint[],
@@ -80,7 +80,8 @@ RETURNING provider_id;
 
 -- name: arrive
 -- Returns the providers that may have lost their owner, and the ids that must be pushed again: the hosts of offers
--- that were dropped or changed, the dependents whose links a FULL undid, and those that wait for a master's names.
+-- that were dropped or changed, the dependents whose offers a FULL erased, and catalogs that name a pushed master's
+-- resources.
 WITH {arrivals}, sent AS MATERIALIZED ({links}),
 replaced AS (
     DELETE FROM crawlerd.footprint USING arrival
@@ -108,18 +109,20 @@ SELECT ARRAY(SELECT DISTINCT provider_id FROM replaced WHERE provider_id IS NOT 
     UNION
     SELECT id FROM crawlerd.footprint, unnest(outsiders) AS name
     WHERE EXISTS (SELECT FROM master) AND outsiders <> '{}' AND (name IN (SELECT unnest(resources) FROM master)) IS TRUE
-) AS concerned;
+) AS affected;
 
--- name: pass_on
--- A provider that its owner has left goes to another of its users. Returns that one's ids with withheld offers.
--- The heir is the first in the order of footprint_by_provider, so one row is read however many share the id.
-WITH vacant AS MATERIALIZED (
-    SELECT id, (SELECT node_id FROM crawlerd.footprint WHERE provider_id = provider.id ORDER BY node_id LIMIT 1) AS heir
+-- name: reassign_providers
+-- A provider id that its owner no longer uses goes to another publisher that uses it. Returns the new owner's catalogs
+-- with withheld offers. The new owner is the first in the index footprint_by_provider, so only one row is read.
+WITH ownerless AS MATERIALIZED (
+    SELECT id, (SELECT node_id FROM crawlerd.footprint WHERE provider_id = provider.id ORDER BY node_id LIMIT 1)
+        AS next_owner
     FROM crawlerd.provider WHERE id = ANY (%(providers)s::text[]) AND NOT {is_used} FOR UPDATE
 ), unused AS (
-    DELETE FROM crawlerd.provider USING vacant WHERE provider.id = vacant.id AND heir IS NULL
-), inherited AS (
-    UPDATE crawlerd.provider SET node_id = heir FROM vacant WHERE provider.id = vacant.id AND heir IS NOT NULL
+    DELETE FROM crawlerd.provider USING ownerless WHERE provider.id = ownerless.id AND next_owner IS NULL
+), reassigned AS (
+    UPDATE crawlerd.provider SET node_id = next_owner FROM ownerless
+    WHERE provider.id = ownerless.id AND next_owner IS NOT NULL
 )
-SELECT footprint.id FROM vacant JOIN crawlerd.footprint ON (provider_id, node_id) = (vacant.id, heir)
+SELECT footprint.id FROM ownerless JOIN crawlerd.footprint ON (provider_id, node_id) = (ownerless.id, next_owner)
 WHERE wide_offers = 'withheld';

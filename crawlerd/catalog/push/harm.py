@@ -22,19 +22,19 @@ from crawlerd.catalog.push.split import Load
 MAX_NAME_BYTES = 2000
 """The longest name that is sent. Discovr's database indexes take about 2,700 bytes."""
 MAX_ITEMS_PER_PART = 32_000
-"""The most resources, and the most offers, in a request. Discovr binds each, and Postgres takes 65,535."""
+"""The most resources, and the most offers, in a request. Each is one of a query's 65,535 possible parameters."""
 MAX_EXPANDED_BYTES = 64_000_000
-"""The most bytes of rows that a request may write. Discovr holds all in memory, each with its offers."""
+"""The most bytes of rows that a request may write. Discovr holds all rows in memory, each with its offers."""
 MAX_SPLIT_GROWTH = 10
 """Repeating offers may make the parts of a push this many times as large as the catalog."""
 
 _NUL = b"\\u0000"
-_ALWAYS_SHORT = 300
+_SAFE_NAME_CHARACTERS = 300
 """A name of this many characters fits, in any script and beside the longest catalog id."""
 
 
-def part_limit(most_bytes: int) -> Load:
-    return Load(most_bytes, MAX_ITEMS_PER_PART, MAX_ITEMS_PER_PART, MAX_EXPANDED_BYTES)
+def part_limit(max_bytes: int) -> Load:
+    return Load(max_bytes, MAX_ITEMS_PER_PART, MAX_ITEMS_PER_PART, MAX_EXPANDED_BYTES)
 
 
 def plain_catalog(discovery_id: str, node_id: str) -> Json:
@@ -45,12 +45,12 @@ def plain_catalog(discovery_id: str, node_id: str) -> Json:
 
 
 def is_storable(discovery_id: str) -> bool:
-    """Discovery holds nothing under an id with U+0000, and even a wipe of one would stall it."""
+    """Discovery cannot store an id with U+0000, and even a request to wipe such an id would stall it."""
     return "\0" not in discovery_id
 
 
 def check(catalog: Json, discovery_id: str, *, keeps_own_flag: bool) -> Json:
-    """Returns the catalog with a boolean isActive or none, or raises the Fault that parks it.
+    """Returns the catalog with isActive as a boolean or absent. Raises a Fault if the catalog cannot be sent.
 
     Without `keeps_own_flag`, the push replaces the catalog's isActive anyway.
     """
@@ -74,17 +74,17 @@ def _indexed_names(catalog: Json, id_bytes: int) -> Iterator[tuple[str, object, 
     """The names that may be too long, each with the bytes that Discovery indexes beside it."""
     yield "provider.id", catalog["provider"].get("id"), 0
     for resource in catalog.get("resources", ()):
-        if len(resource["id"]) > _ALWAYS_SHORT:
+        if len(resource["id"]) > _SAFE_NAME_CHARACTERS:
             yield "a resource's id with the catalog's", resource["id"], id_bytes
         attributes = resource.get("resourceAttributes")
         if not isinstance(attributes, dict):
             continue
         for key in ("@type", "@context"):
             name = attributes.get(key, "")
-            if not isinstance(name, str) or len(name) > _ALWAYS_SHORT:
+            if not isinstance(name, str) or len(name) > _SAFE_NAME_CHARACTERS:
                 yield f"a resource's {key}", name, 0
     for offer in catalog.get("offers", ()):
-        if len(offer["id"]) > _ALWAYS_SHORT:
+        if len(offer["id"]) > _SAFE_NAME_CHARACTERS:
             yield "an offer's id", offer["id"], 0
 
 

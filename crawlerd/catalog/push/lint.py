@@ -38,7 +38,7 @@ def _discard_warning(catalog: Json) -> Iterator[Fault]:
 
 
 def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Iterator[Fault]:
-    """The warnings that edits which a MERGE can express may add, found from their excerpt alone."""
+    """The warnings for an edit that fits a MERGE. `excerpt` holds only the edited items and those linked to them."""
     named = names_in_offers(excerpt) if names_resources else None
     yield from _resource_warnings(excerpt.get("resources", ()), named)
     yield from search_hazards(excerpt, now)
@@ -59,23 +59,25 @@ def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Ite
 def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
     """Content that Discovery stores, and that its searches then fail on or never show."""
     bytes_left = _MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
-    piped, long, with_array, rated = [], [], [], []
+    with_pipe, long, with_array, with_numeric_rating = [], [], [], []
     for resource in catalog.get("resources", ()):
         name, attributes = resource["id"], resource.get("resourceAttributes")
         if "|" in name:
-            piped.append(name)
+            with_pipe.append(name)
         if len(name.encode()) > bytes_left:
             long.append(name)
         if isinstance(attributes, dict) and isinstance(attributes.get("@context"), list):
             with_array.append(name)
         if type(resource.get("rating")) in (int, float):
-            rated.append(name)
-    yield from about("pipe_in_id", "a search that finds a resource with | in its id fails", piped)
+            with_numeric_rating.append(name)
+    yield from about("pipe_in_id", "a search that finds a resource with | in its id fails", with_pipe)
     yield from about("long_id", "text search does not find resources with such long ids", long)
     yield from about(
         "context_array", "searches never return a resource whose @context is an array", with_array
     )
-    yield from about("numeric_rating", "searches never return a resource whose rating is a number", rated)
+    yield from about(
+        "numeric_rating", "searches never return a resource whose rating is a number", with_numeric_rating
+    )
     validity = catalog.get("validity")
     end = parse_time(validity.get("endDate")) if isinstance(validity, dict) else None
     if end and end < now:
@@ -100,9 +102,9 @@ def schema_violations(catalog: Json) -> list[str]:
 def _item_violations(items: Sequence[Json]) -> Iterator[str]:
     for item in items:
         descriptor, attributes = item.get("descriptor"), item.get("resourceAttributes")
-        # Nearly every descriptor is sound, and this test spares it the making of a path.
-        is_sound = isinstance(descriptor, dict) and descriptor.keys() <= _DESCRIPTOR_KEYS
-        if descriptor is not None and not is_sound:
+        # Nearly every descriptor is valid, so this quick test avoids building a path for each.
+        is_valid = isinstance(descriptor, dict) and descriptor.keys() <= _DESCRIPTOR_KEYS
+        if descriptor is not None and not is_valid:
             yield from _descriptor_violations(descriptor, f"{item['id']}: descriptor")
         if not isinstance(attributes, dict):
             continue

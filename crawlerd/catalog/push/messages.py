@@ -16,7 +16,7 @@ from crawlerd.ids import fingerprint
 
 _REFUSING_STATUSES = (400, 409, 413, 422)
 _ERRORS_QUOTED = 3
-# A word that may be a URL, a host or an address. JSON paths, which start with `$`, are spared.
+# A word that may be a URL, a host or an address. JSON paths, which start with `$`, do not match.
 _LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
 
 
@@ -27,7 +27,7 @@ class PushIdentity(NamedTuple):
 
 
 class RequestContext(NamedTuple):
-    """What is new in each request, even in a retry."""
+    """The fields that differ in every request, even in a retry."""
 
     message_id: uuid.UUID
     transaction_id: uuid.UUID
@@ -35,7 +35,7 @@ class RequestContext(NamedTuple):
 
 
 SAMPLE_CONTEXT = RequestContext(uuid.UUID(int=0), uuid.UUID(int=0), "2000-01-01T00:00:00Z")
-"""It is as long as any real one, so it serves to measure a request."""
+"""A context as long as any real one, for measuring the size of a request."""
 
 
 class Presentation(NamedTuple):
@@ -59,12 +59,12 @@ class Message(NamedTuple):
     visible_to: tuple[str, ...] = ()
     schema_types: tuple[str, ...] = ()
 
-    def body(self, sender: PushIdentity, context: RequestContext) -> bytes:
+    def body(self, identity: PushIdentity, context: RequestContext) -> bytes:
         head: Json = {
             "action": "catalog/push",
             "version": "2.0.0",
-            "bppId": sender.bpp_id,
-            "bppUri": sender.bpp_uri,
+            "bppId": identity.bpp_id,
+            "bppUri": identity.bpp_uri,
             "messageId": context.message_id,
             "transactionId": context.transaction_id,
             "timestamp": context.timestamp,
@@ -82,34 +82,40 @@ class Message(NamedTuple):
         return orjson.dumps({"context": head, "message": message})
 
 
-def present(catalog: Json, shown: Presentation) -> Json:
-    """A copy of the catalog, stamped with its id in Discovery, its publisher and the entry's isActive."""
-    stamped = dict(catalog)
-    if catalog["id"] != shown.discovery_id:
-        stamped["id"] = shown.discovery_id
-    stamped.setdefault("bppId", shown.node_id)
-    if shown.node_uri:
-        stamped.setdefault("bppUri", shown.node_uri)
-    if shown.is_active is not None:
-        stamped["isActive"] = shown.is_active
-    return stamped
+def present(catalog: Json, presentation: Presentation) -> Json:
+    """A copy of the catalog with its id in Discovery, its publisher and the entry's isActive."""
+    prepared = dict(catalog)
+    if catalog["id"] != presentation.discovery_id:
+        prepared["id"] = presentation.discovery_id
+    prepared.setdefault("bppId", presentation.node_id)
+    if presentation.node_uri:
+        prepared.setdefault("bppUri", presentation.node_uri)
+    if presentation.is_active is not None:
+        prepared["isActive"] = presentation.is_active
+    return prepared
 
 
-def _part(shown: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -> Message:
+def _part(presentation: Presentation, mode: Literal["FULL", "MERGE"], catalog: bytes) -> Message:
     harm.check_text(catalog)
     return Message(
-        "push", shown.discovery_id, mode, catalog, shown.catalog_type, shown.visible_to, shown.schema_types
+        "push",
+        presentation.discovery_id,
+        mode,
+        catalog,
+        presentation.catalog_type,
+        presentation.visible_to,
+        presentation.schema_types,
     )
 
 
-def _bytes_left(shown: Presentation, sender: PushIdentity) -> int:
-    envelope = len(_part(shown, "MERGE", b"").body(sender, SAMPLE_CONTEXT))
-    # Discovery's internal queue has the same limit as its door, and adds framing of its own.
-    return sender.max_bytes - min(4096, sender.max_bytes // 32) - envelope
+def _bytes_left(presentation: Presentation, identity: PushIdentity) -> int:
+    envelope = len(_part(presentation, "MERGE", b"").body(identity, SAMPLE_CONTEXT))
+    # Discovery's internal queue has the same size limit as its HTTP endpoint, and adds framing of its own.
+    return identity.max_bytes - min(4096, identity.max_bytes // 32) - envelope
 
 
-def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
-    """Writes the stamped `document` as JSON. If it only adds keys to `catalog`, that one's `text` is reused."""
+def _dump_prepared(document: Json, catalog: Json, text: bytes) -> bytes:
+    """Writes the prepared `document` as JSON. Reuses the `text` of `catalog` if keys were only added."""
     added = {key: value for key, value in document.items() if key not in catalog}
     if not text or any(document[key] is not value for key, value in catalog.items()):
         return dump(document)
@@ -118,26 +124,26 @@ def _dump_stamped(document: Json, catalog: Json, text: bytes) -> bytes:
 
 def full_push(
     catalog: Json,
-    shown: Presentation,
-    sender: PushIdentity,
+    presentation: Presentation,
+    identity: PushIdentity,
     stale_types: Collection[str] | None,
     text: bytes = b"",
 ) -> list[Message]:
     """The requests that replace whatever Discovery holds with this catalog.
 
-    `stale_types` are those that its search index may hold, or None if they are not known. `text` is the
+    `stale_types` are the @types that the search index may hold, or None if they are not known. `text` is the
     catalog's JSON, if the caller has it.
     """
-    document = present(catalog, shown)
-    parts, texts = [document], [_dump_stamped(document, catalog, text)]
-    size, limit = len(texts[0]), harm.part_limit(_bytes_left(shown, sender))
-    if not _most_load(document, size).fits(limit):
+    document = present(catalog, presentation)
+    parts, texts = [document], [_dump_prepared(document, catalog, text)]
+    size, limit = len(texts[0]), harm.part_limit(_bytes_left(presentation, identity))
+    if not _load_upper_bound(document, size).fits(limit):
         parts = split.split(document, limit, size * (harm.MAX_SPLIT_GROWTH - 1))
         texts = [dump(part) for part in parts]
-    messages = [_part(shown, "FULL", texts[0])]
-    messages += [_part(shown, "MERGE", each) for each in texts[1:]]
+    messages = [_part(presentation, "FULL", texts[0])]
+    messages += [_part(presentation, "MERGE", each) for each in texts[1:]]
     if _leaves_stale_types(parts[0], stale_types):
-        messages.insert(0, hide(shown.discovery_id, shown.node_id, shown.catalog_type))
+        messages.insert(0, hide(presentation.discovery_id, presentation.node_id, presentation.catalog_type))
     return messages
 
 
@@ -151,25 +157,25 @@ def _leaves_stale_types(full: Json, stale_types: Collection[str] | None) -> bool
 
 
 def merge_push(
-    rewritten: Json, catalog_size: int, shown: Presentation, sender: PushIdentity
+    rewritten: Json, catalog_size: int, presentation: Presentation, identity: PushIdentity
 ) -> Message | None:
-    """One MERGE of an edit's neighbourhood, or None if that is no small request."""
-    part = present(delta.merge_part(rewritten), shown)
+    """One MERGE of the items in `rewritten`, or None if it would exceed half of the catalog or one request."""
+    part = present(delta.merge_part(rewritten), presentation)
     text = dump(part)
-    load = _most_load(part, len(text))._replace(expanded=split.expanded_size(rewritten))
-    if len(text) > catalog_size // 2 or not load.fits(harm.part_limit(_bytes_left(shown, sender))):
+    load = _load_upper_bound(part, len(text))._replace(expanded=split.expanded_size(rewritten))
+    if len(text) > catalog_size // 2 or not load.fits(harm.part_limit(_bytes_left(presentation, identity))):
         return None
-    return _part(shown, "MERGE", text)
+    return _part(presentation, "MERGE", text)
 
 
-def _most_load(catalog: Json, size: int) -> split.Load:
-    """An upper bound on a catalog's load that is free to work out: no row is larger than the whole catalog."""
+def _load_upper_bound(catalog: Json, size: int) -> split.Load:
+    """A cheap upper bound on a catalog's load: no row is larger than the whole catalog."""
     resources, offers = len(catalog.get("resources", ())), len(catalog.get("offers", ()))
     return split.Load(size, resources, offers, size * resources)
 
 
 def led_by(preface: list[Message], requests: list[Message]) -> list[Message]:
-    """Puts the `preface`, which hides or wipes, before a push's parts, and drops any hiding that they had."""
+    """Puts the `preface`, which hides or wipes, before a push's parts, in place of any hide request there."""
     return [*preface, *(each for each in requests if each.purpose == "push")]
 
 
@@ -178,9 +184,14 @@ def hide(discovery_id: str, node_id: str, catalog_type: str) -> Message:
     return Message("hide", discovery_id, "MERGE", dump(inactive), catalog_type)
 
 
-def undo_hide(shown: Presentation, descriptor: object, provider: object) -> Message:
-    catalog = {"id": shown.discovery_id, "descriptor": descriptor, "provider": provider, "resources": []}
-    return _part(shown, "MERGE", dump(present(catalog, shown) | {"isActive": True}))
+def undo_hide(presentation: Presentation, descriptor: object, provider: object) -> Message:
+    catalog = {
+        "id": presentation.discovery_id,
+        "descriptor": descriptor,
+        "provider": provider,
+        "resources": [],
+    }
+    return _part(presentation, "MERGE", dump(present(catalog, presentation) | {"isActive": True}))
 
 
 def wipe(discovery_id: str, node_id: str, catalog_type: str) -> list[Message]:
@@ -192,7 +203,7 @@ def wipe(discovery_id: str, node_id: str, catalog_type: str) -> list[Message]:
 
 
 def plan_of(messages: Sequence[Message]) -> str | None:
-    """A name for the requests of one push, equal for two attempts only if the second may go on from the first."""
+    """A hash of a push's parts, or None for a single request. A retry may resume only if its hash is the same."""
     if len(messages) == 1:
         return None
     return fingerprint(*(each.catalog for each in messages if each.purpose == "push"))
@@ -224,12 +235,12 @@ def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0
             return None
         public = _without_locations(_summary(status, reply), discovery_id)
         return Fault("partly_stored", f"Discovery stored only a part: {public}")
-    said = _summary(status, reply)
+    summary = _summary(status, reply)
     if status in _REFUSING_STATUSES or (is_accepted and not reply.blames_discovery):
-        public = _without_locations(said, discovery_id)
-        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=said)
+        public = _without_locations(summary, discovery_id)
+        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=summary)
     message = f"Discovery answered HTTP {status}"
-    return Fault("discovery_unavailable", message, detail=said, retry_after=retry_after)
+    return Fault("discovery_unavailable", message, detail=summary, retry_after=retry_after)
 
 
 def _read_reply(body: bytes, discovery_id: str) -> _Reply:
@@ -258,7 +269,7 @@ def _levels(body: bytes) -> list[Json]:
 
 
 def _has_error(level: Json) -> bool:
-    """An error whose fields are all empty is none."""
+    """An error object whose fields are all empty does not count."""
     error = level.get("error")
     return isinstance(error, dict) and any(error.values())
 
@@ -272,13 +283,13 @@ def _summary(status: int, reply: _Reply) -> str:
     return " ".join(part for part in (f"HTTP {status}", codes, "; ".join(texts)) if part)
 
 
-def _without_locations(said: str, discovery_id: str) -> str:
-    """Publishers read the result, so it must not show Discovery's inner hosts. The catalog's own id stays."""
+def _without_locations(summary: str, discovery_id: str) -> str:
+    """Publishers read the result, so it must not show Discovery's internal hosts. The catalog's own id stays."""
 
     def masked(word: re.Match[str]) -> str:
         return word[0] if word[0].strip(".,:;'\"") == discovery_id else "[address]"
 
-    return _LOCATION.sub(masked, said[:1000])
+    return _LOCATION.sub(masked, summary[:1000])
 
 
 def _objects(items: Any) -> list[Json]:

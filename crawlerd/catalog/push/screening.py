@@ -28,32 +28,33 @@ class Seller(NamedTuple):
     node_id: str
     is_master: bool
     is_trusted: bool
-    """The operator lets its offers name any catalog's resources."""
+    """The operator lets this publisher's offers name any catalog's resources."""
 
 
 class Survey(NamedTuple):
-    """What in a catalog reaches beyond it."""
+    """A catalog, with those of its offers that could show on other catalogs."""
 
     catalog: Json
     is_active: bool
     own: set[str]
     """The resources that Discovery will store."""
     wide_offers: set[str]
-    stray_offers: set[str]
+    outside_offers: set[str]
     """The offers that name anything other than a resource in `own`."""
     outsiders: set[str]
+    """The resource ids that offers name and that are not in `own`."""
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """What other catalogs have in Discovery that bears on one catalog's offers. Names are hashes."""
+    """The other catalogs in Discovery that one catalog's offers could show on. Resource and offer ids are hashed."""
 
     provider_owner: str | None = None
     provider_users: Sequence[str] = ()
-    """Some of the other nodes whose catalogs have the same provider id."""
+    """Some of the other publishers whose catalogs have the same provider id."""
     masters: Mapping[int, Sequence[str]] = field(default_factory=dict)
     ordinary: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """For each name that ordinary catalogs have, the ones among them that could host an offer."""
+    """For each resource id that catalogs other than masters have, those of them that could host an offer."""
     taken: frozenset[tuple[str, int]] = frozenset()
     """Pairs of a host and an offer id that the host itself, or another of its dependents, uses."""
 
@@ -74,7 +75,7 @@ WideOffers = Literal["none", "sent", "withheld"]
 
 class Screened(NamedTuple):
     catalog: Json
-    """What may be sent. It is the surveyed object itself if nothing had to change."""
+    """The content to send. This is the very object that was surveyed if nothing was left out."""
     wide_offers: WideOffers
     links: list[Link]
     held_back: str | None
@@ -91,19 +92,19 @@ def owns_by_name(node_id: str, provider: str) -> bool:
 
 
 def survey(catalog: Json, is_active: bool | None) -> Survey:
-    """Finds what in a checked catalog reaches beyond it. `is_active`, unless None, overrides its own flag."""
+    """Finds the offers that could show on other catalogs. `is_active`, unless None, overrides the catalog's flag."""
     own = {each["id"] for each in catalog.get("resources", ()) if not is_nameless(each)}
-    wide, stray, outsiders = set[str](), set[str](), set[str]()
+    wide, outside, outsiders = set[str](), set[str](), set[str]()
     for offer in catalog.get("offers", ()):
         if is_provider_wide(offer):
             wide.add(offer["id"])
             continue
         for name in offer["resourceIds"]:
             if not isinstance(name, str) or name not in own:
-                stray.add(offer["id"])
+                outside.add(offer["id"])
                 outsiders.update(as_names([name]))
     active = catalog.get("isActive", True) if is_active is None else is_active
-    return Survey(catalog, active, own, wide, stray, outsiders - own)
+    return Survey(catalog, active, own, wide, outside, outsiders - own)
 
 
 def as_names(values: Iterable[object]) -> list[str]:
@@ -111,58 +112,58 @@ def as_names(values: Iterable[object]) -> list[str]:
     return [str(each) for each in values if isinstance(each, str) or type(each) is int]
 
 
-def _may_link(found: Survey, seller: Seller) -> bool:
+def _may_link(surveyed: Survey, seller: Seller) -> bool:
     """Whether the catalog's offers may name other catalogs' resources.
 
-    A master's may not, since two that extend each other would be pushed again in turn for ever.
+    A master's offers may not, because two masters that name each other's resources would re-push each other for ever.
     """
-    return found.is_active and not seller.is_master and len(found.outsiders) <= MAX_OUTSIDERS
+    return surveyed.is_active and not seller.is_master and len(surveyed.outsiders) <= MAX_OUTSIDERS
 
 
-def wanted_outsiders(found: Survey, seller: Seller) -> list[int]:
-    """The outside names that a catalog may send if a master has them, or if its node is trusted."""
-    return sorted(map(name_hash, found.outsiders)) if _may_link(found, seller) else []
+def linkable_outsiders(surveyed: Survey, seller: Seller) -> list[int]:
+    """Hashes of the outside resource ids that may be sent if a master has them, or if the publisher is trusted."""
+    return sorted(map(name_hash, surveyed.outsiders)) if _may_link(surveyed, seller) else []
 
 
-def screen(found: Survey, seller: Seller, neighbours: Neighbours) -> Screened:
+def screen(surveyed: Survey, seller: Seller, neighbours: Neighbours) -> Screened:
     """Leaves out whatever would show on other sellers' goods."""
-    wide_offers = _fate_of_wide_offers(found, seller, neighbours)
-    left_out = set() if wide_offers == "sent" else found.wide_offers
-    if not found.stray_offers and not left_out:
-        return Screened(found.catalog, wide_offers, [], None, [])
-    sieve = _Sieve(found, seller, neighbours)
+    wide_offers = _decide_wide_offers(surveyed, seller, neighbours)
+    left_out = set() if wide_offers == "sent" else surveyed.wide_offers
+    if not surveyed.outside_offers and not left_out:
+        return Screened(surveyed.catalog, wide_offers, [], None, [])
+    offer_filter = _OfferFilter(surveyed, seller, neighbours)
     offers = []
-    for offer in found.catalog["offers"]:
-        if offer["id"] in found.stray_offers:
-            offers += sieve.sift(offer)
+    for offer in surveyed.catalog["offers"]:
+        if offer["id"] in surveyed.outside_offers:
+            offers += offer_filter.filter(offer)
         elif offer["id"] not in left_out:
             offers.append(offer)
-    warnings = list(sieve.warnings())
+    warnings = list(offer_filter.warnings())
     if wide_offers == "withheld":
         message = "provider-wide offers are left out, since the provider's id belongs to another node"
-        warnings += about("provider_taken", message, found.wide_offers)
-    catalog = found.catalog | {"offers": offers}
-    return Screened(catalog, wide_offers, sieve.links, _held_back(found, warnings), warnings)
+        warnings += about("provider_taken", message, surveyed.wide_offers)
+    catalog = surveyed.catalog | {"offers": offers}
+    return Screened(catalog, wide_offers, offer_filter.links, _held_back(surveyed, warnings), warnings)
 
 
-def _held_back(found: Survey, warnings: list[Fault]) -> str | None:
+def _held_back(surveyed: Survey, warnings: list[Fault]) -> str | None:
     """Says in one line what was left out of a push, for the status and the journal."""
     reasons = [f"{each.message} ({each.found})" for each in warnings]
-    if not found.is_active and (found.wide_offers or found.outsiders):
+    if not surveyed.is_active and (surveyed.wide_offers or surveyed.outsiders):
         reasons.append("offers that show on other catalogs are left out while this one is inactive")
     return "; ".join(reasons) or None
 
 
-def _fate_of_wide_offers(found: Survey, seller: Seller, neighbours: Neighbours) -> WideOffers:
+def _decide_wide_offers(surveyed: Survey, seller: Seller, neighbours: Neighbours) -> WideOffers:
     """Only a provider's owner may send provider-wide offers, and only from an active catalog.
 
     Discovery shows them on every catalog of the provider, even while their own catalog is inactive.
     """
-    if not found.wide_offers or not found.is_active:
+    if not surveyed.wide_offers or not surveyed.is_active:
         return "none"
     if neighbours.provider_owner in (None, seller.node_id):
         return "sent"
-    if owns_by_name(seller.node_id, provider_id(found.catalog) or ""):
+    if owns_by_name(seller.node_id, provider_id(surveyed.catalog) or ""):
         return "sent"
     return "withheld"
 
@@ -172,25 +173,25 @@ def provider_shared(provider: str | None) -> Fault:
     return Fault("provider_shared", message, found=provider)
 
 
-class _Sieve:
-    """Decides, for each offer that names something outside its catalog, which of its names may be sent."""
+class _OfferFilter:
+    """Decides which of an offer's `resourceIds` may be sent, for offers that name resources outside their catalog."""
 
-    def __init__(self, found: Survey, seller: Seller, neighbours: Neighbours) -> None:
+    def __init__(self, surveyed: Survey, seller: Seller, neighbours: Neighbours) -> None:
         self.links: list[Link] = []
-        self._found = found
+        self._surveyed = surveyed
         self._seller = seller
         self._neighbours = neighbours
         self._foreign: set[str] = set()
         self._clashing: set[str] = set()
         self._copied_bytes = 0
 
-    def sift(self, offer: Json) -> list[Json]:
-        """The offer with the names that it may keep, or nothing: with no name it would be provider-wide."""
+    def filter(self, offer: Json) -> list[Json]:
+        """Returns the offer with its allowed ids, or no offer: without any ids it would be provider-wide."""
         names = as_names(offer["resourceIds"])
         if len(names) < len(offer["resourceIds"]):
             self._foreign.add("a value that is no id")
         offer_hash = name_hash(offer["id"])
-        outside = {name for name in names if name not in self._found.own}
+        outside = {name for name in names if name not in self._surveyed.own}
         allowed = {name for name in outside if self._may_name(name, offer["id"], offer_hash)}
         refused = outside - allowed
         kept = [name for name in names if name not in refused]
@@ -209,7 +210,7 @@ class _Sieve:
         yield from about("offer_id_taken", message, self._clashing)
 
     def _may_name(self, name: str, offer_id: str, offer_hash: int) -> bool:
-        if not self._found.is_active:
+        if not self._surveyed.is_active:
             return False
         hashed = name_hash(name)
         if not self._may_reach(hashed):
@@ -221,7 +222,7 @@ class _Sieve:
         return True
 
     def _may_reach(self, name: int) -> bool:
-        if not _may_link(self._found, self._seller):
+        if not _may_link(self._surveyed, self._seller):
             return False
         is_only_a_masters = name in self._neighbours.masters and name not in self._neighbours.ordinary
         return is_only_a_masters or self._seller.is_trusted

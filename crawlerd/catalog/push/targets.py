@@ -1,4 +1,4 @@
-"""The Discovery services that crawlerd has delivered to, of which one is in force."""
+"""The Discovery services that crawlerd has delivered to, called targets. Exactly one is current ("in force")."""
 
 from crawlerd.catalog.kinds import SYNC
 from crawlerd.db import queue
@@ -16,15 +16,15 @@ def hash_of(push_url: str) -> str:
 
 
 def in_force(db: Queryable) -> str | None:
-    """The hash of the target in force, or None until a worker or a pass has named the first."""
+    """The hash of the target in force, or None until a worker or `crawlerd sync` has stored the first."""
     found: str | None = db.rows(SQL["in_force"])[0].hash
     return found
 
 
 def adopt(db: Queryable, target_hash: str) -> None:
-    """Puts a target in force. If another was, every catalog is queued. Call it under the scope's lock."""
-    about = {"hash": target_hash}
-    db.rows(SQL["name_first"], about)
-    if db.rows(SQL["leave_other"], about):
-        db.rows(SQL["enter"], about)
-        queue.enqueue(db, SYNC, db.records(Job, SQL["concerned"]), rearm=True)
+    """Makes a target current, and queues every catalog if that is a change. Needs the configuration's lock."""
+    parameters = {"hash": target_hash}
+    db.rows(SQL["set_first_hash"], parameters)
+    if db.rows(SQL["deactivate_other"], parameters):
+        db.rows(SQL["activate"], parameters)
+        queue.enqueue(db, SYNC, db.records(Job, SQL["catalogs_to_sync"]), rearm=True)

@@ -1,19 +1,19 @@
 -- name: in_force
 SELECT hash::text FROM crawlerd.target WHERE in_force;
 
--- name: name_first
+-- name: set_first_hash
 -- What was delivered before targets were stored went to the one that is configured at the upgrade.
 UPDATE crawlerd.target SET hash = %(hash)s WHERE hash IS NULL;
 
--- name: leave_other
+-- name: deactivate_other
 UPDATE crawlerd.target SET in_force = false WHERE in_force AND hash <> %(hash)s RETURNING id;
 
--- name: enter
+-- name: activate
 INSERT INTO crawlerd.target (id, hash, in_force) SELECT max(id) + 1, %(hash)s, true FROM crawlerd.target
 ON CONFLICT (hash) DO UPDATE SET in_force = true;
 
--- name: concerned
--- A retired catalog matters only if this target has yet to hear of it.
+-- name: catalogs_to_sync
+-- A retired catalog needs a sync only if this target may still hold its content.
 SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
 WHERE entry_version IS NOT NULL AND (state <> 'retired' OR EXISTS (
     SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id)

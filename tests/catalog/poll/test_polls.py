@@ -4,7 +4,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.poll import results
 from crawlerd.catalog.poll.results import (
     Keys,
-    NotAsked,
+    NotFetched,
     Poll,
     Read,
     StoredIndex,
@@ -12,7 +12,7 @@ from crawlerd.catalog.poll.results import (
     Unreadable,
     Validators,
 )
-from crawlerd.catalog.poll.triage import Sighting
+from crawlerd.catalog.poll.triage import ListedEntry
 from tests.catalog.sync.test_goal import GOOD, REVOKED, table
 
 OLD, NEW, NONE = Validators("old"), Validators("new"), Validators()
@@ -51,7 +51,7 @@ def test_when_a_poll_accepts_a_304(changes, statuses, expected):
 
 
 def read(fault=None):
-    return Read("n", [Sighting("row", "n/c", {}, fault=fault)], NEW, {}, None, [])
+    return Read("n", [ListedEntry("row", "n/c", {}, fault=fault)], NEW, {}, None, [])
 
 
 FOUND = {
@@ -60,7 +60,7 @@ FOUND = {
     "no answer": (Unreadable(TIMEOUT), OUTAGE, (OLD, TIMEOUT, False)),
     "a new index": (read(), None, (NEW, None, True)),
     "a refused entry is no fault of the index": (read(FORGED), None, (NEW, None, True)),
-    "an undecided entry must be read again": (read(OUTAGE), None, (NONE, OUTAGE, True)),
+    "an entry that met an outage must be read again": (read(OUTAGE), None, (NONE, OUTAGE, True)),
 }
 
 
@@ -71,5 +71,5 @@ def test_what_a_poll_keeps_and_reports(found, outage, expected):
 
 
 def test_an_unread_index_unlists_its_catalogs_only_if_nobody_lists_it():
-    assert Poll(INDEX, Keys({}), OLD, Unreadable(TIMEOUT)).sightings is None
-    assert Poll(INDEX._replace(listers=[]), Keys({}), OLD, NotAsked()).sightings == []
+    assert Poll(INDEX, Keys({}), OLD, Unreadable(TIMEOUT)).entries is None
+    assert Poll(INDEX._replace(listers=[]), Keys({}), OLD, NotFetched()).entries == []

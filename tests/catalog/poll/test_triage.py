@@ -5,10 +5,10 @@ import pytest
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Entry, FileRef, Index
 from crawlerd.catalog.formats.verify import VerifiedEntry
-from crawlerd.catalog.poll.triage import Row, Sighting, read_entries, triage
+from crawlerd.catalog.poll.triage import ListedEntry, Row, read_entries, triage
 
 URL = "https://n.example/index.json"
-SAME = Sighting("row", "n/c", {}, hash="stored")
+SAME = ListedEntry("row", "n/c", {}, hash="stored")
 
 
 def table(names, rows):
@@ -33,7 +33,7 @@ def stored(**changes):
         refused_here=False,
         refusal=None,
         lapsed=False,
-        untouched=False,
+        never_synced=False,
         refused_hash="forged",
     )._replace(**changes)
 
@@ -41,26 +41,26 @@ def stored(**changes):
 def signed(version, content=3, key_id="key", retired=False):
     baseline = None if retired else FileRef("baseline", URL, "", 0, None, content)
     entry = Entry("n/c", version, retired=retired, baseline=baseline)
-    return Sighting("row", "n/c", {}, hash=f"new {version}", verified=VerifiedEntry(entry, key_id))
+    return ListedEntry("row", "n/c", {}, hash=f"new {version}", verified=VerifiedEntry(entry, key_id))
 
 
 def unsigned(code="bad_signature"):
-    return Sighting("row", "n/c", {}, hash="forged", fault=Fault(code, "refused"))
+    return ListedEntry("row", "n/c", {}, hash="forged", fault=Fault(code, "refused"))
 
 
-def effects(sightings, row):
-    result = triage(sightings, {row.id: row} if row else {}, {"revoked"}, URL)
+def effects(entries, row):
+    result = triage(entries, {row.id: row} if row else {}, {"revoked"}, URL)
     return [
         *(f"accept {each.verified.entry.version}" for each in result.accepted),
         *(f"refuse {fault.code}" if fault else "list" for _, fault in result.listed_or_refused),
         *("unlist" for _ in result.unlisted),
-        *("wake" for _ in result.woken),
-        *(f"tell {fault.code}" for _, fault in result.remarks),
+        *("sync" for _ in result.to_sync),
+        *(f"report {fault.code}" for _, fault in result.faults),
     ]
 
 
 def refused(code):
-    return [f"refuse {code}", f"tell {code}"]
+    return [f"refuse {code}", f"report {code}"]
 
 
 REFUSED = stored(refused_here=True, refusal=str(unsigned().fault.at(URL)))
@@ -80,7 +80,7 @@ ONE_ENTRY = {
     "a lower version": (stored(), signed(4), refused("rollback")),
     "a lower content version": (stored(), signed(6, 2), refused("rollback")),
     "a lower content version with no copy": (stored(copy_version=None), signed(6, 2), ["accept 6"]),
-    "an edit under the same version": (stored(), signed(5), ["tell same_version"]),
+    "an edit under the same version": (stored(), signed(5), ["report same_version"]),
     "the same version under a new key": (stored(), signed(5, key_id="new"), []),
     "the same version, never synced": (stored(entry_synced=False), signed(5), ["accept 5"]),
     "the same version after a revocation": (stored(key_id="revoked"), signed(5), ["accept 5"]),
@@ -88,7 +88,7 @@ ONE_ENTRY = {
     "a second tombstone": (stored(tombstone=True), signed(6, retired=True), []),
     "a retired catalog is listed again": (stored(tombstone=True), signed(6), refused("relisted")),
     "a forgery": (stored(), unsigned(), refused("bad_signature")),
-    "the same forgery again": (REFUSED, unsigned(), ["tell bad_signature"]),
+    "the same forgery again": (REFUSED, unsigned(), ["report bad_signature"]),
     "another forgery": (REFUSED._replace(refused_hash="older"), unsigned(), refused("bad_signature")),
     "another refusal": (REFUSED, unsigned("unknown_key"), refused("unknown_key")),
     "the good entry is back": (REFUSED, SAME, ["list"]),
@@ -102,25 +102,25 @@ ONE_ENTRY = {
         signed(4),
         refused("relisted"),
     ),
-    "a missing catalog is back": (stored(listed_here=False), SAME, ["list", "wake"]),
-    "a hidden catalog is back": (stored(lapsed=True), SAME, ["wake"]),
+    "a missing catalog is back": (stored(listed_here=False), SAME, ["list", "sync"]),
+    "a hidden catalog is back": (stored(lapsed=True), SAME, ["sync"]),
     "a forgery does not bring it back": (stored(lapsed=True), unsigned(), refused("bad_signature")),
-    "no sync has reached it": (stored(untouched=True), SAME, ["wake"]),
+    "no sync has reached it": (stored(never_synced=True), SAME, ["sync"]),
     "an imported catalog's entry": (IMPORTED, signed(5), ["accept 5"]),
     "an imported catalog rolls back": (IMPORTED, signed(4), refused("rollback")),
     "an imported catalog's entry is forged": (IMPORTED, unsigned(), refused("bad_signature")),
     "an imported catalog's key is revoked": (
         IMPORTED,
         unsigned("revoked_key"),
-        ["refuse revoked_key", "wake", "tell revoked_key"],
+        ["refuse revoked_key", "sync", "report revoked_key"],
     ),
     "a new entry's key is revoked": (stored(), unsigned("revoked_key"), refused("revoked_key")),
 }
 
 
-@table(("row", "sighting", "expected"), ONE_ENTRY)
-def test_what_one_entry_changes(row, sighting, expected):
-    assert effects([sighting], row) == expected
+@table(("row", "listed", "expected"), ONE_ENTRY)
+def test_what_one_entry_changes(row, listed, expected):
+    assert effects([listed], row) == expected
 
 
 TWO_ENTRIES = {
@@ -133,9 +133,9 @@ TWO_ENTRIES = {
 }
 
 
-@table(("sightings", "expected"), TWO_ENTRIES)
-def test_which_of_two_entries_counts_in_either_order(sightings, expected):
-    assert effects(sightings, stored()) == effects(sightings[::-1], stored()) == expected
+@table(("entries", "expected"), TWO_ENTRIES)
+def test_which_of_two_entries_counts_in_either_order(entries, expected):
+    assert effects(entries, stored()) == effects(entries[::-1], stored()) == expected
 
 
 def test_only_a_catalog_that_this_index_listed_can_go_missing_from_it():
@@ -144,9 +144,9 @@ def test_only_a_catalog_that_this_index_listed_can_go_missing_from_it():
 
 
 def test_an_entry_without_an_id_does_not_hide_the_others():
-    sightings, nameless = read_entries(Index("n", None, [{"entryVersion": 1}, 7, {"catalogId": "n/c"}]))
-    assert [each.catalog_id for each in sightings] == ["n/c"]
-    assert [fault.code for fault in nameless] == ["bad_shape", "bad_shape"]
+    entries, id_faults = read_entries(Index("n", None, [{"entryVersion": 1}, 7, {"catalogId": "n/c"}]))
+    assert [each.catalog_id for each in entries] == ["n/c"]
+    assert [fault.code for fault in id_faults] == ["bad_shape", "bad_shape"]
 
 
 def test_an_entrys_hash_depends_on_its_values_and_not_on_their_order():

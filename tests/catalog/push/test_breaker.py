@@ -12,11 +12,11 @@ class Bench:
         self.breaker = Breaker(self.changes.append, lambda: self.now)
 
     def fail(self, *nodes, **options):
-        """Fails a catalog of each publisher, and returns what the last failure forgave."""
+        """Fails a catalog of each publisher, and returns the catalogs that the last failure put down to an outage."""
         for node in nodes:
             self.now += 0.001
-            forgiven = self.breaker.failed(f"{node}/1", node, **options)
-        return forgiven
+            failed_catalogs = self.breaker.failed(f"{node}/1", node, **options)
+        return failed_catalogs
 
     def succeed(self, node):
         self.now += 0.001
@@ -34,7 +34,7 @@ def bench():
     return Bench()
 
 
-def test_it_opens_for_several_publishers_and_never_for_one(bench):
+def test_the_breaker_opens_for_several_publishers_and_never_for_one(bench):
     assert [bench.breaker.failed(f"c{n}", "one") for n in range(50)] == [[]] * 50
     bench.succeed("other")
     assert [bench.fail(node) for node in "abc"] == [[], [], ["a/1", "b/1", "c/1"]]
@@ -58,7 +58,7 @@ def test_a_failing_publisher_cannot_hold_both_probes(bench):
     assert bench.admissions(after=0) == [Admission(1)]
 
 
-def test_a_publisher_that_failed_in_an_outage_gets_the_fresh_probe_again(bench):
+def test_a_publisher_that_failed_in_an_outage_may_use_the_healthy_probe_after_its_cooldown(bench):
     bench.fail("mill", *"abc")
     bench.now += 20
     bench.fail(*"abc")
@@ -73,14 +73,14 @@ def test_failing_again_after_the_success_of_another_is_no_outage(bench):
     assert bench.fail(*"xyz") == [f"{node}/1" for node in "abcxyz"]
 
 
-@pytest.mark.parametrize("excuse", ["its own success", "a long silence", "throttling"])
-def test_what_makes_a_publisher_a_witness_again(bench, excuse):
+@pytest.mark.parametrize("reason", ["its own success", "a long silence", "throttling"])
+def test_when_a_publishers_failures_count_towards_an_outage_again(bench, reason):
     bench.fail(*"abc")
-    for node in "abc" if excuse == "its own success" else ["mill"]:
+    for node in "abc" if reason == "its own success" else ["mill"]:
         bench.succeed(node)
-    if excuse == "a long silence":
+    if reason == "a long silence":
         bench.now += 301
-    bench.fail(*"abc", throttled=excuse == "throttling")
+    bench.fail(*"abc", throttled=reason == "throttling")
     assert bench.breaker.is_open
 
 
@@ -92,6 +92,6 @@ def test_an_answer_that_was_on_its_way_when_an_outage_began_blames_nobody(bench)
     assert bench.breaker.is_open
 
 
-def test_the_list_of_shut_publishers_is_capped(bench):
+def test_the_list_of_excluded_publishers_is_capped(bench):
     bench.fail(*map(str, range(3000)))
     assert max(len(each.shut_owners) for each in bench.admissions(after=1)) == 2000
