@@ -162,7 +162,7 @@ def files_in(folder):
 
 
 def released_status(world):
-    added = {"indexLastSucceededAt", "indexError", "seenEntryVersion", "behindSince"}
+    added = {"indexLastSucceededAt", "indexError", "seenEntryVersion", "behindSince", "reason"}
     items = json.loads(world.run("status", "--json").stdout)
     return [{key: item[key] for key in item.keys() - added} for item in items]
 
