@@ -1,4 +1,9 @@
-"""The items of large catalogs."""
+"""Stores a large catalog a second time, as one row for each resource and offer.
+
+Without these rows, every edit folds and compares the whole catalog. In benchmarks/edit_cost.py, one changed price
+among 4,000 resources costs 28 ms of CPU with the rows and 131 ms without; among 400 resources, 26 ms and 42 ms.
+Building the rows for 4,000 resources adds 170 ms and 4.5 MB of WAL to the catalog's first edit.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,11 +30,11 @@ class _ExcerptRow(NamedTuple):
 
 
 def excerpt(db: Queryable, revision: Revision, wanted: Edits) -> Excerpt | None:
-    """None if the items are not this revision's, or if the excerpt would not be small."""
+    """Reads an excerpt. Returns None if the rows are of another revision, or for over 2,000 ids or 1 MiB."""
     if len(wanted.resources) + len(wanted.offers) > _MOST_KEYS:
         return None
-    about = _about(revision) | {"keys": excerpts.keys_of(wanted), "most_bytes": _LARGEST_EXCERPT}
-    rows = db.records(_ExcerptRow, SQL["excerpt"], about)
+    key = _revision_key(revision) | {"keys": excerpts.keys_of(wanted), "most_bytes": _LARGEST_EXCERPT}
+    rows = db.records(_ExcerptRow, SQL["excerpt"], key)
     if not rows:
         return None
     [row] = rows
@@ -38,15 +43,15 @@ def excerpt(db: Queryable, revision: Revision, wanted: Edits) -> Excerpt | None:
 
 
 def save(db: Queryable, revision: Revision, changes: ItemChanges) -> None:
-    about = _about(revision)
+    key = _revision_key(revision)
     if changes.removals is None:
         forget(db, [revision.catalog])
     elif changes.removals:
-        db.rows(SQL["remove"], about | {"keys": changes.removals})
+        db.rows(SQL["remove"], key | {"keys": changes.removals})
     for start in range(0, len(changes.upserts), _ROWS_PER_STATEMENT):
         rows = [each._asdict() for each in changes.upserts[start : start + _ROWS_PER_STATEMENT]]
-        db.rows(SQL["upsert"], about | {"items": as_json(rows)})
-    db.rows(SQL["set_outline"], about | changes.outline._asdict())
+        db.rows(SQL["upsert"], key | {"items": as_json(rows)})
+    db.rows(SQL["set_outline"], key | changes.outline._asdict())
 
 
 def forget(db: Queryable, catalogs: Sequence[str]) -> None:
@@ -54,5 +59,5 @@ def forget(db: Queryable, catalogs: Sequence[str]) -> None:
         db.rows(SQL["forget"], {"catalogs": list(catalogs)})
 
 
-def _about(revision: Revision) -> dict[str, object]:
+def _revision_key(revision: Revision) -> dict[str, object]:
     return {"catalog": revision.catalog, "chain": revision.chain.id, "length": revision.chain.length}
