@@ -24,7 +24,7 @@ from crawlerd.db.database import Database
 from crawlerd.errors import ConfigError
 from crawlerd.metrics import Metrics
 
-_PUSHED_MEANWHILE = Finding(AuditResult.UNSEEN, "it was pushed during the audit")
+_PUSHED_MEANWHILE = Finding(AuditResult.UNCHECKED, "it was pushed during the audit")
 
 
 @click.command(
@@ -43,31 +43,31 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
     settings = common.load_settings(config, catalogs=True)
     if not settings.discovery_read_url:
         raise ConfigError(["discoveryReadUrl: required for an audit; it is the URL of Discovery's search"])
-    verdicts, failure = [], None
+    decisions, failure = [], None
     with common.open_database(settings) as database:
         selection.require(database, wanted)
         _require_target(database, settings)
         try:
-            for verdict in _verdicts(database, settings, wanted, may_repair=repair):
-                verdicts.append(verdict)
-                if not as_json and verdict.finding.result is not AuditResult.EQUAL:
-                    common.say(_sentence(verdict))
+            for decision in _decisions(database, settings, wanted, may_repair=repair):
+                decisions.append(decision)
+                if not as_json and decision.finding.result is not AuditResult.EQUAL:
+                    common.say(_sentence(decision))
         except SearchFailed as error:
             failure = error
-        _record_repairs(database, wanted, verdicts)
+        _record_repairs(database, wanted, decisions)
     if as_json:
-        common.print_json(_report(verdicts, failure))
+        common.print_json(_report(decisions, failure))
     else:
-        _summarise(verdicts, was_repairing=repair)
+        _summarise(decisions, was_repairing=repair)
     if failure:
         raise failure
-    if any(each.finding.result.is_damage for each in verdicts):
+    if any(each.finding.result.is_damage for each in decisions):
         sys.exit(1)
 
 
-def _record_repairs(database: Database, wanted: Selection, verdicts: list[AuditDecision]) -> None:
+def _record_repairs(database: Database, wanted: Selection, decisions: list[AuditDecision]) -> None:
     """Writes the operator's act into the journal, if it queued anything."""
-    queued = [each for each in verdicts if each.remedy is Remedy.REPAIR]
+    queued = [each for each in decisions if each.remedy is Remedy.REPAIR]
     if queued:
         act = acts.Act("audit --repair", operator())
         database.transact(lambda db: acts.perform(db, act, wanted, lambda *_: len(queued)))
@@ -78,31 +78,31 @@ def _require_target(database: Database, settings: Settings) -> None:
         raise ConfigError(["discoveryPushUrl: this database delivers to another Discovery than this one"])
 
 
-def _verdicts(
+def _decisions(
     database: Database, settings: Settings, wanted: Selection, *, may_repair: bool
 ) -> Iterator[AuditDecision]:
     auditor = Auditor(database, SearchClient(settings, Metrics()))
     for batch in audits.chosen(database, wanted):
         certain = []
         for subject, finding in auditor.inspect(batch):
-            if excuse := rules.too_early(subject, finding, settings.audit_after_seconds):
-                yield _unrecorded(subject, excuse)
+            if inconclusive := rules.too_early(subject, finding, settings.audit_after_seconds):
+                yield _unrecorded(subject, inconclusive)
             else:
-                certain.append(rules.verdict(subject, finding, may_repair=may_repair))
-        recorded = {each.subject.id for each in database.transact(partial(audits.record, verdicts=certain))}
-        for verdict in certain:
-            if verdict.subject.id in recorded:
-                yield verdict
+                certain.append(rules.decide(subject, finding, may_repair=may_repair))
+        recorded = {each.subject.id for each in database.transact(partial(audits.record, decisions=certain))}
+        for decision in certain:
+            if decision.subject.id in recorded:
+                yield decision
             else:
-                yield _unrecorded(verdict.subject, _PUSHED_MEANWHILE)
+                yield _unrecorded(decision.subject, _PUSHED_MEANWHILE)
 
 
 def _unrecorded(subject: Subject, finding: Finding) -> AuditDecision:
     return AuditDecision(subject, finding, Remedy.NONE)
 
 
-def _sentence(verdict: AuditDecision) -> str:
-    subject = verdict.subject
+def _sentence(decision: AuditDecision) -> str:
+    subject = decision.subject
     name = with_node(subject.catalog_id, subject.node_id)
     if subject.id != subject.catalog_id:
         name += f" as {subject.id}"
@@ -111,22 +111,22 @@ def _sentence(verdict: AuditDecision) -> str:
         Remedy.REPAIR: ". Queued.",
         Remedy.GIVE_UP: f". {MAX_REPAIRS} repairs did not help; `crawlerd resync` pushes it once more.",
     }
-    return f"{name}: {verdict.finding}{endings[verdict.remedy]}"
+    return f"{name}: {decision.finding}{endings[decision.remedy]}"
 
 
-def _summarise(verdicts: list[AuditDecision], *, was_repairing: bool) -> None:
-    counts = Counter(each.finding.result for each in verdicts)
-    parts = ", ".join(f"{counts[result]} {result.words}" for result in AuditResult if counts[result])
-    audited = f"Audited {common.counted(len(verdicts), 'catalog')}"
+def _summarise(decisions: list[AuditDecision], *, was_repairing: bool) -> None:
+    counts = Counter(each.finding.result for each in decisions)
+    parts = ", ".join(f"{counts[result]} {result.label}" for result in AuditResult if counts[result])
+    audited = f"Audited {common.counted(len(decisions), 'catalog')}"
     common.say(f"{audited}: {parts}." if parts else f"{audited}.")
-    if any(each.remedy is Remedy.REPAIR for each in verdicts):
+    if any(each.remedy is Remedy.REPAIR for each in decisions):
         common.say("The daemon, or the next `crawlerd sync`, pushes those that are queued.")
     elif not was_repairing and any(result.is_damage for result in counts):
         common.say("Nothing was pushed. Add --repair to queue those that differ.")
 
 
-def _report(verdicts: list[AuditDecision], failure: SearchFailed | None) -> dict[str, object]:
-    counts = Counter(each.finding.result for each in verdicts)
+def _report(decisions: list[AuditDecision], failure: SearchFailed | None) -> dict[str, object]:
+    counts = Counter(each.finding.result for each in decisions)
     catalogs = [
         {
             "nodeId": subject.node_id,
@@ -137,7 +137,7 @@ def _report(verdicts: list[AuditDecision], failure: SearchFailed | None) -> dict
             "detail": finding.detail,
             "queued": remedy is Remedy.REPAIR,
         }
-        for subject, finding, remedy in verdicts
+        for subject, finding, remedy in decisions
     ]
     results = {result.value: counts[result] for result in AuditResult}
     return {"results": results, "catalogs": catalogs, "error": str(failure) if failure else None}

@@ -309,7 +309,7 @@ def _remarks(item: dict[str, Any]) -> Iterator[str]:
     if "behindSince" in item:
         yield f"behind since {item['behindSince']}; newest version seen: {item.get('seenEntryVersion', 'unknown')}"
     if "auditResult" in item:
-        yield f"audit: {AuditResult(item['auditResult']).words}, at {item['auditedAt']}"
+        yield f"audit: {AuditResult(item['auditResult']).label}, at {item['auditedAt']}"
     if "heldBack" in item:
         yield f"held back: {item['heldBack']}"
 

@@ -88,7 +88,7 @@ def cause(error: str) -> ExplainedFault:
 
 
 def finding(result: str) -> str:
-    return AuditResult(result).words
+    return AuditResult(result).label
 
 
 def labelled(cells: Markup, columns: list[str]) -> Markup:

@@ -1,4 +1,4 @@
-"""All that follows from a revision's content: its size, what changed, its item rows and its warnings."""
+"""Computes from a revision's content its size, its changes, its item rows and its warnings."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,7 +23,7 @@ class Whole(NamedTuple):
 
     content: Json
     text: bytes = b""
-    """The content as JSON, or empty if nothing has needed that yet."""
+    """The content as JSON, or empty if it has not been serialised yet."""
 
 
 class Derived(NamedTuple):
@@ -53,7 +53,7 @@ def unchanged(base: Revision) -> Derived:
 def from_whole(old: Json, new: Json, now: datetime, *, is_itemised: bool, by_changes: bool) -> Derived:
     """Derives a revision by comparing two whole catalogs.
 
-    Item rows are built only for a large catalog whose publisher does use change files.
+    Item rows are built only for a catalog of 64 kB or more whose publisher uses change files.
     """
     difference = delta.compare(old, new)
     derived = first(new, now)._replace(delta=difference)
@@ -73,7 +73,7 @@ def from_whole(old: Json, new: Json, now: datetime, *, is_itemised: bool, by_cha
 def from_excerpt(
     base: Revision, excerpt: Excerpt, changes: Sequence[Change], now: datetime
 ) -> Derived | None:
-    """Derives a revision from the changes' neighbourhood alone. Returns None if the whole catalog is needed."""
+    """Derives a revision from an excerpt and the changes to it. Returns None if the whole catalog is needed."""
     old = excerpt.catalog
     new = fold([old, *changes])
     difference = delta.compare(old, new)

@@ -11,9 +11,9 @@ from crawlerd.catalog.formats.jsonio import Json, dump
 
 MAX_FIELDS = 20
 MAX_VALUE_LENGTH = 300
-_LEAD = 40
+_CONTEXT_LENGTH = 40
 _ABSENT = object()
-_ABOUT_FILES = ("baseline", "changes", "latest", "signature")
+_FILE_FIELDS = ("baseline", "changes", "latest", "signature")
 
 
 class Field(NamedTuple):
@@ -38,17 +38,17 @@ class ItemDifference(NamedTuple):
         return "removed" if self.after is None else "changed"
 
     def fields(self) -> list[Field]:
-        """The first fields that differ. It stops at one more than MAX_FIELDS, which shows that there are more."""
+        """The fields that differ, up to MAX_FIELDS + 1, so that a caller can tell that there are more."""
         return list(islice(_fields("", self.before or {}, self.after or {}), MAX_FIELDS + 1))
 
 
 def of_entries(old: Json, new: Json) -> list[ItemDifference]:
-    """Leaves out the lists of files and the signature, which differ after every edit."""
-    return _if_changed("entry", _without(old, _ABOUT_FILES), _without(new, _ABOUT_FILES))
+    """Compares two index entries, except for their files and signatures, which differ after every edit."""
+    return _if_changed("entry", _without(old, _FILE_FIELDS), _without(new, _FILE_FIELDS))
 
 
 def of_catalogs(old: Json, new: Json) -> list[ItemDifference]:
-    """The order of resources and offers does not count."""
+    """Compares two catalogs, ignoring the order of resources and offers."""
     changes = _if_changed("catalog", _without(old, LISTS), _without(new, LISTS))
     found = delta.compare(old, new)
     for subject, ids in (("resource", found.resources), ("offer", found.offers)):
@@ -78,7 +78,7 @@ def _fields(path: str, before: object, after: object) -> Iterator[Field]:
 
 
 def _members(value: object) -> dict[str, object] | None:
-    """What an object or an array holds, by the step that leads there. None for any other value."""
+    """The members of an object or array, keyed by path segment, such as `.name` or `[0]`. None for a scalar."""
     if isinstance(value, dict):
         return {f".{name}": member for name, member in value.items()}
     if isinstance(value, list):
@@ -91,9 +91,9 @@ def _as_text(value: object) -> str | None:
 
 
 def _field(path: str, before: str | None, after: str | None) -> Field:
-    """Long values are cut to the stretch in which they begin to differ."""
-    shared = len(commonprefix([before or "", after or ""]))  # noqa: RUF071, these are no paths
-    start = shared - _LEAD if shared > MAX_VALUE_LENGTH - _LEAD else 0
+    """Cuts long values to 300 characters, starting just before their first difference."""
+    common_length = len(commonprefix([before or "", after or ""]))  # noqa: RUF071, these are not paths
+    start = common_length - _CONTEXT_LENGTH if common_length > MAX_VALUE_LENGTH - _CONTEXT_LENGTH else 0
     return Field(
         _cut(path.removeprefix("."), 0), before and _cut(before, start), after and _cut(after, start)
     )

@@ -1,7 +1,7 @@
-"""A large catalog item by item, so that an edit reads and writes only its own neighbourhood.
+"""Splits a large catalog into items (its resources and offers), so that an edit touches only a few rows.
 
-An *excerpt* is a catalog that holds only some items: those asked for, the resources that the offers among
-them name, and every offer that names one of those resources. The rules for whole catalogs work on it too.
+An *excerpt* is a catalog that holds only some items: those asked for, the resources that the offers among them
+name, and every offer that names one of those resources. The rules for whole catalogs work on an excerpt too.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.ids import fingerprint
 
 SMALLEST_ITEMISED = 64 * 1024
-"""Smaller catalogs always go whole: that costs little, and it repairs whatever Discovery lost."""
+"""A smaller catalog is always pushed whole, which costs little and restores whatever Discovery lost."""
 
 
 class Item(NamedTuple):
@@ -27,12 +27,14 @@ class Item(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """What an edit must know of the items outside its excerpt."""
+    """What an edit must know about the catalog outside its excerpt."""
 
     frame: str
     """The catalog with empty lists, as JSON."""
     names_resources: bool
+    """Whether any offer names a resource."""
     names_outsiders: bool
+    """Whether any offer names a resource that is not in this catalog."""
 
 
 class Excerpt(NamedTuple):
@@ -44,7 +46,7 @@ class ItemChanges(NamedTuple):
     outline: Outline
     upserts: list[Item]
     removals: list[str] | None
-    """None if the upserts replace all that is stored."""
+    """None if the upserts replace all stored items."""
 
 
 def keys_of(edits: Edits) -> list[str]:
@@ -54,7 +56,7 @@ def keys_of(edits: Edits) -> list[str]:
 
 
 def touched_by(changes: Iterable[Change]) -> Edits | None:
-    """The items whose excerpt is enough to apply the changes, or None if they remove any."""
+    """The ids to read in order to apply the changes, or None if the changes remove an item."""
     resources: set[str] = set()
     offers: set[str] = set()
     for change in changes:
@@ -68,7 +70,7 @@ def touched_by(changes: Iterable[Change]) -> Edits | None:
 
 
 def read_excerpt(outline: Outline, resources: Iterable[str], offers: Iterable[str]) -> Excerpt:
-    """Puts stored bodies back into their catalog's frame."""
+    """Builds an excerpt from the catalog's top-level fields and the JSON of some items."""
     catalog: Json = jsonio.parse(outline.frame.encode())
     for name, bodies in (("resources", resources), ("offers", offers)):
         if name in catalog:
@@ -77,7 +79,7 @@ def read_excerpt(outline: Outline, resources: Iterable[str], offers: Iterable[st
 
 
 def whole_changes(stored: Json | None, new: Json) -> ItemChanges:
-    """What to write for a new revision. `stored` is the content that the items now hold, if they hold any."""
+    """The item rows to write for `new`. `stored` is the catalog that the rows now hold, if there are any."""
     names = names_in_offers(new)
     outsiders = names - {each["id"] for each in new.get("resources", ())}
     outline = Outline(_frame(new), bool(names), bool(outsiders))
@@ -89,7 +91,7 @@ def whole_changes(stored: Json | None, new: Json) -> ItemChanges:
 
 
 def excerpt_changes(stored: Excerpt, new: Json) -> ItemChanges:
-    """What to write for edits that a MERGE can express, which remove nothing and name no outsider."""
+    """The item rows to write for edits that remove nothing and name no other catalog's resource."""
     names_resources = stored.outline.names_resources or bool(names_in_offers(new))
     outline = Outline(_frame(new), names_resources, stored.outline.names_outsiders)
     return ItemChanges(outline, _differing(_items(stored.catalog), _items(new)), [])

@@ -19,11 +19,11 @@ from crawlerd.ids import fingerprint
 
 
 class Incomplete(CrawlerdError):
-    """One catalog, or its proof, cannot be written. The others can."""
+    """One catalog, or its proof, cannot be written. The export goes on with the other catalogs."""
 
 
 def file_name(identifier: str) -> str:
-    """One harmless path segment. The hash keeps ids apart that are cut, or differ only in letter case."""
+    """A safe file name for an id. The hash separates ids that are truncated or differ only in letter case."""
     return f"{quote(identifier, safe='').replace('%', '_').lstrip('.-')[:100]}-{fingerprint(identifier)[:8]}"
 
 
@@ -35,23 +35,23 @@ class CatalogExport:
         self._folder = folder
         self._with_proofs = with_proofs
 
-    def add(self, catalog: ArchivedCatalog, number: int, facts: Json) -> None:
-        """Writes one revision, and lists it with `facts`. A catalog that cannot be proved is still written."""
+    def add(self, catalog: ArchivedCatalog, number: int, extra_fields: Json) -> None:
+        """Writes one revision, and lists it with `extra_fields`. A catalog that cannot be proved is still written."""
         pruned = Incomplete(f"revision {number} of {catalog.catalog_id} was pruned just now")
         revision = revisions.load(self._database, catalog.id, number)
         if revision is None:
             raise pruned
         try:
-            self._write(catalog, revision, facts)
+            self._write(catalog, revision, extra_fields)
         except MissingBlob:
             raise pruned from None
 
-    def _write(self, catalog: ArchivedCatalog, revision: Revision, facts: Json) -> None:
+    def _write(self, catalog: ArchivedCatalog, revision: Revision, extra_fields: Json) -> None:
         content = revisions.content(self._database, self._blobs, revision)
         name = PurePosixPath(file_name(catalog.node_id), f"{file_name(catalog.catalog_id)}.json")
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self._folder / name).write_bytes(jsonio.dump(content, orjson.OPT_APPEND_NEWLINE))
-        about = {
+        listing_item = {
             "nodeId": catalog.node_id,
             "catalogId": catalog.catalog_id,
             "state": catalog.state,
@@ -59,12 +59,12 @@ class CatalogExport:
             "version": revision.version,
             "file": str(name),
             "revision": revision.number,
-            **facts,
+            **extra_fields,
         }
-        self.listed.append(about)
+        self.listed.append(listing_item)
         if self._with_proofs:
             entry, chain = self._evidence(catalog, revision)
-            about["proof"] = str(proof_files.write(self._folder, name, entry, chain))
+            listing_item["proof"] = str(proof_files.write(self._folder, name, entry, chain))
 
     def finish(self) -> Path:
         """Writes the list of catalogs, and returns its path."""
@@ -74,17 +74,17 @@ class CatalogExport:
         return listing
 
     def leftovers(self) -> list[Path]:
-        """The catalogs of earlier exports. They are not deleted: one may be the last copy of a retired catalog."""
+        """Files left by earlier exports. They are kept, since one may be the last copy of a retired catalog."""
         written = {self._folder / each["file"] for each in self.listed}
         return sorted(set(self._folder.glob(proof_files.CATALOG_FILES)) - written)
 
     def _evidence(
         self, catalog: ArchivedCatalog, revision: Revision
     ) -> tuple[SignedDocument, list[SignedFile]]:
-        """The signed entry and files, verified once more so that no proof is handed out that does not hold."""
-        refusal = f"revision {revision.number} of {catalog.catalog_id} cannot be proved"
+        """The signed entry and files, verified again so that an invalid proof is never exported."""
+        prefix = f"revision {revision.number} of {catalog.catalog_id} cannot be proved"
         too_old = Incomplete(
-            f"{refusal}: it was stored before crawlerd kept signed files and key records."
+            f"{prefix}: it was stored before crawlerd kept signed files and key records."
             " The catalog's next edit downloads its baseline and can be proved."
         )
         if revision.key_record is None:
@@ -100,5 +100,5 @@ class CatalogExport:
         try:
             Prover(catalog.node_id, key_in_record).prove(entry, chain)
         except Fault as fault:
-            raise Incomplete(f"{refusal}: {fault.message} ({fault.shown_url})") from None
+            raise Incomplete(f"{prefix}: {fault.message} ({fault.shown_url})") from None
         return entry, chain

@@ -1,4 +1,4 @@
-"""The journal as an operator reads it: each row as JSON, and as a sentence."""
+"""Formats journal rows for an operator, as JSON and as text."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -24,7 +24,7 @@ class HistoryRow(NamedTuple):
     error: str | None
     detail: Json
     archived: bool
-    """Whether the revision that it names is still stored."""
+    """Whether the row's revision is still stored."""
     acknowledged_at: datetime | None
     """For a row of the kind `revision`, when Discovery first acknowledged it."""
 
@@ -40,7 +40,7 @@ def as_json(event: HistoryRow) -> Json:
 
 
 def _common(event: HistoryRow) -> Json:
-    """Times keep their fraction, so that `export --at` one of them includes its row."""
+    """Times keep their microseconds, so that `export --at` with a row's time includes that row."""
     columns = {
         "time": format_time(event.at, fraction=True),
         "kind": event.kind,
@@ -56,7 +56,7 @@ def _common(event: HistoryRow) -> Json:
 
 
 def describe(item: Json) -> list[str]:
-    """A headline for what `as_json` returns, and then its details."""
+    """The lines of text for an item from `as_json`: a headline, then details."""
     lines = _BY_KIND.get(item["kind"], _describe_any)(item)
     return [*lines, item["error"]] if item["error"] else lines
 
@@ -81,20 +81,20 @@ def _describe_changes(item: Json) -> list[str]:
         return ["the whole catalog"]
     lines = []
     for name in LISTS:
-        tally = changes.get(name) or {}
-        counts = [f"{tally[verb]} {verb}" for verb in ("added", "changed", "removed") if tally.get(verb)]
+        summary = changes.get(name) or {}
+        counts = [f"{summary[verb]} {verb}" for verb in ("added", "changed", "removed") if summary.get(verb)]
         if counts:
-            lines.append(f"{name}: {', '.join(counts)}{_examples(tally)}")
+            lines.append(f"{name}: {', '.join(counts)}{_examples(summary)}")
     if changes.get("fields"):
         lines.append(f"fields: {', '.join(changes['fields'])}")
     return lines or ["the content is the same"]
 
 
-def _examples(tally: Json) -> str:
-    examples = tally.get("examples")
+def _examples(summary: Json) -> str:
+    examples = summary.get("examples")
     if not examples:
         return ""
-    has_more = tally["added"] + tally["changed"] + tally["removed"] > len(examples)
+    has_more = summary["added"] + summary["changed"] + summary["removed"] > len(examples)
     return f" ({', '.join(examples)}{', …' if has_more else ''})"
 
 
@@ -120,14 +120,14 @@ def _describe_push(item: Json) -> list[str]:
 
 def _describe_fault(item: Json) -> list[str]:
     if item["outcome"] is None:
-        return ["the push went through, and this still holds"]
+        return ["the push succeeded, but this error remains"]
     return _describe_any(item)
 
 
 def _describe_act(item: Json) -> list[str]:
     if "by" not in item:
         return _describe_any(item)
-    lines = [f"{item['act']}{_reach(item)} by {item['by']}"]
+    lines = [f"{item['act']}{_extent(item)} by {item['by']}"]
     if item["reason"]:
         lines.append(f"why: {item['reason']}")
     if item["note"]:
@@ -135,7 +135,7 @@ def _describe_act(item: Json) -> list[str]:
     return lines
 
 
-def _reach(act: Json) -> str:
+def _extent(act: Json) -> str:
     if "id" in act:
         return f" of the id {act['id']}"
     if "providerId" in act:
@@ -155,10 +155,10 @@ def _describe_audit(item: Json) -> list[str]:
 
 
 def _describe_any(item: Json) -> list[str]:
-    said_elsewhere = ("time", "kind", "nodeId", "catalogId", "outcome", "error")
+    already_printed = ("time", "kind", "nodeId", "catalogId", "outcome", "error")
     headline = item["outcome"] or "recorded"
     facts = [
-        f"{name} {value}" for name, value in item.items() if name not in said_elsewhere and value is not None
+        f"{name} {value}" for name, value in item.items() if name not in already_printed and value is not None
     ]
     return [", ".join([headline, *facts])]
 
@@ -170,4 +170,4 @@ _BY_KIND: dict[str, Callable[[Json], list[str]]] = {
     "act": _describe_act,
     "audit": _describe_audit,
 }
-"""A kind without a row here is printed field by field."""
+"""Any other kind is printed field by field."""

@@ -1,4 +1,4 @@
-"""The events of the journal, and what each kind says in its detail."""
+"""The journal's events, and the `detail` that each kind carries."""
 
 from typing import Literal, NamedTuple
 

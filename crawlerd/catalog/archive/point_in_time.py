@@ -1,4 +1,4 @@
-"""What the archive can say about one catalog at one time."""
+"""Works out from the journal what Discovery held of one catalog at a given time."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _WIPED = ("withdrawn", "retired")
 
 
 class Moment(NamedTuple):
-    """What the journal holds about a catalog around one time."""
+    """The journal's facts about a catalog up to a given time."""
 
     state: str | None
     """`state`, `revision` and `since` describe the last acknowledgement up to that time, or are None."""
@@ -26,8 +26,8 @@ class Moment(NamedTuple):
     failed_push_at: datetime | None
     """The last push that failed between that acknowledgement and the time."""
     first_acknowledged_at: datetime | None
-    has_lost_its_start: bool
-    """Earlier acknowledgements may have been pruned, or were made before there was an archive."""
+    lacks_early_history: bool
+    """Whether earlier acknowledgements may have been pruned, or were made before the archive began."""
 
 
 class Held(NamedTuple):
@@ -71,9 +71,9 @@ def answer(moment: Moment) -> Held | Absent | NotRecorded:
 def _before_any_acknowledgement(moment: Moment) -> Absent | NotRecorded:
     first = moment.first_acknowledged_at
     known_from = format_time(first, fraction=True) if first else None
-    if moment.has_lost_its_start and known_from:
+    if moment.lacks_early_history and known_from:
         return NotRecorded(f"is beyond the archive, which begins for it at {known_from}.")
-    if moment.has_lost_its_start:
+    if moment.lacks_early_history:
         return NotRecorded("is beyond the archive, which has no acknowledgement of it.")
     later = f" The first was at {known_from}." if known_from else ""
     return Absent(

@@ -1,4 +1,4 @@
-"""The proof beside an exported catalog: writing its files, and checking a folder of them with no network.
+"""Writes the proof of an exported catalog, and checks a folder of proofs offline.
 
 catalogs.json                       lists each catalog with its `file` and its `proof`
 NODE/CATALOG.json                   the catalog, which must be what the signed files fold to
@@ -35,12 +35,12 @@ def write(
     folder: Path, catalog_file: PurePosixPath, entry: SignedDocument, chain: Sequence[SignedFile]
 ) -> PurePosixPath:
     """Writes the proof of the catalog in `catalog_file`, and returns the name of its `proof.json`."""
-    home = catalog_file.with_suffix(".proof")
-    (folder / home).mkdir(exist_ok=True)
+    proof_folder = catalog_file.with_suffix(".proof")
+    (folder / proof_folder).mkdir(exist_ok=True)
     record_names: dict[bytes, str] = {}
 
     def save(name: str, signed: SignedDocument) -> Json:
-        (folder / home / name).write_bytes(signed.raw)
+        (folder / proof_folder / name).write_bytes(signed.raw)
         record_name = record_names.setdefault(signed.key_record, f"key-{len(record_names) + 1}.json")
         return {"file": name, "digest": proof.digest_of(signed.raw), "keyRecord": record_name}
 
@@ -49,9 +49,9 @@ def write(
         saved = save(f"{position:04}-{file.role}.json", file.signed)
         contents["files"].append({"role": file.role, "url": file.url, **saved})
     for record, name in record_names.items():
-        (folder / home / name).write_bytes(record)
-    (folder / home / "proof.json").write_bytes(orjson.dumps(contents, option=orjson.OPT_INDENT_2))
-    return home / "proof.json"
+        (folder / proof_folder / name).write_bytes(record)
+    (folder / proof_folder / "proof.json").write_bytes(orjson.dumps(contents, option=orjson.OPT_INDENT_2))
+    return proof_folder / "proof.json"
 
 
 class ProofChecker:
@@ -74,9 +74,9 @@ class ProofChecker:
             self._report.entries += 1
             catalog_id = ""
             try:
-                about = Fields(item, "[].")
-                catalog_id = about.identifier("catalogId")
-                self._check_catalog(about)
+                fields = Fields(item, "[].")
+                catalog_id = fields.identifier("catalogId")
+                self._check_catalog(fields)
             except Fault as fault:
                 self._report.findings.append((catalog_id, fault.at(LISTING)))
         if self._report.passed:
@@ -89,49 +89,51 @@ class ProofChecker:
             raise Fault("bad_proof", "the file lists no catalog")
         return listed
 
-    def _check_catalog(self, about: Fields) -> None:
-        if not about.text("proof"):
+    def _check_catalog(self, fields: Fields) -> None:
+        if not fields.text("proof"):
             raise Fault("bad_proof", "the catalog was exported without a proof")
-        node_id = about.identifier("nodeId")
+        node_id = fields.identifier("nodeId")
         prover = Prover(node_id, self._key_source)
         try:
-            proved = self._prove(prover, about.text("proof"))
+            proved = self._prove(prover, fields.text("proof"))
         finally:
             self._report.keys |= prover.trusted
-        _check_listing(about, proved)
-        self._check_catalog_file(about.text("file"), proved.content)
+        _check_listing(fields, proved)
+        self._check_catalog_file(fields.text("file"), proved.content)
         entry = proved.entry
         self._report.proved.append(
-            ProvedCatalog(node_id, entry.catalog_id, entry.version, entry.content_version, about.text("file"))
+            ProvedCatalog(
+                node_id, entry.catalog_id, entry.version, entry.content_version, fields.text("file")
+            )
         )
 
     def _prove(self, prover: Prover, name: str) -> Proved:
-        home = PurePosixPath(name).parent
+        proof_folder = PurePosixPath(name).parent
         try:
             contents = Fields(jsonio.parse(self._folder.read(name, _MAX_LISTING_BYTES)))
-            entry = self._signed(home, contents.part("entry"))
-            return prover.prove(entry, self._chain(home, contents))
+            entry = self._signed(proof_folder, contents.part("entry"))
+            return prover.prove(entry, self._chain(proof_folder, contents))
         except Fault as fault:
             raise fault.at(name) from None
 
-    def _chain(self, home: PurePosixPath, contents: Fields) -> Iterator[SignedFile]:
+    def _chain(self, proof_folder: PurePosixPath, contents: Fields) -> Iterator[SignedFile]:
         for item in contents.array("files", _MAX_CHAIN_FILES):
-            about = Fields(item, "files[].")
-            role = about.text("role")
+            fields = Fields(item, "files[].")
+            role = fields.text("role")
             if role not in get_args(Role):
-                raise about.wrong("role", "baseline, latest or change")
+                raise fields.wrong("role", "baseline, latest or change")
             self._report.files += 1
-            yield SignedFile(cast(Role, role), about.text("url"), self._signed(home, about))
+            yield SignedFile(cast(Role, role), fields.text("url"), self._signed(proof_folder, fields))
 
-    def _signed(self, home: PurePosixPath, about: Fields) -> SignedDocument:
-        """Reads a document and its key record. The unsigned digest notices edits such as spacing."""
-        name = str(home / about.text("file"))
+    def _signed(self, proof_folder: PurePosixPath, fields: Fields) -> SignedDocument:
+        """Reads a document and its key record. The digest catches edits that a signature ignores, such as spacing."""
+        name = str(proof_folder / fields.text("file"))
         raw = self._folder.read(name, self._max_file_bytes)
-        expected, found = about.text("digest"), proof.digest_of(raw)
+        expected, found = fields.text("digest"), proof.digest_of(raw)
         if found != expected:
             raise Fault("bad_proof", "the file was altered", url=name, expected=expected, found=found)
         return SignedDocument(
-            name, raw, self._folder.read(str(home / about.text("keyRecord")), _MAX_KEY_RECORD_BYTES)
+            name, raw, self._folder.read(str(proof_folder / fields.text("keyRecord")), _MAX_KEY_RECORD_BYTES)
         )
 
     def _check_catalog_file(self, name: str, signed: Json) -> None:
@@ -150,11 +152,11 @@ class ProofChecker:
             self._report.findings.append(("", Fault("unproved_file", message, url=others[0])))
 
 
-def _check_listing(about: Fields, proved: Proved) -> None:
+def _check_listing(fields: Fields, proved: Proved) -> None:
     facts = [
-        ("catalogId", proved.entry.catalog_id, about.get("catalogId")),
-        ("entryVersion", proved.entry.version, about.count("entryVersion")),
-        ("version", proved.entry.content_version, about.count("version")),
+        ("catalogId", proved.entry.catalog_id, fields.get("catalogId")),
+        ("entryVersion", proved.entry.version, fields.count("entryVersion")),
+        ("version", proved.entry.content_version, fields.count("version")),
     ]
     for name, signed, listed in facts:
         if listed != signed:
@@ -164,12 +166,12 @@ def _check_listing(about: Fields, proved: Proved) -> None:
 def _first_altered(exported: Json, signed: Json) -> str:
     """Names the first field or item that differs."""
     for name in signed | exported:
-        theirs, ours = exported.get(name), signed.get(name)
-        if is_same(theirs, ours):
+        found, expected = exported.get(name), signed.get(name)
+        if is_same(found, expected):
             continue
-        if name in LISTS and isinstance(theirs, list) and ours:
-            for their_item, our_item in zip(theirs, ours, strict=False):
-                if not is_same(their_item, our_item):
-                    return f"{name} {our_item['id']} differs"
+        if name in LISTS and isinstance(found, list) and expected:
+            for found_item, expected_item in zip(found, expected, strict=False):
+                if not is_same(found_item, expected_item):
+                    return f"{name} {expected_item['id']} differs"
         return f"{name} differs"
     return ""

@@ -1,7 +1,8 @@
-"""Bounds the archive and the journal.
+"""Deletes old revisions and journal rows.
 
-Whatever frees a revision or a journal row also writes to the journal. So each kind of pruning reads the journal
-forward from a mark of its own, and looks only at the catalogs that it finds there. Run each in a transaction.
+Whatever makes a revision or a journal row obsolete also writes a journal row. So each function here reads the
+journal forward from its own stored position (its mark), and looks only at the catalogs in those rows. Call each
+function in a transaction.
 """
 
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ _JOURNAL = "journal"
 
 
 class _Mark(NamedTuple):
-    """A point in the journal's order."""
+    """A position in the journal."""
 
     at: datetime
     id: int
@@ -30,8 +31,8 @@ class _JournalRow(NamedTuple):
     catalog_id: str
 
 
-class _Stretch(NamedTuple):
-    """Some rows that follow a mark."""
+class _JournalBatch(NamedTuple):
+    """The last position and the catalogs of up to `limit` journal rows after a mark."""
 
     end: _Mark
     catalogs: set[tuple[str, str]]
@@ -48,32 +49,32 @@ _START = _Mark(datetime.min.replace(tzinfo=UTC), 0)
 
 def revisions(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     """Deletes the revisions and files that nothing in the last `seconds` needs. Returns whether there are more."""
-    stretch = _read_on(db, _REVISIONS, _horizon(db, seconds), limit)
-    if stretch is None:
+    batch = _read_batch(db, _REVISIONS, _cutoff(db, seconds), limit)
+    if batch is None:
         return False
-    batch = {**stretch.parameters, "limit": limit}
-    deleted = db.rows(SQL["delete_revisions"], batch)
-    files = db.rows(SQL["delete_files"], batch)
+    parameters = {**batch.parameters, "limit": limit}
+    deleted = db.rows(SQL["delete_revisions"], parameters)
+    files = db.rows(SQL["delete_files"], parameters)
     blobs.release(db, [file.blob for file in files])
     if len(deleted) == limit or len(files) == limit:
-        return True  # The mark stays, so the same catalogs come again.
-    _move_mark(db, _REVISIONS, stretch.end)
-    return stretch.is_full
+        return True  # The mark stays, so the next call goes on with the same catalogs.
+    _move_mark(db, _REVISIONS, batch.end)
+    return batch.is_full
 
 
 def journal(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     """Deletes rows older than `seconds`, once `revisions` has read them. Returns whether there are more."""
-    until = min(_horizon(db, seconds), _mark(db, _REVISIONS))
-    stretch = _read_on(db, _JOURNAL, until, limit)
-    if stretch is None:
+    until = min(_cutoff(db, seconds), _mark(db, _REVISIONS))
+    batch = _read_batch(db, _JOURNAL, until, limit)
+    if batch is None:
         return False
-    db.rows(SQL["delete_rows"], stretch.parameters)
-    _move_mark(db, _JOURNAL, stretch.end)
-    return stretch.is_full
+    db.rows(SQL["delete_rows"], batch.parameters)
+    _move_mark(db, _JOURNAL, batch.end)
+    return batch.is_full
 
 
-def _horizon(db: Queryable, seconds: float) -> _Mark:
-    [row] = db.rows(SQL["horizon"], {"seconds": float(seconds)})
+def _cutoff(db: Queryable, seconds: float) -> _Mark:
+    [row] = db.rows(SQL["cutoff"], {"seconds": float(seconds)})
     return _Mark(row.at, 0)
 
 
@@ -86,11 +87,11 @@ def _move_mark(db: Queryable, name: str, mark: _Mark) -> None:
     db.rows(SQL["move_mark"], {"name": name, **mark._asdict()})
 
 
-def _read_on(db: Queryable, name: str, until: _Mark, limit: int) -> _Stretch | None:
+def _read_batch(db: Queryable, name: str, until: _Mark, limit: int) -> _JournalBatch | None:
     after = _mark(db, name)
     bounds = {"after_at": after.at, "after_id": after.id, "until_at": until.at, "until_id": until.id}
-    rows = db.records(_JournalRow, SQL["read_on"], {**bounds, "limit": limit})
+    rows = db.records(_JournalRow, SQL["read_batch"], {**bounds, "limit": limit})
     if not rows:
         return None
     catalogs = {(row.node_id, row.catalog_id) for row in rows}
-    return _Stretch(_Mark(rows[-1].at, rows[-1].id), catalogs, is_full=len(rows) == limit)
+    return _JournalBatch(_Mark(rows[-1].at, rows[-1].id), catalogs, is_full=len(rows) == limit)

@@ -1,8 +1,8 @@
--- `OFFSET 0` keeps a subquery a lookup for each row. As a join it may read all the rows of a catalog for each.
+-- `OFFSET 0` makes Postgres run a subquery as an index lookup. As a join, it may read all of a catalog's rows each time.
 
--- name: horizon
--- A journal row has the time at which its transaction began, and is seen only when that ends. So the marks wait
--- for open transactions, except those that are too old to be a sync's, such as a backup.
+-- name: cutoff
+-- A journal row carries its transaction's start time, but is visible only after the commit. So the cutoff never passes
+-- the start of an open transaction. A transaction older than 5 minutes, such as a backup, is not a sync and is ignored.
 SELECT least(now() - %(seconds)s * interval '1s', min(xact_start)) AS at FROM pg_stat_activity
 WHERE datname = current_database() AND backend_type = 'client backend' AND xact_start > now() - interval '5 minutes';
 
@@ -13,13 +13,13 @@ SELECT at, id FROM crawlerd.prune_mark WHERE name = %(name)s;
 INSERT INTO crawlerd.prune_mark (name, at, id) VALUES (%(name)s, %(at)s, %(id)s)
 ON CONFLICT (name) DO UPDATE SET at = excluded.at, id = excluded.id;
 
--- name: read_on
+-- name: read_batch
 SELECT at, id, node_id, catalog_id FROM crawlerd.journal
 WHERE (at, id) > (%(after_at)s, %(after_id)s) AND (at, id) <= (%(until_at)s, %(until_id)s)
 ORDER BY at, id LIMIT %(limit)s;
 
 -- name: touched
--- The catalogs that a stretch of the journal names, each with its last acknowledgement up to the stretch's end.
+-- The catalogs in a batch of journal rows, each with its last acknowledgement up to the end of the batch.
 SELECT named.node_id, named.catalog_id, catalog.id, catalog.revision, catalog.acked_revision,
        last_ack.id AS last_ack_row, last_ack.revision AS last_ack_revision
 FROM json_to_recordset(%(catalogs)s::json) AS named (node_id text, catalog_id text)
@@ -33,18 +33,18 @@ LEFT JOIN LATERAL (
     ORDER BY at DESC, id DESC LIMIT 1
 ) AS last_ack ON true;
 
--- name: first_young_revision
--- Numbers rise with time, so this bounds a scan to the revisions that were seen before the stretch's end.
+-- name: first_recent_revision
+-- The first revision seen after the end of the batch. Numbers rise with time, so this bounds the scan of old revisions.
 coalesce((SELECT number FROM crawlerd.revision WHERE catalog = touched.id AND seen_at > %(at)s ORDER BY number LIMIT 1),
          2147483647);
 
 -- name: delete_revisions
--- A sync points only to a new revision, or to one that a pointer held when it began, and moves pointers and writes
--- the journal in one transaction. So whatever this statement's snapshot finds unused stays unused.
+-- A sync refers only to a new revision or to one that was in use when the sync began, and it stores the reference and
+-- its journal row in one transaction. So a revision that is unused in this statement's snapshot stays unused.
 WITH touched AS MATERIALIZED ({touched})
 DELETE FROM crawlerd.revision WHERE ctid = ANY (ARRAY(
     SELECT old.ctid FROM touched, LATERAL (
-        SELECT ctid, number FROM crawlerd.revision WHERE catalog = touched.id AND number < {first_young_revision} OFFSET 0
+        SELECT ctid, number FROM crawlerd.revision WHERE catalog = touched.id AND number < {first_recent_revision} OFFSET 0
     ) AS old
     WHERE old.number IS DISTINCT FROM touched.revision
       AND old.number IS DISTINCT FROM touched.acked_revision
@@ -58,20 +58,21 @@ DELETE FROM crawlerd.revision WHERE ctid = ANY (ARRAY(
               SELECT at, id FROM crawlerd.journal
               WHERE (node_id, catalog_id, revision) = (touched.node_id, touched.catalog_id, old.number)
                 AND shown IS NOT NULL OFFSET 0
-          ) AS showing
-          WHERE (showing.at, showing.id) > (%(at)s, %(id)s) OFFSET 0)
+          ) AS ack
+          WHERE (ack.at, ack.id) > (%(at)s, %(id)s) OFFSET 0)
     LIMIT %(limit)s
 ))
 RETURNING 1;
 
 -- name: delete_files
--- Steps from chain to chain without reading their files. A chain's revisions are numbered from the chain's own
--- number with no other chain's in between, so it is in use only if the first revision left from there uses it.
+-- Deletes the files of unused chains, skipping from chain to chain through the index. A chain's id is the number of its
+-- first revision, and its revisions are consecutive. So a chain is in use only if the lowest remaining revision at or
+-- above its id belongs to it.
 WITH RECURSIVE touched AS MATERIALIZED ({touched}), chains AS (
-    SELECT id AS catalog, {first_young_revision} AS young, 0 AS chain FROM touched WHERE id IS NOT NULL
+    SELECT id AS catalog, {first_recent_revision} AS recent, 0 AS chain FROM touched WHERE id IS NOT NULL
     UNION ALL
-    SELECT catalog, young, (SELECT min(chain) FROM crawlerd.chain_file WHERE catalog = chains.catalog AND chain > chains.chain)
-    FROM chains WHERE chain < young
+    SELECT catalog, recent, (SELECT min(chain) FROM crawlerd.chain_file WHERE catalog = chains.catalog AND chain > chains.chain)
+    FROM chains WHERE chain < recent
 )
 DELETE FROM crawlerd.chain_file WHERE ctid = ANY (ARRAY(
     SELECT file.ctid FROM chains, LATERAL (
@@ -84,8 +85,9 @@ DELETE FROM crawlerd.chain_file WHERE ctid = ANY (ARRAY(
 RETURNING blob;
 
 -- name: delete_rows
--- Operators' acts stay, and so do each catalog's last acknowledgement and the rows of revisions that are kept.
--- Of those, one that is itself an acknowledgement must go when a later one does, or it would speak for that time.
+-- Keeps operators' acts, each catalog's last acknowledgement, and the `revision` rows of revisions that are still stored.
+-- A `revision` row that is also an acknowledgement is deleted when a later acknowledgement is. Otherwise history would
+-- show the older revision as on sale.
 WITH touched AS MATERIALIZED ({touched})
 DELETE FROM crawlerd.journal WHERE ctid = ANY (ARRAY(
     SELECT old.ctid FROM touched, LATERAL (

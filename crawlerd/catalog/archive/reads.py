@@ -22,7 +22,7 @@ class ArchivedCatalog(NamedTuple):
     catalog_id: str
     state: str
     revision: int | None
-    """The last one that was acknowledged, or the newest if none was."""
+    """The last acknowledged revision, or the newest if none was acknowledged."""
 
 
 def history(db: Queryable, chosen: Selection, limit: int) -> list[HistoryRow]:
@@ -31,7 +31,7 @@ def history(db: Queryable, chosen: Selection, limit: int) -> list[HistoryRow]:
 
 
 def newest_first(db: Queryable, chosen: Selection, window: Window) -> Stretch[HistoryRow]:
-    """A stretch of the rows about the chosen catalogs and their nodes."""
+    """One page of the rows about the chosen catalogs and their nodes, newest first."""
     [(total,)] = db.rows(SQL["history_total"], chosen.columns)
     return Stretch(_events(db, chosen, window), total)
 

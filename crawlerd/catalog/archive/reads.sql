@@ -1,5 +1,5 @@
 -- name: provider_act_is_chosen
--- It concerns the catalogs that the provider had then. A block also concerns those that came later.
+-- An act on a provider concerns the catalogs that the provider had at the time. A block also concerns later catalogs.
 (%(catalogs)s::text[] IS NULL
  AND (%(providers)s::text[] IS NULL OR detail::jsonb ->> 'providerId' = ANY (%(providers)s)))
 OR EXISTS (
@@ -14,7 +14,7 @@ WITH picked AS (SELECT id, node_id, catalog_id FROM crawlerd.catalog WHERE {chos
 
 -- name: chosen_rows
 -- An empty catalog_id stands for a whole node or one of its providers, and an empty node_id for every node.
--- A named node may have acts and no catalog.
+-- A selected node may have acts, such as a block, without having a catalog.
 crawlerd.journal
 WHERE ((%(nodes)s::text[] IS NULL AND %(catalogs)s::text[] IS NULL AND %(providers)s::text[] IS NULL)
        OR node_id = ANY (ARRAY(SELECT DISTINCT node_id FROM picked) || %(nodes)s::text[] || ''::text))
@@ -37,7 +37,7 @@ SELECT at, node_id, catalog_id, kind, outcome, revision, entry_version, shown, e
             SELECT at FROM crawlerd.journal
             WHERE (node_id, catalog_id, revision) = (event.node_id, event.catalog_id, event.revision)
               AND shown IS NOT NULL AND event.kind = 'revision' OFFSET 0
-        ) AS showing) AS acknowledged_at
+        ) AS ack) AS acknowledged_at
 FROM (SELECT * FROM {chosen_rows} ORDER BY at DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s) AS event
 ORDER BY at DESC, id DESC;
 
@@ -45,32 +45,33 @@ ORDER BY at DESC, id DESC;
 {picked} SELECT count(*) FROM {chosen_rows};
 
 -- name: catalogs
--- `revision` is the last one that was acknowledged, or else the newest. A retired catalog has neither.
+-- `revision` is the last acknowledged revision, or else the newest. A retired catalog has neither.
 SELECT id::text, node_id, catalog_id, state, coalesce(acked_revision, revision) AS revision
 FROM crawlerd.catalog
 WHERE {chosen}
 ORDER BY node_id, catalog_id;
 
--- name: its_journal
+-- name: catalog_journal
 crawlerd.journal WHERE node_id = %(node_id)s AND catalog_id = %(catalog_id)s;
 
 -- name: moment
--- Pruning takes an acknowledgement only once it has read past a later one, so while the first that is left lies
--- ahead of the mark, none was taken. Rows from before the archive are pushes without detail, and converted copies.
+-- Pruning deletes an acknowledgement only after its mark has passed a later one. So if the oldest remaining
+-- acknowledgement is after the mark, none was deleted.
+-- Rows from before the archive are pushes without detail, and converted copies.
 WITH last AS (
-    SELECT * FROM {its_journal} AND shown IS NOT NULL AND at <= %(at)s ORDER BY at DESC, id DESC LIMIT 1
+    SELECT * FROM {catalog_journal} AND shown IS NOT NULL AND at <= %(at)s ORDER BY at DESC, id DESC LIMIT 1
 ), first AS (
-    SELECT min(at) AS at FROM {its_journal} AND shown IS NOT NULL
+    SELECT min(at) AS at FROM {catalog_journal} AND shown IS NOT NULL
 )
 SELECT last.shown AS state, last.revision, last.at AS since,
        EXISTS (SELECT FROM crawlerd.revision WHERE catalog = %(id)s AND number = last.revision) AS archived,
-       (SELECT max(at) FROM {its_journal} AND kind = 'push' AND outcome = 'failed'
+       (SELECT max(at) FROM {catalog_journal} AND kind = 'push' AND outcome = 'failed'
            AND at > coalesce(last.at, '-infinity') AND at <= %(at)s) AS failed_push_at,
        first.at AS first_acknowledged_at,
        last.at IS NULL AND (
            EXISTS (SELECT FROM crawlerd.prune_mark WHERE name = 'journal' AND prune_mark.at >= first.at)
-           OR EXISTS (SELECT FROM {its_journal}
+           OR EXISTS (SELECT FROM {catalog_journal}
                       AND ((kind = 'push' AND detail IS NULL AND shown IS NULL)
                            OR (kind = 'revision' AND detail LIKE '{"converted"%%')))
-       ) AS has_lost_its_start
+       ) AS lacks_early_history
 FROM first LEFT JOIN last ON true;

@@ -1,4 +1,4 @@
-"""Revisions, and the chains of files that they fold from."""
+"""Stores and loads revisions, and the chains of signed files that make up their content."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class _FileRow(NamedTuple):
 
 
 def read(stored: Mapping[str, Any]) -> Revision:
-    """Reads a row of the table, given as JSON."""
+    """Builds a Revision from a row of the table `revision`, given as JSON."""
     chain = Chain(
         id=stored["chain"],
         length=stored["chain_length"],
@@ -89,7 +89,7 @@ def content(db: Queryable, blobs: Blobs, revision: Revision) -> Json:
 
 
 def edits_since(db: Queryable, base: int, revision: Revision) -> Edits | None:
-    """What a MERGE must carry from revision `base` to this one, or None if no MERGE leads there."""
+    """The ids that a MERGE from revision `base` must carry, or None if only a FULL can reach this revision."""
     rows = db.rows(SQL["edits"], {"catalog": revision.catalog, "base": base, "number": revision.number})
     if len(rows) < revision.number - base or any(row.edits is None for row in rows):
         return None

@@ -1,4 +1,4 @@
-"""Which deliveries an audit looks at, and what it found."""
+"""Chooses the deliveries to audit, and stores what audits find."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,13 +26,15 @@ _THE_JOB = Job("all", "the audit")
 
 
 class JournalMark(NamedTuple):
+    """The time and id of the last journal row that the audit has read."""
+
     at: str | None = None
     line: int = 0
 
 
 class Overview(NamedTuple):
     is_on: bool
-    """Whether a daemon audits by itself."""
+    """Whether the audit job is scheduled."""
     error: str | None
     """Why the daemon's last search failed."""
     results: dict[str, int]
@@ -40,7 +42,7 @@ class Overview(NamedTuple):
     newest_age: float | None
     """Seconds since any delivery was audited."""
     oldest_age: float
-    """The longest that a delivery has gone without an audit."""
+    """The longest time, in seconds, that any delivery has gone without an audit."""
 
 
 class _SubjectRow(NamedTuple):
@@ -69,7 +71,7 @@ class _ResultRow(NamedTuple):
 
 
 def schedule(db: Queryable, *, is_on: bool) -> None:
-    """Adds or drops the audit job. The cluster has only one, so its holder alone keeps the rate of requests."""
+    """Adds or deletes the audit job. The cluster has only one, so its worker alone limits the rate of searches."""
     if is_on:
         queue.ensure(db, AUDIT, [_THE_JOB])
     else:
@@ -84,7 +86,7 @@ def chosen(db: Queryable, wanted: Selection) -> Iterator[list[Subject]]:
 
 
 def newly_due(db: Queryable, mark: JournalMark, after: float) -> tuple[list[Subject], JournalMark]:
-    """Returns the next batch of deliveries pushed at least `after` seconds ago, and the mark to go on from."""
+    """Returns the next batch of deliveries pushed at least `after` seconds ago, and the new journal position."""
     lines = db.records(
         _JournalRow, SQL["pushed_since"], {**mark._asdict(), "after": float(after), "limit": _PAGE}
     )
@@ -97,7 +99,7 @@ def newly_due(db: Queryable, mark: JournalMark, after: float) -> tuple[list[Subj
 
 
 def next_in_rotation(db: Queryable, after_id: str, after: float) -> tuple[list[Subject], str]:
-    """Returns the rotation's next batch, and the id to go on from, which is empty when the round is over."""
+    """Returns the next batch of all deliveries in id order, and the id to continue after ("" at the end)."""
     rows = db.rows(SQL["in_rotation"], {"after_id": after_id, "after": float(after), "limit": _PAGE})
     batch, left = _first_batch(db, [row.id for row in rows if row.is_due])
     if left:
@@ -122,8 +124,8 @@ def sample(db: Queryable, after: float) -> list[Subject]:
 
 
 def to_refill(db: Queryable, after_id: str, lost_at: datetime) -> tuple[list[Subject], str | None]:
-    """Returns a page of the deliveries that Discovery held before the loss, and the id to go on from, if any."""
-    subjects = _subjects(db, "after", {"after_id": after_id, "limit": _PAGE})
+    """Returns a page of the deliveries acknowledged before `lost_at`, and the id to continue after, if any."""
+    subjects = _subjects(db, "page_after", {"after_id": after_id, "limit": _PAGE})
     lost = [each for each in subjects if _was_held_before(each, lost_at)]
     if len(subjects) < _PAGE:
         return lost, None
@@ -131,31 +133,33 @@ def to_refill(db: Queryable, after_id: str, lost_at: datetime) -> tuple[list[Sub
 
 
 def _was_held_before(subject: Subject, moment: datetime) -> bool:
-    if not subject.is_at_rest or subject.revision is None:
+    if not subject.is_settled or subject.revision is None:
         return False
     return subject.acked_at is not None and subject.acked_at < moment
 
 
 def is_sync_queue_long(db: Queryable) -> bool:
-    return bool(db.rows(SQL["syncs_wait"], {"most": _PAGE})[0].too_many)
+    return bool(db.rows(SQL["is_sync_queue_long"], {"most": _PAGE})[0].too_many)
 
 
-def record(db: Queryable, verdicts: Sequence[AuditDecision]) -> list[AuditDecision]:
-    """Stores the verdicts and queues the repairs. Returns the verdicts that no later push has overtaken."""
-    if not verdicts:
+def record(db: Queryable, decisions: Sequence[AuditDecision]) -> list[AuditDecision]:
+    """Stores the decisions and queues the repairs. Returns those stored: a later push makes a decision void."""
+    if not decisions:
         return []
-    stored = {row.id for row in db.rows(SQL["record"], {"verdicts": as_json(list(map(_row, verdicts)))})}
-    held = [each for each in verdicts if to_column(each.subject.id) in stored]
-    deliveries.put_in_doubt(db, [to_column(each.subject.id) for each in held if each.remedy is Remedy.REPAIR])
-    journal.append(db, [_line(each) for each in held if each.is_news])
-    feedback.record(db, _notes_of_giving_up(held))
-    return held
+    stored = {row.id for row in db.rows(SQL["record"], {"decisions": as_json(list(map(_row, decisions)))})}
+    recorded = [each for each in decisions if to_column(each.subject.id) in stored]
+    deliveries.put_in_doubt(
+        db, [to_column(each.subject.id) for each in recorded if each.remedy is Remedy.REPAIR]
+    )
+    journal.append(db, [_line(each) for each in recorded if each.needs_journal_row])
+    feedback.record(db, _feedback_on_failed_repairs(recorded))
+    return recorded
 
 
-def _notes_of_giving_up(verdicts: Sequence[AuditDecision]) -> Iterator[Note]:
-    for verdict in verdicts:
-        if verdict.fault and verdict.remedy is Remedy.GIVE_UP:
-            yield Note(verdict.subject.node_id, verdict.subject.catalog_id, verdict.fault)
+def _feedback_on_failed_repairs(decisions: Sequence[AuditDecision]) -> Iterator[Note]:
+    for decision in decisions:
+        if decision.fault and decision.remedy is Remedy.GIVE_UP:
+            yield Note(decision.subject.node_id, decision.subject.catalog_id, decision.fault)
 
 
 def overview(db: Queryable) -> Overview:
@@ -191,27 +195,27 @@ def _subject(row: _SubjectRow) -> Subject:
     )
 
 
-def _row(verdict: AuditDecision) -> dict[str, object]:
-    subject, fault = verdict.subject, verdict.fault
+def _row(decision: AuditDecision) -> dict[str, object]:
+    subject, fault = decision.subject, decision.fault
     return {
         "id": to_column(subject.id),
         "target": subject.target,
         "acked_at": subject.acked_at,
         "revision": subject.revision,
-        "result": verdict.finding.result,
-        "detail": verdict.finding.detail,
-        "repairs": verdict.repairs,
+        "result": decision.finding.result,
+        "detail": decision.finding.detail,
+        "repairs": decision.repairs,
         "error": str(fault) if fault else None,
     }
 
 
-def _line(verdict: AuditDecision) -> Line:
-    subject, finding = verdict.subject, verdict.finding
+def _line(decision: AuditDecision) -> Line:
+    subject, finding = decision.subject, decision.finding
     detail = {
         "id": subject.id,
         "finding": str(finding),
-        "repair": verdict.repairs if verdict.remedy is Remedy.REPAIR else None,
+        "repair": decision.repairs if decision.remedy is Remedy.REPAIR else None,
     }
-    error = str(verdict.fault) if verdict.remedy is Remedy.GIVE_UP else None
+    error = str(decision.fault) if decision.remedy is Remedy.GIVE_UP else None
     event = JournalEvent("audit", finding.result, subject.revision, error=error, detail=detail)
     return Line(subject.node_id, subject.catalog_id, event)

@@ -32,7 +32,7 @@ SELECT {subject} FROM crawlerd.delivery {joins}
 WHERE {in_force} AND delivery.id = ANY (%(ids)s::text[]) ORDER BY array_position(%(ids)s::text[], delivery.id::text);
 
 -- name: pushed_since
--- The journal after a mark in it, with the deliveries that each row makes due.
+-- The journal's rows after a position, each with the deliveries that its push makes due for an audit.
 SELECT line.at, line.id, ARRAY(
     SELECT delivery.id FROM crawlerd.delivery {joins}
     WHERE line.kind = 'push' AND (catalog.node_id, catalog.catalog_id) = (line.node_id, line.catalog_id)
@@ -48,29 +48,29 @@ SELECT delivery.id, coalesce({is_due}, false) AS is_due
 FROM crawlerd.delivery LEFT JOIN crawlerd.audit ON (audit.id, audit.target) = (delivery.id, delivery.target)
 WHERE {in_force} AND delivery.id > %(after_id)s ORDER BY delivery.id LIMIT %(limit)s;
 
--- name: samples
+-- name: sample_candidates
 SELECT {subject} FROM crawlerd.delivery {joins}
 WHERE {in_force} AND delivery.state = 'delivered' AND delivery.acked_at <= {long_ago} AND catalog.state = 'live';
 
 -- name: sample
--- Catalogs' ids are hashes, so those that follow a random one are a random sample.
-({samples} AND delivery.catalog >= %(start)s::uuid ORDER BY delivery.catalog LIMIT %(limit)s)
+-- Row ids are hashes, so the catalogs that follow a random id are a random sample.
+({sample_candidates} AND delivery.catalog >= %(start)s::uuid ORDER BY delivery.catalog LIMIT %(limit)s)
 UNION ALL
-({samples} AND delivery.catalog < %(start)s::uuid ORDER BY delivery.catalog LIMIT %(limit)s)
+({sample_candidates} AND delivery.catalog < %(start)s::uuid ORDER BY delivery.catalog LIMIT %(limit)s)
 LIMIT %(limit)s;
 
--- name: after
+-- name: page_after
 SELECT {subject} FROM crawlerd.delivery {joins}
 WHERE {in_force} AND delivery.id > %(after_id)s ORDER BY delivery.id LIMIT %(limit)s;
 
--- name: syncs_wait
+-- name: is_sync_queue_long
 SELECT EXISTS (SELECT FROM crawlerd.job WHERE kind = 'sync' AND state = 'queued' AND token IS NULL AND due_at <= now()
                ORDER BY due_at OFFSET %(most)s) AS too_many;
 
 -- name: record
--- Returns those whose deliveries have not moved since they were looked at.
+-- Stores a result only if its delivery has had no push since the audit read it, and returns those ids.
 INSERT INTO crawlerd.audit (id, target, acked_at, revision, result, detail, repairs, error)
-SELECT found.* FROM json_to_recordset(%(verdicts)s::json) AS found (
+SELECT found.* FROM json_to_recordset(%(decisions)s::json) AS found (
     id text, target integer, acked_at timestamptz, revision integer, result text, detail text, repairs integer, error text)
 JOIN crawlerd.delivery USING (id, target, acked_at)
 WHERE delivery.state IN ('delivered', 'empty') ORDER BY id

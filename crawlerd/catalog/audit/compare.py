@@ -1,4 +1,4 @@
-"""Whether what a search shows is what was signed, allowing for all that Discovr changes on the way out.
+"""Compares search results with signed content, allowing for what Discovr changes in its replies.
 
 Discovr drops nulls and keys outside the Beckn schema, passes numbers through float64, rewrites dates, and omits
 whatever does not fit its model.
@@ -20,23 +20,23 @@ _RESHAPED = ("category", "rating", "provider")
 
 
 class Summary(NamedTuple):
-    """As much of a resource as a reply keeps."""
+    """The parts of a resource that Discovr returns: its descriptor, and a hash of its attributes."""
 
     descriptor: Json
     attributes: bytes
 
 
-def sketch(resource: Json) -> Summary:
+def summarise(resource: Json) -> Summary:
     return Summary(_object(resource, "descriptor"), _digest(_object(resource, "resourceAttributes")))
 
 
 def is_same_resource(signed: Summary, resource: Json) -> bool:
-    shown = sketch(resource)
+    shown = summarise(resource)
     return shown.attributes == signed.attributes and _is_same_descriptor(signed.descriptor, shown.descriptor)
 
 
 def offer_digest(offer: Json, own_resources: Collection[str]) -> bytes:
-    """Hashes an offer without its names of other catalogs' resources, since those may have been held back."""
+    """Hashes an offer, leaving out other catalogs' resource ids, which crawlerd may have held back."""
     rest = {key: value for key, value in offer.items() if key != "resourceIds"}
     return _digest([rest, sorted(own_names(offer, own_resources))])
 
@@ -61,13 +61,15 @@ def fits_model(resource: Json) -> bool:
 
 
 def changed_fields(signed: Json, shown: Json) -> list[str]:
-    """The top-level fields that differ. One that is not shown may not fit the model, so it proves nothing."""
+    """The top-level fields that differ. A field that the reply lacks is ignored, since Discovr may drop it."""
     changed = []
     if "descriptor" in shown and not _is_same_descriptor(signed["descriptor"], _object(shown, "descriptor")):
         changed.append("descriptor")
     if "provider" in shown and not _is_same_provider(signed["provider"], _object(shown, "provider")):
         changed.append("provider")
-    if not _is_part_of(_instants(_object(shown, "validity")), _instants(_object(signed, "validity"))):
+    if not _is_part_of(
+        _with_timestamps(_object(shown, "validity")), _with_timestamps(_object(signed, "validity"))
+    ):
         changed.append("validity")
     for key in ("bppId", "bppUri"):
         if key in signed and not _is_part_of(shown.get(key), signed[key]):
@@ -87,7 +89,7 @@ def _is_same_descriptor(signed: Json, shown: Json) -> bool:
 
 
 def _is_part_of(shown: Any, signed: Any) -> bool:
-    """Whether all that is shown was signed. A value of another type was converted, and is not compared."""
+    """Whether every value in the reply was signed. A value whose type Discovr converted is not compared."""
     if shown in (None, "", [], {}):
         return True
     if signed is None:
@@ -96,27 +98,27 @@ def _is_part_of(shown: Any, signed: Any) -> bool:
         return all(_is_part_of(value, signed.get(key)) for key, value in shown.items())
     if isinstance(shown, list) and isinstance(signed, list):
         return len(shown) == len(signed) and all(map(_is_part_of, shown, signed))
-    shown, signed = _plain(shown), _plain(signed)
+    shown, signed = _normalised(shown), _normalised(signed)
     return type(shown) is not type(signed) or shown == signed
 
 
-def _instants(validity: Json) -> Json:
+def _with_timestamps(validity: Json) -> Json:
     """Returns the validity with its dates as whole seconds, whatever their offset."""
     times = {key: parse_time(value) for key, value in validity.items()}
     return validity | {key: time.timestamp() // 1 for key, time in times.items() if time}
 
 
 def _digest(value: object) -> bytes:
-    text = orjson.dumps(_plain(value), option=orjson.OPT_SORT_KEYS)
+    text = orjson.dumps(_normalised(value), option=orjson.OPT_SORT_KEYS)
     return hashlib.blake2b(text, digest_size=16).digest()
 
 
-def _plain(value: Any) -> Any:
+def _normalised(value: Any) -> Any:
     """Returns the value without members that are null, and with every number as a float."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        return {key: _normalised(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_normalised(item) for item in value]
     if isinstance(value, Literal):
         return float(value.text) + 0.0  # adding zero turns -0 into 0
     if type(value) in (int, float):

@@ -1,4 +1,4 @@
-"""What searches should show of an acknowledged delivery, which ones to make, and what a reply proves."""
+"""Plans the searches that check an acknowledged delivery, and judges their replies."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -19,11 +19,11 @@ _EXAMPLES = 3
 
 @dataclass(frozen=True)
 class Expected:
-    """A catalog that is on sale, without the bulk of its content."""
+    """What searches must show of a catalog on sale. Attributes and offers are kept as hashes."""
 
     top_level: Json
     stored: frozenset[str]
-    """Every resource that has a row."""
+    """The ids of the resources that Discovery stores."""
     visible: dict[str, Summary]
     """The stored resources that a search must show."""
     offers_of: dict[str, list[str]]
@@ -39,7 +39,7 @@ class Check(NamedTuple):
     """None if nothing may be shown."""
     required: Sequence[str] = ()
     weight: int = 1
-    """How many rows it should use of a request's cap."""
+    """How many of a request's ROWS_PER_REQUEST rows the check is expected to return."""
     if_shown: Finding = Finding(AuditResult.ON_SALE, "a search still shows it")
 
 
@@ -62,23 +62,23 @@ def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
             offers_of[name].append(offer["id"])
         if has_wide_offers and is_provider_wide(offer):
             wide_offers.append(offer["id"])
-    visible = _sketches(resources, resources if wide_offers else offers_of)
+    visible = _summaries(resources, resources if wide_offers else offers_of)
     return Expected(
         top_level_of(catalog), frozenset(resources), visible, dict(offers_of), offers, wide_offers
     )
 
 
-def _sketches(resources: dict[str, Json], offered: Collection[str]) -> dict[str, Summary]:
-    """Sketches the resources that a search must show: each has an offer, and fits Discovery's model."""
-    sketches = {}
+def _summaries(resources: dict[str, Json], offered: Collection[str]) -> dict[str, Summary]:
+    """Summarises the resources that a search must show: those that have an offer and fit Discovery's model."""
+    summaries = {}
     for name, resource in resources.items():
         if name in offered and compare.fits_model(resource):
-            sketches[name] = compare.sketch(resource)
-    return sketches
+            summaries[name] = compare.summarise(resource)
+    return summaries
 
 
 def checklist_off_sale(discovery_id: str) -> Checklist:
-    """Checks only that no search shows the catalog. Its content is pushed whole when it comes back."""
+    """Checks only that no search shows the catalog. Its content is pushed whole when it goes on sale again."""
     asked = [(View(), True), (View(), False), (View(is_valid=False), True)]
     return Checklist([Check(Rows(discovery_id, view, has_offer)) for view, has_offer in asked])
 
@@ -102,14 +102,14 @@ def checklist_on_sale(
         checks += _ranges(Rows(discovery_id, view, False), unoffered, expected)
     if not expected.visible:
         return Checklist(
-            checks, Finding(AuditResult.UNSEEN, "it has no offered resource that a search can show")
+            checks, Finding(AuditResult.UNCHECKED, "it has no offered resource that a search can show")
         )
-    witness = [min(expected.visible)]
+    one_resource = [min(expected.visible)]
     other_networks = {*networks, *visible_to} - {view.network} if visible_to else set()
     for network in sorted(other_networks):
-        rows = Rows(discovery_id, view._replace(network=network), None, ids=witness)
+        rows = Rows(discovery_id, view._replace(network=network), None, ids=one_resource)
         if network in visible_to:
-            checks.append(Check(rows, expected, witness))
+            checks.append(Check(rows, expected, one_resource))
         else:
             left_over = Finding(AuditResult.STALE, f"it is still in the network {network}")
             checks.append(Check(rows, if_shown=left_over))
@@ -119,7 +119,7 @@ def checklist_on_sale(
 
 
 def _is_valid(top_level: Json, now: datetime) -> bool:
-    """Guesses whether Discovery takes the catalog for valid now. Absent resources are sought both ways."""
+    """Guesses whether Discovery sees the catalog as valid now. Missing resources are then sought in both views."""
     validity = top_level.get("validity")
     if not isinstance(validity, dict):
         return True
@@ -130,7 +130,7 @@ def _is_valid(top_level: Json, now: datetime) -> bool:
 
 
 def _ranges(all_rows: Rows, names: list[str], expected: Expected) -> Iterator[Check]:
-    """Cuts the ids into ranges with no gap and two open ends, so that every stray resource falls into one."""
+    """Splits the ids into adjoining ranges, open at both ends, so that any unexpected resource is in a range."""
     for first in range(0, max(1, len(names)), ROWS_PER_REQUEST):
         after = first + ROWS_PER_REQUEST
         start = names[first] if first else None
@@ -141,7 +141,7 @@ def _ranges(all_rows: Rows, names: list[str], expected: Expected) -> Iterator[Ch
 
 
 def requests(checks: Sequence[Check]) -> Iterator[list[Check]]:
-    """Joins checks into requests. Rows with and without offers are kept apart, as the former hide the latter."""
+    """Groups checks into requests. Rows with offers hide rows without, so the two never share a request."""
     groups = defaultdict(list)
     for check in checks:
         groups[check.rows.view, check.rows.has_offer].append(check)
@@ -167,7 +167,7 @@ def views_to_seek_in(check: Check) -> list[View]:
 
 
 def judge(check: Check, shown: FoundContent) -> Finding | None:
-    """The difference that a reply suggests, if any. An offer that nobody expects may be another catalog's."""
+    """The difference that a reply suggests, if any. Extra offers are ignored: they may be another catalog's."""
     if check.expected is None:
         return check.if_shown if shown.resources else None
     if strays := shown.resources.keys() - check.expected.stored:

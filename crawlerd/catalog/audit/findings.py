@@ -1,4 +1,4 @@
-"""What an audit can find, and what is done about it."""
+"""The results of an audit, and the rules that decide on a repair."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ _BYTES_PER_BATCH = 1_000_000
 
 class AuditResult(StrEnum):
     EQUAL = "equal"
-    UNSEEN = "unseen"
+    UNCHECKED = "unseen"
     """No search can tell whether Discovery holds what it acknowledged."""
     LOST = "lost"
     STALE = "stale"
@@ -27,15 +27,15 @@ class AuditResult(StrEnum):
 
     @property
     def is_damage(self) -> bool:
-        return self not in (AuditResult.EQUAL, AuditResult.UNSEEN)
+        return self not in (AuditResult.EQUAL, AuditResult.UNCHECKED)
 
     @property
-    def words(self) -> str:
-        return _WORDS.get(self, self.value)
+    def label(self) -> str:
+        return _LABELS.get(self, self.value)
 
 
-_WORDS = {
-    AuditResult.UNSEEN: "cannot be checked",
+_LABELS = {
+    AuditResult.UNCHECKED: "cannot be checked",
     AuditResult.SHORT: "short of a resource",
     AuditResult.STRAY: "has a stray resource",
     AuditResult.ON_SALE: "on sale though retired or hidden",
@@ -47,11 +47,11 @@ class Finding(NamedTuple):
     detail: str
 
     def __str__(self) -> str:
-        return f"{self.result.words}: {self.detail}" if self.detail else self.result.words
+        return f"{self.result.label}: {self.detail}" if self.detail else self.result.label
 
 
 class Subject(NamedTuple):
-    """One delivery to the target in force."""
+    """A delivery to the current target, with what an audit needs to know about it."""
 
     id: str
     target: int
@@ -64,11 +64,12 @@ class Subject(NamedTuple):
     size: int
     has_wide_offers: bool
     repairs: int
+    """How many repairs in a row this revision has had."""
     last_result: AuditResult | None
     """The result of the last audit, or None if there has been none since `acked_at`."""
 
     @property
-    def is_at_rest(self) -> bool:
+    def is_settled(self) -> bool:
         return self.acked_at is not None and self.delivery.state in (State.DELIVERED, State.EMPTY)
 
     @property
@@ -109,11 +110,11 @@ class AuditDecision(NamedTuple):
         return None
 
     @property
-    def is_news(self) -> bool:
+    def needs_journal_row(self) -> bool:
         return self.finding.result != self.subject.last_result or self.remedy is Remedy.REPAIR
 
 
-def verdict(subject: Subject, finding: Finding, *, may_repair: bool) -> AuditDecision:
+def decide(subject: Subject, finding: Finding, *, may_repair: bool) -> AuditDecision:
     if not finding.result.is_damage:
         return AuditDecision(subject, finding, Remedy.NONE)
     if not subject.may_be_repaired:
@@ -122,12 +123,12 @@ def verdict(subject: Subject, finding: Finding, *, may_repair: bool) -> AuditDec
 
 
 def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Finding | None:
-    """Returns a neutral finding if a push on its way would explain this one, and otherwise None."""
-    if not subject.is_at_rest:
-        return Finding(AuditResult.UNSEEN, "a push is under way or waits for its turn")
+    """Returns "cannot be checked" if a push that Discovery has not yet applied could explain the finding."""
+    if not subject.is_settled:
+        return Finding(AuditResult.UNCHECKED, "a push is queued or under way")
     if finding.result.is_damage and subject.age < after_seconds:
         return Finding(
-            AuditResult.UNSEEN,
+            AuditResult.UNCHECKED,
             f"the push of {subject.age:.0f} s ago may still be in Discovery's queue (auditAfterSeconds is"
             f" {after_seconds:g}); so far {finding.detail}",
         )
@@ -135,14 +136,14 @@ def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Findi
 
 
 def is_mass_loss(samples: Sequence[Finding]) -> bool:
-    """True if at least half of the samples that a search can judge are damaged."""
+    """True if at least 3 samples are damaged, and no more samples are equal than damaged."""
     damaged = sum(1 for each in samples if each.result.is_damage)
     equal = sum(1 for each in samples if each.result is AuditResult.EQUAL)
     return damaged >= max(_FEWEST_DAMAGED_SAMPLES, equal)
 
 
 def batches(subjects: Sequence[Subject]) -> Iterator[list[Subject]]:
-    """Groups small catalogs so that they share requests. A large one goes alone, to bound the memory."""
+    """Groups up to 50 catalogs or 1 MB, so that they share requests while memory stays bounded."""
     batch: list[Subject] = []
     for subject in subjects:
         size = sum(each.size for each in batch) + subject.size

@@ -1,6 +1,6 @@
-"""The audit job: look at one batch of deliveries, and have those that differ pushed again.
+"""The audit job, which checks one batch of deliveries and queues a push for each that differs.
 
-It uses none of the memory budget and none of the slots that pushes wait for.
+The job takes nothing from the syncs' memory budget or from maxConcurrentPushes.
 """
 
 import logging
@@ -34,33 +34,33 @@ _PRESUMED_LOST = Finding(AuditResult.LOST, "samples show a mass loss, so it is t
 
 @dataclass(frozen=True)
 class Progress:
-    """Where the job stands. It travels from one holder to the next in the job's memo."""
+    """The job's position, which is stored in the job's memo between leases."""
 
     journal_at: str | None = None
     journal_line: int = 0
     rotation_id: str = ""
     is_rotations_turn: bool = False
     lost_at: str | None = None
-    """When a mass loss was found, while its refill lasts."""
+    """When a mass loss was found. It stays set until every catalog has been queued again."""
     refill_id: str = ""
     failures: int = 0
     error: str | None = None
 
 
-class _Pace:
-    """Keeps one lease's requests apart. The job's next lease is due a whole gap after the last of them."""
+class _RateLimit:
+    """Keeps requests at least 60 / auditRequestsPerMinute seconds apart. `wait` also delays the next lease."""
 
     def __init__(self, lease: Lease, per_minute: float) -> None:
         self._lease = lease
         self._gap = 60 / per_minute
-        # A holder that died may have sent a request just now.
+        # The previous worker died, and may have sent a request just now.
         self._next_at = time.monotonic() + self._gap if lease.interrupted else 0.0
 
     @property
     def wait(self) -> float:
         return max(0.0, self._next_at - time.monotonic())
 
-    def take_turn(self) -> None:
+    def wait_for_request(self) -> None:
         while self.wait and not self._lease.wanted_back:
             time.sleep(min(self.wait, _WAKE_EVERY))
         if self._lease.wanted_back:
@@ -79,27 +79,29 @@ class AuditJob:
 
     def __call__(self, lease: Lease) -> None:
         before = Progress(**lease.memo or {})
-        pace = _Pace(lease, self._settings.audit_requests_per_minute)
+        rate_limit = _RateLimit(lease, self._settings.audit_requests_per_minute)
         try:
             if before.lost_at:
-                progress, rest = self._refill(lease, before, datetime.fromisoformat(before.lost_at))
+                progress, delay = self._refill(lease, before, datetime.fromisoformat(before.lost_at))
             else:
-                auditor = Auditor(self._database, self._search, pace.take_turn)
-                progress, rest = self._audit_next(lease, before, auditor)
+                auditor = Auditor(self._database, self._search, rate_limit.wait_for_request)
+                progress, delay = self._audit_next(lease, before, auditor)
         except SearchFailed as failure:
             log.warning("audit: %s", failure)
             progress = replace(before, failures=before.failures + 1, error=str(failure))
-            rest = max(min(failure.wait, _LONGEST_BACKOFF), backoff(progress.failures, 1, _LONGEST_BACKOFF))
+            delay = max(min(failure.wait, _LONGEST_BACKOFF), backoff(progress.failures, 1, _LONGEST_BACKOFF))
         except LeaseLost:
-            progress, rest = before, 0.0
-        queue.settle(self._database, [(lease, Verdict("later", max(rest, pace.wait), asdict(progress)))])
+            progress, delay = before, 0.0
+        queue.settle(
+            self._database, [(lease, Verdict("later", max(delay, rate_limit.wait), asdict(progress)))]
+        )
 
     def _audit_next(self, lease: Lease, before: Progress, auditor: Auditor) -> tuple[Progress, float]:
-        """Returns where the job stands afterwards, and how long it may rest."""
+        """Audits the next batch. Returns the new position, and the seconds until the job is due again."""
         batch, progress = self._next_batch(before)
         if not batch:
             if progress.rotation_id or progress.journal_at != before.journal_at:
-                return progress, 0.0  # a later page may have some that are due
+                return progress, 0.0  # A later page may have deliveries that are due.
             return progress, min(_LONGEST_IDLE, max(_SHORTEST_IDLE, self._after / 4))
         if lease.deaths >= _DEATHS_THAT_SKIP_A_BATCH:
             log.error(
@@ -113,7 +115,7 @@ class AuditJob:
         return replace(progress, failures=0, error=None), 0.0
 
     def _next_batch(self, progress: Progress) -> tuple[list[Subject], Progress]:
-        """Takes a batch from new pushes and from the rotation in turn, so that neither starves the other."""
+        """Alternates between new pushes and the rotation through all deliveries, so that neither starves."""
         for _ in range(2):
             if progress.is_rotations_turn:
                 batch, rotation_id = audits.next_in_rotation(
@@ -131,43 +133,43 @@ class AuditJob:
         return batch, progress
 
     def _finds_mass_loss(self, lease: Lease, batch: Sequence[Subject], auditor: Auditor) -> bool:
-        """Audits the batch. At its first repair it samples other catalogs, and stops if most are lost too."""
+        """Audits the batch. At the first repair, samples other catalogs, and returns True if most are damaged."""
         undamaged, has_sampled = [], False
         for subject, finding in auditor.inspect(batch):
-            verdict = findings.verdict(subject, finding, may_repair=True)
+            decision = findings.decide(subject, finding, may_repair=True)
             if not finding.result.is_damage:
-                undamaged.append(verdict)
+                undamaged.append(decision)
                 continue
-            self._record(lease, [verdict])
+            self._record(lease, [decision])
             log.warning(
-                "audit: %s", verdict.fault, extra=fields(node=subject.node_id, catalog=subject.catalog_id)
+                "audit: %s", decision.fault, extra=fields(node=subject.node_id, catalog=subject.catalog_id)
             )
-            if verdict.remedy is Remedy.REPAIR and not has_sampled:
+            if decision.remedy is Remedy.REPAIR and not has_sampled:
                 has_sampled = True
                 samples = [
                     each for each in audits.sample(self._database, self._after) if each.may_be_repaired
                 ]
-                if findings.is_mass_loss(auditor.glance(samples)):
+                if findings.is_mass_loss(auditor.inspect_sample(samples)):
                     return True
         self._record(lease, undamaged)
         return False
 
     def _refill(self, lease: Lease, before: Progress, lost_at: datetime) -> tuple[Progress, float]:
-        """Has one page of deliveries pushed again, unless the queue is so long that edits would wait."""
+        """Queues 500 deliveries to be pushed again, unless over 500 syncs wait, which would delay new edits."""
         if audits.is_sync_queue_long(self._database):
             return before, _SHORTEST_IDLE
         subjects, next_id = audits.to_refill(self._database, before.refill_id, lost_at)
         repairable = [each for each in subjects if each.may_be_repaired]
-        self._record(lease, [findings.verdict(each, _PRESUMED_LOST, may_repair=True) for each in repairable])
+        self._record(lease, [findings.decide(each, _PRESUMED_LOST, may_repair=True) for each in repairable])
         if next_id is None:
             return replace(before, lost_at=None, refill_id=""), 0.0
         return replace(before, refill_id=next_id), 0.0
 
-    def _record(self, lease: Lease, verdicts: Sequence[findings.AuditDecision]) -> None:
+    def _record(self, lease: Lease, decisions: Sequence[findings.AuditDecision]) -> None:
         def write(session: Session) -> list[findings.AuditDecision]:
             if not queue.hold(session, [lease]):
                 raise LeaseLost
-            return audits.record(session, verdicts)
+            return audits.record(session, decisions)
 
-        for verdict in self._database.transact(write):
-            self._metrics.audits.labels(verdict.finding.result.value).inc()
+        for decision in self._database.transact(write):
+            self._metrics.audits.labels(decision.finding.result.value).inc()

@@ -1,4 +1,4 @@
-"""Buyers' searches, which are the only way to see what Discovery has stored: their requests and replies."""
+"""Builds search requests and reads their replies. A search is the only way to see what Discovery stores."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from crawlerd.catalog.formats.content import top_level_of
 from crawlerd.catalog.formats.jsonio import Json
 
 ROWS_PER_REQUEST = 50
-"""Discovr silently cuts a request at 100 rows. The other half is left for rows that nobody expects."""
+"""Discovr silently truncates a reply at 100 rows. The other 50 leave room for unexpected rows."""
 
 _NEEDS_ESCAPE = re.compile("[^A-Za-z0-9]")
 
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 
 
 NO_ROWS = Rows("crawlerd asks for no catalog", View(), has_offer=True)
-"""A search that no catalog can spoil, to tell whether the service works."""
+"""A search that matches no row, to test whether the service works."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class FoundContent:
 
 
 def literal(text: str) -> str:
-    """Quotes text for a JSONPath. All but letters and digits is escaped, or Discovr would rewrite it."""
+    """Quotes text for a JSONPath. Only letters and digits stay unescaped, since Discovr rewrites other text."""
     return '"' + _NEEDS_ESCAPE.sub(_escape, text) + '"'
 
 
@@ -64,7 +64,7 @@ def _escape(found: re.Match[str]) -> str:
 
 
 def expression(wanted: Sequence[Rows]) -> str:
-    """The JSONPath for these rows. It ends in `.id`, or the offers that it yields would replace the reply's."""
+    """The JSONPath for these rows. Without the final `.id`, Discovr would replace the reply's offers."""
     return f"$.catalogs[0] ? ({' || '.join(map(_condition, wanted))}).id"
 
 
@@ -89,7 +89,7 @@ def parameters(view: View) -> dict[str, str]:
 
 
 def request(wanted: Sequence[Rows], message_id: str, transaction_id: str) -> Json:
-    """The body of one search for these rows, which must all be of one view."""
+    """The body of one search for these rows, which must all have the same view."""
     context = {
         "action": "discover",
         "version": "2.0.0",
@@ -103,7 +103,7 @@ def request(wanted: Sequence[Rows], message_id: str, transaction_id: str) -> Jso
 
 
 def read_reply(reply: object) -> dict[str, FoundContent] | None:
-    """Each catalog by its id, or None if this is no list of results. An ACK must not pass for an empty one."""
+    """The reply's catalogs by id, or None if it has no list of catalogs, as a mere ACK has not."""
     message = reply.get("message") if isinstance(reply, dict) else None
     catalogs = message.get("catalogs") if isinstance(message, dict) else None
     if not isinstance(catalogs, list):

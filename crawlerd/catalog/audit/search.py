@@ -1,4 +1,4 @@
-"""Asks Discovery's search service what it shows of some rows."""
+"""The HTTP client for Discovery's search service."""
 
 import time
 import uuid
@@ -41,7 +41,7 @@ class SearchClient:
         self._requests = metrics.audit_requests
 
     def ask(self, wanted: Sequence[Rows]) -> dict[str, FoundContent]:
-        """Searches for these rows, which must all be of one view. Raises SearchFailed."""
+        """Searches for these rows, which must all have the same view. Raises SearchFailed."""
         try:
             found = _read(self._get(wanted))
         except SearchFailed:

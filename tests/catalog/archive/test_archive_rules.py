@@ -7,7 +7,7 @@ from tests.catalog.sync.test_goal import table
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 LIVE = Moment(
-    "live", 4, NOON, True, failed_push_at=None, first_acknowledged_at=NOON, has_lost_its_start=False
+    "live", 4, NOON, True, failed_push_at=None, first_acknowledged_at=NOON, lacks_early_history=False
 )
 BEFORE = LIVE._replace(state=None, revision=None, since=None)
 MOMENTS = {
@@ -18,7 +18,7 @@ MOMENTS = {
     "pushed by the Go crawler": (LIVE._replace(revision=None), NotRecorded, "no revision of"),
     "a pruned revision": (LIVE._replace(archived=False), NotRecorded, "archiveSeconds"),
     "before the first push": (BEFORE, Absent, "The first was at 2027-01-01T12:00:00Z"),
-    "before the archive": (BEFORE._replace(has_lost_its_start=True), NotRecorded, "begins for it at 2027"),
+    "before the archive": (BEFORE._replace(lacks_early_history=True), NotRecorded, "begins for it at 2027"),
 }
 
 

@@ -179,7 +179,7 @@ def test_a_lost_change_of_networks_is_found(world, search, mill):
     assert f"no search in {OTHER_NETWORK} finds" in said
 
 
-def test_a_push_that_is_still_queued_cannot_be_seen(world, search, mill):
+def test_a_push_that_is_still_queued_cannot_be_checked(world, search, mill):
     mill.publish(goods("in-discovery"))
     mill.publish(goods("in-crawlerd"))
     world.sync()

@@ -64,7 +64,8 @@ def test_every_id_lies_in_exactly_one_range_and_no_request_can_reach_the_cap(nam
 )
 def test_attributes_are_compared_by_value_and_without_nulls(signed, shown, is_same):
     assert (
-        compare.is_same_resource(compare.sketch(resource("r", **signed)), resource("r", **shown)) is is_same
+        compare.is_same_resource(compare.summarise(resource("r", **signed)), resource("r", **shown))
+        is is_same
     )
 
 
@@ -94,8 +95,8 @@ def test_top_level_fields_differ_only_where_a_reply_proves_it(signed, shown, cha
     ("lost", "equal", "unseen", "is_mass"),
     [(8, 0, 0, True), (4, 4, 0, True), (3, 0, 5, True), (3, 5, 0, False), (2, 0, 6, False)],
 )
-def test_a_mass_loss_needs_three_samples_and_half_of_those_that_can_be_seen(lost, equal, unseen, is_mass):
-    results = [AuditResult.LOST] * lost + [AuditResult.EQUAL] * equal + [AuditResult.UNSEEN] * unseen
+def test_a_mass_loss_needs_three_samples_and_half_of_those_that_can_be_checked(lost, equal, unseen, is_mass):
+    results = [AuditResult.LOST] * lost + [AuditResult.EQUAL] * equal + [AuditResult.UNCHECKED] * unseen
     assert findings.is_mass_loss([Finding(each, "") for each in results]) is is_mass
 
 
@@ -114,5 +115,5 @@ SUBJECT = findings.Subject(
     ],
 )
 def test_damage_is_repaired_three_times_and_no_more(result, repairs, may_repair, expected):
-    verdict = findings.verdict(SUBJECT._replace(repairs=repairs), Finding(result, ""), may_repair=may_repair)
-    assert (verdict.remedy, verdict.repairs, verdict.fault and verdict.fault.code) == expected
+    decision = findings.decide(SUBJECT._replace(repairs=repairs), Finding(result, ""), may_repair=may_repair)
+    assert (decision.remedy, decision.repairs, decision.fault and decision.fault.code) == expected
