@@ -1,6 +1,5 @@
 """Each URL's latest document in Postgres, which `/v1/documents` and revalidation read."""
 
-import dataclasses
 import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +13,6 @@ from crawlerd.site.model.document import Document
 from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row, fill_from_blob, read_document
 from crawlerd.site.postgres.connected import Connected
 from crawlerd.site.report.result import Result
-from crawlerd.site.report.tally import Tally
 from crawlerd.site.store import NotFound, Stats, document_id, stored_id
 
 SQL = Statements(__file__)
@@ -125,12 +123,7 @@ class PostgresStore(Connected):
 
     def record_run(self, result: Result) -> None:
         """A Crawler calls this when a run ends. It also deletes bodies that have expired."""
-        tally = {
-            f.name: getattr(result, f.name) for f in dataclasses.fields(Tally) if hasattr(result, f.name)
-        }
-        about = {"id": result.run_id, "stopped_by": result.stopped_by, "seeds": result.seeds}
-        self._rows(
-            SQL["record_run"], {**about, "tally": as_json(tally), "started_at": result.stats.started_at}
-        )
+        run = {name: getattr(result, name) for name in ("run_id", "stopped_by", "seeds", "started_at")}
+        self._rows(SQL["record_run"], run | {"tally": as_json(result.counts())})
         with self._open().direct() as session:
             blobs.expire(session)

@@ -39,6 +39,6 @@ FROM crawlerd.document;
 
 -- name: record_run
 INSERT INTO crawlerd.crawl_run (id, kind, state, stopped_by, first_seed, seeds, tally, started_at, finished_at)
-VALUES (%(id)s, 'library', 'finished', %(stopped_by)s, '', %(seeds)s, %(tally)s::json, %(started_at)s, now())
+VALUES (%(run_id)s, 'library', 'finished', %(stopped_by)s, '', %(seeds)s, %(tally)s::json, %(started_at)s, now())
 ON CONFLICT (id) DO UPDATE SET stopped_by = excluded.stopped_by, tally = excluded.tally, finished_at = now()
 WHERE crawl_run.kind = 'library';

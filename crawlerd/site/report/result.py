@@ -1,14 +1,18 @@
-"""How a run went."""
+"""The result of a run, as the library returns it and the API shows it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
 
 from crawlerd.site.report.link_check import BadLink
-from crawlerd.site.report.tally import Tally
+from crawlerd.site.report.tally import Counts, Tally
 from crawlerd.site.store import Stats
 
 MAX_ERRORS = 100
+_IN_JSON = (
+    *("run_id", "seeds", "enqueued", "fetched", "skipped", "failed", "not_modified", "filtered"),
+    *("bytes_retained", "stopped_by", "duration_ms"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,42 +26,27 @@ class FetchError:
     """None for a failure that is only an HTTP status."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
+@dataclass(kw_only=True)
+class Result(Counts):
+    """A copy of a run's counts at one moment, with its failures and the reason for stopping."""
+
     run_id: str
     seeds: int
-    enqueued: int
-    fetched: int
-    skipped: int
-    failed: int
-    not_modified: int
-    filtered: int
-    bytes_retained: int
-    links_seen: int
     stopped_by: str
-    """Empty while the run goes on."""
+    """Empty until the run ends."""
+    started_at: datetime
+    finished_at: datetime | None
     duration_ms: int
     errors: list[FetchError]
     """The first hundred failures."""
-    reasons: dict[str, int]
-    """How many URLs were skipped, filtered or failed, by reason."""
-    notes: dict[str, int]
-    """How often a cap left something out, and how many pages seem to need JavaScript."""
-    stats: Stats
-    causes: dict[str, int] = field(default_factory=dict)
-    """As `reasons`, by a short name that a program can compare, such as `disallowed` or `private_address`."""
-    changes: dict[str, int] = field(default_factory=dict)
-    """How many pages were `new`, `changed`, `unchanged` or `removed`."""
-    requisites: int = 0
-    waiting: str = ""
-    """Why a durable run is not being worked on, if that is known."""
     bad_links: list[BadLink] = field(default_factory=list)
     """With `check_links`, once the run has ended: the targets that are broken or could not be checked."""
 
     @property
-    def finished(self) -> int:
-        """The number of pages that have their outcome."""
-        return self.fetched + self.not_modified + self.skipped + self.filtered + self.failed
+    def stats(self) -> Stats:
+        """The counts in the form of GET /v1/stats."""
+        names = [each.name for each in fields(Stats) if each.name != "documents"]
+        return Stats(documents=self.fetched, **{name: getattr(self, name) for name in names})
 
     def to_json(self) -> dict[str, Any]:
         """The reply of POST /v1/crawl."""
@@ -71,11 +60,7 @@ class Result:
             }
             for e in self.errors
         ]
-        names = ("run_id", "seeds", "enqueued", *_OUTCOMES, "stopped_by", "duration_ms")
-        return {name: getattr(self, name) for name in names} | ({"errors": errors} if errors else {})
-
-
-_OUTCOMES = ("fetched", "skipped", "failed", "not_modified", "filtered", "bytes_retained")
+        return {name: getattr(self, name) for name in _IN_JSON} | ({"errors": errors} if errors else {})
 
 
 def result_of(
@@ -86,30 +71,17 @@ def result_of(
     stopped_by: str,
     times: tuple[datetime, datetime | None],
 ) -> Result:
-    counts = {name: getattr(tally, name) for name in _OUTCOMES}
+    counts = tally.counts()
+    if stopped_by:
+        counts["waiting"] = ""
     started, finished = times
-    others = {name: count for name, count in counts.items() if name != "fetched"}
     return Result(
+        **counts,
         run_id=run_id,
         seeds=seeds,
-        enqueued=tally.enqueued,
-        links_seen=tally.links_seen,
         stopped_by=stopped_by,
+        started_at=started,
+        finished_at=finished,
         duration_ms=max(0, round(((finished or datetime.now(UTC)) - started).total_seconds() * 1000)),
         errors=list(errors),
-        reasons=dict(tally.reasons),
-        notes=dict(tally.notes),
-        causes=dict(tally.causes),
-        changes=dict(tally.changes),
-        requisites=tally.requisites,
-        waiting="" if stopped_by else tally.waiting,
-        stats=Stats(
-            documents=tally.fetched,
-            started_at=started,
-            finished_at=finished,
-            run_id=run_id,
-            stopped_by=stopped_by,
-            **others,
-        ),
-        **counts,
     )

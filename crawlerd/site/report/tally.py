@@ -1,6 +1,8 @@
-"""A run's counters. `RunBudget` keeps them."""
+"""A run's counters. `RunBudget` updates them."""
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from crawlerd.site.fetch.request import FetchResult
 from crawlerd.text import printable
@@ -12,52 +14,68 @@ class HostTally:
     failures: int = 0
 
 
-@dataclass
-class Tally:
+@dataclass(kw_only=True)
+class Counts:
+    """The counts that a run reports."""
+
     enqueued: int = 0
-    listed: int = 0
-    """The enqueued pages that are seeds or entries of sitemaps."""
-    started: int = 0
-    """Pages that have a slot in the budget, whatever became of them."""
-    under_way: int = 0
-    passed_over: int = 0
-    """Pages that were skipped without taking a slot."""
     fetched: int = 0
     skipped: int = 0
     failed: int = 0
     not_modified: int = 0
     filtered: int = 0
-    given_up: int = 0
     bytes_retained: int = 0
     links_seen: int = 0
-    failures_in_a_row: int = 0
-    serving: int = 0
-    """Requisites and link checks that are queued or under way."""
     requisites: int = 0
-    """Those that were fetched or found unchanged."""
-    places: int = 0
-    """The results that a durable run has recorded."""
-    blind_spots: int = 0
-    """Failures that may have hidden any page of the run, such as a sitemap that could not be read."""
+    """The images, scripts and styles that were fetched or found unchanged."""
     waiting: str = ""
-    """Why no node works on the run, if that is known."""
+    """Why no node is working on a durable run, if that is known."""
     reasons: dict[str, int] = field(default_factory=dict)
-    """How often URLs were skipped, filtered or failed, by reason."""
+    """How many pages were skipped, filtered or failed, by reason."""
     causes: dict[str, int] = field(default_factory=dict)
-    """The same by `Cause`, with sitemaps."""
+    """Like `reasons`, with sitemaps, by a short name that a program can compare, such as `disallowed`."""
     changes: dict[str, int] = field(default_factory=dict)
+    """How many pages were `new`, `changed`, `unchanged` or `removed`."""
     notes: dict[str, int] = field(default_factory=dict)
-    """How often a cap or a limit of the crawler's left something out."""
-    landings: dict[str, int] = field(default_factory=dict)
-    """The pages that most redirects have ended at, each with at least this count."""
+    """How often a cap left something out, and how many pages seem to need JavaScript."""
 
     @property
     def finished(self) -> int:
+        """The number of pages that have an outcome."""
         return self.fetched + self.skipped + self.failed + self.not_modified + self.filtered
+
+    def counts(self) -> dict[str, Any]:
+        """Returns a copy of the fields of `Counts`, without those of a subclass."""
+        return {each.name: copy(getattr(self, each.name)) for each in fields(Counts)}
+
+
+@dataclass(kw_only=True)
+class Tally(Counts):
+    """A run's counts, with the working counters of `RunBudget`. A durable run stores this as JSON."""
+
+    listed: int = 0
+    """The enqueued pages that are seeds or entries of sitemaps."""
+    started: int = 0
+    """The pages that count against the page budget, whatever their outcome."""
+    under_way: int = 0
+    """The started pages that have no outcome yet."""
+    passed_over: int = 0
+    """The pages that were skipped without counting against the page budget."""
+    given_up: int = 0
+    """The pages that still had a temporary failure after their last retry."""
+    failures_in_a_row: int = 0
+    serving: int = 0
+    """The requisites and link checks that are queued or being fetched."""
+    places: int = 0
+    """The number of rows that a durable run has in the table `result`."""
+    blind_spots: int = 0
+    """The failures that may have hidden any page of the run, such as a sitemap that could not be read."""
+    landings: dict[str, int] = field(default_factory=dict)
+    """The commonest targets of redirects, each with a lower bound of its count."""
 
 
 def explain(result: FetchResult) -> str:
-    """Returns the reason, with its cause where that says more."""
+    """Returns the result's reason, followed by its error's text if that adds anything."""
     cause = str(result.error or "")
     if cause and cause not in result.reason:
         return printable(f"{result.reason} ({cause})", 300)
