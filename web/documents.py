@@ -8,11 +8,12 @@ from falcon import App, Request, Response
 
 from crawlerd.net.errors import Forbidden
 from crawlerd.net.target import RequestTarget
-from crawlerd.site.durable import robots, runs
+from crawlerd.site.durable import robots
 from crawlerd.site.formats.robots import Robots, product_token
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
 from crawlerd.site.model.document import Change, Document
 from crawlerd.site.postgres import results, store
+from crawlerd.site.postgres.results import Pager, ResultFilter
 from crawlerd.site.store import document_id
 from crawlerd.text import is_printable
 
@@ -89,14 +90,11 @@ class _Documents:
 
     def on_get_of_run(self, req: Request, resp: Response, id: str) -> None:
         run, limit, after = find_run(self._context, id), page_size(req), _place_cursor(req)
-        page = list(
-            runs.documents(self._database, run.id, after, limit, bodies=False, changes=wanted_changes(req))
-        )
-        more = run.state != "finished" or len(page) == limit
-        cursor = {"next": str(page[-1][0] if page else after)} if more else {}
-        send_json(
-            resp, {"documents": [each.to_json() | {"change": each.change} for _, each in page], **cursor}
-        )
+        wanted = ResultFilter.documents(run.id, wanted_changes(req))
+        pager = Pager(self._database, wanted, bodies=False, after=after, size=limit)
+        documents = [each.to_json() | {"change": each.change} for _, each in pager.next_page()]
+        cursor = {"next": str(pager.place)} if run.state != "finished" or pager.has_more else {}
+        send_json(resp, {"documents": documents, **cursor})
 
     def on_get_robots(self, req: Request, resp: Response, host: str) -> None:
         origins = []

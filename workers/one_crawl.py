@@ -15,6 +15,7 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.site.durable import job, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.output.writer import Write
+from crawlerd.site.postgres.results import Pager, ResultFilter
 from crawlerd.site.report.result import Result
 
 from .pool import Pool
@@ -23,30 +24,7 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.05
 _BUCKET_PAUSE_SECONDS = 2.0
-_DOCUMENTS_PER_READ = 200
 _GRACE_SECONDS = 2.0
-
-
-class _DocumentWriter:
-    """Writes a run's documents as they are stored."""
-
-    def __init__(self, session: Session, run_id: str, write: Write | None) -> None:
-        self._session = session
-        self._run_id = run_id
-        self._write = write
-        self._position = 0
-
-    def write_some(self) -> bool:
-        """Returns whether there may be more to write already."""
-        if self._write is None:
-            return False
-        count = 0
-        for position, document in runs.documents(
-            self._session, self._run_id, self._position, _DOCUMENTS_PER_READ, bodies=True
-        ):
-            self._write(document)
-            self._position, count = position, count + 1
-        return count == _DOCUMENTS_PER_READ
 
 
 def work(
@@ -55,21 +33,31 @@ def work(
     """Works until the run ends. After Ctrl-C it pauses the run, and the result has no `stopped_by`."""
     settings = replace(settings, shutdown_grace_seconds=min(settings.shutdown_grace_seconds, _GRACE_SECONDS))
     with database.direct() as session:
-        writer = _DocumentWriter(session, run_id, write)
+        pager = Pager(session, ResultFilter.documents(run_id), bodies=True)
+        write_some = partial(_write_some, pager, write)
         session.transact(lambda db: runs.resume(db, run_id))
         try:
             if _read(session, run_id).state == "running":
                 _run_chores(settings, session)
                 with Pool(settings, database.dsn, partial(job.job_kinds, settings)).working() as wait:
-                    _follow(session, run_id, writer, watch, wait)
+                    _follow(session, run_id, write_some, watch, wait)
         except KeyboardInterrupt:
             pass
         finally:
             runs.pause(session, run_id)
-        while writer.write_some():
+        while write_some():
             continue
         run = _read(session, run_id)
         return run.result(runs.errors(session, run))
+
+
+def _write_some(pager: Pager, write: Write | None) -> bool:
+    """Writes the next documents that the run has stored. Returns whether more may be stored already."""
+    if write is None:
+        return False
+    for _, document in pager.next_page():
+        write(document)
+    return pager.has_more
 
 
 def _run_chores(settings: Settings, session: Session) -> None:
@@ -81,7 +69,7 @@ def _run_chores(settings: Settings, session: Session) -> None:
 def _follow(
     session: Session,
     run_id: str,
-    writer: _DocumentWriter,
+    write_some: Callable[[], bool],
     watch: Callable[[Result], None],
     wait: Callable[[float], None],
 ) -> None:
@@ -92,7 +80,7 @@ def _follow(
         run = _read(session, run_id)
         watch(run.result())
         try:
-            has_more = writer.write_some()
+            has_more = write_some()
         except BucketUnavailable as error:
             log.warning("the output waits: %s", error)
             wait(_BUCKET_PAUSE_SECONDS)

@@ -21,7 +21,7 @@ from crawlerd.site.durable.whole_run import BodiesGone
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import BY_NAME, Chosen, Part, apply
 from crawlerd.site.output.writer import Write, defaults_for
-from crawlerd.site.postgres import links
+from crawlerd.site.postgres import links, results
 from crawlerd.site.render import setup
 from crawlerd.site.report.result import Result
 from crawlerd.text import printable
@@ -82,7 +82,7 @@ def _stored(session: Session, run_id: str, settings: Settings) -> tuple[Run, Pla
 def _check_bodies(session: Session, run: Run, output: Output) -> None:
     if not output.path:
         return
-    if lost := runs.without_bodies(session, run.id, REAL_CHANGES if output.only_changes else ()):
+    if lost := results.without_bodies(session, run.id, REAL_CHANGES if output.only_changes else ()):
         if Path(output.path).is_file():
             raise CrawlerdError(
                 f"{BodiesGone(lost)}, so {output.path} is left as it is. Give another --output for the rest."

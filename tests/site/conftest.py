@@ -12,6 +12,7 @@ from crawlerd.site import Config, Crawler, CrawlOptions, MemoryStore, Result
 from crawlerd.site.durable import job, runs
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import PostgresStore, links
+from crawlerd.site.postgres.results import Pager, ResultFilter
 from crawlerd.workers.worker import Worker
 from tests.conftest import new_database
 from tests.support import Daemon, wait_for
@@ -38,6 +39,10 @@ def worker_thread(database, **settings):
     finally:
         fetcher.stop(5)
         loop.join()
+
+
+def stored_documents(database, run_id):
+    return [each for _, each in Pager(database, ResultFilter.documents(run_id), bodies=True)]
 
 
 class Fleet:
@@ -110,7 +115,7 @@ def crawl(engine, host):
             result = ended.result(runs.errors(database, ended))
             if options.check_links:
                 result = replace(result, bad_links=links.bad_links(database, plan))
-            documents = [each for _, each in runs.documents(database, plan.run_id, 0, 10_000, bodies=True)]
+            documents = stored_documents(database, plan.run_id)
         else:
             documents = list(crawling := Crawler(config, store=run.store).crawl(options))
             result = crawling.result

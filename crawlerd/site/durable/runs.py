@@ -1,9 +1,9 @@
 """Starting, reading, pausing and ending durable runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol
 
 from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH
@@ -14,7 +14,6 @@ from crawlerd.net.errors import NetError
 from crawlerd.site.config import Config
 from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
-from crawlerd.site.model.document import Change, Document
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
 from crawlerd.site.postgres import captures, datasets, frontier, results
@@ -30,7 +29,6 @@ MAX_ACTIVE_RUNS = 200
 OUTCOMES = ("fetched", "not_modified", "filtered", "skipped", "failed")
 _TOO_MANY_RUNS = f"{MAX_ACTIVE_RUNS} runs are active; wait for one to end, or cancel one"
 _SITES_THAT_GO_FIRST = 10
-_DOCUMENTS_PER_READ = 200
 
 
 def read_tally(stored: dict[str, Any]) -> Tally:
@@ -254,40 +252,6 @@ def errors(db: Queryable, run: Run) -> list[FetchError]:
         )
         for each in failed
     ]
-
-
-def documents(
-    db: Queryable,
-    run_id: str,
-    after: int,
-    limit: int,
-    *,
-    bodies: bool,
-    changes: Sequence[str] = (),
-    once: bool = False,
-) -> Iterator[tuple[int, Document]]:
-    """Yields the run's documents after a place, each with its own place."""
-    found = results.page(
-        db, ResultFilter(run_id, changes=changes or get_args(Change), once=once), after, limit
-    )
-    yield from zip((each.place for each in found), results.documents(db, found, bodies=bodies), strict=True)
-
-
-def all_documents(
-    db: Queryable, run_id: str, changes: Sequence[str] = (), *, once: bool = True
-) -> Iterator[Document]:
-    """Yields the run's documents with their bodies, reading a few at a time. `once` leaves out the repeats."""
-    place, before = 0, -1
-    while place > before:
-        before = place
-        for place, document in documents(  # noqa: B007
-            db, run_id, before, _DOCUMENTS_PER_READ, bodies=True, changes=changes, once=once
-        ):
-            yield document
-
-
-def without_bodies(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> int:
-    return results.without_bodies(db, ResultFilter(run_id, changes=changes))
 
 
 def totals(db: Queryable, run_id: str) -> Totals:

@@ -11,6 +11,7 @@ from crawlerd.site.durable import runs
 from crawlerd.site.model.document import Document
 from crawlerd.site.output.writer import lacks_body
 from crawlerd.site.postgres import results
+from crawlerd.site.postgres.results import Pager, ResultFilter
 
 
 class BodiesGone(CrawlerdError):
@@ -32,13 +33,13 @@ def documents(
     With `content`, a page whose main content is the same as before is unchanged. `partial` accepts missing bodies.
     """
     to_read = [*changes, "changed"] if content and "unchanged" in changes else changes
-    if not partial and (lost := runs.without_bodies(db, run_id, to_read)):
+    if not partial and (lost := results.without_bodies(db, run_id, to_read)):
         raise BodiesGone(lost)
 
     def checked() -> Iterator[Document]:
-        for document in runs.all_documents(db, run_id, to_read, once=False):
+        for _, document in Pager(db, ResultFilter.documents(run_id, to_read), bodies=True):
             if lacks_body(document) and not partial:
-                raise BodiesGone(max(1, runs.without_bodies(db, run_id, to_read)))
+                raise BodiesGone(max(1, results.without_bodies(db, run_id, to_read)))
             if content:
                 judge_by_content(db, document, content)
             if not changes or document.change in changes:

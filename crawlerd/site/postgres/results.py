@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self, get_args
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
@@ -52,13 +52,43 @@ class ResultFilter(NamedTuple):
     outcomes: Sequence[str] = ()
     """Only pages, with one of these outcomes."""
     changes: Sequence[str] = ()
-    once: bool = False
-    """Of several URLs that ended at one document, only the first."""
+
+    @classmethod
+    def documents(cls, run_id: str, changes: Sequence[str] = ()) -> Self:
+        """Selects the results that are documents: the captured pages and the removed pages."""
+        return cls(run_id, changes=changes or get_args(Change))
+
+
+class Pager:
+    """Reads a run's results with their documents, in order. It can read on after the run has stored more."""
+
+    def __init__(
+        self, db: Queryable, wanted: ResultFilter, *, bodies: bool, after: int = 0, size: int = 200
+    ) -> None:
+        self._db = db
+        self._wanted = wanted
+        self._bodies = bodies
+        self._size = size
+        self.place = after
+        """The place of the last result that the caller has finished with."""
+        self.has_more = True
+        """False if the last page was not full."""
+
+    def next_page(self) -> Iterator[tuple[UrlResult, Document]]:
+        found = page(self._db, self._wanted, self.place, self._size)
+        for result, document in zip(found, documents(self._db, found, bodies=self._bodies), strict=True):
+            yield result, document
+            self.place = result.place
+        self.has_more = len(found) == self._size
+
+    def __iter__(self) -> Iterator[tuple[UrlResult, Document]]:
+        while self.has_more:
+            yield from self.next_page()
 
 
 def page(db: Queryable, wanted: ResultFilter, after: int, limit: int, *, skip: int = 0) -> list[UrlResult]:
     """Returns results in the order in which their URLs finished, from `skip` results past the place `after`."""
-    filters = {"outcomes": list(wanted.outcomes), "changes": list(wanted.changes), "once": wanted.once}
+    filters = {"outcomes": list(wanted.outcomes), "changes": list(wanted.changes)}
     return _results(
         db, "page", {"id": wanted.run_id, "after": after, "limit": limit, "skip": skip, **filters}
     )
@@ -123,10 +153,9 @@ def compared_document(db: Queryable, later: Document) -> Document | None:
     return document(db, rows[0].compared_run, later.id) if rows else None
 
 
-def without_bodies(db: Queryable, wanted: ResultFilter) -> int:
-    return int(
-        db.rows(SQL["without_bodies"], {"id": wanted.run_id, "changes": list(wanted.changes)})[0].count
-    )
+def without_bodies(db: Queryable, run_id: str, changes: Sequence[str] = ()) -> int:
+    """Counts the run's documents whose bodies are no longer stored."""
+    return int(db.rows(SQL["without_bodies"], {"id": run_id, "changes": list(changes)})[0].count)
 
 
 def anchors(db: Queryable, run_id: str) -> list[str]:

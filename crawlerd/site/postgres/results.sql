@@ -17,7 +17,6 @@ SELECT {columns} FROM (
     SELECT * FROM crawlerd.result
     WHERE run_id = %(id)s AND place > %(after)s AND {has_wanted_change}
       AND (cardinality(%(outcomes)s::text[]) = 0 OR (kind = 'page' AND outcome = ANY (%(outcomes)s::text[])))
-      AND NOT (%(once)s AND {is_repeat})
     ORDER BY place OFFSET %(skip)s LIMIT %(limit)s
 ) AS result
 ORDER BY place;

@@ -14,10 +14,10 @@ from warcio.archiveiterator import ArchiveIterator
 
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Config, Crawler, CrawlOptions, Document
-from crawlerd.site.durable import runs
 from crawlerd.site.model.records import Hop
 from crawlerd.site.output.wacz import Wacz
 from crawlerd.site.output.warc import Warc
+from tests.site.conftest import stored_documents
 from tests.support import page
 
 URL = "https://example.org/"
@@ -78,9 +78,8 @@ def test_every_url_that_leads_to_a_page_is_archived_and_the_page_once(crawl, hos
         redirect(host, path, "/page")
     if crawl.database:
         run_id = crawl("/a", "/b", "/page").result.run_id
-        once, repeated = (
-            list(runs.all_documents(crawl.database, run_id, once=each)) for each in (True, False)
-        )
+        repeated = stored_documents(crawl.database, run_id)
+        once = [each for each in repeated if not each.is_repeat]
     else:
         crawler = Crawler(Config(per_host_delay=0, private_hosts=["127.0.0.1"]))
         options = CrawlOptions(seeds=[f"{host.url}/a", f"{host.url}/b", url])

@@ -17,6 +17,7 @@ from crawlerd.site.durable import runs
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
+from tests.site.conftest import stored_documents
 from tests.support import crawlerd, other_site, page, pages_requested, wait_for
 
 HTML = {"Content-Type": "text/html"}
@@ -28,7 +29,7 @@ durable_only = pytest.mark.parametrize("engine", ["durable"], indirect=True)
 def test_an_older_run_keeps_its_own_content(crawl, host):
     first = crawl(page(host, "/", text="one"))
     crawl(page(host, "/", text="two"))
-    [kept] = runs.all_documents(crawl.database, first.result.run_id)
+    [kept] = stored_documents(crawl.database, first.result.run_id)
     assert (kept.text, crawl.store.last(host.url + "/").text) == ("one", "two")
 
 
@@ -80,7 +81,7 @@ def test_a_304_keeps_the_body_for_the_new_retention_and_stores_none(crawl, host)
     for table, column in (("document", "body_until"), ("capture", "body_until"), ("blob", "keep_until")):
         crawl.database.rows(f"UPDATE crawlerd.{table} SET {column} = {column} - interval '2 hours'")
     assert crawl.database.rows("SELECT keep_until > now() FROM crawlerd.blob") == [(True,)]
-    [kept] = runs.all_documents(crawl.database, again.result.run_id)
+    [kept] = stored_documents(crawl.database, again.result.run_id)
     assert (kept.not_modified, kept.text, crawl.store.last(kept.url).text) == (True, "body", "body")
 
 

@@ -13,7 +13,7 @@ from crawlerd import blobs
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget
 from crawlerd.site.durable import runs
-from crawlerd.site.postgres import datasets
+from crawlerd.site.postgres import datasets, results
 from tests.bucket import Bucket
 from tests.support import COMMAND, Daemon, crawlerd, environment, page, pages_requested, running, wait_for
 
@@ -115,7 +115,7 @@ def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host
     page(host, "/leaf", text="edited")
     second = crawl("/", name="docs", depth=None, budget=Budget(pages=3)).result.run_id
     assert a_year_passes() == [second, first]
-    assert (runs.without_bodies(database, first), a_year_passes()) == (0, [second])
+    assert (results.without_bodies(database, first), a_year_passes()) == (0, [second])
     latest = {
         each.url.removeprefix(host.url): each.raw for each in datasets.latest_documents(database, "docs")
     }
