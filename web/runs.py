@@ -34,7 +34,11 @@ _FETCH_KEYS = (
 
 
 def find_run(context: Context, run_id: str) -> Run:
-    if (run := runs.read(context.database, run_id)) is None:
+    return _found(runs.read(context.database, run_id))
+
+
+def _found(run: Run | None) -> Run:
+    if run is None:
         raise Refusal(404, "no run with that id")
     return run
 
@@ -118,7 +122,7 @@ class _Runs:
             while time.monotonic() < give_up_at:
                 time.sleep(pause := min(0.25, pause * 1.2))
                 with suppress(DatabaseUnavailable):  # the run outlives an outage, and so can the wait
-                    if (run := find_run(self._context, plan.run_id)).state == "finished":
+                    if (run := _found(runs.poll(self._database, plan.run_id))).state == "finished":
                         return run
                 if self._context.stopping.is_set():
                     give_up_at = min(

@@ -91,7 +91,7 @@ def _follow(
 
 
 def _read(session: Session, run_id: str) -> Run:
-    run = runs.read(session, run_id)
+    run = runs.poll(session, run_id)
     if run is None or run.kind != "crawl":
         raise CrawlerdError(
             f"there is no run {run_id} in this database; ended runs are kept for historySeconds"

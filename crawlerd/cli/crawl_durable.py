@@ -72,7 +72,7 @@ def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> R
 
 
 def _stored(session: Session, run_id: str, settings: Settings) -> tuple[Run, Plan]:
-    run = runs.read(session, run_id)
+    run = runs.poll(session, run_id)
     plan = runs.plan_of(session, run_id, config_from(settings)) if run and run.kind == "crawl" else None
     if run is None or plan is None:
         raise ConfigError([f"there is no run {printable(run_id, 100)} in this database; see `crawlerd runs`"])

@@ -7,9 +7,8 @@ import click
 from crawlerd import blobs
 from crawlerd.cli import common
 from crawlerd.db.database import Database
-from crawlerd.db.sql import to_column
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.durable import runs
+from crawlerd.site.durable import deletion, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.postgres import datasets
 from crawlerd.site.postgres.datasets import Dataset
@@ -49,9 +48,10 @@ def list_or_delete(
         raise click.UsageError("give one of --name, --delete and --delete-dataset")
     with common.open_database(common.load_settings(config)) as database:
         if delete:
-            _purge(database, f"run {printable(delete, 100)}", found=runs.mark_deleted(database, delete))
+            found = database.transact(lambda db: deletion.delete_run(db, delete))
+            _purge(database, f"run {printable(delete, 100)}", found=found)
         elif delete_dataset:
-            found = database.transact(lambda db: datasets.mark_deleted(db, to_column(delete_dataset)))
+            found = database.transact(lambda db: deletion.delete_dataset(db, delete_dataset))
             _purge(database, f"dataset {printable(delete_dataset, 100)}", found=found)
         else:
             _list(database, name, limit, as_json=as_json)
@@ -60,7 +60,7 @@ def list_or_delete(
 def _purge(database: Database, what: str, *, found: bool) -> None:
     if not found:
         raise CrawlerdError(f"there is no {what} in this database")
-    while database.transact(runs.purge):
+    while database.transact(deletion.purge):
         continue
     with database.direct() as session:
         blobs.expire(session)

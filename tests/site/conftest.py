@@ -110,7 +110,7 @@ def crawl(engine, host):
             plan = Plan(options, config)
             database.transact(lambda db: runs.start(db, plan))
             ended = wait_for(
-                lambda: (found := runs.read(database, plan.run_id)).state == "finished" and found, 90
+                lambda: (found := runs.poll(database, plan.run_id)).state == "finished" and found, 90
             )
             result = ended.result(runs.errors(database, ended))
             if options.check_links:

@@ -14,7 +14,7 @@ from crawlerd.db.queue import JobKind, Lease
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 from crawlerd.site.config import config_from
-from crawlerd.site.durable import VISIT, robots, runs
+from crawlerd.site.durable import VISIT, deletion, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
 from crawlerd.site.durable.exchange import Batch, Claim, Leave, SaveRequest, SaveResult
 from crawlerd.site.durable.leased_limiter import SLOT_WAIT, LeasedLimiter
@@ -163,7 +163,7 @@ def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[
 
 def chores(settings: Settings) -> list[Chore]:
     def prune(db: Queryable) -> bool:
-        has_more_runs = runs.prune(db, settings.history_seconds)
+        has_more_runs = deletion.prune(db, settings.history_seconds)
         return robots.prune(db) == PRUNE_BATCH or has_more_runs
 
     return [

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from crawlerd.db import queue
-from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import OverLimit
@@ -16,7 +15,7 @@ from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
-from crawlerd.site.postgres import captures, datasets, frontier, results
+from crawlerd.site.postgres import datasets, frontier, results
 from crawlerd.site.postgres.codec import known_fields
 from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
@@ -52,6 +51,8 @@ class Run:
     finished_at: datetime | None
     dataset: str | None
     had_credentials: bool
+    overdue: bool
+    """It is still running, but its deadline has passed."""
 
     @property
     def pages(self) -> int:
@@ -119,7 +120,7 @@ def start(db: Queryable, plan: Plan) -> list[str]:
     if plan.options.name:
         columns |= {"dataset": plan.options.name, "shape": datasets.shape(plan)}
         datasets.ensure(db, plan.options.name, plan.options.keep)
-        superseded = [row.id for row in db.rows(SQL["supersede"], columns)]
+        superseded = end(db, [row.id for row in db.rows(SQL["superseded"], columns)], "cancelled")
     if not db.rows(SQL["start"], {**columns, "most": MAX_ACTIVE_RUNS}):
         raise OverLimit(_TOO_MANY_RUNS)
     _queue_first_visits(db, {item.site for item in added})
@@ -183,11 +184,16 @@ def _plan_columns(plan: Plan) -> dict[str, object]:
 
 
 def read(db: Queryable, run_id: str) -> Run | None:
-    rows: list[_RunRow] = db.rows(SQL["read"], {"id": to_column(run_id)})
-    if rows and rows[0].state == "running" and rows[0].overdue:
-        end_overdue(db)
-        rows = db.rows(SQL["read"], {"id": run_id})
-    return _run(rows[0]) if rows else None
+    return next(map(_run, db.rows(SQL["read"], {"id": to_column(run_id)})), None)
+
+
+def poll(db: Queryable, run_id: str) -> Run | None:
+    """Reads a run for a caller that waits for it. Ends the run if it is overdue, since there may be no leader."""
+    run = read(db, run_id)
+    if run and run.overdue:
+        end(db, [run_id], "max_duration")
+        return read(db, run_id)
+    return run
 
 
 def newest(db: Queryable, after: str, limit: int, dataset: str | None = None, *, skip: int = 0) -> list[Run]:
@@ -207,8 +213,20 @@ def plan_of(db: Queryable, run_id: str, node: Config) -> Plan | None:
     )
 
 
+def end(db: Queryable, run_ids: Sequence[str], reason: str) -> list[str]:
+    """Ends the runs that are not finished yet, and returns their ids. Nothing else ends a durable run."""
+    return (
+        [row.id for row in db.rows(SQL["end"], {"ids": list(run_ids), "reason": reason})] if run_ids else []
+    )
+
+
+def end_overdue(db: Queryable) -> None:
+    """Ends every run that is past its deadline. Call it in a transaction."""
+    end(db, [row.id for row in db.rows(SQL["overdue"])], "max_duration")
+
+
 def cancel(db: Queryable, run_id: str) -> None:
-    db.rows(SQL["cancel"], {"id": to_column(run_id)})
+    end(db, [to_column(run_id)], "cancelled")
 
 
 def pause(db: Queryable, run_id: str) -> None:
@@ -224,15 +242,6 @@ def resume(db: Queryable, run_id: str) -> None:
 def wake(db: Queryable, run_id: str) -> None:
     """Queues a visit to every site at which the run has URLs left."""
     queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in db.rows(SQL["open_sites"], {"id": run_id})))
-
-
-def end_overdue(db: Queryable) -> None:
-    db.rows(SQL["end_overdue"])
-
-
-def mark_deleted(db: Queryable, run_id: str) -> bool:
-    """Ends and hides a run, which pruning then deletes. Returns whether there is such a run."""
-    return bool(db.rows(SQL["mark_deleted"], {"id": to_column(run_id)}))
 
 
 def waiting_url(db: Queryable, run_id: str, url: str) -> str | None:
@@ -263,41 +272,5 @@ def depths(db: Queryable) -> dict[str, float]:
     return dict(db.rows(SQL["depths"]))
 
 
-def prune(db: Queryable, seconds: float) -> bool:
-    """Deletes a batch of what has expired. Returns whether there is more."""
-    db.rows(SQL["expire"], {"seconds": float(seconds)})
-    return any([_prune_frontiers(db), purge(db)])
-
-
-def purge(db: Queryable) -> bool:
-    """Deletes a batch of the runs and datasets that are marked as deleted. Returns whether there is more."""
-    ids = [row.id for row in db.rows(SQL["deleted"])]
-    if ids and not any([_delete_frontier_rows(db, ids), captures.delete_some(db, ids, PRUNE_BATCH)]):
-        db.rows(SQL["delete_runs"], {"ids": ids})
-    return datasets.prune(db, PRUNE_BATCH) or bool(ids)
-
-
-def _prune_frontiers(db: Queryable) -> bool:
-    ids = [row.id for row in db.rows(SQL["drained"])]
-    if ids and not _delete_frontier_rows(db, ids):
-        db.rows(SQL["note_frontier_pruned"], {"ids": ids})
-    return bool(ids)
-
-
-def _delete_frontier_rows(db: Queryable, ids: list[str]) -> bool:
-    limit = 5 * PRUNE_BATCH
-    return len(db.rows(SQL["prune_frontier"], {"ids": ids, "limit": limit})) == limit
-
-
-class _RunRow(Protocol):
-    """The statement `columns`: the fields of Run, with the tally as JSON, and whether its time is up."""
-
-    state: str
-    tally: dict[str, Any]
-    overdue: bool | None
-
-    def _asdict(self) -> dict[str, object]: ...
-
-
-def _run(row: _RunRow) -> Run:
-    return Run(**known_fields(Run, row._asdict() | {"tally": read_tally(row.tally)}))
+def _run(row: Any) -> Run:
+    return Run(**row._asdict() | {"tally": read_tally(row.tally)})

@@ -17,9 +17,12 @@ SELECT %(id)s, %(kind)s, 'running', %(plan)s::json, %(credentials)s::json, %(fir
 WHERE (SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running') < %(most)s
 RETURNING id;
 
+-- name: is_overdue
+(state = 'running' AND deadline <= now());
+
 -- name: columns
 id, kind, state, stopped_by, first_seed, seeds, tally, open, started_at, finished_at, dataset, had_credentials,
-deadline <= now() AS overdue;
+{is_overdue} IS TRUE AS overdue;
 
 -- name: read
 SELECT {columns} FROM crawlerd.crawl_run WHERE id = %(id)s AND NOT deleted;
@@ -36,24 +39,18 @@ SELECT count(*) FROM crawlerd.crawl_run WHERE kind <> 'fetch' AND NOT deleted;
 -- name: plan
 SELECT plan, credentials FROM crawlerd.crawl_run WHERE id = %(id)s AND plan IS NOT NULL;
 
--- name: finishing
-state = 'finished', finished_at = clock_timestamp(), credentials = NULL;
-
--- name: cancel
-UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'cancelled' WHERE id = %(id)s AND state <> 'finished';
-
--- name: supersede
-UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'cancelled'
-WHERE dataset = %(dataset)s AND shape = %(shape)s::uuid AND state <> 'finished'
+-- name: end
+-- A trigger deletes the run's cookies.
+UPDATE crawlerd.crawl_run
+SET state = 'finished', stopped_by = %(reason)s, finished_at = clock_timestamp(), credentials = NULL
+WHERE id = ANY (%(ids)s::text[]) AND state <> 'finished'
 RETURNING id;
 
--- name: mark_deleted
-UPDATE crawlerd.crawl_run SET {finishing}, deleted = true WHERE id = %(id)s RETURNING 1;
+-- name: superseded
+SELECT id FROM crawlerd.crawl_run WHERE dataset = %(dataset)s AND shape = %(shape)s::uuid AND state <> 'finished';
 
--- name: end_overdue
-UPDATE crawlerd.crawl_run SET {finishing}, stopped_by = 'max_duration' WHERE id IN (
-    SELECT id FROM crawlerd.crawl_run WHERE state = 'running' AND deadline <= now() FOR UPDATE SKIP LOCKED
-);
+-- name: overdue
+SELECT id FROM crawlerd.crawl_run WHERE {is_overdue} FOR NO KEY UPDATE SKIP LOCKED;
 
 -- name: pause
 UPDATE crawlerd.crawl_run SET state = 'paused', paused_at = now() WHERE id = %(id)s AND state = 'running';
@@ -93,33 +90,3 @@ FROM crawlerd.crawl_run;
 
 -- name: depths
 SELECT id, open FROM crawlerd.crawl_run WHERE state = 'running' AND kind = 'crawl';
-
--- name: expire
--- A run that was paused and forgotten goes too, but never a dataset's last. A single fetch is of no use once answered.
-UPDATE crawlerd.crawl_run SET {finishing}, deleted = true WHERE id = ANY (ARRAY(
-    SELECT run.id FROM crawlerd.crawl_run AS run LEFT JOIN crawlerd.dataset ON name = run.dataset
-    WHERE NOT run.deleted
-      AND coalesce(finished_at, paused_at)
-          < now() - interval '1s' * CASE kind WHEN 'fetch' THEN 600 ELSE coalesce(keep_seconds, %(seconds)s) END
-      AND (name IS NULL OR EXISTS (
-          SELECT FROM crawlerd.crawl_run AS later WHERE later.dataset = name AND later.started_at > run.started_at))
-    ORDER BY started_at LIMIT 500 FOR NO KEY UPDATE OF run SKIP LOCKED
-));
-
--- name: deleted
-SELECT id FROM crawlerd.crawl_run WHERE deleted ORDER BY started_at LIMIT 500;
-
--- name: drained
-SELECT id FROM crawlerd.crawl_run WHERE state = 'finished' AND kind = 'crawl' AND open = 0 AND NOT frontier_pruned LIMIT 500;
-
--- name: note_frontier_pruned
-UPDATE crawlerd.crawl_run SET frontier_pruned = true WHERE id = ANY (%(ids)s::text[]);
-
--- name: prune_frontier
-DELETE FROM crawlerd.frontier WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM crawlerd.frontier WHERE run_id = ANY (%(ids)s::text[]) LIMIT %(limit)s
-))
-RETURNING 1;
-
--- name: delete_runs
-DELETE FROM crawlerd.crawl_run WHERE id = ANY (%(ids)s::text[]);

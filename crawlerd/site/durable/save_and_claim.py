@@ -275,15 +275,14 @@ class SaveAndClaim:
                 self._remove_unreached(run_id, run)
             if run.was_covered and not run.book.is_covered:
                 runs.wake(self._db, run_id)  # its sitemaps are wanted again
+            if reason := run.stop_reason():
+                runs.end(self._db, [run_id], reason)
         self._write_hosts()
         queue.enqueue(self._db, VISIT, (Job(site, site) for site in self._sites_to_wake))
 
     def _write_runs(self, changed: dict[str, RunState]) -> None:
         """Writes the items, results and counts, and checks that every site's lease is still held."""
-        rows = [
-            {"id": run_id, "tally": run.book.tally, "open": run.open, "stopped_by": run.stop_reason()}
-            for run_id, run in changed.items()
-        ]
+        rows = [{"id": run_id, "tally": run.book.tally, "open": run.open} for run_id, run in changed.items()]
         leases = [each.lease for each in self._exchanges.values()]
         written = {"items": as_json(self._items), "results": as_json(self._results), "runs": as_json(rows)}
         if len(self._db.rows(_WRITE, written | queue.hold_parameters(leases))) < len(leases):

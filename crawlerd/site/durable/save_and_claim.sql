@@ -12,10 +12,6 @@ INSERT INTO crawlerd.cookie_jar SELECT * FROM json_populate_recordset(NULL::craw
 ON CONFLICT (run_id, site) DO UPDATE SET cookies = excluded.cookies;
 
 -- name: write_runs
-UPDATE crawlerd.crawl_run SET
-    tally = run.tally, open = run.open, stopped_by = coalesce(run.stopped_by, ''),
-    state = CASE WHEN run.stopped_by IS NULL THEN state ELSE 'finished' END,
-    finished_at = CASE WHEN run.stopped_by IS NOT NULL THEN clock_timestamp() END,
-    credentials = CASE WHEN run.stopped_by IS NULL THEN credentials END
-FROM json_to_recordset(%(runs)s::json) AS run (id text, tally json, open bigint, stopped_by text)
+UPDATE crawlerd.crawl_run SET tally = run.tally, open = run.open
+FROM json_to_recordset(%(runs)s::json) AS run (id text, tally json, open bigint)
 WHERE crawl_run.id = run.id;

@@ -115,13 +115,6 @@ def latest_documents(db: Queryable, name: str) -> Iterator[Document]:
         raise CrawlerdError(f"the dataset {name} was deleted while it was being read")
 
 
-def mark_deleted(db: Queryable, name: str) -> bool:
-    """Hides a dataset and its runs, which pruning then deletes. Returns whether there is such a dataset."""
-    found = db.rows(SQL["mark_deleted"], {"name": name})
-    db.rows(SQL["mark_runs_deleted"], {"name": name})
-    return bool(found)
-
-
 def prune(db: Queryable, limit: int) -> bool:
     """Deletes a batch of the deleted datasets. Returns whether there may be more."""
     pages = db.rows(SQL["delete_pages"], {"limit": limit})

@@ -47,12 +47,6 @@ SELECT id::text, url, content_hash, size, fetched_at, fields, blob FROM (
     ) AS next
 ) AS page WHERE bytes_before < %(bytes)s ORDER BY page.id;
 
--- name: mark_deleted
-UPDATE crawlerd.dataset SET deleted = true WHERE name = %(name)s RETURNING 1;
-
--- name: mark_runs_deleted
-UPDATE crawlerd.crawl_run SET deleted = true, state = 'finished', credentials = NULL WHERE dataset = %(name)s;
-
 -- name: delete_pages
 DELETE FROM crawlerd.dataset_page WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM crawlerd.dataset_page WHERE dataset = ANY (ARRAY(SELECT name FROM crawlerd.dataset WHERE deleted))

@@ -12,7 +12,7 @@ import pytest
 from crawlerd import blobs
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget
-from crawlerd.site.durable import runs
+from crawlerd.site.durable import deletion, runs
 from crawlerd.site.postgres import datasets, results
 from tests.bucket import Bucket
 from tests.support import COMMAND, Daemon, crawlerd, environment, page, pages_requested, running, wait_for
@@ -104,7 +104,7 @@ def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host
 
     def a_year_passes():
         database.rows("UPDATE crawlerd.crawl_run SET finished_at = finished_at - interval '1 year'")
-        while database.transact(lambda db: runs.prune(db, 3600)):
+        while database.transact(lambda db: deletion.prune(db, 3600)):
             continue
         database.rows("UPDATE crawlerd.blob SET keep_until = now() - interval '1s'")
         with database.direct() as session:
@@ -120,7 +120,7 @@ def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host
         each.url.removeprefix(host.url): each.raw for each in datasets.latest_documents(database, "docs")
     }
     assert latest == {path: file.body for path, file in host.files.items()}
-    database.transact(lambda db: datasets.mark_deleted(db, "docs"))
+    database.transact(lambda db: deletion.delete_dataset(db, "docs"))
     a_year_passes()
     for table in ("dataset", "dataset_page", "crawl_run", "result", "capture", "frontier", "blob"):
         assert database.rows(f"SELECT 1 FROM crawlerd.{table}") == [], table

@@ -267,6 +267,20 @@ def test_a_run_shows_its_options_and_goes_on_past_a_limit(console, host):
     assert "1 to 50 of 60" in console.text(console.href(second, "Previous"))
 
 
+def test_reading_an_overdue_run_leaves_ending_it_to_the_leader(database, tmp_path):
+    client = node(database, tmp_path)
+    path = client.post("/v1/runs", json={"seeds": ["https://example.org/"]}).headers["Location"]
+    database.rows("UPDATE crawlerd.crawl_run SET deadline = now()")
+    assert client.get(path).json["state"] == "running"
+    database.transact(runs.end_overdue)
+    assert client.get(path).json["stopped_by"] == "max_duration"
+
+
+def test_a_crawl_request_ends_at_its_deadline_on_a_node_with_no_leader(database, tmp_path):
+    body = {"seeds": ["https://example.org/"], "max_duration": "50ms"}
+    assert node(database, tmp_path).post("/v1/crawl", json=body).json["stopped_by"] == "max_duration"
+
+
 def test_a_run_that_its_time_ended_gets_new_time(console, host):
     host.routes["/"] = host.hang
     run = console.crawl(other_site(host, 3), max_duration="100ms")
