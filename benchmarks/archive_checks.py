@@ -1,6 +1,6 @@
 """The fault harness's checks of an archive that was pruned all through the faults."""
 
-from benchmarks.mishaps import within
+from benchmarks.fault_kinds import within
 from crawlerd.blobs import Blobs
 from crawlerd.catalog.archive import revisions
 from crawlerd.db.database import Database, Dsn
@@ -13,7 +13,7 @@ SELECT DISTINCT ON (catalog.id) catalog.id, journal.revision
 FROM crawlerd.journal JOIN crawlerd.catalog USING (node_id, catalog_id)
 WHERE shown IS NOT NULL ORDER BY catalog.id, at DESC, journal.id DESC"""
 KEPT = "SELECT catalog, number FROM crawlerd.revision"
-SPARE = f"{KEPT} EXCEPT ({NEEDED}) EXCEPT ({LAST_SHOWN})"
+UNNEEDED = f"{KEPT} EXCEPT ({NEEDED}) EXCEPT ({LAST_SHOWN})"
 LOST = f"SELECT * FROM (({NEEDED}) UNION ({LAST_SHOWN})) AS needed WHERE number IS NOT NULL EXCEPT {KEPT}"
 UNUSED_CHAINS = (
     "SELECT catalog, chain FROM crawlerd.chain_file EXCEPT SELECT catalog, chain FROM crawlerd.revision"
@@ -22,24 +22,24 @@ MISCOUNTED = """
 SELECT hash, holds, files FROM crawlerd.blob
 FULL JOIN (SELECT blob AS hash, count(*) AS files FROM crawlerd.chain_file GROUP BY 1) AS held USING (hash)
 WHERE holds IS DISTINCT FROM coalesce(files, 0)"""
-NAMED = "SELECT id::text, catalog_id, number, version FROM crawlerd.revision JOIN crawlerd.catalog ON id = catalog"
+REVISIONS = "SELECT id::text, catalog_id, number, version FROM crawlerd.revision JOIN crawlerd.catalog ON id = catalog"
 
 
 def check_pruned(fleet):
-    """Once the work has ended, the running leader must take all that nothing needs."""
-    for name, statement in (("revisions", SPARE), ("chains", UNUSED_CHAINS)):
+    """Once the work has ended, the leader must prune every revision and chain that nothing needs."""
+    for name, statement in (("revisions", UNNEEDED), ("chains", UNUSED_CHAINS)):
         if not within(20, lambda statement=statement: not fleet.postgres.sql(statement)):
             yield f"{name} were never pruned: {fleet.postgres.sql(statement)}"
 
 
 def check_kept(fleet):
-    """Run it when the nodes have stopped."""
+    """Every revision that is needed is still stored and folds to its edition. The nodes must have stopped."""
     if lost := fleet.postgres.sql(LOST):
         yield f"revisions were pruned while they were needed: {lost}"
     if miscounted := fleet.postgres.sql(MISCOUNTED):
-        yield f"the holds on blobs are not their files: {miscounted}"
+        yield f"the hold counts of these blobs differ from the number of their files: {miscounted}"
     with Database(Dsn(fleet.postgres.dsn)) as database:
-        for row in database.rows(NAMED):
+        for row in database.rows(REVISIONS):
             content = revisions.content(
                 database, Blobs(database), revisions.load(database, row.id, row.number)
             )

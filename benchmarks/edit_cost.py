@@ -91,7 +91,7 @@ def measure(postgres, folder, resources, edits):
             wait_for(lambda: discovery.accepted and database.rows(IS_IDLE)[0][0], step=PAUSE)
             meter = Meter(postgres, database, daemon, publisher, discovery)
             costs = Round(meter.cost_of([first]), meter.cost_of(later), meter.cost_of([compaction]))
-        check(not discovery.storage.differences(ID, publisher.contents[ID]), "Discovery differs")
+        check(not sandbox.differences(ID, publisher.contents[ID]), "Discovery differs")
     return costs
 
 

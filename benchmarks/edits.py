@@ -38,7 +38,7 @@ def large_catalog(versions, repeat):
                 version.run("one edit", "sync", "--config", config)
                 requests, pushed = len(sandbox.host.log), sum(map(len, sandbox.discovery.accepted))
                 traffic[version] = f"{requests} requests, {pushed} bytes pushed"
-                check(not sandbox.discovery.storage.differences(ID, publisher.contents[ID]), "Discovery differs")
+                check(not sandbox.differences(ID, publisher.contents[ID]), "Discovery differs")
                 check(requests == 2 and pushed < 10_000, traffic[version])
     seconds = versions.today.seconds
     report(
@@ -79,7 +79,7 @@ def time_trigger(sandbox, daemon, number):
     daemon.post("/crawl/trigger", {"networkId": NETWORK})
     wait_for(lambda: discovery.accepted, step=0.001)
     seconds = time.perf_counter() - started
-    check(not sandbox.discovery.storage.differences(name, publisher.contents[name]), "Discovery differs")
+    check(not sandbox.differences(name, publisher.contents[name]), "Discovery differs")
     return seconds
 
 

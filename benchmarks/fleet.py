@@ -57,7 +57,7 @@ class Fleet(ExitStack):
         self._starting = None
 
     def relays_in_use(self):
-        """A node that loses its connection while it starts exits, and leaves the next try to its service manager."""
+        """Leaves out the relay of a starting node, because a node exits if it loses its connection while it starts."""
         return [relay for relay in self.relays if relay is not self._starting]
 
     def swap_target(self):
@@ -72,7 +72,7 @@ class Fleet(ExitStack):
             return self.sandbox.publishers.get(node_id) or self.sandbox.publisher(node_id)
 
     def publish(self, catalog_id, resources, **options):
-        """A new edition, which every resource names."""
+        """Publishes the next edition of a catalog. Every resource carries the edition's number."""
         with self.publishing:
             self.signed[catalog_id].add(edition := len(self.signed[catalog_id]) + 1)
             publisher = self.publisher(catalog_id.partition("/")[0])
@@ -82,10 +82,10 @@ class Fleet(ExitStack):
         content = self.publisher(catalog_id.partition("/")[0]).contents.get(catalog_id)
         discovery = self.discovery
         with discovery.lock:
-            return not discovery.storage.differences(catalog_id, content)
+            return not discovery.storage.differences(catalog_id, content, [NETWORK])
 
     def call(self, method, path, body=None):
-        """The reply of the first node that gives a good one, or None."""
+        """Returns the JSON of the first node that answers with success, or None."""
         for node in self.nodes:
             with suppress(urllib3.exceptions.HTTPError):
                 if (reply := node.request(method, path, json=body, timeout=1)).status < 300:
@@ -96,7 +96,7 @@ class Fleet(ExitStack):
         return self.call("POST", "/crawl/trigger", {"networkId": NETWORK})
 
     def sql(self, statement, *parameters):
-        """No rows while Postgres is down."""
+        """Runs a statement, and returns no rows while Postgres is down."""
         try:
             return self.postgres.sql(statement, parameters or None)
         except psycopg.OperationalError:
@@ -118,10 +118,10 @@ class Fleet(ExitStack):
         return next((node for node in self.nodes if (node.node_id,) in rows), None)
 
 
-def send(node, pid, number):
-    """Signals a process only while it is one of the node's. Returns whether it did."""
+def send_signal(node, pid, signal_number):
+    """Signals a process only while it belongs to the node. Returns whether it did."""
     if node and pid in node.family():
         with suppress(ProcessLookupError):
-            os.kill(pid, number)
+            os.kill(pid, signal_number)
             return True
     return False

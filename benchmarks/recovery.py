@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 
-from benchmarks.fleet import Fleet, send
+from benchmarks.fleet import Fleet, send_signal
 from benchmarks.harness import arguments, spread, wait_for
 from crawlerd.ids import fingerprint
 from crawlerd.sandbox.host import Host
@@ -39,7 +39,7 @@ def new_leader_acts(fleet, number):
     wait_for(fleet.leader)
     node = fleet.leader()
     for pid in node.family()[::-1]:
-        send(node, pid, number)
+        send_signal(node, pid, number)
     fleet.sql("UPDATE crawlerd.network SET next_list_at = now()")
     seconds = seconds_until(lambda: fleet.sql("SELECT 1 FROM crawlerd.network WHERE next_list_at > now()"))
     wait_for(lambda: fleet.leader() is not node)
@@ -96,7 +96,10 @@ def main():
         show(
             "a dead fetcher's work",
             5,
-            [work_resumes(fleet, f"a{n}", lambda node, pid: send(node, pid, signal.SIGKILL)) for n in rounds],
+            [
+                work_resumes(fleet, f"a{n}", lambda node, pid: send_signal(node, pid, signal.SIGKILL))
+                for n in rounds
+            ],
         )
         show(
             "a dead node's work",

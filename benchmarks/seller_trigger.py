@@ -39,7 +39,7 @@ def trigger_to_push(postgres, sandbox, daemon, number):
     check(reply.status == 202, f"the trigger got {reply.status}")
     wait_for(lambda: discovery.accepted, step=0.001)
     seconds = time.perf_counter() - started
-    check(not sandbox.discovery.storage.differences(name, publisher.contents[name]), "Discovery differs")
+    check(not sandbox.differences(name, publisher.contents[name]), "Discovery differs")
     own = [path for path in sandbox.host.requested() if publisher.node_id in path]
     check(len(own) == 2, f"the seller got {len(own)} requests, not 2")
     check(len(sandbox.host.log) < FEW, "other sellers were polled too")

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.fleet import SITES, Fleet, send
+from benchmarks.fleet import SITES, Fleet, send_signal
 from benchmarks.harness import arguments, check, wait_for
 from crawlerd.sandbox.server import Reply
 
@@ -75,7 +75,7 @@ def main():
                 seeds = [f"http://{site}:{fleet.web.port}/0" for site in SITES]
                 fleet.call("POST", "/v1/runs", {"seeds": seeds, "follow_links": True})
             if second % 60 == 30:  # the other node's processes live for the whole run, so a leak would show
-                send(node := fleet.nodes[1], node.child("fetcher-0"), signal.SIGKILL)
+                send_signal(node := fleet.nodes[1], node.child("fetcher-0"), signal.SIGKILL)
             if second % 60 == 0:
                 print(
                     f"minute {second // 60:2}: {sample(fleet)}; {long_lived_fetcher(fleet.nodes[0])}",

@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from crawlerd.catalog import feedback
 from crawlerd.catalog.admin import status
 from crawlerd.config.load import load
-from crawlerd.sandbox.network import Sandbox
+from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.workers.one_pass import sync_in_process
 
@@ -260,16 +260,17 @@ class World(Sandbox):
         self.sql(f"UPDATE crawlerd.delivery SET confirm_at = confirm_at {earlier}")
         self.sweep_next_time()
 
-    def holds(self, content):
-        return not self.discovery.storage.differences(content["id"], content)
+    def holds(self, content, networks=(NETWORK,)):
+        return not self.differences(content["id"], content, networks)
 
-    def assert_holds(self, *contents):
-        storage = self.discovery.storage
-        assert [line for each in contents for line in storage.differences(each["id"], each)] == []
-        assert storage.discarded == []
+    def assert_holds(self, *contents, networks=(NETWORK,)):
+        found = [line for each in contents for line in self.differences(each["id"], each, networks)]
+        assert not found, found[:5]
+        assert self.discovery.storage.discarded == []
 
     def assert_gone(self, catalog_id):
-        assert self.discovery.storage.differences(catalog_id, None) == []
+        found = self.differences(catalog_id, None)
+        assert not found, found[:5]
 
     def on_sale(self, network=None):
         storage = self.discovery.storage

@@ -110,7 +110,7 @@ def _tell(sandbox: Sandbox, config: Path) -> None:
         _sync(config)
         _show(sandbox)
         for name, content in step.expected.items():
-            if wrong := sandbox.discovery.storage.differences(name, content):
+            if wrong := sandbox.differences(name, content):
                 raise CrawlerdError(f"Discovery differs from what was signed: {wrong[0]}")
     common.say()
     common.say("After every step, Discovery held exactly what was signed and verified.")

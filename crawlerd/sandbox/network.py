@@ -1,13 +1,14 @@
 """The three services together, with a configuration that points at them."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 
 from crawlerd.sandbox.dedi import Dedi
 from crawlerd.sandbox.discovery import Discovery
 from crawlerd.sandbox.host import Host
-from crawlerd.sandbox.publisher import Publisher
+from crawlerd.sandbox.publisher import Json, Publisher
 
 NETWORK = "retail.example/production"
 
@@ -32,6 +33,13 @@ class Sandbox:
         if network:
             self.dedi.enlist(network, node_id, publisher.index_url)
         return publisher
+
+    def differences(
+        self, catalog_id: str, expected: Json | None, networks: Collection[str] = (NETWORK,)
+    ) -> list[str]:
+        """Lists how the catalog that buyers get differs from `expected`. See `Storage.differences`."""
+        with self.discovery.lock:
+            return self.discovery.storage.differences(catalog_id, expected, networks)
 
     def write_config(self, path: Path, dsn: str, **keys: object) -> Path:
         """An ONIX adapter file. JSON is YAML too."""

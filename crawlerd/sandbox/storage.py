@@ -1,7 +1,7 @@
 """What Discovr does with a push after acknowledging it, quirks included, so that a careless crawler fails."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -107,7 +107,7 @@ class Storage:
 
     def _index(self, name: str, resource_id: str) -> None:
         row = self.rows[name][resource_id]
-        if row.kind and len((name + resource_id).encode()) <= _MOST_DOCUMENT_ID_BYTES:
+        if _is_indexable(name, row):
             self.search_index[name][resource_id] = row
 
     def _attach(self, offer: Json, catalog: Json, listed: dict[str, Json]) -> None:
@@ -164,30 +164,55 @@ class Storage:
         """The resource ids that a buyer sees, by catalog."""
         return {name: sorted(listing.resources) for name, listing in self.view(network, text=text).items()}
 
-    def differences(self, name: str, expected: Json | None) -> list[str]:
-        """How what is stored under an id differs from a catalog, or from nothing at all."""
+    def differences(self, name: str, expected: Json | None, networks: Collection[str]) -> list[str]:
+        """Lists how the catalog that buyers get under the id `name` differs from `expected`.
+
+        The catalog must be in exactly `networks`, and active unless `expected` says `isActive: false`.
+        With None for `expected`, nothing may be stored under the id, not even hidden rows.
+        """
         expected = expected or {}
         rows, offers = self.rows.get(name, {}), expected.get("offers") or []
-        resources = _listed(expected)
-        found = [f"{name}: resource {each} is extra or absent" for each in rows.keys() ^ resources.keys()]
-        linked = _offers_by_resource(offers)
-        top = _top(expected)
+        resources, linked = _listed(expected), _offers_by_resource(offers)
+        found = [f"resource {each} is extra or absent" for each in rows.keys() ^ resources.keys()]
         for each in rows.keys() & resources.keys():
-            if (rows[each].resource, rows[each].offers) != (resources[each], linked.get(each, {})):
-                found.append(f"{name}: resource {each} or its offers differ")
-            if any(rows[each].top.get(key) != value for key, value in top.items()):
-                found.append(f"{name}: the top-level fields on {each} differ")
+            wanted = Row(resources[each], linked.get(each, {}), list(networks), _top(expected))
+            found += [f"resource {each} {difference}" for difference in _row_differences(rows[each], wanted)]
         if self.wide_offers.get(name, {}) != {each["id"]: each for each in offers if not names_in(each)}:
-            found.append(f"{name}: provider-wide offers differ")
-        return found + [f"{name}: text search still finds an old {each}" for each in self._stale_texts(name)]
+            found.append("provider-wide offers differ")
+        return [f"{name}: {each}" for each in (*found, *self._text_differences(name))]
 
-    def _stale_texts(self, name: str) -> Iterator[str]:
-        rows = self.rows.get(name, {})
-        for resource_id, indexed in self.search_index.get(name, {}).items():
-            if indexed.top.get("isActive") is False:
-                continue
-            if resource_id not in rows or rows[resource_id].resource != indexed.resource:
-                yield resource_id
+    def _text_differences(self, name: str) -> Iterator[str]:
+        """Text search must find what the rows hold. No push can delete an inactive document, so it may stay."""
+        rows, index = self.rows.get(name, {}), self.search_index.get(name, {})
+        for resource_id, document in index.items():
+            if _is_active(document) and document != rows.get(resource_id):
+                yield f"text search still finds an old {resource_id}"
+        for resource_id, row in rows.items():
+            is_findable = resource_id in index and _is_active(index[resource_id])
+            if _is_active(row) and _is_indexable(name, row) and not is_findable:
+                yield f"text search does not find {resource_id}"
+
+
+def _row_differences(row: Row, wanted: Row) -> Iterator[str]:
+    if (row.resource, row.offers) != (wanted.resource, wanted.offers):
+        yield "or its offers differ"
+    if _is_active(row) != _is_active(wanted):
+        yield "is on sale" if _is_active(row) else "is hidden"
+    if set(row.networks) != set(wanted.networks):
+        yield f"is in the networks {sorted(row.networks)}, not {sorted(wanted.networks)}"
+    # The crawler may add these three fields where the publisher left them out.
+    added = {key: row.top[key] for key in ("bppId", "bppUri", "isActive") if key in row.top}
+    if {"isActive": True} | row.top != {"isActive": True} | added | wanted.top:
+        yield "has other top-level fields"
+
+
+def _is_active(row: Row) -> bool:
+    """A flag that is no boolean makes searches fail, so buyers do not see that row either."""
+    return row.top.get("isActive") is None or row.top["isActive"] is True
+
+
+def _is_indexable(name: str, row: Row) -> bool:
+    return bool(row.kind) and len((name + row.resource["id"]).encode()) <= _MOST_DOCUMENT_ID_BYTES
 
 
 def _patch_unlisted(

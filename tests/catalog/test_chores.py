@@ -8,7 +8,6 @@ from unittest import mock
 
 import pytest
 
-from benchmarks import half_failures
 from crawlerd import readiness
 from crawlerd.catalog import chores, feedback
 from crawlerd.config.settings import Settings
@@ -16,6 +15,7 @@ from crawlerd.db import leadership
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.leadership import PRUNE_BATCH, Chore, Member
 from crawlerd.workers.leader import Leader
+from tests import unusable_database
 from tests.support import wait_for
 
 INDEXES = """
@@ -124,7 +124,7 @@ def test_a_leader_goes_on_past_chores_that_fail_hang_or_wait(dsn, caplog, monkey
     ]
     member, metrics = Member("me", 1, datetime.now(UTC), None), SimpleNamespace(leader=mock.Mock())
     leader = Leader(Database(Dsn(dsn), patience=1), {"web": duty}, member, [], metrics)
-    with half_failures.locked(dsn, "robots"):
+    with unusable_database.locked(dsn, "robots"):
         (loop := threading.Thread(target=leader.run, args=(stop, lambda: None), daemon=True)).start()
         try:
             wait_for(lambda: runs["sound"] >= 3)

@@ -9,7 +9,6 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from benchmarks import half_failures
 from crawlerd import readiness
 from crawlerd.config.settings import Settings
 from crawlerd.db import checkup, migrate, queue
@@ -20,6 +19,7 @@ from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
 from crawlerd.workers.worker import Worker
+from tests import unusable_database
 from tests.fleet.test_managed_postgres import pooled_dsn  # noqa: F401
 from tests.support import crawlerd, goods, page, pages_requested, wait_for
 
@@ -54,7 +54,7 @@ def recovers(world, daemon):
 def test_an_idle_node_is_not_ready_while_the_database_is_read_only(world, dsn):
     mill = world.publisher("mill.example")
     daemon = world.daemon()
-    with half_failures.read_only(dsn):
+    with unusable_database.read_only(dsn):
         wait_for(lambda: says(daemon, "read-only transaction"))
         assert daemon.post("/crawl/trigger", {"networkId": NETWORK}).status == 500
         assert "it is read-only" in world.run("doctor", expect=1).stdout
@@ -69,8 +69,8 @@ def test_a_full_disk_slows_the_downloads_and_is_blamed_on_nobody(world, dsn):
     def downloads():
         return [request.time for request in world.host.log if request.path.endswith(".v1.json")]
 
-    half_failures.install_disk(dsn)
-    with half_failures.disk_full(dsn, ["blob"]):
+    unusable_database.install_disk(dsn)
+    with unusable_database.disk_full(dsn, ["blob"]):
         mill.publish(goods(ID))
         daemon.post("/crawl/trigger", {"networkId": NETWORK})
         assert daemon.post("/v1/runs", {"seeds": [url]}).status < 300
@@ -87,7 +87,7 @@ def test_a_full_disk_slows_the_downloads_and_is_blamed_on_nobody(world, dsn):
 def test_a_locked_queue_makes_the_node_not_ready(world, dsn):
     mill = world.publisher("mill.example")
     daemon = world.daemon(leaseSeconds=2)
-    with half_failures.locked(dsn, "job"):
+    with unusable_database.locked(dsn, "job"):
         wait_for(lambda: says(daemon, "a lock is held"))
         mill.publish(goods(ID))
     recovers(world, daemon)
@@ -97,7 +97,7 @@ def test_a_locked_queue_makes_the_node_not_ready(world, dsn):
 def test_waits_for_a_lock_leave_no_backends_behind(request, route, dsn, admin):
     where = Dsn(request.getfixturevalue(route), dsn)
     with Database(where, size=2, patience=0.3) as database:
-        with half_failures.locked(dsn, "job"):
+        with unusable_database.locked(dsn, "job"):
             for _ in range(4):
                 with pytest.raises(DatabaseRefuses, match="no reply within"):
                     checkup.require_writable(database)
@@ -113,11 +113,11 @@ def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, mon
     def run(lease):
         deaths.append(lease.deaths)
         if len(deaths) == 1:
-            with half_failures.disk_full(dsn, ["job"]):
+            with unusable_database.disk_full(dsn, ["job"]):
                 wait_for(lambda: database.rows("SELECT 1 FROM crawlerd.job WHERE leased_until < now()"))
                 queue.settle(database, [(lease, queue.Verdict("later"))])
 
-    half_failures.install_disk(dsn)
+    unusable_database.install_disk(dsn)
     queue.enqueue(database, "kind", [queue.Job("key", "owner")])
     database.rows("UPDATE crawlerd.job SET deaths = 1")
     fetcher = Worker(Settings(lease_seconds=1), database, [queue.JobKind("kind", run)], "me")
@@ -152,7 +152,7 @@ def test_a_job_that_its_worker_survived_starts_its_deaths_afresh(database):
 
 
 def test_the_backend_of_a_killed_client_does_not_wait_on(dsn, admin):
-    with half_failures.locked(dsn, "job"), Database(Dsn(dsn)).direct() as session:
+    with unusable_database.locked(dsn, "job"), Database(Dsn(dsn)).direct() as session:
         session.pgconn.send_query(b"DELETE FROM crawlerd.job")
         wait_for(lambda: admin.execute(f"{BACKENDS} AND wait_event_type = 'Lock'").fetchone() == (1,))
         session.close()
@@ -169,7 +169,7 @@ def test_a_session_opened_while_read_only_does_not_stay_so(request, route, dsn):
         return True
 
     with Database(Dsn(request.getfixturevalue(route), dsn), size=1) as database:
-        with half_failures.read_only(dsn):
+        with unusable_database.read_only(dsn):
             assert database.rows("SHOW transaction_read_only") == [("on",)]
         wait_for(is_writable, 5)
 

@@ -34,7 +34,7 @@ def mill(world):
 
 
 def holds(discovery, content):
-    return not discovery.storage.differences(content["id"], content)
+    return not discovery.storage.differences(content["id"], content, [NETWORK])
 
 
 def overview(daemon):

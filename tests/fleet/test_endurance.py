@@ -1,14 +1,15 @@
 """Outages, restarts, containers, and staying small."""
 
 import os
+import re
 import signal
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks import faults, mishaps
 from crawlerd import process
 from crawlerd.catalog import chores
 from crawlerd.config.settings import Settings
@@ -17,16 +18,17 @@ from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.workers.worker import Worker
 from tests.relay import Relay
-from tests.support import COMMAND, Daemon, children_of, goods, page, program, wait_for
+from tests.support import COMMAND, ROOT, Daemon, children_of, goods, page, program, wait_for
 
 ID = "mill.example/flour"
 
 
 @pytest.mark.timeout(300)
 def test_a_short_run_of_the_fault_harness():
-    happened, problems = faults.run_trial(1, faults.draw(1, len(mishaps.WEIGHTS)))
-    assert problems == []
-    assert len(happened) >= 8
+    each_fault_once = [sys.executable, "-m", "benchmarks.faults", "--repeat", "1", "--faults", "0"]
+    done = subprocess.run(each_fault_once, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) faults, 0 problems", done.stdout)[1]) >= 8
 
 
 def test_a_node_sits_out_an_outage_of_postgres(world):

@@ -56,7 +56,7 @@ def test_a_storage_fault_stalls_the_queue(storage, make, cause):
 def test_what_comes_close_is_stored(storage):
     for content in (one(resource("r", "a\\u0000")), naming_all(1000)):
         push(storage, content)
-        assert storage.differences("other", content) == []
+        assert storage.differences("other", content, ["net/a"]) == []
 
 
 def test_a_flag_that_is_no_boolean_fails_every_search_that_meets_it(storage):
@@ -133,7 +133,7 @@ def test_text_search_misses_a_long_id(storage):
 )
 def test_what_is_stored_and_never_returned(storage, content):
     push(storage, content)
-    assert (storage.differences("other", content), list(storage.view())) == ([], ["victim"])
+    assert (storage.differences("other", content, ["net/a"]), list(storage.view())) == ([], ["victim"])
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_an_unknown_seller_leaves_no_trace_and_is_found_through_its_network(worl
 def test_the_seller_of_a_static_index_can_trigger(world):
     (mill := world.publisher("mill.example")).publish(goods(ID))
     daemon = world.daemon(networks="", staticIndexUrls=mill.index_url)
-    wait_for(lambda: world.holds(goods(ID)))
+    wait_for(lambda: world.holds(goods(ID), networks=[]))
     mill.publish(edited := goods(ID, price=2))
     finished(daemon, trigger(daemon, subscriberId="mill.example"))
-    world.assert_holds(edited)
+    world.assert_holds(edited, networks=[])

@@ -52,7 +52,7 @@ def test_a_split_push_ends_exact_whatever_was_there(old, new, limit):
     storage, sender = Storage(), PushIdentity("me", "", limit)
     deliver(storage, messages.full_push(old, SHOWN, sender, ()), sender)
     deliver(storage, messages.full_push(new, SHOWN, sender, indexed_types(old)), sender)
-    assert storage.differences("n/c", new) == []
+    assert storage.differences("n/c", new, SHOWN.visible_to) == []
     assert storage.discarded == []
 
 
@@ -88,7 +88,7 @@ def test_an_offer_that_names_everything_grows_with_the_parts():
     content, storage, sender = naming_everything(1000), Storage(), PushIdentity("me", "", 30_000)
     parts = messages.full_push(content, SHOWN, sender, ())
     deliver(storage, parts, sender)
-    assert storage.differences("n/c", content) == []
+    assert storage.differences("n/c", content, SHOWN.visible_to) == []
     assert sum(len(part.catalog) for part in parts) < 2 * len(dump(content))
 
 
@@ -112,7 +112,7 @@ def test_joined_edits_merge_to_what_a_full_would_leave(start, later):
         content = following
         joined = delta.Edits(joined.resources | edits.resources, joined.offers | edits.offers)
     deliver(storage, [messages.merge_push(delta.neighbourhood(content, joined), 10**6, SHOWN, ROOMY)], ROOMY)
-    assert storage.differences("n/c", content) == []
+    assert storage.differences("n/c", content, SHOWN.visible_to) == []
 
 
 def excerpt_of(stored, wanted):

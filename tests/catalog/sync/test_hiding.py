@@ -47,7 +47,7 @@ def test_absence_hides_after_a_while_and_never_deletes(world, mill, how):
 def test_a_network_that_leaves_the_config_hides_its_public_catalogs(world, mill):
     world.dedi.networks["other.example/net"] = {}
     much_later(world, networks="other.example/net")
-    world.assert_holds(HIDDEN)
+    world.assert_holds(HIDDEN, networks=["other.example/net"])
 
 
 def test_zero_never_hides(world, mill):

@@ -22,7 +22,7 @@ class Wanted:
 
     content: dict
     active: bool = True
-    in_scope: bool = True
+    networks: tuple = (NETWORK,)
     retired: bool = False
 
 
@@ -86,7 +86,7 @@ class Network(RuleBasedStateMachine):
     )
     def edit_scope(self, node, name, networks):
         if wanted := self.live(node, name):
-            wanted.in_scope = networks != [ELSEWHERE]
+            wanted.networks = networks or [NETWORK]
             self.sellers[node].publisher.amend(f"{node}/{name}", networkIds=networks)
             self.wrote(node)
 
@@ -170,10 +170,10 @@ class Network(RuleBasedStateMachine):
         world, on_sale = self.world, set()
         for seller in self.sellers.values():
             for catalog_id, wanted in () if seller.revoked else seller.catalogs.items():
-                if wanted.retired or not wanted.in_scope:
+                if wanted.retired or NETWORK not in wanted.networks:
                     world.assert_gone(catalog_id)
                     continue
-                world.assert_holds(wanted.content)
+                world.assert_holds(wanted.content | {"isActive": wanted.active}, networks=wanted.networks)
                 if wanted.active and wanted.content["resources"]:
                     on_sale.add(catalog_id)
         assert world.on_sale(NETWORK) == on_sale

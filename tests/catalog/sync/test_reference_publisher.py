@@ -40,9 +40,8 @@ def check(world, step):
             world.assert_gone(catalog_id)
             assert world.status(catalog_id).get("retired", False) == expected["retired"]
             continue
-        world.assert_holds(expected["catalog"])
+        world.assert_holds(expected["catalog"], networks=networks)
         assert world.status(catalog_id)["entryVersion"] == expected["entryVersion"]
-        assert all(row.networks == networks for row in world.discovery.storage.rows[catalog_id].values())
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

@@ -31,7 +31,7 @@ def tables(dsn):
 
 @contextmanager
 def read_only(dsn):
-    """As in a failover, the sessions end. Those that are opened meanwhile stay read-only afterwards."""
+    """Ends crawlerd's sessions, as a failover does. Sessions opened in the block stay read-only afterwards."""
     with _admin(dsn) as admin:
         alter = f'ALTER DATABASE "{admin.info.dbname}"'
         admin.execute(f"{alter} SET default_transaction_read_only = on")
@@ -55,7 +55,7 @@ def install_disk(dsn):
 
 @contextmanager
 def disk_full(dsn, full_tables):
-    """On a real disk, too, the tables that still have room in their files go on working."""
+    """Refuses writes to `full_tables`. On a real full disk, too, tables with room in their files still work."""
     with _admin(dsn) as admin:
         admin.execute("INSERT INTO public.full_table SELECT unnest(%s::text[])", [full_tables])
         try:

@@ -1,4 +1,4 @@
-"""The faults that the harness injects. Each takes the fleet and a seeded generator, and says if it happened."""
+"""The faults that the harness injects. Each takes the fleet and a seeded generator, and returns whether it happened."""
 
 import json
 import signal
@@ -6,10 +6,10 @@ import threading
 import time
 from contextlib import suppress
 
-from benchmarks import half_failures
-from benchmarks.fleet import send
+from benchmarks.fleet import send_signal
 from crawlerd.ids import fingerprint
 from crawlerd.sandbox.server import Reply
+from tests import unusable_database
 from tests.support import children_of, wait_for
 
 LEASE_SECONDS = 2
@@ -24,16 +24,16 @@ def within(seconds, condition):
 
 
 def kill_fetcher(fleet, chance):
-    return send(node := chance.choice(fleet.nodes), node.child("fetcher-0"), signal.SIGKILL)
+    return send_signal(node := chance.choice(fleet.nodes), node.child("fetcher-0"), signal.SIGKILL)
 
 
 def kill_leader(fleet, chance):
-    return (node := fleet.leader()) and send(node, node.child("leader"), signal.SIGKILL)
+    return (node := fleet.leader()) and send_signal(node, node.child("leader"), signal.SIGKILL)
 
 
 def kill_web_worker(fleet, chance):
-    arbiter = (node := chance.choice(fleet.nodes)).child("web")
-    return send(node, chance.choice([arbiter, *children_of(arbiter)]), signal.SIGKILL)
+    gunicorn_master = (node := chance.choice(fleet.nodes)).child("web")
+    return send_signal(node, chance.choice([gunicorn_master, *children_of(gunicorn_master)]), signal.SIGKILL)
 
 
 def kill_node(fleet, chance):
@@ -44,7 +44,7 @@ def kill_node(fleet, chance):
 
 
 def restart_node(fleet, chance):
-    """A rolling upgrade."""
+    """Stops a node with SIGTERM and starts it again, as a rolling upgrade does."""
     with _one_restart_at_a_time:
         number = chance.randrange(fleet.size)
         assert fleet.nodes[number].stop() == 0
@@ -53,29 +53,32 @@ def restart_node(fleet, chance):
 
 
 def swap_target(fleet, chance):
-    """A move to the other Discovery, which is a move back the second time."""
+    """Moves all nodes to the other Discovery. The second time, that is a move back."""
     with _one_restart_at_a_time:
         fleet.swap_target()
     return True
 
 
 def freeze_leader(fleet, chance):
-    if not (node := fleet.leader()) or not send(node, pid := node.child("leader"), signal.SIGSTOP):
+    if not (node := fleet.leader()) or not send_signal(node, pid := node.child("leader"), signal.SIGSTOP):
         return False
     within(10, lambda: fleet.leader() not in (node, None))
-    send(node, pid, signal.SIGCONT)
+    send_signal(node, pid, signal.SIGCONT)
     return True
 
 
 def freeze_fetcher_before_a_push(fleet, chance):
-    """It wakes, past its lease, only when another fetcher has pushed a newer edition. No later edit hides the harm."""
-    node_id = f"witness{chance.getrandbits(32)}.example"
+    """Freezes a fetcher past its lease, until another fetcher has pushed a newer edition of the catalog.
+
+    The catalog is never edited again, so a stale push from the woken fetcher would stay in Discovery.
+    """
+    node_id = f"frozen{chance.getrandbits(32)}.example"
     catalog_id, frozen, between_parts = f"{node_id}/c", [], chance.random() < 0.5
 
     def freeze():
         if not frozen:
             node, pid = fleet.holder("sync", fingerprint(node_id, catalog_id))
-            frozen.extend([(node, pid)] if send(node, pid, signal.SIGSTOP) else [])
+            frozen.extend([(node, pid)] if send_signal(node, pid, signal.SIGSTOP) else [])
 
     host = fleet.sandbox.host
     if between_parts:
@@ -89,7 +92,7 @@ def freeze_fetcher_before_a_push(fleet, chance):
     frozen.append((None, None))
     fleet.publish(catalog_id, 5)
     within(15, lambda: fleet.holds(catalog_id))
-    return any([send(node, pid, signal.SIGCONT) for node, pid in frozen])  # noqa: C419
+    return any([send_signal(node, pid, signal.SIGCONT) for node, pid in frozen])  # noqa: C419
 
 
 def crash_postgres(fleet, chance):
@@ -100,29 +103,31 @@ def crash_postgres(fleet, chance):
     return True
 
 
-def _half_failure(failure, seconds):
-    with _one_restart_at_a_time, failure:  # a node cannot start on a database that it cannot write
+def _keep_database_unusable(failure, seconds):
+    with _one_restart_at_a_time, failure:  # A node cannot start on a database that it cannot write.
         time.sleep(seconds)
     return True
 
 
 def read_only_database(fleet, chance):
-    return _half_failure(
-        half_failures.read_only(fleet.postgres.dsn), chance.uniform(0.3, 1.5 * LEASE_SECONDS)
+    return _keep_database_unusable(
+        unusable_database.read_only(fleet.postgres.dsn), chance.uniform(0.3, 1.5 * LEASE_SECONDS)
     )
 
 
 def full_disk(fleet, chance):
     """Every table refuses writes, or only some of them."""
     full = chance.choice([fleet.tables, ["blob"], chance.sample(fleet.tables, len(fleet.tables) // 3)])
-    failure = half_failures.disk_full(fleet.postgres.dsn, full)
-    return _half_failure(failure, chance.uniform(0.3, 1.5 * LEASE_SECONDS))
+    failure = unusable_database.disk_full(fleet.postgres.dsn, full)
+    return _keep_database_unusable(failure, chance.uniform(0.3, 1.5 * LEASE_SECONDS))
 
 
 def held_table_lock(fleet, chance):
-    """The longest outlast the 5 s for which these nodes wait for a reply."""
+    """Locks a table for up to 6 s, which is longer than the 5 s that these nodes wait for a statement."""
     table = chance.choice(["job", "catalog", "crawl_run", chance.choice(fleet.tables)])
-    return _half_failure(half_failures.locked(fleet.postgres.dsn, table), chance.choice([0.5, 1, 2.5, 6]))
+    return _keep_database_unusable(
+        unusable_database.locked(fleet.postgres.dsn, table), chance.choice([0.5, 1, 2.5, 6])
+    )
 
 
 def cut_connections(fleet, chance):
@@ -153,8 +158,8 @@ def bucket_outage(fleet, chance):
 
 
 def rate_limited_discovery(fleet, chance):
-    """For some seconds it takes two requests a second, which is fewer than one large catalog needs."""
-    fleet.down_until["unlimited pushes"] = time.monotonic() + chance.uniform(2, 5)
+    """For 2 to 5 s Discovery takes two requests a second, which is fewer than one large catalog needs."""
+    fleet.rate_limited_until = time.monotonic() + chance.uniform(2, 5)
     fleet.publish(f"bulk{chance.getrandbits(32)}.example/c", 60)
     return True
 
@@ -169,9 +174,8 @@ def push_lost_after_its_ack(fleet, chance):
     discovery = fleet.discovery
 
     def lose(request):
-        [catalog] = json.loads(request.body)["message"]["catalogs"]
-        if catalog.get("isActive") is False:
-            fleet.lost_hidings.add((discovery, catalog["id"]))
+        with discovery.lock:
+            fleet.dropped_pushes.record(discovery.storage, json.loads(request.body))
         return discovery.accept_and_lose(request)
 
     discovery.script.append(lose)
@@ -194,7 +198,7 @@ def silent_loss(fleet, chance):
 
 
 def forged_file(fleet, chance):
-    """The host serves another edition than was signed, until the publisher's next baseline."""
+    """The host serves an edition that was not signed, until the publisher's next baseline."""
     catalog_id, host = f"forged{chance.getrandbits(32)}.example/c", fleet.sandbox.host
     path, asked = f"/{catalog_id[:-2]}/{catalog_id.replace('/', '%2F')}.v1.json", threading.Event()
     host.routes[path] = lambda request: (
@@ -207,11 +211,11 @@ def forged_file(fleet, chance):
 
 
 def poison_catalog(fleet, chance):
-    """Whoever fetches its file dies."""
+    """Publishes a catalog that kills every worker that fetches its file."""
     name = f"c{chance.getrandbits(32)}"
 
     def kill(request):
-        send(*fleet.holder("sync", fingerprint(POISON, f"{POISON}/{name}")), signal.SIGKILL)
+        send_signal(*fleet.holder("sync", fingerprint(POISON, f"{POISON}/{name}")), signal.SIGKILL)
         return ()
 
     fleet.sandbox.host.routes[f"/{POISON}/{POISON}%2F{name}.v1.json"] = kill
@@ -244,7 +248,7 @@ WEIGHTS = {
     forged_file: 1,
     poison_catalog: 0,
 }
-"""Every run has each fault once; the rest are drawn by these weights."""
+"""Every seed has each fault once; the rest are drawn by these weights."""
 SLOW = {
     kill_node,
     restart_node,
@@ -257,4 +261,4 @@ SLOW = {
     held_table_lock,
     black_hole_connections,
 }
-"""Each of these stops a node or all of them for seconds. If they came faster, no work would be left to harm."""
+"""These faults stop one node or all nodes for seconds. If they came too often, no work would be running."""
