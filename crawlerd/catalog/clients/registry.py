@@ -17,6 +17,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import is_path_safe
 from crawlerd.catalog.formats.keys import PublicKey, registry_unavailable
 from crawlerd.config.settings import MIB, PUBLIC_DEDI, Settings
+from crawlerd.errors import without_traceback
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError
@@ -57,7 +58,7 @@ class Registry:
         self._client = Client(egress=Egress.of(settings))
         self._lock = threading.RLock()
         self._cache: LRUCache[tuple[str, str], _CachedKey] = LRUCache(_MAX_CACHED_KEYS)
-        self._in_flight: dict[tuple[str, str], Future[PublicKey]] = {}
+        self._in_flight: dict[tuple[str, str], Future[PublicKey | Fault]] = {}
 
     def cached_key(self, node_id: str, key_id: str, max_age: float = float("inf")) -> PublicKey | None:
         with self._lock:
@@ -89,7 +90,13 @@ class Registry:
             finally:
                 with self._lock:
                     del self._in_flight[name]
-        return answer.result()
+        try:
+            result = answer.result()
+        finally:
+            del answer  # Otherwise this frame, the future and a bug's traceback would form a reference cycle.
+        if isinstance(result, Fault):
+            raise result.copy()
+        return result
 
     def network(self, network_id: str) -> tuple[listing.Listing, bool]:
         """Returns the network's publishers, and whether every page was read."""
@@ -119,7 +126,7 @@ class Registry:
                 query += f"&page_size={page.size}"
         return listing.read_records(records), False
 
-    def _refresh(self, name: tuple[str, str], retry: bool) -> PublicKey:
+    def _refresh(self, name: tuple[str, str], retry: bool) -> PublicKey | Fault:
         asked_at = time.monotonic()
         try:
             key = self._look_up(*name, retry)
@@ -127,7 +134,7 @@ class Registry:
             if not fault.transient:
                 with self._lock:
                     self._cache.pop(name, None)
-            raise
+            return without_traceback(fault)
         with self._lock:
             self._cache[name] = _CachedKey(key, asked_at)
         return key

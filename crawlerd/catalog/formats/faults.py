@@ -1,7 +1,7 @@
 """Everything that can be wrong with a catalog: a stable code, what it leads to, and how to fix it."""
 
 from collections.abc import Collection, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from crawlerd.errors import CrawlerdError
 from crawlerd.text import printable, without_credentials
@@ -163,17 +163,17 @@ class Fault(CrawlerdError):
     def shown_url(self) -> str:
         return printable(without_credentials(self.url), 600)
 
-    def at(self, url: str) -> "Fault":
-        """Returns a copy that names the file. It is a copy because many files may share one fault about a key."""
-        return Fault(
-            self.code,
-            self.message,
-            url=self.url or url,
-            expected=self.expected,
-            found=self.found,
-            detail=self.detail,
-            retry_after=self.retry_after,
-        )
+    def at(self, url: str) -> Self:
+        """Returns a copy that names the file, since many files may share one fault about a key."""
+        located = self.copy()
+        located.url = self.url or url
+        return located
+
+    def copy(self) -> Self:
+        """Returns a copy without a traceback. Raise a copy of a stored fault, since raising attaches a traceback."""
+        copied = type(self).__new__(type(self), *self.args)
+        copied.__dict__.update(self.__dict__)
+        return copied
 
     def __str__(self) -> str:
         text = f"{self.code}: {self.message}"

@@ -12,6 +12,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Entry, Fields, FileRef, is_path_safe, read_entry
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.keys import PublicKey, decode_base64
+from crawlerd.errors import without_traceback
 
 
 class Keyring:
@@ -28,10 +29,10 @@ class Keyring:
             try:
                 self.answers[key_id] = self._look_up(key_id)
             except Fault as fault:
-                self.answers[key_id] = fault
+                self.answers[key_id] = without_traceback(fault)
         answer = self.answers[key_id]
         if isinstance(answer, Fault):
-            raise answer.at("")
+            raise answer.copy()
         return answer
 
 

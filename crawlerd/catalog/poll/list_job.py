@@ -14,6 +14,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.database import Database, Session
 from crawlerd.db.queue import DONE, Lease
+from crawlerd.errors import without_traceback
 from crawlerd.logs import fields
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class ListJob:
                 None if whole else registry_unavailable("did not serve every page of the network's listing")
             )
         except Fault as failure:
-            listing, whole, fault = {}, False, failure
+            listing, whole, fault = {}, False, without_traceback(failure)
         if fault:
             log.warning("list: %s", fault.message, extra=fields(network=network, detail=fault.detail))
 

@@ -30,6 +30,7 @@ from crawlerd.catalog.poll.results import (
 from crawlerd.catalog.push import lint
 from crawlerd.config.settings import Settings
 from crawlerd.db.queue import DONE, Lease
+from crawlerd.errors import without_traceback
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
 
@@ -89,7 +90,7 @@ class PollJob:
                 if fault.code == "revoked_key":
                     key_statuses[key_id] = before._replace(revoked=True)
                 elif fault.transient:
-                    outage = fault
+                    outage = without_traceback(fault)
         return Keys(key_statuses, outage)
 
     def _fetch(self, stored: StoredIndex, keys: Keys, sent: Validators, memory: ExitStack) -> FetchOutcome:

@@ -12,6 +12,7 @@ from crawlerd.catalog.formats.index import Fields, Index
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.verify import Keyring, VerifiedEntry, verify_entry
 from crawlerd.catalog.poll.supersede import Stored, supersedes
+from crawlerd.errors import without_traceback
 from crawlerd.ids import fingerprint
 
 
@@ -90,14 +91,14 @@ def read_entries(index: Index) -> tuple[list[ListedEntry], list[Fault]]:
         try:
             catalog_id = Fields(document, f"catalogs[{position}].").identifier("catalogId")
         except Fault as fault:
-            id_faults.append(fault)
+            id_faults.append(without_traceback(fault))
             continue
         listed = ListedEntry(fingerprint(index.node_id, catalog_id), catalog_id, document)
         try:
             text = jsonio.dump(document, orjson.OPT_SORT_KEYS)
             listed.text, listed.hash = text.decode(), fingerprint(text)
         except Fault as fault:
-            listed.fault = fault
+            listed.fault = without_traceback(fault)
         entries.append(listed)
     return entries, id_faults
 
@@ -111,7 +112,7 @@ def verify_changed(
             try:
                 each.verified = verify_entry(each.document, keyring)
             except Fault as fault:
-                each.fault = fault
+                each.fault = without_traceback(fault)
 
 
 class _Decision(NamedTuple):
@@ -199,7 +200,7 @@ def _compare(verified: VerifiedEntry, stored: Stored, row: Row) -> _Decision:
         # Where a publisher lists a catalog in two indexes, the higher version simply wins.
         if fault.code == "rollback" and row.listed_elsewhere and not row.entry_is_from_here:
             return _Decision("outranked")
-        return _Decision("refused", fault)
+        return _Decision("refused", without_traceback(fault))
     if not row.tombstone and verified.key_id == row.key_id:
         return _Decision("unchanged", Fault("same_version", "the entry changed but its entryVersion did not"))
     return _Decision("unchanged")

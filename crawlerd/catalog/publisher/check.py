@@ -23,6 +23,7 @@ from crawlerd.catalog.poll.triage import ListedEntry
 from crawlerd.catalog.push import harm, lint, messages, screening
 from crawlerd.catalog.push.messages import Presentation, PushIdentity
 from crawlerd.config.settings import Settings
+from crawlerd.errors import without_traceback
 from crawlerd.metrics import Metrics
 
 _THREADS = 4
@@ -127,7 +128,7 @@ class Checker:
             if not listing[subscriber]:
                 raise Fault("not_listed", f"the record of {subscriber} in {network} lists no index")
         except Fault as fault:
-            self.report.findings.append(("", fault))
+            self.report.findings.append(("", without_traceback(fault)))
             return
         self._listed_in = [network]
         for url in listing[subscriber][: limits.MAX_INDEXES_PER_PUBLISHER]:
@@ -169,7 +170,7 @@ class Checker:
     def _entry(self, found: _Catalog, listed: ListedEntry) -> None:
         with found.noting(found.index_url):
             if listed.fault:
-                raise listed.fault
+                raise listed.fault.copy()
             entry, key_id, _ = verify.verify_entry(listed.document, found.keyring)
             found.faults += _form_warnings(listed.document, found.keyring, found.index_url)
             version = None if entry.retired else entry.content_version
