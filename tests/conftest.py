@@ -2,6 +2,7 @@ import os
 import secrets
 import subprocess
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import psycopg
 import pytest
@@ -110,14 +111,21 @@ def host():
         yield host
 
 
+@pytest.fixture(scope="session")
+def released_code(tmp_path_factory):
+    """Gives a folder, named for a released commit, in which `python -m crawlerd` is that release."""
+    return cache(lambda commit: unpack(commit, tmp_path_factory.mktemp("release") / commit))
+
+
 @pytest.fixture(scope="session", params=RELEASES)
-def release(request, tmp_path_factory):
-    """A folder, named for a released commit, in which `python -m crawlerd` is that release."""
-    commit = request.param
+def release(request, released_code):
+    return released_code(request.param)
+
+
+def unpack(commit, folder):
     archive = subprocess.run([program("git"), "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode:
         pytest.skip(f"git lacks the released commit {commit}; a shallow clone needs `git fetch --unshallow`")
-    folder = tmp_path_factory.mktemp("release") / commit
     folder.mkdir()
     subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
     for name in ("web", "workers", "migrations"):

@@ -71,7 +71,7 @@ def _read(db: Queryable, hashes: list[bytes]) -> dict[bytes, bytes]:
         if row.content is None:
             by_location[row.location][row.hash] = StoredObject(row.location, row.name, row.size)
         else:
-            found[row.hash] = zlib.decompress(row.content) if row.packed else row.content
+            found[row.hash] = zlib.decompress(row.content)
     for location, objects in by_location.items():
         found |= _download(location, objects)
     return found

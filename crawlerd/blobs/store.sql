@@ -1,11 +1,11 @@
 -- name: get
-SELECT hash, packed, content, location, name, size FROM crawlerd.blob WHERE hash = ANY (%(hashes)b::bytea[]);
+SELECT hash, content, location, name, size FROM crawlerd.blob WHERE hash = ANY (%(hashes)b::bytea[]);
 
 -- name: put
 -- A put wins a race with collection: it locks the row first, or it waits for the delete and inserts anew.
 -- It gives content to a row that has only an object, so that a catalog never depends on a bucket.
-INSERT INTO crawlerd.blob AS blob (hash, holds, keep_until, packed, content)
-SELECT hash, holds, now() + seconds * interval '1s', true, content
+INSERT INTO crawlerd.blob AS blob (hash, holds, keep_until, content)
+SELECT hash, holds, now() + seconds * interval '1s', content
 FROM unnest(%(hashes)b::bytea[], %(holds)b::integer[], %(seconds)b::float8[], %(contents)b::bytea[])
     AS new (hash, holds, seconds, content)
 ORDER BY hash
@@ -22,8 +22,8 @@ WITH usable AS MATERIALIZED (
     SELECT decode(upload.hash, 'hex') AS hash, upload.location, upload.name, upload.size FROM {uploads},
     LATERAL (SELECT FROM crawlerd.loose_object WHERE name = upload.name AND NOT condemned FOR UPDATE) AS loose
 ), adopted AS (
-    INSERT INTO crawlerd.blob AS blob (hash, holds, keep_until, packed, location, name, size)
-    SELECT DISTINCT ON (hash) hash, 0, now(), true, location, name, size FROM usable ORDER BY hash
+    INSERT INTO crawlerd.blob AS blob (hash, holds, keep_until, location, name, size)
+    SELECT DISTINCT ON (hash) hash, 0, now(), location, name, size FROM usable ORDER BY hash
     ON CONFLICT (hash) DO UPDATE SET holds = blob.holds
     RETURNING name
 )

@@ -26,8 +26,7 @@ class Migration(NamedTuple):
     version: int
     name: str
     """The name of its files, without the suffix."""
-    sql: str
-    has_python_step: bool
+    suffixes: set[str]
 
 
 def shipped() -> list[Migration]:
@@ -36,10 +35,12 @@ def shipped() -> list[Migration]:
     for file in files(_PACKAGE).iterdir():
         if match := _FILE_NAME.fullmatch(file.name):
             suffixes[match[1]].add(match[2])
-    return [
-        Migration(int(name[:4]), name, _read(f"{name}.sql") if "sql" in found else "", "py" in found)
-        for name, found in sorted(suffixes.items())
-    ]
+    return [Migration(int(name[:4]), name, suffixes[name]) for name in sorted(suffixes)]
+
+
+def current_schema() -> str:
+    """The SQL that creates the same tables as all the migrations together."""
+    return _read("schema.sql")
 
 
 def _read(file_name: str) -> str:
@@ -57,7 +58,7 @@ def pending(session: Session) -> list[Migration]:
             " CREATE DATABASE crawlerd ENCODING 'UTF8' TEMPLATE template0"
         )
     migrations = shipped()
-    # A query, not to_regclass, whose cache can miss a table made while this session waited for the lock.
+    # The cache of to_regclass can miss a table that was created while this session waited for the lock.
     if not session.rows("SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('crawlerd', 'migration')"):
         return migrations
     applied = session.rows("SELECT version, applied_by FROM crawlerd.migration ORDER BY 1")
@@ -99,8 +100,9 @@ def _apply(session: Session, migrations: list[Migration]) -> list[str]:
         " compatible boolean NOT NULL, applied_by text NOT NULL, applied_at timestamptz DEFAULT now())"
     )
     for each in migrations:
-        session.execute(each.sql, prepare=False)
-        if each.has_python_step:
+        if "sql" in each.suffixes:
+            session.execute(_read(f"{each.name}.sql"), prepare=False)
+        if "py" in each.suffixes:
             import_module(f"{_PACKAGE}.{each.name}").migrate(session)
         # Release 1.1.0 refuses a newer schema only if `compatible` is false.
         session.execute("INSERT INTO crawlerd.migration VALUES (%s, false, %s)", (each.version, __version__))

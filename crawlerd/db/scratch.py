@@ -1,4 +1,4 @@
-"""A private copy of the state for a dry run. It lives in temporary tables, so nothing done to it lasts."""
+"""A private copy of the state for a dry run. The copy is in temporary tables, so no change lasts."""
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ from crawlerd.db.database import Database, DatabaseUnavailable, Dsn, Session
 from crawlerd.db.sql import Statements
 
 SQL = Statements(__file__)
-_PATIENCE = 3600
+_TIMEOUT_SECONDS = 3600
 
 
 class OnlyOneConnection(DatabaseUnavailable):
@@ -27,8 +27,8 @@ class ScratchDatabase(Database):
     session_class = _ScratchSession
 
     def __init__(self, real: Database, tables: Collection[str]) -> None:
-        """Only `tables` are filled; the others start empty."""
-        super().__init__(Dsn(real.dsn.direct or real.dsn.main), size=1, patience=_PATIENCE)
+        """Copies the rows of `tables`. The other tables start empty."""
+        super().__init__(Dsn(real.dsn.direct or real.dsn.main), size=1, patience=_TIMEOUT_SECONDS)
         with real.direct() as session:
             pending = migrate.pending(session)
         if pending and pending != migrate.shipped():
@@ -36,7 +36,7 @@ class ScratchDatabase(Database):
                 "a dry run needs a schema that is up to date; run `crawlerd migrate` first"
             )
         self.original = None if pending else real
-        """The real database, unless it has no schema yet. What was too large to copy is read from it."""
+        """The real database, unless it has no schema yet. Blobs are too large to copy, and are read from there."""
         self.transact(lambda session: _copy(session, () if pending else tables))
 
     def direct(self) -> AbstractContextManager[Session]:  # type: ignore[override]
@@ -45,10 +45,9 @@ class ScratchDatabase(Database):
 
 def _copy(session: Session, tables: Collection[str]) -> None:
     session.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-    for migration in migrate.shipped():
-        session.execute(migration.sql, prepare=False)
+    session.execute(migrate.current_schema(), prepare=False)
     for name, columns in session.rows(SQL["tables"], {"names": list(tables)}):
-        session.execute(f"DELETE FROM pg_temp.{name}")  # a migration may have put rows there
-        # The quotes keep the real table's name from being replaced.
+        session.execute(f"DELETE FROM pg_temp.{name}")  # the schema file inserts the first target
+        # The quotes keep _ScratchSession from redirecting the real table's name to the copy.
         session.execute(f'INSERT INTO pg_temp.{name} ({columns}) SELECT {columns} FROM "crawlerd".{name}')
     session.rows(SQL["end_leases"])

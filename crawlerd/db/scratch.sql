@@ -1,5 +1,5 @@
 -- name: tables
--- In the order of their creation, which is one that foreign keys allow.
+-- Lists the tables in the order of their creation, so that filling them in turn satisfies the foreign keys.
 SELECT relname AS name, string_agg(quote_ident(attname), ', ') AS columns
 FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
 WHERE relnamespace = pg_my_temp_schema() AND relname = ANY (%(names)s::text[])

@@ -1,7 +1,6 @@
 """A database that the released code itself wrote opens whole."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -10,9 +9,10 @@ from crawlerd.sandbox.discovery import Discovery, nack
 from crawlerd.sandbox.server import Reply
 from tests.catalog.onix.test_import import GoCrawler
 from tests.catalog.push.test_delivery import ID, ids_pushed, large, sent
-from tests.support import COMMAND, World, environment, goods, running, wait_for
+from tests.support import environment, goods, running, wait_for
+from tests.upgrade.old_world import OldWorld
 
-pytestmark = pytest.mark.parametrize("release", ["55e7fbf"], indirect=True)
+first_release_only = pytest.mark.parametrize("release", ["55e7fbf"], indirect=True)
 
 NUL = "mill.example/n\0l"
 LONG = "x" * 250
@@ -28,45 +28,6 @@ ON_SALE = {
     "go-synced",
     "go-waiting",
 }
-
-
-class OldWorld(World):
-    """Its database has the released schema until a command of today's code opens it."""
-
-    def __init__(self, database, folder, release):
-        super().__init__(database, folder)
-        self.release = release
-        # A confirmation falls due after twice this, so only `pass_time` brings one about.
-        self.keys |= {"workers": 1, "fetchTimeoutSeconds": 1800}
-
-    def released_command(self, command, *arguments):
-        return [*COMMAND, command, "--config", self.config(), *arguments]
-
-    def released(self, *arguments, expect=(0,)):
-        done = subprocess.run(
-            self.released_command(*arguments),
-            cwd=self.release,
-            env=environment(),
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
-        assert done.returncode in expect and "Traceback" not in done.stderr, done.stdout + done.stderr
-        return done
-
-    def released_sync(self):
-        self.released("sync", expect=(0, 1))
-
-    def upgrade(self):
-        """From here on, the logs of the host and of Discovery hold only what today's code did."""
-        assert self.sql("SELECT max(version) FROM crawlerd.migration") == [(3,)]
-        self.host.log.clear()
-        self.discovery.log.clear()
-        self.discovery.forget_pushes()
-        assert "Applied 0004" in self.run("migrate").stdout
-
-    def files_requested(self):
-        return [path for path in self.host.requested() if not path.endswith("/index.json")]
 
 
 @pytest.fixture
@@ -85,10 +46,6 @@ def acknowledge_nul_in_vain(request):
 
 def refuse_absurd_prices(request):
     return nack(400, "SCH_INVALID") if b"absurd" in request.body else None
-
-
-def take_offline(world, publisher):
-    world.host.routes[publisher.index_path] = lambda request: Reply(503)
 
 
 @pytest.fixture
@@ -148,7 +105,7 @@ def every_state(world, mill, rival):
     world.released("import-onix")
     world.released("reset", "--catalog", "reset")
     for publisher in (go_waiting, forgetful):
-        take_offline(world, publisher)
+        world.take_offline(publisher)
 
     world.discovery.intercept = refuse_absurd_prices
     world.sql("UPDATE crawlerd.catalog SET missing_since = missing_since - interval '2 hours'")
@@ -171,6 +128,7 @@ def without_times(status):
     return [{key: value for key, value in item.items() if not key.endswith("At")} for item in status]
 
 
+@first_release_only
 @pytest.mark.usefixtures("every_state")
 def test_the_upgrade_pushes_nothing_downloads_nothing_and_shows_the_same(world, tmp_path):
     failures = json.loads(world.released("sync", "--json", expect=(1,)).stdout)["failures"]
@@ -279,8 +237,9 @@ def test_resync_restores_upgraded_catalogs_with_no_help_from_publishers(world):
         *(goods(name, 3) for name in ("live", "unconfirmed")),
         *(goods(name) | {"isActive": False} for name in ("paused", "blocked", "missing", "revoked")),
     )
-    # The release overwrote the last good copy of the one, and never had a copy of the other.
-    assert world.on_sale() == ON_SALE - {"refused", "go-waiting"}
+    # No release had a copy of "go-waiting", and the first one overwrote the last good copy of "refused".
+    lost = {"go-waiting", "refused"} if world.release.name == "55e7fbf" else {"go-waiting"}
+    assert world.on_sale() == ON_SALE - lost
 
 
 @pytest.mark.usefixtures("every_state")
@@ -293,6 +252,7 @@ def test_a_confirmation_that_was_pending_is_sent_once_it_is_due(world):
     assert (ids_pushed(world), sent(world)) == ({"unconfirmed"}, [("FULL", ["r0", "r1", "r2"])])
 
 
+@first_release_only
 def test_edits_of_an_upgraded_large_catalog_are_small_and_fetch_its_baseline_once(world, mill):
     baseline = world.path(mill.publish(large())["baseline"])
     world.released("sync")

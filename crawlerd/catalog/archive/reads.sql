@@ -57,7 +57,6 @@ crawlerd.journal WHERE node_id = %(node_id)s AND catalog_id = %(catalog_id)s;
 -- name: moment
 -- Pruning deletes an acknowledgement only after its mark has passed a later one. So if the oldest remaining
 -- acknowledgement is after the mark, none was deleted.
--- Rows from before the archive are pushes without detail, and converted copies.
 WITH last AS (
     SELECT * FROM {catalog_journal} AND shown IS NOT NULL AND at <= %(at)s ORDER BY at DESC, id DESC LIMIT 1
 ), first AS (
@@ -70,8 +69,6 @@ SELECT last.shown AS state, last.revision, last.at AS since,
        first.at AS first_acknowledged_at,
        last.at IS NULL AND (
            EXISTS (SELECT FROM crawlerd.prune_mark WHERE name = 'journal' AND prune_mark.at >= first.at)
-           OR EXISTS (SELECT FROM {catalog_journal}
-                      AND ((kind = 'push' AND detail IS NULL AND shown IS NULL)
-                           OR (kind = 'revision' AND detail LIKE '{"converted"%%')))
+           OR EXISTS (SELECT FROM {catalog_journal} AND before_archive)
        ) AS lacks_early_history
 FROM first LEFT JOIN last ON true;

@@ -1,6 +1,5 @@
 """Folds a chain of files into a catalog. The daemon, the archive and `crawlerd check` all do it here."""
 
-import zlib
 from collections.abc import Iterable
 
 from crawlerd.catalog.formats import jsonio, limits
@@ -28,7 +27,7 @@ def fold(links: Iterable[Link]) -> Json:
 def read_stored(file: ChainFile) -> Link:
     """Reads a file that was verified before it was stored."""
     if file.role == "copy":
-        copy: Json = jsonio.parse(zlib.decompress(file.raw))
+        copy: Json = jsonio.parse(file.raw)
         return copy
     fields = Fields(jsonio.parse(file.raw))
     if file.role == "change":

@@ -15,16 +15,6 @@ from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
 
-_SCHEMA_3_PRESENTATION = (
-    "discovery_id",
-    "node_id",
-    "node_uri",
-    "is_active",
-    "catalog_type",
-    "visible_to",
-    "schema_types",
-)
-
 
 class Move(NamedTuple):
     """One change of one delivery."""
@@ -57,8 +47,6 @@ def read(stored: Mapping[str, Any]) -> Delivery:
 
 def read_presentation(text: str) -> Presentation:
     fields = orjson.loads(text)
-    if isinstance(fields, list):
-        fields = dict(zip(_SCHEMA_3_PRESENTATION, fields, strict=True))
     fields["visible_to"] = tuple(fields["visible_to"])
     fields["schema_types"] = tuple(fields["schema_types"])
     return Presentation(**fields)
@@ -69,17 +57,13 @@ def presentation_text(presentation: Presentation) -> str:
 
 
 def inherited_text(inherited: Inherited) -> str:
-    """Writes the stored JSON. Its envelope has the order of schema 3, whose third field is now unused."""
-    envelope = [inherited.descriptor, inherited.provider, None, inherited.is_active]
-    return jsonio.dump({"envelope": envelope, "versions": inherited.versions}).decode()
+    return jsonio.dump(inherited._asdict()).decode()
 
 
 def _read_inherited(text: str) -> Inherited:
-    stored = jsonio.parse(text.encode())
-    descriptor, provider, _, is_active = stored["envelope"]
-    return Inherited(
-        descriptor, provider, is_active, tuple(stored["versions"]) if stored["versions"] else None
-    )
+    fields = jsonio.parse(text.encode())
+    fields["versions"] = tuple(fields["versions"]) if fields["versions"] else None
+    return Inherited(**fields)
 
 
 def _parcel(revision: int | None, presentation: str | None) -> Parcel | None:

@@ -1,7 +1,6 @@
 """History, exports of the past, and pruning."""
 
 import json
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -173,12 +172,13 @@ def test_what_was_stored_without_its_keys_exports_but_is_not_proved(world, mill,
 
 def test_a_copy_from_before_the_archive_is_proved_from_its_next_edit(world, mill):
     before = sell(world, mill, 1)
-    copy = blobs.pack(zlib.compress(json.dumps(goods(ID, price=1)).encode()))
+    copy = blobs.pack(json.dumps(goods(ID, price=1)).encode())
     blobs.put(world.database, [copy])
     world.sql("UPDATE crawlerd.chain_file SET role = 'copy', blob = %(hash)s", hash=copy.hash)
     world.sql("UPDATE crawlerd.revision SET snapshot_version = NULL")
     world.sql("DELETE FROM crawlerd.journal WHERE kind = 'push'")
     world.sql("""UPDATE crawlerd.journal SET at = now(), shown = 'live', detail = '{"converted":true}'""")
+    world.sql("UPDATE crawlerd.journal SET before_archive = true")
     assert "before the archive began" in world.run("history", "--catalog", ID).stdout
     assert "is beyond the archive, which begins" in export_at(world, before, expect=1)[0]
     assert export_at(world, now(world))[2] == goods(ID, price=1)
