@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from crawlerd.site.content.changes import REAL_CHANGES
 from crawlerd.site.durable.runs import OUTCOMES, Run
+from crawlerd.site.model.causes import Cause
 from crawlerd.site.model.document import Document
 from crawlerd.site.model.via import Via
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import BY_NAME
-from crawlerd.site.postgres.report import CAUSE_WORDS, cause_named
+from crawlerd.site.postgres.report import CAUSE_WORDS
 from crawlerd.site.postgres.results import ResultFilter, UrlResult
 
 from .filters import counted
@@ -102,10 +103,8 @@ def _ending(run: Run, pages: str, left: str) -> Standing:
 
 def causes(run: Run) -> list[Count]:
     """Counts the pages and sitemaps that gave nothing, by cause, with the commonest first."""
-    counts = Counter[str]()
-    for name, number in run.tally.causes.items():
-        counts[CAUSE_WORDS[cause_named(name)]] += number
-    return [Count(number, words) for words, number in counts.most_common()]
+    counts = Counter(run.tally.causes).most_common()
+    return [Count(number, CAUSE_WORDS[Cause(name)]) for name, number in counts]
 
 
 def notes(run: Run) -> list[Count]:

@@ -36,8 +36,8 @@ def pick(
     if not asked:
         return []
     parameters = [wanted._asdict() | {"count": count} for wanted, count in asked]
-    rows = db.records(ItemRow, SQL["pick"], {"wanted": as_json(parameters)})
-    items = [row.item() for row in rows]
+    rows = db.rows(SQL["pick"], {"wanted": as_json(parameters)})
+    items = [ItemRow(*row[: len(ItemRow._fields)]).item() for row in rows]
     stored = _may_be_stored(db, items, runs)
     needless = _needless_checks(db, [item for item in items if item.kind == "check"])
     return [

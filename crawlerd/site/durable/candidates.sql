@@ -1,7 +1,7 @@
 -- name: recover
 -- What a dead holder had in flight. The death is charged to these URLs.
-UPDATE crawlerd.frontier SET in_flight = false, deaths = deaths + %(deaths)s
-WHERE site = %(site)s AND NOT done AND started AND in_flight;
+UPDATE crawlerd.frontier SET ready_at = now(), deaths = deaths + %(deaths)s
+WHERE site = %(site)s AND NOT done AND started AND ready_at = 'infinity';
 
 -- name: claimable
 -- When no kind may start, only started rows qualify. Saying so with `>=` lets the index skip the others.
@@ -12,10 +12,11 @@ AND (started OR kind = ANY (wanted.kinds));
 json_to_recordset(%(wanted)s::json) AS wanted (site text, run_id text, kinds text[], count integer);
 
 -- name: pick
+-- The columns of ItemRow, followed by `deaths` and `cookies`.
 SELECT item.*, jar.cookies FROM {wanted} LEFT JOIN crawlerd.cookie_jar AS jar USING (run_id, site), LATERAL (
     SELECT url, run_id, depth, priority, source_hint, kind, key::text, site, enqueued_at, attempts, started, anchor,
            progress, deaths
-    FROM crawlerd.frontier WHERE {claimable} AND NOT in_flight AND ready_at <= now()
+    FROM crawlerd.frontier WHERE {claimable} AND ready_at <= now()
     ORDER BY started DESC, priority DESC, seq LIMIT wanted.count
 ) AS item;
 
@@ -33,7 +34,8 @@ SELECT site, min(seconds) AS seconds FROM (
     SELECT wanted.site, coalesce(
         (SELECT 0 FROM crawlerd.frontier WHERE {claimable} AND ready_at <= now()
          ORDER BY started DESC, priority DESC, seq LIMIT 1),
-        (SELECT extract(epoch FROM min(ready_at) - now())::float8 FROM crawlerd.frontier WHERE {claimable})
+        (SELECT extract(epoch FROM min(ready_at) - now())::float8 FROM crawlerd.frontier
+         WHERE {claimable} AND isfinite(ready_at))
     ) AS seconds
     FROM {wanted}
 ) AS each GROUP BY site;

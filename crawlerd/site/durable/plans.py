@@ -4,8 +4,8 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 from crawlerd.site.config import Budget, Config
+from crawlerd.site.fetch.credentials import Cookie
 from crawlerd.site.options.plan import CrawlOptions, Plan
-from crawlerd.site.postgres.codec import known_fields, read_cookie
 
 _OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "browser", "link_filter")
 _STORED_APART = ("depth", "budget", "headers", "cookies")
@@ -32,11 +32,11 @@ def to_json(plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
 
 def from_json(public: dict[str, Any], secrets: dict[str, Any] | None, node: Config) -> Plan:
     options = CrawlOptions(
-        **known_fields(CrawlOptions, public["options"]),
+        **public["options"],
         depth=public["hops"],
-        budget=Budget(**known_fields(Budget, public["budget"])),
+        budget=Budget(**public["budget"]),
         headers=secrets["headers"] if secrets else {},
-        cookies=[read_cookie(each) for each in secrets["cookies"]] if secrets else (),
+        cookies=[Cookie(**each) for each in secrets["cookies"]] if secrets else (),
     )
-    config = replace(node, **known_fields(Config, public["config"]))
+    config = replace(node, **public["config"])
     return Plan(options, config, single=public["single"], needs_body=public["needs_body"])

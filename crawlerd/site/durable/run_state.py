@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from crawlerd.db.database import Session
 from crawlerd.db.sql import Statements
-from crawlerd.site.durable import runs
 from crawlerd.site.model.purpose import Kind
 from crawlerd.site.options.plan import Plan
+from crawlerd.site.report.tally import Tally
 from crawlerd.site.run.run_budget import RunBudget
 
 SQL = Statements(__file__)
@@ -81,5 +81,5 @@ def lock(db: Session, plan_of: PlanOf, seen: dict[str, RunState]) -> dict[str, R
 
 def _state(db: Session, plan_of: PlanOf, row: _RunRow, sites: set[str]) -> RunState:
     plan = plan_of(db, row.id, row.edition)
-    book = RunBudget(plan.budget, plan.config.concurrency, runs.read_tally(row.tally))
+    book = RunBudget(plan.budget, plan.config.concurrency, Tally(**row.tally))
     return RunState(plan, book, row.state == "running", row.overdue, row.open, sites, book.is_covered)

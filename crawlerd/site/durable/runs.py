@@ -16,7 +16,6 @@ from crawlerd.site.frontier import Item
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
 from crawlerd.site.postgres import datasets, frontier, results
-from crawlerd.site.postgres.codec import known_fields
 from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.report.tally import Tally
@@ -28,13 +27,6 @@ MAX_ACTIVE_RUNS = 200
 OUTCOMES = ("fetched", "not_modified", "filtered", "skipped", "failed")
 _TOO_MANY_RUNS = f"{MAX_ACTIVE_RUNS} runs are active; wait for one to end, or cancel one"
 _SITES_THAT_GO_FIRST = 10
-
-
-def read_tally(stored: dict[str, Any]) -> Tally:
-    tally = Tally(**known_fields(Tally, stored))
-    # Schema 3 gave a place to each page, and did not count them.
-    tally.places = max(tally.places, tally.finished)
-    return tally
 
 
 @dataclass(frozen=True)
@@ -164,10 +156,10 @@ def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
     With `restart_clock`, the plan's time limit counts from now; otherwise the run has what was left of it.
     """
     for row in db.rows(SQL["lock"], {"id": plan.run_id}):
-        tally = replace(read_tally(row.tally), failures_in_a_row=0)
+        tally = replace(Tally(**row.tally), failures_in_a_row=0)
         db.rows(SQL["go_on"], _plan_columns(plan) | {"tally": as_json(tally), "restart_clock": restart_clock})
         if row.state == "finished":  # what was in flight when it ended was never settled
-            db.rows(SQL["ground"], {"id": plan.run_id})
+            db.rows(SQL["release_claims"], {"id": plan.run_id})
         if plan.credentials:  # they may be new, and the site's older cookies would hide them
             db.rows(SQL["forget_cookies"], {"id": plan.run_id})
         wake(db, plan.run_id)
@@ -273,4 +265,4 @@ def depths(db: Queryable) -> dict[str, float]:
 
 
 def _run(row: Any) -> Run:
-    return Run(**row._asdict() | {"tally": read_tally(row.tally)})
+    return Run(**row._asdict() | {"tally": Tally(**row.tally)})

@@ -71,8 +71,8 @@ UPDATE crawlerd.crawl_run SET
                     ELSE deadline + (now() - coalesce(finished_at, paused_at, now())) END
 WHERE id = %(id)s;
 
--- name: ground
-UPDATE crawlerd.frontier SET in_flight = false WHERE run_id = %(id)s AND in_flight;
+-- name: release_claims
+UPDATE crawlerd.frontier SET ready_at = now() WHERE run_id = %(id)s AND ready_at = 'infinity';
 
 -- name: forget_cookies
 DELETE FROM crawlerd.cookie_jar WHERE run_id = %(id)s;

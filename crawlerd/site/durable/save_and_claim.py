@@ -252,7 +252,7 @@ class SaveAndClaim:
             cookies = self._jars.get((item.run_id, item.site), candidate.cookies)
             answer.jar = read_jar(cookies) if cookies else []
         answer.claimed.append(Claimed(item, candidate.may_be_stored))
-        self._items.append(frontier.item_row(item, in_flight=True))
+        self._items.append(frontier.item_row(item, delay=None))
         return not is_suspect and len(answer.claimed) < _most_to_claim(self._exchanges[item.site], run.plan)
 
     def _load_hosts(self, items: Iterable[Item]) -> None:

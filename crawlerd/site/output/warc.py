@@ -16,7 +16,6 @@ from typing import NamedTuple
 from crawlerd import __version__
 from crawlerd.site.fetch.http import standard_headers
 from crawlerd.site.model.document import Document
-from crawlerd.site.model.records import Hop
 from crawlerd.text import format_time
 
 SOFTWARE = f"crawlerd/{__version__}"
@@ -83,7 +82,7 @@ def exchanges(document: Document) -> Iterator[Exchange]:
     if document.raw is None:
         return
     # A URL that was asked again, as after a cookie check, keeps its last answer. Its first would replay as a loop.
-    last_answers = {hop.url: hop for hop in document.hops or _assumed_hops(document)}
+    last_answers = {hop.url: hop for hop in document.hops}
     last_answers.pop(document.url, None)
     for hop in last_answers.values():
         yield Exchange(hop.url, hop.status, hop.headers)
@@ -97,15 +96,6 @@ def exchanges(document: Document) -> Iterator[Exchange]:
 def digest(data: bytes) -> str:
     """Returns the form that archives compare to find duplicates."""
     return "sha1:" + base64.b32encode(hashlib.sha1(data, usedforsecurity=False).digest()).decode()
-
-
-def _assumed_hops(document: Document) -> list[Hop]:
-    """Schema 3 stored the URLs of redirects, but not what they answered."""
-    targets = [*document.redirect_chain, document.url][1:]
-    return [
-        Hop(url, 302, [("Location", target)])
-        for url, target in zip(document.redirect_chain, targets, strict=True)
-    ]
 
 
 def _new_id() -> str:

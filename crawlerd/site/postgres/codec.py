@@ -1,9 +1,7 @@
-"""Documents, items and cookies as they are stored. Each is read in today's form and in every earlier one."""
+"""Converts documents, the progress of fetches and cookies to and from their stored JSON."""
 
 import dataclasses
-from collections.abc import Mapping
 from datetime import datetime
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import orjson
@@ -32,15 +30,10 @@ class DocumentRow(NamedTuple):
     blob: bytes | None
 
 
-def known_fields(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Leaves out what a dataclass lacks. During an upgrade, a newer node may have written more fields."""
-    return {each.name: stored[each.name] for each in dataclasses.fields(kind) if each.name in stored}
-
-
 def document_row(document: Document, blob: bytes | None) -> DocumentRow:
     fields = {name: value for name in _FIELDS if (value := getattr(document, name)) not in ("", False, None)}
     fields["content_length"] = document.content_length
-    if document.links:
+    if document.links:  # Links are stored as one list for each field of Link.
         fields["links"] = dict(zip(Link._fields, zip(*document.links, strict=True), strict=True))
     text = orjson.dumps(fields, default=tuple).decode()
     return DocumentRow(
@@ -50,7 +43,7 @@ def document_row(document: Document, blob: bytes | None) -> DocumentRow:
 
 def read_document(row: DocumentRow) -> Document:
     """Returns the document without its body."""
-    fields = {name: value for name, value in orjson.loads(row.fields).items() if name in _FIELDS}
+    fields = orjson.loads(row.fields)
     document = Document(
         id=row.id,
         url=row.url,
@@ -61,8 +54,8 @@ def read_document(row: DocumentRow) -> Document:
     )
     document.headers = [(name, value) for name, value in document.headers]
     document.hops = [_hop(each) for each in fields.get("hops", ())]
-    if "links" in fields:
-        document.links = _links(fields["links"])
+    if links := fields.get("links"):
+        document.links = list(map(Link, *(links[name] for name in Link._fields)))
     if "last_modified" in fields:
         document.last_modified = datetime.fromisoformat(fields["last_modified"])
     return document
@@ -87,8 +80,8 @@ def write_progress(progress: Progress) -> str:
 
 
 def read_progress(stored: str) -> Progress:
-    fields = {name: value for name, value in orjson.loads(stored).items() if name in _PROGRESS_FIELDS}
-    fields["hops"] = [_hop(each) for each in fields.get("hops", ())]
+    fields = orjson.loads(stored)
+    fields["hops"] = [_hop(each) for each in fields["hops"]]
     return Progress(**fields)
 
 
@@ -97,21 +90,7 @@ def write_jar(jar: list[Kept]) -> str:
 
 
 def read_jar(stored: str) -> list[Kept]:
-    return [Kept(each["origin"], read_cookie(each)) for each in orjson.loads(stored)]
-
-
-def read_cookie(stored: list[Any] | dict[str, Any]) -> Cookie:
-    if isinstance(stored, list):  # schema 3 stored cookies by position
-        return Cookie(*stored)
-    return Cookie(**{name: value for name, value in stored.items() if name in Cookie._fields})
-
-
-def _links(stored: list[list[Any]] | dict[str, list[Any]]) -> list[Link]:
-    """Links are stored as one named list for each field. Schema 3 stored each link's fields by position."""
-    if isinstance(stored, list):
-        return [Link(*each) for each in stored]
-    columns = [stored.get(name) or repeat(Link._field_defaults[name]) for name in Link._fields]
-    return list(map(Link, *columns))
+    return [Kept(each.pop("origin"), Cookie(**each)) for each in orjson.loads(stored)]
 
 
 def _hop(stored: dict[str, Any]) -> Hop:

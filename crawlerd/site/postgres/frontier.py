@@ -1,4 +1,8 @@
-"""The frontier in Postgres."""
+"""The frontier in Postgres.
+
+Claiming a row sets its `ready_at` in the future. A library's claim expires, so the URL comes back if it is not
+completed. A visit's claim is 'infinity': the site's lease expires instead, and its next holder releases the row.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -7,7 +11,7 @@ from typing import NamedTuple
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
 from crawlerd.site.model.purpose import Kind
-from crawlerd.site.postgres.codec import known_fields, read_progress, write_progress
+from crawlerd.site.postgres.codec import read_progress, write_progress
 from crawlerd.site.postgres.connected import Connected
 
 SQL = Statements(__file__)
@@ -68,20 +72,14 @@ class ItemRow(NamedTuple):
     started: bool
     anchor: str
     progress: str | None
-    deaths: int = 0
-    cookies: str | None = None
-    """The run's stored cookies for the site. Only the daemon reads these two columns."""
 
     def item(self) -> Item:
-        columns = known_fields(Item, self._asdict())
-        columns["progress"] = read_progress(self.progress) if self.progress else None
-        return Item(**columns)
+        progress = read_progress(self.progress) if self.progress else None
+        return Item(**self._asdict() | {"progress": progress})
 
 
-def item_row(
-    item: Item, *, done: bool = False, in_flight: bool = False, delay: float = 0
-) -> dict[str, object]:
-    """Returns a parameter of the statement `write`."""
+def item_row(item: Item, *, done: bool = False, delay: float | None = 0) -> dict[str, object]:
+    """Returns a parameter of the statement `write`. A `delay` of None claims the item with no expiry."""
     return {
         "run_id": item.run_id,
         "key": item.key,
@@ -89,7 +87,6 @@ def item_row(
         "started": item.started,
         "attempts": item.attempts,
         "progress": write_progress(item.progress) if item.progress and not done else None,
-        "in_flight": in_flight,
         "delay": delay,
         "done": done,
     }

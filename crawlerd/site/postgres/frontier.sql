@@ -34,7 +34,6 @@ RETURNING frontier.run_id, frontier.key::text, frontier.depth, frontier.priority
 url, run_id, depth, priority, source_hint, kind, key::text, site, enqueued_at, attempts, started, anchor, progress;
 
 -- name: claim
--- Here a claim is a time of return. The daemon's claims are covered by the site's lease instead.
 WITH claimed AS (
     UPDATE crawlerd.frontier SET ready_at = now() + %(lease)s * interval '1s'
     WHERE run_id = %(run_id)s AND key = ANY (ARRAY(
@@ -49,10 +48,10 @@ SELECT {item} FROM claimed ORDER BY started DESC, priority DESC, seq;
 
 -- name: write
 UPDATE crawlerd.frontier SET
-    site = item.site, started = item.started, in_flight = item.in_flight, attempts = item.attempts,
-    progress = item.progress, ready_at = now() + item.delay * interval '1s', done = item.done
+    site = item.site, started = item.started, attempts = item.attempts,
+    progress = item.progress, ready_at = coalesce(now() + item.delay * interval '1s', 'infinity'), done = item.done
 FROM json_to_recordset(%(items)s::json) AS item (
-    run_id text, key uuid, site text, started boolean, in_flight boolean, attempts integer, progress text,
+    run_id text, key uuid, site text, started boolean, attempts integer, progress text,
     delay float8, done boolean)
 WHERE (frontier.run_id, frontier.key) = (item.run_id, item.key) AND (frontier.done IS NOT TRUE);
 
@@ -62,7 +61,7 @@ SELECT count(*) FROM crawlerd.frontier WHERE NOT done AND (run_id = %(run_id)s) 
 -- name: pending
 SELECT CASE WHEN EXISTS (SELECT FROM crawlerd.frontier WHERE run_id = %(run_id)s AND NOT done AND ready_at <= now()) THEN 0
        ELSE (SELECT extract(epoch FROM min(ready_at) - now())::float8 FROM crawlerd.frontier
-             WHERE run_id = %(run_id)s AND NOT done) END AS seconds;
+             WHERE run_id = %(run_id)s AND NOT done AND isfinite(ready_at)) END AS seconds;
 
 -- name: reset
 -- The daemon's own runs are not a library's to forget.

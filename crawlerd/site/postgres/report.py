@@ -8,8 +8,6 @@ import orjson
 from crawlerd.site.model.causes import Cause
 from crawlerd.site.report.link_check import State
 
-_CAUSES = {cause.value: cause for cause in Cause}
-
 CAUSE_WORDS = {
     Cause.DISALLOWED: "Forbidden by the site's robots.txt",
     Cause.ROBOTS_UNAVAILABLE: "The site could not be reached, or its robots.txt could not be read",
@@ -72,7 +70,7 @@ class Report:
     def read(cls, text: str | None) -> Self:
         stored = orjson.loads(text or "{}")
         return cls(
-            cause=cause_named(stored.get("code", "")),
+            cause=Cause(stored.get("code", Cause.OTHER)),
             message=stored.get("cause", ""),
             reason=stored.get("reason", ""),
             has_error=stored.get("error", False),
@@ -94,16 +92,7 @@ class Report:
             return f"{CAUSE_WORDS[self.cause]} ({self.content_type or 'unknown'})"
         if self.cause in _EXPLAINED_BY_THEIR_MESSAGE:
             return f"{CAUSE_WORDS[self.cause]}: {self.message}"
-        if self.cause != Cause.OTHER:
-            return CAUSE_WORDS[self.cause]
-        if self.message and self.status >= 300:  # earlier releases stored no cause
-            return _status_words(self.status)
-        return self.message
-
-
-def cause_named(name: str) -> Cause:
-    """Returns OTHER for a cause that only another release knows."""
-    return _CAUSES.get(name, Cause.OTHER)
+        return self.message if self.cause == Cause.OTHER else CAUSE_WORDS[self.cause]
 
 
 def _status_words(status: int) -> str:

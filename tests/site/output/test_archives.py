@@ -92,15 +92,6 @@ def test_every_url_that_leads_to_a_page_is_archived_and_the_page_once(crawl, hos
     ]
 
 
-def test_redirects_that_were_stored_without_their_replies_are_written_as_302():
-    document = Document(url=URL, redirect_chain=[f"{URL}a", f"{URL}b"], status=200, raw=b"")
-    assert responses(packed(Warc(), [document])) == [
-        (f"{URL}a", 302, f"{URL}b", b""),
-        (f"{URL}b", 302, URL, b""),
-        (URL, 200, None, b""),
-    ]
-
-
 def test_a_detour_for_a_cookie_leaves_no_loop():
     hops = [Hop(URL, 302, [("Location", "/check")]), Hop(f"{URL}check", 302, [("Location", "/")])]
     data = packed(Warc(), [Document(url=URL, hops=hops, status=200, raw=b"rye")])
@@ -119,9 +110,17 @@ def test_a_header_stays_on_its_line_and_a_cut_body_is_marked():
 def some_documents():
     html = {"status": 200, "content_type": "text/html"}
     return [
-        Document(url=f"{URL}z", redirect_chain=[f"{URL}m"], title="Rye", raw=b"page", **html),
+        Document(
+            url=f"{URL}z", hops=[Hop(f"{URL}m", 302, [("Location", "/z")])], title="Rye", raw=b"page", **html
+        ),
         Document(url=f"{URL}a", source_hint=f"requisite:{URL}z", raw=b"frame", **html),
-        Document(url=f"{URL}z", redirect_chain=[f"{URL}n"], is_repeat=True, raw=b"page", **html),
+        Document(
+            url=f"{URL}z",
+            hops=[Hop(f"{URL}n", 302, [("Location", "/z")])],
+            is_repeat=True,
+            raw=b"page",
+            **html,
+        ),
         Document(url=f"{URL}expired", **html),
     ]
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import threading
 
 import pytest
@@ -15,7 +14,7 @@ from crawlerd.site import Budget
 from crawlerd.site.durable import deletion, runs
 from crawlerd.site.postgres import datasets, results
 from tests.bucket import Bucket
-from tests.support import COMMAND, Daemon, crawlerd, environment, page, pages_requested, running, wait_for
+from tests.support import Daemon, crawlerd, page, pages_requested, wait_for
 
 LOCAL = ("--allow-private-hosts", "--delay", "0")
 durable_only = pytest.mark.parametrize("engine", ["durable"], indirect=True)
@@ -228,46 +227,3 @@ def test_bodies_in_a_bucket_wait_out_an_outage_and_survive_a_kill_and_a_switch(c
         with database.direct() as session:
             blobs.expire(session)
         assert bucket.keys() == []
-
-
-def test_runs_of_the_release_still_export_and_resume(release, empty_dsn, host, tree):
-    def old(*arguments):
-        done = subprocess.run(
-            [*COMMAND, *arguments], cwd=release, env=env, capture_output=True, text=True, check=True
-        )
-        return json.loads(done.stdout)["run_id"]
-
-    def new(*arguments, expect=0):
-        return crawlerd(*arguments, "-o", "-", expect=expect, DATABASE_URL=empty_dsn)
-
-    env = environment(DATABASE_URL=empty_dsn, CRAWLERD_WORKERS=1, CRAWLERD_SHUTDOWN_GRACE_SECONDS=1)
-    host.put("/deeper", '<script type="application/ld+json">["\\u0000"]</script>', "text/html")
-    first = old("crawl", host.url, *LOCAL, "--durable", "--json")
-    page(host, "/leaf", text="edited")
-    second = old("crawl", host.url, *LOCAL, "--durable", "--json")
-
-    host.routes["/hang"] = lambda request: host.routes.clear() or host.hang()
-    seed = page(host, "/other", page(host, "/hang", page(host, "/last")))
-    paused = [*COMMAND, "crawl", seed, *LOCAL, "--durable", "--json", "-H", "X-Key: 1"]
-    with running(*paused, cwd=release, env=env, stdout=subprocess.PIPE) as process:
-        wait_for(lambda: "/hang" in host.requested())
-        process.send_signal(signal.SIGINT)
-        third = json.loads(process.communicate()[0])["run_id"]
-
-    lines = written(new("export", "--run", second))
-    assert {path: line["body"].encode() for path, line in lines.items()}.items() < {
-        path: file.body for path, file in host.files.items()
-    }.items()
-    assert (len(lines), lines["/"]["links"][0]["Href"], lines["/leaf"]["change"]) == (
-        5,
-        host.url + "/hub",
-        "changed",
-    )
-    assert "1 page" in new("export", "--run", first, expect=1).stderr
-    partial = written(new("export", "--run", first, "--partial"))
-    assert [path for path, line in partial.items() if "body" not in line] == ["/leaf"]
-    assert list(written(new("crawl", "--resume", third))) == ["/other", "/hang", "/last"]
-    assert host.log[-1].headers["x-key"] == "1"
-    host.log.clear()
-    new("crawl", host.url, *LOCAL, "--durable")
-    assert {request.status for request in host.log} == {304}

@@ -23,8 +23,7 @@ def test_every_cause_has_words():
         ({"code": "status", "status": 999}, "An answer that is not a page (HTTP 999)"),
         ({"code": "redirect_loop", "status": 302}, "Its redirects go in a loop, or there are too many"),
         ({"code": "network", "cause": "timed out"}, "The site gave no usable answer: timed out"),
-        ({"cause": "upstream returned 404 gone", "status": 404}, "Not found (HTTP 404)"),
-        ({"code": "of a later release", "cause": "its message"}, "its message"),
+        ({"code": "other", "cause": "its message"}, "its message"),
     ],
 )
 def test_the_words_follow_from_the_cause_and_the_status(stored, words):
