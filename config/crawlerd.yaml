@@ -3,7 +3,7 @@
 catalogCrawler:
   id: catalogcrawler
   config:
-    # Without dbDsn or DATABASE_URL, crawlerd runs a private Postgres of its own.
+    # Without dbDsn or DATABASE_URL, crawlerd starts an embedded Postgres.
     # dbDsn: "postgres://crawlerd:password@db.internal:5432/crawlerd"
 
     discoveryPushUrl: "http://discovery.internal:8080/beckn/catalog/push"
@@ -15,16 +15,16 @@ catalogCrawler:
     bppUri: "https://crawler.ds.example/beckn"
 
     # indexIntervalSeconds: 300           # how often networks are listed and indexes polled
-    # catalogIntervalSeconds: 30          # retries back off to ten times this
+    # catalogIntervalSeconds: 30          # the delay between retries grows to ten times this
     # fetchTimeoutSeconds: 30             # for one whole fetch or push
-    # maxFetchBytes: 10485760             # a file as served
-    # maxDecompressedBytes: 20971520      # a file after gunzip
-    # maxPushBytes: 10485760              # one request to Discovery
+    # maxFetchBytes: 10485760             # the largest file, as served
+    # maxDecompressedBytes: 20971520      # the largest file after decompression
+    # maxPushBytes: 10485760              # the largest request to Discovery
 
-    # maxAttempts: 0                      # transient failures before a catalog parks; 0 is no limit
+    # maxAttempts: 0                      # transient failures before a catalog is parked; 0 is no limit
     # parkSweepIntervalSeconds: 900       # how often parked catalogs get another try
     # parkOlderThanSeconds: 0
-    # maxParkCount: 0                     # parks before it is abandoned; 0 is about twelve hours' worth
+    # maxParkCount: 0                     # times parked before a catalog is abandoned; 0 is about 12 hours
     # hideMissingAfterSeconds: 3600       # 0 never hides a catalog that has left its index
 
     # webBodyStore: ""                    # s3://bucket/prefix, gs://... or a folder for web bodies; empty is Postgres

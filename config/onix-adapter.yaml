@@ -1,4 +1,4 @@
-# The layout that the ONIX adapter reads. crawlerd passes over the parts that are not the crawler's.
+# The layout that the ONIX adapter reads. crawlerd ignores the parts that are not the crawler's.
 appName: ds-adapter
 log:
   level: info
@@ -6,7 +6,7 @@ http:
   port: 8090                              # on all interfaces; HTTP_ADDR overrides it
 plugins:
   registry:
-    id: dediregistry                      # or `registry` for a classic one, which cannot list networks
+    id: dediregistry                      # or `registry` for a classic registry, which cannot list networks
     config:
       # url: https://fabric.nfh.global/registry/dedi
       timeout: "10"                       # seconds for each attempt

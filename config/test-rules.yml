@@ -166,7 +166,7 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "The child processes of a node keep dying."}
 
-  # A rolling change of the configuration passes; a node that is left behind does not.
+  # A rolling change of the configuration raises no alert, but a node that keeps the old configuration does.
   - interval: 1m
     input_series:
       - {series: 'crawler_nodes_disagreeing{instance="a"}', values: 0x49 1x5 0x9 1x60}
@@ -178,7 +178,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Workers differ in discoveryPushUrl, networks or staticIndexUrls."}
 
-  # What comes back within minutes needs nobody.
+  # Catalogs that come back within minutes raise no alert.
   - interval: 1m
     input_series:
       - {series: 'crawler_takedowns_waiting{instance="a"}', values: 0x52 48x2 0x9 48x60}
@@ -190,7 +190,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "Many catalogs are due to go off sale, and wait for `crawlerd approve`."}
 
-  # A loss that is repaired within minutes needs nobody.
+  # A loss that is repaired within minutes raises no alert.
   - interval: 1m
     input_series:
       - {series: 'crawler_audit_results{instance="a",result="equal"}', values: 90x120}

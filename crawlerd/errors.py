@@ -7,11 +7,11 @@ _Error = TypeVar("_Error", bound=BaseException)
 
 
 class CrawlerdError(Exception):
-    """The root of every expected fault."""
+    """The base class of every expected fault."""
 
 
 class ConfigError(CrawlerdError, ValueError):
-    """Settings that cannot be used. `problems` holds one line for each."""
+    """Settings that cannot be used. `problems` holds one line for each bad setting."""
 
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = list(problems)
@@ -19,7 +19,7 @@ class ConfigError(CrawlerdError, ValueError):
 
 
 class OverLimit(CrawlerdError):
-    """A request that would pass one of the stated limits. It may succeed later."""
+    """A request that would exceed a documented limit. It may succeed later."""
 
 
 class NoTemporarySpace(CrawlerdError):

@@ -1,10 +1,10 @@
-"""Row ids that any process can work out without asking the database."""
+"""Row ids that any process can compute without querying the database."""
 
 import hashlib
 
 
 def fingerprint(*parts: str | bytes) -> str:
-    """A hash of the parts, in the shape of a UUID."""
+    """Returns a 128-bit hash of the parts, formatted as a UUID."""
     digest = hashlib.blake2b(digest_size=16)
     for part in parts:
         data = part.encode() if isinstance(part, str) else part

@@ -1,4 +1,4 @@
-"""Log lines as JSON or text. Only commands call `configure`; the library never does."""
+"""Formats log lines as JSON or text. Only commands call `configure`; the library never does."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from crawlerd.text import format_time, printable, without_credentials
 
 
 def fields(**values: object) -> dict[str, Any]:
-    """The `extra` argument of a log call."""
+    """Returns the `extra` argument that adds these fields to a log line."""
     return {"fields": values}
 
 

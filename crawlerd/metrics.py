@@ -1,4 +1,4 @@
-"""The Prometheus metrics that a node's processes count. No label takes a publisher's or a site's text."""
+"""The Prometheus metrics that a node's processes count. No label holds text from a publisher or a site."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -10,16 +10,18 @@ class Metrics:
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
 
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(f"crawler_{name}", about, labels, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(f"crawler_{name}", description, labels, registry=registry)
 
         def seconds(
-            name: str, about: str, *labels: str, buckets: tuple[float, ...] = _FETCH_BUCKETS
+            name: str, description: str, *labels: str, buckets: tuple[float, ...] = _FETCH_BUCKETS
         ) -> Histogram:
-            return Histogram(f"crawler_{name}_seconds", about, labels, registry=registry, buckets=buckets)
+            return Histogram(
+                f"crawler_{name}_seconds", description, labels, registry=registry, buckets=buckets
+            )
 
-        def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(f"crawler_{name}", about, labels, registry=registry)
+        def gauge(name: str, description: str, *labels: str) -> Gauge:
+            return Gauge(f"crawler_{name}", description, labels, registry=registry)
 
         self.syncs = counter("syncs", "Catalog syncs.", "outcome", "code")
         self.polls = counter("polls", "Index polls.", "outcome", "code")
@@ -31,9 +33,9 @@ class Metrics:
         self.sync_lag = seconds("sync_lag", "Time from seeing an edit to its push.", buckets=_LAG_BUCKETS)
         self.audits = counter("audits", "Deliveries audited.", "result")
         self.audit_requests = counter("audit_requests", "Requests to Discovery's search.", "outcome")
-        self.pushes_paused = gauge("pushes_paused", "1 while this node takes Discovery to be down.")
+        self.pushes_paused = gauge("pushes_paused", "1 while this node considers Discovery down.")
 
-        self.leader = gauge("leader", "1 while this node leads the duty.", "duty")
+        self.leader = gauge("leader", "1 while this node is the leader for the duty.", "duty")
         self.restarts = counter("restarts", "Child processes replaced.", "role", "reason")
         self.api_requests = counter("http_requests", "Requests to this API.", "route", "status")
 
@@ -41,11 +43,11 @@ class Metrics:
         self.web_documents = counter("fetched_documents", "Web URLs finished.", "status", "outcome")
         self.web_requests = counter("requests", "Web requests.", "outcome")
         self.web_pages = counter("pages", "Web documents stored.", "content_type")
-        self.web_bytes = counter("response_bytes", "Web bytes kept.", "content_type")
-        self.web_skipped = counter("skipped", "Web URLs left out.", "reason")
+        self.web_bytes = counter("response_bytes", "Web bytes stored.", "content_type")
+        self.web_skipped = counter("skipped", "Web URLs skipped.", "reason")
         self.web_errors = counter("errors", "Web crawl errors.", "reason")
 
-        # A series that first appears with the value 1 shows no increase, so those that alerts read start at 0.
+        # A series that first appears with the value 1 shows no increase, so the series that alerts use start at 0.
         for outcome in ("accepted", "refused", "failed"):
             self.pushes.labels(outcome)
         for outcome in ("ok", "failed"):

@@ -1,4 +1,4 @@
-"""What a process can ask of the operating system. Each call does nothing where it is not supported."""
+"""Operating system calls for CPU affinity, memory and systemd. Each does nothing where it is not supported."""
 
 import ctypes
 import math
@@ -17,6 +17,7 @@ _M_ARENA_MAX = -8
 
 
 def die_with(parent: int) -> None:
+    """Has the kernel kill this process when its parent exits."""
     if hasattr(_LIBC, "prctl"):
         _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
@@ -24,7 +25,7 @@ def die_with(parent: int) -> None:
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
-    """The cores that this process may run on, less what a container's or a unit's CPU quota takes away."""
+    """Returns how many cores this process may run on, capped by the CPU quota of its container or systemd unit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [
         [cgroups / "cpu" / "cpu.cfs_quota_us", cgroups / "cpu" / "cpu.cfs_period_us"],
@@ -50,12 +51,12 @@ def cores_left_free() -> list[int]:
 
 
 def pin_to_core(number: int) -> None:
-    """Threads that share one core hand the interpreter lock over far more cheaply."""
+    """Pins this process to one core, where its threads pass the GIL to each other far more cheaply."""
     if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         with suppress(OSError):
             os.sched_setaffinity(0, {cores[number % len(cores)]})
-            # Otherwise each thread that is woken takes the core, only to find that the lock is not free.
+            # Without SCHED_BATCH, each thread that wakes preempts the running thread, and then blocks on the GIL.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
@@ -66,7 +67,7 @@ def resident_bytes() -> int:
 
 
 def share_one_heap() -> None:
-    """glibc gives threads heaps of their own, and each keeps what was freed in it."""
+    """Limits glibc to one malloc arena. By default threads get separate arenas, and each holds on to freed memory."""
     if hasattr(_LIBC, "mallopt"):
         _LIBC.mallopt(_M_ARENA_MAX, 1)
 
@@ -77,7 +78,7 @@ def return_freed_memory() -> None:
 
 
 def find_temporary_folder() -> None:
-    """A container with a read-only file system may have nothing to write in but /dev/shm."""
+    """Falls back to /dev/shm, which may be the only writable folder in a read-only container."""
     try:
         tempfile.gettempdir()
     except FileNotFoundError:
@@ -87,7 +88,7 @@ def find_temporary_folder() -> None:
 
 
 def notify_systemd(address: str | None, state: str) -> None:
-    """The sd_notify protocol: one datagram to the socket that NOTIFY_SOCKET names."""
+    """Sends an sd_notify datagram to `address`, the value of NOTIFY_SOCKET."""
     if address:
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
             sock.sendto(

@@ -1,4 +1,4 @@
-"""Outside text and times, made safe to read, print and store."""
+"""Makes untrusted text safe to print and store, and parses and formats times."""
 
 import re
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ _USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
 
 
 def printable(text: str, limit: int = 2000) -> str:
-    """One line that a terminal, a log and a Postgres column all take as plain text."""
+    """Cuts text to `limit` characters and escapes control characters, for terminals, logs and Postgres."""
     shown = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text[:limit])
     return shown + "…" if len(text) > limit else shown
 
@@ -23,7 +23,7 @@ def without_credentials(text: str) -> str:
 
 
 def parse_time(value: object) -> datetime | None:
-    """An RFC 3339 time, or None for anything else. A time without an offset is UTC."""
+    """Parses an RFC 3339 time, or returns None. A time without an offset is UTC."""
     try:
         moment = datetime.fromisoformat(str(value).strip().upper())
     except ValueError:

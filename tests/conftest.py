@@ -15,16 +15,18 @@ from crawlerd.db.migrate import migrate
 from crawlerd.sandbox.host import Host
 from tests.support import ROOT, World, program
 
+pytest_plugins = ["tests.tiers"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 RELEASES = ["55e7fbf", "975c8de"]
-QUICK = ["fsync = off", "max_connections = 300"]
+POSTGRES_OPTIONS = ["fsync = off", "max_connections = 300"]
 
 
-def docker_answers():
+def docker_is_running():
     import docker
 
     try:
@@ -37,14 +39,14 @@ def docker_answers():
 def server_dsn():
     if url := os.environ.get("CRAWLERD_TEST_DATABASE_URL"):
         yield url
-    elif docker_answers():
+    elif docker_is_running():
         from testcontainers.postgres import PostgresContainer
 
-        command = "postgres " + " ".join(f"-c {option.replace(' ', '')}" for option in QUICK)
+        command = "postgres " + " ".join(f"-c {option.replace(' ', '')}" for option in POSTGRES_OPTIONS)
         with PostgresContainer("postgres:16-alpine", driver=None).with_command(command) as container:
             yield container.get_connection_url()
     else:
-        with throwaway_cluster(QUICK) as (_, dsn):
+        with throwaway_cluster(POSTGRES_OPTIONS) as (_, dsn):
             yield dsn
 
 
@@ -106,7 +108,7 @@ def new_world(server_dsn, template, tmp_path):
 
 @pytest.fixture
 def host():
-    """Four sites, since a site is an address whatever its port."""
+    """A test server on four loopback addresses. The crawler treats each address as one site, whatever the port."""
     with Host([f"127.0.0.{n}" for n in (1, 2, 3, 4)]) as host:
         yield host
 

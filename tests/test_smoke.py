@@ -1,4 +1,4 @@
-"""A short walk through everything that has a dependency. .ci/lowest runs it on the lowest allowed versions."""
+"""Short tests of the main commands. .ci/lowest and .ci/newest run them on other dependency and Python versions."""
 
 import json
 

@@ -125,8 +125,8 @@ class _Probes:
         send_text(resp, "ok")
 
     def on_get_ready(self, req: Request, resp: Response) -> None:
-        if troubles := readiness.current():
-            raise Refusal(503, troubles[0].value)
+        if reasons := readiness.current():
+            raise Refusal(503, reasons[0].value)
         try:
             checkup.require_writable(self._database)
         except DatabaseUnavailable:
