@@ -42,7 +42,7 @@ from crawlerd.text import without_credentials
 @click.option(
     "--resume",
     metavar="RUN_ID",
-    help="Go on with a durable run, perhaps with a larger budget. Writes it again, whole.",
+    help="Continue a durable run, perhaps with a larger budget. Writes the whole output again.",
 )
 @crawl_flags.only_changes_option
 @common.config_option
@@ -71,7 +71,7 @@ def crawl(
     is_durable = any((durable, resume, config, "name" in chosen))
     _check_output(chosen, target, is_durable=is_durable)
     if is_durable:
-        from crawlerd.cli import crawl_durable  # it imports the database's driver, which takes a while
+        from crawlerd.cli import crawl_durable  # Imported here because the database driver is slow to load.
 
         if resume:
             result = crawl_durable.resume(resume, chosen, settings, target)
@@ -79,15 +79,15 @@ def crawl(
             result = crawl_durable.start(_plan(chosen, settings, target), settings, target)
     else:
         plan = _plan(chosen, settings, target)
-        result = target.fill(plan.options, lambda write: _work_here(plan, write))
-    again = [*target.flags, *crawl_flags.spelled(typed, OUTPUT_OPTIONS)]
+        result = target.fill(plan.options, lambda write: _crawl_in_memory(plan, write))
+    resume_flags = [*target.flags, *crawl_flags.as_arguments(typed, OUTPUT_OPTIONS)]
     if config:
-        again += ["--config", config]
-    summarise(result, target, resume_flags=again if is_durable else None, as_json=as_json)
-    sys.exit(0 if _went_well(result) else 1)
+        resume_flags += ["--config", config]
+    summarise(result, target, resume_flags=resume_flags if is_durable else None, as_json=as_json)
+    sys.exit(0 if _succeeded(result) else 1)
 
 
-def _went_well(result: Result) -> bool:
+def _succeeded(result: Result) -> bool:
     if any(link.state == "broken" for link in result.bad_links):
         return False
     has_pages = result.fetched + result.not_modified > 0
@@ -127,7 +127,7 @@ def _plan(chosen: Chosen, settings: Settings, output: Output) -> Plan:
     return Plan(options, config, needs_body=bool(output.path))
 
 
-def _work_here(plan: Plan, write: Write | None) -> Result:
+def _crawl_in_memory(plan: Plan, write: Write | None) -> Result:
     shown_at = 0.0
 
     def show(run: Crawl) -> None:

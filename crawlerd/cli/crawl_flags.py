@@ -10,7 +10,7 @@ from crawlerd.site.options.table import BY_NAME, Option
 
 F = TypeVar("F", bound=Callable[..., Any])
 Typed = str | tuple[str, ...] | bool | None
-"""What click gives for a flag."""
+"""A flag's value as click passes it."""
 
 _PREFIX = "option_"
 
@@ -49,17 +49,17 @@ def parse(typed: Mapping[str, Typed]) -> dict[str, object]:
     return chosen
 
 
-def spelled(typed: Mapping[str, Typed], options: Sequence[Option]) -> list[str]:
-    """Returns the words that give these options again, as they were typed."""
-    words = []
+def as_arguments(typed: Mapping[str, Typed], options: Sequence[Option]) -> list[str]:
+    """Returns the command-line arguments that repeat these options as they were typed."""
+    arguments = []
     for option in options:
         flag, value = option.flags.split()[0], typed.get(_PREFIX + option.name)
         if value is True:
-            words.append(flag)
+            arguments.append(flag)
         elif value:
             for each in [value] if isinstance(value, str) else value:
-                words += [flag, each]
-    return words
+                arguments += [flag, each]
+    return arguments
 
 
 def _flag(option: Option) -> Callable[[F], F]:

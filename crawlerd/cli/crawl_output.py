@@ -30,11 +30,11 @@ class Output(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        words = ["--output", self.path] if self.path else []
-        return [*words, "--only-changes"] if self.only_changes else words
+        arguments = ["--output", self.path] if self.path else []
+        return [*arguments, "--only-changes"] if self.only_changes else arguments
 
     def fill(self, options: CrawlOptions, work: Callable[[Write | None], Result]) -> Result:
-        """Does the work with the file open. A crawl that found nothing at all leaves the file alone."""
+        """Runs `work` with a function that writes documents. If no page was fetched, the old file is kept."""
         if not self.path:
             return work(None)
 

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None] | None]:
-    """Yields a function of (done, total, remark), or None when nobody is watching."""
+    """Yields a function of (done, total, description), or None if stderr is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    remark = TextColumn("{task.description}", markup=False)
+    description = TextColumn("{task.description}", markup=False)
     # No refresh thread, because the process forks while the bar is shown.
     with Progress(
-        *(TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), remark),
+        *(TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), description),
         console=Console(stderr=True),
         auto_refresh=False,
         transient=True,

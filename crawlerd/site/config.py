@@ -1,4 +1,4 @@
-"""How a crawler behaves, and how much one run may spend."""
+"""How a crawler behaves, and the limits of one run."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ class Config:
     """If above 0, a further limit for each site in requests a second, with bursts of `host_burst`."""
     host_burst: int = 2
     fetch_timeout: float = 20
-    """For one whole attempt, body included."""
+    """The time limit of one attempt, including its body."""
     max_retries: int = 2
     max_redirects: int = 5
     max_response_bytes: int = 10 * MIB
@@ -41,11 +41,11 @@ class Config:
     """Leaves out pages marked noindex or noai. Their links are still followed."""
     content_types: Sequence[str] = DEFAULT_CONTENT_TYPES
     denied_hosts: Sequence[str] = ()
-    """Each with its subdomains."""
+    """Hosts that are never contacted, nor are their subdomains."""
     link_filter: Callable[[str], bool] | None = None
     allow_private_hosts: bool = False
     private_hosts: Sequence[str] = ()
-    """Private names and ranges to allow while the guard stays on for all others."""
+    """Private names and ranges to allow while the address guard refuses all other private addresses."""
     proxy_url: str = field(default="", repr=False)
     no_proxy: Sequence[str] = ()
     ca_file: str = ""
@@ -64,7 +64,7 @@ class Config:
 
     @classmethod
     def screen(cls, **changes: Any) -> Self:
-        """A cheap look at a site: 5 pages of 512 KiB in 2 minutes, with no bodies stored."""
+        """A preset for a quick look at a site: 5 pages of 512 KiB in 2 minutes, with no bodies stored."""
         preset = cls(max_response_bytes=512 * 1024, retention=0, max_pages=5, max_duration=120, concurrency=2)
         return replace(preset, **changes)
 
@@ -74,7 +74,7 @@ class Config:
         return self.user_agent.partition("/")[0].strip().lower()
 
     def allows_host(self, host: str) -> bool:
-        """By its spelling alone; the addresses that it resolves to are checked when it is contacted."""
+        """Checks the name only. The host's addresses are checked when a connection is made."""
         try:
             host_policy(self).check(RequestTarget.parse(f"http://{host}/").host)
         except Forbidden:
@@ -85,7 +85,7 @@ class Config:
         return parse_content_type(content_type)[0] in self._content_types
 
     def http_client(self, resolver: Callable[[str], Sequence[str]] = system_resolver) -> Client:
-        """Connections with this config's guard and proxy. `resolver` gives a name's addresses."""
+        """Returns a client with this config's address guard and proxy. `resolver` gives a name's addresses."""
         return Client(
             host_policy(self).guard, Egress(self.proxy_url, tuple(self.no_proxy), self.ca_file), resolver
         )
@@ -132,7 +132,7 @@ class HostPolicy:
     denied: HostList
 
     def check(self, host: str) -> None:
-        """Raises Forbidden for a host that is refused by its spelling."""
+        """Raises Forbidden for a host that is refused by its name alone, before any DNS lookup."""
         if self.denied.has_host(host):
             raise Forbidden("the host is on the deny list")
         self.guard.check(host)
@@ -183,14 +183,14 @@ class Depth(Enum):
     def __init__(self, hops: int, suggested_pages: int) -> None:
         self.hops = hops
         self.suggested_pages = suggested_pages
-        """Advice only; it is never applied."""
+        """A page budget that suits this depth. crawlerd does not apply it."""
 
     def __str__(self) -> str:
         return self.name.lower()
 
     @classmethod
     def parse(cls, text: str) -> "Depth":
-        """A name in any case, or the level's number (`0`, `1`, `2`). Blank is STANDARD."""
+        """Reads a name in any case, or a level's number (`0`, `1`, `2`). Blank text gives STANDARD."""
         for level, depth in enumerate(cls):
             if (text.strip().lower() or "standard") in (str(depth), str(level)):
                 return depth

@@ -1,4 +1,4 @@
-"""The URLs that a run has yet to fetch: the contract, and its in-memory form."""
+"""The URLs that a run has yet to fetch: the `Frontier` interface, and its in-memory implementation."""
 
 import heapq
 import itertools
@@ -20,7 +20,7 @@ from crawlerd.site.store import Closed
 
 @dataclass(slots=True)
 class Item:
-    """`url` must be normalised. `key` and `site` are worked out from it."""
+    """A URL in the frontier. `url` must be normalised, since `key` and `site` are derived from it."""
 
     url: str
     run_id: str = ""
@@ -28,17 +28,17 @@ class Item:
     priority: int = 0
     source_hint: str = ""
     kind: Kind = "page"
-    """`seen` marks a URL that a redirect has already brought: it is remembered, and never claimed."""
+    """`seen` marks a URL that was fetched as the target of a redirect. It is remembered, and never claimed."""
     key: str = ""
     site: str = ""
-    """Where its next request goes."""
+    """The site of the next request, which a redirect can change."""
     enqueued_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     attempts: int = 0
-    """Rounds that ended in a failure worth another try."""
+    """How often the item was queued again after a retryable failure."""
     started: bool = False
-    """It has its slot in the run's budget, and goes before items that have none."""
+    """The item has a slot in the run's budget, and is claimed before items that have none."""
     anchor: str = ""
-    """Where its seed redirected to, if that joins the scope."""
+    """The URL that the item's seed redirected to, if that redirect widens the scope."""
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
@@ -55,10 +55,10 @@ class Item:
 
 
 class Frontier(Protocol):
-    """A run takes each key once, and remembers it when it is done. Safe to share between threads."""
+    """A queue that accepts each key once for a run, even after its item is completed. It is thread-safe."""
 
     def enqueue(self, items: Iterable[Item]) -> int:
-        """Returns how many were new. A waiting item that is found again nearer to a seed moves up."""
+        """Returns how many were new. A waiting item found again at a lower depth takes the new priority."""
 
     def claim(
         self,
@@ -69,18 +69,20 @@ class Frontier(Protocol):
         skip_sites: Collection[str] = (),
         started_only: bool = False,
     ) -> list[Item]:
-        """Higher priority first, then older first. An item not settled within `lease` seconds comes back."""
+        """Higher priority first, then older first. An item that is neither completed nor released
+        within `lease` seconds can be claimed again.
+        """
 
     def complete(self, item: Item) -> None: ...
 
     def release(self, item: Item, delay: float = 0) -> None:
-        """Gives a claimed item back, with its changes, to be claimed again after `delay` seconds."""
+        """Returns a claimed item to the queue, with its changes, to be claimed again after `delay` seconds."""
 
     def depth(self, run_id: str | None = None) -> int:
-        """Items that wait or are claimed."""
+        """Returns how many items are waiting or claimed."""
 
     def pending(self, run_id: str) -> float | None:
-        """Seconds until an item can be claimed, or None if none is left."""
+        """Returns the seconds until an item can be claimed, or None if none is left."""
 
     def reset(self, run_id: str | None = None) -> None:
         """Forgets one run, or all."""
@@ -90,10 +92,11 @@ class Frontier(Protocol):
 
 
 _Rank = tuple[bool, int, int, str]
+"""Not started, minus the priority, order of arrival, key. The lowest is claimed first."""
 
 
 class _Run:
-    """Heaps drop an entry only when it reaches the top, so `ranks` says which entries still count."""
+    """One run's items. The heaps are cleaned lazily, so `ranks`, `head_of` and `due_at` say which entries are valid."""
 
     def __init__(self) -> None:
         self.seen: set[str] = set()
@@ -102,12 +105,12 @@ class _Run:
         self.by_site: dict[str, list[_Rank]] = {}
         self.heads: list[tuple[_Rank, str]] = []
         self.head_of: dict[str, _Rank] = {}
-        self.away: dict[str, float] = {}
-        """Claimed or backing off, with the time of return."""
-        self.returns: list[tuple[float, str]] = []
+        self.due_at: dict[str, float] = {}
+        """For each item that is claimed or delayed, the time at which it can be claimed again."""
+        self.due_heap: list[tuple[float, str]] = []
 
-    def offer(self, site: str) -> None:
-        """Puts the site's best item among the heads."""
+    def update_head(self, site: str) -> None:
+        """Puts the site's first item into `heads`, the heap that has one item for each site."""
         heap = self.by_site.get(site, [])
         while heap and self.ranks.get(heap[0][3]) != heap[0]:
             heapq.heappop(heap)
@@ -118,9 +121,9 @@ class _Run:
             self.head_of[site] = heap[0]
             heapq.heappush(self.heads, (heap[0], site))
 
-    def send_away(self, key: str, until: float) -> None:
-        self.away[key] = until
-        heapq.heappush(self.returns, (until, key))
+    def hold(self, key: str, until: float) -> None:
+        self.due_at[key] = until
+        heapq.heappush(self.due_heap, (until, key))
 
 
 class MemoryFrontier:
@@ -138,13 +141,13 @@ class MemoryFrontier:
 
     def enqueue(self, items: Iterable[Item]) -> int:
         added = 0
-        with self._open():
+        with self._lock_if_open():
             for item in items:
                 run = self._runs.get(item.run_id) or self._runs.setdefault(item.run_id, _Run())
                 if item.key in run.seen:
                     waiting = run.items[item.key] if item.key in run.ranks else None
                     if waiting and item.kind != "seen" and item.depth < waiting.depth:
-                        self._take(run, waiting)
+                        self._remove(run, waiting)
                         waiting.depth, waiting.priority = item.depth, item.priority
                         self._put(run, waiting)
                     continue
@@ -166,7 +169,7 @@ class MemoryFrontier:
         skip_sites: Collection[str] = (),
         started_only: bool = False,
     ) -> list[Item]:
-        with self._open():
+        with self._lock_if_open():
             run, claimed, skipped = self._ready(run_id), list[Item](), []
             while run.heads and len(claimed) < count:
                 rank, site = head = heapq.heappop(run.heads)
@@ -179,41 +182,43 @@ class MemoryFrontier:
                 if site in skip_sites:
                     skipped.append(head)
                     continue
-                self._take(run, item)
-                run.send_away(item.key, time.monotonic() + lease)
+                self._remove(run, item)
+                run.hold(item.key, time.monotonic() + lease)
                 claimed.append(item)
             for head in skipped:
                 heapq.heappush(run.heads, head)
             return claimed
 
     def complete(self, item: Item) -> None:
-        with self._open():
+        with self._lock_if_open():
             run = self._runs.get(item.run_id)
-            if run and run.away.pop(item.key, None) is not None:
+            if run and run.due_at.pop(item.key, None) is not None:
                 del run.items[item.key]
                 self._sizes[item.run_id] -= 1
 
     def release(self, item: Item, delay: float = 0) -> None:
-        with self._open():
-            if (run := self._runs.get(item.run_id)) and item.key in run.away:
+        with self._lock_if_open():
+            if (run := self._runs.get(item.run_id)) and item.key in run.due_at:
                 run.items[item.key] = item
-                run.send_away(item.key, time.monotonic() + delay)
+                run.hold(item.key, time.monotonic() + delay)
 
     def depth(self, run_id: str | None = None) -> int:
-        with self._open():
+        with self._lock_if_open():
             return self._sizes.total() if run_id is None else self._sizes[run_id]
 
     def pending(self, run_id: str) -> float | None:
-        with self._open():
+        with self._lock_if_open():
             run = self._ready(run_id)
-            return 0.0 if run.ranks else max(0.0, run.returns[0][0] - time.monotonic()) if run.away else None
+            if run.ranks:
+                return 0.0
+            return max(0.0, run.due_heap[0][0] - time.monotonic()) if run.due_at else None
 
     def reset(self, run_id: str | None = None) -> None:
-        with self._open():
+        with self._lock_if_open():
             for name in list(self._runs) if run_id is None else [run_id]:
                 run = self._runs.pop(name, _Run())
                 for key in list(run.ranks):
-                    self._take(run, run.items[key])
+                    self._remove(run, run.items[key])
                 del self._sizes[name]
 
     def close(self) -> None:
@@ -221,12 +226,12 @@ class MemoryFrontier:
 
     def _ready(self, run_id: str) -> _Run:
         run, now = self._runs.get(run_id) or _Run(), time.monotonic()
-        while run.returns and (
-            run.returns[0][0] <= now or run.away.get(run.returns[0][1]) != run.returns[0][0]
+        while run.due_heap and (
+            run.due_heap[0][0] <= now or run.due_at.get(run.due_heap[0][1]) != run.due_heap[0][0]
         ):
-            until, key = heapq.heappop(run.returns)
-            if run.away.get(key) == until:
-                del run.away[key]
+            until, key = heapq.heappop(run.due_heap)
+            if run.due_at.get(key) == until:
+                del run.due_at[key]
                 self._put(run, run.items[key])
         return run
 
@@ -234,27 +239,27 @@ class MemoryFrontier:
         rank = run.ranks[item.key] = (not item.started, -item.priority, next(self._order), item.key)
         run.items[item.key] = item
         heapq.heappush(run.by_site.setdefault(item.site, []), rank)
-        run.offer(item.site)
+        run.update_head(item.site)
         if not item.started:
             self._evictable.setdefault(item.priority, {})[item.run_id, item.key] = None
 
-    def _take(self, run: _Run, item: Item) -> None:
+    def _remove(self, run: _Run, item: Item) -> None:
         del run.ranks[item.key]
-        run.offer(item.site)
-        if (peers := self._evictable.get(item.priority)) is not None:
-            peers.pop((item.run_id, item.key), None)
-            if not peers:
+        run.update_head(item.site)
+        if (same_priority := self._evictable.get(item.priority)) is not None:
+            same_priority.pop((item.run_id, item.key), None)
+            if not same_priority:
                 del self._evictable[item.priority]
 
     def _evict(self) -> None:
         if self._evictable:
             run_id, key = next(reversed(self._evictable[min(self._evictable)]))
             run = self._runs[run_id]
-            self._take(run, run.items.pop(key))
+            self._remove(run, run.items.pop(key))
             self._sizes[run_id] -= 1
             self.evictions += 1
 
-    def _open(self) -> threading.Lock:
+    def _lock_if_open(self) -> threading.Lock:
         if self._closed:
             raise Closed("the frontier is closed")
         return self._lock

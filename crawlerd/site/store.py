@@ -1,4 +1,4 @@
-"""Where documents are kept: the contract, and its in-memory form."""
+"""Where documents are kept: the `Store` interface, and its in-memory implementation."""
 
 import threading
 import time
@@ -72,7 +72,7 @@ class Store(Protocol):
     """One document for each final URL. Implementations are safe to share between threads."""
 
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
-        """Sets and returns the id, which a URL keeps. The body is kept for `retention` seconds."""
+        """Sets and returns the id, which is fixed for a URL. The body is kept for `retention` seconds."""
 
     def renew(self, document: Document, retention: float) -> None:
         """Keeps the body of a document that answered 304 for `retention` seconds from now."""
@@ -91,13 +91,13 @@ class Store(Protocol):
         """Any later use raises Closed."""
 
 
-@lru_cache(maxsize=512)  # a page is looked up, captured and recorded within a moment
+@lru_cache(maxsize=512)  # one page's fetch needs the same id several times
 def document_id(url: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, url))
 
 
 def stored_id(document: Document) -> str:
-    """A private document gets an id of its own, so that it never takes the place of its URL's shared one."""
+    """A document fetched with credentials gets its own id, so that it never replaces the URL's public document."""
     return document_id(f"private {document.url}" if document.private else document.url)
 
 
@@ -118,12 +118,12 @@ class MemoryStore:
         self._closed = False
 
     def __iter__(self) -> Iterator[Document]:
-        with self._open():
-            return iter([self._whole(each) for each in self._documents.values()])
+        with self._lock_if_open():
+            return iter([self._with_body(each) for each in self._documents.values()])
 
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
         document.id, now = stored_id(document), time.monotonic()
-        with self._open():
+        with self._lock_if_open():
             if earlier := self._documents.get(document.id):
                 self._hashes[earlier.content_hash] -= 1
             self._hashes[document.content_hash] += 1
@@ -136,29 +136,29 @@ class MemoryStore:
         return document.id
 
     def renew(self, document: Document, retention: float) -> None:
-        with self._open():
+        with self._lock_if_open():
             if body := self._bodies.pop(document.id, None):
                 self._bodies[document.id] = body._replace(
                     expires=max(body.expires, time.monotonic() + retention)
                 )
 
     def last(self, url: str) -> Document | None:
-        with self._open():
+        with self._lock_if_open():
             found = self._documents.get(document_id(url))
-            return found and self._whole(found)
+            return found and self._with_body(found)
 
     def get(self, document_id: str) -> Document:
-        with self._open():
+        with self._lock_if_open():
             if document_id not in self._documents:
                 raise NotFound("no document with that id")
-            return self._whole(self._documents[document_id])
+            return self._with_body(self._documents[document_id])
 
     def has_content(self, content_hash: str) -> bool:
-        with self._open():
+        with self._lock_if_open():
             return self._hashes[content_hash] > 0
 
     def stats(self) -> Stats:
-        with self._open():
+        with self._lock_if_open():
             times = [each.fetched_at for each in self._documents.values()]
             size = sum(each.size for each in self._documents.values())
         first, last = min(times, default=None), max(times, default=None)
@@ -167,20 +167,20 @@ class MemoryStore:
     def close(self) -> None:
         self._closed = True
 
-    def _whole(self, document: Document) -> Document:
+    def _with_body(self, document: Document) -> Document:
         body = self._bodies.get(document.id)
         if body is None or body.expires <= time.monotonic():
             return replace(document)
         return replace(document, raw=body.raw, rendered=body.rendered)
 
-    def _open(self) -> threading.Lock:
+    def _lock_if_open(self) -> threading.Lock:
         if self._closed:
             raise Closed("the store is closed")
         return self._lock
 
 
 class ForgetfulStore(MemoryStore):
-    """For a crawl that only streams its documents, so that its memory does not grow with them."""
+    """A store that keeps nothing, so that the memory of a crawl which only streams documents does not grow."""
 
     def save(self, document: Document, retention: float = 0) -> str:
         document.id = document_id(document.url)

@@ -1,4 +1,4 @@
-"""Reads a reply's body as a browser does: unpacked, typed by its first bytes if need be, and despite small faults."""
+"""Reads a reply's body as a browser does: decompresses it, sniffs a missing type and tolerates a cut-off page."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,12 +15,12 @@ _END_OF_PAGE = re.compile(rb"</html\s*>(?:\s|<!--[^>]*>)*+\Z", re.IGNORECASE)
 class Body(NamedTuple):
     content_type: str
     content: bytes | None = None
-    """None if it was not wanted."""
+    """None if the content type is not one to keep."""
     is_over_limit: bool = False
     is_broken_off: bool = False
 
 
-def stated_type(response: Response) -> str:
+def declared_type(response: Response) -> str:
     return media.parse_content_type(response.headers.get("Content-Type", ""))[0]
 
 
@@ -32,10 +32,10 @@ def read_body(
 ) -> Body:
     """Raises NetError for a body that breaks off, unless it is a page that has reached `</html>`.
 
-    Any start of a page will do if `may_keep_part` says so of the fault.
+    A page that breaks off earlier is returned in part if `may_keep_part` accepts the error.
     """
-    content_type = stated_type(response)
-    chunks = _unpacked(response, limit)
+    content_type = declared_type(response)
+    chunks = _decompressed(response, limit)
     if media.says_nothing(content_type):
         start, chunks = inflate.peek(chunks, media.SNIFFED_BYTES)
         may_be_markup = "nosniff" not in response.headers.get("X-Content-Type-Options", "").lower()
@@ -48,18 +48,18 @@ def read_body(
             received += chunk
             if len(received) > limit:
                 return Body(content_type, bytes(received[:limit]), is_over_limit=True)
-    except (Broken, Corrupt) as fault:
+    except (Broken, Corrupt) as error:
         if not received or not media.is_html(content_type):
             raise
         if not _END_OF_PAGE.search(received[-1024:]):
-            if not may_keep_part(fault):
+            if not may_keep_part(error):
                 raise
             return Body(content_type, bytes(received), is_broken_off=True)
     return Body(content_type, bytes(received))
 
 
-def _unpacked(response: Response, limit: int) -> Iterator[bytes]:
-    # Compressed data can also go on for ever without giving any output.
+def _decompressed(response: Response, limit: int) -> Iterator[bytes]:
+    # The compressed size needs a limit too, since an endless stream may decompress to nothing.
     chunks = inflate.capped(response.chunks(), 2 * limit + 1024 * 1024, "the compressed body")
     encodings = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
     for encoding in reversed(encodings[-2:]):

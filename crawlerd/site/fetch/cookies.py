@@ -17,13 +17,13 @@ _MAX_COOKIE_BYTES = 4096
 _MAX_SITE_BYTES = 7000
 """Common servers refuse a Cookie header of 8 kB."""
 _MAX_SITES = 5000
-_LONG_AGO = 1.0
+_EXPIRED = 1.0
 _SECONDS = re.compile("-?[0-9]{1,15}")
 
 
 class Kept(NamedTuple):
     origin: str
-    """Set if this origin has the user's credentials. Its cookies then go back to it alone, as those do."""
+    """Set if the request carried the user's credentials. The cookie is then sent to this origin only."""
     cookie: Cookie
 
     @property
@@ -64,18 +64,18 @@ def _may_set_for(host: str, domain: str) -> bool:
 
 def _expiry(attributes: dict[str, str], now: float) -> float:
     if _SECONDS.fullmatch(age := attributes.get("max-age", "")):
-        return now + int(age) if int(age) > 0 else _LONG_AGO
+        return now + int(age) if int(age) > 0 else _EXPIRED
     moment = http_date(attributes.get("expires"))
-    return max(_LONG_AGO, moment.timestamp()) if moment else 0
+    return max(_EXPIRED, moment.timestamp()) if moment else 0
 
 
 def with_cookies(headers: dict[str, str], cookies: list[Cookie]) -> dict[str, str]:
-    """Adds a site's cookies to a request's headers. They replace the user's own of the same name."""
+    """Adds a site's cookies to a request's headers. They replace the user's cookies of the same name."""
     if not cookies:
         return headers
-    renewed = {each.name for each in cookies}
+    replaced = {each.name for each in cookies}
     given = [pair.strip() for pair in headers.get("Cookie", "").split(";")]
-    pairs = [pair for pair in given if pair and pair.partition("=")[0] not in renewed]
+    pairs = [pair for pair in given if pair and pair.partition("=")[0] not in replaced]
     pairs += [f"{each.name}={each.value}" for each in cookies]
     return headers | {"Cookie": "; ".join(pairs)}
 
@@ -108,10 +108,10 @@ class CookieJars:
             if cookie := parse_set_cookie(header, target, now):
                 with self._lock:
                     new = Kept(target.origin if private else "", cookie)
-                    self._sites[site] = _with(self._sites.get(site, []), new, now)
+                    self._sites[site] = _add_to_jar(self._sites.get(site, []), new, now)
 
 
-def _with(jar: list[Kept], new: Kept, now: float) -> list[Kept]:
+def _add_to_jar(jar: list[Kept], new: Kept, now: float) -> list[Kept]:
     jar = [each for each in jar if each.identity != new.identity]
     if not 0 < new.cookie.expires <= now:
         jar.append(new)

@@ -15,7 +15,7 @@ from crawlerd.saved_files import read_saved
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _EXPIRY = re.compile(r"(-?[0-9]{1,19}(\.[0-9]*)?)?")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
-_OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
+_RESERVED_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
 
 
 class Cookie(NamedTuple):
@@ -44,8 +44,8 @@ class Cookie(NamedTuple):
 def read_cookies(path: str | Path) -> list[Cookie]:
     """Reads a cookies.txt file (the Netscape format that browsers' extensions, curl and wget write)."""
     cookies, problems = [], []
-    for number, typed in enumerate(read_saved(path, 10 * MIB).splitlines(), 1):
-        line = typed.strip().removeprefix("#HttpOnly_")
+    for number, raw_line in enumerate(read_saved(path, 10 * MIB).splitlines(), 1):
+        line = raw_line.strip().removeprefix("#HttpOnly_")
         if not line or line.startswith("#"):
             continue
         if cookie := _cookie_of(line):
@@ -74,13 +74,13 @@ def _cookie_of(line: str) -> Cookie | None:
 
 
 def header_problems(headers: Mapping[str, str]) -> list[str]:
-    """The messages never quote a value, or a name that may be part of one."""
+    """Returns a message for each bad header. It gives the position only, since name and value may be secret."""
     return [
-        f"header {number}: expected a name and one line of ASCII, and none of {', '.join(_OWN_HEADERS)}"
+        f"header {number}: expected a name and one line of ASCII, and none of {', '.join(_RESERVED_HEADERS)}"
         for number, (name, value) in enumerate(headers.items(), 1)
         if not _HEADER_NAME.fullmatch(name)
         or not _HEADER_VALUE.fullmatch(value)
-        or name.lower() in _OWN_HEADERS
+        or name.lower() in _RESERVED_HEADERS
     ]
 
 

@@ -11,9 +11,9 @@ from crawlerd.net.errors import Forbidden, NetError, PrivateAddress
 from crawlerd.net.target import REDIRECTS, RequestTarget
 from crawlerd.site.config import Config
 from crawlerd.site.fetch import replies, revalidation
+from crawlerd.site.fetch.access import AccessCheck, Refused
 from crawlerd.site.fetch.cookies import CookieJars, with_cookies
-from crawlerd.site.fetch.gate import Gate, Refused
-from crawlerd.site.fetch.http import FetchState, Reply, Wire
+from crawlerd.site.fetch.http import FetchState, Reply, Requester
 from crawlerd.site.fetch.pace import Limiter, Postponed
 from crawlerd.site.fetch.request import CrawlMetrics, Earlier, FetchRequest, FetchResult, Outcome, Progress
 from crawlerd.site.fetch.robots_cache import RobotsCache
@@ -29,7 +29,7 @@ from crawlerd.site.store import Store
 
 
 class Fetcher:
-    """Safe to share between threads. Given a store, it revalidates what that holds; it never saves to it."""
+    """Fetches single URLs, from any thread. It revalidates the documents in `store`, but never saves any."""
 
     def __init__(
         self,
@@ -51,10 +51,10 @@ class Fetcher:
         self._extractor = link_extractor or HtmlLinkExtractor(self.config.max_links)
         self._clock = clock
         self._robots = robots_cache or RobotsCache(lambda: clock().timestamp())
-        self._wire = Wire(
+        self._requester = Requester(
             self.config, self._client, metrics or CrawlMetrics(), logger or logging.getLogger(__name__)
         )
-        self._gate = Gate(self.config, self._wire, self._robots)
+        self._access = AccessCheck(self.config, self._requester, self._robots)
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +67,7 @@ class Fetcher:
         self._client.close()
 
     def break_off(self, threads: Collection[int]) -> None:
-        """Ends the requests that these threads are waiting on."""
+        """Aborts the requests that these threads are waiting on."""
         self._client.interrupt(threads)
 
     def robots(self, url: str) -> Robots | None:
@@ -77,79 +77,83 @@ class Fetcher:
 
     def fetch(self, request: FetchRequest | str) -> FetchResult:
         request = FetchRequest(request) if isinstance(request, str) else request
-        errand = FetchState(
+        state = FetchState(
             request, request.progress or Progress(request.url), request.limiter or self.limiter
         )
-        return self._run(errand)
+        return self._run(state)
 
-    def _run(self, errand: FetchState) -> FetchResult:
-        """Turns each way in which a fetch can end into a result."""
-        request = errand.request
+    def _run(self, state: FetchState) -> FetchResult:
+        """Runs the fetch, and turns each expected exception into a result."""
+        request = state.request
         try:
             if request.progress is None:
-                errand.progress.url = normalize_url(request.url)
-            result = self._follow(errand)
-        except Postponed as later:
-            document = self._unanswered(errand, "")
+                state.progress.url = normalize_url(request.url)
+            result = self._follow_redirects(state)
+        except Postponed as postponed:
+            document = self._empty_document(state, "")
             return FetchResult(
-                document, Outcome.POSTPONED, progress=errand.progress, wait=later.wait, next_site=later.site
+                document,
+                Outcome.POSTPONED,
+                progress=state.progress,
+                wait=postponed.wait,
+                next_site=postponed.site,
             )
         except Refused as refusal:
-            return self._skipped(errand, FIXED_REASONS[refusal.cause], refusal.cause, refusal.error)
+            return self._skipped(state, FIXED_REASONS[refusal.cause], refusal.cause, refusal.error)
         except Forbidden as error:
             cause = Cause.PRIVATE_ADDRESS if isinstance(error, PrivateAddress) else Cause.DENIED_HOST
-            return self._skipped(errand, str(error), cause, error)
+            return self._skipped(state, str(error), cause, error)
         except NetError as error:
-            document = self._unanswered(errand, status_text(0))
+            document = self._empty_document(state, status_text(0))
             return FetchResult(
                 document, Outcome.FAILED, str(error), error, error.retryable, cause=Cause.NETWORK
             )
         except InvalidUrl as error:
-            document = self._unanswered(errand, status_text(0))
+            document = self._empty_document(state, status_text(0))
             return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
-        result.sitemaps = errand.progress.sitemaps or []
+        result.sitemaps = state.progress.sitemaps or []
         return result
 
-    def _follow(self, errand: FetchState) -> FetchResult:
-        progress, seconds = errand.progress, 0.0
+    def _follow_redirects(self, state: FetchState) -> FetchResult:
+        progress, seconds = state.progress, 0.0
         while True:
-            spelled = progress.location or progress.url
-            self._gate.check(errand, target := RequestTarget.split(spelled))
-            earlier = self._earlier(errand)
-            reply, sent = self._ask(errand, target, earlier)
+            raw_url = progress.location or progress.url
+            self._access.check(state, target := RequestTarget.split(raw_url))
+            earlier = self._find_earlier(state)
+            reply, sent = self._send(state, target, earlier)
             seconds += reply.seconds
-            capture = self._capture(errand, reply.status, status_text(reply.status), seconds)
+            capture = self._capture(state, reply.status, status_text(reply.status), seconds)
             if reply.status == 304 and sent.keys() & {"If-None-Match", "If-Modified-Since"}:
-                return _not_modified(errand.request, capture, earlier)
+                return _not_modified(state.request, capture, earlier)
             try:
-                may_go_on = len(progress.chain) < self.config.max_redirects
-                url = reply.redirect_from(spelled) if may_go_on else None
+                may_redirect = len(progress.chain) < self.config.max_redirects
+                url = reply.redirect_from(raw_url) if may_redirect else None
             except InvalidUrl as error:
-                document = _document(errand.request, capture)
+                document = _document(state.request, capture)
                 return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
             if url is None:
-                result = self._conclude(errand.request, replies.with_head(capture, reply), reply)
+                result = self._result_of_reply(state.request, replies.with_head(capture, reply), reply)
                 result.document.cookie_variant = revalidation.cookie_variant(result.document.headers, sent)
-                return _compared(result, earlier)
+                return _with_change(result, earlier)
             progress.chain.append(progress.url)
             progress.hops.append(Hop(progress.url, reply.status, replies.kept_headers(reply.headers)))
             progress.url, progress.location = normalize_resolved(url), url
 
-    def _earlier(self, errand: FetchState) -> Earlier | None:
-        request, url = errand.request, errand.progress.url
-        if not request.purpose.is_captured or not (request.revalidate or errand.progress.chain):
+    def _find_earlier(self, state: FetchState) -> Earlier | None:
+        request, url = state.request, state.progress.url
+        if not request.purpose.is_captured or not (request.revalidate or state.progress.chain):
             return None
         if request.recall:
             return request.recall(url)
         stored = self._store.last(url) if self._store is not None else None
         return Earlier(stored) if stored else None
 
-    def _ask(
-        self, errand: FetchState, target: RequestTarget, earlier: Earlier | None
+    def _send(
+        self, state: FetchState, target: RequestTarget, earlier: Earlier | None
     ) -> tuple[Reply, dict[str, str]]:
         """Returns the reply, and the headers that were sent besides the standard ones."""
-        request, progress = errand.request, errand.progress
-        jars = _jars_of(errand)
+        request, progress = state.request, state.progress
+        jars = _jars_of(state)
         headers: dict[str, str] = {}
         if request.page_headers and target.origin == RequestTarget.split(request.url).origin:
             headers = request.page_headers
@@ -158,12 +162,12 @@ class Fetcher:
             headers = _overridden(headers, request.credentials.headers_for(target))
             private = progress.private = True
         headers = with_cookies(headers, jars.to_send(target, private=private))
-        headers = revalidation.conditions(errand, self.config, earlier, headers) | headers
-        reply = self._wire.ask(errand, target, headers, request.purpose)
+        headers = revalidation.conditions(state, self.config, earlier, headers) | headers
+        reply = self._requester.send(state, target, headers, request.purpose)
         jars.receive(target, reply.headers.getlist("Set-Cookie"), private=private)
         return reply, headers
 
-    def _conclude(self, request: FetchRequest, capture: Capture, reply: Reply) -> FetchResult:
+    def _result_of_reply(self, request: FetchRequest, capture: Capture, reply: Reply) -> FetchResult:
         if not reply.is_success:
             reason = f"upstream returned {reply.status} {capture.status_text}"
             document, retryable = _document(request, capture), reply.is_worth_retrying
@@ -189,8 +193,8 @@ class Fetcher:
                 return _filtered(document, "the page is marked noai", Cause.NOINDEX)
         return FetchResult(document, Outcome.FETCHED)
 
-    def _capture(self, errand: FetchState, status: int, text: str, seconds: float = 0) -> Capture:
-        progress = errand.progress
+    def _capture(self, state: FetchState, status: int, text: str, seconds: float = 0) -> Capture:
+        progress = state.progress
         return Capture(
             url=progress.url,
             requested_url=progress.chain[0] if progress.chain else progress.url,
@@ -205,25 +209,25 @@ class Fetcher:
             private=progress.private,
         )
 
-    def _unanswered(self, errand: FetchState, text: str) -> Document:
-        return _document(errand.request, self._capture(errand, 0, text))
+    def _empty_document(self, state: FetchState, text: str) -> Document:
+        return _document(state.request, self._capture(state, 0, text))
 
-    def _skipped(self, errand: FetchState, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
-        return FetchResult(self._unanswered(errand, reason), Outcome.SKIPPED, reason, error, cause=cause)
+    def _skipped(self, state: FetchState, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
+        return FetchResult(self._empty_document(state, reason), Outcome.SKIPPED, reason, error, cause=cause)
 
 
-def _jars_of(errand: FetchState) -> CookieJars:
-    """A fetch outside any run keeps cookies only along its own redirects."""
-    if errand.request.jars is not None:
-        return errand.request.jars
-    if errand.progress.jars is None:
-        errand.progress.jars = CookieJars()
-    return errand.progress.jars
+def _jars_of(state: FetchState) -> CookieJars:
+    """A fetch that belongs to no run keeps cookies only for its own redirects."""
+    if state.request.jars is not None:
+        return state.request.jars
+    if state.progress.jars is None:
+        state.progress.jars = CookieJars()
+    return state.progress.jars
 
 
 def _overridden(headers: dict[str, str], by: dict[str, str]) -> dict[str, str]:
-    taken = {name.lower() for name in by}
-    kept = {name: value for name, value in headers.items() if name.lower() not in taken}
+    replaced = {name.lower() for name in by}
+    kept = {name: value for name, value in headers.items() if name.lower() not in replaced}
     return kept | by
 
 
@@ -244,7 +248,7 @@ def _filtered(document: Document, reason: str, cause: Cause) -> FetchResult:
     return FetchResult(document, Outcome.FILTERED, reason, cause=cause)
 
 
-def _compared(result: FetchResult, earlier: Earlier | None) -> FetchResult:
+def _with_change(result: FetchResult, earlier: Earlier | None) -> FetchResult:
     result.earlier, document = earlier, result.document
     if earlier is None or document.raw is None:
         return result

@@ -1,4 +1,4 @@
-"""Requests to one URL: the pace, retries, and reading the reply."""
+"""Sends the HTTP request for one URL at its site's pace, retries it, and reads the reply."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from crawlerd.net.response import Response
 from crawlerd.net.retry import LONGEST_PAUSE, retry_after
 from crawlerd.net.target import REDIRECTS, RequestTarget, redirect_url
 from crawlerd.site.config import Config
-from crawlerd.site.fetch.body import Body, read_body, stated_type
+from crawlerd.site.fetch.body import Body, declared_type, read_body
 from crawlerd.site.fetch.pace import Limiter
 from crawlerd.site.fetch.request import CrawlMetrics, FetchRequest, Progress
 from crawlerd.site.formats.media import is_html, is_retryable_status, status_text
@@ -37,13 +37,13 @@ class Reply(NamedTuple):
     status: int
     headers: HTTPHeaderDict
     body: bytes | None
-    """None if it was not wanted."""
+    """None unless the status is 2xx and the content type is one to keep."""
     truncated: bool
     seconds: float
     content_type: str = ""
-    """As stated, or else as sniffed."""
+    """From the Content-Type header, or else sniffed from the body."""
     is_broken_off: bool = False
-    """It is truncated by a fault, and not by the limit."""
+    """The body was truncated by a network or decoding error, and not by the size limit."""
 
     @property
     def is_success(self) -> bool:
@@ -56,7 +56,7 @@ class Reply(NamedTuple):
         )
 
     def redirect_from(self, url: str) -> str | None:
-        """Returns where a redirect leads, spelled as it came. Raises InvalidUrl if that cannot be fetched."""
+        """Returns the redirect's absolute URL, not normalised. Raises InvalidUrl if it cannot be fetched."""
         locations = self.headers.getlist("Location") if self.status in REDIRECTS else []
         if not (location := next(filter(None, locations), None)):
             return None
@@ -78,7 +78,7 @@ def standard_headers(user_agent: str) -> dict[str, str]:
     }
 
 
-class Wire:
+class Requester:
     def __init__(self, config: Config, client: Client, metrics: CrawlMetrics, log: logging.Logger) -> None:
         self._config = config
         self._client = client
@@ -86,15 +86,15 @@ class Wire:
         self._log = log
         self._headers = standard_headers(config.user_agent)
 
-    def ask(
-        self, errand: FetchState, target: RequestTarget, headers: dict[str, str], purpose: Purpose
+    def send(
+        self, state: FetchState, target: RequestTarget, headers: dict[str, str], purpose: Purpose
     ) -> Reply:
         """Returns the URL's reply, after any retries. Raises NetError if there was none, or Postponed."""
-        progress, wait = errand.progress, 0.0
+        progress, wait = state.progress, 0.0
         while True:
             is_last_try = progress.retries >= self._config.max_retries
             try:
-                reply = self._attempt(errand, target, headers, purpose, wait)
+                reply = self._attempt(state, target, headers, purpose, wait)
                 if is_last_try or not reply.is_worth_retrying:
                     return reply
             except NetError as error:
@@ -106,24 +106,24 @@ class Wire:
 
     def _attempt(
         self,
-        errand: FetchState,
+        state: FetchState,
         target: RequestTarget,
         headers: dict[str, str],
         purpose: Purpose,
         wait: float,
     ) -> Reply:
         config, site = self._config, registrable_domain(target.host)
-        with errand.limiter.turn(site, config, wait, errand.request.patience) as turn:
+        with state.limiter.turn(site, config, wait, state.request.patience) as report:
             started, outcome = time.monotonic(), "error"
             deadline = started + config.fetch_timeout
-            method = "GET" if purpose is ROBOTS else errand.request.method
+            method = "GET" if purpose is ROBOTS else state.request.method
             try:
                 with self._client.open(method, target, deadline, self._headers | headers) as response:
-                    turn.status = response.status
-                    turn.latency = time.monotonic() - started
+                    report.status = response.status
+                    report.latency = time.monotonic() - started
                     if is_retryable_status(response.status):
-                        turn.retry_after = retry_after(response.headers.get("Retry-After"))
-                    body = self._body(errand, response, purpose)
+                        report.retry_after = retry_after(response.headers.get("Retry-After"))
+                    body = self._body(state, response, purpose)
                 reply = Reply(
                     response.status,
                     response.headers,
@@ -138,17 +138,17 @@ class Wire:
             finally:
                 self._metrics.request(outcome, time.monotonic() - started)
 
-    def _body(self, errand: FetchState, response: Response, purpose: Purpose) -> Body:
+    def _body(self, state: FetchState, response: Response, purpose: Purpose) -> Body:
         if not 200 <= response.status < 300:
-            return Body(stated_type(response))
+            return Body(declared_type(response))
         config = self._config
-        is_last_try = errand.progress.retries >= config.max_retries
+        is_last_try = state.progress.retries >= config.max_retries
         return read_body(
             response,
             purpose.byte_limit or config.max_response_bytes,
             lambda content_type: is_wanted(content_type, purpose, config),
             # Part of a page is better than none, but part of robots.txt would allow too much.
-            lambda fault: purpose.is_page and (is_last_try or not fault.retryable),
+            lambda error: purpose.is_page and (is_last_try or not error.retryable),
         )
 
 

@@ -1,4 +1,4 @@
-"""When a site may next be asked. `Pace` is the rule; `Limiter` makes threads keep it."""
+"""When a site may get its next request. `Pace` calculates the time, and `Limiter` makes threads wait for it."""
 
 import threading
 import time
@@ -12,20 +12,22 @@ from crawlerd.site.config import Config
 
 _LONG_AGO = -1e9
 _NOTICEABLE_LATENCY = 0.3
-_SWEEP_FROM = 1000
-_FORGET_AFTER = 600.0
+_FORGET_FROM_SITES = 1000
+_FORGET_AFTER_SECONDS = 600.0
 _TIMES = ("last", "hold", "bucket")
 _MEASURES = ("crawl_delay", "latency", "usual_latency", "refusal_rate")
 
 
 @dataclass(slots=True)
 class Pace:
-    """One site's history. Gaps run from the end of a request, so they hold on the server's clock too."""
+    """One site's request history. A gap starts when a request ends, so the server sees at least that gap."""
 
     last: float = _LONG_AGO
+    """When the last request ended."""
     hold: float = _LONG_AGO
-    """No request before this, whatever the next run's own delay."""
+    """No request may start before this time, even from a run with a shorter delay."""
     bucket: float = _LONG_AGO
+    """When the token bucket of `host_rate` is full again."""
     crawl_delay: float = 0.0
     latency: float = 0.0
     usual_latency: float = 0.0
@@ -35,11 +37,11 @@ class Pace:
 
     @property
     def slowdown(self) -> float:
-        """The gap that a site's rising latency, or its share of 429 and 503 replies, calls for."""
-        strain = 0.0
+        """The gap, in seconds, that backs off when the site's latency or its share of 429 and 503 replies rises."""
+        extra_latency = 0.0
         if self.latency > _NOTICEABLE_LATENCY:
-            strain = self.latency - 2 * self.usual_latency
-        wanted = max(min(strain, 10.0), 4 * self.refusal_rate**3)
+            extra_latency = self.latency - 2 * self.usual_latency
+        wanted = max(min(extra_latency, 10.0), 4 * self.refusal_rate**3)
         return wanted if wanted > 0.02 else 0.0
 
     def gap(self, config: Config) -> float:
@@ -56,14 +58,14 @@ class Pace:
         if config.host_rate:
             self.bucket = max(self.bucket, now) + 1 / config.host_rate
 
-    def finish(self, now: float, config: Config, turn: "Turn") -> None:
+    def finish(self, now: float, config: Config, report: "Turn") -> None:
         self.in_flight -= 1
         self.last = now
-        refused = 1.0 if turn.status in (429, 503) else 0.0
+        refused = 1.0 if report.status in (429, 503) else 0.0
         self.refusal_rate += 0.2 * (refused - self.refusal_rate)
-        if 200 <= turn.status < 400:  # a quick error page says nothing of the load
-            self._note_latency(turn.latency)
-        self.hold = max(self.ready_at(config), now + min(turn.retry_after, LONGEST_PAUSE))
+        if 200 <= report.status < 400:  # An error page's latency says nothing about the server's load.
+            self._note_latency(report.latency)
+        self.hold = max(self.ready_at(config), now + min(report.retry_after, LONGEST_PAUSE))
 
     def _note_latency(self, seconds: float) -> None:
         """`latency` is a moving average. `usual_latency` falls with it at once, but rises only slowly."""
@@ -109,7 +111,7 @@ class Postponed(Exception):
 
 
 class Limiter:
-    """Spaces requests to each site. Crawlers that share one are polite together."""
+    """Spaces requests to each site. Crawlers that share a Limiter share each site's pace."""
 
     def __init__(
         self, clock: Callable[[], float] = time.monotonic, sleep: Callable[[float], object] = time.sleep
@@ -118,10 +120,10 @@ class Limiter:
         self._sleep = sleep
         self._lock = threading.Lock()
         self._sites: dict[str, Pace] = {}
-        self._sweep_at = _SWEEP_FROM
+        self._forget_at_size = _FORGET_FROM_SITES
 
     def wait(self, site: str, config: Config) -> float:
-        """Seconds until the site may be asked; 0 if it may be now."""
+        """Returns the seconds until the site may get a request, or 0 if it may now."""
         pace = self._sites.get(site)
         if pace is None:
             return 0.0
@@ -136,14 +138,14 @@ class Limiter:
         """Returns whether the site's requests must go one at a time."""
         return self.gap(site, config) > 0
 
-    def adopt(self, site: str, handed_over: Pace) -> Pace:
-        """Takes over a site's history from another process, and returns the record that is kept from now on."""
+    def adopt(self, site: str, other: Pace) -> Pace:
+        """Merges a site's Pace from another process into this limiter's, and returns the merged Pace."""
         with self._lock:
             pace = self._pace(site)
             for name in _TIMES:
-                setattr(pace, name, max(getattr(pace, name), getattr(handed_over, name)))
+                setattr(pace, name, max(getattr(pace, name), getattr(other, name)))
             for name in _MEASURES:
-                setattr(pace, name, getattr(handed_over, name))
+                setattr(pace, name, getattr(other, name))
             pace.adopted_at = self._clock()
             return pace
 
@@ -157,7 +159,10 @@ class Limiter:
     def turn(
         self, site: str, config: Config, after: float = 0.0, patience: float = float("inf")
     ) -> Iterator[Turn]:
-        """Blocks until a request may go, and for at least `after` seconds."""
+        """Wraps one request. Blocks until the site is ready, and for at least `after` seconds.
+
+        Raises Postponed if the wait would be longer than `patience` seconds.
+        """
         earliest = self._clock() + after
         give_up_at = self._clock() + patience
         while True:
@@ -171,25 +176,25 @@ class Limiter:
             if now + wait > give_up_at:
                 raise Postponed(site, max(0.0, earliest - now))
             self._sleep(wait)
-        turn = Turn()
+        report = Turn()
         try:
-            yield turn
+            yield report
         finally:
             with self._lock:
-                pace.finish(self._clock(), config, turn)
+                pace.finish(self._clock(), config, report)
 
     def _pace(self, site: str) -> Pace:
         if site not in self._sites:
-            if len(self._sites) >= self._sweep_at:
-                self._sweep()
+            if len(self._sites) >= self._forget_at_size:
+                self._forget_idle_sites()
             self._sites[site] = Pace()
         return self._sites[site]
 
-    def _sweep(self) -> None:
-        stale = self._clock() - _FORGET_AFTER
+    def _forget_idle_sites(self) -> None:
+        stale = self._clock() - _FORGET_AFTER_SECONDS
         self._sites = {
             site: pace
             for site, pace in self._sites.items()
             if pace.in_flight or max(pace.hold, pace.adopted_at) > stale
         }
-        self._sweep_at = max(_SWEEP_FROM, 2 * len(self._sites))
+        self._forget_at_size = max(_FORGET_FROM_SITES, 2 * len(self._sites))

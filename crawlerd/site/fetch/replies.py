@@ -21,7 +21,7 @@ _MAX_ETAG_BYTES = 1024
 
 
 def kept_headers(headers: HTTPHeaderDict) -> list[tuple[str, str]]:
-    """Returns the headers that are safe to store: no cookies, and no more than the limit."""
+    """Returns the headers that are safe to store: no cookies, and at most 16 KiB."""
     kept, bytes_left = [], _MAX_HEADER_BYTES
     for name, value in headers.items():
         size = len(name) + len(value)
@@ -62,7 +62,7 @@ def read(
 
 
 def _with_body(capture: Capture, reply: Reply) -> tuple[Capture, bytes]:
-    """Also returns the body, as UTF-8 if it is text."""
+    """Returns the capture with its body and hashes, and the body, which is converted to UTF-8 if it is text."""
     raw = body = reply.body or b""
     charset, is_page = "", is_html(capture.content_type)
     if is_text(capture.content_type):

@@ -1,4 +1,4 @@
-"""What a fetcher is asked for, and what it answers."""
+"""A fetcher's request and result, and the interfaces that a program can implement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,12 +24,12 @@ class Outcome(StrEnum):
     SKIPPED = "skipped"
     FAILED = "failed"
     POSTPONED = "postponed"
-    """Only for a request with a `patience`, as a crawl's are. It is never a URL's last outcome."""
+    """The request would have waited longer than its `patience`. A crawl continues such a fetch later."""
 
 
 @dataclass(slots=True)
 class Progress:
-    """How far a fetch has come, so that another thread or node can go on with it."""
+    """The state of a postponed fetch, from which another thread or node can continue it."""
 
     url: str
     chain: list[str] = field(default_factory=list)
@@ -38,15 +38,15 @@ class Progress:
     robots_url: str = ""
     robots_hops: int = 0
     allowed_url: str = ""
-    """The URL that robots.txt last allowed. The file may expire again before the pace lets a request go."""
+    """The URL that robots.txt last allowed. The cached file may expire before the request is sent."""
     sitemaps: list[str] | None = None
-    """Those that the robots.txt of `allowed_url` names, if the request asked for them."""
+    """The sitemaps in the robots.txt of `allowed_url`, if the request asked for them."""
     private: bool = False
-    """The user's credentials were sent on the way."""
+    """The user's credentials were sent with a request in the redirect chain."""
     jars: CookieJars | None = field(default=None, repr=False, compare=False)
-    """The cookies of a request that brought no jars. They are never stored."""
+    """The cookies set during the redirects, if the request has no `jars`. They are never stored."""
     location: str = ""
-    """`url` as the last redirect spelled it, which is what is requested."""
+    """The last redirect's URL before normalising. It is requested in place of `url`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Earlier:
 
     document: Document
     blob: bytes | None = None
-    """The hash of its body, if that is stored but was not read."""
+    """The hash of the body, if the body is stored but was not loaded."""
     read_whole: Callable[[], Document] | None = None
 
     @property
@@ -93,7 +93,7 @@ class FetchRequest:
     credentials: Credentials | None = None
     limiter: Limiter | None = None
     patience: float = float("inf")
-    """The longest wait for the site's pace or for a retry; past it the outcome is POSTPONED."""
+    """The most seconds to wait for the site's pace or for a retry. A longer wait gives POSTPONED."""
     progress: Progress | None = None
     kind: Kind = "page"
     """Why the URL is fetched. A `sitemap` keeps its body whatever the type, and is not parsed."""
@@ -104,9 +104,9 @@ class FetchRequest:
     """Finds the URL's last capture, in place of the fetcher's store."""
     reading: Reading = field(default_factory=Reading)
     may_redirect_to: Callable[[str], bool] | None = None
-    """The run's rules for links, which hold for redirects too."""
-    may_stand_in: Callable[[Document], bool] | None = None
-    """Refuses earlier captures that a 304 would not bring up to date, such as rendered ones."""
+    """Checks each redirect's URL against the run's patterns and link filter."""
+    may_reuse: Callable[[Document], bool] | None = None
+    """Returns False for a stored document that a 304 does not prove current, such as a rendered page."""
     method: str = "GET"
     page_headers: dict[str, str] = field(default_factory=dict, repr=False)
     """Headers that a rendered page has set. They go only to the origin of `url`."""
@@ -133,12 +133,12 @@ class FetchResult:
     cause: Cause = Cause.OTHER
     """The kind of `reason`."""
     sitemaps: list[str] = field(default_factory=list)
-    """Those that the document's robots.txt names, if the request asked for them."""
+    """The sitemaps in the robots.txt of the document's origin, if the request asked for them."""
     earlier: Earlier | None = None
-    """What the document was compared with."""
+    """The earlier capture that the document was compared with."""
     responses: list[LoadedResource] = field(default_factory=list)
     loaded_bytes: int = 0
-    """What was fetched to render the page."""
+    """The bytes that were fetched to render the page."""
 
     def __post_init__(self) -> None:
         if self.error is not None:
@@ -178,4 +178,4 @@ class CrawlMetrics:
         """One HTTP request. `outcome` is a status text, or `not_modified`, `filtered_type`, `error`, `robots`."""
 
     def finished(self, result: FetchResult) -> None:
-        """One URL's last outcome in a crawl."""
+        """One URL's final outcome in a crawl."""

@@ -1,4 +1,4 @@
-"""When an earlier capture may stand in for a new one. No I/O."""
+"""Decides whether a request may be conditional, so that a 304 reuses the URL's earlier capture. No I/O."""
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -14,15 +14,15 @@ from crawlerd.site.model.records import Reading
 
 
 def conditions(
-    errand: FetchState, config: Config, earlier: Earlier | None, sent: Mapping[str, str]
+    state: FetchState, config: Config, earlier: Earlier | None, sent: Mapping[str, str]
 ) -> dict[str, str]:
     """Returns the headers that make a request conditional. `sent` holds its cookies."""
-    request, progress = errand.request, errand.progress
+    request, progress = state.request, state.progress
     if not progress.chain and (request.etag or request.if_modified_since):
         return _headers(request.etag, request.if_modified_since)
     if earlier is None or progress.private or earlier.document.private:
         return {}
-    if _is_same_variant(earlier.document, config, sent) and _is_enough(earlier, request, config):
+    if _is_same_variant(earlier.document, config, sent) and _is_reusable(earlier, request, config):
         return _headers(earlier.document.etag, earlier.document.last_modified)
     return {}
 
@@ -57,12 +57,12 @@ def _is_same_variant(stored: Document, config: Config, sent: Mapping[str, str]) 
     return stored.cookie_variant == cookie_variant(stored.headers, sent)
 
 
-def _is_enough(earlier: Earlier, request: FetchRequest, config: Config) -> bool:
-    """Returns whether the earlier capture has all that a fresh one would bring."""
+def _is_reusable(earlier: Earlier, request: FetchRequest, config: Config) -> bool:
+    """Returns whether the earlier capture has everything that this request needs."""
     stored = earlier.document
     if request.needs_body and not earlier.has_body:
         return False
-    if request.may_stand_in and not request.may_stand_in(stored):
+    if request.may_reuse and not request.may_reuse(stored):
         return False
     if not is_wanted(stored.content_type, request.purpose, config):
         return False

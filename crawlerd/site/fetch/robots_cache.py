@@ -1,4 +1,4 @@
-"""Each origin's robots.txt, for as long as it may be trusted."""
+"""A cache of each origin's parsed robots.txt, limited by age and total size."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ _OVERHEAD_BYTES = 500
 
 class RobotsAnswer(NamedTuple):
     robots: Robots | None
-    """None while the file is unavailable, when nothing is allowed."""
+    """None if the file is unavailable. No URL is allowed then."""
     failure: str = ""
 
 
@@ -42,7 +42,7 @@ class RobotsCache:
         return entry.answer if entry else None
 
     def load(self, origin: str) -> RobotsAnswer | None:
-        """Returns the cached answer. A shared cache also looks beyond this process."""
+        """Returns the cached answer. The durable crawler's subclass also looks in the database."""
         return self.get(origin)
 
     def put(self, origin: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:

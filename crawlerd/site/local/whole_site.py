@@ -1,4 +1,4 @@
-"""`crawl()`, the library's shortest way to collect a site."""
+"""`crawl()`, the library's one-call way to crawl a site."""
 
 from typing import Any
 

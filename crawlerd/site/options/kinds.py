@@ -35,7 +35,7 @@ def with_scheme(url: str) -> str:
     return url if has_scheme else f"https://{url.strip()}"
 
 
-def whole(low: int, high: int) -> Kind:
+def integer(low: int, high: int) -> Kind:
     def parse(value: int | str) -> int:
         try:
             if low <= int(value) <= high:
@@ -120,7 +120,7 @@ def _remote_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     _check_size(headers)
     if problems := header_problems(headers):
         raise ValueError(problems[0])
-    # robots.txt is read for the node's name, so a caller may not give the site another.
+    # robots.txt is matched against the node's user agent, so a caller may not send a different one.
     if any(name.lower().startswith(("user-agent", "proxy-")) for name in headers):
         raise ValueError("User-Agent and Proxy-* are the node's to set")
     return headers
@@ -139,7 +139,7 @@ SWITCH = Kind(bool, lambda value: values.switch(str(value)), choices=("true", "f
 TEXT = Kind(str, _text, "TEXT")
 TIME = Kind(str, _seconds, "TIME")
 TIME_LIMIT = Kind(str, lambda text: _seconds(text) or NO_LIMIT, "TIME")
-LIMIT = whole(NO_LIMIT, 2**62)
+LIMIT = integer(NO_LIMIT, 2**62)
 DEPTH = Kind(str, _depth, "D")
 HOPS = Kind(int, lambda hops: None if hops < 0 else hops)
 URLS = Kind(list, lambda urls: [with_scheme(url) for url in urls], "URL")

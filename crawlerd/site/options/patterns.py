@@ -1,6 +1,6 @@
 """Regular expressions over URLs.
 
-Python's `re` can take exponential time, which only someone who crawls on their own machine may risk. A remote
+Python's `re` can take exponential time, so it is used only for a local user's patterns. A remote
 caller's patterns run on RE2, whose time is at most proportional to the pattern's size times the URL's length.
 """
 

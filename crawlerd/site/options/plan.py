@@ -46,11 +46,11 @@ class CrawlOptions:
     """Regular expressions. If there are any, a link must match one."""
     exclude: Sequence[str] = ()
     linear_patterns: bool = False
-    """Reads the patterns as RE2 does, within limits, so that a stranger's cannot hang the crawl."""
+    """Reads the patterns as RE2 does, within limits, so that untrusted patterns cannot hang the crawl."""
     robots_sitemaps: bool = False
     """Also reads the sitemaps that the seeds' robots.txt names. Their entries count as links of the seed."""
     widen_on_redirect: bool = False
-    """Where a seed redirects to joins the scope."""
+    """Adds the target of a seed's redirect to the scope."""
     follow_refresh: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """These and the cookies are sent only to the origins of the seeds or, if there are none, of the sitemaps."""
@@ -87,7 +87,7 @@ def shape_of(options: CrawlOptions) -> Shape:
 
 
 class Plan:
-    """Options that were checked, with the defaults filled in."""
+    """A run's validated options, with defaults filled in. It makes the run's items and decides its scope."""
 
     def __init__(
         self, options: CrawlOptions, config: Config, *, single: bool = False, needs_body: bool = False
@@ -106,13 +106,13 @@ class Plan:
         self.options = replace(options, seeds=seeds, sitemaps=sitemaps, run_id=self.run_id)
         self.config = config
         self.content = shape_of(options).content
-        """If set, only this part of a page counts when it is compared with an earlier one."""
+        """If set, only this part of a page is compared with its earlier capture."""
         self._hosts = host_policy(config)
         self.single = single
-        """One fetch for the API, which is not queued again after a failure."""
+        """True for the single URL of POST /v1/fetch, which is not queued again after a failure."""
         self.needs_body = needs_body
         self.hops = _hops(options.depth)
-        self._areas = {self._area(url) for url in (*seeds, *sitemaps)}
+        self._scope_keys = {self._scope_key(url) for url in (*seeds, *sitemaps)}
         self.has_one_site = _has_one_site(self.options)
         self.credentials = _credentials(self.options)
 
@@ -122,7 +122,7 @@ class Plan:
 
     @property
     def site_concurrency(self) -> int:
-        """The most requests in flight to one site, so that a slow one cannot take them all from the others."""
+        """The most requests in flight to one site, so that a slow site cannot use all of `concurrency`."""
         if self.credentials and self.credentials.has_cookies:
             return 1  # a reply may replace the session's cookie, and the next request needs the new one
         return self.config.concurrency if self.has_one_site else max(1, self.config.concurrency // 2)
@@ -137,7 +137,7 @@ class Plan:
         return Item(url, self.run_id, via.depth, priority, via.hint, anchor=anchor)
 
     def sitemap(self, url: str, via: Via, anchor: str = "") -> Item:
-        """Sitemaps from robots.txt come last. An index's files come after the pages that its others gave."""
+        """Sitemaps from robots.txt come after all pages. An index's sitemaps come after the entries already queued."""
         if via.source == Source.ROBOTS:
             priority = -1
         elif via.depth:
@@ -151,11 +151,11 @@ class Plan:
         return Item(url, self.run_id, via.depth, self._seed_priority + 1, via.hint, "requisite")
 
     def check(self, url: str, referrer: str) -> Item:
-        """Checks go last, since most of their URLs are fetched as pages and then need none."""
+        """Link checks go last, since a URL that was fetched as a page needs no check."""
         return Item(url, self.run_id, 0, -2, Via(Source.CHECK, 0, referrer).hint, "check")
 
     def may_redirect(self, item: Item, url: str) -> bool:
-        """The rules that let the item in hold for its redirects, except that those may leave the scope."""
+        """Applies to a redirect the filters that applied to the item, except that a redirect may leave the scope."""
         if item.purpose.is_page and item.depth > 0:
             return self.passes_patterns(url) and self._passes_filter(url)
         if item.via.is_sitemap_entry and item.purpose.is_page:
@@ -192,15 +192,16 @@ class Plan:
         return None if self._passes_filter(url) else "the link filter leaves it out"
 
     def is_in_scope(self, url: str, anchor: str) -> bool:
-        area = self._area(url)
-        enclosing = [area]
+        key = self._scope_key(url)
+        enclosing = [key]
         if self.options.scope == "prefix":
-            enclosing = [area[: slash.end()] for slash in re.finditer("/", area)]
-        if not self._areas.isdisjoint(enclosing):
+            enclosing = [key[: slash.end()] for slash in re.finditer("/", key)]
+        if not self._scope_keys.isdisjoint(enclosing):
             return True
-        return bool(anchor) and self._area(anchor) in enclosing
+        return bool(anchor) and self._scope_key(anchor) in enclosing
 
-    def _area(self, url: str) -> str:
+    def _scope_key(self, url: str) -> str:
+        """Returns the part of a URL that the scope compares: its site, its host or its folder."""
         match self.options.scope:
             case "site":
                 return site_of(url)
@@ -241,7 +242,7 @@ def check_in_memory(options: CrawlOptions) -> None:
 
 
 def _problems(options: CrawlOptions) -> Iterator[str]:
-    yield from _reach_problems(options)
+    yield from _target_problems(options)
     for name, limit in asdict(options.budget).items():
         if not isinstance(limit, int | float | None):
             yield f"budget: expected a number for {name}, got {limit!r}"
@@ -253,7 +254,7 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
     yield from header_problems(options.headers)
 
 
-def _reach_problems(options: CrawlOptions) -> Iterator[str]:
+def _target_problems(options: CrawlOptions) -> Iterator[str]:
     for name in ("seeds", "sitemaps", "include", "exclude"):
         if isinstance(getattr(options, name), str):
             yield f"{name}: expected a list, not one string"
@@ -291,7 +292,7 @@ def _matcher(name: str, texts: Sequence[str], options: CrawlOptions, problems: l
 
 
 def _normalised(urls: Sequence[str], problems: list[str]) -> list[str]:
-    if isinstance(urls, str):  # that is reported as a problem of its own
+    if isinstance(urls, str):  # `_target_problems` reports this.
         return []
     normal = []
     for url in urls:

@@ -1,4 +1,4 @@
-"""What an output holds of each document."""
+"""Which content and which JSON keys are written for each document."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Shape:
 
     @classmethod
     def of(cls, content: str, select: str, drop: Sequence[str], fields: Sequence[str]) -> Self:
-        """A selector, or the field `content`, asks for Markdown unless a form is given."""
+        """A selector, or the field `content`, implies Markdown unless `content` names a format."""
         drop, fields = listed("drop", drop), listed("fields", fields)
         if content or select or drop or "content" in fields:
             return cls(ContentRule(content or "markdown", select, drop), fields)

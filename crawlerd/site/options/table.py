@@ -1,6 +1,6 @@
 """A crawl's options, defined once. The command, `crawl()`, the REST API and the console's form derive theirs.
 
-A front parses what it was given into `Chosen`, lays that over its defaults, and calls `apply`.
+Each of them parses its input into `Chosen`, merges that over its defaults, and calls `apply`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +35,7 @@ class Remote:
     default: object = None
     """The REST default as JSON, if it differs from the record's own."""
     stricter: Callable[[Any, Any], object] | None = None
-    """If set, a caller can only tighten the node's value: this picks from the node's and the caller's."""
+    """If set, picks the stricter of the node's value and the caller's."""
 
 
 @dataclass(frozen=True)
@@ -46,20 +46,20 @@ class Option:
     help: str
     _: KW_ONLY
     flags: str = ""
-    """The command's spellings, with spaces between. One that starts with `--no-` turns a switch off."""
+    """The command's flags, separated by spaces. A flag that starts with `--no-` turns a switch off."""
     part: Part = Part.RUN
     field: str = ""
     """The record's field, if it is not called `name`."""
     default: str | None = None
-    """As typed, for the command, `crawl()` and the console, if it differs from the record's own."""
+    """The default of the command, `crawl()` and the console, as text, if it differs from the record's default."""
     remote: Remote | None = Remote()
-    """None keeps the option from the REST API and the console."""
+    """None if the REST API and the console do not offer the option."""
     label: str = ""
-    """Puts the option in the console's form."""
+    """The field's label in the console's form. Without a label, the form lacks the option."""
     blank: str = ""
     """What the form shows in an empty field."""
     shapes_output: bool = False
-    """An export or a resume may choose it anew. The run's own value is then the default."""
+    """The option affects only the output, so an export or a resume may override the run's value."""
 
     @property
     def json_kind(self) -> Kind:
@@ -108,12 +108,12 @@ OPTIONS = (
            part=Part.BUDGET, field="host_pages", remote=_HERMES_LIMIT),
     Option("max_host_errors", kinds.LIMIT, "Leave a host after N failures in a row.", flags="--max-host-errors",
            part=Part.BUDGET, field="errors", remote=_HERMES_LIMIT),
-    Option("max_links", kinds.whole(1, 1_000_000), "Links taken from one page. Default: 500.", flags="--max-links",
+    Option("max_links", kinds.integer(1, 1_000_000), "Links taken from one page. Default: 500.", flags="--max-links",
            part=Part.CONFIG, remote=Remote(stricter=min)),
     # Runs share a site's pace, so a remote caller's long delay would hold up the others.
     Option("delay", kinds.TIME, "Between requests to one site. Default: 250ms.", flags="--delay",
            part=Part.CONFIG, field="per_host_delay", remote=Remote(kinds.time_between("0", "1m"), stricter=max)),
-    Option("concurrency", kinds.whole(1, 1024), "Requests in flight. Default: 10.", flags="--concurrency",
+    Option("concurrency", kinds.integer(1, 1024), "Requests in flight. Default: 10.", flags="--concurrency",
            part=Part.CONFIG, remote=Remote(stricter=min)),
     Option("timeout", kinds.time_between("100ms", "1h"), "For one attempt, body included. Default: 20s.",
            flags="--timeout", part=Part.CONFIG, field="fetch_timeout", remote=Remote(stricter=min)),

@@ -1,4 +1,4 @@
-"""What a page or a sitemap leads to. No I/O."""
+"""Chooses the items to queue after a page or a sitemap was fetched. No I/O."""
 
 from collections.abc import Iterable
 
@@ -87,9 +87,9 @@ def _from_page(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) 
 def from_sitemap(plan: Plan, item: Item, base: str, sitemap: Sitemap) -> list[Item]:
     found = _listed_pages(plan, item, _fetchable((entry.loc for entry in sitemap.pages), base))
     if item.depth < SITEMAP_LEVELS:
-        below = Via(item.via.source, item.depth + 1)
+        child_via = Via(item.via.source, item.depth + 1)
         children = _fetchable((entry.loc for entry in sitemap.sitemaps), base)
-        found += [plan.sitemap(url, below, item.anchor) for url in children]
+        found += [plan.sitemap(url, child_via, item.anchor) for url in children]
     return found
 
 
@@ -115,7 +115,7 @@ def _fetchable(references: Iterable[str], base: str) -> list[str]:
 
 
 def _refresh(plan: Plan, item: Item, document: Document, anchor: str) -> list[Item]:
-    """A seed's first refresh is its redirect. Any other is a link, so that a chain of them ends."""
+    """A seed's first meta refresh counts as a redirect. Others count as links, so the depth limit ends a chain."""
     target = document.refresh_url
     if _widens_scope(plan, item) and not item.anchor:
         return [] if plan.excludes(target) else [plan.page(target, Via(Source.SEED), target)]

@@ -1,4 +1,4 @@
-"""URLs that a run is known to have queued. Most links repeat, and these need not be offered again."""
+"""A cache of the URLs that a run has queued. Most links repeat, and a cached URL is not sent to the frontier again."""
 
 import threading
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _MAX_URL_LENGTH = 300
 
 
 class QueuedUrls:
-    """It forgets the oldest URLs, which costs only a needless offer. Safe to share between threads."""
+    """Keeps the last 20,000 URLs; the frontier itself drops other duplicates. Safe to share between threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""A run's accounting, for both engines: what its budget allows, and what became of its URLs. No I/O."""
+"""Counts the outcomes of a run, in memory or durable, and decides what its budget still allows. No I/O."""
 
 import math
 from collections import defaultdict
@@ -18,8 +18,8 @@ from crawlerd.site.run.visit import Finding
 from crawlerd.text import printable
 
 _MAX_REASONS = 50
-_MAX_LANDINGS = 8
-_MANY_LANDINGS = 5
+_MAX_REDIRECT_TARGETS = 8
+_REDIRECTS_TO_WARN = 5
 
 
 class RunBudget:
@@ -39,8 +39,8 @@ class RunBudget:
         return 0 < self._budget.pages <= self.tally.started
 
     @property
-    def is_covered(self) -> bool:
-        """True while seeds and sitemaps have named enough pages for the budget, so that no sitemap need be read."""
+    def has_enough_listed(self) -> bool:
+        """True while seeds and sitemaps have named enough pages for the budget, so that no more sitemaps are read."""
         return 0 < self._budget.pages <= self.tally.listed - self.tally.passed_over
 
     @property
@@ -48,17 +48,17 @@ class RunBudget:
         return self._budget.bytes - self.tally.bytes_retained if self._budget.bytes > 0 else math.inf
 
     def startable_kinds(self) -> list[Kind]:
-        """Returns the kinds of item that the budget has a use for now."""
+        """Returns the kinds of item that the budget allows to start now."""
         kinds: list[Kind] = ["requisite", "check"] if self.tally.serving > 0 or not self.is_full else []
         if not self.is_full:
-            kinds += ["page"] if self.is_covered else ["page", "sitemap"]
+            kinds += ["page"] if self.has_enough_listed else ["page", "sitemap"]
         return kinds
 
     def must_wait(self, item: Item) -> bool:
         return not item.started and item.kind not in self.startable_kinds()
 
     def admit(self, item: Item) -> Cause | None:
-        """Reserves the item's slot, or says why it is skipped. A retry reuses the slot."""
+        """Reserves a slot in the budget for the item, or returns why it is skipped. A retry reuses the slot."""
         if item.purpose is REQUISITE and self.tally.requisites >= MAX_REQUISITES * max(1, self.tally.started):
             return Cause.TOO_MANY
         if not item.started and item.purpose.is_page:
@@ -95,16 +95,17 @@ class RunBudget:
             return
         if result.reason and not item.purpose.serves_a_page:
             _add(self.tally.causes, result.cause.value)
-        if _hides_any_page(finding):
+        if _may_hide_pages(finding):
             self.tally.blind_spots += 1
         if item.purpose.is_page:
             self._count_page(item, result)
         elif item.purpose is SITEMAP:
             self._count_sitemap(result)
         else:
-            self._count_serving(item, result)
+            self._count_requisite_or_check(item, result)
 
     def stop_reason(self, elapsed: float, *, drained: bool) -> str | None:
+        """Returns why the run must stop, or None. `drained` means that no item is waiting or in flight."""
         budget, tally = self._budget, self.tally
         if self.is_full and (drained or (not tally.under_way and tally.serving <= 0)):
             return "max_pages"
@@ -124,7 +125,7 @@ class RunBudget:
         if result.outcome != Outcome.FETCHED:
             self._note_failure("unreadable sitemaps", result)
 
-    def _count_serving(self, item: Item, result: FetchResult) -> None:
+    def _count_requisite_or_check(self, item: Item, result: FetchResult) -> None:
         self.tally.serving -= 1
         if item.purpose is REQUISITE:
             self._count_requisite(result)
@@ -182,34 +183,35 @@ class RunBudget:
             if applies:
                 self.note(note, 1)
         if document.redirect_chain:
-            self._count_landing(printable(document.url.partition("?")[0], 200))
+            self._count_redirect_target(printable(document.url.partition("?")[0], 200))
 
-    def _count_landing(self, page: str) -> None:
-        """Finds the pages that many redirects end at, in little space (the Misra-Gries count)."""
+    def _count_redirect_target(self, page: str) -> None:
+        """Warns of a page that 5 or more redirects end at. It keeps only 8 counters (the Misra-Gries algorithm)."""
         landings, notes = self.tally.landings, self.tally.notes
         warning = f"URLs that ended at {page}, as happens when a login is lost"
         if warning in notes:
             notes[warning] += 1
-        elif page not in landings and len(landings) >= _MAX_LANDINGS:
+        elif page not in landings and len(landings) >= _MAX_REDIRECT_TARGETS:
             self.tally.landings = {url: count - 1 for url, count in landings.items() if count > 1}
         else:
             _add(landings, page)
-            if landings[page] >= _MANY_LANDINGS and len(notes) < _MAX_REASONS:
+            if landings[page] >= _REDIRECTS_TO_WARN and len(notes) < _MAX_REASONS:
                 notes[warning] = landings.pop(page)
 
 
 def is_inconclusive(finding: Finding) -> bool:
-    """Returns whether the page that was at the item's URL may still be there, though the run did not get it."""
+    """Returns whether the run failed to get the item's page for a reason that does not show the page is gone."""
     result = finding.result
     if result.document.private and result.document.redirect_chain:
-        return True  # it may have been sent to a login page
+        return True  # The redirect may have led to a login page.
     return bool(result.reason) and result.cause not in LASTING
 
 
-def _hides_any_page(finding: Finding) -> bool:
+def _may_hide_pages(finding: Finding) -> bool:
+    """Returns whether the run may miss unknown pages: a seed or sitemap failed, or a changed page was cut."""
     item, result, document = finding.item, finding.result, finding.result.document
-    leads_anywhere = item.purpose is SITEMAP or item.via.source == Source.SEED
-    if leads_anywhere and result.reason and result.cause not in LASTING:
+    is_entry_point = item.purpose is SITEMAP or item.via.source == Source.SEED
+    if is_entry_point and result.reason and result.cause not in LASTING:
         return True
     is_cut = (
         document.markup_cut

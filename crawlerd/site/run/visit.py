@@ -1,4 +1,4 @@
-"""One item's turn: fetch it and work out what follows. The in-memory and the durable crawler both run this."""
+"""Fetches one item and finds the URLs that it leads to. The in-memory and the durable crawler both run this."""
 
 import logging
 from dataclasses import dataclass, field
@@ -32,17 +32,20 @@ log = logging.getLogger(__name__)
 LONGEST_SLEEP = 0.05
 """A fetch that must wait longer than this goes back to the frontier, so that it holds no thread."""
 ROUNDS = 3
+"""How often an item with a retryable failure is taken from the frontier. Each round has its own retries."""
 
 
 @dataclass
 class Finding:
+    """The result of fetching one item, with the new items that it leads to."""
+
     item: Item
     result: FetchResult
     found: list[Item] = field(default_factory=list)
     retry_in: float | None = None
-    """Set if the item goes back to the frontier."""
+    """If set, the item returns to the frontier, to be claimed again after this many seconds."""
     is_redundant: bool = False
-    """It adds nothing to what the run knows, so it is not recorded."""
+    """True for a link check of a URL that the run has already fetched. It is not recorded."""
 
     @property
     def is_final(self) -> bool:
@@ -81,17 +84,17 @@ def unfetched(item: Item, outcome: Outcome, reason: str, error: Exception | None
 
 
 def already_checked(item: Item) -> Finding:
-    """Returns a finding that settles a check with no request, since the run has the URL's result."""
+    """Completes a link check without a request, because the run already has the URL's result."""
     return Finding(item, FetchResult(Document(url=item.url), Outcome.NOT_MODIFIED), is_redundant=True)
 
 
 def put_back(item: Item, seconds: float) -> Finding:
-    """Returns a finding that has the item fetched again from the start, through no fault of its site."""
+    """Has the item fetched again from the start after `seconds`, without counting a failure."""
     item.progress, item.site = None, site_of(item.url)
     return Finding(item, FetchResult(Document(url=item.url), Outcome.POSTPONED), retry_in=seconds)
 
 
-def _origin_has_served_us(item: Item) -> bool:
+def _origin_answered_before(item: Item) -> bool:
     """True if the origin has served this run before, so that a failure of its robots.txt is probably temporary."""
     via = item.via
     if via.is_sitemap_entry:
@@ -108,7 +111,7 @@ class Visitor:
         self._queued = QueuedUrls()
 
     def note_saved(self, finding: Finding) -> None:
-        """Call once a finding is safely stored, so that what it brought is not brought again."""
+        """Call after the result is saved, so that later pages do not repeat its links and rendering assets."""
         self._queued.note(finding.found)
         if finding.result.responses:
             self._renderer.assets.note_saved(each.document.requested_url for each in finding.result.responses)
@@ -118,7 +121,7 @@ class Visitor:
         item: Item,
         limiter: Limiter,
         jars: CookieJars,
-        stage: RenderContext,
+        context: RenderContext,
         recall: Recall | None = None,
         *,
         revalidate: bool = True,
@@ -141,17 +144,17 @@ class Visitor:
             jars=jars,
             recall=recall,
             reading=follow.reading(plan, item),
-            may_stand_in=lambda earlier: not earlier.rendered_hash and not is_wanted(plan, earlier),
+            may_reuse=lambda earlier: not earlier.rendered_hash and not is_wanted(plan, earlier),
             may_redirect_to=lambda url: plan.may_redirect(item, url),
         )
         result = self._fetcher.fetch(request)
         if item.purpose.is_page and result.outcome == Outcome.FETCHED and is_wanted(plan, result.document):
-            result = self._renderer.render(result, request.reading, stage, jars)
+            result = self._renderer.render(result, request.reading, context, jars)
         result.document.run_id = "" if plan.single else plan.run_id
         return self._finding(item, result)
 
     def _finding(self, item: Item, result: FetchResult) -> Finding:
-        """Says what follows from a result: another turn for the item, or the URLs that it leads to."""
+        """Decides whether the item is queued again, and otherwise finds the URLs that it leads to."""
         if result.outcome == Outcome.POSTPONED:
             item.progress, item.site = result.progress, result.next_site
             return Finding(item, result, retry_in=result.wait)
@@ -161,17 +164,17 @@ class Visitor:
                 item, result, retry_in=pause + backoff(item.attempts + 1, 1, LONGEST_PAUSE, jitter=0)
             )
         if item.purpose is SITEMAP:
-            return Finding(item, result, self._entries(item, result))
+            return Finding(item, result, self._sitemap_entries(item, result))
         if not item.purpose.is_captured:
             result.document.raw = None
         result.document.change = self._change(result)
         return Finding(item, result, follow.from_document(self.plan, item, result, self._queued))
 
     def _pause_before_next_round(self, item: Item, result: FetchResult) -> float | None:
-        """Returns None if the result is the item's last."""
+        """Returns None if the result is final."""
         if self.plan.single or item.attempts + 1 >= ROUNDS:
             return None
-        if result.cause == Cause.ROBOTS_UNAVAILABLE and _origin_has_served_us(item):
+        if result.cause == Cause.ROBOTS_UNAVAILABLE and _origin_answered_before(item):
             return min(FAILURE_SECONDS, self.plan.config.robots_ttl)
         return 0 if result.retryable else None
 
@@ -188,7 +191,7 @@ class Visitor:
             return "unchanged" if is_same else "changed"
         return change
 
-    def _entries(self, item: Item, result: FetchResult) -> list[Item]:
+    def _sitemap_entries(self, item: Item, result: FetchResult) -> list[Item]:
         raw, result.document.raw = result.document.raw, None
         if result.outcome == Outcome.FETCHED:
             try:

@@ -47,23 +47,23 @@ def test_what_a_budget_of_five_pages_lets_start(tally, kinds):
 
 
 def test_a_retry_reuses_its_slot_and_a_full_host_skips_the_next_page():
-    book, item = RunBudget(Budget(host_pages=1), 2), Item(URL)
-    assert [book.admit(item), book.admit(item), book.admit(Item(URL + "b"))] == [
+    budget, item = RunBudget(Budget(host_pages=1), 2), Item(URL)
+    assert [budget.admit(item), budget.admit(item), budget.admit(Item(URL + "b"))] == [
         None,
         None,
         Cause.HOST_BUDGET,
     ]
-    assert book.tally.started == 1
+    assert budget.tally.started == 1
 
 
-def test_a_queued_url_is_offered_again_only_nearer_to_a_seed_or_for_another_purpose():
+def test_a_queued_url_is_queued_again_only_nearer_to_a_seed_or_for_another_purpose():
     queued = QueuedUrls()
     queued.note([Item(URL, depth=2)])
     assert [queued.has("page", URL, within_depth=depth) for depth in (1, 2, 3)] == [False, True, True]
     assert not queued.has("check", URL)
 
 
-def test_robots_answers_expire_and_the_oldest_make_way():
+def test_robots_answers_expire_and_the_oldest_are_evicted():
     now = 0.0
     cache = RobotsCache(lambda: now)
     for number in range(20):

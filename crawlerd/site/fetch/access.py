@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 from crawlerd.net.errors import Forbidden, NetError, UnknownHost
 from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config, host_policy
-from crawlerd.site.fetch.http import FetchState, Reply, Wire
+from crawlerd.site.fetch.http import FetchState, Reply, Requester
 from crawlerd.site.fetch.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
 from crawlerd.site.formats.robots import product_token
 from crawlerd.site.formats.urls import InvalidUrl, registrable_domain
@@ -25,58 +25,60 @@ class Refused(Exception):
         self.error = error
 
 
-class Gate:
-    def __init__(self, config: Config, wire: Wire, cache: RobotsCache) -> None:
+class AccessCheck:
+    """Checks each URL before it is requested, and fetches robots.txt when the cache lacks it."""
+
+    def __init__(self, config: Config, requester: Requester, cache: RobotsCache) -> None:
         self._config = config
-        self._wire = wire
+        self._requester = requester
         self._cache = cache
         self._hosts = host_policy(config)
         self._token = product_token(config.user_agent)
         self._lock = threading.Lock()
         self._origin_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
-    def check(self, errand: FetchState, target: RequestTarget) -> None:
-        """Raises Forbidden for a host that may not be contacted, and Refused for robots.txt."""
+    def check(self, state: FetchState, target: RequestTarget) -> None:
+        """Raises Forbidden for a host that may not be contacted, and Refused for robots.txt or the run's patterns."""
         self._hosts.check(target.host)
-        may_redirect_to = errand.request.may_redirect_to
-        if errand.progress.chain and may_redirect_to and not may_redirect_to(errand.progress.url):
+        may_redirect_to = state.request.may_redirect_to
+        if state.progress.chain and may_redirect_to and not may_redirect_to(state.progress.url):
             raise Refused(Cause.EXCLUDED)
         if self._config.respect_robots:
-            self._check_robots(errand, target)
+            self._check_robots(state, target)
 
-    def _check_robots(self, errand: FetchState, target: RequestTarget) -> None:
-        progress = errand.progress
+    def _check_robots(self, state: FetchState, target: RequestTarget) -> None:
+        progress = state.progress
         answer = self._cache.get(target.origin)
-        if answer is None and _was_checked(errand):
+        if answer is None and _was_checked(state):
             return
-        answer = answer or self._load(errand, target.origin)
+        answer = answer or self._load(state, target.origin)
         if progress.robots_url:
             progress.robots_url, progress.robots_hops, progress.retries = "", 0, 0
         if answer.robots is None:
             raise Refused(Cause.ROBOTS_UNAVAILABLE, NetError(answer.failure))
         if delay := answer.robots.crawl_delay(self._token):
-            errand.limiter.note_crawl_delay(registrable_domain(target.host), delay)
+            state.limiter.note_crawl_delay(registrable_domain(target.host), delay)
         if not answer.robots.allows(self._token, target.path):
             raise Refused(Cause.DISALLOWED)
         progress.allowed_url = progress.url
-        if errand.request.take_sitemaps:
+        if state.request.take_sitemaps:
             progress.sitemaps = answer.robots.sitemaps[:_MAX_SITEMAPS]
 
-    def _load(self, errand: FetchState, origin: str) -> RobotsAnswer:
+    def _load(self, state: FetchState, origin: str) -> RobotsAnswer:
         with self._lock:
-            one_at_a_time = self._origin_locks.setdefault(origin, threading.Semaphore())
-        with one_at_a_time:
-            return self._cache.load(origin) or self._fetch(errand, origin)
+            origin_lock = self._origin_locks.setdefault(origin, threading.Semaphore())
+        with origin_lock:
+            return self._cache.load(origin) or self._fetch(state, origin)
 
-    def _fetch(self, errand: FetchState, origin: str) -> RobotsAnswer:
-        """RFC 9309 section 2.3.1: a 4xx means no rules; a file that cannot be reached means wait."""
-        errand.progress.robots_url = errand.progress.robots_url or f"{origin}/robots.txt"
+    def _fetch(self, state: FetchState, origin: str) -> RobotsAnswer:
+        """RFC 9309 section 2.3.1: a 4xx allows everything, and an unreachable file allows nothing for now."""
+        state.progress.robots_url = state.progress.robots_url or f"{origin}/robots.txt"
         try:
-            reply = self._follow(errand)
-        except UnknownHost as error:  # not cached, since a link check needs to know this very cause
+            reply = self._follow_redirects(state)
+        except UnknownHost as error:  # Not cached, since a link check needs the type of this error.
             raise Refused(Cause.ROBOTS_UNAVAILABLE, error) from None
         except (NetError, InvalidUrl) as error:
-            if isinstance(error, Forbidden) and not errand.progress.robots_hops:
+            if isinstance(error, Forbidden) and not state.progress.robots_hops:
                 raise
             return self._unavailable(origin, str(error))
         is_absent = 400 <= reply.status < 500 and reply.status != 429
@@ -84,12 +86,12 @@ class Gate:
             return self._cache.put(origin, reply.body or b"", "", self._config.robots_ttl)
         return self._unavailable(origin, f"it answered HTTP {reply.status}")
 
-    def _follow(self, errand: FetchState) -> Reply:
-        progress = errand.progress
+    def _follow_redirects(self, state: FetchState) -> Reply:
+        progress = state.progress
         while True:
             target = RequestTarget.split(progress.robots_url)
             self._hosts.check(target.host)
-            reply = self._wire.ask(errand, target, {}, ROBOTS)
+            reply = self._requester.send(state, target, {}, ROBOTS)
             if progress.robots_hops >= _ROBOTS_REDIRECTS:
                 return reply
             if (url := reply.redirect_from(progress.robots_url)) is None:
@@ -100,8 +102,8 @@ class Gate:
         return self._cache.put(origin, b"", failure, min(self._config.robots_ttl, FAILURE_SECONDS))
 
 
-def _was_checked(errand: FetchState) -> bool:
-    """Returns whether an earlier holder of this fetch has taken all that is needed from robots.txt."""
-    progress = errand.progress
-    lacks_sitemaps = errand.request.take_sitemaps and progress.sitemaps is None
+def _was_checked(state: FetchState) -> bool:
+    """Returns whether the fetch read all that it needs from robots.txt before it was postponed."""
+    progress = state.progress
+    lacks_sitemaps = state.request.take_sitemaps and progress.sitemaps is None
     return progress.allowed_url == progress.url and not lacks_sitemaps
