@@ -15,7 +15,7 @@ WORDS = re.split(
 
 
 def content(catalog_id, resources):
-    """About 550 bytes for each resource, the same for the same id."""
+    """A catalog of about 550 bytes for each resource. The same id always gives the same content."""
     chance = random.Random(catalog_id)
 
     def item(number):
@@ -33,7 +33,7 @@ def content(catalog_id, resources):
 
 
 def populate(sandbox, publishers, catalogs, resources):
-    """Returns the size of the files in bytes."""
+    """Publishes the catalogs, and returns the size of their files in bytes."""
     for number in range(publishers):
         publisher = sandbox.publisher(f"seller{number}.example")
         publisher.auto_index = False
@@ -45,7 +45,7 @@ def populate(sandbox, publishers, catalogs, resources):
 
 
 def check_pushes(sandbox, count, resources):
-    """Every catalog arrived once, whole and unchanged. Empties Discovery's queue."""
+    """Checks that every catalog arrived once, whole and unchanged. Empties Discovery's queue."""
     seen = set()
     while sandbox.discovery.accepted:
         pushed = json.loads(sandbox.discovery.accepted.pop())["message"]["catalogs"][0]

@@ -16,11 +16,11 @@ from tests.support import Daemon
 ID = "seller.example/range"
 IS_IDLE = "SELECT NOT EXISTS (SELECT FROM crawlerd.job WHERE kind IN ('poll', 'sync'))"
 PAUSE = 0.05
-"""Lets an edit settle before the next one, without a query that would count as its cost."""
+"""Seconds for an edit to finish. Asking the database instead would add to the measured cost."""
 
 
 class Cost(NamedTuple):
-    """Of one edit."""
+    """The cost of one edit."""
 
     cpu_ms: float
     wal_kb: float

@@ -18,7 +18,7 @@ import psycopg
 from crawlerd.db.embedded import throwaway_cluster
 
 CRAWLERD = [sys.executable, "-m", "crawlerd"]
-# A child's peak memory starts from that of whoever forked it, so a small process does the forking.
+# A child's peak memory starts at its parent's size, so a small launcher process starts each command.
 _LAUNCHER = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
@@ -32,7 +32,7 @@ sys.exit(code)
 class Timing(NamedTuple):
     seconds: float
     peak_mb: float
-    """Of the largest process."""
+    """The peak memory of the largest process."""
     cpu_seconds: float
 
 
@@ -48,7 +48,7 @@ def arguments(description, **defaults):
     for name, default in {"repeat": 3, **defaults}.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    for package in ("crawlerd", "workers", "web"):  # as an install does; the yardsticks have theirs
+    for package in ("crawlerd", "workers", "web"):  # Installed packages are precompiled too.
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     return parser.parse_args()
 
@@ -71,15 +71,15 @@ def spread(values, unit="", digits=2):
     return f"{middle:.{digits}f}{unit} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def report(name, ours, yardstick, theirs, target):
-    """Times from the same rounds, and their ratio round by round."""
+def report(name, ours, reference, theirs, target):
+    """Prints two lists of times from the same rounds, and their ratio round by round."""
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    print(f"{name}: {spread(ours, ' s', 3)}; {yardstick}: {spread(theirs, ' s', 3)}")
+    print(f"{name}: {spread(ours, ' s', 3)}; {reference}: {spread(theirs, ' s', 3)}")
     print(f"  ratio {spread(ratios)}; target {target}")
 
 
 def cpu_seconds(pid):
-    """Of all the threads of a process. This is the clock of clock_getcpuclockid(3); /proc counts in 10 ms."""
+    """The CPU time of all threads of a process, from clock_getcpuclockid(3), since /proc counts in 10 ms."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
@@ -98,9 +98,9 @@ class Postgres:
         self.sql("CHECKPOINT")
 
     def spent(self, database=None):
-        """CPU seconds of the server's processes, those that have ended included, and bytes of WAL.
+        """The CPU seconds of the server's running and ended processes, and the bytes of WAL written.
 
-        Given an open database it asks there, since a new connection costs as much as a small edit.
+        Uses `database` if it is given, since a new connection costs as much as a small edit.
         """
         ask = database.rows if database else self.sql
         [(folder, wal)] = ask("SELECT current_setting('data_directory'), pg_current_wal_lsn() - '0/0'")
@@ -129,7 +129,7 @@ def report_costs(costs, item):
 
 @contextmanager
 def bench():
-    """A database with Postgres's default settings, and a folder."""
+    """Yields a new database with Postgres's default settings, and a temporary folder."""
     with throwaway_cluster() as (_, dsn), tempfile.TemporaryDirectory() as folder:
         yield Postgres(dsn), Path(folder)
 

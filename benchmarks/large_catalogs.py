@@ -16,7 +16,7 @@ from crawlerd.sandbox.server import Reply
 
 
 def publish(publisher, template):
-    """Signs the shared text under this publisher's id, since encoding it anew each time takes minutes."""
+    """Signs the shared text under this publisher's id, since encoding each catalog separately takes minutes."""
     name = f"{publisher.node_id}/c"
     text = template.replace(b"CATALOG_ID", name.encode())
     signature = {

@@ -13,7 +13,7 @@ AT_FULL_SPEED = ["--durable", "--delay", 0, "--allow-private-hosts"]
 
 
 def _own_copy(host, request):
-    """Each site's pages differ, or their bodies would be stored only once."""
+    """Marks each page with its site's address, because identical bodies would be stored only once."""
     reply = host.serve_file(request)
     if reply.status != 200:
         return reply

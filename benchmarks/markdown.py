@@ -21,7 +21,7 @@ def letters(node):
 
 
 def parts(root, url):
-    """A heading or code block is kept if its text is, a table if its first cell is, and a link if its target is."""
+    """Counts headings and code blocks by their text, tables by their first cell, and links by their target."""
     links = (urljoin(url, each.attributes["href"] or "") for each in root.css("a[href]"))
     return {
         "headings": Counter((each.tag, letters(each)) for each in root.css("h1, h2, h3, h4, h5, h6")),
@@ -41,7 +41,7 @@ def fidelity(name, manual, main, navigation=None):
         for node in page.css(navigation) if navigation else ():
             node.decompose()
         markdown = extract_content(Document(url=url, raw=raw, charset="utf-8", content_type="text/html"))
-        # With no base, a link that was left relative does not count.
+        # The base URL is empty, so that a link that was left relative counts as lost.
         after = parts(LexborHTMLParser(READER.render(markdown)).body, "")
         for kind, before in parts(page.css_first(main) or page.body, url).items():
             kept[kind] += (before & after[kind]).total()

@@ -35,7 +35,7 @@ RETURNING key"""
 
 def fill(postgres, jobs, hogged=0):
     postgres.sql("TRUNCATE crawlerd.job")
-    postgres.sql("CHECKPOINT")  # before the rows, so that none falls due during the timing
+    postgres.sql("CHECKPOINT")  # Keeps a checkpoint from starting during the timing.
     postgres.sql(FILL, {"jobs": jobs, "hogged": hogged})
 
 
@@ -49,7 +49,7 @@ def bare(postgres):
 
 
 def through_a_fetcher(database, jobs):
-    """The real loop, with its threads, shares, tokens and renewals."""
+    """Times the real fetcher loop, with its threads, shares, tokens and renewals."""
     done = []
 
     def settle_all(leases):
@@ -75,7 +75,7 @@ def statements_alone(database, jobs):
     return time.perf_counter() - started
 
 
-class Explaining:
+class PlanRecorder:
     """Keeps the plan of the last statement."""
 
     def __init__(self, database):
@@ -94,21 +94,21 @@ class Explaining:
 
 
 def leasing_cost(postgres, database, jobs, hogged):
-    """The hog has used up its share, so every lease has to get past its rows."""
+    """The owner `hog` has used up its share, so every lease has to skip that owner's rows."""
     fill(postgres, jobs, hogged)
-    leaser, times = queue.Leaser(explaining := Explaining(database), "noop", "benchmark", 60), []
+    leaser, times = queue.Leaser(recorder := PlanRecorder(database), "noop", "benchmark", 60), []
     for _ in range(25):
         started = time.perf_counter()
         leases = leaser.take(16, {"=hog": 0})
         times += [time.perf_counter() - started] * (len(leases) == 16)
     check(len(times) > 10, "too few leases were granted")
-    return statistics.median(times), explaining.plan()
+    return statistics.median(times), recorder.plan()
 
 
 def main():
     given = arguments(__doc__, jobs=50_000, rows=1_000_000)
     with bench() as (postgres, _), Database(Dsn(postgres.dsn), keyed=True) as database:
-        pin_to_core(0)  # as a fetcher is
+        pin_to_core(0)  # A real fetcher is pinned too.
         migrate(database)
         floors, whole, alone = [], [], []
         for _ in range(given.repeat):

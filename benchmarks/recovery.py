@@ -17,7 +17,7 @@ def seconds_until(condition):
 
 
 def work_resumes(fleet, name, kill):
-    """From the death of a job's holder until the catalog is in Discovery."""
+    """The seconds from the death of a job's holder until the catalog is in Discovery."""
     host, asked = fleet.sandbox.host, threading.Event()
     path = f"/shop.example/shop.example%2F{name}.v1.json"
     host.routes[path] = lambda request: (
@@ -34,12 +34,12 @@ def work_resumes(fleet, name, kill):
     return seconds
 
 
-def new_leader_acts(fleet, number):
-    """From the end of the leading node until another has queued a listing that fell due."""
+def new_leader_acts(fleet, signal_number):
+    """The seconds from killing or freezing the leading node until another node has queued a due listing."""
     wait_for(fleet.leader)
     node = fleet.leader()
     for pid in node.family()[::-1]:
-        send_signal(node, pid, number)
+        send_signal(node, pid, signal_number)
     fleet.sql("UPDATE crawlerd.network SET next_list_at = now()")
     seconds = seconds_until(lambda: fleet.sql("SELECT 1 FROM crawlerd.network WHERE next_list_at > now()"))
     wait_for(lambda: fleet.leader() is not node)
@@ -57,12 +57,12 @@ def postgres_returns(fleet, name):
 
 
 def trigger_to_push(fleet):
-    time.sleep(1.5)  # triggers are spaced
+    time.sleep(1.5)  # Triggers of one network run at least a second apart.
     fleet.publish("shop.example/c", 5)
     return seconds_until(fleet.trigger) + seconds_until(lambda: fleet.holds("shop.example/c"))
 
 
-def behind_hogs(publishers, files, sites, repeat):
+def beside_hanging_hosts(publishers, files, sites, repeat):
     addresses = [f"127.0.1.{number + 1}" for number in range(sites)] or ["127.0.1.1"]
     with Fleet(1, workers=1) as fleet, Host(addresses) as stalled:
         host, stalled.intercept = fleet.sandbox.host, stalled.hang
@@ -109,9 +109,9 @@ def main():
         show("a new leader after a death", 10, [new_leader_acts(fleet, signal.SIGKILL) for _ in rounds])
         show("a new leader after a freeze", 10, [new_leader_acts(fleet, signal.SIGSTOP) for _ in rounds])
         show("a push after Postgres returns", 5, [postgres_returns(fleet, f"c{n}") for n in rounds])
-    show("trigger to push beside 500 hanging files", 3, behind_hogs(1, 500, 0, given.repeat))
-    show("trigger to push beside 50 hanging publishers", 3, behind_hogs(50, 10, 0, given.repeat))
-    show("trigger to push beside 50 hanging sites", 3, behind_hogs(0, 0, 50, given.repeat))
+    show("trigger to push beside 500 hanging files", 3, beside_hanging_hosts(1, 500, 0, given.repeat))
+    show("trigger to push beside 50 hanging publishers", 3, beside_hanging_hosts(50, 10, 0, given.repeat))
+    show("trigger to push beside 50 hanging sites", 3, beside_hanging_hosts(0, 0, 50, given.repeat))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import psycopg
 from benchmarks.harness import CRAWLERD, arguments, bench, check, spread, timed
 from benchmarks.manual import AT_FULL_SPEED, MANUAL, served_manual
 
-# Any lock counts, so that waiting somewhere else would not pass for a gain.
+# Waits for any lock count, so that moving the wait to another row does not look like a gain.
 WAITERS = """
 SELECT (SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock')
 FROM crawlerd.crawl_run WHERE state = 'running' AND (tally ->> 'started')::integer > 0
@@ -16,7 +16,7 @@ FROM crawlerd.crawl_run WHERE state = 'running' AND (tally ->> 'started')::integ
 
 
 def sample_waiters(dsn, crawl):
-    """Returns how many connections waited for a lock, at each look while the fetchers were at work."""
+    """Returns how many connections waited for a lock, sampled every 5 ms while the run was fetching."""
     counts = []
     with psycopg.connect(dsn, autocommit=True) as session:
         while not crawl.done():

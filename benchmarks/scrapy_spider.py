@@ -1,4 +1,4 @@
-"""The yardstick for web crawling: a plain Scrapy spider that follows links and writes JSON Lines."""
+"""The reference for web crawling: a plain Scrapy spider that follows links and writes JSON Lines."""
 
 import sys
 from urllib.parse import urlsplit

@@ -16,7 +16,7 @@ FEW = 10
 
 @contextmanager
 def synced_network(version, sellers):
-    """A synced network with a database of its own, and an idle daemon."""
+    """Yields a synced network with a database of its own, and an idle daemon."""
     with bench() as (postgres, folder), Sandbox() as sandbox:
         catalogs.populate(sandbox, sellers, 1, 5)
         config = sandbox.write_config(folder / "config.yaml", postgres.dsn, indexIntervalSeconds=86_400)

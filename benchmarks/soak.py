@@ -18,11 +18,11 @@ KEYS = {
     "indexIntervalSeconds": 5,
 }
 PAGES = 40
-MOST_RUNS_AT_ONCE = 3
+MAX_RUNS_AT_ONCE = 3
 
 
 def page(request):
-    """The same URLs in every run, since a document's metadata is kept for good, but never the same text."""
+    """Serves new text each time. The URLs stay the same, because a document's metadata is never pruned."""
     links = "".join(f'<a href="/{number}">{random.random()}</a>' for number in range(PAGES))
     return Reply(200, links.encode(), {"Content-Type": "text/html"})
 
@@ -32,16 +32,16 @@ def resident_mb(pid):
 
 
 def long_lived_fetcher(node):
-    """Threads start as they are first needed, and each keeps its stack."""
+    """Reports threads beside memory, because threads start on demand and each adds a stack."""
     pid = node.child("fetcher-0")
     threads = len(list(Path(f"/proc/{pid}/task").iterdir()))
     return f"the fetcher that is never killed has {resident_mb(pid):.1f} MB and {threads} threads"
 
 
 def is_behind(fleet):
-    """On a machine that cannot keep up, a growing backlog of runs would pass for a leak."""
+    """On a machine that cannot keep up, a growing backlog of runs would look like a leak."""
     [(running,)] = fleet.sql("SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running'")
-    return running >= MOST_RUNS_AT_ONCE
+    return running >= MAX_RUNS_AT_ONCE
 
 
 def sample(fleet):
@@ -74,7 +74,7 @@ def main():
             if second % 3 == 0 and not is_behind(fleet):
                 seeds = [f"http://{site}:{fleet.web.port}/0" for site in SITES]
                 fleet.call("POST", "/v1/runs", {"seeds": seeds, "follow_links": True})
-            if second % 60 == 30:  # the other node's processes live for the whole run, so a leak would show
+            if second % 60 == 30:  # Node 0 is never killed, so a leak would show there.
                 send_signal(node := fleet.nodes[1], node.child("fetcher-0"), signal.SIGKILL)
             if second % 60 == 0:
                 print(

@@ -21,7 +21,7 @@ import urllib3
 from crawlerd.cli import common
 from crawlerd.db.embedded import throwaway_cluster
 from crawlerd.errors import CrawlerdError
-from crawlerd.sandbox.market import Market
+from crawlerd.sandbox.demo_network import DemoNetwork
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import Json, catalog, resource
 
@@ -41,7 +41,7 @@ def _flour(rye_price: float) -> Json:
     )
 
 
-def _story(sandbox: Sandbox) -> Iterator[_Step]:
+def _steps(sandbox: Sandbox) -> Iterator[_Step]:
     """Acts as the publishers and as Discovery, and yields each step once it has happened."""
     mill, dairy = sandbox.publisher("mill.example"), sandbox.publisher("dairy.example")
     milk = catalog(_MILK, [resource("whole", "Whole milk", price=1.2)])
@@ -69,9 +69,9 @@ def _story(sandbox: Sandbox) -> Iterator[_Step]:
 
 
 def _own_environment() -> dict[str, str]:
-    """The user's settings must not point the demo at a real service."""
-    theirs = ("CRAWLERD_", "CRAWLER_", "CRAWLD_", "HTTP_", "PG", "LOG_", "CREDENTIALS_DIRECTORY")
-    return {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+    """The environment without the user's settings, which could point the demo at a real service."""
+    prefixes = ("CRAWLERD_", "CRAWLER_", "CRAWLD_", "HTTP_", "PG", "LOG_", "CREDENTIALS_DIRECTORY")
+    return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
 
 
 @click.command(epilog=common.example("crawlerd demo", "crawlerd demo --serve"))
@@ -81,7 +81,7 @@ def _own_environment() -> dict[str, str]:
 )
 def demo(serve: bool, port: int | None) -> None:
     """Sync, edit, tamper, retire and repair a loss on a sandbox network. Needs no configuration."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the database is stopped and removed
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM must remove the database too.
     common.say("Starting a throwaway database, a registry, a file host and a Discovery service on loopback.")
     with throwaway_cluster() as (_, dsn), Sandbox() as sandbox, tempfile.TemporaryDirectory() as folder:
         config = sandbox.write_config(
@@ -95,36 +95,36 @@ def demo(serve: bool, port: int | None) -> None:
         )
         if serve:
             with suppress(KeyboardInterrupt):
-                _serve(sandbox, config, _usual_port() if port is None else port)
+                _serve(sandbox, config, _default_port() if port is None else port)
         else:
-            _tell(sandbox, config)
+            _run_steps(sandbox, config)
 
 
-def _tell(sandbox: Sandbox, config: Path) -> None:
-    for number, step in enumerate(_story(sandbox), 1):
+def _run_steps(sandbox: Sandbox, config: Path) -> None:
+    for number, step in enumerate(_steps(sandbox), 1):
         common.say()
         common.say(f"{number}. {step.event}")
         if step.needs_audit:
-            _show(sandbox)
+            _show_discovery(sandbox)
             _audit(config)
         _sync(config)
-        _show(sandbox)
+        _show_discovery(sandbox)
         for name, content in step.expected.items():
-            if wrong := sandbox.differences(name, content):
-                raise CrawlerdError(f"Discovery differs from what was signed: {wrong[0]}")
+            if differences := sandbox.differences(name, content):
+                raise CrawlerdError(f"Discovery differs from what was signed: {differences[0]}")
     common.say()
     common.say("After every step, Discovery held exactly what was signed and verified.")
     common.say("Add --serve to watch a busier network in the console.")
 
 
-def _usual_port() -> int:
+def _default_port() -> int:
     with suppress(OSError), socket.create_server(("127.0.0.1", 8080)):
         return 8080
     return 0
 
 
 def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
-    market = Market(sandbox)
+    network = DemoNetwork(sandbox)
     sandbox.host.keeps_log = sandbox.dedi.keeps_log = sandbox.discovery.keeps_log = False
     command = [sys.executable, "-m", "crawlerd", "serve", "--workers", "1", "--config", str(config)]
     environment = _own_environment() | {"HTTP_ADDR": f"127.0.0.1:{port}"}
@@ -134,17 +134,17 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
             ready = next((line for line in map(json.loads, daemon.stdout) if line["msg"] == "ready"), None)
             if ready is None:
                 raise CrawlerdError("the daemon did not start")
-            threading.Thread(target=deque, args=(daemon.stdout, 0), daemon=True).start()  # discards its log
+            threading.Thread(target=deque, args=(daemon.stdout, 0), daemon=True).start()  # Discards the log.
             url = f"http://127.0.0.1:{ready['port']}"
             urllib3.request(
                 "POST",
                 f"{url}/v1/runs",
-                json={"seeds": [market.site_url], "follow_links": True, "depth": "deep"},
+                json={"seeds": [network.site_url], "follow_links": True, "depth": "deep"},
             )
             common.say(f"The console is at {url}/console. Ctrl-C stops it.")
             common.say(f"Commands work on it too: crawlerd status --config {config}")
             while daemon.poll() is None:
-                market.step()
+                network.step()
                 time.sleep(1)
         finally:
             daemon.terminate()
@@ -178,9 +178,11 @@ def _sync(config: Path) -> None:
         common.say(f"   refused {failure['name']}: {failure['code']}")
 
 
-def _show(sandbox: Sandbox) -> None:
+def _show_discovery(sandbox: Sandbox) -> None:
     storage = sandbox.discovery.storage
     for name, resource_ids in sorted(storage.search(NETWORK).items()):
-        goods = (storage.rows[name][each].resource for each in resource_ids)
-        prices = ", ".join(f"{g['descriptor']['name']} {g['resourceAttributes']['price']:.2f}" for g in goods)
+        resources = (storage.rows[name][each].resource for each in resource_ids)
+        prices = ", ".join(
+            f"{g['descriptor']['name']} {g['resourceAttributes']['price']:.2f}" for g in resources
+        )
         common.say(f"   Discovery holds {name}: {prices}")

@@ -1,1 +1,4 @@
-"""A Beckn network on loopback, for the demo, the tests and the benchmarks."""
+"""A Beckn network on loopback, for the demo, the tests and the benchmarks.
+
+Its Discovery service imitates Discovr, the reference implementation, including its faults.
+"""

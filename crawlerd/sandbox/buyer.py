@@ -1,4 +1,4 @@
-"""What a buyer's search makes of one catalog's rows."""
+"""Which of a catalog's stored rows and offers a buyer's search returns."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from crawlerd.sandbox.row import Json, Row, member, names_in, provider_of
 
 
 class SearchFailed(Exception):
-    """The whole search fails, whoever's catalogs it would have found."""
+    """Fails the whole search, so that no seller's catalogs are returned."""
 
     def __init__(self, status: int, cause: str, code: str | None = None) -> None:
         super().__init__(f"HTTP {status}: {cause}")
@@ -17,7 +17,7 @@ class SearchFailed(Exception):
 
 
 class Listing(NamedTuple):
-    """One catalog in a reply."""
+    """One catalog in a search's reply."""
 
     top: Json
     resources: dict[str, Json]
@@ -26,7 +26,7 @@ class Listing(NamedTuple):
 
 
 def is_found(row: Row, network: str | None, *, active: bool = True, valid: bool = True) -> bool:
-    """Whether a search with these parameters matches the row. Neither has a value for "both"."""
+    """Whether a search with these parameters matches the row. `active` and `valid` cannot ask for both."""
     if network is not None and network not in row.networks:
         return False
     flag = row.top.get("isActive")
@@ -51,7 +51,10 @@ def _time(value: object, if_unreadable: datetime) -> datetime:
 def listing(
     found: Sequence[Row], wide_offers: Mapping[str, list[Json]], *, keeps_offerless: bool = False
 ) -> Listing | None:
-    """None if nothing of the catalog is left to show. `wide_offers` are every catalog's, by provider id."""
+    """Groups one catalog's matching rows, or returns None if the search would show nothing of them.
+
+    `wide_offers` holds the provider-wide offers of all catalogs, by provider id.
+    """
     rows = [row for row in found if _fits_model(row.resource)]
     if not rows:
         return None
@@ -74,7 +77,7 @@ def _offers_of(rows: Sequence[Row]) -> dict[str, Json]:
 
 
 def _offered_resources(rows: Sequence[Row], offers: dict[str, Json]) -> dict[str, Json]:
-    """Once any resource has an offer, those that have none are left out."""
+    """If any resource has an offer, the resources without an offer are left out."""
     resources = {row.resource["id"]: row.resource for row in rows}
     if not offers:
         return resources

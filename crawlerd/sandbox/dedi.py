@@ -40,12 +40,12 @@ class Dedi(Server):
                 return Reply.json({"message": "ok", "data": self._page("/".join(name), number)})
         return Reply.json({"message": "not found"}, 404)
 
-    def _classic(self, asked: dict[str, str]) -> list[dict[str, str]]:
-        record = self.keys.get((asked["subscriber_id"], asked["key_id"]))
+    def _classic(self, query: dict[str, str]) -> list[dict[str, str]]:
+        record = self.keys.get((query["subscriber_id"], query["key_id"]))
         if record is None:
             return []
         status = "SUBSCRIBED" if record["state"] == "live" else "UNSUBSCRIBED"
-        return [{**record["details"], "key_id": asked["key_id"], "status": status}]
+        return [{**record["details"], "key_id": query["key_id"], "status": status}]
 
     def _page(self, network: str, number: int) -> dict[str, object]:
         records, size = list(self.networks[network].values()), self.page_size

@@ -1,4 +1,4 @@
-"""A Discovery service's door: it checks and acknowledges a push, and applies it later."""
+"""A Discovery service's push route, which checks and acknowledges a push, and applies it later."""
 
 import json
 import threading
@@ -6,7 +6,7 @@ from collections import deque
 
 import orjson
 
-from crawlerd.sandbox.door import is_signed, nack
+from crawlerd.sandbox.protocol import is_signed, nack
 from crawlerd.sandbox.row import Json
 from crawlerd.sandbox.search import Search
 from crawlerd.sandbox.server import Answer, Handler, Reply, Request, Server
@@ -27,16 +27,16 @@ class Discovery(Server):
     def __init__(self) -> None:
         self.max_bytes = 10 * 1024 * 1024
         self.signer_key: bytes | None = None
-        """If set, a push must be signed with it."""
+        """If set, every push must be signed with this key."""
         self.script: deque[Handler | Answer | None] = deque()
-        """Stands in for the next pushes, one each; None lets one through."""
+        """Answers for the next pushes, in order. None handles that push normally."""
         self.accepted: list[bytes] = []
         self._applied = 0
         self._storage = Storage()
         self._lags = False
         self._search: Search | None = None
         self.lock = threading.RLock()
-        """Hold it to read `storage` while other threads do."""
+        """Hold this lock to read `storage` while other threads use the service."""
         super().__init__()
         self.push_url = self.url + PUSH_PATH
 
@@ -64,7 +64,7 @@ class Discovery(Server):
     @lags.setter
     def lags(self, lags: bool) -> None:
         with self.lock:
-            _ = self.storage  # What was acknowledged before the lag is not held back.
+            _ = self.storage  # Applies the pushes that were acknowledged before the lag.
             self._lags = lags
 
     @property
@@ -75,7 +75,7 @@ class Discovery(Server):
                 return self._storage
             queued = [json.loads(body) for body in self.accepted[self._applied :]]
             self._applied += len(queued)
-            # Pushes without an ordering key can overtake each other, so here they always do.
+            # Discovr may reorder pushes that have no ordering key, so the sandbox always reverses them.
             keyed = [
                 bool(each["context"].get("subscriberId") or each["context"].get("bppId")) for each in queued
             ]
@@ -89,7 +89,7 @@ class Discovery(Server):
         return [json.loads(body) for body in self.accepted]
 
     def forget_pushes(self) -> None:
-        """Applies the queue and empties it, for long runs."""
+        """Applies the queued pushes and discards their bodies, so that a long run does not grow."""
         _ = self.storage
         with self.lock:
             del self.accepted[: self._applied]
@@ -100,7 +100,7 @@ class Discovery(Server):
             self._storage, self._applied = Storage(self._storage.validates), len(self.accepted)
 
     def lose(self, catalog_id: str, resource_id: str | None = None) -> None:
-        """Silently drops one catalog, or one row of it."""
+        """Silently drops one catalog, or one of its rows."""
         with self.lock:
             self.storage.lose(catalog_id, resource_id)
 

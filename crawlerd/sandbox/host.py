@@ -13,7 +13,7 @@ class Host(Server):
     ) -> None:
         self.files: dict[str, Reply] = {}
         self.routes: dict[str, Handler] = {}
-        """Handlers that stand in for the files at their paths."""
+        """Handlers by path. A handler takes precedence over a file at the same path."""
         super().__init__(addresses, port, tls)
 
     def put(

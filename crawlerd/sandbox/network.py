@@ -1,4 +1,4 @@
-"""The three services together, with a configuration that points at them."""
+"""A file host, a registry and a Discovery service, with a configuration that points at them."""
 
 import json
 from collections.abc import Collection
@@ -42,7 +42,7 @@ class Sandbox:
             return self.discovery.storage.differences(catalog_id, expected, networks)
 
     def write_config(self, path: Path, dsn: str, **keys: object) -> Path:
-        """An ONIX adapter file. JSON is YAML too."""
+        """Writes an ONIX adapter file, as JSON, which is valid YAML."""
         crawler = {
             "dbDsn": dsn,
             "discoveryPushUrl": self.discovery.push_url,

@@ -24,14 +24,14 @@ _STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(-?[0-9][0-9.e+-]*)')
 def go_json(value: object) -> bytes:
     """What Go's encoding/json writes for a value that it has decoded into maps and floats."""
 
-    def respell(token: re.Match[str]) -> str:
+    def format_number(token: re.Match[str]) -> str:
         if not token[1]:
             return token[0]
         number = Decimal(repr(float(token[1]))).normalize()
         return f"{number:f}" if not number or -7 < number.adjusted() < 21 else f"{number:e}"
 
     text = _STRING_OR_NUMBER.sub(
-        respell, json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+        format_number, json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
     )
     return re.sub("[&<>\u2028\u2029]", lambda char: f"\\u{ord(char[0]):04x}", text).encode()
 
@@ -47,7 +47,7 @@ def resource(
 
 
 def catalog(catalog_id: str, resources: list[Json], offers: list[Json] | None = None) -> Json:
-    """By default each resource gets an offer of its own, since Discovery hides goods without one."""
+    """By default each resource gets an offer of its own, since Discovery hides resources without an offer."""
     if offers is None:
         offers = [{"id": f"offer-{each['id']}", "resourceIds": [each["id"]]} for each in resources]
     provider = {"id": "store", "descriptor": {"name": "The store"}}
@@ -71,7 +71,7 @@ class Publisher:
         self.node_id = node_id
         self.host = host
         self.entries: dict[str, Json] = {}
-        """Unsigned. After editing one by hand, call `write_index`."""
+        """The unsigned index entries, by catalog id. After editing an entry directly, call `write_index`."""
         self.contents: dict[str, Json] = {}
         self.index_path = f"/{folder or node_id}/index.json"
         self.index_url = host.url + self.index_path
@@ -96,7 +96,7 @@ class Publisher:
     def publish(
         self, content: Json, catalog_id: str | None = None, *, compact: bool = False, **fields: object
     ) -> Json:
-        """A baseline at first or on `compact`, and otherwise a change file."""
+        """Publishes a baseline the first time or with `compact`, and otherwise a change file."""
         catalog_id, content = catalog_id or content["id"], copy.deepcopy(content)
         entry = self.entries.setdefault(catalog_id, {"catalogId": catalog_id, "entryVersion": 0})
         old, version = self.contents.get(catalog_id), self.version(catalog_id) + 1

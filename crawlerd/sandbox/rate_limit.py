@@ -9,8 +9,8 @@ from crawlerd.sandbox.server import Reply, Request
 class RateLimit:
     """A token bucket that answers 429 when it is empty. Set it as a server's `intercept`.
 
-    It holds `burst` requests and regains `per_second` of them. With a rate of 0 only `refill` fills it,
-    so a test need not depend on time.
+    The bucket holds `burst` tokens and regains `per_second` each second. With a rate of 0 only `refill`
+    adds tokens, so a test need not depend on time.
     """
 
     def __init__(self, burst: int, per_second: float = 0, retry_after: int = 1) -> None:

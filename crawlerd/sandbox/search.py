@@ -7,11 +7,11 @@ from typing import Any
 
 import psycopg
 
-from crawlerd.sandbox import buyer, question, shown
+from crawlerd.sandbox import buyer, search_reply, search_request
 from crawlerd.sandbox.buyer import SearchFailed
-from crawlerd.sandbox.door import is_signed, nack
-from crawlerd.sandbox.question import Question
+from crawlerd.sandbox.protocol import is_signed, nack
 from crawlerd.sandbox.row import Json, Row
+from crawlerd.sandbox.search_request import SearchRequest
 from crawlerd.sandbox.server import Answer, Reply, Request, Server
 from crawlerd.sandbox.storage import Snapshot
 
@@ -34,10 +34,10 @@ _UNPARSABLE = (
 class Search(Server):
     def __init__(self, dsn: str, snapshot: Callable[[], Snapshot]) -> None:
         self.row_cap = 100
-        """For the whole request, and before anything is removed from the reply."""
+        """The most rows that one search reads, over all catalogs, before rows without offers are dropped."""
         self.keeps_offerless = False
         self.signer_key: bytes | None = None
-        """If set, a search must be signed with it."""
+        """If set, every search must be signed with this key."""
         self._dsn = dsn
         self._snapshot = snapshot
         super().__init__()
@@ -54,29 +54,29 @@ class Search(Server):
         try:
             return self._answer(request)
         except SearchFailed as failure:
-            # No error of Discovr's says anything about the catalog.
+            # Discovr's errors never name the catalog that caused them, so the cause is left out.
             return nack(failure.status, failure.code)
         except psycopg.Error:
             return nack(500, "NET_INTERNAL_ERROR")
 
     def _answer(self, request: Request) -> Reply:
-        asked = question.read(request)
+        query = search_request.read(request)
         if request.method == "POST":
-            return Reply.json({"message": {"status": "ACK", "messageId": asked.context["messageId"]}})
-        context = asked.context | {"action": "on_discover"}
+            return Reply.json({"message": {"status": "ACK", "messageId": query.context["messageId"]}})
+        context = query.context | {"action": "on_discover"}
         # Reply.json cannot write an integer of more than 64 bits.
         body = json.dumps(
-            {"context": context, "message": {"catalogs": self._catalogs(asked)}}, ensure_ascii=False
+            {"context": context, "message": {"catalogs": self._catalogs(query)}}, ensure_ascii=False
         )
         return Reply(200, body.encode(), {"Content-Type": "application/json"})
 
-    def _catalogs(self, asked: Question) -> list[Json]:
+    def _catalogs(self, query: SearchRequest) -> list[Json]:
         stored = self._snapshot()
-        network = asked.context.get("networkId")
+        network = query.context.get("networkId")
         found = [
             (row, yielded)
-            for row, yielded in self._matches(asked.path, stored.rows)
-            if buyer.is_found(row, network, active=asked.active, valid=asked.valid)
+            for row, yielded in self._matches(query.path, stored.rows)
+            if buyer.is_found(row, network, active=query.active, valid=query.valid)
         ]
         by_catalog: dict[str, list[Row]] = {}
         for row, yielded in found[: self.row_cap]:
@@ -85,10 +85,10 @@ class Search(Server):
             buyer.listing(rows, stored.wide_offers, keeps_offerless=self.keeps_offerless)
             for rows in by_catalog.values()
         ]
-        return [shown.catalog(listing) for listing in listings if listing]
+        return [search_reply.catalog(listing) for listing in listings if listing]
 
     def _matches(self, path: str, rows: list[Row]) -> list[tuple[Row, list[Any]]]:
-        """The rows that match, each with what the path yields. No connection is kept, so none goes stale."""
+        """The matching rows, each with what the path yields. Connects anew, so Postgres may have restarted."""
         values = {
             "path": path,
             "test": f"exists({path})",

@@ -20,7 +20,7 @@ class Request:
     """With lower-case names."""
     body: bytes
     address: str
-    """The address of ours that it was sent to."""
+    """The server's address that the request was sent to."""
     time: float
     status: int = 0
 
@@ -41,12 +41,12 @@ class Reply:
 
 
 Answer = Reply | Iterable[bytes]
-"""A reply, or raw bytes to send before closing the connection; none at all drops it."""
+"""A reply, or raw bytes to send before closing the connection. With no bytes, the connection is just closed."""
 Handler = Callable[[Request], Answer]
 
 
 class Server:
-    """Subclasses answer in `handle`. `intercept`, if it returns an answer, goes first."""
+    """Subclasses answer in `handle`, which is skipped when `intercept` returns an answer."""
 
     def __init__(
         self, addresses: Iterable[str] = ("127.0.0.1",), port: int = 0, tls: ssl.SSLContext | None = None
@@ -83,16 +83,18 @@ class Server:
         return Reply(404)
 
     def hang(self, request: Request | None = None) -> Answer:
-        """An answer that never comes."""
+        """Does not answer until the server closes."""
         self.closed.wait()
         return ()
 
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):
             while True:
-                threading.Thread(target=self._converse, args=(listener.accept()[0],), daemon=True).start()
+                threading.Thread(
+                    target=self._serve_connection, args=(listener.accept()[0],), daemon=True
+                ).start()
 
-    def _converse(self, sock: socket.socket) -> None:
+    def _serve_connection(self, sock: socket.socket) -> None:
         with suppress(OSError, ValueError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             address = sock.getsockname()[0]

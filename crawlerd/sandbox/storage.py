@@ -1,4 +1,4 @@
-"""What Discovr does with a push after acknowledging it, quirks included, so that a careless crawler fails."""
+"""What Discovr does with a push after acknowledging it, quirks included, and how the result differs from a catalog."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -9,11 +9,11 @@ from crawlerd.sandbox import buyer, schema
 from crawlerd.sandbox.buyer import Listing
 from crawlerd.sandbox.row import Json, Row, as_text, is_stub, member, names_in, provider_of
 
-_MOST_KEY_BYTES = 2700
-_MOST_PARAMETERS = 65_534
-_MOST_ROW_BYTES = 128_000_000
-"""Discovr stored 40 MB of rows from one push, and its heap ran out on some hundreds."""
-_MOST_DOCUMENT_ID_BYTES = 511
+_MAX_KEY_BYTES = 2700
+_MAX_PARAMETERS = 65_534
+_MAX_ROW_BYTES = 128_000_000
+"""Discovr stored 40 MB of rows from one push, and ran out of memory on a few hundred MB."""
+_MAX_DOCUMENT_ID_BYTES = 511
 
 
 class Snapshot(NamedTuple):
@@ -34,9 +34,9 @@ class Storage:
     """The provider id that each provider-wide offer was pushed under, by catalog and offer."""
     search_index: dict[str, dict[str, Row]] = field(default_factory=dict)
     discarded: list[Json] = field(default_factory=list)
-    """The dead letters: pushes that were acknowledged and never stored."""
+    """Pushes that were acknowledged and never stored."""
     stalls: list[str] = field(default_factory=list)
-    """The cause of each storage fault. Discovr retries one for five minutes, while every seller waits."""
+    """The cause of each storage fault. Discovr retries such a push for five minutes, while every seller waits."""
 
     def apply(self, push: Json) -> None:
         message = push.get("message", {})
@@ -57,16 +57,16 @@ class Storage:
     def _storage_fault(self, push: Json, catalog: Json) -> str | None:
         if "\\u0000" in json.dumps(push).replace("\\\\", ""):
             return "U+0000"
-        if any(len(key.encode()) > _MOST_KEY_BYTES for key in _index_keys(catalog)):
+        if any(len(key.encode()) > _MAX_KEY_BYTES for key in _index_keys(catalog)):
             return "index row too large"
-        if any(len(catalog.get(name) or []) > _MOST_PARAMETERS for name in ("resources", "offers")):
+        if any(len(catalog.get(name) or []) > _MAX_PARAMETERS for name in ("resources", "offers")):
             return "too many bind parameters"
-        if self._row_bytes(catalog) > _MOST_ROW_BYTES:
+        if self._row_bytes(catalog) > _MAX_ROW_BYTES:
             return "out of memory"
         return None
 
     def _row_bytes(self, catalog: Json) -> int:
-        """The copies of the top-level fields and of offers in the rows that a push writes."""
+        """The size of the top-level fields and offers that a push copies into its rows."""
         listed = _listed(catalog)
         size = len(json.dumps(_top(catalog))) * len(listed)
         for offer in catalog.get("offers") or []:
@@ -123,7 +123,7 @@ class Storage:
                 self._attach_anywhere(offer, resource_id)
 
     def _attach_anywhere(self, offer: Json, resource_id: str) -> None:
-        """In every catalog that has the resource; and if none has, the link is lost for good."""
+        """Attaches an offer in every catalog that has the resource. If no catalog has it, the link is lost."""
         for holder in self._holders(resource_id):
             row = self.rows[holder][resource_id]
             patched = _patch(row.offers.get(offer["id"], {}), offer)
@@ -182,7 +182,7 @@ class Storage:
         return [f"{name}: {each}" for each in (*found, *self._text_differences(name))]
 
     def _text_differences(self, name: str) -> Iterator[str]:
-        """Text search must find what the rows hold. No push can delete an inactive document, so it may stay."""
+        """Text search must find what the rows hold. Inactive documents may stay, since a wipe leaves them."""
         rows, index = self.rows.get(name, {}), self.search_index.get(name, {})
         for resource_id, document in index.items():
             if _is_active(document) and document != rows.get(resource_id):
@@ -212,7 +212,7 @@ def _is_active(row: Row) -> bool:
 
 
 def _is_indexable(name: str, row: Row) -> bool:
-    return bool(row.kind) and len((name + row.resource["id"]).encode()) <= _MOST_DOCUMENT_ID_BYTES
+    return bool(row.kind) and len((name + row.resource["id"]).encode()) <= _MAX_DOCUMENT_ID_BYTES
 
 
 def _patch_unlisted(
@@ -253,7 +253,7 @@ def _index_keys(catalog: Json) -> Iterator[str]:
 
 
 def _patch(target: Json, patch: Json) -> Json:
-    """A JSON merge patch, but that a null stays. No search returns one."""
+    """A JSON merge patch, except that a null is stored. Searches never return nulls."""
     patched = dict(target)
     for key, value in patch.items():
         patched[key] = _patch(member(target, key), value) if isinstance(value, dict) else value

@@ -1,4 +1,4 @@
-"""What is left of a listing once Discovr has read it into its fixed model and written it out again."""
+"""A catalog as a search returns it. Discovr drops or reshapes whatever does not fit its fixed model."""
 
 from collections.abc import Set
 from datetime import UTC
@@ -6,15 +6,15 @@ from decimal import Decimal
 from typing import Any
 
 from crawlerd.sandbox.buyer import Listing
-from crawlerd.sandbox.question import read_time
 from crawlerd.sandbox.row import Json
 from crawlerd.sandbox.schema import DESCRIPTOR_KEYS, PROVIDER_KEYS
+from crawlerd.sandbox.search_request import read_time
 
 
 def catalog(listing: Listing) -> Any:
     top = listing.top
-    shown = {key: top[key] for key in ("bppId", "bppUri") if isinstance(top.get(key), str)}
-    shown |= {
+    fields = {key: top[key] for key in ("bppId", "bppUri") if isinstance(top.get(key), str)}
+    fields |= {
         "id": top["id"],
         "descriptor": _only(top.get("descriptor"), DESCRIPTOR_KEYS),
         "provider": _provider(top.get("provider")),
@@ -23,7 +23,7 @@ def catalog(listing: Listing) -> Any:
         "resources": [_resource(each) for each in listing.resources.values()],
         "offers": [*listing.offers.values(), *listing.wide_offers],
     }
-    return _rewritten(shown)
+    return _rewritten(fields)
 
 
 def _only(value: object, keys: Set[str]) -> Json | None:
@@ -45,14 +45,14 @@ def _resource(resource: Json) -> Json:
         "descriptor": _only(resource.get("descriptor"), DESCRIPTOR_KEYS),
         "resourceAttributes": resource.get("resourceAttributes"),
         "provider": _provider(resource.get("provider")),
-        # Discovr reshapes these two. The keys kept here stand in for its model.
+        # Discovr reshapes `category` and `rating`. These keys approximate its model.
         "category": _only(resource.get("category"), {"codeValue", "name", "description"}),
         "rating": _only(resource.get("rating"), {"ratingValue", "ratingCount"}),
     }
 
 
 def _validity(value: object) -> Json | None:
-    """One date that does not fit costs the whole field."""
+    """Discovr drops the whole field if either date is not RFC 3339."""
     validity = _only(value, {"startDate", "endDate", "startTime", "endTime"})
     if validity is None:
         return None
@@ -70,7 +70,7 @@ def _validity(value: object) -> Json | None:
 
 
 def _rewritten(value: Any) -> Any:
-    """Without null members, and with whole numbers as integers. Storage has made fractions float64."""
+    """Drops null members, and writes whole floats as integers."""
     if isinstance(value, dict):
         return {key: _rewritten(each) for key, each in value.items() if each is not None}
     if isinstance(value, list):

@@ -17,15 +17,15 @@ _SINGLE_QUOTED = re.compile(r"'([^']*)'")
 _WORD_WITH_COLON = re.compile(r"""(?<!["'\w])([A-Za-z_]\w*:\w+)""", re.A)
 
 
-class Question(NamedTuple):
+class SearchRequest(NamedTuple):
     context: Json
     path: str
-    """The expression after both rewrites."""
+    """The jsonpath expression, after `rewrite`."""
     active: bool
     valid: bool
 
 
-def read(request: Request) -> Question:
+def read(request: Request) -> SearchRequest:
     """Raises SearchFailed for what Discovr refuses."""
     _require(bool(request.body), "the body is absent")
     try:
@@ -36,16 +36,16 @@ def read(request: Request) -> Question:
     context = member(body, "context")
     _check_context(context)
     path = rewrite(_expression(member(body, "message")))
-    return Question(context, path, _parameter(request, "active"), _parameter(request, "validity"))
+    return SearchRequest(context, path, _parameter(request, "active"), _parameter(request, "validity"))
 
 
 def rewrite(expression: str) -> str:
-    """Neither rewrite knows where a string literal begins or ends."""
+    """Double-quotes 'strings' and words with a colon, as Discovr does, even inside a string literal."""
     return _WORD_WITH_COLON.sub(r'"\1"', _SINGLE_QUOTED.sub(r'"\1"', expression))
 
 
 def read_time(value: object) -> datetime | None:
-    """None for anything but an RFC 3339 date with time and offset."""
+    """Parses an RFC 3339 date with time and offset, and returns None for anything else."""
     if not isinstance(value, str) or not _RFC_3339.fullmatch(value):
         return None
     try:
@@ -54,8 +54,8 @@ def read_time(value: object) -> datetime | None:
         return None
 
 
-def _require(holds: bool, cause: str) -> None:
-    if not holds:
+def _require(condition: bool, cause: str) -> None:
+    if not condition:
         raise SearchFailed(400, cause)
 
 

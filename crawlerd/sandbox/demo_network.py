@@ -1,4 +1,4 @@
-"""A sandbox network that keeps changing, with a few things wrong in it, and a small web site to crawl."""
+"""What `crawlerd demo --serve` works on: catalogs that keep changing, a few faults, and a small web site."""
 
 import random
 
@@ -6,7 +6,7 @@ from crawlerd.sandbox.network import Sandbox
 from crawlerd.sandbox.publisher import Json, Publisher, catalog, resource
 from crawlerd.sandbox.server import Reply
 
-_RANGES = {
+_CATALOG_NAMES = {
     "mill.example": ("flour", "oats", "bran"),
     "dairy.example": ("milk", "cheese", "butter"),
     "orchard.example": ("apples", "pears", "cider"),
@@ -18,13 +18,13 @@ _TAMPERED, _PAUSED, _RETIRED = "spices.example/saffron", "orchard.example/cider"
 _PAGES = 60
 
 
-class Market:
+class DemoNetwork:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._chance = random.Random(1)
         self._steps = 0
         self._sellers: dict[str, Publisher] = {}
-        for node_id, names in _RANGES.items():
+        for node_id, names in _CATALOG_NAMES.items():
             self._sellers |= dict.fromkeys(
                 (f"{node_id}/{name}" for name in names), sandbox.publisher(node_id)
             )
@@ -35,7 +35,10 @@ class Market:
         self.site_url = self._build_site()
 
     def step(self) -> None:
-        """One publisher edits a catalog; now and then something else happens too."""
+        """Edits one catalog, and one time in ten makes Discovery refuse a push.
+
+        The fifth step also retires a catalog, and adds a publisher that uses another's catalog id.
+        """
         self._steps += 1
         self._publish(self._chance.choice(list(self._sellers)))
         if self._steps == 5:
@@ -48,10 +51,10 @@ class Market:
         self._sandbox.discovery.forget_pushes()
 
     def _publish(self, catalog_id: str) -> None:
-        goods = [resource(f"sku-{n}", price=self._chance.randrange(100, 900) / 100) for n in range(5)]
+        resources = [resource(f"sku-{n}", price=self._chance.randrange(100, 900) / 100) for n in range(5)]
         publisher = self._sellers[catalog_id]
         publisher.entries.get(catalog_id, {}).pop("changes", None)
-        publisher.publish(catalog(catalog_id, goods), compact=True)
+        publisher.publish(catalog(catalog_id, resources), compact=True)
 
     def _tamper(self, entry: Json) -> None:
         host = self._sandbox.host
