@@ -41,7 +41,12 @@ class _EveryRequest:
 
 def create_app(context: Context) -> falcon.App[Request, Response]:
     app: falcon.App[Request, Response] = falcon.App(
-        middleware=[_EveryRequest(context), SubPath(), console.FrontDoor(context), Access(context.settings)]
+        middleware=[
+            _EveryRequest(context),
+            SubPath(),
+            console.RootRedirect(context),
+            Access(context.settings),
+        ]
     )
     app.add_error_handler(Exception, _on_error)
     app.add_error_handler(falcon.HTTPError, _on_error)

@@ -1,4 +1,4 @@
-"""The leader's part in catalog sync: queue what is due, sweep what is parked, prune what is old."""
+"""The leader's periodic tasks for catalog sync: queue due polls, retry parked jobs, and prune old rows."""
 
 from datetime import datetime
 from functools import partial
@@ -25,14 +25,14 @@ SQL = Statements(__file__, indexes.SQL)
 _BATCH = {"limit": PRUNE_BATCH}
 _INDEX_BATCH = {"limit": PRUNE_BATCH, "indexes": 200}
 _CATALOGS_WITH_MASTERS = 1000
-_BEFORE_ALL = UUID(int=0)
+_LOWEST_ID = UUID(int=0)
 _SWEEP_MARGIN_SECONDS = 0.001
 
 
 class _DueIndex(NamedTuple):
     id: str
     owner: str
-    matters: bool
+    is_polled: bool
 
 
 class _Dependent(NamedTuple):
@@ -40,7 +40,7 @@ class _Dependent(NamedTuple):
     node_id: str
     catalog_id: str
     master: str | None
-    """One of its masters that Discovery lacks, if any."""
+    """A master catalog that this catalog extends and Discovery lacks, if there is one."""
 
 
 def chores(settings: Settings) -> list[Chore]:
@@ -53,7 +53,7 @@ def chores(settings: Settings) -> list[Chore]:
 
 
 def housekeeping(settings: Settings) -> list[Chore]:
-    """The chores that one pass does too, since there may be no daemon to do them."""
+    """The chores that `crawlerd sync` also runs, since there may be no daemon."""
     archive_every = max(1.0, prune_every(settings.archive_seconds))
     every = prune_every(settings.history_seconds)
     return [
@@ -74,32 +74,32 @@ def housekeeping(settings: Settings) -> list[Chore]:
 
 
 def schedule(db: Queryable, settings: Settings) -> None:
-    """Queues the listings and polls that are due. It writes job rows first, as the jobs do, or they deadlock."""
+    """Queues the listings and polls that are due. Like every job, it locks job rows first, to avoid deadlocks."""
     networks = [row.id for row in db.rows(SQL["due_networks"], {"all": False})]
     due = db.records(_DueIndex, SQL["due_indexes"], _BATCH)
     queue.ensure(db, LIST, (Job(network, network) for network in networks))
-    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.matters))
-    _put_off(db, "put_off_networks", networks, settings)
-    _put_off(db, "put_off_indexes", [row.id for row in due], settings)
+    queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.is_polled))
+    _postpone(db, "postpone_networks", networks, settings)
+    _postpone(db, "postpone_indexes", [row.id for row in due], settings)
 
 
 def queue_everything(db: Queryable, settings: Settings) -> None:
-    """Starts one pass: every network and index, and every catalog that waits in backoff."""
+    """Starts a `crawlerd sync`: queues every network and index, and ends the backoff of every waiting job."""
     networks = [row.id for row in db.rows(SQL["due_networks"], {"all": True})]
     queue.enqueue(db, LIST, (Job(network, network) for network in networks))
     queue.enqueue(db, POLL, db.records(Job, SQL["all_indexes"]))
     for kind in KINDS:
         queue.hurry(db, kind)
-    _put_off(db, "put_off_networks", networks, settings)
+    _postpone(db, "postpone_networks", networks, settings)
 
 
-def _put_off(db: Queryable, statement: str, ids: list[str], settings: Settings) -> None:
+def _postpone(db: Queryable, statement: str, ids: list[str], settings: Settings) -> None:
     if ids:
         db.rows(SQL[statement], {"ids": ids, "interval": float(settings.index_interval_seconds)})
 
 
 def lapse(db: Queryable, settings: Settings) -> bool:
-    """Queues the catalogs that have been missing for too long."""
+    """Marks and queues the catalogs that have been missing from their index for hideMissingAfterSeconds."""
     if not settings.hide_missing_after_seconds:
         return False
     lapsed = db.records(Job, SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
@@ -108,9 +108,9 @@ def lapse(db: Queryable, settings: Settings) -> bool:
 
 
 def mark_stale(db: Queryable, settings: Settings) -> bool:
-    """Marks and unmarks stale indexes, so that catalogs also return when the setting is raised or turned off."""
+    """Marks indexes that have been unreadable for maxStaleSeconds, and unmarks them if the setting has changed."""
     limit = {"after": float(settings.max_stale_seconds)}
-    ids = [row.id for row in db.rows(SQL["wrongly_marked"], limit | _INDEX_BATCH)]
+    ids = [row.id for row in db.rows(SQL["stale_flag_is_outdated"], limit | _INDEX_BATCH)]
     if not ids:
         return False
     queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids))
@@ -118,7 +118,7 @@ def mark_stale(db: Queryable, settings: Settings) -> bool:
 
 
 class Sweep:
-    """Gives parked jobs and refused entries another try. One sweep meets each once, however many batches it has."""
+    """Retries parked jobs and refused entries. A sweep retries each once, even if it takes several batches."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -141,10 +141,10 @@ class Sweep:
 
 
 class AbsentMasters:
-    """Warns of each live catalog that extends a master which Discovery lacks. Each call looks at the next batch."""
+    """Warns the publisher of each live catalog whose master is not in Discovery, 1,000 catalogs for each call."""
 
     def __init__(self) -> None:
-        self._after = _BEFORE_ALL
+        self._after = _LOWEST_ID
 
     def __call__(self, db: Queryable) -> bool:
         rows = db.records(
@@ -152,7 +152,7 @@ class AbsentMasters:
         )
         feedback.record(db, (_absent_master(row, row.master) for row in rows if row.master is not None))
         has_more = len(rows) == _CATALOGS_WITH_MASTERS
-        self._after = rows[-1].id if has_more else _BEFORE_ALL
+        self._after = rows[-1].id if has_more else _LOWEST_ID
         return has_more
 
 
@@ -194,5 +194,4 @@ def prune_takedowns(db: Queryable) -> bool:
 
 
 def prune_archive(db: Queryable, settings: Settings) -> bool:
-    """Returns whether there is more to prune."""
     return pruning.revisions(db, settings.archive_seconds)

@@ -1,12 +1,12 @@
 -- name: due_networks
 SELECT id FROM crawlerd.network WHERE configured AND (next_list_at <= now() OR %(all)s);
 
--- name: put_off_networks
+-- name: postpone_networks
 UPDATE crawlerd.network SET next_list_at = now() + %(interval)s * interval '1s' WHERE id = ANY (ARRAY(
     SELECT id FROM crawlerd.network WHERE id = ANY (%(ids)s::text[]) FOR NO KEY UPDATE SKIP LOCKED
 ));
 
--- name: matters
+-- name: is_polled
 -- An index is polled while it is configured or listed, and while Discovery holds a catalog of it.
 (static
  OR EXISTS (SELECT FROM crawlerd.lister JOIN crawlerd.network ON network.id = lister.network
@@ -15,11 +15,11 @@ UPDATE crawlerd.network SET next_list_at = now() + %(interval)s * interval '1s' 
             WHERE index_id = ix.id AND held));
 
 -- name: due_indexes
-SELECT id::text, owner, {matters} AS matters FROM crawlerd.catalog_index AS ix
+SELECT id::text, owner, {is_polled} AS is_polled FROM crawlerd.catalog_index AS ix
 WHERE next_poll_at <= now() ORDER BY next_poll_at LIMIT %(limit)s;
 
--- name: put_off_indexes
--- Each index has its own moment in the interval, taken from its id, so that polls are spread evenly.
+-- name: postpone_indexes
+-- Each index gets a fixed offset within the interval, from a hash of its id, so that polls are spread evenly.
 UPDATE crawlerd.catalog_index AS ix SET next_poll_at = now() + interval '1s' * %(interval)s * (
     1 - mod(extract(epoch FROM now()) / %(interval)s::numeric + (hashtext(id::text) & 65535) / 65536.0, 1))
 WHERE id = ANY (ARRAY(
@@ -27,7 +27,7 @@ WHERE id = ANY (ARRAY(
 ));
 
 -- name: all_indexes
-SELECT id::text AS key, owner FROM crawlerd.catalog_index AS ix WHERE {matters};
+SELECT id::text AS key, owner FROM crawlerd.catalog_index AS ix WHERE {is_polled};
 
 -- name: lapse
 UPDATE crawlerd.catalog SET lapsed = true WHERE id = ANY (ARRAY(
@@ -40,13 +40,13 @@ RETURNING id::text AS key, node_id AS owner;
 (%(after)s::float8 > 0 AND unreadable_since <= now() - %(after)s * interval '1s') IS TRUE;
 
 -- name: one_batch
--- The first candidate indexes, up to the one whose catalogs fill a batch.
+-- The first indexes of `candidate`, until together they have `limit` catalogs.
 SELECT id FROM (
     SELECT id, sum(catalogs) OVER (ROWS UNBOUNDED PRECEDING) - catalogs AS before
     FROM candidate, LATERAL (SELECT count(*) AS catalogs FROM crawlerd.catalog WHERE index_id = candidate.id) AS size
 ) AS counted WHERE before < %(limit)s;
 
--- name: wrongly_marked
+-- name: stale_flag_is_outdated
 WITH candidate AS (
     SELECT id FROM crawlerd.catalog_index
     WHERE (unreadable_since IS NOT NULL OR stale) AND stale <> ({is_stale}) LIMIT %(indexes)s
@@ -63,8 +63,8 @@ RETURNING 1;
 SELECT now();
 
 -- name: sweep_refused
--- As the queue's sweep does for jobs: each refused entry is checked once more, or abandoned.
--- Returns the indexes to poll. It returns a row with the count even when there is none.
+-- Has each parked refused entry checked once more, or abandons it, as the queue's sweep does for jobs.
+-- Returns the indexes to poll, each with the count of entries. With no index, one row still carries the count.
 WITH swept AS (
     UPDATE crawlerd.catalog SET
         refusal_abandoned_at = CASE WHEN refusal_park_count >= %(park_limit)s THEN now() END,
@@ -85,7 +85,7 @@ WITH swept AS (
 SELECT * FROM (SELECT count(*) AS swept FROM swept) AS total LEFT JOIN reread ON true;
 
 -- name: absent_masters
--- A catalog has one row of feedback for this, so one absent master is enough.
+-- Feedback keeps one row for each catalog and code, so one absent master is enough.
 SELECT id, node_id, catalog_id, (
     SELECT master FROM unnest(masters) AS master
     WHERE state = 'live' AND NOT EXISTS (SELECT FROM crawlerd.claim WHERE claim.id = master AND held OFFSET 0) LIMIT 1
@@ -96,7 +96,7 @@ FROM crawlerd.catalog WHERE masters <> '{}' AND id > %(after)s ORDER BY id LIMIT
 -- Returns each deleted index with the catalogs that it listed.
 WITH candidate AS (
     SELECT id FROM crawlerd.catalog_index AS ix
-    WHERE NOT {matters} AND polled_at < now() - interval '1 hour'
+    WHERE NOT {is_polled} AND polled_at < now() - interval '1 hour'
       AND NOT EXISTS (SELECT FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
                       WHERE index_id = ix.id AND job.state = 'queued')
     LIMIT %(indexes)s

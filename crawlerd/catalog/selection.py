@@ -1,4 +1,4 @@
-"""Which catalogs an operator means. Other modules' statements include `{chosen}` and bind `columns`."""
+"""Selects catalogs by --node, --catalog and --provider. Other SQL files use `{chosen}`, bound to `columns`."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _NODES_NAMED = 5
 
 
 class Selection(NamedTuple):
-    """The catalogs that match one id of each kind that is given. With no id at all, every catalog."""
+    """The catalogs that match any id of every kind that has ids. With no ids at all, every catalog."""
 
     nodes: tuple[str, ...] = ()
     catalogs: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Selection(NamedTuple):
         return {"nodes": self.nodes, "catalogs": self.catalogs, "providers": self.providers}[kind]
 
 
-def holders(db: Queryable, chosen: Selection, kind: Kind) -> dict[str, list[str]]:
+def nodes_by_id(db: Queryable, chosen: Selection, kind: Kind) -> dict[str, list[str]]:
     """Each id of this kind among the chosen catalogs, with the nodes that use it."""
     found: dict[str, list[str]] = {}
     for row in db.rows(SQL[kind], chosen.columns):
@@ -42,20 +42,20 @@ def holders(db: Queryable, chosen: Selection, kind: Kind) -> dict[str, list[str]
 
 
 def misses(db: Queryable, chosen: Selection) -> list[str]:
-    """A sentence for each given id that matches nothing."""
-    sentences: list[str] = []
+    """An error message for each selected id that matches no catalog."""
+    messages: list[str] = []
     for kind in _NOUNS:
         if chosen.ids(kind):
-            sentences += _misses_of_kind(db, chosen, kind)
-    return sentences
+            messages += _misses_of_kind(db, chosen, kind)
+    return messages
 
 
 def _misses_of_kind(db: Queryable, chosen: Selection, kind: Kind) -> Iterator[str]:
-    matched = holders(db, chosen, kind)
+    matched = nodes_by_id(db, chosen, kind)
     unmatched = [name for name in chosen.ids(kind) if name not in matched]
     if not unmatched:
         return
-    noun, known = _NOUNS[kind], holders(db, Selection(), kind)
+    noun, known = _NOUNS[kind], nodes_by_id(db, Selection(), kind)
     known_elsewhere = []
     for name in unmatched:
         if name in known:
@@ -74,12 +74,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 def require(db: Queryable, chosen: Selection) -> None:
     """Raises if an id matches nothing, or if it could mean several nodes' catalogs and no node is named."""
-    if sentences := misses(db, chosen):
-        raise CrawlerdError("\n".join(sentences))
+    if messages := misses(db, chosen):
+        raise CrawlerdError("\n".join(messages))
     if chosen.nodes or chosen.is_everything:
         return
     kind: Kind = "catalogs" if chosen.catalogs else "providers"
-    matched = holders(db, chosen, kind)
+    matched = nodes_by_id(db, chosen, kind)
     for name in chosen.ids(kind):
         if len(matched[name]) > 1:
             nodes = ", ".join(sorted(matched[name])[:_NODES_NAMED])

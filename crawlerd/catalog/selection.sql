@@ -1,5 +1,5 @@
 -- name: chosen
--- A catalog is a provider's if its newest revision, or the one that Discovery holds, names that provider.
+-- A catalog belongs to a provider if its newest or its last acknowledged revision names that provider.
 (%(nodes)s::text[] IS NULL OR catalog.node_id = ANY (%(nodes)s))
 AND (%(catalogs)s::text[] IS NULL OR catalog.catalog_id = ANY (%(catalogs)s))
 AND (%(providers)s::text[] IS NULL OR EXISTS (
@@ -14,7 +14,7 @@ SELECT DISTINCT node_id AS name, node_id FROM crawlerd.catalog WHERE {chosen};
 SELECT catalog_id AS name, node_id FROM crawlerd.catalog WHERE {chosen};
 
 -- name: providers
-SELECT DISTINCT its.provider_id AS name, catalog.node_id
-FROM crawlerd.catalog JOIN crawlerd.revision AS its
-    ON its.catalog = catalog.id AND its.number IN (catalog.revision, catalog.acked_revision)
-WHERE {chosen} AND its.provider_id IS NOT NULL;
+SELECT DISTINCT kept.provider_id AS name, catalog.node_id
+FROM crawlerd.catalog JOIN crawlerd.revision AS kept
+    ON kept.catalog = catalog.id AND kept.number IN (catalog.revision, catalog.acked_revision)
+WHERE {chosen} AND kept.provider_id IS NOT NULL;

@@ -44,9 +44,8 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(
-            50_000, 20, 20
-        )  # imports and parsed JSON leave no cycles, so frequent passes find nothing
+        # Imports and parsed JSON create no cycles, so frequent collections would find nothing.
+        gc.set_threshold(50_000, 20, 20)
         try:
             return super().invoke(ctx)
         except CrawlerdError as error:

@@ -10,8 +10,7 @@ import click
 from crawlerd.catalog import selection
 from crawlerd.catalog.admin import acts, config_agreement
 from crawlerd.catalog.admin.status import with_node
-from crawlerd.catalog.audit import audits
-from crawlerd.catalog.audit import findings as rules
+from crawlerd.catalog.audit import audits, findings
 from crawlerd.catalog.audit.auditor import Auditor
 from crawlerd.catalog.audit.findings import AuditDecision, AuditResult, Finding, Remedy, Subject
 from crawlerd.catalog.audit.search import SearchClient, SearchFailed
@@ -51,7 +50,7 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
             for decision in _decisions(database, settings, wanted, may_repair=repair):
                 decisions.append(decision)
                 if not as_json and decision.finding.result is not AuditResult.EQUAL:
-                    common.say(_sentence(decision))
+                    common.say(_describe(decision))
         except SearchFailed as error:
             failure = error
         _record_repairs(database, wanted, decisions)
@@ -66,7 +65,7 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
 
 
 def _record_repairs(database: Database, wanted: Selection, decisions: list[AuditDecision]) -> None:
-    """Writes the operator's act into the journal, if it queued anything."""
+    """Records `audit --repair` in the journal, if it queued any catalog."""
     queued = [each for each in decisions if each.remedy is Remedy.REPAIR]
     if queued:
         act = acts.Act("audit --repair", operator())
@@ -85,10 +84,10 @@ def _decisions(
     for batch in audits.chosen(database, wanted):
         certain = []
         for subject, finding in auditor.inspect(batch):
-            if inconclusive := rules.too_early(subject, finding, settings.audit_after_seconds):
+            if inconclusive := findings.too_early(subject, finding, settings.audit_after_seconds):
                 yield _unrecorded(subject, inconclusive)
             else:
-                certain.append(rules.decide(subject, finding, may_repair=may_repair))
+                certain.append(findings.decide(subject, finding, may_repair=may_repair))
         recorded = {each.subject.id for each in database.transact(partial(audits.record, decisions=certain))}
         for decision in certain:
             if decision.subject.id in recorded:
@@ -101,7 +100,7 @@ def _unrecorded(subject: Subject, finding: Finding) -> AuditDecision:
     return AuditDecision(subject, finding, Remedy.NONE)
 
 
-def _sentence(decision: AuditDecision) -> str:
+def _describe(decision: AuditDecision) -> str:
     subject = decision.subject
     name = with_node(subject.catalog_id, subject.node_id)
     if subject.id != subject.catalog_id:

@@ -27,7 +27,7 @@ _held_warnings: list[str] = []
 
 
 def given_text(value: str) -> str:
-    """An unset shell variable must not turn "this one" into "all"."""
+    """Refuses an empty id, which an unset shell variable gives, so that it cannot select every catalog."""
     if not value.strip() or value != value.encode(errors="replace").decode():
         raise click.BadParameter("expected UTF-8 text that is not empty")
     return value
@@ -56,7 +56,7 @@ def example(*commands: str) -> str:
 def load_settings(
     config: str | None, *, daemon: bool = False, catalogs: bool = False, **flags: object
 ) -> Settings:
-    """Also sets up logging: the daemon's goes to stdout, a command's to stderr and by default as text."""
+    """Loads settings and sets up logging: to stdout for the daemon, or else to stderr and by default as text."""
     settings, warnings = load(config, os.environ, **flags)
     if not daemon and not {"LOG_FORMAT", "CRAWLERD_LOG_FORMAT"} & os.environ.keys():
         settings = replace(settings, log_format="text")
@@ -65,7 +65,7 @@ def load_settings(
         raise ConfigError(
             [*warnings, "discoveryPushUrl: required for catalog sync; give it in the file named by --config"]
         )
-    # The first log line names the database, so these wait for it, or for the end of the command.
+    # The first log line should name the database, so warnings wait for that line or for the command's end.
     _held_warnings.extend(warnings)
     click.get_current_context().call_on_close(_release_warnings)
     return settings
@@ -77,7 +77,7 @@ def _release_warnings() -> None:
 
 
 def quieten(settings: Settings) -> None:
-    """For a command whose summary says everything that its log would."""
+    """Logs only errors, for a command whose summary repeats its log."""
     if settings.log_level != "debug":
         log.setLevel(logging.ERROR)
 

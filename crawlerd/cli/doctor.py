@@ -1,4 +1,4 @@
-"""`crawlerd doctor`: no check leaves a change behind."""
+"""`crawlerd doctor`. No check leaves a change behind."""
 
 import os
 import sys
@@ -40,7 +40,7 @@ from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.setup import try_browser, what_is_missing
 from crawlerd.text import without_credentials
 
-_PATIENCE = 10.0
+_DATABASE_TIMEOUT = 10.0
 _LONGEST_REQUEST_SECONDS = 10.0
 _CLOCK_SKEW = 5.0
 _OPERATORS_FIXES = {
@@ -63,7 +63,7 @@ def doctor(config: str | None, as_json: bool) -> None:
     """Check a configuration and the services that it names, changing nothing. Warnings alone exit 0."""
     settings, warnings = load(config, os.environ)
     results = []
-    for found in _examine(settings, warnings):
+    for found in _run_checks(settings, warnings):
         result = found._replace(message=without_credentials(found.message))
         results.append(result)
         if not as_json:
@@ -76,7 +76,7 @@ def doctor(config: str | None, as_json: bool) -> None:
     sys.exit(0 if passed else 1)
 
 
-def _examine(settings: Settings, warnings: list[str]) -> Iterator[CheckResult]:
+def _run_checks(settings: Settings, warnings: list[str]) -> Iterator[CheckResult]:
     jobs = (
         "catalog sync and web crawling"
         if settings.syncs_catalogs
@@ -117,7 +117,7 @@ def _database(settings: Settings) -> Iterator[CheckResult]:
         for key, dsn in (("dbDsn", settings.db_dsn), ("dbDirectDsn", settings.db_direct_dsn)):
             if dsn:
                 yield from _server(settings, key, Dsn(dsn), is_direct=dsn == direct)
-        checkup.require_own_sessions(Database(both, patience=_PATIENCE))
+        checkup.require_own_sessions(Database(both, patience=_DATABASE_TIMEOUT))
     except ConfigError as error:
         yield CheckResult("database", "failed", str(error))
     except migrate.SchemaError as error:
@@ -128,10 +128,10 @@ def _database(settings: Settings) -> Iterator[CheckResult]:
 
 
 def _body_store(location: str) -> CheckResult:
-    shelf = BodyStore(location)
+    store = BodyStore(location)
     try:
-        shelf.require_extra()
-        shelf.probe()
+        store.require_extra()
+        store.probe()
     except ConfigError as error:
         return CheckResult(
             "body store", "failed", str(error), "Install it on every node, or unset webBodyStore."
@@ -170,8 +170,8 @@ def _browser(configured: str) -> Iterator[CheckResult]:
 
 
 def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Iterator[CheckResult]:
-    # Naming the DSN twice keeps the session free of settings, which would outlast it behind a pooler.
-    with Database(Dsn(dsn.main, dsn.main), size=1, patience=_PATIENCE) as database:
+    # With a direct DSN, Database sends no session settings, which a pooler would pass on to other clients.
+    with Database(Dsn(dsn.main, dsn.main), size=1, patience=_DATABASE_TIMEOUT) as database:
         database.wait_until_ready(0)
         facts, pending = database.transact(lambda db: (checkup.facts(db), migrate.pending(db)))
         agreement = [] if pending else database.transact(lambda db: list(_agreement(db, settings)))
@@ -201,18 +201,18 @@ def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Itera
 
 
 def _agreement(db: Queryable, settings: Settings) -> Iterator[CheckResult]:
-    """Compares the live workers, and these settings, with the target and the scope in force."""
+    """Compares the live workers' settings, and these settings, with the cluster's current target and scope."""
     current = config_agreement.in_force(db)
     if not current.target:
         return
-    dissenters = config_agreement.dissenters(db)
-    for each in dissenters:
+    conflicts = config_agreement.dissenters(db)
+    for each in conflicts:
         message = (
             f"on {each.host}, it disagrees with the worker that started last: {'; '.join(each.differences)}"
         )
         fix = "Give every worker the same discoveryPushUrl, networks and staticIndexUrls, and restart it."
         yield CheckResult(f"node {each.node_id}", "failed", message, fix)
-    if not dissenters:
+    if not conflicts:
         yield CheckResult("nodes", "ok", "no live worker disagrees with the target and the scope in force")
     if settings.syncs_catalogs and (
         found := shared_config.differences(config_agreement.wish_of(settings), current)
@@ -221,8 +221,8 @@ def _agreement(db: Queryable, settings: Settings) -> Iterator[CheckResult]:
         yield CheckResult("config", "warning", f"it is not the one in force: {'; '.join(found)}", fix)
 
 
-def _clock(other: str, theirs: float) -> CheckResult:
-    skew = time.time() - theirs
+def _clock(other: str, other_time: float) -> CheckResult:
+    skew = time.time() - other_time
     if abs(skew) <= _CLOCK_SKEW:
         return CheckResult("clock", "ok", f"agrees with {other}")
     fix = "Turn on time synchronisation on both; signed requests allow 5 s."
@@ -251,14 +251,14 @@ def _registry(settings: Settings, registry: Registry) -> Iterator[CheckResult]:
 def _network(registry: Registry, network: str) -> CheckResult:
     name = f"network {network}"
     try:
-        listing, whole = registry.network(network)
+        listing, is_complete = registry.network(network)
     except Fault as fault:
         return CheckResult(
             name, "failed", fault.message, "Check its spelling in networks, and the registry's URL."
         )
     with_index = [subscriber for subscriber, urls in listing.items() if urls]
     found = f"{common.counted(len(listing), 'live subscriber')}, {len(with_index)} with an index"
-    if not whole:
+    if not is_complete:
         return CheckResult(
             name, "warning", f"{found}, but not every page was served", "Tell the registry's operator."
         )

@@ -27,7 +27,7 @@ def export_catalogs(
 
 
 def _write_all(database: Database, chosen: Selection, at: datetime | None, files: CatalogExport) -> None:
-    """Writes all that it can, and then raises if anything is left out."""
+    """Writes every catalog that can be written, and then raises if any could not."""
     problems = []
     for catalog in reads.catalogs(database, chosen):
         try:

@@ -3,7 +3,7 @@
 import click
 
 from crawlerd.catalog import selection
-from crawlerd.catalog.archive import history as rules
+from crawlerd.catalog.archive import history as history_format
 from crawlerd.catalog.archive import reads
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.selection import Selection
@@ -34,7 +34,7 @@ def history(config: str | None, chosen: Selection | None, limit: int, as_json: b
         events = reads.history(database, chosen, limit + 1)
         if not _are_all_acted_on(chosen, events):
             selection.require(database, chosen)
-    items = [rules.as_json(event) for event in events[-limit:]]
+    items = [history_format.as_json(event) for event in events[-limit:]]
     if as_json:
         common.print_json(items)
     else:
@@ -43,8 +43,8 @@ def history(config: str | None, chosen: Selection | None, limit: int, as_json: b
         common.say(f"These are the newest {limit} events; a higher --limit shows older ones.", err=True)
 
 
-def _are_all_acted_on(chosen: Selection, events: list[rules.HistoryRow]) -> bool:
-    """A block can name a node, and ids of it, that no catalog has. Its history is still shown."""
+def _are_all_acted_on(chosen: Selection, events: list[history_format.HistoryRow]) -> bool:
+    """Whether acts name every selected id. A block can name ids that no catalog has, and they have a history too."""
     acts = [each for each in events if each.kind == "act"]
     named = {name for each in acts for name in (each.node_id, each.catalog_id, each.detail.get("providerId"))}
     return bool(chosen.nodes) and named >= {*chosen.nodes, *chosen.catalogs, *chosen.providers}
@@ -52,7 +52,7 @@ def _are_all_acted_on(chosen: Selection, events: list[rules.HistoryRow]) -> bool
 
 def _print(items: list[Json], *, names_catalogs: bool) -> None:
     for item in items:
-        headline, *details = rules.describe(item)
+        headline, *details = history_format.describe(item)
         name = item["catalogId"] or item["nodeId"]
         subject = f"{name}: " if names_catalogs and name else ""
         common.say(f"{item['time']:27}  {item['kind']:8}  {subject}{headline}")

@@ -40,7 +40,7 @@ def migrate(config: str | None) -> None:
 @_reason_option
 def retry(config: str | None, chosen: Selection | None, reason: str) -> None:
     """Try parked, abandoned and refused catalogs again, now."""
-    _repair(config, _on_known(_act("retry", reason), chosen, repairs.retry), "to be tried again")
+    _repair(config, _checked_act(_act("retry", reason), chosen, repairs.retry), "to be tried again")
 
 
 @click.command(epilog=common.example("crawlerd resync --config crawlerd.yaml --all"))
@@ -56,20 +56,27 @@ def resync(config: str | None, chosen: Selection | None, restored: bool, reason:
     """Push again from the stored revisions, after Discovery lost data. No publisher need be reachable."""
     purpose = "to be pushed again"
     if not restored:
-        _repair(config, _on_known(_act("resync", reason), chosen, repairs.resync), purpose, must_agree=True)
+        _repair(
+            config, _checked_act(_act("resync", reason), chosen, repairs.resync), purpose, must_agree=True
+        )
         return
-    waiting: list[repairs.Waiting] = []
+    waiting: list[repairs.AwaitingIndex] = []
 
-    def distrust(db: Queryable, chosen: Selection) -> int:
+    def resync_and_list(db: Queryable, chosen: Selection) -> int:
         count = repairs.resync_restored(db, chosen)
         waiting[:] = repairs.awaiting_index(db, chosen)
         return count
 
-    _repair(config, _on_known(_act("resync --restored", reason), chosen, distrust), purpose, must_agree=True)
+    _repair(
+        config,
+        _checked_act(_act("resync --restored", reason), chosen, resync_and_list),
+        purpose,
+        must_agree=True,
+    )
     _print_waiting(waiting)
 
 
-def _print_waiting(waiting: list[repairs.Waiting]) -> None:
+def _print_waiting(waiting: list[repairs.AwaitingIndex]) -> None:
     if not waiting:
         return
     common.say(
@@ -100,7 +107,7 @@ def block(config: str | None, chosen: Selection | None, reason: str, note: str, 
     if only_list:
         _list_blocks(config, chosen or Selection())
         return
-    named = _one_kind_of_block(chosen)
+    named = _block_selection(chosen)
     misses: list[str] = []
     act = _act("block", reason, note)
 
@@ -109,8 +116,8 @@ def block(config: str | None, chosen: Selection | None, reason: str, note: str, 
         return repairs.block(db, chosen, act.grounds)
 
     _repair(config, lambda db: acts.perform(db, act, named, hide), "to be hidden")
-    for sentence in misses:
-        common.say(f"crawlerd: {sentence}", err=True)
+    for message in misses:
+        common.say(f"crawlerd: {message}", err=True)
     if misses:
         common.say(
             "crawlerd: the block holds for what is published later; `crawlerd unblock` undoes it", err=True
@@ -129,7 +136,7 @@ def _list_blocks(config: str | None, chosen: Selection) -> None:
         common.say("No blocks.")
 
 
-def _one_kind_of_block(chosen: Selection | None) -> Selection:
+def _block_selection(chosen: Selection | None) -> Selection:
     chosen = selecting.required(chosen)
     if chosen.catalogs and chosen.providers:
         raise click.UsageError("a block names catalogs or providers, not both")
@@ -142,7 +149,7 @@ def _one_kind_of_block(chosen: Selection | None) -> Selection:
 @_reason_option
 def unblock(config: str | None, chosen: Selection | None, reason: str) -> None:
     """Undo `crawlerd block` or `crawlerd release`."""
-    named = _one_kind_of_block(chosen)
+    named = _block_selection(chosen)
     _repair(
         config, lambda db: acts.perform(db, _act("unblock", reason), named, repairs.unblock), "to be restored"
     )
@@ -160,7 +167,9 @@ def unblock(config: str | None, chosen: Selection | None, reason: str) -> None:
 def approve(config: str | None, chosen: Selection | None, reason: str) -> None:
     """List the takedowns that the brake holds, or let the selected ones go ahead."""
     if chosen is not None:
-        _repair(config, _on_known(_act("approve", reason), chosen, repairs.approve), "to be taken off sale")
+        _repair(
+            config, _checked_act(_act("approve", reason), chosen, repairs.approve), "to be taken off sale"
+        )
         return
     with common.open_database(common.load_settings(config)) as database:
         waiting = repairs.awaiting_approval(database, Selection())
@@ -168,7 +177,7 @@ def approve(config: str | None, chosen: Selection | None, reason: str) -> None:
         common.say(f"{format_time(each.since)}  {with_node(each.catalog_id, each.node_id)}: {each.cause}")
     if waiting:
         common.say(
-            f"The brake keeps {common.counted(len(waiting), 'catalog')} on sale. If this is a slip, correct it."
+            f"The brake keeps {common.counted(len(waiting), 'catalog')} on sale. If this is a mistake, correct it."
             " If not, run `crawlerd approve` with --all, --node or --catalog."
         )
     else:
@@ -181,7 +190,7 @@ def approve(config: str | None, chosen: Selection | None, reason: str) -> None:
 @click.option("--reason", metavar="TEXT", default="its id was released", help="The holder can read it.")
 @_note_option
 def release(identifiers: tuple[str, ...], config: str | None, reason: str, note: str) -> None:
-    """Take an id from the catalog that holds it. That one is wiped and blocked; one that waits gets the id."""
+    """Free an id: wipe and block the catalog that holds it. A catalog that waits for the id then gets it."""
     act = _act("release", reason, note)
 
     def take(db: Queryable) -> int:
@@ -199,7 +208,7 @@ def release(identifiers: tuple[str, ...], config: str | None, reason: str, note:
 @_reason_option
 def reset(config: str | None, chosen: Selection | None, reason: str) -> None:
     """Accept lower versions once, from a publisher that lost its history. Retired catalogs stay retired."""
-    _repair(config, _on_known(_act("reset", reason), chosen, repairs.reset), "to be read afresh")
+    _repair(config, _checked_act(_act("reset", reason), chosen, repairs.reset), "to be read afresh")
 
 
 def _act(name: str, reason: str, note: str = "") -> acts.Act:
@@ -210,13 +219,13 @@ def operator() -> str:
     """Who runs this command, as the journal records it."""
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
+    except (KeyError, OSError):  # A container's user often has no name.
         user = f"uid {os.getuid()}"
     return f"{user}@{socket.gethostname()}"
 
 
-def _on_known(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> Callable[[Queryable], int]:
-    """Returns work that performs the act, or refuses it whole if any id of the selection matches nothing."""
+def _checked_act(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> Callable[[Queryable], int]:
+    """Returns a function that performs the act, or raises with nothing changed if an id matches no catalog."""
     named = selecting.required(chosen)
 
     def work(db: Queryable) -> int:
@@ -229,9 +238,9 @@ def _on_known(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> Cal
 def _repair(
     config: str | None, work: Callable[[Queryable], int], purpose: str, *, must_agree: bool = False
 ) -> None:
-    """Runs `work` in a transaction, and says what follows.
+    """Runs `work` in a transaction, and prints how many catalogs were queued and who will process them.
 
-    With `must_agree`, a configuration that names a push URL must be that of the live workers.
+    With `must_agree`, settings that have a push URL must match those of the live workers.
     """
     settings = common.load_settings(config)
     with common.open_database(settings) as database:

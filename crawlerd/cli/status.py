@@ -31,7 +31,7 @@ _JOB_STATES = ("queued", "parked", "abandoned")
 _STATES = (*STATES, *_JOB_STATES, "refused", "waiting", "stale", "differs")
 _OBSTACLE_OF_CODE = {"awaits_approval": "waiting", "discovery_differs": "differs", "not_stored": "differs"}
 _DETAILS = ("message", "url", "expected", "found", "fix")
-_ALWAYS = {
+_REQUIRED_KEYS = {
     "status": {"catalogId", "entryVersion"},
     "feedback": {"time", "code", "catalogId", "count", *_DETAILS},
 }
@@ -74,7 +74,7 @@ def status(
     key_file: str | None,
     as_json: bool,
 ) -> None:
-    """Show where each catalog stands, and why."""
+    """Show whether buyers see each catalog, and if not, why."""
     chosen = chosen or Selection()
     views = [given for given in (failing, states, feedback) if given]
     if len(views) > 1:
@@ -86,7 +86,7 @@ def status(
         if feedback:
             _show_feedback(_ask_each(settings, url, "feedback", chosen, key), as_json=as_json)
         else:
-            _show_asked_catalogs(_ask_each(settings, url, "status", chosen, key), states, as_json=as_json)
+            _show_remote_catalogs(_ask_each(settings, url, "status", chosen, key), states, as_json=as_json)
         return
     with common.open_database(settings) as database:
         if feedback:
@@ -123,7 +123,7 @@ def _read_key(key_id: str | None, key_file: str | None) -> tuple[str, str] | Non
     return key_id, read_saved(key_file, MIB)
 
 
-def _show_asked_catalogs(replies: list[Any], states: tuple[str, ...], *, as_json: bool) -> None:
+def _show_remote_catalogs(replies: list[Any], states: tuple[str, ...], *, as_json: bool) -> None:
     items = _in_states([item for reply in replies for item in reply], states)
     if as_json:
         common.print_json(items)
@@ -133,7 +133,7 @@ def _show_asked_catalogs(replies: list[Any], states: tuple[str, ...], *, as_json
 
 def _show_failures(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
     failures = status_store.failures(db, chosen=chosen)
-    # A misspelt id must not pass for a healthy one.
+    # A misspelt id must not be reported as healthy.
     if not failures and (misses := selection.misses(db, chosen)):
         raise CrawlerdError("\n".join(misses))
     if as_json:
@@ -174,9 +174,9 @@ def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *,
         common.print_json(items)
     elif chosen.catalogs:
         _print_catalogs(items, [])
-        if told := [note for page in _feedback_on(db, items) for note in page["items"]]:
+        if notes := [note for page in _feedback_on(db, items) for note in page["items"]]:
             common.say("What its publisher is told:")
-            _print_feedback(told)
+            _print_feedback(notes)
     elif states:
         _print_catalogs(items, [])
     else:
@@ -186,7 +186,7 @@ def _show_catalogs(db: Queryable, chosen: Selection, states: tuple[str, ...], *,
 
 
 def _other_failures(db: Queryable, chosen: Selection) -> list[status_store.Failure]:
-    """The failures that are no single catalog's, such as an index's or a network's, and concern the chosen nodes."""
+    """The chosen nodes' failures that belong to no catalog, such as those of an index or a network."""
     others = [each for each in status_store.failures(db) if not each.row_id]
     if not chosen.nodes:
         return others
@@ -206,8 +206,8 @@ def _require_catalogs(
 
 
 def _say_misses(db: Queryable, chosen: Selection) -> None:
-    for sentence in selection.misses(db, chosen):
-        common.say(f"crawlerd: {sentence}", err=True)
+    for message in selection.misses(db, chosen):
+        common.say(f"crawlerd: {message}", err=True)
 
 
 def _feedback_on(db: Queryable, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -227,7 +227,7 @@ def _stored_feedback(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
 
 
 def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
-    """Shows pages of feedback as one. The cursor is kept only if there is a single page."""
+    """Joins pages of feedback and prints them. The cursor is kept only if there is a single page."""
     joined = pages[0] if len(pages) == 1 else {"items": [item for page in pages for item in page["items"]]}
     if as_json:
         common.print_json(joined)
@@ -238,7 +238,7 @@ def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
 def _ask_each(
     settings: Settings, url: str, route: str, chosen: Selection, key: tuple[str, str] | None
 ) -> list[Any]:
-    """Asks once for each chosen node and catalog, since a route answers for only one of each."""
+    """Sends a request for each chosen node and catalog, since the routes take one of each."""
     replies = []
     for node in chosen.nodes:
         signer = Signer(node, *key) if key else None
@@ -275,7 +275,7 @@ def _is_reply_of(route: str, reply: object) -> bool:
         items = reply.get("items")
     if not isinstance(items, list):
         return False
-    return all(isinstance(item, dict) and item.keys() >= _ALWAYS[route] for item in items)
+    return all(isinstance(item, dict) and item.keys() >= _REQUIRED_KEYS[route] for item in items)
 
 
 def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:

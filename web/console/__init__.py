@@ -5,29 +5,13 @@ from typing import Any
 from falcon import App
 
 from ..context import Context
-from . import (
-    actions,
-    approvals,
-    audits,
-    blocks,
-    catalog,
-    catalogs,
-    entrance,
-    failures,
-    overview,
-    publisher,
-    publishers,
-    revisions,
-    runs,
-)
-from .entrance import FrontDoor
+from . import actions, catalog, list_pages, overview, publisher, revisions, runs, sign_in
 from .pages import send_refusal
+from .sign_in import RootRedirect
 
-__all__ = ["FrontDoor", "add_routes", "send_refusal"]
+__all__ = ["RootRedirect", "add_routes", "send_refusal"]
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
-    for page in (failures, approvals, audits, blocks, publishers, publisher, catalog, revisions, actions):
-        page.add_routes(app, context)
-    for section in (entrance, overview, catalogs, runs):
-        section.add_routes(app, context)
+    for module in (sign_in, overview, list_pages, publisher, catalog, revisions, actions, runs):
+        module.add_routes(app, context)

@@ -1,4 +1,4 @@
-"""The buttons that change catalogs. Each does what the command of its name does."""
+"""The buttons that change catalogs. Each does the same as the command with that name."""
 
 from functools import partial
 from typing import Any
@@ -47,7 +47,7 @@ class _Actions:
         elif provider_id:
             chosen = chosen._replace(providers=(provider_id,))
         self._perform(repair, chosen, form)
-        if publishers.find(self._database, node) is None:  # only its block had made it known
+        if publishers.find(self._database, node) is None:  # Only the removed block had named this publisher.
             go_to(link("/blocks"))
         go_to(link("/publisher", node=node))
 

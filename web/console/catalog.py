@@ -1,4 +1,4 @@
-"""One catalog: where it stands, its revisions and its history."""
+"""The page of one catalog, with its state, revisions and history."""
 
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -28,7 +28,7 @@ _QUEUED = {
 }
 
 
-class _Line(NamedTuple):
+class _HistoryLine(NamedTuple):
     """An event in the words of `crawlerd history`."""
 
     at: datetime
@@ -55,7 +55,7 @@ class _Catalog:
     def on_get(self, req: Request, resp: Response, id: str) -> None:
         db = self._database
         catalog = find_catalog(db, id)
-        [standing] = status.of_chosen(db, catalog.selection)
+        [catalog_status] = status.of_chosen(db, catalog.selection)
         events = page_of(req, partial(reads.newest_first, db, catalog.selection), "history", _EVENTS_SHOWN)
         is_newest = bool(events.rows) and events.offset == 0
         render(
@@ -63,7 +63,7 @@ class _Catalog:
             resp,
             "catalog",
             catalog=catalog,
-            status=standing,
+            status=catalog_status,
             notice=_notice(catalog, events.rows[0]) if is_newest else "",
             blocks=_blocks_on(db, catalog),
             revisions=page_of(req, partial(browse.revisions, db, catalog.id), "revisions", SHORT),
@@ -73,7 +73,7 @@ class _Catalog:
         )
 
 
-def _line(event: history.HistoryRow) -> _Line:
+def _line(event: history.HistoryRow) -> _HistoryLine:
     headline, *details = history.describe(history.as_json(event._replace(error=None)))
     if event.kind == "fault" and event.outcome is None:
         badge = "notice"
@@ -81,11 +81,11 @@ def _line(event: history.HistoryRow) -> _Line:
         badge = event.outcome or event.kind
     else:
         badge = event.kind
-    return _Line(event.at, badge, headline, details, event.error)
+    return _HistoryLine(event.at, badge, headline, details, event.error)
 
 
 def _notice(catalog: browse.CatalogDetails, newest: history.HistoryRow) -> str:
-    """What the last act has led to. It is made from stored state, so it goes once the work is done."""
+    """The notice about the operator's last action. It comes from stored state, so it disappears after the sync."""
     act = newest.detail.get("act")
     if newest.kind != "act" or act not in _QUEUED:
         return ""
@@ -99,9 +99,9 @@ def _notice(catalog: browse.CatalogDetails, newest: history.HistoryRow) -> str:
 def _blocks_on(db: Queryable, catalog: browse.CatalogDetails) -> list[repairs.ListedBlock]:
     node = catalog.node_id
     names = {
-        repairs.Blocked(node),
-        repairs.Blocked(node, catalog_id=from_column(catalog.catalog_id)),
-        repairs.Blocked(node, provider_id=from_column(catalog.provider_id or "")),
+        repairs.BlockedIds(node),
+        repairs.BlockedIds(node, catalog_id=from_column(catalog.catalog_id)),
+        repairs.BlockedIds(node, provider_id=from_column(catalog.provider_id or "")),
     }
     of_node = repairs.blocks(db, catalog.selection._replace(catalogs=()))
     return [block for block in of_node if block.what in names]

@@ -20,11 +20,11 @@ class ExplainedFault(NamedTuple):
     evidence: str
     """The file, and what was expected and found."""
     advice: str
-    """It is written for the seller, not for the operator."""
+    """The fix, which is addressed to the seller and not to the operator."""
 
 
 def as_text(value: object) -> object:
-    """Every value that a template prints passes here, before it is escaped."""
+    """Jinja's `finalize` hook: removes credentials and control characters from each value before it is escaped."""
     if isinstance(value, Markup):
         return value
     if isinstance(value, str):
@@ -33,7 +33,7 @@ def as_text(value: object) -> object:
 
 
 def verbatim(text: str) -> Markup:
-    """Shows every character. One that cannot be seen, or a space at either end, becomes a marked escape."""
+    """Shows text exactly. An invisible character, or a space at either end, becomes a highlighted escape."""
     shown = []
     for place, character in enumerate(text):
         if character == " " and place in (0, len(text) - 1):
@@ -76,7 +76,7 @@ def counted(count: int, one: str, several: str = "") -> str:
 
 
 def cause(error: str) -> ExplainedFault:
-    """Takes a stored fault apart again."""
+    """Splits a stored error message into its parts."""
     code, _, rest = error.partition(": ")
     if code not in CODES:
         return ExplainedFault("", error, "", "")

@@ -22,13 +22,13 @@ class ListPage(NamedTuple, Generic[T]):
     total: int
     offset: int
     links: dict[str, str]
-    """The addresses of those of the `first`, `prev`, `next` and `last` pages that are not this one."""
+    """The URLs of the `first`, `prev`, `next` and `last` pages, where those differ from this page."""
 
 
 def page_of(
     req: Request, read: Callable[[Window], Stretch[T]], name: str = "page", size: int = PAGE_SIZE
 ) -> ListPage[T]:
-    """Reads the page whose number is in the parameter `name`. That is also the id of the list's section."""
+    """Reads the page whose number is in the query parameter `name`, which is also the HTML id of the list."""
     number = number_param(req, name, default=1)
     rows, total = read(Window(size, (number - 1) * size))
     last = max(1, (total + size - 1) // size)

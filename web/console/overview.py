@@ -1,4 +1,4 @@
-"""Is everything in sync, and if not, why?"""
+"""The overview page, which says whether everything is in sync, and if not, why."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ..context import Context
 from .pages import go_to, link, render
 
 _PROBLEMS_SHOWN = Window(5)
-"""For each kind, so that no kind pushes another off the page."""
+"""The limit applies to each kind of failure, so that one kind cannot push the others off the page."""
 _LATE_SECONDS = 300
 _MINUTES = 60
 _LOWEST_FAILED_BAR = 3.0
@@ -50,7 +50,7 @@ class _Overview:
             resp,
             "overview",
             nodes=nodes,
-            dissent={each.node_id: each.differences for each in config_agreement.dissenters(db)},
+            conflicts={each.node_id: each.differences for each in config_agreement.dissenters(db)},
             has_leader=_has_leader(nodes, "catalog" if has_catalogs else "web"),
             has_catalogs=has_catalogs,
             census=census,

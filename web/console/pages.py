@@ -20,7 +20,7 @@ from . import filters
 
 PAGE_SIZE = 50
 INTERRUPTED = "interrupted"
-"""The query parameter that has a page say that sign-in kept an action from being done."""
+"""The query parameter that makes a page say that the last action was dropped, because the session had ended."""
 _MAX_SEARCH_LENGTH = 512
 _MAX_FORM_BYTES = 1024 * 1024
 _HEADERS = {
@@ -57,12 +57,12 @@ _templates.globals |= {"link": link, "version": __version__}
 def render(req: Request, resp: Response, template: str, **values: object) -> None:
     resp.set_headers(_HEADERS)
     resp.content_type = falcon.MEDIA_HTML
-    about = {
+    common = {
         "path": public_path(req.path),
         "signed_in": SESSION_COOKIE in req.cookies,
         "interrupted": INTERRUPTED in req.params,
     }
-    resp.text = _templates.get_template(f"{template}.html").render(about | values)
+    resp.text = _templates.get_template(f"{template}.html").render(common | values)
 
 
 def send_refusal(req: Request, resp: Response, refusal: Refusal) -> None:
@@ -77,21 +77,21 @@ def send_refusal(req: Request, resp: Response, refusal: Refusal) -> None:
         status=refusal.status,
         message=str(refusal),
         is_action=req.method == "POST",
-        back=link(_page_before(req).removeprefix(CONSOLE)),
+        back=link(_referring_page(req).removeprefix(CONSOLE)),
         now=format_time(datetime.now(UTC)),
     )
 
 
 def _ask_to_sign_in(req: Request, resp: Response) -> None:
     if req.method == "POST":
-        wanted, interrupted = _page_before(req), True
+        wanted, interrupted = _referring_page(req), True
     else:
         wanted, interrupted = req.relative_uri, False
     render(req, resp, "sign_in", wanted=wanted, interrupted=interrupted, was_wrong=False, signed_in=False)
 
 
-def _page_before(req: Request) -> str:
-    """The console's page that the browser came from, or else the overview, without a proxy's sub-path."""
+def _referring_page(req: Request) -> str:
+    """The path of the console page in Referer, without a proxy's prefix, or else that of the overview."""
     try:
         referer = urlsplit(req.referer or "")
     except ValueError:

@@ -1,4 +1,4 @@
-"""One publisher. Its id is a query parameter, since it may hold any character."""
+"""The page of one publisher. The id is a query parameter, since it may contain any character."""
 
 from functools import partial
 from typing import Any

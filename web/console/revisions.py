@@ -1,4 +1,4 @@
-"""The difference between two revisions, and the proof of one. Both read whole catalogs."""
+"""The pages that compare two revisions and download a revision's proof. Both load whole catalogs."""
 
 import shutil
 import tempfile
@@ -29,7 +29,7 @@ from .lists import page_of, stretch_of
 from .pages import number_param, render
 
 MAX_REVISION_BYTES = 16 * MIB
-_TURN_SECONDS = 10
+_LOCK_WAIT_SECONDS = 10
 
 
 class _Revisions:
@@ -42,7 +42,7 @@ class _Revisions:
         catalog = find_catalog(self._database, id)
         old = self._revision(catalog, number_param(req, "from"))
         new = self._revision(catalog, number_param(req, "to"))
-        with self._turn():
+        with self._one_at_a_time():
             changes = self._compare(old, new)
             render(
                 req,
@@ -51,7 +51,7 @@ class _Revisions:
                 catalog=catalog,
                 old=old,
                 new=new,
-                tally=Counter((change.subject, change.verb) for change in changes if change.id),
+                counts=Counter((change.subject, change.verb) for change in changes if change.id),
                 page=page_of(req, partial(stretch_of, changes)),
                 max_fields=difference.MAX_FIELDS,
             )
@@ -61,7 +61,7 @@ class _Revisions:
         number = self._revision(catalog, number_param(req, "revision")).number
         [stored] = reads.catalogs(self._database, catalog.selection)
         try:
-            with self._turn():
+            with self._one_at_a_time():
                 resp.data = self._zipped_proof(stored, number)
         except Incomplete as problem:
             raise Refusal(409, str(problem)) from None
@@ -84,10 +84,10 @@ class _Revisions:
         return revision
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """One request at a time holds catalogs in memory."""
+    def _one_at_a_time(self) -> Iterator[None]:
+        """Lets only one request at a time hold catalogs in memory. Others wait up to 10 s."""
         with self._context.waiting():
-            if not self._lock.acquire(timeout=_TURN_SECONDS):
+            if not self._lock.acquire(timeout=_LOCK_WAIT_SECONDS):
                 raise OverLimit("this node is busy with other revisions; try again shortly")
         try:
             yield
@@ -105,12 +105,12 @@ class _Revisions:
         return of_entries + difference.of_catalogs(before, after)
 
     def _zipped_proof(self, catalog: reads.ArchivedCatalog, number: int) -> bytes:
-        # The catalog's state today says nothing about another revision.
-        facts = {} if number == catalog.revision else {"state": None}
+        # The catalog's current state does not describe an older revision.
+        extra_fields = {} if number == catalog.revision else {"state": None}
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "proof")
             export = CatalogExport(self._database, folder, with_proofs=True)
-            export.add(catalog, number, facts)
+            export.add(catalog, number, extra_fields)
             export.finish()
             return Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
 

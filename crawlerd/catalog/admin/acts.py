@@ -1,7 +1,7 @@
-"""Runs what an operator does and writes it into the journal, in the caller's transaction.
+"""Runs an operator's command (an *act*) and records it in the journal, in the caller's transaction.
 
-An act takes one row for each id that it names. A row's empty catalog id means the whole node, or one provider of it,
-and its empty node id means every node.
+An act writes one row for each id that it names. An empty catalog id means the whole node or one of its providers,
+and an empty node id means every node.
 """
 
 from collections.abc import Callable
@@ -31,57 +31,58 @@ class Act(NamedTuple):
     grounds: Grounds = Grounds("")
 
 
-class _Subject(NamedTuple):
+class _Affected(NamedTuple):
     node_id: str = ""
     catalog_id: str = ""
-    facts: Json | None = None
-    """More for the row's detail. Ids in it are in column form, since `history` has Postgres read them."""
+    extra: Json | None = None
+    """Extra fields for the row's detail. Ids are in column form, since the history query compares them in SQL."""
 
 
 def perform(db: Queryable, act: Act, chosen: Selection, work: Work) -> int:
     """Runs the repair `work`, records the act, and returns the number of catalogs concerned."""
-    subjects = _subjects(db, act, chosen)  # first, since an unblock removes what names its node
+    # This comes first, since an unblock deletes the row that names its node.
+    affected = _affected(db, act, chosen)
     count = work(db, chosen)
-    _record(db, act, subjects, count)
+    _record(db, act, affected, count)
     return count
 
 
-def release(db: Queryable, act: Act, identifier: str) -> repairs.Blocked:
-    """Takes an id in Discovery from its holder, and records the act for that catalog."""
+def release(db: Queryable, act: Act, identifier: str) -> repairs.BlockedIds:
+    """Frees an id in Discovery, and records the act for the catalog that held the id."""
     holder = repairs.release(db, identifier, act.grounds)
-    _record(db, act, [_Subject(holder.node_id, holder.catalog_id, {"id": identifier})], 1)
+    _record(db, act, [_Affected(holder.node_id, holder.catalog_id, {"id": identifier})], 1)
     return holder
 
 
-def _subjects(db: Queryable, act: Act, chosen: Selection) -> list[_Subject]:
+def _affected(db: Queryable, act: Act, chosen: Selection) -> list[_Affected]:
     if chosen.is_everything:
-        return [_Subject()]
+        return [_Affected()]
     if chosen.catalogs:
-        return [_Subject(node, name) for node, name in _with_nodes(db, act, chosen, "catalogs")]
+        return [_Affected(node, name) for node, name in _with_nodes(db, act, chosen, "catalogs")]
     if chosen.providers:
         return [_provider(db, node, name) for node, name in _with_nodes(db, act, chosen, "providers")]
-    return [_Subject(node) for node in chosen.nodes]
+    return [_Affected(node) for node in chosen.nodes]
 
 
 def _with_nodes(db: Queryable, act: Act, chosen: Selection, kind: selection.Kind) -> list[tuple[str, str]]:
-    """Pairs each id with its nodes. A block, and so an unblock, can name an id that its node has yet to use."""
+    """Pairs each id with its nodes. A block or an unblock can name an id that its node has not published yet."""
     names = chosen.ids(kind)
     if act.name == "unblock":
         return [(each.what.node_id, each.what.name) for each in repairs.blocks(db, chosen)]
     if act.name == "block" and chosen.nodes:
         return [(node, name) for name in names for node in chosen.nodes]
-    holders = selection.holders(db, chosen, kind)
-    return [(node, name) for name in names for node in holders.get(name, ())]
+    nodes_of = selection.nodes_by_id(db, chosen, kind)
+    return [(node, name) for name in names for node in nodes_of.get(name, ())]
 
 
-def _provider(db: Queryable, node_id: str, provider_id: str) -> _Subject:
-    """The subject for a provider. It lists the catalogs, since the act outlasts the revisions that name them."""
+def _provider(db: Queryable, node_id: str, provider_id: str) -> _Affected:
+    """Stores the provider's catalog ids in the row, since the revisions that name the provider will be pruned."""
     catalogs = reads.catalogs(db, Selection(nodes=(node_id,), providers=(provider_id,)))
     catalog_ids = [to_column(each.catalog_id) for each in catalogs]
-    return _Subject(node_id, facts={"providerId": to_column(provider_id), "catalogIds": catalog_ids})
+    return _Affected(node_id, extra={"providerId": to_column(provider_id), "catalogIds": catalog_ids})
 
 
-def _record(db: Queryable, act: Act, subjects: list[_Subject], count: int) -> None:
+def _record(db: Queryable, act: Act, affected: list[_Affected], count: int) -> None:
     detail = {
         "act": act.name,
         "by": printable(act.by),
@@ -91,8 +92,8 @@ def _record(db: Queryable, act: Act, subjects: list[_Subject], count: int) -> No
     }
     lines = [
         journal.Line(
-            to_column(each.node_id), each.catalog_id, JournalEvent("act", detail=detail | (each.facts or {}))
+            to_column(each.node_id), each.catalog_id, JournalEvent("act", detail=detail | (each.extra or {}))
         )
-        for each in subjects
+        for each in affected
     ]
     journal.append(db, lines)

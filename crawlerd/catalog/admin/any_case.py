@@ -1,4 +1,4 @@
-"""Searching without regard to letter case, in a way that does not depend on the database's locale."""
+"""Case-insensitive search that does not depend on the database's locale."""
 
 from collections import defaultdict
 from functools import cache
@@ -35,7 +35,7 @@ def _first_piece(folded: str) -> str:
 
 @cache
 def _folding_to() -> dict[str, str]:
-    """For each folded form, the other characters that have it."""
+    """For each case-folded string, the other characters that fold to it."""
     characters: dict[str, str] = defaultdict(str)
     for character in map(chr, range(_LAST_LETTER_WITH_CASE + 1)):
         folded = _fold(character)

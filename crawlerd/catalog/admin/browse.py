@@ -1,4 +1,4 @@
-"""The console's reads of catalogs. Ids in the rows are in column form."""
+"""The console's queries about catalogs. Ids in the rows are in column form (see `to_column`)."""
 
 import uuid
 from datetime import datetime
@@ -14,7 +14,7 @@ SQL = Statements(__file__, status.SQL)
 
 
 class CatalogFilter(NamedTuple):
-    """Which catalogs to list. An empty value chooses all."""
+    """Which catalogs to list. An empty field matches every catalog."""
 
     text: str = ""
     """Part of a catalog's id, its publisher's, its provider's or the one in Discovery, in any case."""
@@ -29,7 +29,7 @@ class FoundCatalog(NamedTuple):
     catalog_id: str
     provider_id: str | None
     other_ids: list[str]
-    """The ids that it holds in Discovery besides its own."""
+    """The ids that the catalog holds in Discovery besides its own."""
     state: str
     reason: str | None
     """The code that says why the catalog is off sale or failing."""
@@ -54,20 +54,20 @@ class CatalogDetails(NamedTuple):
     is_failing: bool
     refusal: str | None
     error: str | None
-    """How its last sync ended, unless that was in a block."""
+    """The last sync's error, unless that was a block."""
     audit_error: str | None
     takedown_cause: str | None
     """Set while a takedown waits for approval."""
     is_running: bool
     is_pending: bool
-    """Whether a sync, or the poll of a retry, has been asked for and has not ended."""
+    """Whether a sync, or the poll that a retry starts, is queued for its first attempt or is running."""
 
     @property
     def selection(self) -> Selection:
         return Selection((self.node_id,), (from_column(self.catalog_id),))
 
 
-class Archived(NamedTuple):
+class RevisionRow(NamedTuple):
     """A revision that is still stored."""
 
     number: int
@@ -77,7 +77,7 @@ class Archived(NamedTuple):
     size: int
 
 
-class Told(NamedTuple):
+class FeedbackRow(NamedTuple):
     """One row of a publisher's feedback."""
 
     last_at: datetime
@@ -109,11 +109,11 @@ def catalog(db: Queryable, row_id: uuid.UUID) -> CatalogDetails | None:
     return CatalogDetails(**rows[0]._asdict()) if rows else None
 
 
-def revisions(db: Queryable, row_id: str, window: Window) -> Stretch[Archived]:
+def revisions(db: Queryable, row_id: str, window: Window) -> Stretch[RevisionRow]:
     """A catalog's revisions, newest first."""
-    return PagedStatement(SQL, "revisions", Archived).read(db, {"id": row_id}, window)
+    return PagedStatement(SQL, "revisions", RevisionRow).read(db, {"id": row_id}, window)
 
 
-def feedback(db: Queryable, chosen: Selection, window: Window) -> Stretch[Told]:
-    """What the chosen nodes are told, newest first."""
-    return PagedStatement(SQL, "feedback", Told).read(db, chosen.columns, window)
+def feedback(db: Queryable, chosen: Selection, window: Window) -> Stretch[FeedbackRow]:
+    """The feedback for the chosen nodes, newest first."""
+    return PagedStatement(SQL, "feedback", FeedbackRow).read(db, chosen.columns, window)

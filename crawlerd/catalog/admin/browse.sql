@@ -1,5 +1,5 @@
 -- name: matching
--- Ids have the collation "C", for which Postgres knows no letters beyond ASCII. So the pattern spells out each case.
+-- Ids have the collation "C", in which Postgres folds only ASCII letters. So the pattern lists both cases of each letter.
 crawlerd.catalog
 WHERE (%(node_id)s = '' OR node_id = %(node_id)s)
   AND (%(state)s IN ('', state) OR (%(state)s = 'failing' AND {is_failing}))
@@ -40,13 +40,13 @@ FROM crawlerd.revision WHERE catalog = %(id)s::uuid ORDER BY number DESC LIMIT %
 -- name: revisions_total
 SELECT count(*) FROM crawlerd.revision WHERE catalog = %(id)s::uuid;
 
--- name: told
+-- name: chosen_feedback
 crawlerd.feedback
 WHERE node_id = ANY (%(nodes)s::text[]) AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s));
 
 -- name: feedback
-SELECT last_at, count AS times, code, catalog_id, message, url, expected, found FROM {told}
+SELECT last_at, count AS times, code, catalog_id, message, url, expected, found FROM {chosen_feedback}
 ORDER BY last_at DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s;
 
 -- name: feedback_total
-SELECT count(*) FROM {told};
+SELECT count(*) FROM {chosen_feedback};

@@ -1,7 +1,4 @@
-"""The console's reads of what needs attention: failures, takedowns, audits and the last syncs.
-
-Ids in the rows are in column form.
-"""
+"""The console's queries about failures, takedowns, audits and recent syncs. Ids in the rows are in column form."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -45,7 +42,7 @@ class WaitingTakedown(NamedTuple):
     due_at: datetime
 
 
-class Audited(NamedTuple):
+class AuditRow(NamedTuple):
     row_id: str
     node_id: str
     catalog_id: str
@@ -56,7 +53,7 @@ class Audited(NamedTuple):
 
 
 def activity(db: Queryable, minutes: int) -> list[Minute]:
-    """The last minutes, oldest first, the quiet ones too."""
+    """The syncs of each of the last `minutes` minutes, oldest first, including minutes with none."""
     found = {row.minute: Minute(*row) for row in db.rows(SQL["activity"], {"minutes": minutes})}
     now = queue.now(db).replace(second=0, microsecond=0)
     starts = (now - timedelta(minutes=back) for back in reversed(range(minutes)))
@@ -72,9 +69,9 @@ def waiting_takedowns(db: Queryable, window: Window, *, node_id: str = "") -> St
     return PagedStatement(SQL, "waiting", WaitingTakedown).read(db, {"node_id": to_column(node_id)}, window)
 
 
-def audited(db: Queryable, result: AuditResult | None, window: Window) -> Stretch[Audited]:
-    """What the last audit of each delivery found, unless a push has come since. Damage comes first."""
-    return PagedStatement(SQL, "audited", Audited).read(db, {"result": result and result.value}, window)
+def audited(db: Queryable, result: AuditResult | None, window: Window) -> Stretch[AuditRow]:
+    """Each delivery's last audit, unless it has been pushed since. Damaged deliveries come first."""
+    return PagedStatement(SQL, "audited", AuditRow).read(db, {"result": result and result.value}, window)
 
 
 def last_confirmed(db: Queryable) -> datetime | None:

@@ -7,7 +7,7 @@ WHERE at >= date_trunc('minute', now()) - %(minutes)s * interval '1 minute' AND 
 -- name: chosen_problems
 ({failing}) AS failing
 WHERE (%(kind)s = '' OR kind = %(kind)s)
-  AND (%(node_id)s = '' OR failing.node_id = %(node_id)s OR failing.index_id IN ({its_index_ids}));
+  AND (%(node_id)s = '' OR failing.node_id = %(node_id)s OR failing.index_id IN ({publisher_index_ids}));
 
 -- name: problems
 SELECT kind, name, error, row_id::text,

@@ -1,4 +1,4 @@
-"""The console's reads of publishers, among them those whose index has never been read."""
+"""The console's queries about publishers, including those whose index has never been read."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -16,12 +16,12 @@ class Publisher(NamedTuple):
     live: int
     failing: int
     behind: int
-    """The catalogs whose newest entry Discovery lacks."""
+    """The number of catalogs whose newest entry Discovery lacks."""
     behind_since: datetime | None
     indexes: int
     failing_indexes: int
     read_at: datetime | None
-    """The oldest of its indexes' last successful polls. None if one of them has had none."""
+    """The oldest of its indexes' last successful polls, or None if any index has never been read."""
     is_blocked: bool
 
 
@@ -35,7 +35,7 @@ class IndexStatus(NamedTuple):
 
 
 def matching(db: Queryable, text: str, window: Window) -> Stretch[Publisher]:
-    """The publishers whose id holds `text`, in any case."""
+    """The publishers whose id contains `text`, in any letter case."""
     parameters = {"pattern": any_case.pattern(to_column(text)), "node_id": None}
     return PagedStatement(SQL, "publishers", Publisher).read(db, parameters, window)
 
@@ -46,4 +46,6 @@ def find(db: Queryable, node_id: str) -> Publisher | None:
 
 
 def indexes(db: Queryable, node_id: str, window: Window) -> Stretch[IndexStatus]:
-    return PagedStatement(SQL, "its_indexes", IndexStatus).read(db, {"node_id": to_column(node_id)}, window)
+    return PagedStatement(SQL, "publisher_indexes", IndexStatus).read(
+        db, {"node_id": to_column(node_id)}, window
+    )

@@ -1,5 +1,5 @@
 -- name: listed_indexes
--- Each publisher with each index that it lists, or that is static and names it.
+-- Pairs each publisher with the indexes that it lists in the registry, and with the static indexes that have its nodeId.
 SELECT subscriber AS node_id, index_id FROM crawlerd.lister
 UNION
 SELECT node_id, id FROM crawlerd.catalog_index WHERE static AND node_id IS NOT NULL;
@@ -18,7 +18,7 @@ WHERE (%(node_id)s::text IS NULL OR node_id = %(node_id)s) AND (%(pattern)s = ''
 -- name: publishers
 WITH page AS (
     SELECT node_id FROM {matching} ORDER BY node_id LIMIT %(limit)s OFFSET %(offset)s
-), held AS (
+), counted AS (
     SELECT node_id, count(*) AS catalogs, count(*) FILTER (WHERE catalog.state = 'live') AS live,
            count(*) FILTER (WHERE {is_failing}) AS failing,
            count({behind_since}) AS behind, min({behind_since}) AS behind_since
@@ -35,18 +35,18 @@ SELECT node_id, coalesce(catalogs, 0) AS catalogs, coalesce(live, 0) AS live, co
        coalesce(indexes, 0) AS indexes, coalesce(failing_indexes, 0) AS failing_indexes, read_at,
        EXISTS (SELECT FROM crawlerd.block
                WHERE (block.node_id, catalog_id, provider_id) = (page.node_id, '', '')) AS is_blocked
-FROM page LEFT JOIN held USING (node_id) LEFT JOIN polled USING (node_id) ORDER BY node_id;
+FROM page LEFT JOIN counted USING (node_id) LEFT JOIN polled USING (node_id) ORDER BY node_id;
 
 -- name: publishers_total
 SELECT count(*) FROM {matching};
 
--- name: its_index_ids
+-- name: publisher_index_ids
 SELECT index_id FROM ({listed_indexes}) AS listed WHERE listed.node_id = %(node_id)s;
 
--- name: its_indexes
+-- name: publisher_indexes
 SELECT url, polled_at, succeeded_at, next_poll_at, {index_is_failing} AS is_failing, retried
-FROM crawlerd.catalog_index AS ix WHERE id IN ({its_index_ids})
+FROM crawlerd.catalog_index AS ix WHERE id IN ({publisher_index_ids})
 ORDER BY url COLLATE "C" LIMIT %(limit)s OFFSET %(offset)s;
 
--- name: its_indexes_total
-SELECT count(*) FROM ({its_index_ids}) AS its;
+-- name: publisher_indexes_total
+SELECT count(*) FROM ({publisher_index_ids}) AS ids;

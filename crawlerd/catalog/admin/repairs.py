@@ -1,6 +1,6 @@
-"""What an operator does to catalogs. Each repair changes stored state and queues the work that follows.
+"""An operator's repairs, such as retry, resync and block. Each changes stored state and queues jobs.
 
-Run each in a transaction. Where one returns a number, that is the number of catalogs concerned.
+Call each function in a transaction. An integer result is the number of catalogs affected.
 """
 
 from collections.abc import Sequence
@@ -54,12 +54,12 @@ class _TakedownRow(NamedTuple):
 
 
 def retry(db: Queryable, chosen: Selection) -> int:
-    """Gives what fails a full retry budget, and has its listing, its index and its keys read again."""
+    """Resets the attempts of failing catalogs, and has their listings, indexes and keys read again."""
     failing = db.records(_FailingRow, SQL["to_retry"], chosen.columns)
     syncs = []
     for row in failing:
         if row.has_job:
-            # The poll brings the sync forward, so that it does not repeat a fault that is about to clear.
+            # Delay the sync by 60 s, or it would fail again before the poll has run. The poll ends the delay.
             delay = _WAIT_FOR_POLL if row.has_index else 0
             syncs.append(Job(row.id, row.node_id, delay))
     queue.enqueue(db, SYNC, syncs, rearm=True)
@@ -69,41 +69,41 @@ def retry(db: Queryable, chosen: Selection) -> int:
     ids = {"ids": [row.id for row in failing]}
     polls = db.records(Job, SQL["indexes_to_retry"], chosen.columns | ids)
     queue.enqueue(db, POLL, polls)
-    db.rows(SQL["rearm_refusals"], ids)
+    db.rows(SQL["restart_refusal_counts"], ids)
     db.rows(SQL["mark_retried"], {"ids": [job.key for job in polls]})
     return len(failing)
 
 
 def resync(db: Queryable, chosen: Selection) -> int:
-    """Puts deliveries in doubt, so that each push and wipe is sent again, and queues what was never sent."""
-    undelivered = _sync(db, db.records(Job, SQL["undelivered"], chosen.columns))
+    """Marks deliveries as in doubt, so that each push and wipe is repeated. Also queues catalogs never sent."""
+    undelivered = _queue_syncs(db, db.records(Job, SQL["undelivered"], chosen.columns))
     return undelivered + deliveries.put_in_doubt(
         db, [row.id for row in db.rows(SQL["claims"], chosen.columns)]
     )
 
 
 def resync_restored(db: Queryable, chosen: Selection) -> int:
-    """Resyncs a database from a backup, where nothing is pushed before an index has shown its entry again."""
+    """Resyncs after crawlerd's database was restored. Each push waits until the catalog's index is read again."""
     count = resync(db, chosen)
     _read_again(db, chosen)
-    db.rows(SQL["distrust"], chosen.columns)
+    db.rows(SQL["mark_unread"], chosen.columns)
     return count
 
 
-class Waiting(NamedTuple):
+class AwaitingIndex(NamedTuple):
     node_id: str
     catalog_id: str
     index_url: str | None
 
 
-def awaiting_index(db: Queryable, chosen: Selection) -> list[Waiting]:
+def awaiting_index(db: Queryable, chosen: Selection) -> list[AwaitingIndex]:
     """The catalogs that were on sale in a restored backup, and whose entries have not been read since."""
-    rows = db.records(Waiting, SQL["awaiting_index"], chosen.columns)
+    rows = db.records(AwaitingIndex, SQL["awaiting_index"], chosen.columns)
     return [row._replace(catalog_id=from_column(row.catalog_id)) for row in rows]
 
 
-class Blocked(NamedTuple):
-    """What one block names: a catalog, a provider, or with neither the whole node."""
+class BlockedIds(NamedTuple):
+    """What one block names: a catalog, a provider, or the whole node if both are empty."""
 
     node_id: str
     catalog_id: str = ""
@@ -124,6 +124,8 @@ class Blocked(NamedTuple):
 
 
 class Grounds(NamedTuple):
+    """Why an operator did something."""
+
     reason: str
     """The publisher can read the reason."""
     note: str = ""
@@ -131,80 +133,80 @@ class Grounds(NamedTuple):
 
 
 class ListedBlock(NamedTuple):
-    what: Blocked
+    what: BlockedIds
     grounds: Grounds
     wipes: bool
     at: datetime
 
 
 def block(db: Queryable, chosen: Selection, grounds: Grounds, *, wipes: bool = False) -> int:
-    """Blocks what is chosen, and whatever is published there later. So a named node need not be known yet."""
+    """Blocks the selection, including what is published later. So a named node need not be known yet."""
     if not chosen.nodes:
         selection.require(db, chosen)
     reason, note = printable(grounds.reason, _REASON_LENGTH), printable(grounds.note, _NOTE_LENGTH)
-    count = _sync(db, db.records(Job, SQL["verified"], chosen.columns))
-    kind = _finest_kind(chosen)
-    holders = selection.holders(db, chosen, kind)
+    count = _queue_syncs(db, db.records(Job, SQL["verified"], chosen.columns))
+    kind = _narrowest_kind(chosen)
+    nodes_of = selection.nodes_by_id(db, chosen, kind)
     for name in chosen.ids(kind):
         nodes: Sequence[str] = [name]
         if kind != "nodes":
-            nodes = chosen.nodes or holders[name]
+            nodes = chosen.nodes or nodes_of[name]
         for node in nodes:
             what = _blocked(node, kind, name)
             db.rows(SQL["block"], {**what.columns, "reason": reason, "note": note, "wipes": wipes})
-            # Syncs tell of a provider's block, catalog by catalog. No node is told of another's catalog.
-            if kind != "providers" and node in holders.get(name, [node]):
+            # Each sync reports a provider's block for its own catalog. A node gets no feedback on another's catalog.
+            if kind != "providers" and node in nodes_of.get(name, [node]):
                 feedback.record(db, [Note(node, what.catalog_id, scope.blocked(reason))])
     return count
 
 
-def _blocked(node: str, kind: Kind, name: str) -> Blocked:
+def _blocked(node: str, kind: Kind, name: str) -> BlockedIds:
     if kind == "catalogs":
-        return Blocked(node, catalog_id=name)
-    return Blocked(node, provider_id=name) if kind == "providers" else Blocked(node)
+        return BlockedIds(node, catalog_id=name)
+    return BlockedIds(node, provider_id=name) if kind == "providers" else BlockedIds(node)
 
 
-def _finest_kind(chosen: Selection) -> Kind:
+def _narrowest_kind(chosen: Selection) -> Kind:
     if chosen.catalogs:
         return "catalogs"
     return "providers" if chosen.providers else "nodes"
 
 
 def unblock(db: Queryable, chosen: Selection) -> int:
-    """Lifts the blocks that name exactly these ids: a node's own block, and not those of its catalogs."""
-    kind = _finest_kind(chosen)
-    in_force = [each.what for each in blocks(db, Selection(chosen.nodes))]
-    count = _sync(db, db.records(Job, SQL["verified"], chosen.columns))
+    """Removes the blocks that name exactly these ids. Unblocking a node leaves the blocks on its catalogs."""
+    kind = _narrowest_kind(chosen)
+    existing = [each.what for each in blocks(db, Selection(chosen.nodes))]
+    count = _queue_syncs(db, db.records(Job, SQL["verified"], chosen.columns))
     for name in chosen.ids(kind):
-        lifted = [each for each in in_force if _names_exactly(each, kind, name)]
+        to_remove = [each for each in existing if _names_exactly(each, kind, name)]
         if kind != "nodes":
-            _refuse_if_node_is_blocked(_nodes_meant(db, chosen, name, lifted), in_force)
-        if not lifted:
+            _refuse_if_node_is_blocked(_nodes_meant(db, chosen, name, to_remove), existing)
+        if not to_remove:
             raise _not_blocked(db, name)
-        if len(lifted) > 1 and not chosen.nodes:
-            nodes = ", ".join(each.node_id for each in lifted)
+        if len(to_remove) > 1 and not chosen.nodes:
+            nodes = ", ".join(each.node_id for each in to_remove)
             raise CrawlerdError(f"{name} is blocked on several nodes ({nodes}); add --node")
-        for each in lifted:
+        for each in to_remove:
             db.rows(SQL["unblock"], each.columns)
     return count
 
 
-def _names_exactly(what: Blocked, kind: Kind, name: str) -> bool:
+def _names_exactly(what: BlockedIds, kind: Kind, name: str) -> bool:
     return what.name == name and what == _blocked(what.node_id, kind, name)
 
 
-def _nodes_meant(db: Queryable, chosen: Selection, name: str, lifted: list[Blocked]) -> Sequence[str]:
+def _nodes_meant(db: Queryable, chosen: Selection, name: str, to_remove: list[BlockedIds]) -> Sequence[str]:
     """The nodes whose catalog or provider an operator means by `name`."""
-    if lifted:
-        return [each.node_id for each in lifted]
+    if to_remove:
+        return [each.node_id for each in to_remove]
     if chosen.nodes:
         return chosen.nodes
-    return selection.holders(db, chosen, _finest_kind(chosen)).get(name, [])
+    return selection.nodes_by_id(db, chosen, _narrowest_kind(chosen)).get(name, [])
 
 
-def _refuse_if_node_is_blocked(nodes: Sequence[str], in_force: list[Blocked]) -> None:
+def _refuse_if_node_is_blocked(nodes: Sequence[str], existing: list[BlockedIds]) -> None:
     for node in nodes:
-        if Blocked(node) in in_force:
+        if BlockedIds(node) in existing:
             raise CrawlerdError(f"all of {node} is blocked; undo that first, with --node alone")
 
 
@@ -218,7 +220,7 @@ def blocks(db: Queryable, chosen: Selection) -> list[ListedBlock]:
     """The blocks that name the chosen ids."""
     return [
         ListedBlock(
-            Blocked(row.node_id, from_column(row.catalog_id), from_column(row.provider_id)),
+            BlockedIds(row.node_id, from_column(row.catalog_id), from_column(row.provider_id)),
             Grounds(row.reason, row.note),
             row.wipes,
             row.blocked_at,
@@ -227,31 +229,31 @@ def blocks(db: Queryable, chosen: Selection) -> list[ListedBlock]:
     ]
 
 
-def release(db: Queryable, identifier: str, grounds: Grounds) -> Blocked:
-    """Has the id's holder wiped, and blocked so that it cannot claim the id again. Returns the holder."""
+def release(db: Queryable, identifier: str, grounds: Grounds) -> BlockedIds:
+    """Wipes the catalog that holds the id, and blocks it so that it cannot claim the id again. Returns it."""
     rows = db.rows(SQL["holder"], {"id": to_column(identifier)})
     if not rows:
         held = (from_column(row.id) for row in db.rows(SQL["held_ids"]))
         raise CrawlerdError(f"no catalog holds the id {identifier}{selection.nearest(identifier, held)}")
-    holder = Blocked(rows[0].node_id, from_column(rows[0].catalog_id))
+    holder = BlockedIds(rows[0].node_id, from_column(rows[0].catalog_id))
     block(db, Selection((holder.node_id,), (holder.catalog_id,)), grounds, wipes=True)
     return holder
 
 
-class Braked(NamedTuple):
+class AwaitingApproval(NamedTuple):
     node_id: str
     catalog_id: str
     cause: str
     since: datetime
 
 
-def awaiting_approval(db: Queryable, chosen: Selection) -> list[Braked]:
+def awaiting_approval(db: Queryable, chosen: Selection) -> list[AwaitingApproval]:
     rows = db.records(_TakedownRow, SQL["awaiting_approval"], chosen.columns)
-    return [Braked(row.node_id, from_column(row.catalog_id), row.cause, row.due_at) for row in rows]
+    return [AwaitingApproval(row.node_id, from_column(row.catalog_id), row.cause, row.due_at) for row in rows]
 
 
 def approve(db: Queryable, chosen: Selection) -> int:
-    """Lets the takedowns that wait now go ahead. Those that fall due later meet the brake again."""
+    """Approves the takedowns that wait now. Later takedowns are not covered."""
     waiting = db.records(_TakedownRow, SQL["awaiting_approval"], chosen.columns)
     queue.enqueue(db, SYNC, (Job(row.id, row.node_id) for row in waiting), rearm=True)
     return len(db.rows(SQL["approve"], {"ids": [row.id for row in waiting]}))
@@ -263,7 +265,7 @@ def reset(db: Queryable, chosen: Selection) -> int:
     return int(db.rows(SQL["reset"], chosen.columns)[0].count)
 
 
-def _sync(db: Queryable, jobs: list[Job]) -> int:
+def _queue_syncs(db: Queryable, jobs: list[Job]) -> int:
     queue.enqueue(db, SYNC, jobs, rearm=True)
     return len({job.key for job in jobs})
 

@@ -11,12 +11,12 @@ WHERE {chosen} AND (job.state <> 'queued' OR {is_failing});
 SELECT DISTINCT name FROM ({failing}) AS failing WHERE kind = 'network' AND {concerns_chosen};
 
 -- name: indexes_to_retry
--- An index that was never read has no catalogs to be found by.
+-- The second branch finds failing indexes that were never read, and so have no catalogs.
 SELECT id::text AS key, owner FROM crawlerd.catalog_index WHERE id IN (
     SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[])
     UNION ALL SELECT index_id FROM ({failing}) AS failing WHERE {concerns_chosen});
 
--- name: rearm_refusals
+-- name: restart_refusal_counts
 UPDATE crawlerd.catalog SET refusal_park_count = 1, refusal_parked_at = now(), refusal_abandoned_at = NULL
 WHERE id = ANY (%(ids)s::uuid[]) AND refusal_parks;
 
@@ -37,7 +37,7 @@ WHERE {chosen} AND EXISTS (SELECT FROM crawlerd.delivery WHERE delivery.id = cla
 {verified}
 AND NOT EXISTS (SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) WHERE claim.catalog = catalog.id);
 
--- name: distrust
+-- name: mark_unread
 UPDATE crawlerd.catalog SET restored = 'unread' WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone;
 
 -- name: awaiting_index
@@ -77,7 +77,7 @@ SELECT catalog.node_id, catalog_id FROM crawlerd.claim JOIN crawlerd.catalog ON 
 WHERE claim.id = %(id)s AND held;
 
 -- name: reset
--- The revisions stay, as the last good ones, but no later one is compared with them or built on them.
+-- Existing revisions stay as the last good ones, but new revisions are neither compared with them nor built on them.
 WITH forgotten AS (
     UPDATE crawlerd.catalog SET resets = resets + 1, imported_version = NULL
     WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone RETURNING id

@@ -1,4 +1,4 @@
-"""Reads of stored state, for the status route, the commands and the metrics."""
+"""Queries about catalogs and failures, for GET /crawl/status, the commands and the metrics."""
 
 import uuid
 from collections.abc import Mapping
@@ -48,8 +48,8 @@ class RefusedEntries(NamedTuple):
     abandoned: int
 
 
-class Work(NamedTuple):
-    """What is being done about a catalog: `state` is queued, parked, abandoned or None."""
+class JobStatus(NamedTuple):
+    """The state of a catalog's sync job: queued, parked, abandoned, or None if it has no job."""
 
     state: str | None
     park_count: int | None
@@ -86,16 +86,16 @@ class CatalogStatus(NamedTuple):
     held_back: str | None
 
     @property
-    def work(self) -> Work:
+    def job(self) -> JobStatus:
         """A refused entry has no job, but is parked and abandoned like one."""
         if self.job_state or not self.refusal_parks:
-            return Work(self.job_state, self.park_count, self.abandoned_at)
+            return JobStatus(self.job_state, self.park_count, self.abandoned_at)
         state = "abandoned" if self.refusal_abandoned_at else "parked"
-        return Work(state, self.refusal_park_count, self.refusal_abandoned_at)
+        return JobStatus(state, self.refusal_park_count, self.refusal_abandoned_at)
 
 
 def with_node(name: str, node_id: str) -> str:
-    """Two nodes may list one id, so the node is named unless the id already does."""
+    """Adds the node to a catalog's id, since two nodes may list the same id, unless the id starts with the node."""
     return name if not node_id or name.startswith(f"{node_id}/") else f"{name} (of {node_id})"
 
 
@@ -129,7 +129,7 @@ def _item(row: CatalogStatus) -> dict[str, Any]:
         "everSynced": row.synced_version is not None,
         "entryVersion": row.synced_version or 0,
         "retired": row.shown == "retired",
-        **_work_values(row),
+        **_job_values(row),
         "lastError": row.last_error,
         "heldBack": row.held_back,
         "updatedAt": row.updated_at,
@@ -150,26 +150,26 @@ def _item(row: CatalogStatus) -> dict[str, Any]:
     return item
 
 
-def _work_values(row: CatalogStatus) -> dict[str, object]:
-    work = row.work
-    values: dict[str, object] = {"queued": work.state == "queued"}
-    if work.state == "queued":
+def _job_values(row: CatalogStatus) -> dict[str, object]:
+    job = row.job
+    values: dict[str, object] = {"queued": job.state == "queued"}
+    if job.state == "queued":
         values["attempts"] = row.attempts
         if row.attempts or row.last_error:
             values["nextAttemptAt"] = row.due_at
-    if work.state == "parked":
+    if job.state == "parked":
         values["parked"] = True
-        values["parkCount"] = work.park_count or 1
-    elif work.park_count:
-        values["parkCount"] = work.park_count
-    if work.state == "abandoned":
+        values["parkCount"] = job.park_count or 1
+    elif job.park_count:
+        values["parkCount"] = job.park_count
+    if job.state == "abandoned":
         values["abandoned"] = True
-    values["abandonedAt"] = work.abandoned_at
+    values["abandonedAt"] = job.abandoned_at
     return values
 
 
 def failures(db: Queryable, limit: int | None = None, chosen: Selection = _EVERYTHING) -> list[Failure]:
-    """Every network, index, catalog and audit that is not in order, with the cause."""
+    """Every failing network, index, catalog and audit, with the cause."""
     rows = db.rows(SQL["failures"], {**chosen.columns, "kinds": list(FAILURE_KINDS), "limit": limit})
     return [
         Failure(r.kind, r.node_id, without_credentials(from_column(r.name)), r.error, r.row_id) for r in rows

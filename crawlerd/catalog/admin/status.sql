@@ -1,10 +1,10 @@
 -- name: audits
--- What audits found in the target in force, unless a push has come since.
+-- The audit results for the current target, except those of deliveries that have been pushed since.
 SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USING (id, target, acked_at)
 WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
 
 -- name: behind_since
--- Of a row of `catalog` and its sync `job`: since when Discovery has lacked the newest entry, if it does.
+-- For a row of `catalog` and its sync `job`: since when Discovery has lacked the newest entry, or NULL.
 CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
      THEN behind_since END;
 
@@ -40,7 +40,7 @@ SELECT * FROM (
 ) AS status;
 
 -- name: public
--- A catalog that is out of scope and was never synced is not shown, as in the reference.
+-- As in ONIX, a catalog that is out of scope and was never synced is left out.
 {catalogs} WHERE (synced_version IS NOT NULL OR job_state IS NOT NULL OR last_error IS NOT NULL);
 
 -- name: of_catalog
@@ -53,7 +53,7 @@ SELECT * FROM (
 {catalogs} WHERE id IN (SELECT id FROM crawlerd.catalog WHERE {chosen}) ORDER BY node_id, catalog_id;
 
 -- name: failing
--- The one definition of "failing": a branch for each kind. `row_id` is a catalog's, and `index_id` an index's.
+-- The only definition of "failing", with a branch for each kind. `row_id` is catalog.id; `index_id` is catalog_index.id.
 SELECT 'network' AS kind, '' AS node_id, id AS name, error, NULL::uuid AS row_id, NULL::uuid AS index_id
 FROM crawlerd.network WHERE configured AND error IS NOT NULL
 UNION ALL
@@ -63,7 +63,7 @@ UNION ALL
 SELECT 'index', coalesce(node_id, ''), url, coalesce(error, entry_error), NULL, id FROM crawlerd.catalog_index AS ix
 WHERE coalesce(error, entry_error) IS NOT NULL AND (static OR EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ix.id))
 UNION ALL
--- A block is the operator's own wish, so it is no failure.
+-- The operator asked for a block, so a block is not a failure.
 SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id, NULL FROM crawlerd.catalog
 WHERE (error_code IS NOT NULL OR refusal_code IS NOT NULL) AND coalesce(refusal_code, error_code) <> 'blocked'
   AND (listed_in <> '{}' OR state NOT IN ('new', 'withdrawn'))
@@ -75,14 +75,14 @@ SELECT 'audit', '', 'of Discovery', 'discovery_unavailable: ' || (memo ->> 'erro
 FROM crawlerd.job WHERE kind = 'audit' AND memo ->> 'error' IS NOT NULL;
 
 -- name: is_failing
--- Of a row of `catalog`: it fails, or the polls of its index do.
+-- For a row of `catalog`: whether the catalog is failing, or the polls of its index are.
 (catalog.id IN (SELECT row_id FROM ({failing}) AS failing WHERE row_id IS NOT NULL)
  OR (catalog.state <> 'retired' AND catalog.index_id IN (
     SELECT polled.id FROM ({failing}) AS failing JOIN crawlerd.catalog_index AS polled ON polled.id = failing.index_id
     WHERE polled.error IS NOT NULL)));
 
 -- name: concerns_chosen
--- Of a row of `failing`. A network that cannot be listed, or a search that is down, concerns everyone.
+-- For a row of `failing`: whether it affects the selection. A failed listing or a failed search affects every catalog.
 ((%(nodes)s::text[], %(catalogs)s::text[], %(providers)s::text[]) IS NULL
  OR (kind IN ('network', 'audit') AND failing.node_id = '')
  OR (kind = 'network' AND failing.node_id = ANY (%(nodes)s))
@@ -113,7 +113,7 @@ FROM crawlerd.catalog_index AS ix
 WHERE static OR id IN (SELECT index_id FROM crawlerd.lister JOIN crawlerd.network ON network.id = network WHERE configured);
 
 -- name: refused_entries
--- A catalog that has a job is counted as parked or abandoned by that.
+-- A catalog that has a sync job is left out of `parked` and `abandoned`, since the queue's counts include it.
 SELECT count(*) AS total,
        count(*) FILTER (WHERE refusal_parks AND job.key IS NULL AND refusal_abandoned_at IS NULL) AS parked,
        count(*) FILTER (WHERE refusal_parks AND job.key IS NULL AND refusal_abandoned_at IS NOT NULL) AS abandoned

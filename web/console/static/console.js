@@ -7,12 +7,12 @@
   const isErrorPage = document.querySelector("[data-reload]") !== null;
   const banner = document.getElementById("unknown");
   const title = document.title;
-  let heardAt = new Date();
+  let updatedAt = new Date();
 
-  // Nodes with the same key are the same thing at two times. A row is known by where it leads.
+  // Old and new elements with the same key are matched. A row's key includes its first link or form.
   function keyOf(element) {
-    const leader = element.matches("tr, li") ? element.querySelector("a, form") : element;
-    const address = leader?.getAttribute("rel") ?? leader?.getAttribute("href") ?? leader?.getAttribute("action");
+    const keyElement = element.matches("tr, li") ? element.querySelector("a, form") : element;
+    const address = keyElement?.getAttribute("rel") ?? keyElement?.getAttribute("href") ?? keyElement?.getAttribute("action");
     return [element.tagName, element.id, element.getAttribute("name"), address].join(" ");
   }
 
@@ -20,15 +20,15 @@
   function update(old, fresh) {
     if (old.isEqualNode(fresh)) return;
     updateAttributes(old, fresh);
-    const partners = pairChildren(old, fresh);
+    const matches = pairChildren(old, fresh);
     let cursor = old.firstChild;
     for (const wanted of [...fresh.childNodes]) {
-      const partner = partners.get(wanted);
-      if (partner) {
-        while (cursor !== partner && !(cursor instanceof Element)) cursor = removeAndGoOn(cursor);
-        if (cursor === partner) cursor = cursor.nextSibling;
-        else old.insertBefore(partner, cursor);
-        update(partner, wanted);
+      const match = matches.get(wanted);
+      if (match) {
+        while (cursor !== match && !(cursor instanceof Element)) cursor = removeAndGetNext(cursor);
+        if (cursor === match) cursor = cursor.nextSibling;
+        else old.insertBefore(match, cursor);
+        update(match, wanted);
       } else if (wanted instanceof Text && cursor instanceof Text) {
         if (cursor.data !== wanted.data) cursor.data = wanted.data;
         cursor = cursor.nextSibling;
@@ -36,33 +36,33 @@
         old.insertBefore(wanted, cursor);
       }
     }
-    while (cursor) cursor = removeAndGoOn(cursor);
+    while (cursor) cursor = removeAndGetNext(cursor);
   }
 
   function updateAttributes(old, fresh) {
-    const isUsers = (name) => name === "open" && old.matches("details");
+    const isSetByUser = (name) => name === "open" && old.matches("details");
     for (const name of old.getAttributeNames()) {
-      if (!fresh.hasAttribute(name) && !isUsers(name)) old.removeAttribute(name);
+      if (!fresh.hasAttribute(name) && !isSetByUser(name)) old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) {
-      if (old.getAttribute(name) !== value && !isUsers(name)) old.setAttribute(name, value);
+      if (old.getAttribute(name) !== value && !isSetByUser(name)) old.setAttribute(name, value);
     }
   }
 
-  // Returns the old partner of each fresh child that has one, and removes the old children that have none.
+  // Maps each fresh child to the old child with the same key, and removes the old children that match none.
   function pairChildren(old, fresh) {
     const unpaired = new Map();
     for (const child of old.children) {
       const key = keyOf(child);
       unpaired.set(key, [...(unpaired.get(key) ?? []), child]);
     }
-    const partners = new Map();
-    for (const child of fresh.children) partners.set(child, unpaired.get(keyOf(child))?.shift());
+    const matches = new Map();
+    for (const child of fresh.children) matches.set(child, unpaired.get(keyOf(child))?.shift());
     for (const child of [...unpaired.values()].flat()) child.remove();
-    return partners;
+    return matches;
   }
 
-  function removeAndGoOn(node) {
+  function removeAndGetNext(node) {
     const next = node.nextSibling;
     node.remove();
     return next;
@@ -74,12 +74,12 @@
       const fresh = page.getElementById(part.id);
       if (fresh) update(part, fresh);
     }
-    // A row that has moved has lost the focus.
+    // Moving a row takes the focus from it, so restore the focus.
     if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
   }
 
   function setKnown() {
-    heardAt = new Date();
+    updatedAt = new Date();
     banner.hidden = true;
     document.body.classList.remove("stale");
     document.title = title;
@@ -93,14 +93,14 @@
     const cause = document.getElementById("unknown-why");
     if (!banner.hidden && cause.textContent === why) return;
     cause.textContent = why;
-    document.getElementById("unknown-since").textContent = heardAt.toLocaleString();
+    document.getElementById("unknown-since").textContent = updatedAt.toLocaleString();
     banner.hidden = false;
     document.body.classList.add("stale");
     document.title = `Unknown · ${title}`;
   }
 
   // Returns the page as it is now, or throws an Error that says why not.
-  async function ask() {
+  async function fetchPage() {
     let reply, text;
     try {
       reply = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -109,23 +109,23 @@
       throw new Error(error instanceof TypeError ? "the node cannot be reached" : "the node does not answer");
     }
     const page = new DOMParser().parseFromString(text, "text/html");
-    // An error page makes way for any answer, also for sign-in or "not found".
+    // An error page is replaced by any reply below 500, including the sign-in page and "not found".
     if (reply.ok || (isErrorPage && reply.status < 500)) return page;
     if (reply.status === 401) throw new Error("your session has ended; reload the page to sign in");
     throw new Error(page.getElementById("refusal")?.textContent ?? `the answer was HTTP ${reply.status}`);
   }
 
-  async function keepFresh() {
+  async function refreshLoop() {
     try {
       await untilVisible();
-      const page = await ask();
+      const page = await fetchPage();
       if (isErrorPage) return location.reload();
       show(page);
       setKnown();
     } catch (error) {
       setUnknown(error.message);
     }
-    setTimeout(keepFresh, PERIOD_MS);
+    setTimeout(refreshLoop, PERIOD_MS);
   }
 
   async function untilVisible() {
@@ -136,13 +136,13 @@
   // This covers a request that hangs, a tab that was hidden and a computer that slept.
   function checkAge() {
     if (document.hidden || !banner.hidden) return;
-    if (Date.now() - heardAt > OVERDUE_MS) setUnknown("the node has not answered yet");
+    if (Date.now() - updatedAt > OVERDUE_MS) setUnknown("the node has not answered yet");
   }
 
   if (isErrorPage) {
-    setTimeout(keepFresh, PERIOD_MS);
+    setTimeout(refreshLoop, PERIOD_MS);
   } else if (document.querySelector("[data-live]")) {
-    setTimeout(keepFresh, PERIOD_MS);
+    setTimeout(refreshLoop, PERIOD_MS);
     setInterval(checkAge, 500);
     document.addEventListener("visibilitychange", checkAge);
   }

@@ -1,4 +1,4 @@
-"""Signing in and out, the way in from `/`, and the static files."""
+"""Signing in and out, the redirect from `/`, and the static files."""
 
 import time
 from pathlib import Path
@@ -17,8 +17,8 @@ _MEDIA_TYPES = {".css": "text/css; charset=utf-8", ".js": falcon.MEDIA_JS}
 _STATIC = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 
 
-class FrontDoor:
-    """Middleware. It sends a browser from `/` to the console, before any key is asked for."""
+class RootRedirect:
+    """Middleware that redirects a browser from `/` to the console, before the API key is checked."""
 
     def __init__(self, context: Context) -> None:
         self._has_console = "web" in context.settings.roles
@@ -28,15 +28,15 @@ class FrontDoor:
             go_to(link(""))
 
 
-class _Entrance:
+class _SignIn:
     def __init__(self, context: Context) -> None:
         self._settings = context.settings
 
     def on_post_sign_in(self, req: Request, resp: Response) -> None:
         form = read_form(req)
         if "starts_run" in form:
-            self._send_on_to_runs(req, resp, form.get("key", ""))
-        wanted, interrupted = _own_page(form.get("wanted", "")), INTERRUPTED in form
+            self._resend_run_form(req, resp, form.get("key", ""))
+        wanted, interrupted = _console_page(form.get("wanted", "")), INTERRUPTED in form
         if not access.is_api_key(form.get("key", "").strip(), self._settings):
             refusal = access.unauthorized()
             if "text/html" not in req.accept:
@@ -60,8 +60,8 @@ class _Entrance:
         cookie = access.session_cookie(self._settings, int(time.time()) + _SESSION_SECONDS)
         _set_session(req, resp, cookie, _SESSION_SECONDS)
 
-    def _send_on_to_runs(self, req: Request, resp: Response, key: str) -> NoReturn:
-        """Has the browser send the form of a run again. Without the right key, it gets that form back."""
+    def _resend_run_form(self, req: Request, resp: Response, key: str) -> NoReturn:
+        """Has the browser post the form for a new run again. With a wrong key, that form is shown once more."""
         if access.is_api_key(key.strip(), self._settings):
             self._open_session(req, resp)
         raise falcon.HTTPTemporaryRedirect(link("/runs"))
@@ -77,22 +77,22 @@ class _Entrance:
         resp.data = _STATIC[name].read_bytes()
 
 
-def _own_page(wanted: str) -> str:
-    """Sign-in leads to a page of the console and nowhere else."""
+def _console_page(wanted: str) -> str:
+    """Returns `wanted` if it is a console page, so that sign-in cannot redirect to another site."""
     if wanted.startswith(CONSOLE) and wanted.isascii() and wanted.isprintable():
         return wanted
     return CONSOLE
 
 
 def _set_session(req: Request, resp: Response, cookie: str, seconds: int) -> None:
-    # TLS ends at a proxy, so only the browser knows whether there is any.
+    # A proxy terminates TLS, so only the browser's Origin header shows whether HTTPS is in use.
     secure = (req.get_header("Origin") or "").startswith("https:")
     # Lax lets a link from another site keep the session. No GET changes anything.
     resp.set_cookie(SESSION_COOKIE, cookie, max_age=seconds, path=link(""), secure=secure, same_site="Lax")
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
-    resource = _Entrance(context)
+    resource = _SignIn(context)
     app.add_route(f"{CONSOLE}/sign-in", resource, suffix="sign_in")
     app.add_route(f"{CONSOLE}/sign-out", resource, suffix="sign_out")
     app.add_route(f"{CONSOLE}/static/{{name}}", resource, suffix="static")
