@@ -10,7 +10,7 @@ REAL_CHANGES = ("new", "changed", "removed")
 
 
 def is_same_content(before: Document, after: Document, read: Callable[[Document], Content]) -> bool:
-    """Only pages that convert whole can be compared so. Any other document has changed when its bytes have."""
+    """True only for HTML pages that convert completely. Other documents are compared by their bytes."""
     if before.raw is None or after.raw is None:
         return False
     if not (is_html(before.content_type) and is_html(after.content_type)):

@@ -1,4 +1,4 @@
-"""Which part of a page is its main content, and what reading it gave."""
+"""The options that choose a page's main content, and the result of converting it. No I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -14,11 +14,10 @@ from crawlerd.site.formats.urls import InvalidUrl, resolve
 MAX_CHARACTERS = 32_000_000
 
 _MAIN = "main:not([hidden]), [role=main]:not([hidden])"
-_AROUND_THE_CONTENT = (
-    "nav, [role=navigation], [role=banner], [role=contentinfo], div.navheader, div.navfooter"  # DocBook's
-)
+# div.navheader and div.navfooter are DocBook's.
+_BOILERPLATE = "nav, [role=navigation], [role=banner], [role=contentinfo], div.navheader, div.navfooter"
 _NEVER_CONTENT = "script, style, template, svg"
-_SIGNS_OF_LAYOUT = "h1, h2, h3, h4, h5, h6, pre, td table"
+_IN_LAYOUT_TABLES = "h1, h2, h3, h4, h5, h6, pre, td table"
 _CODE_OR_SYNTAX = re.compile(
     r"""
     (?P<code> <(?P<tag>pre|code|kbd|samp|tt)[ >] .*? </(?P=tag)> )
@@ -26,7 +25,7 @@ _CODE_OR_SYNTAX = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_STAND_INS = {"*": "\ufdd0", "`": "\ufdd1", "&lt;": "\ufdd2", "]": "\ufdd3", "_": "\ufdd4", "\\": "\ufdd5"}
+_PLACEHOLDERS = {"*": "\ufdd0", "`": "\ufdd1", "&lt;": "\ufdd2", "]": "\ufdd3", "_": "\ufdd4", "\\": "\ufdd5"}
 """Unicode's noncharacters, which pass through the converter as they are."""
 
 
@@ -46,7 +45,7 @@ def convert(tree: LexborHTMLParser, url: str, rule: ContentRule, *, is_cut: bool
 def _converted(html: str, form: str, base: str) -> tuple[str, bool]:
     """Returns the text, and whether the converter left out markup that was nested too deeply."""
     if form == "markdown":
-        result = html_to_markdown.convert(_with_stand_ins(html), _options(form, base))
+        result = html_to_markdown.convert(_with_placeholders(html), _options(form, base))
         text = _with_escapes(result.content or "")
     else:
         result = html_to_markdown.convert(html, _options(form, base))
@@ -76,12 +75,12 @@ def _base(tree: LexborHTMLParser, url: str) -> str:
 
 
 def _main_element(tree: LexborHTMLParser) -> list[LexborNode]:
-    """Without a main element, it is the body, from which this removes navigation, header and footer."""
+    """Returns the main element, or else the body with its navigation, header and footer removed."""
     if main := tree.css_first(_MAIN):
         return [main]
     if tree.body is None:
         return []
-    _remove([node for node in tree.body.css(_AROUND_THE_CONTENT) if node.tag != "body"])
+    _remove([node for node in tree.body.css(_BOILERPLATE) if node.tag != "body"])
     # An article's own header holds its title.
     _remove([node for node in tree.body.css("header, footer") if not _is_in_a_section(node)])
     return [tree.body]
@@ -105,13 +104,11 @@ def _after_dropping(tree: LexborHTMLParser, chosen: list[LexborNode], rule: Cont
 def _cleaned(node: LexborNode) -> str:
     _remove([each for each in node.css(_NEVER_CONTENT) if each.mem_id != node.mem_id])
     for block in node.css("pre"):
-        block.unwrap_tags(
-            ["a"]
-        )  # a code block cannot hold a link, whose syntax would become part of the code
+        block.unwrap_tags(["a"])  # in a code block, a link's syntax would become part of the code
     for table in node.css("table"):
         if table.css_first("th, caption"):
             continue
-        if table.mem_id != node.mem_id and table.css_first(_SIGNS_OF_LAYOUT):
+        if table.mem_id != node.mem_id and table.css_first(_IN_LAYOUT_TABLES):
             _replace_with_blocks(table)
         else:
             # Without a caption or header, the converter turns a table that has many links into a list.
@@ -130,16 +127,16 @@ def _replace_with_blocks(table: LexborNode) -> None:
     table.decompose(recursive=False)
 
 
-def _with_stand_ins(html: str) -> str:
-    """Hides text that would read as markup. The converter's own escaping would also hit every dot and dash."""
-    for stand_in in _STAND_INS.values():
-        html = html.replace(stand_in, "\ufffd")
-    return _CODE_OR_SYNTAX.sub(lambda match: match["code"] or _STAND_INS[match[0]], html)
+def _with_placeholders(html: str) -> str:
+    """Replaces text that would read as Markdown syntax. The library's escaping would also hit dots and dashes."""
+    for placeholder in _PLACEHOLDERS.values():
+        html = html.replace(placeholder, "\ufffd")
+    return _CODE_OR_SYNTAX.sub(lambda match: match["code"] or _PLACEHOLDERS[match[0]], html)
 
 
 def _with_escapes(markdown: str) -> str:
-    for syntax, stand_in in _STAND_INS.items():
-        markdown = markdown.replace(stand_in, "\\" + unescape(syntax))
+    for syntax, placeholder in _PLACEHOLDERS.items():
+        markdown = markdown.replace(placeholder, "\\" + unescape(syntax))
     return markdown
 
 

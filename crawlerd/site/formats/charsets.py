@@ -1,4 +1,4 @@
-"""Which encoding a page is in, after the WHATWG HTML Standard, section 13.2.3. No I/O."""
+"""Finds a page's encoding by the WHATWG HTML Standard, section 13.2.3. No I/O."""
 
 import codecs
 import re
@@ -8,7 +8,7 @@ import webencodings
 PRESCAN_BYTES = 2048
 MAX_SCAN_BYTES = 1024 * 1024
 _REST_OF_TAG = rb"""(?:[^>=]++|=\s*+(?:"[^"]*+"?|'[^']*+'?)?)*+>?"""
-# What the tokenizer sees. Unlike the prescan, it knows that scripts and titles hold only text.
+# This pattern follows the HTML tokenizer, which unlike the prescan knows that scripts and titles hold only text.
 _TOKEN = re.compile(
     rb"<!(?=--).*?(?:-->|\Z)|<(?P<raw>script|style|title|textarea|xmp|iframe|noembed|noframes)(?=[\s/>])"
     rb".*?(?:</(?P=raw)|\Z)|(?P<meta><meta[\s/]%b)|</?[a-z]%b" % (_REST_OF_TAG, _REST_OF_TAG),
@@ -18,10 +18,10 @@ _MARKUP = re.compile(rb"<!(?=--).*?(?:-->|\Z)|<(meta)(?=[\s/])|(</?[a-z][^\s>]*)
 _ATTRIBUTE = re.compile(rb"""[\s/]*+([^>][^\s/>=]*+)(?:\s*+=\s*+(?:"([^"]*+)"?|'([^']*+)'?|([^\s>]*+)))?""")
 _IN_CONTENT = re.compile(rb"""charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;]*)|)""")
 _XML_DECLARATION = re.compile(rb"""<\?xml[^>]{1,100}encoding=["']([\w.-]+)""")
-_MEANT_BY_META = {"utf-16le": "utf-8", "utf-16be": "utf-8", "x-user-defined": "windows-1252"}
-# The labels mean what browsers take them to mean, which is more than Python's codecs of those names cover.
+_META_OVERRIDES = {"utf-16le": "utf-8", "utf-16be": "utf-8", "x-user-defined": "windows-1252"}
+# Browsers decode more bytes as gbk and windows-1252 than Python's codecs of those names do.
 _WINDOWS_1252 = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
-_WIDER = {
+_BROWSER_CODECS = {
     "gbk": codecs.lookup("gb18030"),
     "windows-1252": codecs.CodecInfo(
         codecs.lookup("cp1252").encode,
@@ -30,7 +30,7 @@ _WIDER = {
 }
 
 
-def _named(label: str) -> str | None:
+def _encoding_for_label(label: str) -> str | None:
     encoding = webencodings.lookup(label)
     return encoding.name if encoding and encoding.name != "replacement" else None
 
@@ -45,8 +45,8 @@ def declared_in_markup(start: bytes) -> str | None:
             continue
         attributes, at = _attributes(text, at)
         is_closed = at < len(text)
-        if is_meta and is_closed and (name := _named(_label_in(attributes).decode("latin-1"))):
-            return _MEANT_BY_META.get(name, name)
+        if is_meta and is_closed and (name := _encoding_for_label(_label_in(attributes).decode("latin-1"))):
+            return _META_OVERRIDES.get(name, name)
     return None
 
 
@@ -73,12 +73,12 @@ def declared(raw: bytes, header_charset: str, *, is_html: bool) -> str | None:
     by_bom = webencodings.decode(raw[:3], "windows-1252")[1].name
     if by_bom != "windows-1252":
         return str(by_bom)
-    if name := _named(header_charset):
+    if name := _encoding_for_label(header_charset):
         return name
     if is_html and (name := _declared_by_element(raw) or declared_in_markup(raw[:PRESCAN_BYTES])):
         return name
     xml = _XML_DECLARATION.match(raw)
-    return _named(xml[1].decode()) if xml and not xml[1].lower().startswith(b"utf-16") else None
+    return _encoding_for_label(xml[1].decode()) if xml and not xml[1].lower().startswith(b"utf-16") else None
 
 
 def _declared_by_element(raw: bytes) -> str | None:
@@ -106,7 +106,9 @@ def detect(raw: bytes, header_charset: str, *, is_html: bool) -> str:
 def to_utf8(raw: bytes, charset: str) -> bytes:
     if charset == "utf-8" and _is_utf8(raw):
         return raw.removeprefix(codecs.BOM_UTF8)
-    encoding = webencodings.Encoding(charset, _WIDER[charset]) if charset in _WIDER else charset
+    encoding = (
+        webencodings.Encoding(charset, _BROWSER_CODECS[charset]) if charset in _BROWSER_CODECS else charset
+    )
     return str(webencodings.decode(raw, encoding)[0]).encode("utf-8", "replace")
 
 

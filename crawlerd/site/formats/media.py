@@ -11,8 +11,8 @@ SNIFFED_BYTES = 1445
 _MEDIA_TYPE = re.compile(r"\s*([a-z0-9!#$&^_.+-]{1,60}/[a-z0-9!#$&^_.+-]{1,120})")
 _ONE_VALUE = re.compile(r'(?:[^,"]++|"(?:[^"\\]|\\.)*+"?)++')
 _PARAMETER = re.compile(r""";\s*+([^;=\s]*+)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)|'?([^\s;"']*+))""")
-_SAYS_NOTHING = ("", "unknown/unknown", "application/unknown")
-# MIME Sniffing Standard, section 7.1. Unlike it, browsers let any white space end a tag's name.
+_UNKNOWN_TYPES = ("", "unknown/unknown", "application/unknown")
+# MIME Sniffing Standard, section 7.1. Unlike the standard, browsers let any white space end a tag's name.
 _SCRIPTABLE = {
     "text/html": re.compile(
         rb"(?:\xef\xbb\xbf)?\s*+<(?:!--|(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title"
@@ -32,7 +32,7 @@ _CLASS_TEXTS = {2: "ok", 3: "redirect not followed", 5: "server error"}
 def parse_content_type(header: str) -> tuple[str, str]:
     """The media type and the charset, in lower case; either may be empty."""
     media_type = charset = ""
-    # Fetch Standard, "extract a MIME type": of several values the last counts.
+    # Fetch Standard, "extract a MIME type": if the header has several values, the last counts.
     for value in _ONE_VALUE.findall(header.lower()):
         if found := _MEDIA_TYPE.match(value):
             if media_type not in ("", found[1]):
@@ -50,7 +50,7 @@ def _charset(value: str) -> str:
 
 
 def says_nothing(media_type: str) -> bool:
-    return media_type in _SAYS_NOTHING
+    return media_type in _UNKNOWN_TYPES
 
 
 def sniff(start: bytes, *, may_be_markup: bool = True) -> str:

@@ -11,8 +11,8 @@ from crawlerd.site.formats.urls import tidy_escapes
 from crawlerd.text import printable
 
 MAX_ROBOTS_BYTES = 500 * 1024
-_LONGEST_DELAY = 86400.0
-_BOM = re.compile(b"\xef(\xbb\xbf?)?")  # real files start with part of one too
+_MAX_DELAY_SECONDS = 86400.0
+_BOM = re.compile(b"\xef(\xbb\xbf?)?")  # some real files start with only part of a BOM
 _TOKEN = re.compile(r"\*(?!\S)|[A-Za-z_-]*")
 _DELAY = re.compile(r"[0-9]{1,12}(\.[0-9]*)?|\.[0-9]+")
 _BEFORE_PATH = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?")
@@ -20,12 +20,12 @@ _SAFE = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in "\"<
 
 
 def product_token(user_agent: str) -> str:
-    """What a `User-agent:` line that spells this agent's name is read as: `MJ12bot/1.4` gives `mj`."""
+    """Returns the name by which robots.txt matches a user agent: `MJ12bot/1.4` gives `mj`."""
     token = _TOKEN.match(user_agent.strip())
     return token[0].lower() if token else ""
 
 
-def _comparable(text: str) -> str:
+def _normalize_escapes(text: str) -> str:
     """Section 2.2.2: both sides are compared with the same characters escaped."""
     return tidy_escapes(quote(text, _SAFE, errors="surrogateescape"))
 
@@ -38,12 +38,12 @@ class _Rule(NamedTuple):
 
     @classmethod
     def of(cls, allows: bool, value: str) -> Self:
-        pattern = _comparable(value)
+        pattern = _normalize_escapes(value)
         pieces = [piece.replace("$", "%24") for piece in pattern.removesuffix("$").split("*")]
         return cls(allows, pattern, pieces, pattern.endswith("$"))
 
     def matches(self, path: str) -> bool:
-        """Each piece takes its first place after the one before, so there is no backtracking."""
+        """Matches each piece between wildcards at its earliest position, so there is no backtracking."""
         if not path.startswith(self.pieces[0]):
             return False
         at = len(self.pieces[0])
@@ -61,9 +61,9 @@ class _Group:
     agents: list[str] = field(default_factory=list)
     rules: list[_Rule] = field(default_factory=list)
     delays: list[tuple[int, float]] = field(default_factory=list)
-    """Each delay has the number of agents named before it, since it does not apply to those named later."""
+    """Pairs of the number of agents named so far and a delay. A delay does not apply to agents named after it."""
     closed: bool = False
-    """True once it has a rule. A User-agent line then begins a new group."""
+    """True once the group has a rule. A User-agent line then begins a new group."""
 
     def read(self, name: bytes, value: str) -> None:
         if name in (b"allow", b"disallow"):
@@ -71,10 +71,10 @@ class _Group:
             if value:
                 self.rules.append(_Rule.of(name == b"allow", value))
         elif name == b"crawl-delay" and _DELAY.fullmatch(value):
-            self.delays.append((len(self.agents), min(float(value), _LONGEST_DELAY)))
+            self.delays.append((len(self.agents), min(float(value), _MAX_DELAY_SECONDS)))
 
 
-class _View(NamedTuple):
+class _AgentRules(NamedTuple):
     agent: str | None
     rules: list[_Rule]
     delay: float | None
@@ -87,7 +87,7 @@ class Robots:
         self.sitemaps: list[str] = []
         """The URLs of the `Sitemap:` lines."""
         self._groups: list[_Group] = []
-        self._views: dict[str, _View] = {}
+        self._by_agent: dict[str, _AgentRules] = {}
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -106,25 +106,27 @@ class Robots:
 
     def allows(self, agent: str, url: str) -> bool:
         """`url` may be absolute or a path. The longest match wins, and Allow wins a tie."""
-        rules = self._view(agent).rules
+        rules = self._rules_for(agent).rules
         if not rules:
             return True
         path = _BEFORE_PATH.sub("", url, count=1).partition("#")[0]
         path = (
-            _comparable(path if path.startswith("/") else f"/{path}").replace("*", "%2A").replace("$", "%24")
+            _normalize_escapes(path if path.startswith("/") else f"/{path}")
+            .replace("*", "%2A")
+            .replace("$", "%24")
         )
         return path == "/robots.txt" or next((rule.allows for rule in rules if rule.matches(path)), True)
 
     def crawl_delay(self, agent: str) -> float | None:
         """In seconds, up to a day."""
-        return self._view(agent).delay
+        return self._rules_for(agent).delay
 
     def rules(self, agent: str) -> list[str]:
-        """The lines that apply: the agent's, then the sorted disallows, then the sorted allows."""
-        view = self._view(agent)
-        lines = [f"user-agent: {view.agent}"] if view.agent else []
+        """Returns the lines that apply: the User-agent line, then the sorted disallows, then the sorted allows."""
+        selected = self._rules_for(agent)
+        lines = [f"user-agent: {selected.agent}"] if selected.agent else []
         for name, allows in (("disallow", False), ("allow", True)):
-            lines += sorted({f"{name}: {rule.pattern}" for rule in view.rules if rule.allows == allows})
+            lines += sorted({f"{name}: {rule.pattern}" for rule in selected.rules if rule.allows == allows})
         return lines
 
     def _read(self, name: bytes, value: str) -> None:
@@ -138,14 +140,14 @@ class Robots:
         elif self._groups:
             self._groups[-1].read(name, value)
 
-    def _view(self, agent: str) -> _View:
-        if agent not in self._views:
+    def _rules_for(self, agent: str) -> _AgentRules:
+        if agent not in self._by_agent:
             name = self._name_for(agent)
             groups = [group for group in self._groups if name in group.agents]
             rules = [rule for group in groups for rule in group.rules]
             rules.sort(key=lambda rule: (len(rule.pattern), rule.allows), reverse=True)
-            self._views[agent] = _View(name, rules, _delay_for(name, groups))
-        return self._views[agent]
+            self._by_agent[agent] = _AgentRules(name, rules, _delay_for(name, groups))
+        return self._by_agent[agent]
 
     def _name_for(self, agent: str) -> str | None:
         """Returns the agent's own token if a group names it, or else `*` if a group has that."""

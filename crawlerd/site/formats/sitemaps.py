@@ -1,7 +1,7 @@
 """Sitemaps: XML, index, text, RSS and Atom, plain or gzipped. No I/O.
 
 Real sitemaps are often not well-formed, and an XML parser that stops at a bare `&` loses the rest. So this
-reads tags one after the other. It knows no document type, and so can expand no entity.
+module reads one tag after another. It ignores the DTD, and so never expands a custom entity.
 """
 
 import re
@@ -49,7 +49,7 @@ _URL_LINE = re.compile(r"^[^\S\n]*+(https?://\S++)[^\S\n]*$", re.IGNORECASE | re
 
 
 class NotASitemap(CrawlerdError, ValueError):
-    """Unlike a sitemap with no entries."""
+    """The body is not a sitemap or a feed. A sitemap with no entries is no error."""
 
 
 class SitemapEntry(NamedTuple):
@@ -91,19 +91,19 @@ def _from_markup(tokens: Iterator[re.Match[str]]) -> Sitemap:
     if root is None or (known := _ROOTS.get(root["name"].rpartition(":")[2].lower())) is None:
         raise NotASitemap("its root element is not that of a sitemap or a feed")
     kind, entry_name = known
-    entries = list(islice(_Entries(entry_name, _base(root, "")).read(tokens), MAX_SITEMAP_ENTRIES))
+    entries = list(islice(_EntryReader(entry_name, _base(root, "")).read(tokens), MAX_SITEMAP_ENTRIES))
     return Sitemap(kind, [], entries) if kind == "index" else Sitemap(kind, entries, [])
 
 
-class _Entries:
-    """Gathers the fields of one entry after another."""
+class _EntryReader:
+    """Reads a sitemap's entries from its tokens."""
 
     def __init__(self, entry_name: str, base: str) -> None:
         self._entry_name = entry_name
         self._root_base = self._base = base
         self._fields: dict[str, list[str]] = {}
         self._namespace: str | None = None
-        """The prefix of the open entry; None between entries."""
+        """The namespace prefix of the open entry; None between entries."""
         self._current = ""
         """The field that text belongs to."""
         self._is_in_source = False
@@ -121,24 +121,24 @@ class _Entries:
 
     def _read_tag(self, token: re.Match[str]) -> dict[str, list[str]] | None:
         """Returns the fields of the entry that the tag ends."""
-        space, _, name = token["name"].lower().rpartition(":")
+        xmlns, _, name = token["name"].lower().rpartition(":")
         self._current, ended = "", None
-        if name == self._entry_name and self._namespace in (None, space):
+        if name == self._entry_name and self._namespace in (None, xmlns):
             ended, self._fields, self._namespace, self._is_in_source = self._fields, {}, None, False
             if not token["closes"]:
-                self._namespace, self._current, self._base = space, "own text", _base(token, self._root_base)
-        elif name == "source":  # it describes the feed that the entry was copied from
+                self._namespace, self._current, self._base = xmlns, "own text", _base(token, self._root_base)
+        elif name == "source":  # <source> describes the feed that the entry was copied from
             self._is_in_source = not token["closes"] and not token["rest"].endswith("/")
-        elif not token["closes"] and self._is_a_field(space, name):
-            if name == "loc" and "loc" in self._fields:  # two in one entry are two entries
+        elif not token["closes"] and self._is_a_field(xmlns, name):
+            if name == "loc" and "loc" in self._fields:  # a second <loc> starts a new entry
                 ended, self._fields = self._fields, {}
             self._open_field(name, token)
         return ended
 
-    def _is_a_field(self, space: str, name: str) -> bool:
+    def _is_a_field(self, xmlns: str, name: str) -> bool:
         if name not in _FIELDS or self._namespace is None or self._is_in_source:
             return False
-        return space == self._namespace or name in _DATES
+        return xmlns == self._namespace or name in _DATES
 
     def _open_field(self, name: str, token: re.Match[str]) -> None:
         attributes = _attributes(token)
@@ -167,7 +167,7 @@ def _base(token: re.Match[str], outer: str) -> str:
 
 
 def _joined(base: str, reference: str) -> str:
-    """Both may be relative to the sitemap, whose URL is not known here."""
+    """Both arguments may be relative to the sitemap, whose URL is not known here."""
     try:
         return urljoin(base, reference)
     except ValueError:

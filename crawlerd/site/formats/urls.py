@@ -1,4 +1,4 @@
-"""URLs: resolving, normalising, telling duplicates and finding the site. No I/O."""
+"""URLs: resolving, normalising, detecting duplicates and finding the site. No I/O."""
 
 import re
 from functools import cache, lru_cache
@@ -20,7 +20,7 @@ TRACKING_PARAMETERS = frozenset(
     )
 )
 _SESSION_NAMES = r"jsessionid|phpsessid|aspsessionid[a-z]*|cfid|cftoken|oscsid|zenid"
-# Names such as `sid` also number stories and shops, so those count only with a value like a token.
+# A name such as `sid` may also be a story's or shop's id, so it counts only with a value of 26 characters or more.
 _SESSION = rf"(?:{_SESSION_NAMES})=[^/;&]*|(?:sid|sessid|session_?id)=[0-9a-z]{{26,}}"
 _SESSION_PARAMETER = re.compile(_SESSION, re.IGNORECASE)
 _SESSION_IN_PATH = re.compile(rf";(?:{_SESSION})|/\(S\([0-9a-z]{{24}}\)\)(?=/)", re.IGNORECASE)
@@ -29,7 +29,7 @@ _UNRESERVED = re.compile("[A-Za-z0-9._~-]")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _ABSOLUTE = re.compile(r"https?://[^/\\?#]", re.IGNORECASE)
 _MAX_HOST_BYTES = 253
-_loading = Lock()  # the list takes 0.1 s to parse, so only one thread should
+_suffixes_lock = Lock()  # parsing the Public Suffix List takes 0.1 s, so only one thread does it
 
 
 class InvalidUrl(CrawlerdError, ValueError):
@@ -48,7 +48,7 @@ def tidy_escapes(text: str) -> str:
     """Decodes escaped unreserved characters and upper-cases other escapes (RFC 3986 section 6.2.2)."""
 
     def tidy(escape: re.Match[str]) -> str:
-        if escape[0] == "%":  # left bare, it could form a new escape with what is decoded after it
+        if escape[0] == "%":  # a bare % could form a new escape with what is decoded after it
             return "%25"
         char = chr(int(escape[0][1:], 16))
         return char if _UNRESERVED.match(char) else escape[0].upper()
@@ -72,9 +72,9 @@ def normalize_resolved(url: str) -> str:
 
 
 def normalize_url(url: str) -> str:
-    """The one spelling of an absolute http(s) URL. Raises InvalidUrl for any other text.
+    """Returns the canonical form of an absolute http(s) URL. Raises InvalidUrl for any other text.
 
-    Scheme and host become lower case (and punycode); a default port, the fragment and any credentials go;
+    Scheme and host become lower case (and punycode); a default port, the fragment and any credentials are removed;
     dot segments are resolved. The path's case, `//`, `%2F` and the query are kept.
     """
     url = url.strip()
@@ -86,9 +86,9 @@ def normalize_url(url: str) -> str:
 
 
 def public_url(url: str) -> str:
-    """Vets a stranger's URL without DNS, and returns it normalised.
+    """Checks an untrusted URL without DNS, and returns it normalised.
 
-    Raises InvalidUrl for other schemes, embedded credentials, and hosts that are private by their spelling.
+    Raises InvalidUrl for other schemes, embedded credentials, and hosts whose name or literal address is private.
     """
     normal = normalize_url(url)
     try:
@@ -135,13 +135,13 @@ def registrable_domain(host: str) -> str:
         return name.lower()
     if literal_address(name):
         return name.strip("[]")
-    with _loading:
+    with _suffixes_lock:
         suffixes = _suffixes()
     return str(suffixes.privatesuffix(name) or name)
 
 
 def site_of(url: str) -> str:
-    """For a normalised URL."""
+    """Returns the registrable domain of a normalised URL."""
     return registrable_domain(url.split("/", 3)[2])
 
 

@@ -47,11 +47,11 @@ LASTING = frozenset(
         Cause.BAD_URL,
     )
 )
-"""These say that there is no page to have. After any other cause, the page may well be there."""
+"""These causes show that there is no page to fetch. After any other cause, the page may still exist."""
 
 
 class Note(StrEnum):
-    """The keys of `Result.notes` that are always the same."""
+    """The keys of `Result.notes` that have a fixed text."""
 
     LINKS_CAPPED = "pages with more links than the cap"
     MARKUP_CUT = "pages with too much markup to read to the end"

@@ -1,4 +1,4 @@
-"""A fetched document, and its form on the wire."""
+"""A fetched document, and its JSON form."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ class Document:
     requested_url: str = ""
     redirect_chain: list[str] = field(default_factory=list)
     hops: list[Hop] = field(default_factory=list, repr=False)
-    """What each URL of `redirect_chain` answered."""
+    """The status and headers of each redirect in `redirect_chain`."""
     status: int = 0
     status_text: str = ""
     depth: int = 0
@@ -33,7 +33,7 @@ class Document:
     fetched_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     elapsed_ms: int = 0
     private: bool = False
-    """It was fetched with the run's headers or cookies, so it never stands in for another fetch of its URL."""
+    """It was fetched with the run's headers or cookies, so it is never reused for another fetch of its URL."""
     cookie_variant: str = field(default="", repr=False)
     """A hash of the cookies that were sent, if the reply says that it varies with them."""
 
@@ -59,7 +59,7 @@ class Document:
     change: Change = "new"
     """Compared with what the store, or the run's dataset, held. A removed page has little more than its URL."""
     is_repeat: bool = False
-    """The run has delivered it already, by another URL. Only its redirects are new, and only archives want them."""
+    """The run has delivered it already, by another URL. Only its redirects are new, and only archives store them."""
     filtered: bool = False
     filter_reason: str = ""
 
@@ -89,11 +89,11 @@ class Document:
     targets: list[str] | None = field(default=None, repr=False)
     """The URLs that a link check looks at, with their fragments."""
     ids: list[str] | None = field(default=None, repr=False)
-    """The fragments that lead to a place in this page. It is also None if they are not all known."""
+    """The element ids and anchor names of this page. It is also None if they are not all known."""
     references_capped: bool = False
 
     rendered: str | None = field(default=None, repr=False)
-    """The markup after its scripts ran, from which all that the page says was read. It expires with `raw`."""
+    """The markup after its scripts ran, from which links and metadata were read. It expires with `raw`."""
     rendered_hash: str = ""
     """Empty if the page was not rendered."""
     rendering_cut: bool = False
@@ -148,7 +148,7 @@ def document_of(capture: Capture, page: Page, depth: int, source_hint: str) -> D
 
 
 def once_each() -> Callable[[Document], bool]:
-    """Returns a filter for one run's documents, since several URLs may redirect to the same one."""
+    """Returns a filter that passes each document of a run once, though several URLs may redirect to it."""
     seen: set[str] = set()
 
     def is_new(document: Document) -> bool:

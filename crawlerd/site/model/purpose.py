@@ -1,4 +1,4 @@
-"""Why a URL is fetched, and what follows from that. Each purpose is one row."""
+"""Why a URL is fetched, and a table of how the fetch is handled for each purpose."""
 
 from enum import Enum, auto
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from crawlerd.site.formats.robots import MAX_ROBOTS_BYTES
 from crawlerd.site.formats.sitemaps import MAX_SITEMAP_BYTES
 
 Kind = Literal["page", "sitemap", "requisite", "check", "seen"]
-"""The purpose of a frontier item. `seen` has none: it marks a URL that a redirect has already brought."""
+"""The purpose of a frontier item. `seen` only marks a URL that was already fetched through a redirect."""
 
 
 class Bodies(Enum):
@@ -23,18 +23,18 @@ class Purpose(NamedTuple):
     key_space: str
     """A URL is fetched once in each key space."""
     is_page: bool
-    """It takes a slot in the page budget, and is counted by its outcome."""
+    """The fetch counts against the page budget, and in the run's counts of outcomes."""
     serves_a_page: bool
-    """It is fetched for a page's sake, so it goes on after the page budget is spent."""
+    """A page needs the URL, so it is still fetched after the page budget is spent."""
     is_captured: bool
-    """It is one of the run's documents, and a later run may revalidate it."""
+    """The reply is stored as one of the run's documents, and a later run may revalidate it."""
     bodies: Bodies
     byte_limit: int | None
     """None for the config's limit. One byte over a parser's limit tells the parser that the file was cut."""
 
     @property
     def is_recorded(self) -> bool:
-        """True if a durable run records what became of it."""
+        """True if a durable run records the outcome of the fetch."""
         return self.is_page or self.serves_a_page
 
 

@@ -1,4 +1,4 @@
-"""The frozen records that a Document is built from. The third one is `Via`."""
+"""The frozen records that a Document is built from."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,7 +16,7 @@ class Link(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What to read from a page besides its links and what it says about itself."""
+    """What to read from a page besides its links and metadata."""
 
     structured_data: bool = False
     requisites: bool = False
@@ -64,7 +64,7 @@ class Capture:
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """What a capture says about itself, and where it leads. `Document` describes the fields."""
+    """The metadata and links that were read from a capture. `Document` describes the fields."""
 
     links: list[Link] | None = None
     links_capped: bool = False

@@ -1,4 +1,4 @@
-"""How a URL was found. `source_hint` is this record written out for people."""
+"""How a URL was found. `source_hint` is this record as text."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -25,7 +25,7 @@ _SOURCES = {each.value: each for each in Source}
 class Via:
     source: Source
     depth: int = 0
-    """Hops from a seed. For a sitemap or a requisite, the number of others of its kind above it."""
+    """The number of links from a seed. For a sitemap or a requisite, how deeply it is nested in others."""
     referrer: str = ""
     """The page that links to the URL."""
 

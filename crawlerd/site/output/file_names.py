@@ -1,7 +1,7 @@
-"""Where a page's Markdown file lies in a folder.
+"""The path of a page's Markdown file in an output folder. No I/O.
 
 The name depends on the URL alone, and no two URLs share one, even where file names ignore case. A part of the URL that
-is safe everywhere stays as it is. Any other becomes its letters and digits, `~` and a hash.
+is safe everywhere stays as it is. Any other part becomes its letters and digits, `~` and a hash.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 MAX_FOLDERS = 8
 _PLAIN = re.compile(r"[a-z0-9_][a-z0-9_.+-]{0,99}(?<!\.)")
-_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?")
 
 
 def file_path(url: str) -> list[str]:
@@ -34,7 +34,7 @@ def _stem(part: str) -> str:
 
 
 def _is_plain(part: str) -> bool:
-    return bool(_PLAIN.fullmatch(part)) and not _DEVICE.fullmatch(part)
+    return bool(_PLAIN.fullmatch(part)) and not _WINDOWS_DEVICE.fullmatch(part)
 
 
 def _hashed(part: str) -> str:

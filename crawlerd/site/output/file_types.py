@@ -13,8 +13,8 @@ from crawlerd.site.options.shape import Shape
 from crawlerd.site.output.wacz import Wacz
 from crawlerd.site.output.warc import Warc
 
-_COMPANIONS = {"body": "body_encoding", "content": "content_error"}
-"""A chosen field brings along the key that says how to read it."""
+_IMPLIED_FIELDS = {"body": "body_encoding", "content": "content_error"}
+"""Choosing a field also outputs the key that says how to read it."""
 
 
 class Format(Protocol):
@@ -69,9 +69,9 @@ class JsonLines:
 
     def _chosen(self, line: dict[str, Any]) -> dict[str, Any]:
         chosen = {name: line.get(name) for name in self._shape.fields}
-        for name, companion in _COMPANIONS.items():
-            if name in chosen and companion in line:
-                chosen[companion] = line[companion]
+        for name, implied in _IMPLIED_FIELDS.items():
+            if name in chosen and implied in line:
+                chosen[implied] = line[implied]
         return chosen
 
 
@@ -96,7 +96,7 @@ FILE_TYPES = (
 
 
 def file_type(path: str) -> FileType | None:
-    """Returns the type that a file's name says. JSON Lines may have `.gz` after its suffix."""
+    """Returns the file type for a path's suffix. JSON Lines may have `.gz` after its suffix."""
     for each in FILE_TYPES:
         suffixes = (each.suffix,) if each.archive else (each.suffix, f"{each.suffix}.gz")
         if path.lower().endswith(suffixes):

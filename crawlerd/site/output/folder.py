@@ -52,25 +52,25 @@ class MarkdownFolder:
 
     def _write(self, url: str, text: str) -> None:
         *folders, name = file_path(url)
-        beside = f".{secrets.token_hex(8)}.part"
-        with self._inside(folders, create=True) as folder:
-            descriptor = os.open(beside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        temporary = f".{secrets.token_hex(8)}.part"
+        with self._open_folder(folders, create=True) as folder:
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
             try:
                 with os.fdopen(descriptor, "wb") as file:
                     file.write(text.encode(errors="replace"))
-                os.replace(beside, name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 with suppress(OSError):
-                    os.unlink(beside, dir_fd=folder)
+                    os.unlink(temporary, dir_fd=folder)
                 raise
 
     def _delete(self, url: str) -> None:
         *folders, name = file_path(url)
-        with suppress(FileNotFoundError), self._inside(folders, create=False) as folder:
+        with suppress(FileNotFoundError), self._open_folder(folders, create=False) as folder:
             os.unlink(name, dir_fd=folder)
 
     @contextmanager
-    def _inside(self, folders: Sequence[str], *, create: bool) -> Iterator[int]:
+    def _open_folder(self, folders: Sequence[str], *, create: bool) -> Iterator[int]:
         with ExitStack() as stack:
             descriptor = os.open(self._path, _FOLDER)
             stack.callback(os.close, descriptor)
@@ -84,14 +84,14 @@ class MarkdownFolder:
 
 
 def _file_text(document: Document, content: Content) -> str:
-    about = {"url": document.url, "title": document.title}
+    front_matter = {"url": document.url, "title": document.title}
     if content.problem:
-        about["content_error"] = content.problem.value
-    lines = "".join(f'{key}: "{"".join(map(_in_yaml, value))}"\n' for key, value in about.items())
+        front_matter["content_error"] = content.problem.value
+    lines = "".join(f'{key}: "{"".join(map(_yaml_escaped, value))}"\n' for key, value in front_matter.items())
     return f"---\n{lines}---\n\n{content.text}"
 
 
-def _in_yaml(character: str) -> str:
+def _yaml_escaped(character: str) -> str:
     if character in '"\\':
         return f"\\{character}"
     return character if character.isprintable() else f"\\U{ord(character):08x}"

@@ -55,25 +55,25 @@ def _is_stream(path: Path) -> bool:
 def _renamed_over(target: Path) -> Iterator[BinaryIO]:
     prefix = f".{target.name[:50]}."
     _remove_leftovers(target.parent, prefix)
-    beside = target.with_name(f"{prefix}{secrets.token_hex(8)}.part")
+    temporary = target.with_name(f"{prefix}{secrets.token_hex(8)}.part")
     mode = 0o600 if target.exists() else 0o666
     try:
-        with open(beside, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(temporary, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             with suppress(OSError):  # some network file systems have no locks
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
-            _take_permissions(file.fileno(), target)
+            _copy_permissions(file.fileno(), target)
             os.fsync(file.fileno())
             try:
-                beside.replace(target)
+                temporary.replace(target)
             except OSError as error:
                 if error.errno not in _CANNOT_RENAME:
                     raise
                 _copy(file, target)
     finally:
         with suppress(OSError):
-            beside.unlink()
+            temporary.unlink()
 
 
 @contextmanager
@@ -89,12 +89,12 @@ def _copy(file: BinaryIO, target: Path) -> None:
         shutil.copyfileobj(file, old)
 
 
-def _take_permissions(descriptor: int, target: Path) -> None:
+def _copy_permissions(descriptor: int, target: Path) -> None:
     try:
         old = target.stat()
     except FileNotFoundError:
         return
-    # The group goes first and alone, since only root may also set the owner.
+    # The group is set first and separately, since only root may also set the owner.
     with suppress(OSError):
         os.fchown(descriptor, -1, old.st_gid)
         os.fchown(descriptor, old.st_uid, -1)
@@ -103,7 +103,7 @@ def _take_permissions(descriptor: int, target: Path) -> None:
 
 
 def _remove_leftovers(folder: Path, prefix: str) -> None:
-    """Removes what killed writers left. A writer that is alive holds a lock on its file."""
+    """Removes the temporary files of writers that were killed. A writer that is alive holds a lock on its file."""
     is_ours = re.compile(re.escape(prefix) + r"[0-9a-f]{16}\.part").fullmatch
     for path in folder.glob(".*.part"):
         if is_ours(path.name) and path.is_file():

@@ -21,7 +21,7 @@ _WARC_PATH = f"archive/{_WARC_NAME}"
 _PAGES_HEAD = {"format": "json-pages-1.0", "id": "pages", "title": "All Pages"}
 
 
-class _Outbox(io.RawIOBase):
+class _Buffer(io.RawIOBase):
     """Holds what was written until it is taken. It cannot seek, so zipfile puts each size after its data."""
 
     def __init__(self) -> None:
@@ -48,8 +48,8 @@ class Wacz:
         self._warc_size = 0
         self._index: list[bytes] = []
         self._pages = [_json_line(_PAGES_HEAD)]
-        self._outbox = _Outbox()
-        self._zip = zipfile.ZipFile(self._outbox, "w")
+        self._buffer = _Buffer()
+        self._zip = zipfile.ZipFile(self._buffer, "w")
         # Replay tools read records by their offset, so the WARC is stored and not deflated.
         self._warc_file = self._zip.open(self._entry(_WARC_PATH), "w", force_zip64=True)
         # A ZipFile that is dropped with an entry open prints a traceback.
@@ -57,7 +57,7 @@ class Wacz:
 
     def head(self) -> bytes:
         self._append(self._warc.head())
-        return self._outbox.take()
+        return self._buffer.take()
 
     def record(self, document: Document) -> bytes:
         for exchange in exchanges(document):
@@ -67,7 +67,7 @@ class Wacz:
             self._append(request)
         if _is_page(document):
             self._pages.append(_page_line(document, len(self._pages)))
-        return self._outbox.take()
+        return self._buffer.take()
 
     def tail(self) -> bytes:
         self._warc_file.close()
@@ -87,7 +87,7 @@ class Wacz:
         added = self._add("datapackage.json", orjson.dumps(package, option=orjson.OPT_INDENT_2))
         self._add("datapackage-digest.json", _json_line({"path": added["path"], "hash": added["hash"]}))
         self._zip.close()
-        return self._outbox.take()
+        return self._buffer.take()
 
     def _append(self, record: bytes) -> None:
         self._warc_file.write(record)

@@ -21,7 +21,7 @@ from crawlerd.text import format_time
 SOFTWARE = f"crawlerd/{__version__}"
 
 # The body is kept unpacked, so the headers that describe its packing no longer apply.
-_UNDONE_HEADERS = ("content-encoding", "transfer-encoding", "content-length")
+_TRANSFER_HEADERS = ("content-encoding", "transfer-encoding", "content-length")
 _LINE_BREAK = re.compile("[\r\n]")
 
 
@@ -81,10 +81,10 @@ def exchanges(document: Document) -> Iterator[Exchange]:
     """Yields the redirects that led to a document, the document, and what a browser loaded for it."""
     if document.raw is None:
         return
-    # A URL that was asked again, as after a cookie check, keeps its last answer. Its first would replay as a loop.
-    last_answers = {hop.url: hop for hop in document.hops}
-    last_answers.pop(document.url, None)
-    for hop in last_answers.values():
+    # A URL that was requested twice, as in a cookie check, keeps only its last reply, or replay would loop.
+    last_replies = {hop.url: hop for hop in document.hops}
+    last_replies.pop(document.url, None)
+    for hop in last_replies.values():
         yield Exchange(hop.url, hop.status, hop.headers)
     if not document.is_repeat:
         status = 200 if document.status in (0, 304) else document.status
@@ -94,7 +94,7 @@ def exchanges(document: Document) -> Iterator[Exchange]:
 
 
 def digest(data: bytes) -> str:
-    """Returns the form that archives compare to find duplicates."""
+    """Returns SHA-1 in base 32, which archives compare to find duplicates."""
     return "sha1:" + base64.b32encode(hashlib.sha1(data, usedforsecurity=False).digest()).decode()
 
 
@@ -107,7 +107,7 @@ def _http_fields(kind: str, url: str) -> dict[str, str]:
 
 
 def _response(exchange: Exchange) -> bytes:
-    headers = [(name, value) for name, value in exchange.headers if name.lower() not in _UNDONE_HEADERS]
+    headers = [(name, value) for name, value in exchange.headers if name.lower() not in _TRANSFER_HEADERS]
     headers.append(("Content-Length", str(len(exchange.body))))
     first = _line(f"HTTP/1.1 {exchange.status} {responses.get(exchange.status, 'Unknown')}")
     return b"".join([first, _lines(headers), b"\r\n", exchange.body])

@@ -36,7 +36,7 @@ def is_folder(path: str) -> bool:
 
 
 def lacks_body(document: Document) -> bool:
-    """True if the body has expired or was never stored. A removed page has none to lack."""
+    """True if the body has expired or was never stored. A removed page is not expected to have one."""
     return document.raw is None and document.change != "removed"
 
 
@@ -75,7 +75,7 @@ class _File:
 
 
 class Writer:
-    """Writes the format that the name says, else JSON Lines. `-` is stdout, and `DIR/` a folder of Markdown.
+    """Writes the format for the path's suffix, else JSON Lines. `-` is stdout, and `DIR/` a folder of Markdown.
 
     Use it in a `with` block. A file is replaced when the block ends, unless by an exception or after
     `discard()`. `content` (`markdown` or `text`) adds each page's main content to JSON Lines, the CSS selectors
@@ -110,7 +110,7 @@ class Writer:
         self.count = 0
         """The documents given so far."""
         self.without_body = 0
-        """Those of them whose body had expired or was never kept."""
+        """The documents whose body had expired or was never kept."""
 
     @property
     def notes(self) -> dict[str, int]:
@@ -119,7 +119,7 @@ class Writer:
         return {**problems, **self._target.notes}
 
     def __enter__(self) -> Self:
-        with self._naming_the_file(), ExitStack() as stack:
+        with self._reporting_write_errors(), ExitStack() as stack:
             stack.enter_context(self._target.opened())
             if self._converter:
                 stack.callback(self._converter.close)
@@ -131,8 +131,8 @@ class Writer:
     ) -> None:
         stack, self._stack = self._stack or ExitStack(), None
         if error is None and not self._is_discarded:
-            with self._naming_the_file(), stack:
-                self._catch_up(0)
+            with self._reporting_write_errors(), stack:
+                self._write_converted(0)
             return
         # Closing may fail as the last write did, which must not hide the first error.
         with suppress(_Discarded, OSError), stack:
@@ -141,13 +141,13 @@ class Writer:
     def write(self, document: Document) -> None:
         if self._stack is None:
             raise CrawlerdError("a Writer works only inside its `with` block")
-        with self._naming_the_file():
-            if document.is_repeat:  # only an archive has a use for it, as it records the redirects
+        with self._reporting_write_errors():
+            if document.is_repeat:  # a repeat adds only redirects, which only an archive records
                 if _is_archive(self._path):
                     self._target.put(document)
                 return
             if self._converter:
-                self._catch_up(PROCESSES - 1)
+                self._write_converted(PROCESSES - 1)
                 # The copy keeps the caller's later changes out of the output.
                 self._converting.append(replace(document))
                 self._converter.begin(self._converting[-1])
@@ -161,13 +161,13 @@ class Writer:
         """Leaves the file as it was. What went to a folder, a pipe or stdout cannot be taken back."""
         self._is_discarded = True
 
-    def _catch_up(self, left: int) -> None:
-        while len(self._converting) > left:
+    def _write_converted(self, max_pending: int) -> None:
+        while len(self._converting) > max_pending:
             self._target.put(self._converting[0])
             self._converting.popleft()  # only now, so that Ctrl-C during a conversion loses no page
 
     @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def _reporting_write_errors(self) -> Iterator[None]:
         try:
             yield
         except BrokenPipeError:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from crawlerd.site.model.records import Page
 
-_WITH_A_VALUE = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
+_DIRECTIVES_WITH_VALUES = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
 # HTML Standard 4.2.5.3. A refresh after 100 s or more is a session that times out, not a redirect.
 _REFRESH = re.compile(
     r"""\s*+(?=[0-9.])0*+[0-9]{0,2}+(?:\.[0-9.]*+)?(?=[\s;,])\s*+[;,]?+\s*+(?:url\s*+=\s*+)?+"""
@@ -22,13 +22,13 @@ def refresh_target(value: str) -> str:
 
 
 def directives(values: Iterable[str], agent: str) -> set[str]:
-    """Returns the words of X-Robots-Tag or `<meta name=robots>` values, without those for other agents."""
+    """Returns the directives in X-Robots-Tag or `<meta name=robots>` values, without those for other agents."""
     found: set[str] = set()
     for value in values:
         applies = True
         for part in value.lower().split(","):
             name, colon, rest = part.partition(":")
-            if colon and name.strip() not in _WITH_A_VALUE and " " not in name.strip():
+            if colon and name.strip() not in _DIRECTIVES_WITH_VALUES and " " not in name.strip():
                 applies, part = name.strip() == agent, rest
             if applies:
                 found.update(["noindex", "nofollow"] if part.split() == ["none"] else part.split())

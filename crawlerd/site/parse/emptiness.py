@@ -6,9 +6,9 @@ _MOUNT_POINTS = "#app, #root, #__next, #__nuxt, #___gatsby, app-root, [ng-view],
 _NOT_CONTENT = frozenset(
     ["script", "style", "noscript", "template", "svg", "nav", "header", "footer", "aside"]
 )
-_ROLES_OF_FURNITURE = frozenset(["navigation", "banner", "contentinfo", "dialog"])
-_ENOUGH_CHARACTERS = 100
-_ENOUGH_BESIDE_AN_EMPTY_MOUNT_POINT = 1000
+_BOILERPLATE_ROLES = frozenset(["navigation", "banner", "contentinfo", "dialog"])
+_MIN_CHARACTERS = 100
+_MIN_CHARACTERS_WITH_EMPTY_MOUNT_POINT = 1000
 _MAX_NODES = 5000
 
 
@@ -17,28 +17,28 @@ def looks_empty(tree: LexborHTMLParser) -> bool:
     if tree.body is None:
         return False
     mount_point = tree.css_first(_MOUNT_POINTS)
-    if mount_point and not _has_text(mount_point, _ENOUGH_CHARACTERS):
-        return not _has_text(tree.body, _ENOUGH_BESIDE_AN_EMPTY_MOUNT_POINT)
-    return not _has_text(tree.body, _ENOUGH_CHARACTERS)
+    if mount_point and not _has_text(mount_point, _MIN_CHARACTERS):
+        return not _has_text(tree.body, _MIN_CHARACTERS_WITH_EMPTY_MOUNT_POINT)
+    return not _has_text(tree.body, _MIN_CHARACTERS)
 
 
 def _has_text(root: LexborNode, characters: int) -> bool:
-    """A tree with very many nodes is taken to have it."""
-    waiting = [root.child]
+    """True if the subtree has this much text outside boilerplate, or too many nodes to check."""
+    stack = [root.child]
     for _ in range(_MAX_NODES):
-        if not waiting:
+        if not stack:
             return False
-        if (node := waiting.pop()) is None:
+        if (node := stack.pop()) is None:
             continue
-        waiting.append(node.next)
+        stack.append(node.next)
         if node.is_text_node:
             characters -= len((node.text_content or "").strip())
             if characters <= 0:
                 return True
-        elif node.is_element_node and not _is_furniture(node):
-            waiting.append(node.child)
+        elif node.is_element_node and not _is_boilerplate(node):
+            stack.append(node.child)
     return True
 
 
-def _is_furniture(element: LexborNode) -> bool:
-    return element.tag in _NOT_CONTENT or element.attrs.get("role") in _ROLES_OF_FURNITURE
+def _is_boilerplate(element: LexborNode) -> bool:
+    return element.tag in _NOT_CONTENT or element.attrs.get("role") in _BOILERPLATE_ROLES

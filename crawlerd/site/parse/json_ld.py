@@ -1,4 +1,4 @@
-"""JSON-LD as templates write it, with the slips that search engines accept. No I/O."""
+"""Parses JSON-LD, tolerating the syntax errors that templates make and search engines accept. No I/O."""
 
 import html
 import json
@@ -16,20 +16,20 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _IN_STRING = re.compile(r"""(?P<valid>\\(?:["\\/bfnrt]|u[0-9A-Fa-f]{4}))|\\'|\\|\"""")
-_MENDED = {"\\'": "'", "\\": "\\\\", '"': '\\"'}
+_STRING_REPAIRS = {"\\'": "'", "\\": "\\\\", '"': '\\"'}
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)
 
 
 def values_of(text: str) -> list[Any]:
-    """Returns the values in a script's text, which is nearly always one."""
+    """Returns the values in a script's text, of which there is nearly always one."""
     try:
         values = [orjson.loads(text)]
     except orjson.JSONDecodeError:
-        values = list(_one_after_another(_mended(text if '"' in text else html.unescape(text))))
-    return [value for value in values if _fits_in_a_reply(value)]
+        values = list(_concatenated_values(_repaired(text if '"' in text else html.unescape(text))))
+    return [value for value in values if _is_serializable(value)]
 
 
-def _mended(text: str) -> str:
+def _repaired(text: str) -> str:
     """Drops comments, wrappers and spare commas, and puts strings and names in double quotes."""
     pieces = [""]
     for token in _TOKEN.finditer(text):
@@ -38,7 +38,9 @@ def _mended(text: str) -> str:
         if token[0] in ("]", "}") and pieces[-1] == ",":
             pieces.pop()
         if token["quote"]:
-            inside = _IN_STRING.sub(lambda found: found["valid"] or _MENDED[found[0]], token["string"])
+            inside = _IN_STRING.sub(
+                lambda found: found["valid"] or _STRING_REPAIRS[found[0]], token["string"]
+            )
             pieces.append(f'"{inside}"')
         elif token["colon"]:
             pieces.append(f'"{token["name"]}":')
@@ -47,7 +49,7 @@ def _mended(text: str) -> str:
     return "".join(pieces)
 
 
-def _one_after_another(text: str) -> Iterator[Any]:
+def _concatenated_values(text: str) -> Iterator[Any]:
     at = 0
     with suppress(ValueError, RecursionError):
         while text.startswith(("{", "["), at):
@@ -57,7 +59,8 @@ def _one_after_another(text: str) -> Iterator[Any]:
                 at += 1
 
 
-def _fits_in_a_reply(value: Any) -> bool:
+def _is_serializable(value: Any) -> bool:
+    """True if orjson can write the value even 4 levels deep, as it may be in a reply of the API."""
     try:
         orjson.dumps([[[[value]]]])
     except orjson.JSONEncodeError:

@@ -10,7 +10,7 @@ from crawlerd.site.model.records import Link
 from crawlerd.site.parse.resolver import Resolver
 
 _EMBEDDERS = {"frame": "src", "iframe": "src", "embed": "src", "object": "data"}
-_OTHER_KINDS = ("area", *_EMBEDDERS)
+_OTHER_LINK_TAGS = ("area", *_EMBEDDERS)
 _DOCUMENT_TYPE = re.compile("text/html|application/(xhtml|pdf)", re.IGNORECASE)
 _DOCUMENT_NAME = re.compile(r"\.(x?html?|pdf)([?#]|$)", re.IGNORECASE)
 _MAX_TEXT = 200
@@ -40,10 +40,10 @@ def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofoll
 
 def _candidates(tree: LexborHTMLParser) -> Iterator[tuple[LexborNode, dict[str, str | None], str]]:
     # Most pages have only anchors, and those are found much faster without a selector.
-    has_other_kinds = any(map(tree.tags, _OTHER_KINDS))
-    for node in tree.css(", ".join(["a", *_OTHER_KINDS])) if has_other_kinds else tree.tags("a"):
+    has_other_tags = any(map(tree.tags, _OTHER_LINK_TAGS))
+    for node in tree.css(", ".join(["a", *_OTHER_LINK_TAGS])) if has_other_tags else tree.tags("a"):
         attributes = node.attributes
-        if has_other_kinds and (tag := node.tag) in _EMBEDDERS:
+        if has_other_tags and (tag := node.tag) in _EMBEDDERS:
             reference = _embedded(tag, attributes)
         else:
             reference = attributes["href"] if "href" in attributes else attributes.get("xlink:href")

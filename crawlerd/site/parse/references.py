@@ -1,4 +1,4 @@
-"""What a page or a style sheet refers to: its requisites, and the targets of a link check. No I/O."""
+"""The URLs that a page or a style sheet loads (its requisites), and those that a link check tests. No I/O."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ _MAX_FRAGMENT = 1000
 Resolve = Callable[[str], str]
 """Makes a reference absolute, without its fragment. Returns an empty string if it cannot be fetched."""
 
-_LOADERS = (
+_LOADING_ELEMENTS = (
     "img, source, script[src], link[rel], frame[src], iframe[src], embed[src], object[data], video, audio[src],"
     " track[src], input[src], image, use, style, [style], [background]"
 )
@@ -27,18 +27,10 @@ _URL_ATTRIBUTES = {
 } | dict.fromkeys(
     ("img", "source", "script", "frame", "iframe", "embed", "audio", "track", "input"), ("src",)
 )
-_LOADED_RELS = frozenset(
-    [
-        "stylesheet",
-        "icon",
-        "apple-touch-icon",
-        "apple-touch-icon-precomposed",
-        "mask-icon",
-        "manifest",
-        "preload",
-        "modulepreload",
-    ]
-)
+_LOADED_RELS = frozenset((
+    "stylesheet", "icon", "apple-touch-icon", "apple-touch-icon-precomposed", "mask-icon", "manifest", "preload",
+    "modulepreload",
+))  # fmt: skip
 _HAS_BACKGROUND = ("body", "table", "thead", "tbody", "tfoot", "tr", "td", "th")
 _SPACE = " \t\n\f\r"
 # HTML Standard 4.8.4.3.10: a URL runs to white space, and its descriptors to the next comma outside brackets.
@@ -67,22 +59,22 @@ class References(NamedTuple):
 
 
 def requisites_of_page(tree: LexborHTMLParser, resolve: Resolve) -> References:
-    return _first(map(resolve, _loaded(tree)), MAX_REQUISITES)
+    return _first_unique(map(resolve, _loaded(tree)), MAX_REQUISITES)
 
 
 def requisites_of_css(text: str, resolve: Resolve) -> References:
-    return _first(map(resolve, _loadable(css_urls(text))), MAX_REQUISITES)
+    return _first_unique(map(resolve, _loadable(css_urls(text))), MAX_REQUISITES)
 
 
 def targets_of_page(tree: LexborHTMLParser, resolve: Resolve) -> References:
     """Returns every link with its fragment, nofollow ones too, and all that the page loads."""
     hrefs = (_href(node.attributes) for node in tree.css("a[href], area[href]"))
     links = (_with_fragment(href.strip(_SPACE), resolve) for href in hrefs)
-    return _first(chain(links, map(resolve, _loaded(tree))), MAX_TARGETS)
+    return _first_unique(chain(links, map(resolve, _loaded(tree))), MAX_TARGETS)
 
 
 def ids_of_page(tree: LexborHTMLParser) -> list[str] | None:
-    """Returns None if there are too many."""
+    """Returns the page's element ids and anchor names, or None if there are over 100,000."""
     ids = {node.attributes.get("id") or "" for node in tree.css("[id]")}
     ids |= {node.attributes.get("name") or "" for node in tree.css("a[name]")}
     return sorted(each[:_MAX_FRAGMENT] for each in ids) if len(ids) <= MAX_IDS else None
@@ -94,18 +86,18 @@ def srcset_urls(value: str) -> list[str]:
 
 def css_urls(text: str) -> Iterator[str]:
     """Yields the references in `url()`, `@import` and `image-set()`."""
-    context = _Context()
+    context = _CssContext()
     for token in _CSS_TOKEN.finditer(_CSS_NEWLINE.sub("\n", text)):
         kind = token.lastgroup
         if kind == "word":
-            context.pass_word(token[kind].lower())
+            context.advance(token[kind].lower())
         elif kind == "string" and context.takes_string:
             yield _unescaped(token[kind])
         elif kind == "bare" and context.takes_url and (url := _BARE_URL.fullmatch(token[kind])):
             yield _unescaped(url[1])
 
 
-class _Context:
+class _CssContext:
     """Where a token stands in a style sheet, which decides whether a browser loads it."""
 
     def __init__(self) -> None:
@@ -122,7 +114,7 @@ class _Context:
             return self.takes_url and self._functions[-1] in _TAKES_URLS
         return self._at_rule == "@import"
 
-    def pass_word(self, word: str) -> None:
+    def advance(self, word: str) -> None:
         if word in ("{", "}", ";"):
             self._at_rule, self._functions = "", []
         elif word.endswith("("):
@@ -144,11 +136,11 @@ def _unescaped(text: str) -> str:
 
 
 def _loaded(tree: LexborHTMLParser) -> Iterator[str]:
-    return _loadable(url for node in tree.css(_LOADERS) for url in _loaded_by(node))
+    return _loadable(url for node in tree.css(_LOADING_ELEMENTS) for url in _loaded_by(node))
 
 
 def _loadable(references: Iterable[str]) -> Iterator[str]:
-    """Leaves out what a browser takes from the document itself."""
+    """Leaves out fragments and `data:` URLs, which need no request."""
     stripped = (each.strip(_SPACE) for each in references)
     return (each for each in stripped if each and not each.startswith(("#", "data:")))
 
@@ -178,7 +170,7 @@ def _with_fragment(href: str, resolve: Resolve) -> str:
     return f"{url}#{fragment[:_MAX_FRAGMENT]}" if url and fragment else url
 
 
-def _first(urls: Iterable[str], limit: int) -> References:
+def _first_unique(urls: Iterable[str], limit: int) -> References:
     unique: dict[str, None] = {}
     for url in filter(None, urls):
         if len(unique) == limit and url not in unique:

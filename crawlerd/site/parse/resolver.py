@@ -10,12 +10,12 @@ import webencodings
 from crawlerd.site.formats.urls import InvalidUrl, normalize_resolved, resolve
 
 MAX_RESOLVED_BYTES = 32 * 1024 * 1024
-_LEAST_COST = 128
-_LONGEST_CACHED = 400
-_EDGES = "".join(map(chr, range(0x21)))
+_OVERHEAD_BYTES = 128
+_MAX_CACHED_LENGTH = 400
+_CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
 _SAFE_IN_QUERY = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in "\"#<>'")
 _WITHOUT_A_PATH = re.compile(r"(?:[^?#:/]*+:)?[\x00- ]*+(?:[?#]|\Z)")
-_BREAKS = re.compile("[\t\n\r]")
+_TABS_AND_NEWLINES = re.compile("[\t\n\r]")
 
 
 def absolute(href: str, base: str) -> str:
@@ -27,7 +27,7 @@ def absolute(href: str, base: str) -> str:
 
 
 class Resolver:
-    """As `absolute`, for one page. It has a budget, since each short reference repeats a base that may be long."""
+    """Resolves one page's references, up to 32 MiB in all, since each repeats a base that may be long."""
 
     def __init__(self, base: str, charset: str = "utf-8") -> None:
         self.base = base
@@ -41,14 +41,14 @@ class Resolver:
 
     def __call__(self, reference: str) -> str:
         size = len(reference) + len(self.base)
-        self._bytes_left -= size + _LEAST_COST
+        self._bytes_left -= size + _OVERHEAD_BYTES
         if self._bytes_left < 0:
             return ""
         reference = reference.partition("#")[0]
         if self._encoding and not reference.isascii():
-            reference = _with_query_in(self._encoding.codec_info, reference)
+            reference = _encode_query(self._encoding.codec_info, reference)
         # Pages in one folder repeat the same links, so most need no parsing.
-        if size < _LONGEST_CACHED and (url := _in_folder(reference, self._folder)) is not None:
+        if size < _MAX_CACHED_LENGTH and (url := _in_folder(reference, self._folder)) is not None:
             return url
         return absolute(reference, self.base)
 
@@ -59,8 +59,8 @@ def _in_folder(reference: str, folder: str) -> str | None:
     return None if _WITHOUT_A_PATH.match(reference) else absolute(reference, folder)
 
 
-def _with_query_in(codec: codecs.CodecInfo, reference: str) -> str:
-    path, mark, query = _BREAKS.sub("", reference.strip(_EDGES)).partition("?")
+def _encode_query(codec: codecs.CodecInfo, reference: str) -> str:
+    path, mark, query = _TABS_AND_NEWLINES.sub("", reference.strip(_CONTROLS_AND_SPACE)).partition("?")
     return path + mark + quote_from_bytes(codec.encode(query, "crawlerd.query")[0], _SAFE_IN_QUERY)
 
 

@@ -1,7 +1,7 @@
 """A page's microdata (HTML Standard, chapter 5) and its Open Graph properties. No I/O.
 
-With `itemref` and nested properties, a small page can describe an enormous result. So all reading is paid for from
-an allowance, and when that is spent the result is what has been read so far.
+With `itemref` and nested properties, a small page can describe an enormous result. So reading has a budget of
+characters and node visits. When it is spent, the result is what has been read so far.
 """
 
 import re
@@ -17,7 +17,7 @@ MAX_DEPTH = 20
 MAX_ELEMENTS = 50_000
 MAX_MICRODATA_CHARS = 1_000_000
 MAX_OPEN_GRAPH_CHARS = 64_000
-_FREE_VISITS = 2_000
+_BASE_VISITS = 2_000
 _VISITS_PER_NODE = 8
 _CHARS_PER_STRING = 8
 """What a string costs besides its length, so that empty ones are not free."""
@@ -30,31 +30,10 @@ _URL_ATTRIBUTE = (
 )
 _TEXT_ATTRIBUTE = {"meta": "content", "data": "value", "meter": "value"}
 _NOT_TEXT = ("script", "style")
-_PARTS_WORDS = frozenset(
-    [
-        "address",
-        "article",
-        "blockquote",
-        "br",
-        "dd",
-        "div",
-        "dt",
-        "figcaption",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "hr",
-        "li",
-        "p",
-        "pre",
-        "section",
-        "td",
-        "th",
-    ]
-)
+_WORD_SEPARATING_TAGS = frozenset((
+    "address", "article", "blockquote", "br", "dd", "div", "dt", "figcaption", "h1", "h2", "h3", "h4", "h5", "h6",
+    "hr", "li", "p", "pre", "section", "td", "th",
+))  # fmt: skip
 _OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profile:", "video:")
 
 Item = dict[str, Any]
@@ -79,19 +58,19 @@ def microdata(tree: LexborHTMLParser, base: str) -> list[Item]:
     """Returns the top-level items in the standard's JSON form (section 5.4.1)."""
     items: list[Item] = []
     if tree.css_first("[itemscope]"):
-        reader = _Reader(tree, base)
-        with suppress(_Spent):
+        reader = _MicrodataReader(tree, base)
+        with suppress(_BudgetSpent):
             for node in reader.top_items:
                 reader.add_item(node, items, ())
     return items
 
 
-class _Spent(Exception):
-    """The allowance has run out."""
+class _BudgetSpent(Exception):
+    """The page's budget of characters or node visits has run out."""
 
 
-class _Reader:
-    """Nodes are known by `mem_id`, since selectolax compares two nodes by their markup."""
+class _MicrodataReader:
+    """Nodes are identified by `mem_id`, since selectolax compares two nodes by their markup."""
 
     def __init__(self, tree: LexborHTMLParser, base: str) -> None:
         self.top_items: list[LexborNode] = []
@@ -100,14 +79,14 @@ class _Reader:
         self._order: dict[int, int] = {}
         self._by_id: dict[str, LexborNode] = {}
         self._chars_left = MAX_MICRODATA_CHARS
-        self._visits_left = _FREE_VISITS
+        self._visits_left = _BASE_VISITS
         for position, node in enumerate(tree.root.traverse(include_text=True) if tree.root else ()):
             self._visits_left += _VISITS_PER_NODE
             if node.is_element_node and len(self._order) < MAX_ELEMENTS:
-                self._note(node, position)
+                self._index(node, position)
 
     def add_item(self, node: LexborNode, values: list[Any], parents: tuple[int, ...]) -> None:
-        """The item is added before it is filled, so that a part of it remains if the allowance runs out."""
+        """The item is added before it is filled, so that a part of it remains if the budget runs out."""
         if node.mem_id in parents or len(parents) >= MAX_DEPTH:
             values.append("ERROR")  # the standard's value for an item that contains itself
             return
@@ -123,7 +102,7 @@ class _Reader:
                     value = self._value(element, attributes)
                     properties.setdefault(name, []).append(value)
 
-    def _note(self, node: LexborNode, position: int) -> None:
+    def _index(self, node: LexborNode, position: int) -> None:
         attributes = node.attributes
         if identifier := attributes.get("id"):
             self._by_id.setdefault(identifier, node)
@@ -164,11 +143,11 @@ class _Reader:
         if tag in _URL_ATTRIBUTE:
             return self._url(attributes.get(_URL_ATTRIBUTE[tag]))
         if tag in _TEXT_ATTRIBUTE:
-            return self._paid(attributes.get(_TEXT_ATTRIBUTE[tag], ""))
+            return self._charge(attributes.get(_TEXT_ATTRIBUTE[tag], ""))
         if tag == "time" and "datetime" in attributes:
-            return self._paid(attributes["datetime"])
+            return self._charge(attributes["datetime"])
         if attributes.get("content"):
-            return self._paid(attributes["content"])
+            return self._charge(attributes["content"])
         return " ".join(_WORD.findall("".join(self._text(node))))
 
     def _text(self, root: LexborNode) -> Iterator[str]:
@@ -178,8 +157,8 @@ class _Reader:
             if isinstance(node, str):
                 yield node
             elif node.is_text_node:
-                yield self._paid(node.text_content or "")
-            elif node.tag in _PARTS_WORDS:
+                yield self._charge(node.text_content or "")
+            elif node.tag in _WORD_SEPARATING_TAGS:
                 pending += [" ", *reversed(self._children(node)), " "]
             elif node.tag not in _NOT_TEXT:
                 pending += reversed(self._children(node))
@@ -188,22 +167,22 @@ class _Reader:
         if reference is None:
             return ""
         try:
-            return self._paid(resolve(self._paid(reference), self._base))
+            return self._charge(resolve(self._charge(reference), self._base))
         except InvalidUrl:
             return ""
 
     def _words(self, text: str) -> list[str]:
-        return [self._paid(word) for word in dict.fromkeys(_WORD.findall(self._paid(text)))]
+        return [self._charge(word) for word in dict.fromkeys(_WORD.findall(self._charge(text)))]
 
     def _children(self, node: LexborNode) -> list[LexborNode]:
         children = list(node.iter(include_text=True))
         self._visits_left -= 1 + len(children)
         if self._visits_left < 0:
-            raise _Spent
+            raise _BudgetSpent
         return children
 
-    def _paid(self, text: str) -> str:
+    def _charge(self, text: str) -> str:
         self._chars_left -= len(text) + _CHARS_PER_STRING
         if self._chars_left < 0:
-            raise _Spent
+            raise _BudgetSpent
         return text

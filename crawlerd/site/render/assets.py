@@ -18,7 +18,7 @@ class Asset:
     document: Document
     """Its status is 0 if it could not be fetched."""
     is_saved: bool = False
-    """The run has it among the responses of some page."""
+    """The run has already stored it, among the responses of some page."""
 
 
 class Assets:
@@ -31,8 +31,8 @@ class Assets:
 
     def get(self, url: str, load: Callable[[], Asset]) -> Asset:
         with self._lock:
-            one_at_a_time = self._url_locks.setdefault(url, threading.Semaphore())
-        with one_at_a_time:
+            url_lock = self._url_locks.setdefault(url, threading.Semaphore())
+        with url_lock:
             with self._lock:
                 asset = self._cache.get(url)
             if asset is None:

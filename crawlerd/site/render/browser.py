@@ -1,4 +1,4 @@
-"""A browser process, as the fetcher that started it sees it."""
+"""The fetcher's handle on one browser process."""
 
 import os
 import queue
@@ -24,26 +24,26 @@ from crawlerd.site.render.messages import (
 _START_SECONDS = 60
 _CLEAR_SECONDS = 5
 _STOP_SECONDS = 3
-_PASSED_ON = ("PATH", "LANG", "TZ", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
-"""A stranger's scripts run there, so it gets none of the variables that may hold secrets."""
+_INHERITED_VARIABLES = ("PATH", "LANG", "TZ", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
+"""The browser runs untrusted scripts, so it gets no environment variable that may hold a secret."""
 
 
 class Browser:
     def __init__(self, binary: str) -> None:
-        self.pages_shown = 0
-        self._channel, theirs = Pipe()
-        arguments = [binary, theirs.fileno(), *process.cores_left_free()]
-        with theirs:
+        self.pages_rendered = 0
+        self._channel, child_end = Pipe()
+        arguments = [binary, child_end.fileno(), *process.cores_left_free()]
+        with child_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "crawlerd.site.render.host", *map(str, arguments)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+                pass_fds=[child_end.fileno()],
+                env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
                 start_new_session=True,  # Ctrl-C is for the crawl to act on
             )
-        # A thread does the sending, since a browser that hangs must not hold up whoever watches it.
+        # A thread does the sending, since a browser that hangs must not block the thread that enforces its limits.
         self._outbox: queue.SimpleQueue[Open | BrowserReply | Finish | None] = queue.SimpleQueue()
         threading.Thread(target=self._send_all, name="browser", daemon=True).start()
 
@@ -60,21 +60,21 @@ class Browser:
         self._outbox.put(message)
 
     def receive(self, seconds: float) -> BrowserRequest | Rendered | Failed | None:
-        """Returns None if the browser has said nothing in that time."""
+        """Returns None if the browser has sent nothing in that time."""
         message = self._receive(seconds)
         if isinstance(message, BrowserRequest | Rendered | Failed):
             return message
         return None
 
-    def has_cleared(self) -> bool:
-        """Waits until the browser has put away the page that it has just rendered."""
+    def wait_until_cleared(self) -> bool:
+        """Waits up to 5 s for the browser to unload the last page, and returns whether it did."""
         try:
             return self._channel.poll(_CLEAR_SECONDS) and self._channel.recv() is None
         except (EOFError, OSError):
             return False
 
     def memory(self) -> int:
-        return process_tree.own_bytes(self._process.pid)
+        return process_tree.private_bytes(self._process.pid)
 
     def close(self) -> None:
         """May be called from any thread, and more than once."""
@@ -84,7 +84,7 @@ class Browser:
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
-            process_tree.end_descendants(self._process.pid)
+            process_tree.kill_descendants(self._process.pid)
             self._process.kill()
             self._process.wait()
 

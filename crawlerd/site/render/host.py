@@ -1,4 +1,4 @@
-"""The browser process. It drives one Chromium, shows one page at a time, and asks its parent for every request."""
+"""The browser process. It drives one Chromium, renders one page at a time, and has its parent make every request."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ from playwright.sync_api import Browser, Error, Page, Playwright, sync_playwrigh
 from crawlerd.site.render import isolation
 from crawlerd.site.render.messages import Failed, Launched, Open, Rendered
 from crawlerd.site.render.page_session import PageSession, refuse
-from crawlerd.site.render.process_tree import end_descendants
+from crawlerd.site.render.process_tree import kill_descendants
 
 _FLAGS = (*isolation.NO_NETWORK_FLAGS, "--js-flags=--max-old-space-size=512", "--disable-gpu")
 
@@ -33,8 +33,8 @@ class _Host:
         self._browser = browser
         self._parent = parent
         self._tab: _Tab | None = None
-        self._showing: PageSession | None = None
-        # At the level of the browser this sees the requests of frames and workers too, and every hop of a redirect.
+        self._session: PageSession | None = None
+        # A browser-level session also intercepts the requests of frames and workers, and every hop of a redirect.
         self._network = browser.new_browser_cdp_session()
         self._network.on("Fetch.requestPaused", self._on_request)
         self._network.send("Fetch.enable", {"patterns": [{"urlPattern": "*"}]})
@@ -42,22 +42,22 @@ class _Host:
     def serve(self) -> NoReturn:
         while True:
             job = self._parent.recv()
-            if isinstance(job, Open):  # anything else came too late for the page before
+            if isinstance(job, Open):  # any other message is a late one for the previous page
                 self._parent.send(self._render(job))
                 self._clear()
 
     def _render(self, job: Open) -> Rendered | Failed:
         try:
             tab = self._tab_for(job)
-            self._showing = PageSession(job, tab.page, tab.frame_id, self._network, self._parent)
-            return self._showing.render()
+            self._session = PageSession(job, tab.page, tab.frame_id, self._network, self._parent)
+            return self._session.render()
         except Error as error:
             return Failed(f"the browser gave up on it: {_first_line(error)}")
         finally:
-            self._showing = None
+            self._session = None
 
     def _clear(self) -> None:
-        """Ends the page's scripts, and then tells the parent that the browser is fit for another."""
+        """Ends the page's scripts, and then tells the parent that the browser is ready for the next page."""
         if self._tab:
             for popup in self._tab.page.context.pages[1:]:
                 popup.close()
@@ -78,8 +78,8 @@ class _Host:
         return self._tab
 
     def _on_request(self, event: dict[str, Any]) -> None:
-        if self._showing:
-            self._showing.on_request(event)
+        if self._session:
+            self._session.on_request(event)
         else:
             refuse(self._network, event["requestId"])
 
@@ -95,16 +95,16 @@ def _first_line(error: Error) -> str:
     return error.message.partition("\n")[0]
 
 
-def _end(folder: str) -> NoReturn:
-    end_descendants(os.getpid())
+def _exit(folder: str) -> NoReturn:
+    kill_descendants(os.getpid())
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
-def _end_with_parent(folder: str) -> None:
+def _exit_with_parent(folder: str) -> None:
     """The parent never writes to stdin, so it becomes readable when the parent closes it or dies."""
     select.select([0], [], [])
-    _end(folder)
+    _exit(folder)
 
 
 def main() -> None:
@@ -116,11 +116,11 @@ def main() -> None:
     os.set_inheritable(given.channel, False)
     parent = Connection(given.channel)
     has_namespace = isolation.leave_the_network()
-    isolation.adopt_orphans()
-    isolation.step_aside(set(given.cores))
+    isolation.become_subreaper()
+    isolation.lower_priority(set(given.cores))
     folder = tempfile.mkdtemp(prefix="crawlerd-")
     os.environ.update(TMPDIR=folder, HOME=folder)
-    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
     try:
         browser, has_sandbox = _launch(sync_playwright().start(), given.binary)
         host = _Host(browser, parent)
@@ -129,7 +129,7 @@ def main() -> None:
     except Error as error:
         parent.send(Failed(_first_line(error)))
     finally:
-        _end(folder)
+        _exit(folder)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Cuts the browser process off from the network, and from the fetcher's core."""
+"""Cuts the browser process off from the network, and keeps it from slowing the fetcher."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _NOBODY = 65534
 _NICENESS = 2
 
-# These hold where there are no namespaces. Every connection goes to a proxy whose name, like all, does not resolve.
+# These flags block the network even without namespaces: all traffic goes to a proxy, and no name resolves.
 NO_NETWORK_FLAGS = (
     "--proxy-server=http://no-network.invalid",
     "--proxy-bypass-list=<-loopback>",
@@ -37,15 +37,15 @@ def leave_the_network() -> bool:
     return True
 
 
-def adopt_orphans() -> None:
+def become_subreaper() -> None:
     """Keeps every process of the browser among this one's descendants, so that all can be found and ended."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "prctl"):
         libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def step_aside(cores: set[int]) -> None:
-    """Moves to these cores, if any are given, and yields to the fetchers on whichever it shares."""
+def lower_priority(cores: set[int]) -> None:
+    """Lowers this process's priority, and moves it to these cores if any are given."""
     if cores and hasattr(os, "sched_setaffinity"):
         with suppress(OSError):
             os.sched_setaffinity(0, cores)

@@ -19,13 +19,13 @@ from crawlerd.site.render.pool import BrowserPool
 
 MAX_REQUESTS = 200
 MAX_BYTES = 50 * 1024 * 1024
-_LONGEST_WAIT_FOR_PACE = 120.0
+_MAX_RATE_LIMIT_WAIT = 120.0
 _MAX_PAGE_HEADER_BYTES = 16 * 1024
-_NOT_FROM_THE_PAGE = (
+_DROPPED_REQUEST_HEADERS = (
     "user-agent", "cookie", "host", "connection", "content-length", "transfer-encoding", "te", "upgrade",
     "accept-encoding", "range", "if-none-match", "if-modified-since", "proxy-authorization",
 )  # fmt: skip
-_NOT_FOR_THE_BROWSER = (
+_DROPPED_RESPONSE_HEADERS = (
     "content-encoding",
     "content-length",
     "transfer-encoding",
@@ -35,19 +35,19 @@ _NOT_FOR_THE_BROWSER = (
 
 
 class RenderContext(NamedTuple):
-    """What an engine lends to the rendering of a page."""
+    """What rendering a page needs from the in-memory or durable crawl that runs it."""
 
     browsers: BrowserPool
     limiter: Limiter
-    """It lets a request to any site wait for its turn."""
+    """Paces the page's requests, to any site."""
     bytes_left: float = math.inf
-    """Of the run's budget."""
+    """What remains of the run's byte budget."""
     recall_asset: Callable[[str], Document | None] = lambda url: None
     """Finds a script or a style sheet that another process has fetched for the run."""
 
 
-class Unsettled(Exception):
-    """A request failed for a reason that may pass, so the page would lack a part."""
+class TransientFailure(Exception):
+    """A request to the page's own site failed temporarily, so the whole page should be retried."""
 
     def __init__(self, result: FetchResult) -> None:
         self.result = result
@@ -61,22 +61,22 @@ class Loader:
         plan: Plan,
         fetcher: Fetches,
         assets: Assets,
-        stage: RenderContext,
+        context: RenderContext,
         jars: CookieJars,
         page_url: str,
     ) -> None:
         self._plan = plan
         self._fetcher = fetcher
         self._assets = assets
-        self._stage = stage
+        self._context = context
         self._jars = jars
         self._via = Via(Source.REQUISITE, 0, page_url)
         self._lock = threading.Lock()
         self._redirected: dict[str, Document] = {}
         """Responses that are waiting for the browser to follow their redirect."""
         self._responses: dict[str, LoadedResource] = {}
-        self._asked = 0
-        self._bytes_shown = 0
+        self._requests_received = 0
+        self._bytes_served = 0
         self.requests_made = 0
         self.bytes_fetched = 0
         self.is_private = False
@@ -88,99 +88,101 @@ class Loader:
         """The responses that the run does not have yet."""
         return list(self._responses.values())
 
-    def answer(self, ask: BrowserRequest) -> BrowserReply:
-        """Raises Unsettled."""
-        refusal = BrowserReply(ask.id, 0, [], b"")
+    def answer(self, request: BrowserRequest) -> BrowserReply:
+        """Raises TransientFailure."""
+        refusal = BrowserReply(request.id, 0, [], b"")
         try:
-            url = normalize_url(ask.url)
+            url = normalize_url(request.url)
         except InvalidUrl:
             return refusal
-        if ask.method not in ("GET", "HEAD") or self._plan.excludes(url):
+        if request.method not in ("GET", "HEAD") or self._plan.excludes(url):
             return refusal
         if arrived := self._redirected.pop(url, None):
-            return answer_with(ask.id, arrived)
-        if not self._has_room():
+            return reply_with(request.id, arrived)
+        if not self._admit_request():
             return refusal
-        document = self._load(url, ask)
+        document = self._load(url, request)
         if not document.status or document.body_truncated:
             return refusal
         # The browser must know the final URL, for its origin and for relative references.
         if document.url != url:
             self._redirected[document.url] = document
-            return BrowserReply(ask.id, 307, [("Location", document.url), *_permissions(ask)], b"")
-        return answer_with(ask.id, document)
+            return BrowserReply(request.id, 307, [("Location", document.url), *_cors_headers(request)], b"")
+        return reply_with(request.id, document)
 
-    def _has_room(self) -> bool:
+    def _admit_request(self) -> bool:
         with self._lock:
-            self._asked += 1
-            is_spent = self.bytes_fetched >= self._stage.bytes_left
-            if self._asked > MAX_REQUESTS or self._bytes_shown >= MAX_BYTES or is_spent:
+            self._requests_received += 1
+            is_spent = self.bytes_fetched >= self._context.bytes_left
+            if self._requests_received > MAX_REQUESTS or self._bytes_served >= MAX_BYTES or is_spent:
                 self.is_cut = True
             return not self.is_cut
 
-    def _load(self, url: str, ask: BrowserRequest) -> Document:
-        if ask.is_code:
-            asset = self._assets.get(url, lambda: self._load_asset(url, ask))
+    def _load(self, url: str, request: BrowserRequest) -> Document:
+        if request.is_code:
+            asset = self._assets.get(url, lambda: self._load_asset(url, request))
         else:
-            asset = Asset(self._fetch(url, ask))
+            asset = Asset(self._fetch(url, request))
         document = asset.document
         with self._lock:
-            self._bytes_shown += document.size
+            self._bytes_served += document.size
             self.is_private = self.is_private or document.private
-            if document.status and not asset.is_saved and ask.method == "GET":
+            if document.status and not asset.is_saved and request.method == "GET":
                 self._responses.setdefault(
-                    url, LoadedResource(replace(document, raw=document.raw or b""), ask.is_code)
+                    url, LoadedResource(replace(document, raw=document.raw or b""), request.is_code)
                 )
         return document
 
-    def _load_asset(self, url: str, ask: BrowserRequest) -> Asset:
-        if stored := self._stage.recall_asset(url):
+    def _load_asset(self, url: str, request: BrowserRequest) -> Asset:
+        if stored := self._context.recall_asset(url):
             return Asset(stored, is_saved=True)
-        return Asset(self._fetch(url, ask))
+        return Asset(self._fetch(url, request))
 
-    def _fetch(self, url: str, ask: BrowserRequest) -> Document:
-        request = FetchRequest(
+    def _fetch(self, url: str, request: BrowserRequest) -> Document:
+        fetch_request = FetchRequest(
             url,
             source_hint=self._via.hint,
             take_links=False,
             credentials=self._plan.credentials,
-            limiter=self._stage.limiter,
-            patience=_LONGEST_WAIT_FOR_PACE,
+            limiter=self._context.limiter,
+            patience=_MAX_RATE_LIMIT_WAIT,
             kind="requisite",
             jars=self._jars,
             recall=lambda _: None,
             may_redirect_to=lambda target: not self._plan.excludes(target),
-            method=ask.method,
-            page_headers=_passed_on(ask.headers),
+            method=request.method,
+            page_headers=_forwarded_headers(request.headers),
         )
         with self._lock:
             self.requests_made += 1
-        result = self._fetcher.fetch(request)
+        result = self._fetcher.fetch(fetch_request)
         with self._lock:
             self.bytes_fetched += result.document.size
-        may_pass = result.outcome == Outcome.POSTPONED or result.retryable
-        # A broken tracker or advertisement on another site must not cost the page.
-        if may_pass and site_of(url) == site_of(self._via.referrer):
-            raise Unsettled(result)
+        is_transient = result.outcome == Outcome.POSTPONED or result.retryable
+        # A broken tracker or advertisement on another site must not fail the page.
+        if is_transient and site_of(url) == site_of(self._via.referrer):
+            raise TransientFailure(result)
         return result.document
 
 
-def answer_with(identifier: str, document: Document) -> BrowserReply:
-    headers = [(name, value) for name, value in document.headers if name.lower() not in _NOT_FOR_THE_BROWSER]
+def reply_with(identifier: str, document: Document) -> BrowserReply:
+    headers = [
+        (name, value) for name, value in document.headers if name.lower() not in _DROPPED_RESPONSE_HEADERS
+    ]
     return BrowserReply(identifier, document.status, headers, document.raw or b"")
 
 
-def _passed_on(headers: dict[str, str]) -> dict[str, str]:
+def _forwarded_headers(headers: dict[str, str]) -> dict[str, str]:
     """Returns the headers that the page itself may set, such as the public key of its API."""
     kept = {
         name.title(): value
         for name, value in headers.items()
-        if name.lower() not in _NOT_FROM_THE_PAGE and value.isascii() and value.isprintable()
+        if name.lower() not in _DROPPED_REQUEST_HEADERS and value.isascii() and value.isprintable()
     }
     return kept if sum(len(name + value) for name, value in kept.items()) <= _MAX_PAGE_HEADER_BYTES else {}
 
 
-def _permissions(ask: BrowserRequest) -> Headers:
+def _cors_headers(request: BrowserRequest) -> Headers:
     """Lets a request across origins follow a redirect. The final response still decides whether it may be read."""
-    origin = ask.headers.get("Origin", "*")
+    origin = request.headers.get("Origin", "*")
     return [("Access-Control-Allow-Origin", origin), ("Access-Control-Allow-Credentials", "true")]

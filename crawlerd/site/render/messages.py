@@ -1,4 +1,4 @@
-"""What a fetcher and its browser process say to each other."""
+"""The messages between a fetcher and its browser process."""
 
 from typing import NamedTuple
 
@@ -53,8 +53,8 @@ class Rendered(NamedTuple):
     html: str
     location: str
     """The page's URL as its scripts left it."""
-    leads_to: str
-    """Where they tried to send the reader, if anywhere."""
+    redirect_url: str
+    """The URL that the scripts tried to navigate to, or an empty string."""
     was_ready: bool
 
 

@@ -16,7 +16,7 @@ from crawlerd.site.parse import html
 from crawlerd.site.parse.html import HtmlLinkExtractor
 from crawlerd.site.parse.resolver import absolute
 from crawlerd.site.render.assets import Assets
-from crawlerd.site.render.loader import Loader, RenderContext, Unsettled, answer_with
+from crawlerd.site.render.loader import Loader, RenderContext, TransientFailure, reply_with
 from crawlerd.site.render.messages import Open, Rendered
 
 
@@ -38,32 +38,30 @@ class Renderer:
         self.assets = Assets()
 
     def render(
-        self, fetched: FetchResult, reading: Reading, stage: RenderContext, jars: CookieJars
+        self, fetched: FetchResult, reading: Reading, context: RenderContext, jars: CookieJars
     ) -> FetchResult:
-        """Raises NoBrowser. Whatever else goes wrong is the page's own failure."""
-        from crawlerd.site.render.watch import BrowserLost
+        """Raises NoBrowser. Any other problem is returned as a failed result."""
+        from crawlerd.site.render.page_job import BrowserFailed
 
         document = fetched.document
-        loader = Loader(self._plan, self._fetcher, self.assets, stage, jars, document.url)
+        loader = Loader(self._plan, self._fetcher, self.assets, context, jars, document.url)
         try:
-            result = self._read(fetched, self._show(document, loader, stage), loader, reading)
-        except BrowserLost as error:
+            result = self._read(fetched, self._run_in_browser(document, loader, context), loader, reading)
+        except BrowserFailed as error:
             result = _failed(document, str(error))
-        except Unsettled as unsettled:
-            part = without_traceback(unsettled).result
-            result = _failed(
-                document, f"a script or its data could not be fetched ({part.reason or 'no turn came'})"
-            )
+        except TransientFailure as failure:
+            reason = without_traceback(failure).result.reason or "it waited too long for the rate limit"
+            result = _failed(document, f"a script or its data could not be fetched ({reason})")
             result.retryable = True
         result.loaded_bytes = loader.bytes_fetched
         return result
 
-    def _show(self, document: Document, loader: Loader, stage: RenderContext) -> Rendered:
-        from crawlerd.site.render.watch import Watch
+    def _run_in_browser(self, document: Document, loader: Loader, context: RenderContext) -> Rendered:
+        from crawlerd.site.render.page_job import PageJob
 
         plan, config = self._plan, self._plan.config
-        response = answer_with("", document)._replace(status=200)
-        # The browser must read the bytes as crawlerd did, whatever the server called them.
+        response = reply_with("", document)._replace(status=200)
+        # The browser must read the bytes as crawlerd did, whatever charset the server declared.
         headers = [each for each in response.headers if each[0].lower() not in ("content-type", "refresh")]
         headers.append(("Content-Type", f"{document.content_type}; charset={document.charset}"))
         job = Open(
@@ -75,9 +73,9 @@ class Renderer:
             plan.options.requisites,
             config.max_response_bytes,
         )
-        gap = stage.limiter.gap(site_of(document.url), config)
-        with stage.browsers.borrow() as browser:
-            return Watch(browser, loader, config.fetch_timeout, gap, plan.site_concurrency).show(job)
+        gap = context.limiter.gap(site_of(document.url), config)
+        with context.browsers.borrow() as browser:
+            return PageJob(browser, loader, config.fetch_timeout, gap, plan.site_concurrency).run(job)
 
     def _read(
         self, fetched: FetchResult, rendered: Rendered, loader: Loader, reading: Reading
@@ -105,7 +103,7 @@ class Renderer:
         return replace(fetched, document=document, responses=loader.responses)
 
     def _page_of(self, served: Document, rendered: Rendered, reading: Reading) -> Page:
-        """Reads the rendered markup. Scripts can add to the served page's directives, but not lift them."""
+        """Reads the rendered markup. Scripts can add to the served page's directives, but not remove them."""
         config = self._plan.config
         extractor = HtmlLinkExtractor(config.max_links) if self._plan.options.follow_links else None
         location = absolute(rendered.location, served.url) or served.url
@@ -117,7 +115,9 @@ class Renderer:
             noai=page.noai or served.noai,
             nofollow=page.nofollow or served.nofollow,
             language=page.language or served.language,
-            refresh_url=absolute(rendered.leads_to, location) if rendered.leads_to else served.refresh_url,
+            refresh_url=absolute(rendered.redirect_url, location)
+            if rendered.redirect_url
+            else served.refresh_url,
             needs_javascript=False,
         )
 

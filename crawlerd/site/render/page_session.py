@@ -11,16 +11,16 @@ from playwright.sync_api import CDPSession, Error, Page
 from crawlerd.site.render.messages import BrowserReply, BrowserRequest, Failed, Finish, Open, Rendered
 
 _QUIET_SECONDS = 0.3
-"""A page is ready once it has loaded, and has neither asked for anything nor changed for this long."""
+"""A page is ready once it has loaded, and has neither made a request nor changed for this long."""
 _QUIET_SECONDS_IF_BLANK = 2.0
-_LOOK_EVERY_MS = 50
-_LOOK_FOR_SELECTOR_EVERY_MS = 10
+_INSPECT_EVERY_MS = 50
+_MATCH_SELECTOR_EVERY_MS = 10
 _POLL_SECONDS = 0.005
 _CODE = ("Script", "Stylesheet")
 _DATA = ("XHR", "Fetch", "Other")
 _MEDIA = ("Image", "Font", "Media", "Manifest", "TextTrack", "Document")
 
-_LOOK = """selector => [
+_INSPECT = """selector => [
     document.readyState === 'complete',
     document.getElementsByTagName('*').length + (document.body?.textContent.length ?? 0),
     selector ? document.querySelector(selector) !== null : (document.body?.innerText.trim().length ?? 0) >= 100,
@@ -39,19 +39,19 @@ class PageSession:
         self._network = network
         self._parent = parent
         self._was_served = False
-        self._awaited: set[str] = set()
+        self._pending: set[str] = set()
         self._is_relaying = False
         self._active_at = time.monotonic()
-        self._extent = 0
+        self._dom_size = 0
         self._is_time_up = False
-        self._leads_to = ""
+        self._redirect_url = ""
 
     def render(self) -> Rendered | Failed:
         try:
             self._page.goto(self._job.url, wait_until="commit", timeout=0)
             while not (is_ready := self._is_ready()) and not self._is_time_up:
                 self._page.wait_for_timeout(
-                    _LOOK_FOR_SELECTOR_EVERY_MS if self._job.wait_for else _LOOK_EVERY_MS
+                    _MATCH_SELECTOR_EVERY_MS if self._job.wait_for else _INSPECT_EVERY_MS
                 )
                 self._take_messages(0)
             html = self._page.evaluate(_SERIALISE, self._job.max_characters)
@@ -59,7 +59,7 @@ class PageSession:
             self._is_time_up = True
         if not isinstance(html, str):
             return Failed("the rendered page is larger than the size cap")
-        return Rendered(html, self._page.url, self._leads_to, is_ready)
+        return Rendered(html, self._page.url, self._redirect_url, is_ready)
 
     def on_request(self, event: dict[str, Any]) -> None:
         request, kind, identifier = event["request"], event["resourceType"], event["requestId"]
@@ -68,7 +68,7 @@ class PageSession:
         elif request["method"] == "OPTIONS":
             respond(self._network, _preflight(identifier, request["headers"]))
         elif self._is_wanted(kind, request["headers"]):
-            self._awaited.add(identifier)
+            self._pending.add(identifier)
             self._parent.send(
                 BrowserRequest(
                     identifier, request["method"], request["url"], request["headers"], kind in _CODE
@@ -87,27 +87,27 @@ class PageSession:
         return kind in (*_CODE, *_DATA)
 
     def _navigate(self, identifier: str, url: str) -> None:
-        """The page stays where it is. Where it wanted to go is for the crawl to decide on."""
+        """Serves the page itself. A later navigation is refused and recorded, for the crawl to follow or not."""
         if self._was_served:
-            self._leads_to = self._leads_to or url
+            self._redirect_url = self._redirect_url or url
             refuse(self._network, identifier)
         else:
             self._was_served = True
             respond(self._network, self._job.response._replace(id=identifier))
 
     def _relay(self) -> None:
-        """Passes answers on until none is awaited.
+        """Passes the parent's replies to the browser until no request is pending.
 
-        It runs beside `render`, which may be stuck in a look at a page whose script waits for one of them.
+        This runs concurrently with `render`, which blocks while the page's script waits for a synchronous request.
         """
         if self._is_relaying:
             return
         self._is_relaying = True
         with suppress(Error):
-            while self._awaited and not self._is_time_up:
+            while self._pending and not self._is_time_up:
                 self._take_messages(_POLL_SECONDS)
                 self._page.wait_for_timeout(0)  # lets Playwright deliver further requests
-        for identifier in list(self._awaited):
+        for identifier in list(self._pending):
             refuse(self._network, identifier)
         self._is_relaying = False
 
@@ -116,24 +116,24 @@ class PageSession:
             message, wait = self._parent.recv(), 0
             if isinstance(message, Finish):
                 self._is_time_up = True
-            elif message.id in self._awaited:
-                self._awaited.remove(message.id)
-                if message.status:  # a page that keeps asking in vain is idle
+            elif message.id in self._pending:
+                self._pending.remove(message.id)
+                if message.status:  # refused requests do not count as activity
                     self._active_at = time.monotonic()
                 respond(self._network, message)
 
     def _is_ready(self) -> bool:
-        if self._awaited and not self._job.wait_for:
+        if self._pending and not self._job.wait_for:
             return False
-        has_loaded, extent, has_content = self._page.evaluate(_LOOK, self._job.wait_for)
+        has_loaded, dom_size, has_content = self._page.evaluate(_INSPECT, self._job.wait_for)
         if self._job.wait_for:
-            return bool(has_content or self._leads_to)
-        if extent != self._extent:
-            self._extent, self._active_at = extent, time.monotonic()
-        if self._leads_to:
+            return bool(has_content or self._redirect_url)
+        if dom_size != self._dom_size:
+            self._dom_size, self._active_at = dom_size, time.monotonic()
+        if self._redirect_url:
             has_loaded = has_content = True
         quiet = _QUIET_SECONDS if has_content else _QUIET_SECONDS_IF_BLANK
-        return bool(has_loaded) and not self._awaited and time.monotonic() - self._active_at >= quiet
+        return bool(has_loaded) and not self._pending and time.monotonic() - self._active_at >= quiet
 
 
 def respond(network: CDPSession, answer: BrowserReply) -> None:
@@ -159,7 +159,7 @@ def refuse(network: CDPSession, identifier: str, reason: str = "Aborted") -> Non
 
 
 def _preflight(identifier: str, headers: dict[str, str]) -> BrowserReply:
-    """A preflight never leaves. The browser still checks whether the real response may be read."""
+    """Answers a CORS preflight without sending it. The browser still checks whether the real response may be read."""
     asked = {name.lower(): value for name, value in headers.items()}
     allowed = [
         ("Access-Control-Allow-Origin", asked.get("origin", "*")),

@@ -1,4 +1,4 @@
-"""Lends out one process's browsers. They are started when first needed, and replaced as they grow."""
+"""One process's browsers. Each is started on demand, and closed after 500 pages, above 600 MB or after 60 s idle."""
 
 import threading
 import time
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from crawlerd.site.render.browser import Browser
 
 BROWSERS = 2
-_PAGES_FOR_A_BROWSER = 500
-_BYTES_FOR_AN_IDLE_BROWSER = 600 * 1024 * 1024
-_WEIGH_EVERY_PAGES = 5
+_MAX_PAGES_PER_BROWSER = 500
+_MAX_IDLE_BYTES = 600 * 1024 * 1024
+_PAGES_PER_MEMORY_CHECK = 5
 _IDLE_SECONDS = 60.0
 _PAUSE_AFTER_FAILED_START = 30.0
 
@@ -25,11 +25,11 @@ class BrowserPool:
         self._configured = configured
         self._changed = threading.Condition()
         self._idle: list[Browser] = []
-        self._lent: set[Browser] = set()
+        self._in_use: set[Browser] = set()
         self._borrowers = 0
-        self._turns = threading.Semaphore(BROWSERS)
+        self._slots = threading.Semaphore(BROWSERS)
         self._is_closed = False
-        self._obstacle, self._obstacle_until = "", 0.0
+        self._problem, self._problem_until = "", 0.0
         self._used_at = 0.0
 
     @property
@@ -39,9 +39,9 @@ class BrowserPool:
 
     def obstacle(self) -> str:
         """Returns why this process cannot render, or an empty string."""
-        if time.monotonic() >= self._obstacle_until:
-            self._note_obstacle("; ".join(setup.what_is_missing(self._configured)))
-        return self._obstacle
+        if time.monotonic() >= self._problem_until:
+            self._remember_problem("; ".join(setup.what_is_missing(self._configured)))
+        return self._problem
 
     @contextmanager
     def borrow(self) -> Iterator["Browser"]:
@@ -49,14 +49,14 @@ class BrowserPool:
         with self._changed:
             self._borrowers += 1
         try:
-            with self._turns:
+            with self._slots:
                 browser = self._take()
-                is_fit = False
+                is_reusable = False
                 try:
                     yield browser
-                    is_fit = _is_fit(browser)
+                    is_reusable = _is_reusable(browser)
                 finally:
-                    self._give_back(browser, is_fit=is_fit)
+                    self._release(browser, is_reusable=is_reusable)
         finally:
             with self._changed:
                 self._borrowers -= 1
@@ -64,7 +64,7 @@ class BrowserPool:
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
-            browsers, self._idle = [*self._idle, *self._lent], []
+            browsers, self._idle = [*self._idle, *self._in_use], []
             self._changed.notify_all()
         for browser in browsers:
             browser.close()
@@ -74,45 +74,45 @@ class BrowserPool:
 
         with self._changed:
             if self._is_closed or self.obstacle():
-                raise NoBrowser(self._obstacle or "the crawl has ended")
+                raise NoBrowser(self._problem or "the crawl has ended")
             if self._idle:
-                self._lent.add(browser := self._idle.pop())
+                self._in_use.add(browser := self._idle.pop())
                 return browser
-            self._lent.add(browser := Browser(setup.find_browser(self._configured) or ""))
+            self._in_use.add(browser := Browser(setup.find_browser(self._configured) or ""))
         try:
             browser.wait_until_started()
         except NoBrowser as error:
-            self._note_obstacle(str(error))
-            self._give_back(browser, is_fit=False)
+            self._remember_problem(str(error))
+            self._release(browser, is_reusable=False)
             raise
-        threading.Thread(target=self._retire_when_idle, args=(browser,), name="browser", daemon=True).start()
+        threading.Thread(target=self._close_when_idle, args=(browser,), name="browser", daemon=True).start()
         return browser
 
-    def _give_back(self, browser: "Browser", *, is_fit: bool) -> None:
+    def _release(self, browser: "Browser", *, is_reusable: bool) -> None:
         with self._changed:
-            self._lent.remove(browser)
+            self._in_use.remove(browser)
             self._used_at = time.monotonic()
             self._changed.notify_all()
-            if is_fit and not self._is_closed:
+            if is_reusable and not self._is_closed:
                 self._idle.append(browser)
                 return
         browser.close()
 
-    def _retire_when_idle(self, browser: "Browser") -> None:
+    def _close_when_idle(self, browser: "Browser") -> None:
         with self._changed:
-            while browser in self._lent or browser in self._idle:
+            while browser in self._in_use or browser in self._idle:
                 if browser in self._idle and time.monotonic() - self._used_at >= _IDLE_SECONDS:
                     self._idle.remove(browser)
                     break
                 self._changed.wait(_IDLE_SECONDS)
         browser.close()
 
-    def _note_obstacle(self, obstacle: str) -> None:
-        self._obstacle, self._obstacle_until = obstacle, time.monotonic() + _PAUSE_AFTER_FAILED_START
+    def _remember_problem(self, problem: str) -> None:
+        self._problem, self._problem_until = problem, time.monotonic() + _PAUSE_AFTER_FAILED_START
 
 
-def _is_fit(browser: "Browser") -> bool:
-    browser.pages_shown += 1
-    if browser.pages_shown >= _PAGES_FOR_A_BROWSER or not browser.has_cleared():
+def _is_reusable(browser: "Browser") -> bool:
+    browser.pages_rendered += 1
+    if browser.pages_rendered >= _MAX_PAGES_PER_BROWSER or not browser.wait_until_cleared():
         return False
-    return browser.pages_shown % _WEIGH_EVERY_PAGES != 0 or browser.memory() < _BYTES_FOR_AN_IDLE_BROWSER
+    return browser.pages_rendered % _PAGES_PER_MEMORY_CHECK != 0 or browser.memory() < _MAX_IDLE_BYTES

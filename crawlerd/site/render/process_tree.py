@@ -1,4 +1,4 @@
-"""A browser is many processes. These functions treat them as one."""
+"""Measures and kills all the processes of a browser."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ def descendants(pid: int) -> list[psutil.Process]:
         return []
 
 
-def own_bytes(pid: int) -> int:
+def private_bytes(pid: int) -> int:
     """Returns the memory of a process's descendants, without the program files that they share."""
     total = 0
     for process in descendants(pid):
@@ -22,7 +22,7 @@ def own_bytes(pid: int) -> int:
     return total
 
 
-def end_descendants(pid: int) -> None:
+def kill_descendants(pid: int) -> None:
     for process in descendants(pid):
         with suppress(psutil.Error):
             process.kill()

@@ -169,7 +169,7 @@ def test_symbolic_links_in_the_folder_are_not_followed(tmp_path):
     assert (site / "b.md").read_text().endswith("Rye\n")
 
 
-def test_a_change_in_what_is_dropped_is_none(crawl, host):
+def test_a_change_in_dropped_elements_does_not_count(crawl, host):
     def change_after(text):
         page(host, "/", text=text)
         return crawl("/", select="article", drop=["time"]).documents["/"].change

@@ -250,7 +250,7 @@ def test_what_a_page_says_about_itself():
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_json_ld_is_read_despite_a_templates_slips(text, values):
+def test_json_ld_is_read_despite_syntax_errors(text, values):
     assert described(f'<script type="application/ld+json">{text}</script>').json_ld == values
 
 

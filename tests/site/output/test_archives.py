@@ -64,7 +64,7 @@ def test_a_warc_has_each_hop_the_true_status_and_the_header_bytes_but_no_credent
     assert b"secret" not in data
 
 
-def test_a_page_that_was_not_modified_is_archived_as_what_it_stands_for(crawl, host):
+def test_a_page_that_was_not_modified_is_archived_as_the_earlier_200(crawl, host):
     url = page(host, "/", text="rye")
     crawl("/")
     again = crawl("/")
@@ -92,7 +92,7 @@ def test_every_url_that_leads_to_a_page_is_archived_and_the_page_once(crawl, hos
     ]
 
 
-def test_a_detour_for_a_cookie_leaves_no_loop():
+def test_redirects_for_a_cookie_check_leave_no_loop():
     hops = [Hop(URL, 302, [("Location", "/check")]), Hop(f"{URL}check", 302, [("Location", "/")])]
     data = packed(Warc(), [Document(url=URL, hops=hops, status=200, raw=b"rye")])
     assert responses(data) == [(f"{URL}check", 302, "/", b""), (URL, 200, None, b"rye")]
@@ -161,7 +161,7 @@ def test_a_wacz_holds_no_bodies():
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_an_abandoned_wacz_goes_quietly():
+def test_an_unfinished_wacz_prints_no_traceback():
     cycle = [Wacz()]
     cycle.append(cycle)
     assert cycle[0].head().startswith(b"PK")

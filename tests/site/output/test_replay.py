@@ -31,13 +31,13 @@ def tool(package, name):
 
 
 @pytest.fixture
-def dead_end():
+def blocking_proxy():
     """A proxy that answers 404 to everything, so that no tool can leave this machine."""
     with Host() as proxy:
         yield proxy.url
 
 
-def behind(proxy):
+def proxy_environment(proxy):
     return os.environ | {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"}
 
 
@@ -73,7 +73,7 @@ def seeds(host):
 @contextmanager
 def pywb(archive, proxy):
     """Yields the address of a server that replays the archive."""
-    options, port = {"cwd": archive.parent, "env": behind(proxy)}, free_port()
+    options, port = {"cwd": archive.parent, "env": proxy_environment(proxy)}, free_port()
     (archive.parent / "config.yaml").write_text("framed_replay: false\n")
     for words in (["init", "all"], ["add", "--unpack-wacz", "all", archive]):
         subprocess.run([tool("pywb", "wb-manager"), *words], check=True, capture_output=True, **options)
@@ -117,13 +117,13 @@ def statuses(browser, url, expected):
 
 
 @pytest.mark.parametrize("name", ["site.warc.gz", "site.wacz"])
-def test_every_request_of_a_replayed_page_answers_200(host, seeds, dead_end, tmp_path, name):
+def test_every_request_of_a_replayed_page_answers_200(host, seeds, blocking_proxy, tmp_path, name):
     crawlerd("crawl", *seeds, *LOCAL, "--requisites", "-o", tmp_path / name)
     host.close()
     expected = (
         "main.css more.css own.woff2 far.js icon.gif w_1,h_1.gif source.gif inline.gif back.gif set.gif"
     )
-    with pywb(tmp_path / name, dead_end) as address, browser_for(address, dead_end) as browser:
+    with pywb(tmp_path / name, blocking_proxy) as address, browser_for(address, blocking_proxy) as browser:
         browser.execute_cdp_cmd("Network.setCacheDisabled", {"cacheDisabled": True})
         for seed, names in zip(seeds, [f"{expected} far.gif framed.gif", "far.js"], strict=True):
             found = statuses(browser, f"http://{address}/all/{seed}", names.split())
@@ -132,10 +132,10 @@ def test_every_request_of_a_replayed_page_answers_200(host, seeds, dead_end, tmp
             assert browser.execute_script("return [...document.images].map(i => i.naturalWidth)") == [1] * 4
 
 
-def test_a_wacz_is_valid(seeds, dead_end, tmp_path):
+def test_a_wacz_is_valid(seeds, blocking_proxy, tmp_path):
     command = [tool("wacz", "wacz"), "validate", "--file", tmp_path / "site.wacz"]
     crawlerd("crawl", *seeds, *LOCAL, "--requisites", "-o", tmp_path / "site.wacz")
-    done = subprocess.run(command, capture_output=True, text=True, env=behind(dead_end))
+    done = subprocess.run(command, capture_output=True, text=True, env=proxy_environment(blocking_proxy))
     assert (done.returncode, "Validation succeeded" in done.stdout) == (0, True), done.stdout + done.stderr
 
 

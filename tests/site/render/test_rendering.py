@@ -243,7 +243,7 @@ def test_a_page_in_an_old_encoding_keeps_its_text(host):
     assert documents["/"].title == "Мука"
 
 
-def test_a_page_that_misbehaves_costs_only_itself(host):
+def test_a_page_that_misbehaves_affects_no_other(host):
     pages = [
         scripted(host, "/loop", "while (true) {}"),
         scripted(host, "/bomb", "const all = []; while (true) all.push(new Uint8Array(1e8).fill(1));"),
@@ -269,7 +269,7 @@ def test_a_page_that_misbehaves_costs_only_itself(host):
     assert sum(each.path == "/data" for each in host.log) <= 200
 
 
-def test_a_browser_that_is_killed_costs_one_page(host):
+def test_a_browser_that_is_killed_fails_one_page(host):
     def kill_the_browser(_):
         for process in browsers_under(os.getpid()):
             if process.pid not in others:

@@ -1,4 +1,4 @@
-"""Has a browser show one page, answers its requests, and holds it to the limits."""
+"""Has a browser render one page, answers its requests, and enforces the limits of time and memory."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,55 +7,57 @@ from crawlerd.site.render.browser import Browser
 from crawlerd.site.render.loader import MAX_REQUESTS, Loader
 from crawlerd.site.render.messages import BrowserReply, BrowserRequest, Failed, Finish, Open, Rendered
 
-LONGEST_SECONDS = 300.0
+MAX_SECONDS = 300.0
 MAX_MEMORY = 1024 * 1024 * 1024
 _SECONDS_TO_FINISH = 5.0
-_WATCH_EVERY = 0.2
+_CHECK_EVERY_SECONDS = 0.2
 _REQUESTS_AT_ONCE = 6
 
 
-class BrowserLost(Exception):
-    """The page has left the browser unfit for another."""
+class BrowserFailed(Exception):
+    """The page failed in the browser, which must not be used again."""
 
 
-class Watch:
-    def __init__(self, browser: Browser, loader: Loader, seconds: float, gap: float, width: int) -> None:
-        """The page has `seconds`, and `gap` more for each request, since it cannot help waiting for the pace."""
+class PageJob:
+    def __init__(
+        self, browser: Browser, loader: Loader, seconds: float, gap: float, concurrency: int
+    ) -> None:
+        """The page has `seconds`, and `gap` more for each request, since requests wait for the rate limit."""
         self._browser = browser
         self._loader = loader
         self._gap = gap
-        self._width = min(width, _REQUESTS_AT_ONCE)
-        self._started = self._weighed_at = time.monotonic()
+        self._concurrency = min(concurrency, _REQUESTS_AT_ONCE)
+        self._started = self._memory_checked_at = time.monotonic()
         self._seconds = seconds
         self._was_told_to_finish = False
         self._requests: list[Future[None]] = []
 
-    def show(self, job: Open) -> Rendered:
-        """Raises BrowserLost, or what a request has raised. No request of the page is under way afterwards."""
-        threads = ThreadPoolExecutor(self._width, "crawl-render")
+    def run(self, job: Open) -> Rendered:
+        """Raises BrowserFailed, or what a request has raised. No request of the page is under way afterwards."""
+        threads = ThreadPoolExecutor(self._concurrency, "crawl-render")
         try:
             self._browser.send(job)
             while True:
-                message = self._browser.receive(_WATCH_EVERY)
+                message = self._browser.receive(_CHECK_EVERY_SECONDS)
                 self._raise_for_requests()
                 if isinstance(message, Rendered):
                     return message
                 if isinstance(message, Failed):
-                    raise BrowserLost(message.reason)
+                    raise BrowserFailed(message.reason)
                 if isinstance(message, BrowserRequest):
                     self._start(threads, message)
                 self._check_limits()
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def _start(self, threads: ThreadPoolExecutor, ask: BrowserRequest) -> None:
+    def _start(self, threads: ThreadPoolExecutor, request: BrowserRequest) -> None:
         if len(self._requests) > MAX_REQUESTS:  # a flood of requests must not queue up here
-            self._browser.send(BrowserReply(ask.id, 0, [], b""))
+            self._browser.send(BrowserReply(request.id, 0, [], b""))
         else:
-            self._requests.append(threads.submit(self._answer, ask))
+            self._requests.append(threads.submit(self._answer, request))
 
-    def _answer(self, ask: BrowserRequest) -> None:
-        self._browser.send(self._loader.answer(ask))
+    def _answer(self, request: BrowserRequest) -> None:
+        self._browser.send(self._loader.answer(request))
 
     def _raise_for_requests(self) -> None:
         done = [each for each in self._requests if each.done()]
@@ -65,14 +67,14 @@ class Watch:
 
     def _check_limits(self) -> None:
         now = time.monotonic()
-        allowed = min(self._seconds + self._gap * self._loader.requests_made, LONGEST_SECONDS)
+        allowed = min(self._seconds + self._gap * self._loader.requests_made, MAX_SECONDS)
         overdue = now - self._started - allowed
         if overdue > _SECONDS_TO_FINISH:
-            raise BrowserLost("its scripts do not end")
+            raise BrowserFailed("its scripts do not end")
         if overdue > 0 and not self._was_told_to_finish:
             self._was_told_to_finish = True
             self._browser.send(Finish())
-        if now - self._weighed_at >= _WATCH_EVERY:
-            self._weighed_at = now
+        if now - self._memory_checked_at >= _CHECK_EVERY_SECONDS:
+            self._memory_checked_at = now
             if self._browser.memory() > MAX_MEMORY:
-                raise BrowserLost("it takes too much memory")
+                raise BrowserFailed("it takes too much memory")
