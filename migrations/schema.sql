@@ -649,11 +649,10 @@ CREATE TABLE crawlerd.frontier (
     source_hint text NOT NULL,
     anchor text NOT NULL,
     enqueued_at timestamptz NOT NULL DEFAULT now(),
+    -- Claiming the URL sets this in the future. A visit sets 'infinity', since its site's lease expires instead.
     ready_at timestamptz NOT NULL DEFAULT now(),
     -- The URL has been counted against the run's budget, so a retry is not counted again.
     started boolean NOT NULL DEFAULT false,
-    -- The holder of the site's lease is fetching the URL.
-    in_flight boolean NOT NULL DEFAULT false,
     attempts integer NOT NULL DEFAULT 0,
     deaths integer NOT NULL DEFAULT 0,
     -- JSON: the redirects and retries so far of a fetch that was postponed.

@@ -36,7 +36,7 @@ class BodyStore:
         """Whether an upload failed so recently that fetching more pages would be in vain."""
         return self._backoff.remaining > 0
 
-    def stow(self, db: Queryable, raw: bytes) -> Packed:
+    def prepare_blob(self, db: Queryable, raw: bytes) -> Packed:
         """Makes bytes ready for `refer`. Call it outside any transaction, since it may upload them."""
         packed = pack(raw)
         if not self._location:

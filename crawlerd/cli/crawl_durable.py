@@ -93,14 +93,14 @@ def _check_bodies(session: Session, run: Run, output: Output) -> None:
 def _go_on(session: Session, run: Run, stored: Plan, amended: Chosen) -> None:
     """Gives the run its new budgets and credentials, and opens it again if a limit ended it."""
     has_ended = run.state == "finished"
-    if has_ended and not run.can_go_on:
+    if has_ended and not run.can_continue:
         common.log.warning("this run has ended (%s), so it is only written out again", run.stopped_by)
         return
     if not has_ended and not amended:
         return
     plan = runs.amend(stored, amended)
     restart_clock = "max_duration" in amended
-    if limit := runs.limit_in_the_way(run, plan, restart_clock=restart_clock):
+    if limit := runs.exhausted_limit(run, plan, restart_clock=restart_clock):
         flag = BY_NAME[limit].flags
         if amended:
             raise ConfigError([f"the run has spent that budget already; give a larger {flag}"])

@@ -13,7 +13,7 @@ class Window(NamedTuple):
     offset: int = 0
 
 
-class Stretch(NamedTuple, Generic[T]):
+class Slice(NamedTuple, Generic[T]):
     rows: list[T]
     total: int
     """The length of the whole list."""
@@ -27,9 +27,9 @@ class PagedStatement(Generic[T]):
         self._total = statements[f"{name}_total"]
         self._row_type = row_type
 
-    def read(self, db: Queryable, parameters: Mapping[str, object], window: Window) -> Stretch[T]:
+    def read(self, db: Queryable, parameters: Mapping[str, object], window: Window) -> Slice[T]:
         [(total,)] = db.rows(self._total, parameters)
         if total <= window.offset or not window.limit:
-            return Stretch([], total)
+            return Slice([], total)
         rows = db.rows(self._rows, {**parameters, **window._asdict()})
-        return Stretch([self._row_type(**row._asdict()) for row in rows], total)
+        return Slice([self._row_type(**row._asdict()) for row in rows], total)

@@ -36,7 +36,7 @@ def commit(database, *stowed, holds=1):
 
 
 def store(database, shelf, raw, holds=1):
-    packed = shelf.stow(database, raw)
+    packed = shelf.prepare_blob(database, raw)
     assert commit(database, packed, holds=holds) == set()
     return packed.hash
 
@@ -83,7 +83,7 @@ def test_equal_bytes_are_uploaded_once(database, bucket, shelf):
 
 def test_of_simultaneous_uploads_one_stays(database, bucket, shelf):
     with ThreadPoolExecutor(4) as threads:
-        first, second, *others = threads.map(lambda _: shelf.stow(database, b"same"), range(4))
+        first, second, *others = threads.map(lambda _: shelf.prepare_blob(database, b"same"), range(4))
         assert commit(database, first, second, first) == set()
         assert list(threads.map(lambda each: commit(database, each), [first, *others])) == [set()] * 3
     expire_a_day_later(database)
@@ -93,7 +93,7 @@ def test_of_simultaneous_uploads_one_stays(database, bucket, shelf):
 
 
 def test_an_upload_that_is_never_committed_is_deleted_but_not_early(database, bucket, shelf):
-    packed = shelf.stow(database, b"its fetcher dies")
+    packed = shelf.prepare_blob(database, b"its fetcher dies")
     with database.direct() as session:
         with session.transaction(force_rollback=True):
             blobs.refer(session, [Reference(packed.hash, packed, 1)])
@@ -105,7 +105,7 @@ def test_an_upload_that_is_never_committed_is_deleted_but_not_early(database, bu
 
 def test_an_upload_that_arrives_after_its_deletion_is_missing_and_deleted_again(database, bucket, shelf):
     bucket.intercept = lambda method, _: expire_a_day_later(database) if method == "PUT" else None
-    packed = shelf.stow(database, b"stalled")
+    packed = shelf.prepare_blob(database, b"stalled")
     assert (len(bucket.keys()), count(database, "loose_object")) == (1, 0)
     assert commit(database, packed) == {packed.hash}
     expire_a_day_later(database)
@@ -113,7 +113,7 @@ def test_an_upload_that_arrives_after_its_deletion_is_missing_and_deleted_again(
 
 
 def test_an_upload_that_is_being_deleted_is_not_adopted(database, bucket, shelf):
-    packed, missing = shelf.stow(database, b"stalled"), []
+    packed, missing = shelf.prepare_blob(database, b"stalled"), []
     bucket.intercept = lambda *_: missing.extend(commit(database, packed))
     expire_a_day_later(database)
     assert (missing, count(database, "blob")) == ([packed.hash], 0)
@@ -122,7 +122,7 @@ def test_an_upload_that_is_being_deleted_is_not_adopted(database, bucket, shelf)
 def test_a_put_wins_before_collection_and_during_the_delete(database, bucket, shelf):
     digest = store(database, shelf, b"again", holds=0)
     let_a_day_pass(database)
-    packed = shelf.stow(database, b"again")
+    packed = shelf.prepare_blob(database, b"again")
     expiry.collect(database)
     assert commit(database, packed, holds=0) == set()
 
@@ -154,7 +154,7 @@ def test_an_outage_is_never_taken_for_a_loss(database, bucket, shelf, tmp_path):
     with bucket.down():
         assert not shelf.is_down()
         with pytest.raises(BucketUnavailable, match="refused"):
-            shelf.stow(database, b"new")
+            shelf.prepare_blob(database, b"new")
         assert shelf.is_down()
         with pytest.raises(BucketUnavailable):
             Blobs(database).find([digest])
@@ -180,14 +180,14 @@ def test_a_silent_bucket_is_given_up_on(database, bucket, shelf, monkeypatch):
     over = threading.Event()
     bucket.intercept = lambda *_: over.wait(30) and None
     with pytest.raises(BucketUnavailable, match="no reply within"):
-        shelf.stow(database, b"body")
+        shelf.prepare_blob(database, b"body")
     over.set()
 
 
 def test_a_refusal_is_named_but_not_quoted(database, bucket, shelf):
     bucket.intercept = lambda *_: (403, f"<Error><Code>ExpiredToken</Code><T>{SECRET}</T></Error>".encode())
     with pytest.raises(BucketUnavailable, match=r"unavailable: it answers ExpiredToken$"):
-        shelf.stow(database, b"body")
+        shelf.prepare_blob(database, b"body")
 
 
 def test_a_lost_or_changed_object_costs_only_its_own_body(database, bucket, shelf):
@@ -231,7 +231,7 @@ def test_a_node_that_only_crawls_the_web_deletes_expired_objects(database, dsn, 
     kept = store(database, shelf, b"held")
     store(database, shelf, b"expired", holds=0)
     folder = BodyStore(str(tmp_path))
-    commit(database, *(folder.stow(database, b"%d" % n) for n in range(260)), holds=0)
+    commit(database, *(folder.prepare_blob(database, b"%d" % n) for n in range(260)), holds=0)
     bucket.intercept = lambda *_: (403, b"")
     with Daemon(DATABASE_URL=dsn) as daemon:
         wait_for(lambda: daemon.logged("expired bodies will be deleted later") and not files(tmp_path))

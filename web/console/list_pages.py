@@ -14,7 +14,7 @@ from crawlerd.catalog.selection import Selection
 from ..access import CONSOLE
 from ..context import Context
 from ..replies import Refusal, param
-from .lists import page_of, stretch_of
+from .lists import page_of, slice_of
 from .pages import render, search_text
 
 
@@ -44,7 +44,7 @@ class _ListPages:
 
     def on_get_blocks(self, req: Request, resp: Response) -> None:
         blocks = repairs.blocks(self._database, Selection())
-        render(req, resp, "blocks", page=page_of(req, partial(stretch_of, blocks)))
+        render(req, resp, "blocks", page=page_of(req, partial(slice_of, blocks)))
 
     def on_get_audits(self, req: Request, resp: Response) -> None:
         db, result = self._database, _chosen_result(req)

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from falcon import Request
 
-from crawlerd.db.paging import Stretch, Window
+from crawlerd.db.paging import Slice, Window
 
 from ..access import CONSOLE
 from ..replies import param
@@ -26,7 +26,7 @@ class ListPage(NamedTuple, Generic[T]):
 
 
 def page_of(
-    req: Request, read: Callable[[Window], Stretch[T]], name: str = "page", size: int = PAGE_SIZE
+    req: Request, read: Callable[[Window], Slice[T]], name: str = "page", size: int = PAGE_SIZE
 ) -> ListPage[T]:
     """Reads the page whose number is in the query parameter `name`, which is also the HTML id of the list."""
     number = number_param(req, name, default=1)
@@ -44,8 +44,8 @@ def page_of(
     return ListPage(rows, total, (number - 1) * size, links)
 
 
-def stretch_of(rows: list[T], window: Window) -> Stretch[T]:
-    return Stretch(rows[window.offset : window.offset + window.limit], len(rows))
+def slice_of(rows: list[T], window: Window) -> Slice[T]:
+    return Slice(rows[window.offset : window.offset + window.limit], len(rows))
 
 
 def _link_to(req: Request, name: str, number: int) -> str:

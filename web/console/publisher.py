@@ -12,7 +12,7 @@ from crawlerd.db.paging import Window
 from ..access import CONSOLE
 from ..context import Context
 from ..replies import Refusal, param
-from .lists import SHORT, page_of, stretch_of
+from .lists import SHORT, page_of, slice_of
 from .pages import render
 
 
@@ -34,7 +34,7 @@ class _Publisher:
             takedowns=health.waiting_takedowns(db, Window(0), node_id=node).total,
             problems=page_of(req, partial(health.problems, db, node_id=node), "problems", SHORT),
             indexes=page_of(req, partial(publishers.indexes, db, node), "indexes", SHORT),
-            blocks=page_of(req, partial(stretch_of, repairs.blocks(db, chosen)), "blocks", SHORT),
+            blocks=page_of(req, partial(slice_of, repairs.blocks(db, chosen)), "blocks", SHORT),
             feedback=page_of(req, partial(browse.feedback, db, chosen), "feedback", SHORT),
         )
 

@@ -25,7 +25,7 @@ from ..access import CONSOLE
 from ..context import Context
 from ..replies import Refusal
 from .catalog import find_catalog
-from .lists import page_of, stretch_of
+from .lists import page_of, slice_of
 from .pages import number_param, render
 
 MAX_REVISION_BYTES = 16 * MIB
@@ -52,7 +52,7 @@ class _Revisions:
                 old=old,
                 new=new,
                 counts=Counter((change.subject, change.verb) for change in changes if change.id),
-                page=page_of(req, partial(stretch_of, changes)),
+                page=page_of(req, partial(slice_of, changes)),
                 max_fields=difference.MAX_FIELDS,
             )
 

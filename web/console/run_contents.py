@@ -25,7 +25,7 @@ from ..documents import send_body
 from ..export import ExportRoute
 from ..replies import Refusal, param
 from ..runs import find_run
-from .lists import page_of, stretch_of
+from .lists import page_of, slice_of
 from .pages import render
 from .run_views import url_row
 
@@ -77,7 +77,7 @@ class _Contents:
         if plan and plan.options.check_links and run.state != "running":
             with self._context.waiting():
                 found = links.bad_links(self._database, plan, Report.in_words)
-        page = page_of(req, lambda window: stretch_of(found, window))
+        page = page_of(req, lambda window: slice_of(found, window))
         broken = sum(each.state == "broken" for each in found)
         render(req, resp, "run_links", run=run, plan=plan, page=page, broken=broken)
 

@@ -53,7 +53,7 @@ def plan_with_limits(form: Mapping[str, str], run: Run, stored: Plan) -> Plan:
     """Reads a blank field as no limit. Raises BadForm if the run could not go on under the new limits."""
     chosen = {name: _limit(name, form.get(name, "").strip()) for name in _LABELS}
     plan = runs.amend(stored, chosen)
-    if name := runs.limit_in_the_way(run, plan, restart_clock=True):
+    if name := runs.exhausted_limit(run, plan, restart_clock=True):
         raise BadForm(
             [FormProblem(f"{_LABELS[name]}: the run has reached that already. Give a larger number.", name)]
         )

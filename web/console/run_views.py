@@ -32,7 +32,7 @@ _NOTES_BY_MESSAGE = ("unreadable sitemaps", "requisites that are missing")
 """The tally has one of these notes for each of the API's messages. The pages show their sums."""
 
 
-class Standing(NamedTuple):
+class RunStatus(NamedTuple):
     word: str
     tone: Tone
     sentence: str
@@ -71,34 +71,34 @@ class UrlRow(NamedTuple):
     linked_from: str
 
 
-def standing(run: Run) -> Standing:
+def run_status(run: Run) -> RunStatus:
     pages, left = counted(run.pages, "page"), counted(run.open, "URL")
     if run.state == "paused":
-        return Standing("paused", "plain", f"Paused with {pages} collected and {left} left.")
+        return RunStatus("paused", "plain", f"Paused with {pages} collected and {left} left.")
     if run.state == "running":
         if run.tally.waiting:
-            return Standing("waiting", "warn", f"Waiting: {run.tally.waiting}.")
-        return Standing("running", "plain", f"Running, with {pages} collected so far.")
+            return RunStatus("waiting", "warn", f"Waiting: {run.tally.waiting}.")
+        return RunStatus("running", "plain", f"Running, with {pages} collected so far.")
     if run.stopped_by == "cancelled":
-        return Standing("cancelled", "plain", f"Cancelled with {pages} collected and {left} left.")
+        return RunStatus("cancelled", "plain", f"Cancelled with {pages} collected and {left} left.")
     return _ending(run, pages, left)
 
 
-def _ending(run: Run, pages: str, left: str) -> Standing:
+def _ending(run: Run, pages: str, left: str) -> RunStatus:
     limit = _LIMITS.get(run.stopped_by) if run.open else None
     if not run.pages:
         within = f" within its {limit}" if limit else ""
-        return Standing("failed", "bad", f"Failed: it collected nothing{within}.")
+        return RunStatus("failed", "bad", f"Failed: it collected nothing{within}.")
     so_far = f"with {pages} collected and {left} left"
     if run.stopped_by == "repeated_fetch_failures":
-        return Standing("gave up", "bad", f"Gave up after many failures in a row, {so_far}.")
+        return RunStatus("gave up", "bad", f"Gave up after many failures in a row, {so_far}.")
     if limit:
-        return Standing(f"at its {limit}", "warn", f"Stopped at its {limit}, {so_far}.")
+        return RunStatus(f"at its {limit}", "warn", f"Stopped at its {limit}, {so_far}.")
     if run.tally.finished > run.pages:
-        return Standing(
+        return RunStatus(
             "finished", "plain", f"Finished with {pages} collected from {run.tally.finished:,} URLs."
         )
-    return Standing("finished", "good", f"Finished with {pages} collected.")
+    return RunStatus("finished", "good", f"Finished with {pages} collected.")
 
 
 def causes(run: Run) -> list[Count]:

@@ -5,7 +5,7 @@ from typing import Any
 from falcon import App, Request, Response
 
 from crawlerd.db.database import DatabaseUnavailable
-from crawlerd.db.paging import Stretch, Window
+from crawlerd.db.paging import Slice, Window
 from crawlerd.errors import OverLimit
 from crawlerd.site.config import config_from
 from crawlerd.site.durable import runs, why
@@ -21,7 +21,7 @@ from . import run_contents, run_limits, run_unsent, run_views
 from .lists import page_of
 from .pages import go_to, link, read_form, render
 from .run_form import FORM, BadForm, FormProblem, has_credentials, new_ticket, plan_from_form
-from .run_views import Standing, UrlGroup, UrlRow
+from .run_views import RunStatus, UrlGroup, UrlRow
 
 _NO_DATABASE = "The database did not answer. Press Start again once it is back; the crawl will not run twice."
 
@@ -62,7 +62,7 @@ class _Runs:
             "run",
             run=run,
             plan=plan,
-            standing=run_views.standing(run),
+            run_status=run_views.run_status(run),
             first_failure="" if run.pages else why.first_failure(self._database, run),
             causes=run_views.causes(run),
             notes=run_views.notes(run),
@@ -86,7 +86,7 @@ class _Runs:
 
     def on_post_go_on(self, req: Request, resp: Response, id: str) -> None:
         form, run = read_form(req), find_run(self._context, id)
-        if not run.can_go_on:  # as after the first of two clicks; its page says how it stands
+        if not run.can_continue:  # as after the first of two clicks; its page says how it stands
             go_to(link(f"/runs/{run.id}"))
         stored = self._plan_to_go_on_with(run)
         try:
@@ -114,17 +114,17 @@ class _Runs:
             )
         return plan
 
-    def _runs(self, window: Window) -> Stretch[tuple[Run, Standing]]:
+    def _runs(self, window: Window) -> Slice[tuple[Run, RunStatus]]:
         listed = runs.newest(self._database, "", window.limit, skip=window.offset)
-        return Stretch([(run, run_views.standing(run)) for run in listed], runs.count(self._database))
+        return Slice([(run, run_views.run_status(run)) for run in listed], runs.count(self._database))
 
-    def _urls(self, selected: UrlGroup, window: Window) -> Stretch[UrlRow]:
+    def _urls(self, selected: UrlGroup, window: Window) -> Slice[UrlRow]:
         """Leaves out the URLs that have finished since the run was read, so that the list and its counts agree."""
         limit = max(0, min(window.limit, selected.total - window.offset))
         found = results.page(self._database, selected.wanted, 0, limit, skip=window.offset)
         documents = results.documents(self._database, found, bodies=False)
         rows = [run_views.url_row(*pair) for pair in zip(found, documents, strict=True)]
-        return Stretch(rows, selected.total)
+        return Slice(rows, selected.total)
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crawlerd.catalog.admin import any_case, status
 from crawlerd.catalog.formats.faults import CODES
 from crawlerd.catalog.selection import Selection
-from crawlerd.db.paging import PagedStatement, Stretch, Window
+from crawlerd.db.paging import PagedStatement, Slice, Window
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
 SQL = Statements(__file__, status.SQL)
@@ -95,7 +95,7 @@ class FeedbackRow(NamedTuple):
         return CODES[self.code].fix if self.code in CODES else ""
 
 
-def catalogs(db: Queryable, search: CatalogFilter, window: Window) -> Stretch[FoundCatalog]:
+def catalogs(db: Queryable, search: CatalogFilter, window: Window) -> Slice[FoundCatalog]:
     parameters = {
         "pattern": any_case.pattern(to_column(search.text)),
         "node_id": to_column(search.node_id),
@@ -109,11 +109,11 @@ def catalog(db: Queryable, row_id: uuid.UUID) -> CatalogDetails | None:
     return CatalogDetails(**rows[0]._asdict()) if rows else None
 
 
-def revisions(db: Queryable, row_id: str, window: Window) -> Stretch[RevisionRow]:
+def revisions(db: Queryable, row_id: str, window: Window) -> Slice[RevisionRow]:
     """A catalog's revisions, newest first."""
     return PagedStatement(SQL, "revisions", RevisionRow).read(db, {"id": row_id}, window)
 
 
-def feedback(db: Queryable, chosen: Selection, window: Window) -> Stretch[FeedbackRow]:
+def feedback(db: Queryable, chosen: Selection, window: Window) -> Slice[FeedbackRow]:
     """The feedback for the chosen nodes, newest first."""
     return PagedStatement(SQL, "feedback", FeedbackRow).read(db, chosen.columns, window)

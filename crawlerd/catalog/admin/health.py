@@ -7,7 +7,7 @@ from crawlerd.catalog.admin import publishers
 from crawlerd.catalog.admin.status import FAILURE_KINDS
 from crawlerd.catalog.audit.findings import AuditResult
 from crawlerd.db import queue
-from crawlerd.db.paging import PagedStatement, Stretch, Window
+from crawlerd.db.paging import PagedStatement, Slice, Window
 from crawlerd.db.sql import Queryable, Statements, to_column
 
 SQL = Statements(__file__, publishers.SQL)
@@ -60,16 +60,16 @@ def activity(db: Queryable, minutes: int) -> list[Minute]:
     return [found.get(start, Minute(start)) for start in starts]
 
 
-def problems(db: Queryable, window: Window, *, kind: str = "", node_id: str = "") -> Stretch[FailingLine]:
+def problems(db: Queryable, window: Window, *, kind: str = "", node_id: str = "") -> Slice[FailingLine]:
     parameters = {"kind": to_column(kind), "node_id": to_column(node_id), "kinds": list(FAILURE_KINDS)}
     return PagedStatement(SQL, "problems", FailingLine).read(db, parameters, window)
 
 
-def waiting_takedowns(db: Queryable, window: Window, *, node_id: str = "") -> Stretch[WaitingTakedown]:
+def waiting_takedowns(db: Queryable, window: Window, *, node_id: str = "") -> Slice[WaitingTakedown]:
     return PagedStatement(SQL, "waiting", WaitingTakedown).read(db, {"node_id": to_column(node_id)}, window)
 
 
-def audited(db: Queryable, result: AuditResult | None, window: Window) -> Stretch[AuditRow]:
+def audited(db: Queryable, result: AuditResult | None, window: Window) -> Slice[AuditRow]:
     """Each delivery's last audit, unless it has been pushed since. Damaged deliveries come first."""
     return PagedStatement(SQL, "audited", AuditRow).read(db, {"result": result and result.value}, window)
 

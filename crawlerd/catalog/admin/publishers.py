@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from crawlerd.catalog.admin import any_case, status
-from crawlerd.db.paging import PagedStatement, Stretch, Window
+from crawlerd.db.paging import PagedStatement, Slice, Window
 from crawlerd.db.sql import Queryable, Statements, to_column
 
 SQL = Statements(__file__, status.SQL)
@@ -34,7 +34,7 @@ class IndexStatus(NamedTuple):
     retried: bool
 
 
-def matching(db: Queryable, text: str, window: Window) -> Stretch[Publisher]:
+def matching(db: Queryable, text: str, window: Window) -> Slice[Publisher]:
     """The publishers whose id contains `text`, in any letter case."""
     parameters = {"pattern": any_case.pattern(to_column(text)), "node_id": None}
     return PagedStatement(SQL, "publishers", Publisher).read(db, parameters, window)
@@ -45,7 +45,7 @@ def find(db: Queryable, node_id: str) -> Publisher | None:
     return Publisher(**rows[0]._asdict()) if rows else None
 
 
-def indexes(db: Queryable, node_id: str, window: Window) -> Stretch[IndexStatus]:
+def indexes(db: Queryable, node_id: str, window: Window) -> Slice[IndexStatus]:
     return PagedStatement(SQL, "publisher_indexes", IndexStatus).read(
         db, {"node_id": to_column(node_id)}, window
     )

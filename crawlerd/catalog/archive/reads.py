@@ -10,7 +10,7 @@ from crawlerd.catalog.archive.history import HistoryRow
 from crawlerd.catalog.archive.point_in_time import Moment
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.selection import Selection
-from crawlerd.db.paging import Stretch, Window
+from crawlerd.db.paging import Slice, Window
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
 SQL = Statements(__file__, selection.SQL)
@@ -30,10 +30,10 @@ def history(db: Queryable, chosen: Selection, limit: int) -> list[HistoryRow]:
     return _events(db, chosen, Window(limit))[::-1]
 
 
-def newest_first(db: Queryable, chosen: Selection, window: Window) -> Stretch[HistoryRow]:
+def newest_first(db: Queryable, chosen: Selection, window: Window) -> Slice[HistoryRow]:
     """One page of the rows about the chosen catalogs and their nodes, newest first."""
     [(total,)] = db.rows(SQL["history_total"], chosen.columns)
-    return Stretch(_events(db, chosen, window), total)
+    return Slice(_events(db, chosen, window), total)
 
 
 def _events(db: Queryable, chosen: Selection, window: Window) -> list[HistoryRow]:

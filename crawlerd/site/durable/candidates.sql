@@ -1,5 +1,5 @@
 -- name: recover
--- What a dead holder had in flight. The death is charged to these URLs.
+-- Releases the URLs that the site's previous holder had claimed, and counts its death against them.
 UPDATE crawlerd.frontier SET ready_at = now(), deaths = deaths + %(deaths)s
 WHERE site = %(site)s AND NOT done AND started AND ready_at = 'infinity';
 

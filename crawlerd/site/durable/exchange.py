@@ -1,4 +1,4 @@
-"""What a visit hands to the ledger, and what it gets back."""
+"""The input and the result of a visit's save-and-claim transaction."""
 
 import math
 from collections.abc import Sequence
@@ -30,15 +30,15 @@ class Claim(NamedTuple):
     """The visit wants more URLs."""
 
     most: int
-    """How many, if the site needs no gap between them."""
-    served_lately: int = 0
+    """The most URLs to claim, if the site needs no delay between requests."""
+    recent_rate: int = 0
     """URLs that the site served per 100 ms in the last batch. It may claim that many, though fewer go at a time."""
 
 
 class Leave(NamedTuple):
     """The visit ends."""
 
-    stay_away: float = 0.0
+    min_delay: float = 0.0
     """The least time before the site's next visit."""
 
 
@@ -62,9 +62,9 @@ class Claimed(NamedTuple):
 @dataclass
 class SaveResult:
     claimed: list[Claimed] = field(default_factory=list)
-    """All of one run. Empty when the lease was settled."""
+    """The claimed URLs, which all belong to one run. The list is empty if the site was released."""
     jar: list[Kept] = field(default_factory=list)
     """That run's cookies for the site."""
     bytes_left: float = math.inf
-    """Of that run's budget."""
+    """The bytes that remain of that run's budget."""
     counted: list[Finding] = field(default_factory=list)

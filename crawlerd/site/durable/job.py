@@ -29,13 +29,13 @@ from crawlerd.site.run.visit import LONGEST_SLEEP, Finding
 _VISIT_SECONDS = 2.0
 """After this a site goes to the back of the queue, so that others get its thread."""
 _BATCH_SECONDS = 0.1
-"""The most fetching that a visit saves in one transaction, and so the most that a death undoes."""
+"""A visit saves its pages about this often, so a killed worker loses no more work than this."""
 _FIRST_CLAIM = Claim(2)
 _PAUSE_FOR_ROBOTS_ELSEWHERE = 1.0
 _PAUSE_FOR_BUCKET = 1.0
 
 
-class _Served(NamedTuple):
+class _Saved(NamedTuple):
     answer: SaveResult
     run: CachedRun | None
     """The run of the claimed URLs. None if the visit has ended."""
@@ -45,21 +45,21 @@ class VisitJob:
     def __init__(self, settings: Settings, database: Database, metrics: Metrics) -> None:
         self._database = database
         self._counts = PrometheusCounts(metrics)
-        self._shelf = BodyStore(settings.web_body_store)
-        self._crew = RunCache(config_from(settings), database, self._shelf, self._counts)
-        self._exchange: Batched[SaveRequest, _Served] = Batched(self._transact)
-        self._helpers = ThreadPoolExecutor(settings.fetch_threads, "request")
+        self._body_store = BodyStore(settings.web_body_store)
+        self._runs = RunCache(config_from(settings), database, self._body_store, self._counts)
+        self._shared_transaction: Batched[SaveRequest, _Saved] = Batched(self._save_all)
+        self._threads = ThreadPoolExecutor(settings.fetch_threads, "request")
         self._limiter = Limiter()
-        self._widest = max(1, settings.fetch_threads // 4)
+        self._max_parallel = max(1, settings.fetch_threads // 4)
 
     def close(self) -> None:
-        self._crew.browsers.close()
+        self._runs.browsers.close()
 
     def __call__(self, lease: Lease) -> None:
         started = time.monotonic()
         pace = self._limiter.adopt(lease.key, Pace.from_memo(lease.memo, lease.memo_time))
         if lease.interrupted:
-            pace.last = started  # its last holder may have sent a request just now
+            pace.last = started  # The previous holder may have sent a request just now.
         limiter = LeasedLimiter(self._limiter, lease)
         claim = _FIRST_CLAIM
         then = self._reason_to_leave(started, pace, limiter) or claim
@@ -68,18 +68,18 @@ class VisitJob:
             began = time.monotonic()
             batch = self._fetch_all(run, answer, lease.key, limiter)
             served = int(len(batch.captures) * _BATCH_SECONDS / (time.monotonic() - began))
-            claim = Claim(min(4 * claim.most, 2 * self._widest), served)
+            claim = Claim(min(4 * claim.most, 2 * self._max_parallel), served)
             _hold_if_postponed(pace, run.plan, batch.findings, lease.key)
             then = self._reason_to_leave(started, pace, limiter) or claim
             if lease.deaths and isinstance(then, Claim):
-                then = Leave()  # a settle clears the site's record of deaths
+                then = Leave()  # Releasing the job resets its count of deaths.
             answer, run = self._save(SaveRequest(lease, pace, batch, then), run)
 
     def _reason_to_leave(self, started: float, pace: Pace, limiter: LeasedLimiter) -> Leave | None:
         now = time.monotonic()
-        if limiter.crowded:
+        if limiter.timed_out_for_slot:
             return Leave(SLOT_WAIT)
-        if self._shelf.is_down():
+        if self._body_store.is_down():
             return Leave(_PAUSE_FOR_BUCKET)
         if limiter.must_end or now - started > _VISIT_SECONDS or pace.hold - now > LONGEST_SLEEP:
             return Leave()
@@ -93,10 +93,10 @@ class VisitJob:
 
         def work() -> None:
             for each in waiting:
-                fetched[each.item.key] = self._crew.fetch(run, each, limiter, jars, answer.bytes_left)
+                fetched[each.item.key] = self._runs.fetch(run, each, limiter, jars, answer.bytes_left)
 
-        width = min(len(answer.claimed), run.plan.site_concurrency, self._widest)
-        others = [self._helpers.submit(work) for _ in range(width - 1)]
+        width = min(len(answer.claimed), run.plan.site_concurrency, self._max_parallel)
+        others = [self._threads.submit(work) for _ in range(width - 1)]
         work()
         for future in others:
             future.result()
@@ -108,10 +108,10 @@ class VisitJob:
             None if jar == answer.jar else jar,
         )
 
-    def _save(self, exchange: SaveRequest, run: CachedRun | None) -> _Served:
-        """Makes the exchange. `run` is the one whose findings it brings."""
+    def _save(self, request: SaveRequest, run: CachedRun | None) -> _Saved:
+        """Saves the findings of `run`, and claims more URLs or releases the site."""
         try:
-            served = self._exchange(exchange)
+            served = self._shared_transaction(request)
         except DatabaseUnavailable:
             self._counts.store_failed()
             raise
@@ -122,27 +122,25 @@ class VisitJob:
                 self._counts.finished_item(finding)
         return served
 
-    def _transact(self, exchanges: Sequence[SaveRequest]) -> list[_Served]:
+    def _save_all(self, requests: Sequence[SaveRequest]) -> list[_Saved]:
         ended: set[str] = set()
         while True:
             try:
-                return self._database.transact(lambda session: self._serve(session, exchanges, ended))
+                return self._database.transact(lambda session: self._save_in(session, requests, ended))
             except RunsEnded as found:
                 ended.update(found.ids)
 
-    def _serve(self, session: Session, exchanges: Sequence[SaveRequest], ended: set[str]) -> list[_Served]:
+    def _save_in(self, session: Session, requests: Sequence[SaveRequest], ended: set[str]) -> list[_Saved]:
         here: dict[str, CachedRun] = {}
 
         def plan_of(db: Session, run_id: str, edition: int) -> Plan:
-            here[run_id] = self._crew.run(db, run_id, edition)
+            here[run_id] = self._runs.run(db, run_id, edition)
             return here[run_id].plan
 
-        ledger = SaveAndClaim(session, exchanges, plan_of, ended, self._crew.browsers)
-        answers = ledger.serve()
-        self._counts.left_for_lack_of_pages(ledger.left_for_lack_of_pages)
-        return [
-            _Served(each, here[each.claimed[0].item.run_id] if each.claimed else None) for each in answers
-        ]
+        transaction = SaveAndClaim(session, requests, plan_of, ended, self._runs.browsers)
+        answers = transaction.run()
+        self._counts.left_for_lack_of_pages(transaction.left_for_lack_of_pages)
+        return [_Saved(each, here[each.claimed[0].item.run_id] if each.claimed else None) for each in answers]
 
 
 def _hold_if_postponed(pace: Pace, plan: Plan, findings: Sequence[Finding], site: str) -> None:

@@ -1,4 +1,4 @@
-"""The pace of one visit."""
+"""The rate limiters that a visit uses. They check the site's lease before each request."""
 
 import threading
 from collections.abc import Iterator
@@ -13,11 +13,8 @@ from crawlerd.site.run.visit import LONGEST_SLEEP
 SLOT_WAIT = 1.0
 
 
-class PatientLimiter(Limiter):
-    """A visit's view of its process's limiter. It lets a request go to any site while the lease holds.
-
-    A rendered page's requests use it as it is. Its own site is the leased one, so that pace holds over all nodes.
-    """
+class AnySiteLimiter(Limiter):
+    """Allows requests to any site while the lease is held, because a rendered page loads from other sites too."""
 
     def __init__(self, shared: Limiter, lease: Lease) -> None:
         super().__init__()
@@ -42,20 +39,20 @@ class PatientLimiter(Limiter):
             yield turn
 
 
-class LeasedLimiter(PatientLimiter):
+class LeasedLimiter(AnySiteLimiter):
     """Lets requests go to the leased site alone, and only while the run has a slot."""
 
     def __init__(self, shared: Limiter, lease: Lease) -> None:
         super().__init__(shared, lease)
-        self.for_rendering = PatientLimiter(shared, lease)
+        self.for_rendering = AnySiteLimiter(shared, lease)
         self.slots = threading.Semaphore()
         """The requests that the run being served may have in flight in this process."""
-        self.crowded = False
-        """A request has waited in vain for a slot."""
+        self.timed_out_for_slot = False
+        """A request gave up after waiting SLOT_WAIT seconds for a slot."""
 
     @property
     def must_end(self) -> bool:
-        return self._lease.stalled or self._lease.wanted_back or self.crowded
+        return self._lease.stalled or self._lease.wanted_back or self.timed_out_for_slot
 
     @contextmanager
     def turn(
@@ -64,7 +61,7 @@ class LeasedLimiter(PatientLimiter):
         if self.must_end or site != self._lease.key or max(after, self.wait(site, config)) > patience:
             raise Postponed(site, after)
         if not self.slots.acquire(timeout=SLOT_WAIT):
-            self.crowded = True
+            self.timed_out_for_slot = True
             raise Postponed(site, after)
         try:
             with super().turn(site, config, after, patience) as turn:

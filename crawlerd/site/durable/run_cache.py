@@ -49,10 +49,12 @@ class CachedRun(NamedTuple):
 
 
 class RunCache:
-    def __init__(self, node: Config, database: Database, shelf: BodyStore, metrics: CrawlMetrics) -> None:
+    def __init__(
+        self, node: Config, database: Database, body_store: BodyStore, metrics: CrawlMetrics
+    ) -> None:
         self._node = node
         self._database = database
-        self._shelf = shelf
+        self._body_store = body_store
         self._metrics = metrics
         self.browsers = BrowserPool(node.browser)
         self._robots = SharedRobotsCache(database)
@@ -66,7 +68,7 @@ class RunCache:
         )
 
     def run(self, session: Session, run_id: str, edition: int) -> CachedRun:
-        """Call it only inside the ledger's transaction, which one thread makes at a time."""
+        """Call this only inside the save-and-claim transaction, which runs on one thread at a time."""
         run = self._runs.get(run_id)
         if run is None or run.edition != edition:
             plan = runs.plan_of(session, run_id, self._node)
@@ -79,7 +81,7 @@ class RunCache:
         self, run: CachedRun, claimed: Claimed, limiter: LeasedLimiter, jars: CookieJars, bytes_left: float
     ) -> tuple[Finding, NewCapture | None]:
         item, plan = claimed.item, run.plan
-        stage = RenderContext(
+        context = RenderContext(
             self.browsers,
             limiter.for_rendering,
             bytes_left,
@@ -90,14 +92,14 @@ class RunCache:
                 item,
                 limiter,
                 jars,
-                stage,
-                lambda url: self._recall(plan, url),
+                context,
+                lambda url: self._earlier_capture(plan, url),
                 revalidate=claimed.may_be_stored,
             )
             if finding.document is None:
                 return finding, None
             return finding, captures.prepare(
-                run.plan, finding, lambda raw: self._shelf.stow(self._database, raw)
+                run.plan, finding, lambda raw: self._body_store.prepare_blob(self._database, raw)
             )
         except BucketUnavailable:
             return put_back(item, _BUCKET_PAUSE), None
@@ -122,7 +124,7 @@ class RunCache:
         )
         return Visitor(plan, fetcher, needs_body=keeps_bodies)
 
-    def _recall(self, plan: Plan, url: str) -> Earlier | None:
+    def _earlier_capture(self, plan: Plan, url: str) -> Earlier | None:
         """A run of a dataset compares with that dataset alone, whatever other runs have fetched."""
         if plan.options.name:
             row = self._dataset_row(PageId(plan.options.name, document_id(url)))

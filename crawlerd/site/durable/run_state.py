@@ -39,30 +39,30 @@ class _RunRow(NamedTuple):
 @dataclass
 class RunState:
     plan: Plan
-    book: RunBudget
+    budget: RunBudget
     running: bool
     overdue: bool
     open: int
     """Frontier rows that are not done."""
     sites: set[str]
     """The sites of this transaction at which the run may have work."""
-    was_covered: bool
+    had_enough_listed: bool
     changed: bool = False
 
     def stop_reason(self) -> str | None:
         elapsed = math.inf if self.overdue else 0.0
-        return self.book.stop_reason(elapsed, drained=self.open <= 0)
+        return self.budget.stop_reason(elapsed, drained=self.open <= 0)
 
     def has_work_at(self, site: str) -> bool:
         return site in self.sites and self.running and not self.stop_reason()
 
     def wanted_at(self, site: str) -> StartableKinds:
-        return StartableKinds(site, self.plan.run_id, self.book.startable_kinds())
+        return StartableKinds(site, self.plan.run_id, self.budget.startable_kinds())
 
     @property
     def has_seen_all(self) -> bool:
         """True if a page that the run has not reached can be taken as gone."""
-        return self.open <= 0 and not self.book.tally.blind_spots and not self.book.tally.passed_over
+        return self.open <= 0 and not self.budget.tally.blind_spots and not self.budget.tally.passed_over
 
 
 def read(db: Session, plan_of: PlanOf, sites: Collection[str], ids: Collection[str]) -> dict[str, RunState]:
@@ -81,5 +81,7 @@ def lock(db: Session, plan_of: PlanOf, seen: dict[str, RunState]) -> dict[str, R
 
 def _state(db: Session, plan_of: PlanOf, row: _RunRow, sites: set[str]) -> RunState:
     plan = plan_of(db, row.id, row.edition)
-    book = RunBudget(plan.budget, plan.config.concurrency, Tally(**row.tally))
-    return RunState(plan, book, row.state == "running", row.overdue, row.open, sites, book.is_covered)
+    budget = RunBudget(plan.budget, plan.config.concurrency, Tally(**row.tally))
+    return RunState(
+        plan, budget, row.state == "running", row.overdue, row.open, sites, budget.has_enough_listed
+    )

@@ -52,7 +52,7 @@ class Run:
         return self.tally.fetched + self.tally.not_modified
 
     @property
-    def can_go_on(self) -> bool:
+    def can_continue(self) -> bool:
         """True if a limit or failures ended it with URLs left."""
         return self.state == "finished" and self.open > 0 and self.stopped_by != "cancelled"
 
@@ -98,7 +98,7 @@ def start(db: Queryable, plan: Plan) -> list[str]:
     items = plan.first_items()
     added = frontier.offer(db, items).added
     pages = sum(item.kind == "page" for item in added)
-    db.rows(SQL["take_turn"])
+    db.rows(SQL["lock_starts"])
     columns = _plan_columns(plan) | {
         "kind": "fetch" if plan.single else "crawl",
         "first_seed": items[0].url,
@@ -142,12 +142,12 @@ def amend(stored: Plan, chosen: Chosen) -> Plan:
     return Plan(*apply(chosen, stored.options, stored.config), needs_body=stored.needs_body)
 
 
-def limit_in_the_way(run: Run, plan: Plan, *, restart_clock: bool) -> str | None:
+def exhausted_limit(run: Run, plan: Plan, *, restart_clock: bool) -> str | None:
     """Returns the budget that would end the run at once if it went on under this plan."""
     if run.stopped_by == "max_duration" and not restart_clock:
         return "max_duration"
-    book = RunBudget(plan.budget, plan.config.concurrency, replace(run.tally, failures_in_a_row=0))
-    return book.stop_reason(0, drained=False)
+    budget = RunBudget(plan.budget, plan.config.concurrency, replace(run.tally, failures_in_a_row=0))
+    return budget.stop_reason(0, drained=False)
 
 
 def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
@@ -158,9 +158,9 @@ def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
     for row in db.rows(SQL["lock"], {"id": plan.run_id}):
         tally = replace(Tally(**row.tally), failures_in_a_row=0)
         db.rows(SQL["go_on"], _plan_columns(plan) | {"tally": as_json(tally), "restart_clock": restart_clock})
-        if row.state == "finished":  # what was in flight when it ended was never settled
+        if row.state == "finished":  # URLs that were being fetched when the run ended are still claimed.
             db.rows(SQL["release_claims"], {"id": plan.run_id})
-        if plan.credentials:  # they may be new, and the site's older cookies would hide them
+        if plan.credentials:  # The site's older cookies would override new credentials.
             db.rows(SQL["forget_cookies"], {"id": plan.run_id})
         wake(db, plan.run_id)
 

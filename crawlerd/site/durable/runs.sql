@@ -1,5 +1,5 @@
--- name: take_turn
--- Starts take turns, so that the limit holds.
+-- name: lock_starts
+-- Runs start one at a time, so that no more than MAX_ACTIVE_RUNS are active.
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.runs'), 0);
 
 -- name: lock_id

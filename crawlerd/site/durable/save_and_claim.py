@@ -48,20 +48,20 @@ class RunsEnded(Exception):
 
 
 class SaveAndClaim:
-    """Serves a batch of exchanges. If one of them has lost its lease, all are undone and tried one by one."""
+    """Runs the save requests of several visits. If one has lost its lease, all are rolled back and run singly."""
 
     def __init__(
         self,
         session: Session,
-        exchanges: Sequence[SaveRequest],
+        requests: Sequence[SaveRequest],
         plan_of: PlanOf,
         ended: Collection[str],
         browsers: BrowserPool,
     ) -> None:
         self._db = session
-        self._exchanges = {each.lease.key: each for each in exchanges}
-        if len(self._exchanges) < len(exchanges):
-            raise LeaseLost  # a site was leased again while its stale holder lives in this same process
+        self._requests = {each.lease.key: each for each in requests}
+        if len(self._requests) < len(requests):
+            raise LeaseLost  # This process leased a site again while an expired visit to it still runs.
         self._plan_of = plan_of
         self._ended = ended
         self._browsers = browsers
@@ -72,16 +72,16 @@ class SaveAndClaim:
         self._jars: dict[tuple[str, str], str] = {}
         """The cookies that this transaction stores, by run and site."""
         self._runs: dict[str, RunState] = {}
-        self._answers = {site: SaveResult() for site in self._exchanges}
+        self._replies = {site: SaveResult() for site in self._requests}
         self._items: list[dict[str, object]] = []
         self._results: list[dict[str, object]] = []
         self._sites_to_wake: set[str] = set()
 
-    def serve(self) -> list[SaveResult]:
+    def run(self) -> list[SaveResult]:
         findings = self._save_captures()
         with_findings = {finding.item.run_id for _, finding in findings}
         offered = frontier.offer(self._db, [item for _, finding in findings for item in finding.found])
-        seen = run_state.read(self._db, self._plan_of, self._exchanges, with_findings)
+        seen = run_state.read(self._db, self._plan_of, self._requests, with_findings)
         picked = self._pick(seen)
 
         self._lock(seen, with_findings)
@@ -93,8 +93,8 @@ class SaveAndClaim:
             self._count(site, finding)
         self._claim(picked)
         self._write()
-        self._settle([each for site, each in self._exchanges.items() if not self._answers[site].claimed])
-        return list(self._answers.values())
+        self._settle([each for site, each in self._requests.items() if not self._replies[site].claimed])
+        return list(self._replies.values())
 
     @property
     def left_for_lack_of_pages(self) -> int:
@@ -121,20 +121,20 @@ class SaveAndClaim:
     def _batches_to_save(self) -> dict[str, Batch]:
         """Returns each site's batch, unless that is empty or its run has ended."""
         batches = {}
-        for site, exchange in self._exchanges.items():
-            if exchange.batch.findings and exchange.batch.run_id not in self._ended:
-                batches[site] = exchange.batch
+        for site, request in self._requests.items():
+            if request.batch.findings and request.batch.run_id not in self._ended:
+                batches[site] = request.batch
         return batches
 
     def _pick(self, seen: dict[str, RunState]) -> list[Candidate]:
         """Reads the next items of each site that wants more, from one of the runs that have work there."""
         asked = []
-        for site, exchange in self._exchanges.items():
-            if exchange.recover:
-                candidates.recover(self._db, exchange.lease)
-            if isinstance(exchange.then, Claim) and (run := self._choose_run(site, seen.values())):
-                may_skip = run.book.counts_hosts or run.plan.options.check_links
-                count = _SKIPS_PER_CLAIM if may_skip else _most_to_claim(exchange, run.plan)
+        for site, request in self._requests.items():
+            if request.recover:
+                candidates.recover(self._db, request.lease)
+            if isinstance(request.then, Claim) and (run := self._choose_run(site, seen.values())):
+                may_skip = run.budget.counts_hosts or run.plan.options.check_links
+                count = _SKIPS_PER_CLAIM if may_skip else _most_to_claim(request, run.plan)
                 asked.append((run.wanted_at(site), count))
         return candidates.pick(self._db, asked, seen)
 
@@ -174,15 +174,15 @@ class SaveAndClaim:
         for item in added:
             run = self._runs[item.run_id]
             if item.kind == "page":
-                run.book.note_queued(1, listed=item.via.is_sitemap_entry)
+                run.budget.note_queued(1, listed=item.via.is_sitemap_entry)
             if PURPOSES[item.kind].serves_a_page:
-                run.book.note_serving(1)
+                run.budget.note_serving(1)
             if item.kind != "seen":
                 run.open += 1
                 self._note_work(run, item.site)
 
     def _note_work(self, run: RunState, site: str) -> None:
-        if site in self._exchanges:
+        if site in self._requests:
             run.sites.add(site)
         else:
             self._sites_to_wake.add(site)
@@ -190,8 +190,8 @@ class SaveAndClaim:
     def _count(self, site: str, finding: Finding) -> None:
         item, run = finding.item, self._runs[finding.item.run_id]
         run.changed = True
-        run.book.count(finding)
-        self._answers[site].counted.append(finding)
+        run.budget.count(finding)
+        self._replies[site].counted.append(finding)
         if finding.retry_in is not None:
             self._items.append(frontier.item_row(item, delay=finding.retry_in))
             self._note_work(run, item.site)
@@ -199,8 +199,8 @@ class SaveAndClaim:
         run.open -= 1
         self._items.append(frontier.item_row(item, done=True))
         if finding.is_recorded:
-            run.book.tally.places += 1
-            self._results.append(captures.result_row(run.plan, finding, run.book.tally.places))
+            run.budget.tally.places += 1
+            self._results.append(captures.result_row(run.plan, finding, run.budget.tally.places))
         if finding.result.document.change == "removed":
             datasets.forget(
                 self._db, [PageId(run.plan.options.name, document_id(finding.result.document.url))]
@@ -222,50 +222,50 @@ class SaveAndClaim:
         return run_id in self._runs and self._runs[run_id].has_work_at(site)
 
     def _note_missing_browser(self) -> None:
-        """Notes in each run that renders why it waits, until a node that has a browser comes by."""
+        """Notes in each run that renders why it waits, until a node with a browser takes it."""
         for run_id, obstacle in self._browser_obstacles.items():
             waiting = ""
             if obstacle:
                 waiting = f"it needs a node with a browser; on the last one that tried, {obstacle}"
             run = self._runs.get(run_id)
-            if run and run.book.tally.waiting != waiting:
-                run.book.tally.waiting = waiting
+            if run and run.budget.tally.waiting != waiting:
+                run.budget.tally.waiting = waiting
                 run.changed = True
 
     def _admit(self, candidate: Candidate) -> bool:
-        """Returns whether the item's visit can take more. A suspect goes alone, so that a death is its own."""
+        """Returns whether the visit can claim more. A URL that may kill workers is claimed alone, to be sure of it."""
         item = candidate.item
-        run, answer = self._runs[item.run_id], self._answers[item.site]
+        run, answer = self._runs[item.run_id], self._replies[item.site]
         is_suspect = candidate.deaths >= _SUSPECT_AFTER
-        if run.book.must_wait(item) or (answer.claimed and is_suspect):
+        if run.budget.must_wait(item) or (answer.claimed and is_suspect):
             return False
         run.changed = True
         if candidate.deaths >= MAX_DEATHS:
             finding = unfetched(item, Outcome.FAILED, "it kept killing the worker", RuntimeError())
             self._count(item.site, finding)
             return True
-        if cause := run.book.admit(item):
+        if cause := run.budget.admit(item):
             self._count(item.site, skipped(item, cause))
             return True
         if not answer.claimed:
-            answer.bytes_left = run.book.bytes_left
+            answer.bytes_left = run.budget.bytes_left
             cookies = self._jars.get((item.run_id, item.site), candidate.cookies)
             answer.jar = read_jar(cookies) if cookies else []
         answer.claimed.append(Claimed(item, candidate.may_be_stored))
         self._items.append(frontier.item_row(item, delay=None))
-        return not is_suspect and len(answer.claimed) < _most_to_claim(self._exchanges[item.site], run.plan)
+        return not is_suspect and len(answer.claimed) < _most_to_claim(self._requests[item.site], run.plan)
 
     def _load_hosts(self, items: Iterable[Item]) -> None:
         hosts = set()
         for item in items:
             run = self._runs.get(item.run_id)
-            if run and run.book.counts_hosts:
+            if run and run.budget.counts_hosts:
                 hosts.add((item.run_id, RequestTarget.split(item.url).host))
         if not hosts:
             return
         wanted = [{"run_id": run_id, "host": host} for run_id, host in hosts]
         for row in self._db.rows(SQL["hosts"], {"hosts": as_json(wanted)}):
-            self._runs[row.run_id].book.hosts[row.host] = HostTally(row.pages, row.failures)
+            self._runs[row.run_id].budget.hosts[row.host] = HostTally(row.pages, row.failures)
 
     def _write(self) -> None:
         changed = {run_id: run for run_id, run in self._runs.items() if run.changed}
@@ -273,8 +273,8 @@ class SaveAndClaim:
         for run_id, run in changed.items():
             if run.plan.options.name and run.has_seen_all:
                 self._remove_unreached(run_id, run)
-            if run.was_covered and not run.book.is_covered:
-                runs.wake(self._db, run_id)  # its sitemaps are wanted again
+            if run.had_enough_listed and not run.budget.has_enough_listed:
+                runs.wake(self._db, run_id)  # The run needs its sitemaps again.
             if reason := run.stop_reason():
                 runs.end(self._db, [run_id], reason)
         self._write_hosts()
@@ -282,15 +282,17 @@ class SaveAndClaim:
 
     def _write_runs(self, changed: dict[str, RunState]) -> None:
         """Writes the items, results and counts, and checks that every site's lease is still held."""
-        rows = [{"id": run_id, "tally": run.book.tally, "open": run.open} for run_id, run in changed.items()]
-        leases = [each.lease for each in self._exchanges.values()]
+        rows = [
+            {"id": run_id, "tally": run.budget.tally, "open": run.open} for run_id, run in changed.items()
+        ]
+        leases = [each.lease for each in self._requests.values()]
         written = {"items": as_json(self._items), "results": as_json(self._results), "runs": as_json(rows)}
         if len(self._db.rows(_WRITE, written | queue.hold_parameters(leases))) < len(leases):
             raise LeaseLost
         self._items, self._results = [], []
 
     def _remove_unreached(self, run_id: str, run: RunState) -> None:
-        tally = run.book.tally
+        tally = run.budget.tally
         if count := removal.remove_unreached(self._db, run_id, run.plan.options.name, tally.places):
             tally.places += count
             tally.changes["removed"] = tally.changes.get("removed", 0) + count
@@ -300,7 +302,7 @@ class SaveAndClaim:
         hosts = [
             {"run_id": run_id, "host": name, "pages": host.pages, "failures": host.failures}
             for run_id, run in self._runs.items()
-            for name, host in run.book.hosts.items()
+            for name, host in run.budget.hosts.items()
         ]
         if hosts:
             self._db.rows(SQL["write_hosts"], {"hosts": as_json(hosts)})
@@ -324,22 +326,22 @@ class SaveAndClaim:
         return ready
 
 
-def _most_to_claim(exchange: SaveRequest, plan: Plan) -> int:
-    if isinstance(exchange.then, Leave):
+def _most_to_claim(request: SaveRequest, plan: Plan) -> int:
+    if isinstance(request.then, Leave):
         return 0
-    if exchange.pace.gap(plan.config) > 0 or plan.config.host_rate > 0:
+    if request.pace.gap(plan.config) > 0 or plan.config.host_rate > 0:
         return 1
     if plan.budget.bytes > 0 or plan.budget.errors > 0:
         # These are counted after the fetch, so whatever is claimed ahead would pass them.
-        return min(exchange.then.most, plan.site_concurrency)
-    return min(exchange.then.most, max(plan.site_concurrency, exchange.then.served_lately))
+        return min(request.then.most, plan.site_concurrency)
+    return min(request.then.most, max(plan.site_concurrency, request.then.recent_rate))
 
 
-def _verdict(exchange: SaveRequest, work_in: float | None) -> Verdict:
+def _verdict(request: SaveRequest, work_in: float | None) -> Verdict:
     """The job's row carries the pace, so it stays until the site may be asked again, even with nothing to do."""
     now = time.monotonic()
-    wait, memo = max(0.0, exchange.pace.hold - now), exchange.pace.to_memo(now)
+    wait, memo = max(0.0, request.pace.hold - now), request.pace.to_memo(now)
     if work_in is None and not wait:
         return DONE._replace(memo=memo)
-    stay_away = exchange.then.stay_away if isinstance(exchange.then, Leave) else 0.0
-    return Verdict("later", max(wait, stay_away, work_in or 0), memo)
+    min_delay = request.then.min_delay if isinstance(request.then, Leave) else 0.0
+    return Verdict("later", max(wait, min_delay, work_in or 0), memo)

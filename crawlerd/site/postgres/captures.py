@@ -46,19 +46,20 @@ class NewCapture(NamedTuple):
         return [self, *self.responses]
 
 
-def prepare(plan: Plan, finding: Finding, stow: Callable[[bytes], Packed]) -> NewCapture:
-    """Takes the body out of the finding's document. `stow` makes a blob of it, and may upload it."""
+def prepare(plan: Plan, finding: Finding, prepare_blob: Callable[[bytes], Packed]) -> NewCapture:
+    """Takes the body out of the finding's document. `prepare_blob` makes a blob of it, and may upload it."""
     document, earlier = finding.result.document, finding.result.earlier
     document.id = document_id(document.url)
     retention = _retention(plan)
     body = None
     if retention > 0 or plan.options.name:
-        body = _body(document, earlier, stow)
+        body = _body(document, earlier, prepare_blob)
     responses = []
     if body:
         body = body._replace(holds=_holds(plan), seconds=retention)
         responses = [
-            _response(plan, finding.item.key, each, retention, stow) for each in finding.result.responses
+            _response(plan, finding.item.key, each, retention, prepare_blob)
+            for each in finding.result.responses
         ]
     document.raw, document.rendered = None, None
     sharing: Literal["replace", "renew", "none"] = "none" if document.private else "replace"
@@ -91,11 +92,15 @@ def asset_key(url: str) -> str:
 
 
 def _response(
-    plan: Plan, page_key: str, response: LoadedResource, retention: float, stow: Callable[[bytes], Packed]
+    plan: Plan,
+    page_key: str,
+    response: LoadedResource,
+    retention: float,
+    prepare_blob: Callable[[bytes], Packed],
 ) -> NewCapture:
     url = response.document.requested_url
     key = asset_key(url) if response.is_shared else fingerprint("response", page_key, url)
-    packed = stow(response.document.raw or b"")
+    packed = prepare_blob(response.document.raw or b"")
     row = document_row(replace(response.document, id=document_id(response.document.url)), packed.hash)
     body = Reference(packed.hash, packed, _holds(plan), retention)
     return NewCapture(plan.run_id, key, plan.options.name, row, body, retention, "none", loaded_by=page_key)
@@ -106,12 +111,14 @@ def _holds(plan: Plan) -> int:
     return 1 if plan.options.name else 0
 
 
-def _body(document: Document, earlier: Earlier | None, stow: Callable[[bytes], Packed]) -> Reference | None:
+def _body(
+    document: Document, earlier: Earlier | None, prepare_blob: Callable[[bytes], Packed]
+) -> Reference | None:
     if earlier and earlier.blob and _hashes(earlier.document) == _hashes(document):
         return Reference(earlier.blob, None)
     if (content := blob_of(document)) is None:
         return None
-    packed = stow(content)
+    packed = prepare_blob(content)
     return Reference(packed.hash, packed)
 
 

@@ -44,12 +44,12 @@ def offer(db: Queryable, items: Iterable[Item]) -> Offered:
     return offered
 
 
-def move_nearer(db: Queryable, nearer: Sequence[Item], in_hand: Iterable[Item] = ()) -> None:
-    """Moves up the waiting pages that were found again nearer to a seed, and their copies `in_hand`."""
+def move_nearer(db: Queryable, nearer: Sequence[Item], loaded: Iterable[Item] = ()) -> None:
+    """Moves up the waiting pages that were found again nearer to a seed, and their copies `loaded`."""
     if not nearer:
         return
     moved = {(row.run_id, row.key): row for row in db.rows(SQL["move_nearer"], _parameters(nearer))}
-    for item in in_hand:
+    for item in loaded:
         if row := moved.get((item.run_id, item.key)):
             item.depth, item.priority = row.depth, row.priority
 
@@ -74,8 +74,9 @@ class ItemRow(NamedTuple):
     progress: str | None
 
     def item(self) -> Item:
-        progress = read_progress(self.progress) if self.progress else None
-        return Item(**self._asdict() | {"progress": progress})
+        columns = self._asdict()
+        columns["progress"] = read_progress(self.progress) if self.progress else None
+        return Item(**columns)
 
 
 def item_row(item: Item, *, done: bool = False, delay: float | None = 0) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Joins what pages refer to with what became of those URLs. Both engines fill the same book. No I/O."""
+"""Finds broken links, by joining the URLs that pages refer to with the results of fetching those URLs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
@@ -15,7 +15,7 @@ from crawlerd.site.report.tally import explain
 MAX_REFERRERS = 100
 State = Literal["working", "broken", "unchecked"]
 
-_TURNS_US_AWAY = (401, 403, 405, 406, 407, 408, 425, 429, 451, 502, 503, 504)
+_MAY_REFUSE_ONLY_CRAWLERS = (401, 403, 405, 406, 407, 408, 425, 429, 451, 502, 503, 504)
 """A reader with a browser or a login, or a moment later, may well get the page."""
 
 
@@ -53,7 +53,7 @@ def state_of(result: FetchResult) -> State:
     if result.cause in (Cause.GONE, Cause.REDIRECT_LOOP, Cause.BAD_URL):
         return "broken"
     status = result.document.status
-    if result.cause == Cause.STATUS and status < 600 and status not in _TURNS_US_AWAY:
+    if result.cause == Cause.STATUS and status < 600 and status not in _MAY_REFUSE_ONLY_CRAWLERS:
         return "broken"
     return "unchecked"
 
