@@ -254,7 +254,8 @@ def _presentation(facts: Facts, goal: Show | Hide, revision: Revision, identifie
 def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Presentation) -> bool:
     """Whether the Go crawler has already pushed exactly this, so that it can be adopted.
 
-    The Go crawler ignores a pause that only the entry states, and sends networks that the publisher is not in.
+    The Go crawler ignores a pause that only the entry states. It sends the entry's networks as they are, so a
+    public catalog is in no network's search results.
     """
     if delivery.state is not State.DELIVERED or not (delivery.inherited and delivery.acked):
         return False
@@ -262,7 +263,7 @@ def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Pre
         return False
     entry = revision.entry
     is_same_version = delivery.inherited.versions == (entry.version, entry.content_version)
-    return is_same_version and set(entry.network_ids) <= set(presentation.visible_to)
+    return is_same_version and set(entry.network_ids) == set(presentation.visible_to)
 
 
 def _reason(facts: Facts, delivery: Delivery, parcel: Parcel) -> Reason:

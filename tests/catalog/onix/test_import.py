@@ -57,10 +57,10 @@ class GoCrawler:
         }
         row = {"catalog_id": name, "index_url": publisher.index_url, "version": publisher.version(name)}
         self.insert("crawler_catalog", **row, status="active", **later if self.late else {})
-        message = {
-            "catalogs": [content],
-            "publishDirectives": [{"catalogId": content["id"], "updateMode": "FULL"}],
-        }
+        directive = {"catalogId": content["id"], "updateMode": "FULL"}
+        if networks := entry.get("networkIds"):
+            directive["visibleTo"] = networks
+        message = {"catalogs": [content], "publishDirectives": [directive]}
         self.world.discovery.accepted.append(
             json.dumps({"context": {"bppId": "go"}, "message": message}).encode()
         )
@@ -76,8 +76,8 @@ def go(request, world):
 
 def test_cursors_tombstones_and_pending_work_carry_over(world, go, mill, rival):
     for name in (ID, "edited", "retiring", "rolled-back", "vanished"):
-        mill.publish(goods(name))
-        mill.publish(goods(name, 3))
+        mill.publish(goods(name), networkIds=[NETWORK])
+        mill.publish(goods(name, 3), networkIds=[NETWORK])
         go.synced(mill, name)
     here = {"index_url": mill.index_url}
     go.insert("crawler_catalog", catalog_id="retired", version=0, status="retired", **here)
@@ -113,6 +113,15 @@ def test_cursors_tombstones_and_pending_work_carry_over(world, go, mill, rival):
     world.pass_time()
     world.sync()
     assert world.on_sale() == {ID, "edited", "failed", "rolled-back"}
+
+
+def test_a_public_catalog_is_pushed_into_the_configured_networks(world, go, mill):
+    mill.publish(goods(ID))
+    go.synced(mill, ID)
+    assert world.on_sale(NETWORK) == set()
+    world.run("import-onix")
+    assert world.sync() == {}
+    world.assert_holds(goods(ID))
 
 
 def test_repush_repairs_what_the_go_crawler_delivered(world, go, mill):

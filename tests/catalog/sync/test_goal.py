@@ -277,7 +277,11 @@ PUSHES = {
     "an edit of it after a failed FULL": (LARGE | {"claims": [pushed(**stopped(Method.FULL))]}, FULL),
     "an edit of it in doubt": (LARGE | {"claims": [pushed(state=State.IN_DOUBT)]}, FULL),
     "an edit of it with a pause": (LARGE | PAUSED, FULL),
-    "the Go crawler pushed these versions": (GO, ["adopt n/c"]),
+    "the Go crawler pushed these versions": (
+        GO | {"source": IN_BOTH, "newest": revision(networkIds=["a", "b"])},
+        ["adopt n/c"],
+    ),
+    "the Go crawler put a public catalog in no network": (GO, FULL),
     "the Go crawler pushed other versions": ({"claims": [pushed(**from_go((0, 1)))]}, FULL),
     "the Go crawler lost a pause": (GO | PAUSED, FULL),
     "the Go crawler kept a network that is only claimed": (
