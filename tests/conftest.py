@@ -1,6 +1,5 @@
 import os
 import secrets
-import subprocess
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -13,7 +12,7 @@ from crawlerd.db.database import Database, Dsn
 from crawlerd.db.embedded import throwaway_cluster
 from crawlerd.db.migrate import migrate
 from crawlerd.sandbox.host import Host
-from tests.support import ROOT, World, program
+from tests.support import World, unpack_commit
 
 pytest_plugins = ["tests.tiers"]
 
@@ -93,6 +92,16 @@ def world(database, tmp_path):
 
 
 @pytest.fixture
+def mill(world):
+    return world.publisher("mill.example")
+
+
+@pytest.fixture
+def rival(world):
+    return world.publisher("rival.example")
+
+
+@pytest.fixture
 def new_world(server_dsn, template, tmp_path):
     """For tests that need several worlds, one after the other."""
 
@@ -125,11 +134,7 @@ def release(request, released_code):
 
 
 def unpack(commit, folder):
-    archive = subprocess.run([program("git"), "-C", ROOT, "archive", commit], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"git lacks the released commit {commit}; a shallow clone needs `git fetch --unshallow`")
     folder.mkdir()
-    subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
-    for name in ("web", "workers", "migrations"):
-        (folder / name).rename(folder / "crawlerd" / name)
+    if not unpack_commit(commit, folder):
+        pytest.skip(f"git lacks the released commit {commit}; a shallow clone needs `git fetch --unshallow`")
     return folder

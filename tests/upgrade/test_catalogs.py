@@ -6,6 +6,7 @@ import pytest
 
 from crawlerd.db.database import Database, Dsn
 from crawlerd.sandbox.discovery import Discovery, nack
+from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.catalog.onix.test_import import GoCrawler
 from tests.catalog.push.test_delivery import ID, ids_pushed, large, sent
@@ -77,7 +78,7 @@ def every_state(world, mill, rival):
     for count in (1, 2):
         forgetful.publish(goods("reset", count))
     world.discovery.intercept = acknowledge_nul_in_vain
-    world.released("sync")
+    world.released_sync()
 
     def misbehave(request):
         is_dropped = b'"unconfirmed"' in request.body
@@ -100,7 +101,7 @@ def every_state(world, mill, rival):
     world.released_sync()
 
     # These two stay as `import-onix` and `reset` leave them, since their indexes cannot be read.
-    go_waiting.publish(goods("go-waiting"))
+    go_waiting.publish(goods("go-waiting"), networkIds=[NETWORK])
     go.synced(go_waiting, "go-waiting")
     world.released("import-onix")
     world.released("reset", "--catalog", "reset")

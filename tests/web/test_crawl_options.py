@@ -14,7 +14,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, CrawlOptions, Document
-from crawlerd.site.durable import runs
+from crawlerd.site.durable import runs, whole_run
 from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Part
 from crawlerd.web.app import create_app
 from crawlerd.web.console.run_form import FORM
@@ -173,7 +173,7 @@ def test_an_export_gives_its_place_back(client, database):
 
 def test_a_body_that_expires_midway_breaks_the_stream(client, database, monkeypatch):
     documents = [Document(url="1", raw=b"x"), Document(url="2", change="removed"), Document(url="3")]
-    monkeypatch.setattr(runs, "all_documents", lambda *_, **__: iter(documents))
+    monkeypatch.setattr(whole_run, "Pager", lambda *_, **__: enumerate(documents))
     environ = create_environ(f"/v1/runs/{started(client, database).run_id}/export", host="localhost")
     chunks = []
     with pytest.raises(ConnectionAbortedError):

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from crawlerd.catalog.admin import repairs, status
+from crawlerd.catalog.admin import repairs
+from crawlerd.catalog.poll import networks
 from crawlerd.catalog.selection import Selection
 from crawlerd.sandbox.network import NETWORK
 from tests.support import goods, wait_for
@@ -55,7 +56,7 @@ def test_a_misspelt_network_hides_nothing(world, fields):
     assert list(much_later(world)) == [typo]
     assert world.on_sale(NETWORK) == names
     assert much_later(world, networks=NETWORK) == {}
-    assert (world.on_sale(NETWORK), status.scope(world.database)) == (names, {NETWORK})
+    assert (world.on_sale(NETWORK), networks.scope(world.database)) == (names, {NETWORK})
 
 
 def test_a_network_leaves_once_its_successor_is_listed(world):
@@ -64,7 +65,7 @@ def test_a_network_leaves_once_its_successor_is_listed(world):
     assert world.on_sale() == names
     world.dedi.networks[OTHER] = {}
     assert world.sync(networks=OTHER) == {}
-    assert (world.on_sale(), status.scope(world.database)) == (set(), {OTHER})
+    assert (world.on_sale(), networks.scope(world.database)) == (set(), {OTHER})
 
 
 def test_a_registry_that_lists_nobody_hides_a_fifth_and_everything_says_so(world):
