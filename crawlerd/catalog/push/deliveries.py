@@ -1,4 +1,4 @@
-"""Deliveries as rows. `rules/delivery.py` works out their changes."""
+"""Deliveries as rows. `delivery.py` computes their changes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
