@@ -69,7 +69,7 @@ class Meter:
     def _announce(self, index):
         pushes = len(self._discovery.accepted)
         self._publisher.write_index(index)
-        queue.enqueue(self._database, POLL, self._polls)
+        queue.enqueue(self._database, POLL, self._polls, queue.Priority.FRESH)
         wait_for(lambda: len(self._discovery.accepted) > pushes)
         time.sleep(PAUSE)
 

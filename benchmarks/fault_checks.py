@@ -13,7 +13,7 @@ PAGES_PER_SITE = 5
 BLAMED_FOR_CRASHES = "SELECT catalog_id FROM crawlerd.journal WHERE starts_with(error, 'crashes_worker')"
 PARKED = """
 SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.job ON key = id::text WHERE job.state <> 'queued'
-UNION SELECT catalog_id FROM crawlerd.catalog WHERE refusal_code IS NOT NULL AND refusal_parks"""
+UNION SELECT catalog_id FROM crawlerd.catalog JOIN crawlerd.job ON (kind, key) = ('recheck', id::text)"""
 
 
 def is_idle(fleet):

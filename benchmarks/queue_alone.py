@@ -9,7 +9,7 @@ import psycopg
 from benchmarks.harness import arguments, bench, check, report, wait_for
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
-from crawlerd.db.batch import Batched
+from crawlerd.db.batch import together
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.migrate import migrate
 from crawlerd.process import pin_to_core
@@ -56,7 +56,8 @@ def through_a_fetcher(database, jobs):
         done.extend(queue.settle(database, [(lease, queue.DONE) for lease in leases]))
         return leases
 
-    fetcher = Worker(Settings(), database, [queue.JobKind("noop", Batched(settle_all))], "benchmark")
+    kind = queue.JobKind("noop", lambda lease: together(settle_all, lease), batch_size=32)
+    fetcher = Worker(Settings(), database, [kind], "benchmark")
     started = time.perf_counter()
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,))).start()
     wait_for(lambda: len(done) >= jobs, step=0.01)
@@ -68,7 +69,11 @@ def through_a_fetcher(database, jobs):
 
 
 def statements_alone(database, jobs):
-    leaser, done, started = queue.Leaser(database, "noop", "benchmark", 60), 0, time.perf_counter()
+    leaser, done, started = (
+        queue.Leaser(database, "noop", queue.Priority.FRESH, "benchmark", 60),
+        0,
+        time.perf_counter(),
+    )
     while leases := leaser.take(BATCH, {}):
         done += len(queue.settle(database, [(lease, queue.DONE) for lease in leases]))
     check(done == jobs, "jobs were lost or run twice")
@@ -96,7 +101,10 @@ class PlanRecorder:
 def leasing_cost(postgres, database, jobs, hogged):
     """The owner `hog` has used up its share, so every lease has to skip that owner's rows."""
     fill(postgres, jobs, hogged)
-    leaser, times = queue.Leaser(recorder := PlanRecorder(database), "noop", "benchmark", 60), []
+    leaser, times = (
+        queue.Leaser(recorder := PlanRecorder(database), "noop", queue.Priority.FRESH, "benchmark", 60),
+        [],
+    )
     for _ in range(25):
         started = time.perf_counter()
         leases = leaser.take(16, {"=hog": 0})

@@ -8,8 +8,8 @@ from tests.support import Daemon
 
 FILL = """
 WITH added AS (
-    INSERT INTO crawlerd.catalog (id, node_id, catalog_id, index_id, listed_in, entry, state, synced_version)
-    SELECT gen_random_uuid(), node, node || '/' || n, gen_random_uuid(), '{}', repeat('x', 500), 'live', 1
+    INSERT INTO crawlerd.catalog (id, node_id, catalog_id, index_id, entry, state, synced_version)
+    SELECT gen_random_uuid(), node, node || '/' || n, gen_random_uuid(), repeat('x', 500), 'live', 1
     FROM generate_series(%(first)s::integer, %(last)s) AS n,
          LATERAL (SELECT CASE WHEN n <= 10000 THEN 'mill.example' ELSE 'shop' || n / 20 END AS node) AS its
     RETURNING node_id, catalog_id

@@ -23,7 +23,7 @@ CREATE TABLE crawlerd.job (
     key text COLLATE "C" NOT NULL,
     -- The publisher or site whose share of a fetcher's threads the job uses.
     owner text COLLATE "C" NOT NULL,
-    -- Each owner has a lane. Jobs whose worker died twice in a row share the lane '!', which runs one job at a time.
+    -- Each owner has a lane. Jobs whose worker died twice in a row share the lane '!', and run in a process of their own.
     lane text COLLATE "C" NOT NULL GENERATED ALWAYS AS (CASE WHEN deaths >= 2 THEN '!' ELSE '=' || owner END) STORED,
     state text NOT NULL DEFAULT 'queued' CHECK (state IN ('queued', 'parked', 'abandoned')),
     due_at timestamptz NOT NULL,
@@ -46,6 +46,8 @@ CREATE TABLE crawlerd.job (
     -- State that the job passes to its next holder. The queue does not read it.
     memo json,
     memo_at timestamptz,
+    -- 0 takes something off sale, 1 is a fresh edit or a trigger, and 2 is bulk work.
+    priority smallint NOT NULL DEFAULT 1 CHECK (priority BETWEEN 0 AND 2),
     PRIMARY KEY (kind, key),
     CONSTRAINT lease_is_whole CHECK (num_nulls(token, holder, leased_until) IN (0, 3)),
     CONSTRAINT only_queued_jobs_are_leased CHECK (token IS NULL OR state = 'queued')
@@ -53,9 +55,9 @@ CREATE TABLE crawlerd.job (
 CREATE SEQUENCE crawlerd.lease_token CACHE 64;
 -- Many jobs have the same time. A scan can mark a deduplicated index entry as dead only when all its rows are dead,
 -- so deduplication would leave every lease reading finished jobs.
-CREATE INDEX job_by_due ON crawlerd.job (kind, due_at) WITH (deduplicate_items = off)
+CREATE INDEX job_by_due ON crawlerd.job (kind, priority, due_at) WITH (deduplicate_items = off)
     WHERE state = 'queued' AND token IS NULL;
-CREATE INDEX job_by_lane ON crawlerd.job (kind, lane, due_at) WITH (deduplicate_items = off)
+CREATE INDEX job_by_lane ON crawlerd.job (kind, priority, lane, due_at) WITH (deduplicate_items = off)
     WHERE state = 'queued' AND token IS NULL;
 CREATE INDEX job_by_expiry ON crawlerd.job (leased_until) WITH (deduplicate_items = off) WHERE token IS NOT NULL;
 CREATE INDEX job_by_park ON crawlerd.job (parked_at) WHERE state = 'parked';
@@ -77,9 +79,7 @@ CREATE TABLE crawlerd.node (
     started_at timestamptz NOT NULL DEFAULT now(),
     seen_at timestamptz NOT NULL DEFAULT now(),
     -- JSON: the Discovery service and the scope in this worker's configuration.
-    wish text,
-    -- Since when the node has sent heartbeats without a gap.
-    steady_since timestamptz NOT NULL DEFAULT now()
+    config text
 );
 
 
@@ -237,9 +237,9 @@ CREATE TABLE crawlerd.catalog (
     id uuid PRIMARY KEY,
     node_id text COLLATE "C" NOT NULL,
     catalog_id text COLLATE "C" NOT NULL,
-    -- The index that supplied the entry, and all the indexes that list the catalog now.
+    -- The index that supplied the entry.
     index_id uuid NOT NULL,
-    listed_in uuid[] NOT NULL,
+    -- Since when no index has listed the catalog.
     missing_since timestamptz,
     -- The catalog has been missing for longer than hideMissingAfterSeconds.
     lapsed boolean NOT NULL DEFAULT false,
@@ -253,12 +253,6 @@ CREATE TABLE crawlerd.catalog (
     network_ids text[] NOT NULL DEFAULT '{}',
     masters text[] NOT NULL DEFAULT '{}',
     entry_synced boolean NOT NULL DEFAULT false,
-
-    -- Why a poll refused the entry that an index shows now. A refused entry never replaces the verified entry.
-    refusal text,
-    refusal_code text,
-    refused_in uuid,
-    refusal_parks boolean NOT NULL DEFAULT false,
 
     -- NULL until Discovery has acknowledged a sync or a retirement is complete.
     synced_version bigint,
@@ -285,22 +279,30 @@ CREATE TABLE crawlerd.catalog (
     restored text CHECK (restored IN ('unread', 'read')),
     -- Since when Discovery is behind. Read it only while the entry is not synced, or a newer entry is refused.
     behind_since timestamptz NOT NULL DEFAULT now(),
-
-    -- Read these only while `refusal` is set. A refused entry has no job, so its parking is counted here.
-    refused_hash text,
-    refused_version bigint,
-    refusal_park_count integer NOT NULL DEFAULT 1,
-    refusal_parked_at timestamptz NOT NULL DEFAULT now(),
-    refusal_abandoned_at timestamptz,
     UNIQUE (node_id, catalog_id)
 ) WITH (fillfactor = 60, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX catalog_by_index ON crawlerd.catalog (index_id);
 CREATE INDEX catalog_by_wanted_id ON crawlerd.catalog (wanted_id) WHERE wanted_id IS NOT NULL;
 CREATE INDEX catalog_missing ON crawlerd.catalog (missing_since) WHERE missing_since IS NOT NULL AND NOT lapsed;
-CREATE INDEX catalog_failing ON crawlerd.catalog (node_id, catalog_id)
-    WHERE error_code IS NOT NULL OR refusal_code IS NOT NULL;
+CREATE INDEX catalog_failing ON crawlerd.catalog (node_id, catalog_id) WHERE error_code IS NOT NULL;
 -- The leader reads these catalogs in batches, to warn of master catalogs that Discovery lacks.
 CREATE INDEX catalog_with_masters ON crawlerd.catalog (id) WHERE masters <> '{}';
+
+-- An index that lists a catalog now.
+CREATE TABLE crawlerd.listing (
+    catalog uuid,
+    index_id uuid,
+    -- Why a poll refused the entry that this index shows. A refused entry never replaces the verified entry.
+    -- If the same entry may pass later, the catalog also has a parked job of the kind `recheck`.
+    refusal text,
+    refusal_code text,
+    refused_hash text,
+    refused_version bigint,
+    PRIMARY KEY (catalog, index_id),
+    CONSTRAINT refusal_has_a_code CHECK ((refusal IS NULL) = (refusal_code IS NULL))
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX listing_by_index ON crawlerd.listing (index_id);
+CREATE INDEX listing_refused ON crawlerd.listing (catalog) WHERE refusal_code IS NOT NULL;
 
 -- The refusals and warnings that a publisher can read. A repeat raises `count`.
 CREATE TABLE crawlerd.feedback (
@@ -454,7 +456,11 @@ CREATE TABLE crawlerd.target (
     id integer PRIMARY KEY,
     -- A hash of the push URL. It is NULL in the first row until a worker or `crawlerd sync` has run.
     hash uuid UNIQUE,
-    in_force boolean NOT NULL DEFAULT false
+    in_force boolean NOT NULL DEFAULT false,
+    -- The end of the latest Retry-After. No fetcher pushes before then.
+    paused_until timestamptz,
+    -- The size of the smallest request that got a 413. Later pushes are split into smaller parts.
+    refused_bytes integer
 );
 CREATE UNIQUE INDEX target_one_in_force ON crawlerd.target (in_force) WHERE in_force;
 INSERT INTO crawlerd.target VALUES (1, NULL, true);

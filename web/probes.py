@@ -14,7 +14,7 @@ from crawlerd import __version__, readiness
 from crawlerd.blobs.expiry import DELETE
 from crawlerd.catalog.admin import config_agreement, status
 from crawlerd.catalog.audit import audits
-from crawlerd.catalog.kinds import KINDS
+from crawlerd.catalog.kinds import KINDS, SYNC
 from crawlerd.catalog.push.delivery import STATES
 from crawlerd.db import checkup, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
@@ -44,8 +44,8 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     ):
         yield _gauge(name, about, {kind: getattr(census.get(kind), column, 0) for kind in _JOB_KINDS}, "kind")
     refused, failing = status.refused_entries(db), status.failure_counts(db)
-    parked = refused.parked + sum(row.parked for row in census.values())
-    abandoned = refused.abandoned + sum(row.abandoned for row in census.values())
+    parked = refused.parked + getattr(census.get(SYNC), "parked", 0)
+    abandoned = refused.abandoned + getattr(census.get(SYNC), "abandoned", 0)
     yield _gauge("catalogs_parked", "Parked catalogs.", parked)
     yield _gauge("catalogs_abandoned", "Abandoned catalogs.", abandoned)
     yield _gauge("entries_refused", "Catalogs whose listed entry is refused.", refused.total)
@@ -60,7 +60,7 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     yield _gauge(
         "nodes_disagreeing",
         "Live workers whose Discovery URL or scope differs from the one in use.",
-        len(config_agreement.dissenters(db)),
+        len(config_agreement.conflicts(db)),
     )
     indexes = status.indexes(db)
     yield _gauge("indexes", "Indexes that are polled.", indexes.total)

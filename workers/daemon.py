@@ -15,7 +15,6 @@ from crawlerd import __version__, blobs, process
 from crawlerd.catalog import chores as catalog_chores
 from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.admin import config_agreement
-from crawlerd.catalog.admin.config_gate import ConflictLog
 from crawlerd.config.load import risky_settings
 from crawlerd.config.settings import Settings
 from crawlerd.db import leadership
@@ -129,7 +128,7 @@ def _lead(pool: Pool, member: Member, counts: SharedCounts, heartbeat: Heartbeat
     duties = {"web": [*site_job.chores(settings), *blobs.chores(settings)]}
     checks = []
     if settings.syncs_catalogs:
-        checks.append(ConflictLog(settings).check)
+        checks.append(config_agreement.ConflictLog(settings).check)
         duties["catalog"] = catalog_chores.chores(settings)
     database = Database(pool.dsn, patience=pool.patience)
     Leader(database, duties, member, checks, Metrics()).run(stop, heartbeat)

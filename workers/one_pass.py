@@ -43,7 +43,7 @@ class Summary:
 
 def begin(session: Session, settings: Settings) -> datetime:
     since = queue.now(session)
-    session.transact(lambda db: config_agreement.begin_command(db, settings))
+    session.transact(lambda db: config_agreement.begin_work(db, settings))
     session.transact(lambda db: chores.queue_everything(db, settings))
     run_chores(session, settings)
     return since
@@ -117,7 +117,7 @@ def dry_run(settings: Settings, database: Database) -> Summary:
     """A pass that fetches and verifies as usual, but changes neither Discovery nor the database."""
     # With one connection there are no renewals and no notices of new work.
     settings = replace(settings, lease_seconds=86400, catalog_interval_seconds=0.05)
-    discovery = DryRunDiscovery(settings)
+    discovery = DryRunDiscovery(settings, database)
     with ScratchDatabase(database, STATE_TABLES) as scratch:
         summary = sync_in_process(settings, scratch, discovery)
     return replace(summary, unsent=sorted(discovery.requests, key=lambda request: request["catalogId"]))

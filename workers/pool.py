@@ -19,13 +19,16 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.shared_counts import SharedCounts
 
-from .supervisor import Child, Heartbeat, Supervisor
+from .leasing import Jobs
+from .supervisor import Child, Demand, Heartbeat, Supervisor
 from .worker import Worker
 
 log = logging.getLogger(__name__)
 
 _MOST_BY_DEFAULT = 8
 _CRASHES_BEFORE_GIVING_UP = 5
+_SUSPECTS_SLOT = "suspects"
+_SUSPECTS_SEEN_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,13 @@ class Pool:
         return 3 * self.patience + 5
 
     def children(self) -> list[Child]:
-        return [
-            Child("fetcher", f"fetcher-{number}", partial(self._fetch, number)) for number in range(self.size)
+        """The fetchers, and one more that runs only while suspects are due, so that they kill no other job."""
+        demand = Demand(_SUSPECTS_SEEN_SECONDS)
+        fetchers = [
+            Child("fetcher", f"fetcher-{number}", partial(self._fetch, number, demand))
+            for number in range(self.size)
         ]
+        return [*fetchers, Child("fetcher", _SUSPECTS_SLOT, partial(self._fetch, None, demand), demand)]
 
     @contextmanager
     def working(self) -> Iterator[Callable[[float], None]]:
@@ -76,23 +83,28 @@ class Pool:
         ) as supervisor:
             yield wait
 
-    def _fetch(self, number: int, heartbeat: Heartbeat) -> None:
-        settings, slot = self.settings, f"fetcher-{number}"
-        if settings.pin_workers:
+    def _fetch(self, number: int | None, demand: Demand, heartbeat: Heartbeat) -> None:
+        """Runs a fetcher. The one with no `number` runs the suspects."""
+        settings, slot = self.settings, _SUSPECTS_SLOT if number is None else f"fetcher-{number}"
+        if settings.pin_workers and number is not None:
             process.pin_to_core(os.getppid() + number)
         process.share_one_heap()
         if self.counts:
             self.counts.count_as(slot)
         database = Database(self.dsn, size=2, patience=self.patience, keyed=True)
         kinds = self.job_kinds(database, Metrics())
-        fetcher = Worker(settings, database, kinds, f"{self.node_id}/{slot}", self.untried_since)
+        jobs: Jobs = "suspects" if number is None else "ordinary"
+        holder = f"{self.node_id}/{slot}"
+        fetcher = Worker(settings, database, kinds, holder, self.untried_since, jobs, demand.renew)
         graces = iter([settings.shutdown_grace_seconds])
         signal.signal(signal.SIGTERM, lambda *_: fetcher.stop(next(graces, 0.0)))
         check_at = time.monotonic() + 1
 
-        def beat_and_check_memory() -> None:
+        def check() -> None:
             nonlocal check_at
             heartbeat()
+            if jobs == "suspects" and fetcher.is_idle and not demand.is_on:
+                fetcher.stop(settings.fetch_timeout_seconds)
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + 1
                 if process.resident_bytes() > settings.max_worker_memory_bytes:
@@ -100,5 +112,5 @@ class Pool:
                     fetcher.stop(2 * settings.fetch_timeout_seconds)
                     check_at = float("inf")
 
-        fetcher.run(beat_and_check_memory)
+        fetcher.run(check)
         database.close()

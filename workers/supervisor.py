@@ -31,11 +31,28 @@ STEADY_SECONDS = 10.0
 _NOT_READY_SECONDS = 2.0
 
 
+class Demand:
+    """Lets any child ask for another child to run. Create it before forking. A request lasts `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._until = memoryview(mmap.mmap(-1, 8)).cast("d")
+
+    def renew(self) -> None:
+        self._until[0] = time.monotonic() + self._seconds
+
+    @property
+    def is_on(self) -> bool:
+        return time.monotonic() < self._until[0]
+
+
 @dataclass
 class Child:
     role: str
     slot: str
     main: Callable[[Heartbeat], None]
+    demand: Demand | None = None
+    """If this is set, the child is started only on demand, and exits by itself."""
     pid: int = 0
     started_at: float = 0.0
     start_at: float = 0.0
@@ -93,7 +110,8 @@ class Supervisor:
     @property
     def all_started(self) -> bool:
         return all(
-            child.pid and self._heartbeats[at] > child.started_at for at, child in enumerate(self._children)
+            child.demand or (child.pid and self._heartbeats[at] > child.started_at)
+            for at, child in enumerate(self._children)
         )
 
     def check_children(self, timeout: float) -> None:
@@ -109,7 +127,10 @@ class Supervisor:
             if child.pid and now - self._heartbeats[at] > self._heartbeat_timeout:
                 child.was_killed = True
                 os.kill(child.pid, signal.SIGKILL)
-            if not child.pid and not self._stopping and not self.stop_requests and now >= child.start_at:
+            is_wanted = (
+                not self._stopping and not self.stop_requests and (not child.demand or child.demand.is_on)
+            )
+            if is_wanted and not child.pid and now >= child.start_at:
                 self._fork(at, child)
             self._watch_for_crash_loop(at, child)
 
@@ -141,13 +162,16 @@ class Supervisor:
 
     def _note_end(self, child: Child, code: int) -> None:
         now, child.pid = time.monotonic(), 0
-        if self._stopping or self.stop_requests:
+        if self._stopping or self.stop_requests or (child.demand and code == 0):
             return
         reason = "silent" if child.was_killed else {0: "recycled", _CRASHED: "crashed"}.get(code, "died")
         child.immediate_deaths = child.immediate_deaths + 1 if now - child.started_at < 1 else 0
         child.start_at = now + min(2.0, 0.1 * child.immediate_deaths)
         log.warning("replacing a child", extra=fields(slot=child.slot, reason=reason, exit=code))
         self._on_restart(child.role, reason)
+        if child.demand:  # Its replacement must free its job. Its deaths say nothing about the node.
+            child.demand.renew()
+            return
         if reason == "recycled":  # The child ended by choice, so it was able to work.
             child.early_deaths = 0
             return

@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from isal import isal_zlib
+
 from crawlerd.blobs.locations import store_at
 from crawlerd.blobs.objects import StoredObject
 from crawlerd.db.sql import Queryable, Statements, as_json
@@ -40,7 +42,7 @@ class Reference(NamedTuple):
 
 
 def pack(raw: bytes) -> Packed:
-    return Packed(hashlib.sha256(raw).digest(), zlib.compress(raw, 1))
+    return Packed(hashlib.sha256(raw).digest(), isal_zlib.compress(raw, 2))
 
 
 class Blobs:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from uuid import UUID
 
 from crawlerd.catalog import feedback
-from crawlerd.catalog.admin import config_agreement
 from crawlerd.catalog.archive import prune as pruning
 from crawlerd.catalog.audit import audits
 from crawlerd.catalog.feedback import Note
@@ -18,7 +17,7 @@ from crawlerd.catalog.sync import takedowns
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, from_column
 
 SQL = Statements(__file__, indexes.SQL)
@@ -45,7 +44,6 @@ class _Dependent(NamedTuple):
 
 def chores(settings: Settings) -> list[Chore]:
     return [
-        Chore("catalog.follow_newest", 0, partial(config_agreement.follow_newest, settings=settings)),
         Chore("catalog.schedule", 0, partial(schedule, settings=settings)),
         Chore("catalog.audit", 0, partial(audits.schedule, is_on=bool(settings.discovery_read_url))),
         *housekeeping(settings),
@@ -86,8 +84,8 @@ def schedule(db: Queryable, settings: Settings) -> None:
 def queue_everything(db: Queryable, settings: Settings) -> None:
     """Starts a `crawlerd sync`: queues every network and index, and ends the backoff of every waiting job."""
     networks = [row.id for row in db.rows(SQL["due_networks"], {"all": True})]
-    queue.enqueue(db, LIST, (Job(network, network) for network in networks))
-    queue.enqueue(db, POLL, db.records(Job, SQL["all_indexes"]))
+    queue.enqueue(db, LIST, (Job(network, network) for network in networks), Priority.BULK)
+    queue.enqueue(db, POLL, db.records(Job, SQL["all_indexes"]), Priority.BULK)
     for kind in KINDS:
         queue.hurry(db, kind)
     _postpone(db, "postpone_networks", networks, settings)
@@ -103,7 +101,7 @@ def lapse(db: Queryable, settings: Settings) -> bool:
     if not settings.hide_missing_after_seconds:
         return False
     lapsed = db.records(Job, SQL["lapse"], {"after": float(settings.hide_missing_after_seconds), **_BATCH})
-    queue.enqueue(db, SYNC, lapsed)
+    queue.enqueue(db, SYNC, lapsed, Priority.URGENT)
     return len(lapsed) == PRUNE_BATCH
 
 
@@ -113,12 +111,12 @@ def mark_stale(db: Queryable, settings: Settings) -> bool:
     ids = [row.id for row in db.rows(SQL["stale_flag_is_outdated"], limit | _INDEX_BATCH)]
     if not ids:
         return False
-    queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids))
+    queue.enqueue(db, SYNC, indexes.catalogs_of(db, ids), Priority.URGENT)
     return bool(db.rows(SQL["mark_stale"], {"ids": ids, **limit}))
 
 
 class Sweep:
-    """Retries parked jobs and refused entries. A sweep retries each once, even if it takes several batches."""
+    """Retries parked jobs. A sweep retries each once, even if it takes several batches."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -130,12 +128,7 @@ class Sweep:
         older_than = (
             self._settings.park_older_than_seconds + (now - began).total_seconds() + _SWEEP_MARGIN_SECONDS
         )
-        jobs = queue.sweep(db, older_than, park_limit, PRUNE_BATCH)
-        refused = db.rows(
-            SQL["sweep_refused"], {"older_than": older_than, "park_limit": park_limit, **_BATCH}
-        )
-        queue.enqueue(db, POLL, (Job(row.id, row.owner) for row in refused if row.id))
-        has_more = jobs == PRUNE_BATCH or refused[0].swept == PRUNE_BATCH
+        has_more = queue.sweep(db, older_than, park_limit, PRUNE_BATCH) == PRUNE_BATCH
         self._began = began if has_more else None
         return has_more
 

@@ -62,28 +62,6 @@ RETURNING 1;
 -- name: now
 SELECT now();
 
--- name: sweep_refused
--- Has each parked refused entry checked once more, or abandons it, as the queue's sweep does for jobs.
--- Returns the indexes to poll, each with the count of entries. With no index, one row still carries the count.
-WITH swept AS (
-    UPDATE crawlerd.catalog SET
-        refusal_abandoned_at = CASE WHEN refusal_park_count >= %(park_limit)s THEN now() END,
-        refusal_park_count = refusal_park_count + (refusal_park_count < %(park_limit)s)::integer,
-        refusal_parked_at = now()
-    WHERE id = ANY (ARRAY(
-        SELECT id FROM crawlerd.catalog
-        WHERE refusal_code IS NOT NULL AND refusal_parks AND refusal_abandoned_at IS NULL
-          AND refusal_parked_at <= now() - %(older_than)s * interval '1s'
-        LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
-    ))
-    RETURNING refused_in, refusal_abandoned_at
-), reread AS (
-    UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
-    WHERE id IN (SELECT refused_in FROM swept WHERE refusal_abandoned_at IS NULL)
-    RETURNING id::text, owner
-)
-SELECT * FROM (SELECT count(*) AS swept FROM swept) AS total LEFT JOIN reread ON true;
-
 -- name: absent_masters
 -- Feedback keeps one row for each catalog and code, so one absent master is enough.
 SELECT id, node_id, catalog_id, (
@@ -102,11 +80,9 @@ WITH candidate AS (
     LIMIT %(indexes)s
 ), gone AS (
     DELETE FROM crawlerd.catalog_index WHERE id = ANY (ARRAY({one_batch})) RETURNING id AS index_id
-), listed AS (
-    SELECT id, unnest(listed_in) AS index_id FROM crawlerd.catalog WHERE EXISTS (SELECT FROM gone)
 )
-SELECT index_id::text, array_agg(id::text) FILTER (WHERE id IS NOT NULL) AS ids
-FROM gone LEFT JOIN listed USING (index_id) GROUP BY 1;
+SELECT index_id::text, ARRAY(SELECT catalog::text FROM crawlerd.listing WHERE listing.index_id = gone.index_id) AS ids
+FROM gone;
 
 -- name: prune_networks
 DELETE FROM crawlerd.network

@@ -3,7 +3,8 @@
 LIST = "list"
 POLL = "poll"
 SYNC = "sync"
-KINDS = (LIST, POLL, SYNC)
+RECHECK = "recheck"
+KINDS = (LIST, POLL, SYNC, RECHECK)
 """The kinds that `crawlerd sync` runs to their end."""
 AUDIT = "audit"
 
@@ -16,6 +17,7 @@ STATE_TABLES = (
     "lister",
     "signing_key",
     "catalog",
+    "listing",
     "revision",
     "chain_file",
     "claim",

@@ -18,3 +18,7 @@ SELECT DISTINCT kept.provider_id AS name, catalog.node_id
 FROM crawlerd.catalog JOIN crawlerd.revision AS kept
     ON kept.catalog = catalog.id AND kept.number IN (catalog.revision, catalog.acked_revision)
 WHERE {chosen} AND kept.provider_id IS NOT NULL;
+
+-- name: listed_in
+-- For a row of `catalog`, the ids of the indexes that list it.
+ARRAY(SELECT listing.index_id FROM crawlerd.listing WHERE listing.catalog = catalog.id);

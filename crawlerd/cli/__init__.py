@@ -28,6 +28,7 @@ _COMMANDS = {
     "export": "crawlerd.cli.export:export",
     "import-onix": "crawlerd.cli.import_onix:import_onix",
     "doctor": "crawlerd.cli.doctor:doctor",
+    "apply": "crawlerd.cli.operate:apply",
     "migrate": "crawlerd.cli.operate:migrate",
 }
 

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 import click
 
 from crawlerd.blobs import BodyStore, BucketUnavailable
-from crawlerd.catalog import shared_config
 from crawlerd.catalog.admin import config_agreement
 from crawlerd.catalog.audit.readback import NO_ROWS
 from crawlerd.catalog.audit.search import SearchClient, SearchFailed
@@ -202,22 +201,19 @@ def _server(settings: Settings, key: str, dsn: Dsn, *, is_direct: bool) -> Itera
 
 def _agreement(db: Queryable, settings: Settings) -> Iterator[CheckResult]:
     """Compares the live workers' settings, and these settings, with the cluster's current target and scope."""
-    current = config_agreement.in_force(db)
-    if not current.target:
+    if not config_agreement.in_force(db).target:
         return
-    conflicts = config_agreement.dissenters(db)
+    conflicts = config_agreement.conflicts(db)
     for each in conflicts:
         message = (
-            f"on {each.host}, it disagrees with the worker that started last: {'; '.join(each.differences)}"
+            f"on {each.host}, it disagrees with the configuration in force: {'; '.join(each.differences)}"
         )
         fix = "Give every worker the same discoveryPushUrl, networks and staticIndexUrls, and restart it."
         yield CheckResult(f"node {each.node_id}", "failed", message, fix)
     if not conflicts:
         yield CheckResult("nodes", "ok", "no live worker disagrees with the target and the scope in force")
-    if settings.syncs_catalogs and (
-        found := shared_config.differences(config_agreement.wish_of(settings), current)
-    ):
-        fix = "A worker that starts with this configuration puts it in force for every node."
+    if settings.syncs_catalogs and (found := config_agreement.differences(db, settings)):
+        fix = "`crawlerd apply` puts it in force. With no live worker, `serve` and `sync` do so too."
         yield CheckResult("config", "warning", f"it is not the one in force: {'; '.join(found)}", fix)
 
 

@@ -83,7 +83,7 @@ def _import(database: Database, settings: Settings, tables: go_tables.Tables, *,
     found = go_tables.without_disputes(inner_ids.learn(downloader, registry, unread), entry_ids)
 
     def take_over(session: Session) -> tuple[list[Owned], list[Owned]]:
-        config_agreement.begin_command(session, settings)
+        config_agreement.begin_work(session, settings)
         added, refused = store.add(session, owned, found), store.add_inner_ids(session, found)
         if repush:
             store.repush(session)

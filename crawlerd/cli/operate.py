@@ -34,6 +34,21 @@ def migrate(config: str | None) -> None:
     common.say(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
 
 
+@click.command(epilog=common.example("crawlerd apply --config crawlerd.yaml"))
+@common.config_option
+def apply(config: str | None) -> None:
+    """Put a file's discoveryPushUrl, networks and staticIndexUrls in force for every node."""
+    settings = common.load_settings(config, catalogs=True)
+    with common.open_database(settings) as database:
+        changes = database.transact(lambda db: config_agreement.apply(db, settings))
+        conflicts = config_agreement.conflicts(database)
+    common.say(
+        f"Now in force: {'; '.join(changes)}." if changes else "This configuration was in force already."
+    )
+    for each in conflicts:
+        common.say(f"Restart the worker {each.node_id} on {each.host} with this configuration.")
+
+
 @click.command(epilog=common.example("crawlerd retry --config crawlerd.yaml --node mill.example"))
 @common.config_option
 @selecting.options()
@@ -56,9 +71,7 @@ def resync(config: str | None, chosen: Selection | None, restored: bool, reason:
     """Push again from the stored revisions, after Discovery lost data. No publisher need be reachable."""
     purpose = "to be pushed again"
     if not restored:
-        _repair(
-            config, _checked_act(_act("resync", reason), chosen, repairs.resync), purpose, must_agree=True
-        )
+        _repair(config, _checked_act(_act("resync", reason), chosen, repairs.resync), purpose, is_resync=True)
         return
     waiting: list[repairs.AwaitingIndex] = []
 
@@ -71,7 +84,7 @@ def resync(config: str | None, chosen: Selection | None, restored: bool, reason:
         config,
         _checked_act(_act("resync --restored", reason), chosen, resync_and_list),
         purpose,
-        must_agree=True,
+        is_resync=True,
     )
     _print_waiting(waiting)
 
@@ -236,17 +249,17 @@ def _checked_act(act: acts.Act, chosen: Selection | None, repair: acts.Work) -> 
 
 
 def _repair(
-    config: str | None, work: Callable[[Queryable], int], purpose: str, *, must_agree: bool = False
+    config: str | None, work: Callable[[Queryable], int], purpose: str, *, is_resync: bool = False
 ) -> None:
     """Runs `work` in a transaction, and prints how many catalogs were queued and who will process them.
 
-    With `must_agree`, settings that have a push URL must match those of the live workers.
+    A resync makes its own transactions. If its settings have a push URL, they must be the ones in force.
     """
     settings = common.load_settings(config)
     with common.open_database(settings) as database:
-        if must_agree and settings.syncs_catalogs:
+        if is_resync and settings.syncs_catalogs:
             config_agreement.require_agreement(database, settings)
-        count = database.transact(work)
+        count = work(database) if is_resync else database.transact(work)
         has_daemon = any(node.alive and "catalog" in node.leads for node in leadership.nodes(database))
     summary = f"{common.counted(count, 'catalog')} {purpose}."
     if count == 0:

@@ -30,12 +30,11 @@ class Chore(NamedTuple):
 
 
 class Member(NamedTuple):
-    """What a node says of itself in every report. The jobs define the `wish`, which is JSON."""
+    """What a node says of itself in every report. `config` is JSON that catalog sync defines."""
 
     id: str
     fetchers: int
-    started_at: datetime
-    wish: str | None
+    config: str | None
 
 
 class Node(NamedTuple):
@@ -46,12 +45,9 @@ class Node(NamedTuple):
     version: str
     fetchers: int
     leads: list[str]
-    wish: str | None
+    config: str | None
     seen_at: datetime
     alive: bool
-    silent_for: float
-    steady_for: float
-    """Seconds since the last gap in its reports."""
 
 
 def prune_every(history_seconds: float) -> float:
@@ -108,8 +104,3 @@ def leave(db: Queryable, node_id: str) -> None:
 def nodes(db: Queryable) -> list[Node]:
     """Returns as many nodes as a page can show, the live ones first."""
     return [Node(**row._asdict()) for row in db.rows(SQL["nodes"])]
-
-
-def newest_nodes(db: Queryable) -> list[Node]:
-    """Returns every node, the one that started last first."""
-    return [Node(**row._asdict()) for row in db.rows(SQL["newest_nodes"])]

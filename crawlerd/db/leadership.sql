@@ -10,27 +10,15 @@ RETURNING name;
 -- name: keep_due
 DELETE FROM crawlerd.chore WHERE name = %(name)s;
 
--- name: alive
-node.seen_at > now() - interval '10s';
-
 -- name: report
 WITH forgotten AS (DELETE FROM crawlerd.node WHERE seen_at < now() - interval '1 hour' AND id <> %(id)s)
-INSERT INTO crawlerd.node AS node (id, host, version, fetchers, leads, started_at, wish, seen_at)
-VALUES (%(id)s, %(host)s, %(version)s, %(fetchers)s, %(leads)s::text[], %(started_at)s, %(wish)s, clock_timestamp())
-ON CONFLICT (id) DO UPDATE SET
-    leads = excluded.leads, seen_at = now(), steady_since = CASE WHEN {alive} THEN node.steady_since ELSE now() END;
+INSERT INTO crawlerd.node (id, host, version, fetchers, leads, config, seen_at)
+VALUES (%(id)s, %(host)s, %(version)s, %(fetchers)s, %(leads)s::text[], %(config)s, clock_timestamp())
+ON CONFLICT (id) DO UPDATE SET leads = excluded.leads, seen_at = now();
 
 -- name: leave
 DELETE FROM crawlerd.node WHERE id = %(id)s;
 
--- name: all_nodes
-SELECT id, host, version, fetchers, leads, wish, seen_at, {alive} AS alive,
-       extract(epoch FROM now() - seen_at)::float8 AS silent_for,
-       extract(epoch FROM now() - steady_since)::float8 AS steady_for
-FROM crawlerd.node;
-
 -- name: nodes
-{all_nodes} ORDER BY alive DESC, host, id LIMIT 200;
-
--- name: newest_nodes
-{all_nodes} ORDER BY started_at DESC, id;
+SELECT id, host, version, fetchers, leads, config, seen_at, seen_at > clock_timestamp() - interval '10s' AS alive
+FROM crawlerd.node ORDER BY alive DESC, host, id LIMIT 200;

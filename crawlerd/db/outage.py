@@ -3,14 +3,13 @@
 import logging
 import threading
 import time
-from dataclasses import replace
 
 from cachetools import TTLCache
 
 from crawlerd import readiness
 from crawlerd.backoff import Backoff
 from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
-from crawlerd.db.queue import Admission, JobKind, Lease
+from crawlerd.db.queue import Admission, Gate, Lease
 from crawlerd.errors import CrawlerdError, NoTemporarySpace
 from crawlerd.readiness import NotReady
 
@@ -45,47 +44,42 @@ def is_on() -> bool:
     return NotReady.DATABASE in readiness.current()
 
 
-class StorageGate:
+class StorageGate(Gate):
     """While the results of one kind of job cannot be stored, lets only one start after each pause.
 
     Leasing can work when storing does not, as on a full disk, and each job would then download in vain.
     """
 
-    def __init__(self, kind: JobKind, longest_pause: float) -> None:
-        self.gated = replace(kind, run=self._run, admit=self._admit)
-        self._kind = kind
+    def __init__(self, longest_pause: float) -> None:
         self._in_a_row = Backoff(RETRY_SECONDS, longest_pause)
         self._next_probe_at = 0.0
+        self._started_at: dict[Lease, float] = {}
         self.refused = Backoff(RETRY_SECONDS, longest_pause)
         """How long the refused jobs themselves should wait. The success of others does not shorten it."""
 
-    def _admit(self, free: int) -> Admission:
+    def admit(self, allowed: Admission) -> Admission:
         if not self._in_a_row.pause:
-            return self._kind.admit(free)
+            return allowed
         if self._in_a_row.remaining or time.monotonic() < self._next_probe_at:
             return Admission(0)
         self._next_probe_at = time.monotonic() + _TIME_TO_START
-        admission = self._kind.admit(free)
-        return admission._replace(limit=min(1, admission.limit))
+        return allowed._replace(limit=1)
 
-    def _run(self, lease: Lease) -> None:
-        started = time.monotonic()
-        self._next_probe_at = started + self._in_a_row.pause
-        try:
-            self._kind.run(lease)
-        except DatabaseRefuses as error:
-            fetching = max(0.0, time.monotonic() - started - error.waited)
-            report(error, self._back_off() + fetching)
-            raise
-        except NoTemporarySpace as error:
-            fetching = time.monotonic() - started
-            readiness.report(NotReady.TEMPORARY_FOLDER, self._back_off() + fetching + _MARGIN_SECONDS)
+    def started(self, lease: Lease) -> None:
+        self._started_at[lease] = time.monotonic()
+        self._next_probe_at = self._started_at[lease] + self._in_a_row.pause
+
+    def ended(self, lease: Lease, error: BaseException | None) -> None:
+        took = time.monotonic() - self._started_at.pop(lease)
+        if error is None:
+            self._in_a_row.succeeded()
+        elif isinstance(error, DatabaseRefuses):
+            report(error, self._back_off() + max(0.0, took - error.waited))
+        elif isinstance(error, NoTemporarySpace):
+            readiness.report(NotReady.TEMPORARY_FOLDER, self._back_off() + took + _MARGIN_SECONDS)
             _log_once(logging.ERROR, error)
-            raise
-        except DatabaseUnavailable as error:
+        elif isinstance(error, DatabaseUnavailable):
             report(error)
-            raise
-        self._in_a_row.succeeded()
 
     def _back_off(self) -> float:
         """Returns the seconds until the next try."""

@@ -1,21 +1,32 @@
 """The job queue. It knows kinds and keys, and nothing of what they mean."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 
 SQL = Statements(__file__)
-AHEAD_OF_ALL = -1.0
 SUSPECTS = "!"
+"""The lane of jobs whose worker has died twice in a row. They run one at a time, in a process of their own."""
 STALLED = -1
-MAX_DEATHS = 5
-"""A job that was running at this many deaths in a row is taken to be their cause."""
+MAX_DEATHS = 7
+"""A job is blamed after this many deaths in a row. It ran alone for the last five."""
+URGENT_NOTICE = " urgent"
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # counts a suspended machine's time too
+
+
+class Priority(IntEnum):
+    URGENT = 0
+    """Takes something off sale."""
+    FRESH = 1
+    """Someone is waiting for it, as for an edit or a trigger."""
+    BULK = 2
+    """Comes in large numbers, as first syncs, repairs and regular polls do."""
 
 
 class Job(NamedTuple):
@@ -33,13 +44,14 @@ class Lease:
     kind: str
     key: str
     lane: str
+    priority: Priority
     token: int
     attempts: int
     deaths: int
     interrupted: bool
     memo: Any
     age: float
-    """Seconds from when the job was queued until `leased_at`."""
+    """Seconds from when the job was queued until it was leased."""
     memo_time: float
     """When the memo was written, on this process's monotonic clock; never too early."""
     safe_until: float
@@ -47,7 +59,8 @@ class Lease:
     """Set by a job whose owner timed out; that owner then gets fewer threads."""
     wanted_back: bool = False
     """Set when the process is stopping, so that a job which can end early does."""
-    leased_at: float = field(default_factory=time.monotonic)
+    is_overtaken: bool = False
+    """Set when urgent work has arrived for the same job, so that the job stops waiting and starts again."""
     _revoked: bool = False
 
     def revoke(self) -> None:
@@ -65,6 +78,8 @@ class Verdict(NamedTuple):
     fate: Literal["done", "retry", "resume", "later", "park"]
     delay: float = 0.0
     memo: object = None
+    priority: Priority | None = None
+    """The priority of the job's next run, if that should change."""
 
 
 DONE = Verdict("done")
@@ -75,8 +90,7 @@ class Admission(NamedTuple):
 
     limit: int
     shut_owners: frozenset[str] = frozenset()
-    newest_first: bool = False
-    """Whether to take from the back of the queue this time."""
+    limit_by_priority: Mapping[Priority, int] = {}
 
     @property
     def rooms(self) -> dict[str, int]:
@@ -84,14 +98,29 @@ class Admission(NamedTuple):
         return {f"={owner}": 0 for owner in self.shut_owners}
 
 
+class Gate:
+    """Limits the jobs of one kind that may start. This base class sets no limit."""
+
+    def admit(self, allowed: Admission) -> Admission:
+        """Narrows what the earlier gates allow. It is not called if they allow nothing."""
+        return allowed
+
+    def started(self, lease: Lease) -> None:
+        pass
+
+    def ended(self, lease: Lease, error: BaseException | None) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class JobKind:
-    """What a fetcher needs to run one kind of job. `run` settles its lease."""
+    """What a fetcher needs to run one kind of job."""
 
     name: str
-    run: Callable[[Lease], None]
-    admit: Callable[[int], Admission] = Admission
-    """Gets the number of free threads, and says which jobs of this kind may start now."""
+    run: Callable[[Lease], Awaitable[None] | None]
+    """Does the job and settles its lease. For batches it is a coroutine function; see `crawlerd.db.batch`."""
+    gates: Sequence[Gate] = ()
+    batch_size: int = 1
     is_long: bool = False
     """One job can keep a core busy, so a handful of them must not all land on one fetcher."""
     close: Callable[[], None] = lambda: None
@@ -106,20 +135,30 @@ def _safe_until(asked_at: float, seconds: float) -> float:
     return asked_at + seconds * 0.9  # the rest allows for a request that is already on its way
 
 
-def _jobs(jobs: Iterable[Job]) -> list[dict[str, object]]:
-    return [job._asdict() for job in {job.key: job for job in jobs}.values()]
+def _write(
+    db: Queryable, statement: str, kind: str, jobs: Iterable[Job], priority: Priority, **more: bool
+) -> None:
+    if rows := [job._asdict() for job in {job.key: job for job in jobs}.values()]:
+        notice = kind + URGENT_NOTICE if priority is Priority.URGENT else kind
+        about = {"kind": kind, "priority": int(priority), "notice": notice}
+        db.rows(SQL[statement], {"jobs": as_json(rows), **about, **more})
 
 
-def enqueue(db: Queryable, kind: str, jobs: Iterable[Job], *, rearm: bool = False) -> None:
-    """Adds jobs or brings them forward, parked ones too. `rearm` gives them a full retry budget."""
-    if rows := _jobs(jobs):
-        db.rows(SQL["enqueue"], {"kind": kind, "jobs": as_json(rows), "rearm": rearm})
+def enqueue(
+    db: Queryable, kind: str, jobs: Iterable[Job], priority: Priority, *, rearm: bool = False
+) -> None:
+    """Adds jobs, or brings them forward in time and priority. `rearm` gives them a full retry budget."""
+    _write(db, "enqueue", kind, jobs, priority, rearm=rearm)
 
 
 def ensure(db: Queryable, kind: str, jobs: Iterable[Job]) -> None:
-    """Adds the jobs that are absent and leaves the others as they are."""
-    if rows := _jobs(jobs):
-        db.rows(SQL["ensure"], {"kind": kind, "jobs": as_json(rows)})
+    """Adds the jobs that are absent as bulk work, and leaves the others as they are."""
+    _write(db, "ensure", kind, jobs, Priority.BULK)
+
+
+def park(db: Queryable, kind: str, jobs: Iterable[Job]) -> None:
+    """Stores the jobs as parked for the first time, so that the next sweep runs them. This ends any lease."""
+    _write(db, "park", kind, jobs, Priority.BULK)
 
 
 class _LeaseRow(NamedTuple):
@@ -128,6 +167,8 @@ class _LeaseRow(NamedTuple):
     candidates: int
     last_lane: str
     next_due: float | None
+    due_priorities: list[int]
+    has_suspects: bool
     key: str | None
     lane: str
     token: int
@@ -141,10 +182,11 @@ class _LeaseRow(NamedTuple):
 
 @dataclass
 class Leaser:
-    """Leases one kind of job for one holder: the earliest first, unless a few owners crowd the front."""
+    """Leases jobs of one kind and priority: the earliest first, unless a few owners fill the front of the queue."""
 
     db: Queryable
     kind: str
+    priority: Priority
     holder: str
     seconds: float
     untried_since: datetime | None = None
@@ -154,6 +196,9 @@ class Leaser:
     """Seconds from the last call of `take` until a waiting job falls due; 0 if more may be due already."""
     left_some: bool = field(default=False, init=False)
     """Whether the last call of `take` left some of those few."""
+    due_priorities: set[Priority] = field(default_factory=set, init=False)
+    """The priorities that had due jobs of this kind at the last call."""
+    has_suspects: bool = field(default=False, init=False)
     _crowded: bool = field(default=False, init=False)
     _after_lane: str = field(default="", init=False)
 
@@ -184,10 +229,9 @@ class Leaser:
         self.left_some = 0 < len(leases) < seen.candidates <= self.few
         self.next_due = 0.0 if may_have_more else seen.next_due
 
-    def take_newest(self, limit: int, rooms: Mapping[str, int], stalled_room: int = 0) -> list[Lease]:
-        """Takes the jobs that fell due last. It learns nothing of the others, so `take` should follow."""
-        _, leases = self._lease("lease_newest", limit, rooms, stalled_room)
-        self.left_some, self.next_due = False, 0.0
+    def take_suspect(self, rooms: Mapping[str, int]) -> list[Lease]:
+        seen, leases = self._lease("lease_suspect", 1, rooms, 0)
+        self._note_what_is_left(seen, leases, may_have_more=False)
         return leases
 
     def _lease(
@@ -200,6 +244,7 @@ class Leaser:
             SQL[statement],
             {
                 "kind": self.kind,
+                "priority": int(self.priority),
                 "holder": self.holder,
                 "seconds": float(self.seconds),
                 "untried_since": self.untried_since,
@@ -216,6 +261,7 @@ class Leaser:
                 self.kind,
                 r.key,
                 r.lane,
+                self.priority,
                 r.token,
                 r.attempts,
                 r.deaths,
@@ -228,13 +274,16 @@ class Leaser:
             for r in rows
             if r.key is not None
         ]
+        self.due_priorities, self.has_suspects = (
+            set(map(Priority, rows[0].due_priorities)),
+            rows[0].has_suspects,
+        )
         return rows[0], leases
 
 
 def _leases(settled: Iterable[tuple[Lease, Verdict]]) -> dict[str, str]:
     rows = [
-        {"kind": it.kind, "key": it.key, "token": it.token, "fate": fate, "delay": delay, "memo": memo}
-        for it, (fate, delay, memo) in settled
+        {"kind": it.kind, "key": it.key, "token": it.token, **verdict._asdict()} for it, verdict in settled
     ]
     return {"leases": as_json(rows)}
 
@@ -257,10 +306,11 @@ def settle(db: Queryable, settled: Iterable[tuple[Lease, Verdict]]) -> set[int]:
 def renew(db: Queryable, holder: str, leases: Collection[Lease], seconds: float) -> None:
     asked_at = lease_clock()
     parameters = {"holder": holder, "tokens": [lease.token for lease in leases], "seconds": float(seconds)}
-    renewed = {row.token for row in db.rows(SQL["renew"], parameters)}
+    renewed = dict(db.rows(SQL["renew"], parameters))
     for lease in leases:
         if lease.token in renewed:
             lease.safe_until = _safe_until(asked_at, seconds)
+            lease.is_overtaken = renewed[lease.token] == Priority.URGENT != lease.priority
 
 
 def free(
@@ -280,7 +330,7 @@ def acquit(db: Queryable, leases: Iterable[Lease]) -> None:
 
 def forgive(db: Queryable, kind: str, keys: Sequence[str]) -> None:
     """Takes back attempts that turned out not to be the jobs' fault."""
-    db.rows(SQL["forgive"], {"kind": kind, "keys": list(keys)})
+    db.rows(SQL["forgive"], {"kind": kind, "keys": list(keys), "notice": kind})
 
 
 def sweep(db: Queryable, older_than: float, park_limit: int, limit: int | None = None) -> int:
@@ -290,18 +340,18 @@ def sweep(db: Queryable, older_than: float, park_limit: int, limit: int | None =
 
 
 def listen(db: Queryable) -> None:
-    """From now on the session gets a notice, with the kind as its payload, whenever work arrives."""
+    """From now on the session gets a notice whenever work arrives. It holds the kind, and perhaps URGENT_NOTICE."""
     db.rows(SQL["listen"])
 
 
 def announce(db: Queryable, kind: str) -> None:
     """Tells all fetchers of a job that was settled and is due again at once."""
-    db.rows(SQL["announce"], {"kind": kind})
+    db.rows(SQL["announce"], {"notice": kind})
 
 
 def hurry(db: Queryable, kind: str) -> None:
     """Makes the jobs that wait in backoff due now."""
-    db.rows(SQL["hurry"], {"kind": kind})
+    db.rows(SQL["hurry"], {"kind": kind, "notice": kind})
 
 
 def untried(db: Queryable, kinds: Sequence[str], since: datetime, limit: int | None = None) -> int:

@@ -1,8 +1,7 @@
 -- name: arriving
 -- To avoid deadlocks, job rows are locked in key order: before catalog rows, and after a web run's row.
--- A negative delay puts a job ahead of all others.
-INSERT INTO crawlerd.job AS job (kind, key, owner, due_at)
-SELECT %(kind)s, key, owner, CASE WHEN delay < 0 THEN to_timestamp(0) ELSE now() + delay * interval '1s' END
+INSERT INTO crawlerd.job AS job (kind, key, owner, priority, due_at)
+SELECT %(kind)s, key, owner, %(priority)s, now() + delay * interval '1s'
 FROM json_to_recordset(%(jobs)s::json) AS new (key text, owner text, delay float8)
 ORDER BY key COLLATE "C";
 
@@ -10,7 +9,7 @@ ORDER BY key COLLATE "C";
 LISTEN crawlerd;
 
 -- name: announce
-SELECT pg_notify('crawlerd', %(kind)s);
+SELECT pg_notify('crawlerd', %(notice)s);
 
 -- name: ensure
 WITH added AS ({arriving} ON CONFLICT DO NOTHING)
@@ -22,6 +21,7 @@ WITH added AS (
     ON CONFLICT (kind, key) DO UPDATE SET
         due_at = CASE WHEN job.state = 'queued' AND (job.token IS NULL OR job.again)
                       THEN least(job.due_at, excluded.due_at) ELSE excluded.due_at END,
+        priority = CASE WHEN job.state = 'queued' THEN least(job.priority, excluded.priority) ELSE excluded.priority END,
         enqueued_at = CASE WHEN job.state = 'queued' THEN job.enqueued_at ELSE now() END,
         again = job.token IS NOT NULL,
         attempts = CASE WHEN %(rearm)s OR job.state <> 'queued' THEN 0 ELSE job.attempts END,
@@ -30,11 +30,22 @@ WITH added AS (
 )
 {announce};
 
+-- name: park
+INSERT INTO crawlerd.job (kind, key, owner, priority, due_at, state, park_count, parked_at)
+SELECT %(kind)s, key, owner, %(priority)s, now(), 'parked', 1, now()
+FROM json_to_recordset(%(jobs)s::json) AS new (key text, owner text) ORDER BY key COLLATE "C"
+ON CONFLICT (kind, key) DO UPDATE SET
+    state = 'parked', park_count = 1, parked_at = now(), abandoned_at = NULL, again = false,
+    token = NULL, holder = NULL, leased_until = NULL;
+
 -- name: waiting
 kind = %(kind)s AND state = 'queued' AND token IS NULL;
 
 -- name: due
 {waiting} AND due_at <= now() AND (tried_at < %(untried_since)s::timestamptz) IS NOT FALSE;
+
+-- name: of_priority
+priority = %(priority)s::smallint;
 
 -- name: room
 -- How many more jobs a lane may start: 1 unless listed, and -1 for a stalled lane that is idle.
@@ -61,38 +72,41 @@ placed AS (
 SELECT seen.*, leased.*
 FROM (
     SELECT count(*) AS candidates, max(lane) AS last_lane,
-           (SELECT extract(epoch FROM due_at - now())::float8 FROM crawlerd.job
-            WHERE {waiting} AND due_at > now() ORDER BY due_at LIMIT 1) AS next_due
+           (SELECT extract(epoch FROM min(due_at) - now())::float8 FROM generate_series(0, 2) AS level, LATERAL (
+                SELECT due_at FROM crawlerd.job WHERE {waiting} AND priority = level AND due_at > now()
+                ORDER BY due_at LIMIT 1) AS next) AS next_due,
+           ARRAY(SELECT level FROM generate_series(0, 2) AS level, LATERAL (
+                SELECT FROM crawlerd.job WHERE {due} AND priority = level ORDER BY due_at LIMIT 1) AS first
+           ) AS due_priorities,
+           (SELECT true FROM crawlerd.job WHERE {due} AND {of_priority} AND lane = '!'
+            ORDER BY due_at LIMIT 1) IS TRUE AS has_suspects
     FROM candidate
 ) AS seen LEFT JOIN leased ON true;
 
 -- name: lease_earliest
 WITH candidate AS MATERIALIZED (
-    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due}
+    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND {of_priority}
     ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ), {take};
 
--- name: lease_newest
--- Only the newest of each owner is a candidate, or the owner's room could go to an older one.
-WITH newest AS MATERIALIZED (
-    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due}
-    ORDER BY due_at DESC LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-), candidate AS MATERIALIZED (
-    SELECT DISTINCT ON (lane) * FROM newest ORDER BY lane, due_at DESC
+-- name: lease_suspect
+WITH candidate AS MATERIALIZED (
+    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND {of_priority} AND lane = '!'
+    ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ), {take};
 
 -- name: lease_by_lane
 -- Steps from lane to lane through the index, so one owner's million rows cost one probe.
 WITH RECURSIVE lanes AS (
-    (SELECT lane FROM crawlerd.job WHERE {waiting} AND lane > %(after)s ORDER BY lane LIMIT 1)
+    (SELECT lane FROM crawlerd.job WHERE {waiting} AND {of_priority} AND lane > %(after)s ORDER BY lane LIMIT 1)
     UNION ALL
-    SELECT (SELECT lane FROM crawlerd.job WHERE {waiting} AND lane > lanes.lane ORDER BY lane LIMIT 1)
+    SELECT (SELECT lane FROM crawlerd.job WHERE {waiting} AND {of_priority} AND lane > lanes.lane ORDER BY lane LIMIT 1)
     FROM lanes WHERE lane IS NOT NULL
 ), candidate AS MATERIALIZED (
     SELECT first.*
     FROM (SELECT lane AS name, abs({room}) AS room FROM lanes) AS each,
     LATERAL (
-        SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND lane = each.name
+        SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND {of_priority} AND lane = each.name
         ORDER BY due_at LIMIT each.room FOR UPDATE SKIP LOCKED
     ) AS first
     LIMIT %(limit)s
@@ -102,7 +116,7 @@ WITH RECURSIVE lanes AS (
 -- Every write of a result starts here: a lease that is missing from the result has a new holder.
 SELECT mine.*, job.again
 FROM (SELECT * FROM json_to_recordset(%(leases)s::json)
-      AS lease (kind text, key text, token bigint, fate text, delay float8, memo json)
+      AS lease (kind text, key text, token bigint, fate text, delay float8, memo json, priority smallint)
       ORDER BY kind COLLATE "C", key COLLATE "C") AS mine,
 LATERAL (SELECT again FROM crawlerd.job
          WHERE (kind, key) = (mine.kind, mine.key) AND token = mine.token FOR UPDATE) AS job;
@@ -124,6 +138,7 @@ finished AS (
                         WHEN fate = 'resume' THEN 1 ELSE attempts + 1 END,
         park_count = CASE WHEN fate = 'done' THEN 0 WHEN fate = 'park' AND NOT held.again THEN park_count + 1
                           ELSE park_count END,
+        priority = CASE WHEN held.again THEN job.priority ELSE coalesce(held.priority, job.priority) END,
         parked_at = CASE WHEN fate = 'park' THEN now() END,
         tried_at = CASE WHEN fate <> 'later' AND NOT held.again THEN tried_at END,
         memo = held.memo, memo_at = clock_timestamp(),
@@ -136,26 +151,26 @@ SELECT token FROM held;
 -- name: renew
 -- It skips a row that is being written, because a renewal must never wait.
 UPDATE crawlerd.job SET leased_until = now() + %(seconds)s * interval '1s'
-WHERE (kind, key) IN (
-    SELECT kind, key FROM crawlerd.job
+WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM crawlerd.job
     WHERE token IS NOT NULL AND holder = %(holder)s AND token = ANY (%(tokens)s::bigint[]) AND leased_until > now()
     FOR UPDATE SKIP LOCKED
-)
-RETURNING token;
+))
+RETURNING token, priority;
 
 -- name: free
--- A holder that hands a job back in time has survived it, which ends the job's row of deaths.
+-- A job that its holder hands back in time gets `deaths = 0`.
 WITH freed AS (
     UPDATE crawlerd.job
     SET token = NULL, holder = NULL, leased_until = NULL, again = false, tried_at = NULL, interrupted = true,
         due_at = CASE WHEN %(delay)s > 0 THEN now() + %(delay)s * interval '1s' ELSE least(due_at, now()) END,
         deaths = CASE WHEN %(died)s OR leased_until < now() THEN deaths + 1 ELSE 0 END
-    WHERE (kind, key) IN (
-        SELECT kind, key FROM crawlerd.job
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM crawlerd.job
         WHERE token IS NOT NULL
           AND (leased_until < now() OR (holder = %(holder)s AND token <> ALL (%(spare)s::bigint[])))
         FOR UPDATE SKIP LOCKED
-    )
+    ))
     RETURNING kind
 )
 SELECT count(*) AS freed, pg_notify('crawlerd', kind) FROM freed GROUP BY kind;
@@ -172,10 +187,10 @@ UPDATE crawlerd.job SET deaths = 0 WHERE ctid = ANY (ARRAY(
 WITH forgiven AS (
     UPDATE crawlerd.job
     SET attempts = 0, park_count = greatest(0, park_count - (state = 'parked')::integer), state = 'queued'
-    WHERE (kind, key) IN (
-        SELECT kind, key FROM crawlerd.job
+    WHERE kind = %(kind)s AND key = ANY (ARRAY(
+        SELECT key FROM crawlerd.job
         WHERE kind = %(kind)s AND key = ANY (%(keys)s::text[]) AND state <> 'abandoned' ORDER BY key FOR UPDATE
-    )
+    ))
 )
 {announce};
 
@@ -184,21 +199,21 @@ WITH swept AS (
     UPDATE crawlerd.job SET
         state = CASE WHEN park_count >= %(park_limit)s THEN 'abandoned' ELSE 'queued' END,
         abandoned_at = CASE WHEN park_count >= %(park_limit)s THEN now() END,
-        attempts = 0, due_at = now(), enqueued_at = now(), tried_at = NULL
-    WHERE (kind, key) IN (
-        SELECT kind, key FROM crawlerd.job
+        attempts = 0, due_at = now(), enqueued_at = now(), tried_at = NULL, priority = 2
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM crawlerd.job
         WHERE state = 'parked' AND parked_at <= now() - %(older_than)s * interval '1s'
         LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-    )
+    ))
     RETURNING kind
 )
 SELECT count(*) AS swept, pg_notify('crawlerd', kind) FROM swept GROUP BY kind;
 
 -- name: hurry
 WITH hurried AS (
-    UPDATE crawlerd.job SET due_at = now() WHERE (kind, key) IN (
-        SELECT kind, key FROM crawlerd.job WHERE {waiting} AND due_at > now() FOR UPDATE SKIP LOCKED
-    )
+    UPDATE crawlerd.job SET due_at = now() WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM crawlerd.job WHERE {waiting} AND due_at > now() FOR UPDATE SKIP LOCKED
+    ))
 )
 {announce};
 

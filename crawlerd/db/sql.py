@@ -1,7 +1,7 @@
 """Named statements from `.sql` files, and the forms in which values reach them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -24,6 +24,9 @@ class Queryable(Protocol):
         self, row: type[Row], statement: str, parameters: Mapping[str, object] | None = None
     ) -> list[Row]:
         """Runs a query, and makes a `row` of each result. The columns' names must be that class's fields."""
+
+    def transact(self, work: Callable[["Queryable"], Row]) -> Row:
+        """Runs `work` in a transaction of its own, or as part of the one that is open."""
 
 
 class Statements:

@@ -2,7 +2,6 @@
 
 import threading
 from collections import Counter
-from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest import mock
 
@@ -23,9 +22,9 @@ INSERT INTO crawlerd.catalog_index (id, url, owner, node_id, next_poll_at, polle
 SELECT md5(n::text)::uuid, n, n, n, now(), now() - interval '1 day', now() - interval '1 day'
 FROM generate_series(0, 3) AS n"""
 CATALOGS = """
-INSERT INTO crawlerd.catalog (id, node_id, catalog_id, index_id, listed_in)
-SELECT gen_random_uuid(), mod(n, 4), n, md5(mod(n, 4)::text)::uuid, ARRAY[md5(mod(n, 4)::text)::uuid]
-FROM generate_series(1, 4000) AS n"""
+INSERT INTO crawlerd.catalog (id, node_id, catalog_id, index_id)
+SELECT gen_random_uuid(), mod(n, 4), n, md5(mod(n, 4)::text)::uuid FROM generate_series(1, 4000) AS n;
+INSERT INTO crawlerd.listing SELECT id, index_id FROM crawlerd.catalog"""
 
 
 @pytest.fixture
@@ -60,18 +59,6 @@ def test_absent_masters_are_told_in_batches(crowded):
         "UPDATE crawlerd.catalog SET state = 'live', masters = ARRAY(SELECT 'm' || generate_series(1, 100))"
     )
     assert batches(crowded, "catalog.masters", "crawlerd.feedback") == [1000] * 4
-
-
-def test_a_sweep_meets_each_refused_entry_once(crowded):
-    crowded.execute(
-        "UPDATE crawlerd.catalog SET refusal = 'no', refusal_code = 'bad_signature', refused_in = index_id,"
-        " refusal_parks = true, refusal_parked_at = now() - interval '1s'"
-    )
-    assert (
-        batches(crowded, "catalog.sweep", "crawlerd.catalog WHERE refusal_park_count = 2")
-        == [PRUNE_BATCH] * 2
-    )
-    assert crowded.rows("SELECT count(*) FROM crawlerd.job WHERE kind = 'poll'") == [(4,)]
 
 
 def test_parked_jobs_are_swept_in_batches(session):
@@ -122,7 +109,7 @@ def test_a_leader_goes_on_past_chores_that_fail_hang_or_wait(dsn, caplog, monkey
         chore("blocked", "SELECT FROM crawlerd.robots"),
         chore("sound", "SELECT 1"),
     ]
-    member, metrics = Member("me", 1, datetime.now(UTC), None), SimpleNamespace(leader=mock.Mock())
+    member, metrics = Member("me", 1, None), SimpleNamespace(leader=mock.Mock())
     leader = Leader(Database(Dsn(dsn), patience=1), {"web": duty}, member, [], metrics)
     with unusable_database.locked(dsn, "robots"):
         (loop := threading.Thread(target=leader.run, args=(stop, lambda: None), daemon=True)).start()

@@ -4,15 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crawlerd.db import migrate, queue
-from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, Dsn
-from crawlerd.db.queue import DONE, Job, LeaseLost, Leaser, Verdict
+from crawlerd.db.queue import DONE, Job, LeaseLost, Leaser, Priority, Verdict
+from crawlerd.site.postgres.group_commit import Batched
 
+URGENT, FRESH, BULK = Priority
 WIDE = {"=o": 1000}
 
 
-def take(database, limit=1000, rooms=WIDE, holder="me"):
-    return Leaser(database, "k", holder, 60).take(limit, rooms)
+def take(database, limit=1000, rooms=WIDE, holder="me", priority=FRESH):
+    return Leaser(database, "k", priority, holder, 60).take(limit, rooms)
 
 
 def rows(database):
@@ -25,7 +26,7 @@ def expire(database):
 
 
 def test_no_job_is_leased_twice(database):
-    queue.enqueue(database, "k", [Job(str(n), "o") for n in range(400)])
+    queue.enqueue(database, "k", [Job(str(n), "o") for n in range(400)], FRESH)
 
     def drain(holder):
         keys = []
@@ -39,7 +40,7 @@ def test_no_job_is_leased_twice(database):
 
 
 def test_a_stale_token_changes_nothing(database):
-    queue.enqueue(database, "k", [Job("a", "o")])
+    queue.enqueue(database, "k", [Job("a", "o")], FRESH)
     [stale] = take(database)
     assert expire(database) == 1
     [fresh] = take(database)
@@ -50,7 +51,7 @@ def test_a_stale_token_changes_nothing(database):
 
 
 def test_only_a_renewal_that_reached_the_row_extends_a_lease(database):
-    queue.enqueue(database, "k", [Job("a", "o"), Job("b", "o")])
+    queue.enqueue(database, "k", [Job("a", "o"), Job("b", "o")], FRESH)
     kept, lost = take(database)
     kept.safe_until = lost.safe_until = 0
     queue.free(database, "me", [kept], died=False)
@@ -61,9 +62,9 @@ def test_only_a_renewal_that_reached_the_row_extends_a_lease(database):
 
 
 def test_one_owner_cannot_hide_another_behind_its_backlog(database):
-    queue.enqueue(database, "k", [Job(f"hog{n}", "hog") for n in range(500)])
-    queue.enqueue(database, "k", [Job("small", "other")])
-    leaser = Leaser(database, "k", "me", 60)
+    queue.enqueue(database, "k", [Job(f"hog{n}", "hog") for n in range(500)], FRESH)
+    queue.enqueue(database, "k", [Job("small", "other")], FRESH)
+    leaser = Leaser(database, "k", FRESH, "me", 60)
     assert len(leaser.take(10, {"=hog": 2})) == 2
     assert leaser.next_due == 0
     assert [lease.key for lease in leaser.take(8, {"=hog": 0})] == ["small"]
@@ -72,7 +73,7 @@ def test_one_owner_cannot_hide_another_behind_its_backlog(database):
 
 
 def test_suspects_run_one_at_a_time(database):
-    queue.enqueue(database, "k", [Job(key, "o") for key in "abc"])
+    queue.enqueue(database, "k", [Job(key, "o") for key in "abc"], FRESH)
     for _ in range(2):
         assert len(take(database)) == expire(database) == 3
     [suspect] = take(database)
@@ -82,8 +83,8 @@ def test_suspects_run_one_at_a_time(database):
 
 
 def test_stalled_owners_share_a_few_threads(database):
-    queue.enqueue(database, "k", [Job(f"{owner}{n}", owner) for owner in "abcdo" for n in range(3)])
-    leases = Leaser(database, "k", "me", 60).take(
+    queue.enqueue(database, "k", [Job(f"{owner}{n}", owner) for owner in "abcdo" for n in range(3)], FRESH)
+    leases = Leaser(database, "k", FRESH, "me", 60).take(
         50, {f"={owner}": queue.STALLED for owner in "abcd"} | WIDE, 2
     )
     assert len([lease for lease in leases if lease.lane == "=o"]) == 3
@@ -99,11 +100,17 @@ def test_the_queue_agrees_with_a_model(database, seed):
             chance.choice(["enqueue", "take", "take", "settle", "settle", "expire", "sweep"]),
         )
         if action == "enqueue":
-            queue.enqueue(database, "k", [Job(key, "o")], rearm=True)
-            model[key] = {"state": "queued", "parks": 0, "again": key in leases}
+            priority = chance.choice(list(Priority))
+            queue.enqueue(database, "k", [Job(key, "o")], priority, rearm=True)
+            if key in model and model[key]["state"] == "queued":
+                priority = min(priority, model[key]["priority"])
+            model[key] = {"state": "queued", "parks": 0, "again": key in leases, "priority": priority}
         elif action == "take":
-            taken = {lease.key: lease for lease in take(database, rooms=WIDE | {queue.SUSPECTS: 9})}
-            assert taken.keys() == {k for k, job in model.items() if job["state"] == "queued"} - leases.keys()
+            priority = chance.choice(list(Priority))
+            found = take(database, rooms=WIDE | {queue.SUSPECTS: 9}, priority=priority)
+            taken = {lease.key: lease for lease in found}
+            due = {k for k, job in model.items() if (job["state"], job["priority"]) == ("queued", priority)}
+            assert taken.keys() == due - leases.keys()
             leases |= taken
         elif action == "settle" and key in leases:
             fate, job = chance.choice(["done", "retry", "park", "later"]), model[key]
@@ -123,8 +130,9 @@ def test_the_queue_agrees_with_a_model(database, seed):
             for job in model.values():
                 if job["state"] == "parked":
                     job["state"] = "abandoned" if job["parks"] >= 2 else "queued"
-        assert {k: (r.state, r.park_count) for k, r in rows(database).items()} == {
-            k: (job["state"], job["parks"]) for k, job in model.items()
+                    job["priority"] = BULK
+        assert {k: (r.state, r.park_count, r.priority) for k, r in rows(database).items()} == {
+            k: (job["state"], job["parks"], job["priority"]) for k, job in model.items()
         }
 
 

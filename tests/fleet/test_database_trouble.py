@@ -118,7 +118,7 @@ def test_a_lease_that_expired_in_an_outage_counts_as_no_death(dsn, database, mon
                 queue.settle(database, [(lease, queue.Verdict("later"))])
 
     unusable_database.install_disk(dsn)
-    queue.enqueue(database, "kind", [queue.Job("key", "owner")])
+    queue.enqueue(database, "kind", [queue.Job("key", "owner")], queue.Priority.FRESH)
     database.rows("UPDATE crawlerd.job SET deaths = 1")
     fetcher = Worker(Settings(lease_seconds=1), database, [queue.JobKind("kind", run)], "me")
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()
@@ -138,8 +138,8 @@ def test_a_job_that_its_worker_survived_starts_its_deaths_afresh(database):
         deaths.append(lease.deaths)
         raise queue.LeaseLost
 
-    queue.enqueue(database, "kind", [queue.Job("key", "owner")])
-    queue.Leaser(database, "kind", "the dead one", 60).take(1, {})
+    queue.enqueue(database, "kind", [queue.Job("key", "owner")], queue.Priority.FRESH)
+    queue.Leaser(database, "kind", queue.Priority.FRESH, "the dead one", 60).take(1, {})
     queue.free(database, "the dead one", died=True)
     fetcher = Worker(Settings(), database, [queue.JobKind("kind", run)], "me")
     (loop := threading.Thread(target=fetcher.run, args=(lambda: None,), daemon=True)).start()

@@ -59,7 +59,7 @@ def test_a_lease_whose_grant_was_lost_is_not_left_to_expire(database):
                 raise DatabaseUnavailable
             return rows
 
-    queue.enqueue(database, "kind", [queue.Job("key", "owner")])
+    queue.enqueue(database, "kind", [queue.Job("key", "owner")], queue.Priority.FRESH)
     leases = []
     fetcher = Worker(
         Settings(lease_seconds=3600), LosesOneReply(), [queue.JobKind("kind", leases.append)], "me"
@@ -74,7 +74,7 @@ def test_scheduling_does_not_deadlock_with_a_poll_that_is_settling(world):
     world.publisher("mill.example")
     world.sync()
     [(index,)] = world.sql("UPDATE crawlerd.catalog_index SET next_poll_at = now() RETURNING id::text")
-    queue.enqueue(world.database, "poll", [queue.Job(index, "owner")])
+    queue.enqueue(world.database, "poll", [queue.Job(index, "owner")], queue.Priority.FRESH)
     with world.database.direct() as leader, ThreadPoolExecutor() as threads, world.database.direct() as poll:
         with poll.transaction():
             poll.execute("DELETE FROM crawlerd.job")

@@ -25,18 +25,18 @@ def assert_rate_at_most(world, rate):
 
 def test_turns_are_evenly_spaced_and_a_raised_rate_holds_at_once(database):
     waits = (
-        push_rate.book(database, 2, 0.001)
-        + push_rate.book(database, 1, 0.001)
-        + push_rate.book(database, 2, 0.001)
+        push_rate.book(database, 2, 0.001, is_urgent=True)
+        + push_rate.book(database, 1, 0.001, is_urgent=True)
+        + push_rate.book(database, 2, 0.001, is_urgent=True)
     )
     assert waits == pytest.approx([0, 1000, 2000, 3000, 4000], abs=10)
-    assert push_rate.book(database, 2, 0.01) == pytest.approx([100, 200], abs=10)
+    assert push_rate.book(database, 2, 0.01, is_urgent=True) == pytest.approx([100, 200], abs=10)
 
 
 def test_an_idle_time_saves_up_no_turns(database):
-    push_rate.book(database, 1, 0.01)
+    push_rate.book(database, 1, 0.01, is_urgent=True)
     database.rows("UPDATE crawlerd.push_pace SET last_turn = now() - interval '1 day'")
-    assert push_rate.book(database, 2, 0.01) == pytest.approx([0, 100], abs=10)
+    assert push_rate.book(database, 2, 0.01, is_urgent=True) == pytest.approx([0, 100], abs=10)
 
 
 def test_two_nodes_share_the_rate_and_every_part_and_retry_counts(world):

@@ -20,7 +20,6 @@ from .pages import go_to, link, read_form
 
 _REPAIRS: dict[str, acts.Work] = {
     "retry": repairs.retry,
-    "resync": repairs.resync,
     "unblock": repairs.unblock,
     "approve": repairs.approve,
 }
@@ -70,6 +69,8 @@ class _Actions:
             self._transact(
                 acts.Act(name, acts.CONSOLE, grounds), chosen, partial(repairs.block, grounds=grounds)
             )
+        elif name == "resync":  # It makes its own transactions.
+            acts.perform(self._database, acts.Act(name, acts.CONSOLE), chosen, repairs.resync)
         elif name in _REPAIRS:
             self._transact(acts.Act(name, acts.CONSOLE), chosen, _REPAIRS[name])
         else:

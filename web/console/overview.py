@@ -50,7 +50,7 @@ class _Overview:
             resp,
             "overview",
             nodes=nodes,
-            conflicts={each.node_id: each.differences for each in config_agreement.dissenters(db)},
+            conflicts={each.node_id: each.differences for each in config_agreement.conflicts(db)},
             has_leader=_has_leader(nodes, "catalog" if has_catalogs else "web"),
             has_catalogs=has_catalogs,
             census=census,

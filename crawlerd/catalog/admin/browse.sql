@@ -12,7 +12,7 @@ SELECT id::text, node_id, catalog_id, provider_id, state, synced_version, update
              WHERE claim.catalog = catalog.id AND held AND claim.id <> catalog_id) AS other_ids,
        {reason} AS reason, {is_failing} AS is_failing
 FROM (SELECT node_id, catalog_id FROM {matching} ORDER BY 1, 2 LIMIT %(limit)s OFFSET %(offset)s) AS page
-JOIN crawlerd.catalog USING (node_id, catalog_id)
+JOIN crawlerd.catalog USING (node_id, catalog_id) {with_refusal}
 ORDER BY node_id, catalog_id;
 
 -- name: found_total
@@ -29,7 +29,7 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, provider_id, network_ids, 
                AND target = (SELECT id FROM crawlerd.target WHERE in_force)) AS shown_as
 FROM crawlerd.catalog
 LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
-LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+{with_job} {with_refusal}
 LEFT JOIN crawlerd.takedown ON takedown.catalog = catalog.id AND takedown.state = 'waiting'
 WHERE catalog.id = %(id)s;
 

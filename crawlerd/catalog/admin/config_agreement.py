@@ -1,10 +1,9 @@
-"""The target and the scope in force: those of the live worker that started last, else of a one-pass command.
-
-The functions that change them must run in a transaction.
+"""The stored target and scope, which are *in force* for every node. A file that differs cannot replace them by
+accident: while a worker is alive, only `crawlerd apply` does.
 """
 
 import logging
-from collections.abc import Iterator
+import time
 from typing import NamedTuple
 
 import orjson
@@ -12,17 +11,17 @@ import orjson
 from crawlerd.catalog import shared_config
 from crawlerd.catalog.poll import networks
 from crawlerd.catalog.push import targets
-from crawlerd.catalog.shared_config import NodeReport, SharedConfig
+from crawlerd.catalog.shared_config import SharedConfig
 from crawlerd.config.settings import Settings
-from crawlerd.db import leadership, queue
-from crawlerd.db.leadership import Member
+from crawlerd.db import leadership
+from crawlerd.db.leadership import Member, Node
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.logs import fields
 
 log = logging.getLogger(__name__)
 
 SQL = Statements(__file__)
+_ASK_AGAIN_SECONDS = 0.1
 
 
 class ConfigConflict(NamedTuple):
@@ -33,48 +32,71 @@ class ConfigConflict(NamedTuple):
     differences: list[str]
 
 
-def wish_of(settings: Settings) -> SharedConfig:
+def _of_settings(settings: Settings) -> SharedConfig:
     target = targets.hash_of(settings.discovery_push_url)
     return SharedConfig(target, frozenset(settings.networks), frozenset(settings.static_index_urls))
 
 
 def in_force(db: Queryable) -> SharedConfig:
-    """Returns the target and the scope in force. The target is empty until a worker or a pass names one."""
+    """The target is empty until a worker or a command has stored one."""
     [scope] = db.rows(SQL["scope"])
     return SharedConfig(
         targets.in_force(db) or "", frozenset(scope.networks), frozenset(scope.static_indexes)
     )
 
 
+def differences(db: Queryable, settings: Settings) -> list[str]:
+    return shared_config.differences(_of_settings(settings), in_force(db))
+
+
 def join(db: Queryable, settings: Settings, node_id: str, fetchers: int) -> Member:
-    """Enters a starting worker in the list of nodes. If it syncs catalogs, its wish comes into force."""
-    wish = None
+    """Enters a starting worker in the list of nodes. Run it in a transaction."""
+    config = None
     if settings.syncs_catalogs:
-        db.rows(SQL["lock"])
-        wish = wish_of(settings)
-        networks.set_scope(db, wish, settings.index_interval_seconds)
-    member = Member(node_id, fetchers, queue.now(db), _to_json(wish) if wish else None)
+        begin_work(db, settings)
+        config = _to_json(_of_settings(settings))
+    member = Member(node_id, fetchers, config)
     leadership.report(db, member, leads=())
     return member
 
 
-def begin_command(db: Queryable, settings: Settings) -> None:
-    """Puts a one-pass command's wish in force, or raises ConfigError if a live worker has another."""
+def begin_work(db: Queryable, settings: Settings) -> None:
+    """Puts the settings in force, unless `require_agreement` refuses them. Run it in a transaction."""
     db.rows(SQL["lock"])
     require_agreement(db, settings)
-    networks.set_scope(db, wish_of(settings), settings.index_interval_seconds)
+    apply(db, settings)
+
+
+def apply(db: Queryable, settings: Settings) -> list[str]:
+    """Puts the settings in force, and returns what that changed. Run it in a transaction."""
+    db.rows(SQL["lock"])
+    changes = differences(db, settings)
+    networks.set_scope(db, _of_settings(settings), settings.index_interval_seconds)
+    return changes
 
 
 def require_agreement(db: Queryable, settings: Settings) -> None:
-    """Raises ConfigError if these settings name another target or scope than a live worker's do."""
-    problems = []
-    for worker, wish in _live_wishes(db):
-        if found := shared_config.differences(wish_of(settings), wish):
-            whose = f"the live worker {worker.id} on {worker.host}"
-            problems.append(f"this configuration is not that of {whose}: {'; '.join(found)}")
-    if problems:
-        advice = "Nothing was changed. Use the workers' configuration, or restart them with this one."
-        raise ConfigError([*problems, advice])
+    """Raises ConfigError if the settings differ from those in force while a worker is alive."""
+    if (found := differences(db, settings)) and (worker := _running_worker(db)):
+        raise ConfigError(
+            [
+                f"this configuration is not the one in force for the live worker {worker.id} on {worker.host}:"
+                f" {'; '.join(found)}",
+                "Nothing was changed. If this is the right database, run `crawlerd apply` with this"
+                " configuration to put it in force for every node.",
+            ]
+        )
+
+
+def _running_worker(db: Queryable) -> Node | None:
+    """Waits for a heartbeat, because a worker that was just killed still looks alive for some seconds."""
+    last_seen = {node.id: node.seen_at for node in _live_workers(db)}
+    while workers := _live_workers(db):
+        for worker in workers:
+            if worker.seen_at != last_seen.get(worker.id):
+                return worker
+        time.sleep(_ASK_AGAIN_SECONDS)
+    return None
 
 
 def has_target(db: Queryable, settings: Settings) -> bool:
@@ -90,52 +112,48 @@ def require_target(db: Queryable, settings: Settings) -> None:
         )
 
 
-def follow_newest(db: Queryable, settings: Settings) -> None:
-    """Hands the target and the scope to the next worker in line, once the newest has left or fallen silent."""
-    if _overdue_wish(db) is None:
-        return
-    db.rows(SQL["lock"])
-    if wish := _overdue_wish(db):  # a worker may have started during the wait for the lock
-        changes = shared_config.differences(wish, in_force(db))
-        networks.set_scope(db, wish, settings.index_interval_seconds)
-        log.warning("following the live worker that started last", extra=fields(changes=changes))
-
-
-def dissenters(db: Queryable) -> list[ConfigConflict]:
+def conflicts(db: Queryable) -> list[ConfigConflict]:
     current = in_force(db)
-    dissents = []
-    for worker, wish in _live_wishes(db):
-        if found := shared_config.differences(wish, current):
-            dissents.append(ConfigConflict(worker.id, worker.host, found))
-    return dissents
+    return [
+        ConfigConflict(worker.id, worker.host, found)
+        for worker in _live_workers(db)
+        if worker.config and (found := shared_config.differences(_from_json(worker.config), current))
+    ]
 
 
-def _live_wishes(db: Queryable) -> Iterator[tuple[NodeReport, SharedConfig]]:
-    for worker in _workers(db):
-        if worker.alive and worker.wish:
-            yield worker, worker.wish
+class ConflictLog:
+    """Logs how this node's configuration differs from the one in force, once for each change."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._logged: list[str] = []
+
+    def check(self, db: Queryable) -> None:
+        found = differences(db, self._settings)
+        if found == self._logged:
+            return
+        self._logged = found
+        if not found:
+            log.info("this node's configuration is in force again")
+            return
+        effect = "follows the scope in force" if has_target(db, self._settings) else "pushes nothing"
+        log.warning(
+            "this node disagrees with the configuration in force, and %s: %s", effect, "; ".join(found)
+        )
 
 
-def _overdue_wish(db: Queryable) -> SharedConfig | None:
-    """Returns the wish that should be in force, if it is not."""
-    wish = shared_config.prevailing(_workers(db))
-    if wish is None or wish == in_force(db):
-        return None
-    return wish
+def _live_workers(db: Queryable) -> list[Node]:
+    """The live nodes that sync catalogs."""
+    return [node for node in leadership.nodes(db) if node.alive and node.config]
 
 
-def _workers(db: Queryable) -> list[NodeReport]:
-    """Returns the nodes with the one that started last first."""
-    workers = []
-    for node in leadership.newest_nodes(db):
-        wish = _from_json(node.wish) if node.wish else None
-        workers.append(NodeReport(node.id, node.host, wish, node.alive, node.silent_for, node.steady_for))
-    return workers
-
-
-def _to_json(wish: SharedConfig) -> str:
+def _to_json(config: SharedConfig) -> str:
     return as_json(
-        {"target": wish.target, "networks": sorted(wish.networks), "indexes": sorted(wish.static_indexes)}
+        {
+            "target": config.target,
+            "networks": sorted(config.networks),
+            "indexes": sorted(config.static_indexes),
+        }
     )
 
 

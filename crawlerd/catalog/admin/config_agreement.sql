@@ -1,5 +1,5 @@
 -- name: lock
--- Whoever changes the target or the scope holds this, from before reading the workers' wishes.
+-- Whoever changes the target or the scope holds this, from before comparing them.
 SELECT pg_advisory_xact_lock(hashtext('crawlerd.scope'), 0);
 
 -- name: scope

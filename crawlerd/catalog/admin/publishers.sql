@@ -22,7 +22,7 @@ WITH page AS (
     SELECT node_id, count(*) AS catalogs, count(*) FILTER (WHERE catalog.state = 'live') AS live,
            count(*) FILTER (WHERE {is_failing}) AS failing,
            count({behind_since}) AS behind, min({behind_since}) AS behind_since
-    FROM crawlerd.catalog LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+    FROM crawlerd.catalog {with_job} {with_refusal}
     WHERE node_id = ANY (ARRAY(SELECT node_id FROM page)) GROUP BY node_id
 ), polled AS (
     SELECT listed.node_id, count(*) AS indexes, count(*) FILTER (WHERE {index_is_failing}) AS failing_indexes,

@@ -1,22 +1,24 @@
 """An operator's repairs, such as retry, resync and block. Each changes stored state and queues jobs.
 
-Call each function in a transaction. An integer result is the number of catalogs affected.
+Call each function in a transaction, except the resyncs, which make their own.
+ An integer result is the number of catalogs affected.
 """
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from crawlerd.catalog import feedback, selection
 from crawlerd.catalog.admin import status
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats import scope
-from crawlerd.catalog.kinds import LIST, POLL, SYNC
+from crawlerd.catalog.kinds import LIST, POLL, RECHECK, SYNC
 from crawlerd.catalog.poll import indexes
-from crawlerd.catalog.push import deliveries
+from crawlerd.catalog.push import deliveries, targets
 from crawlerd.catalog.selection import Kind, Selection
 from crawlerd.db import queue
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.text import printable
@@ -26,6 +28,7 @@ SQL = Statements(__file__, indexes.SQL, status.SQL)
 _REASON_LENGTH = 400
 _NOTE_LENGTH = 2000
 _WAIT_FOR_POLL = 60.0
+_RESYNC_BATCH = 1000
 
 
 class _FailingRow(NamedTuple):
@@ -33,6 +36,7 @@ class _FailingRow(NamedTuple):
     node_id: str
     has_job: bool
     has_index: bool
+    has_recheck: bool
 
 
 class _BlockRow(NamedTuple):
@@ -54,7 +58,10 @@ class _TakedownRow(NamedTuple):
 
 
 def retry(db: Queryable, chosen: Selection) -> int:
-    """Resets the attempts of failing catalogs, and has their listings, indexes and keys read again."""
+    """Resets the attempts of failing catalogs, and has their listings, indexes and keys read again.
+
+    It also forgets a wait or a size limit that Discovery has asked for.
+    """
     failing = db.records(_FailingRow, SQL["to_retry"], chosen.columns)
     syncs = []
     for row in failing:
@@ -62,32 +69,46 @@ def retry(db: Queryable, chosen: Selection) -> int:
             # Delay the sync by 60 s, or it would fail again before the poll has run. The poll ends the delay.
             delay = _WAIT_FOR_POLL if row.has_index else 0
             syncs.append(Job(row.id, row.node_id, delay))
-    queue.enqueue(db, SYNC, syncs, rearm=True)
+    queue.enqueue(db, SYNC, syncs, Priority.FRESH, rearm=True)
     queue.enqueue(
-        db, LIST, (Job(row.name, row.name) for row in db.rows(SQL["failing_networks"], chosen.columns))
+        db,
+        LIST,
+        (Job(row.name, row.name) for row in db.rows(SQL["failing_networks"], chosen.columns)),
+        Priority.FRESH,
     )
     ids = {"ids": [row.id for row in failing]}
     polls = db.records(Job, SQL["indexes_to_retry"], chosen.columns | ids)
-    queue.enqueue(db, POLL, polls)
-    db.rows(SQL["restart_refusal_counts"], ids)
+    queue.enqueue(db, POLL, polls, Priority.FRESH)
+    queue.park(db, RECHECK, (Job(row.id, row.node_id) for row in failing if row.has_recheck))
+    targets.forget_limits(db)
     db.rows(SQL["mark_retried"], {"ids": [job.key for job in polls]})
     return len(failing)
 
 
 def resync(db: Queryable, chosen: Selection) -> int:
     """Marks deliveries as in doubt, so that each push and wipe is repeated. Also queues catalogs never sent."""
-    undelivered = _queue_syncs(db, db.records(Job, SQL["undelivered"], chosen.columns))
-    return undelivered + deliveries.put_in_doubt(
-        db, [row.id for row in db.rows(SQL["claims"], chosen.columns)]
-    )
+    ids = [row.id for row in db.rows(SQL["chosen_ids"], chosen.columns)]
+    # Each batch commits by itself, so that fetchers never wait long for the locks on its jobs.
+    batches = (ids[start : start + _RESYNC_BATCH] for start in range(0, len(ids), _RESYNC_BATCH))
+    return sum(db.transact(partial(_resync_batch, ids=batch)) for batch in batches)
+
+
+def _resync_batch(db: Queryable, ids: list[str]) -> int:
+    rows = db.rows(SQL["to_resync"], {"ids": ids})
+    undelivered = [Job(row.id, row.node_id) for row in rows if row.is_wanted and not row.delivered_as]
+    queue.enqueue(db, SYNC, undelivered, Priority.BULK, rearm=True)
+    return len(undelivered) + deliveries.put_in_doubt(db, [name for row in rows for name in row.delivered_as])
 
 
 def resync_restored(db: Queryable, chosen: Selection) -> int:
     """Resyncs after crawlerd's database was restored. Each push waits until the catalog's index is read again."""
-    count = resync(db, chosen)
-    _read_again(db, chosen)
-    db.rows(SQL["mark_unread"], chosen.columns)
-    return count
+
+    def mark_unread(session: Queryable) -> None:
+        _read_again(session, chosen)
+        session.rows(SQL["mark_unread"], chosen.columns)
+
+    db.transact(mark_unread)
+    return resync(db, chosen)
 
 
 class AwaitingIndex(NamedTuple):
@@ -144,7 +165,7 @@ def block(db: Queryable, chosen: Selection, grounds: Grounds, *, wipes: bool = F
     if not chosen.nodes:
         selection.require(db, chosen)
     reason, note = printable(grounds.reason, _REASON_LENGTH), printable(grounds.note, _NOTE_LENGTH)
-    count = _queue_syncs(db, db.records(Job, SQL["verified"], chosen.columns))
+    count = _queue_syncs(db, chosen, Priority.URGENT)
     kind = _narrowest_kind(chosen)
     nodes_of = selection.nodes_by_id(db, chosen, kind)
     for name in chosen.ids(kind):
@@ -176,7 +197,7 @@ def unblock(db: Queryable, chosen: Selection) -> int:
     """Removes the blocks that name exactly these ids. Unblocking a node leaves the blocks on its catalogs."""
     kind = _narrowest_kind(chosen)
     existing = [each.what for each in blocks(db, Selection(chosen.nodes))]
-    count = _queue_syncs(db, db.records(Job, SQL["verified"], chosen.columns))
+    count = _queue_syncs(db, chosen, Priority.FRESH)
     for name in chosen.ids(kind):
         to_remove = [each for each in existing if _names_exactly(each, kind, name)]
         if kind != "nodes":
@@ -255,7 +276,7 @@ def awaiting_approval(db: Queryable, chosen: Selection) -> list[AwaitingApproval
 def approve(db: Queryable, chosen: Selection) -> int:
     """Approves the takedowns that wait now. Later takedowns are not covered."""
     waiting = db.records(_TakedownRow, SQL["awaiting_approval"], chosen.columns)
-    queue.enqueue(db, SYNC, (Job(row.id, row.node_id) for row in waiting), rearm=True)
+    queue.enqueue(db, SYNC, (Job(row.id, row.node_id) for row in waiting), Priority.URGENT, rearm=True)
     return len(db.rows(SQL["approve"], {"ids": [row.id for row in waiting]}))
 
 
@@ -265,10 +286,11 @@ def reset(db: Queryable, chosen: Selection) -> int:
     return int(db.rows(SQL["reset"], chosen.columns)[0].count)
 
 
-def _queue_syncs(db: Queryable, jobs: list[Job]) -> int:
-    queue.enqueue(db, SYNC, jobs, rearm=True)
-    return len({job.key for job in jobs})
+def _queue_syncs(db: Queryable, chosen: Selection, priority: Priority) -> int:
+    jobs = db.records(Job, SQL["verified"], chosen.columns)
+    queue.enqueue(db, SYNC, jobs, priority, rearm=True)
+    return len(jobs)
 
 
 def _read_again(db: Queryable, chosen: Selection) -> None:
-    queue.enqueue(db, POLL, db.records(Job, SQL["read_again"], chosen.columns))
+    queue.enqueue(db, POLL, db.records(Job, SQL["read_again"], chosen.columns), Priority.FRESH)

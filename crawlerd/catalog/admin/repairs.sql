@@ -2,9 +2,9 @@
 SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
 
 -- name: to_retry
-SELECT id::text, node_id, job.key IS NOT NULL AS has_job,
+SELECT id::text, node_id, job.key IS NOT NULL AS has_job, recheck.key IS NOT NULL AS has_recheck,
        EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = catalog.index_id) AS has_index
-FROM crawlerd.catalog LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+FROM crawlerd.catalog {with_job} {with_recheck}
 WHERE {chosen} AND (job.state <> 'queued' OR {is_failing});
 
 -- name: failing_networks
@@ -13,29 +13,26 @@ SELECT DISTINCT name FROM ({failing}) AS failing WHERE kind = 'network' AND {con
 -- name: indexes_to_retry
 -- The second branch finds failing indexes that were never read, and so have no catalogs.
 SELECT id::text AS key, owner FROM crawlerd.catalog_index WHERE id IN (
-    SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[])
+    SELECT unnest({listed_in} || index_id) FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[])
     UNION ALL SELECT index_id FROM ({failing}) AS failing WHERE {concerns_chosen});
-
--- name: restart_refusal_counts
-UPDATE crawlerd.catalog SET refusal_park_count = 1, refusal_parked_at = now(), refusal_abandoned_at = NULL
-WHERE id = ANY (%(ids)s::uuid[]) AND refusal_parks;
 
 -- name: mark_retried
 UPDATE crawlerd.catalog_index AS ix SET {read_afresh}, retried = true WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: read_again
 UPDATE crawlerd.catalog_index AS ix SET {read_afresh}
-WHERE id IN (SELECT unnest(listed_in || index_id) FROM crawlerd.catalog WHERE {chosen})
+WHERE id IN (SELECT unnest({listed_in} || index_id) FROM crawlerd.catalog WHERE {chosen})
 RETURNING id::text AS key, owner;
 
--- name: claims
--- Wiped ids count too: a Discovery that was restored from a backup holds them again.
-SELECT claim.id FROM crawlerd.catalog JOIN crawlerd.claim ON claim.catalog = catalog.id
-WHERE {chosen} AND EXISTS (SELECT FROM crawlerd.delivery WHERE delivery.id = claim.id);
+-- name: chosen_ids
+SELECT id::text FROM crawlerd.catalog WHERE {chosen};
 
--- name: undelivered
-{verified}
-AND NOT EXISTS (SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) WHERE claim.catalog = catalog.id);
+-- name: to_resync
+-- Wiped ids count too: a Discovery that was restored from a backup holds them again.
+SELECT id::text, node_id, entry_version IS NOT NULL AND state <> 'retired' AS is_wanted,
+       ARRAY(SELECT claim.id FROM crawlerd.claim WHERE claim.catalog = catalog.id
+             AND EXISTS (SELECT FROM crawlerd.delivery WHERE delivery.id = claim.id OFFSET 0)) AS delivered_as
+FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: mark_unread
 UPDATE crawlerd.catalog SET restored = 'unread' WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone;

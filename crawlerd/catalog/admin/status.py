@@ -48,14 +48,6 @@ class RefusedEntries(NamedTuple):
     abandoned: int
 
 
-class JobStatus(NamedTuple):
-    """The state of a catalog's sync job: queued, parked, abandoned, or None if it has no job."""
-
-    state: str | None
-    park_count: int | None
-    abandoned_at: datetime | None
-
-
 class CatalogStatus(NamedTuple):
     """A row of the statement `catalogs`."""
 
@@ -70,13 +62,11 @@ class CatalogStatus(NamedTuple):
     reason: str | None
     updated_at: datetime | None
     job_state: str | None
+    """The state of its sync job, or else of the job for its refused entry."""
     attempts: int | None
     park_count: int | None
     abandoned_at: datetime | None
     due_at: datetime | None
-    refusal_parks: bool
-    refusal_park_count: int
-    refusal_abandoned_at: datetime | None
     last_error: str | None
     audit_result: str | None
     audited_at: datetime | None
@@ -84,14 +74,6 @@ class CatalogStatus(NamedTuple):
     seen_version: int | None
     behind_since: datetime | None
     held_back: str | None
-
-    @property
-    def job(self) -> JobStatus:
-        """A refused entry has no job, but is parked and abandoned like one."""
-        if self.job_state or not self.refusal_parks:
-            return JobStatus(self.job_state, self.park_count, self.abandoned_at)
-        state = "abandoned" if self.refusal_abandoned_at else "parked"
-        return JobStatus(state, self.refusal_park_count, self.refusal_abandoned_at)
 
 
 def with_node(name: str, node_id: str) -> str:
@@ -151,20 +133,19 @@ def _item(row: CatalogStatus) -> dict[str, Any]:
 
 
 def _job_values(row: CatalogStatus) -> dict[str, object]:
-    job = row.job
-    values: dict[str, object] = {"queued": job.state == "queued"}
-    if job.state == "queued":
+    values: dict[str, object] = {"queued": row.job_state == "queued"}
+    if row.job_state == "queued":
         values["attempts"] = row.attempts
         if row.attempts or row.last_error:
             values["nextAttemptAt"] = row.due_at
-    if job.state == "parked":
+    if row.job_state == "parked":
         values["parked"] = True
-        values["parkCount"] = job.park_count or 1
-    elif job.park_count:
-        values["parkCount"] = job.park_count
-    if job.state == "abandoned":
+        values["parkCount"] = row.park_count or 1
+    elif row.park_count:
+        values["parkCount"] = row.park_count
+    if row.job_state == "abandoned":
         values["abandoned"] = True
-    values["abandonedAt"] = job.abandoned_at
+    values["abandonedAt"] = row.abandoned_at
     return values
 
 

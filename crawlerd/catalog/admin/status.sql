@@ -3,8 +3,21 @@
 SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USING (id, target, acked_at)
 WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
 
+-- name: with_job
+-- These three add to a row of `catalog`. LIMIT makes Postgres look each row up by key, whatever its statistics say.
+LEFT JOIN LATERAL (SELECT * FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text) LIMIT 1) AS job ON true;
+
+-- name: with_recheck
+LEFT JOIN LATERAL (SELECT * FROM crawlerd.job WHERE (kind, key) = ('recheck', catalog.id::text) LIMIT 1) AS recheck ON true;
+
+-- name: with_refusal
+LEFT JOIN LATERAL (
+    SELECT refusal, refusal_code, refused_version FROM crawlerd.listing
+    WHERE listing.catalog = catalog.id AND refusal_code IS NOT NULL ORDER BY index_id LIMIT 1
+) AS refused ON true;
+
 -- name: behind_since
--- For a row of `catalog` and its sync `job`: since when Discovery has lacked the newest entry, or NULL.
+-- For a row of `catalog` with its job and its refusal: since when Discovery has lacked the newest entry, or NULL.
 CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR catalog.error IS NOT NULL))
      THEN behind_since END;
 
@@ -12,7 +25,7 @@ CASE WHEN refusal IS NOT NULL OR (NOT entry_synced AND (job.state IS NOT NULL OR
 (SELECT max(audit.error) FROM ({audits}) AS audit WHERE audit.catalog = catalog.id);
 
 -- name: reason
--- For a row of `catalog`, the code that says why it is off sale, or else why buyers may not see its newest edit.
+-- For a row of `catalog` with its refusal, the code that says why it is off sale, or else why buyers may not see its newest edit.
 coalesce(
     CASE WHEN catalog.state IN ('hidden', 'withdrawn')
          THEN coalesce(error_code, CASE WHEN missing_since IS NOT NULL THEN 'not_listed' END) END,
@@ -24,17 +37,19 @@ coalesce(
 SELECT * FROM (
     SELECT catalog.id, catalog.node_id, catalog_id, ix.url, ix.polled_at, ix.succeeded_at, synced_version,
            catalog.state AS shown, {reason} AS reason, updated_at,
-           job.state AS job_state, attempts, park_count, abandoned_at,
-           greatest(due_at, enqueued_at) AS due_at, refusal_parks, refusal_park_count, refusal_abandoned_at,
+           coalesce(job.state, replace(recheck.state, 'queued', 'parked')) AS job_state, job.attempts,
+           coalesce(job.park_count, recheck.park_count) AS park_count,
+           CASE WHEN job.key IS NULL THEN recheck.abandoned_at ELSE job.abandoned_at END AS abandoned_at,
+           greatest(job.due_at, job.enqueued_at) AS due_at,
            coalesce(refusal, catalog.error, audit.error) AS last_error, audit.result AS audit_result, audit.audited_at,
            CASE WHEN catalog.state <> 'retired' THEN ix.error END AS index_error,
-           greatest(entry_version, CASE WHEN refusal IS NOT NULL THEN refused_version END) AS seen_version,
+           greatest(entry_version, refused_version) AS seen_version,
            {behind_since} AS behind_since,
            (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
             WHERE claim.catalog = catalog.id) AS held_back
     FROM crawlerd.catalog
-    LEFT JOIN crawlerd.catalog_index AS ix ON ix.id = catalog.index_id
-    LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text)
+    LEFT JOIN LATERAL (SELECT * FROM crawlerd.catalog_index WHERE id = catalog.index_id LIMIT 1) AS ix ON true
+    {with_job} {with_recheck} {with_refusal}
     LEFT JOIN LATERAL (SELECT result, audited_at, error FROM ({audits}) AS each WHERE each.catalog = catalog.id
                        ORDER BY error IS NULL, audited_at DESC LIMIT 1) AS audit ON true
 ) AS status;
@@ -64,9 +79,10 @@ SELECT 'index', coalesce(node_id, ''), url, coalesce(error, entry_error), NULL, 
 WHERE coalesce(error, entry_error) IS NOT NULL AND (static OR EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ix.id))
 UNION ALL
 -- The operator asked for a block, so a block is not a failure.
-SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id, NULL FROM crawlerd.catalog
-WHERE (error_code IS NOT NULL OR refusal_code IS NOT NULL) AND coalesce(refusal_code, error_code) <> 'blocked'
-  AND (listed_in <> '{}' OR state NOT IN ('new', 'withdrawn'))
+SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id, NULL FROM crawlerd.catalog {with_refusal}
+WHERE id = ANY (ARRAY(SELECT id FROM crawlerd.catalog WHERE error_code IS NOT NULL
+                      UNION SELECT catalog FROM crawlerd.listing WHERE refusal_code IS NOT NULL))
+  AND coalesce(refusal_code, error_code) <> 'blocked' AND ({listed_in} <> '{}' OR state NOT IN ('new', 'withdrawn'))
 UNION ALL
 SELECT 'audit', node_id, catalog_id, audit.error, catalog.id, NULL
 FROM ({audits}) AS audit JOIN crawlerd.catalog ON catalog.id = audit.catalog WHERE audit.error IS NOT NULL
@@ -87,7 +103,7 @@ FROM crawlerd.job WHERE kind = 'audit' AND memo ->> 'error' IS NOT NULL;
  OR (kind IN ('network', 'audit') AND failing.node_id = '')
  OR (kind = 'network' AND failing.node_id = ANY (%(nodes)s))
  OR row_id IN (SELECT id FROM crawlerd.catalog WHERE {chosen})
- OR failing.index_id IN (SELECT unnest(listed_in) FROM crawlerd.catalog WHERE {chosen})
+ OR failing.index_id IN (SELECT unnest({listed_in}) FROM crawlerd.catalog WHERE {chosen})
  OR ((%(catalogs)s::text[], %(providers)s::text[]) IS NULL
      AND failing.index_id IN (SELECT index_id FROM crawlerd.lister WHERE subscriber = ANY (%(nodes)s))));
 
@@ -113,11 +129,12 @@ FROM crawlerd.catalog_index AS ix
 WHERE static OR id IN (SELECT index_id FROM crawlerd.lister JOIN crawlerd.network ON network.id = network WHERE configured);
 
 -- name: refused_entries
--- A catalog that has a sync job is left out of `parked` and `abandoned`, since the queue's counts include it.
+-- A catalog that has a sync job is left out of `parked` and `abandoned`, since the counts of sync jobs include it.
 SELECT count(*) AS total,
-       count(*) FILTER (WHERE refusal_parks AND job.key IS NULL AND refusal_abandoned_at IS NULL) AS parked,
-       count(*) FILTER (WHERE refusal_parks AND job.key IS NULL AND refusal_abandoned_at IS NOT NULL) AS abandoned
-FROM crawlerd.catalog LEFT JOIN crawlerd.job ON (kind, key) = ('sync', catalog.id::text) WHERE refusal_code IS NOT NULL;
+       count(*) FILTER (WHERE job.key IS NULL AND recheck.state <> 'abandoned') AS parked,
+       count(*) FILTER (WHERE job.key IS NULL AND recheck.state = 'abandoned') AS abandoned
+FROM (SELECT DISTINCT catalog AS id FROM crawlerd.listing WHERE refusal_code IS NOT NULL) AS catalog
+{with_job} {with_recheck};
 
 -- name: takedowns_waiting
 SELECT count(*) FROM crawlerd.takedown WHERE state = 'waiting';

@@ -6,7 +6,7 @@ from crawlerd.catalog.formats.delta import Delta, ListDelta
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.revision import SignedEntry
-from crawlerd.catalog.push.delivery import CatalogState, Pending
+from crawlerd.catalog.push.delivery import CatalogState, Push
 from crawlerd.text import printable
 
 Kind = Literal["revision", "push", "fault", "audit", "act"]
@@ -52,20 +52,21 @@ def _examples(names: list[str]) -> list[str]:
     return [printable(each, 100) for each in names[:_EXAMPLES]]
 
 
-def push_detail(
-    identifier: str, reason: str, pending: Pending, *, sent_bytes: int, target: int, since: int | None
-) -> Json:
+def push_detail(push: Push, reason: str) -> Json:
     """`since` is the revision that was acknowledged before."""
-    return {
-        "id": identifier,
-        "method": pending.method,
+    detail = {
+        "id": push.id,
+        "method": push.method,
         "reason": reason,
-        "parts": pending.parts,
-        "partsAcked": pending.parts_acked,
-        "bytes": sent_bytes,
-        "target": target,
-        "since": since,
+        "parts": push.parts,
+        "partsAcked": push.parts_acked,
+        "bytes": push.sent_bytes,
+        "target": push.target,
+        "since": push.before.acked.revision if push.before.acked else None,
     }
+    if push.footprint and push.footprint.held_back:
+        detail["heldBack"] = push.footprint.held_back
+    return detail
 
 
 def fault_event(fault: Fault, entry_version: int) -> JournalEvent:

@@ -32,6 +32,8 @@ class NewRevision(NamedTuple):
     """The files that the revision adds to the end of its chain."""
     edits: Edits | None
     item_changes: ItemChanges | None
+    restores_files: bool = False
+    """The files may have been lost, so older revisions may refer to them without holding them."""
 
 
 class _FileRow(NamedTuple):
@@ -108,6 +110,8 @@ def append(db: Queryable, added: Sequence[NewRevision]) -> None:
         SQL["append"], {"revisions": as_json([_row(each) for each in added]), "files": as_json(file_rows)}
     )
     for each in added:
+        if each.restores_files:
+            db.rows(SQL["recount_holds"], {"catalog": each.revision.catalog})
         if each.item_changes:
             items.save(db, each.revision, each.item_changes)
 

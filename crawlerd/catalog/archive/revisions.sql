@@ -25,3 +25,8 @@ WITH added AS (
 )
 UPDATE crawlerd.catalog SET revision = added.number, provider_id = added.provider_id
 FROM added WHERE catalog.id = added.catalog;
+
+-- name: recount_holds
+UPDATE crawlerd.blob SET holds = files.count
+FROM (SELECT blob, count(*) FROM crawlerd.chain_file WHERE catalog = %(catalog)s::uuid GROUP BY blob) AS files
+WHERE hash = files.blob AND holds < files.count;

@@ -2,15 +2,18 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from crawlerd.config.settings import MIB
+from crawlerd.db.batch import leave_batch
 from crawlerd.process import return_freed_memory
 
 UNRESERVED_BYTES = 256 * 1024
 """Work of up to this many bytes needs no reservation: every thread can hold that much at once."""
 _BUDGET_BYTES = 24 * MIB
+_SENDING_BYTES = 64 * MIB
 _TRIM_AFTER_BYTES = 2 * MIB
 
 
@@ -45,15 +48,32 @@ class MemoryBudget:
 
 
 class Reservation:
-    """One job's share of the budget. `resize` frees the old share first, or two growing jobs could deadlock."""
+    """One job's share of memory: first to parse a large file, and then only to hold the requests made of it."""
 
-    def __init__(self, budget: MemoryBudget) -> None:
-        self._budget = budget
+    def __init__(self, parsing: MemoryBudget, sending: MemoryBudget) -> None:
+        self._parsing = parsing
+        self._sending = sending
         self._held = ExitStack()
 
-    def resize(self, size: int) -> None:
+    async def resize(self, size: int) -> None:
+        """Frees the old share first, or two growing jobs could deadlock."""
         self._held.close()
-        self._held.enter_context(self._budget.reserve(size))
+        await self._add(self._parsing, size)
+
+    async def keep_for_sending(self, size: int) -> None:
+        """Frees the share for parsing once the requests fit, so that a slow push keeps nothing else from parsing."""
+        with self._held.pop_all():
+            await self._add(self._sending, size)
 
     def close(self) -> None:
         self._held.close()
+
+    async def _add(self, budget: MemoryBudget, size: int) -> None:
+        if size > UNRESERVED_BYTES:
+            await leave_batch()
+            self._held.enter_context(budget.reserve(size))
+
+
+def reservations() -> Callable[[], Reservation]:
+    """Returns a function that makes reservations from one process's budgets."""
+    return partial(Reservation, MemoryBudget(), MemoryBudget(_SENDING_BYTES))

@@ -69,6 +69,9 @@ CODES: dict[str, Code] = {
     "not_stored": Code(
         "permanent", "Mend the catalog's warnings, such as schema_violation, and publish again."
     ),
+    "content_lost": Code(
+        "permanent", "Keep the catalog's files reachable, so that they can be fetched again."
+    ),
     "crashes_worker": Code("permanent", "Make the catalog smaller, and tell the crawler's operator."),
     "not_a_member": Code("skipped", "Have the network list your subscriber, or remove it from networkIds."),
     "blocked": Code("skipped", "Contact the crawler's operator."),

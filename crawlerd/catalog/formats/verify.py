@@ -22,14 +22,18 @@ class Keyring:
         self._look_up = look_up
         self.answers: dict[str, PublicKey | Fault] = {}
 
-    def key(self, key_id: str) -> PublicKey:
+    def ask(self, key_id: str, look_up: Callable[[str], PublicKey]) -> None:
+        """Stores what `look_up` says of the key, unless there is an answer already."""
         if key_id not in self.answers:
             if len(self.answers) >= limits.MAX_KEYS_PER_DOCUMENT_SET:
                 raise Fault("over_limit", f"more than {limits.MAX_KEYS_PER_DOCUMENT_SET} keys are in use")
             try:
-                self.answers[key_id] = self._look_up(key_id)
+                self.answers[key_id] = look_up(key_id)
             except Fault as fault:
                 self.answers[key_id] = without_traceback(fault)
+
+    def key(self, key_id: str) -> PublicKey:
+        self.ask(key_id, self._look_up)
         answer = self.answers[key_id]
         if isinstance(answer, Fault):
             raise answer.copy()

@@ -11,12 +11,11 @@ from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
 from crawlerd.catalog.push import deliveries, footprints
 from crawlerd.catalog.push.delivery import CatalogState, Inherited
 from crawlerd.catalog.push.footprint import Footprint
-from crawlerd.catalog.push.footprints import Imprint
 from crawlerd.catalog.push.messages import Presentation
 from crawlerd.catalog.push.screening import Seller
 from crawlerd.db import queue
 from crawlerd.db.database import Session
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
@@ -55,7 +54,12 @@ def add(db: Queryable, owned: Sequence[Owned], found: Mapping[Owned, Identity | 
         rows = as_json([_catalog_row(each) for each in batch])
         new = [by_id[row.id] for row in db.rows(SQL["add_catalogs"], {"rows": rows})]
         db.rows(SQL["add_indexes"], {"rows": as_json([_index_row(each) for each in new])})
-        queue.enqueue(db, SYNC, (Job(each.row_id, each.node_id) for each in new if each.cursor.must_retire))
+        queue.enqueue(
+            db,
+            SYNC,
+            (Job(each.row_id, each.node_id) for each in new if each.cursor.must_retire),
+            Priority.URGENT,
+        )
         _take(db, [(each.cursor.catalog_id, each) for each in new if each.is_in_discovery], found)
         added += new
     return added
@@ -97,13 +101,15 @@ def _take(
     rows = as_json([_delivery_row(*pair) for pair in wanted])
     free = {row.id for row in db.rows(SQL["add_deliveries"], {"rows": rows})}
     taken = [(name, each) for name, each in wanted if to_column(name) in free]
-    footprints.leave(db, [Imprint(name, _footprint(each, found.get(each))) for name, each in taken])
+    footprints.add(db, [_footprint(name, each, found.get(each)) for name, each in taken])
 
 
-def _footprint(owned: Owned, found: Identity | NoInnerId | None) -> Footprint:
+def _footprint(identifier: str, owned: Owned, found: Identity | NoInnerId | None) -> Footprint:
     """An imported catalog's footprint has only its provider, which is enough to keep a newcomer from owning that."""
     seller = Seller(owned.node_id, is_master=False, is_trusted=False)
-    return Footprint(owned.row_id, seller, provider_of(owned.cursor, found), resources=[], offers=[])
+    return Footprint(
+        identifier, owned.row_id, seller, provider_of(owned.cursor, found), resources=[], offers=[]
+    )
 
 
 def _index_row(owned: Owned) -> dict[str, object]:

@@ -35,9 +35,9 @@ WITH given AS (
         tombstone boolean, state text, updated_at timestamptz)
 ), added AS (
     INSERT INTO crawlerd.catalog AS catalog (
-        id, node_id, catalog_id, index_id, listed_in, entry_version, tombstone,
+        id, node_id, catalog_id, index_id, entry_version, tombstone,
         synced_version, imported_version, state, updated_at)
-    SELECT id, node_id, catalog_id, index_id, ARRAY[index_id], entry_version, tombstone,
+    SELECT id, node_id, catalog_id, index_id, entry_version, tombstone,
            CASE WHEN state <> 'new' THEN entry_version END, version, state, updated_at
     FROM given
     ON CONFLICT (id) DO UPDATE SET
@@ -45,7 +45,10 @@ WITH given AS (
         tombstone = excluded.tombstone, synced_version = excluded.synced_version, state = excluded.state,
         imported_version = excluded.imported_version
     WHERE catalog.entry_version IS NULL
-    RETURNING id
+    RETURNING id, index_id
+), listed AS (
+    INSERT INTO crawlerd.listing SELECT id, index_id FROM added
+    WHERE NOT EXISTS (SELECT FROM crawlerd.catalog WHERE catalog.id = added.id OFFSET 0)
 )
 SELECT id::text FROM added;
 

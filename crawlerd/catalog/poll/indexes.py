@@ -1,23 +1,24 @@
 """Loads an index's stored state for a poll, and stores the poll's result."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from crawlerd.catalog import feedback
+from crawlerd.catalog import feedback, selection
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import RECHECKED_BY_SWEEP, Fault
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.kinds import SYNC
+from crawlerd.catalog.kinds import RECHECK, SYNC
 from crawlerd.catalog.poll.results import Poll, StoredIndex, Unreadable, Validators
 from crawlerd.catalog.poll.triage import ListedEntry, Row, Triage, triage
 from crawlerd.db import queue
-from crawlerd.db.batch import Batched, batched_transaction
+from crawlerd.db.batch import in_transaction
 from crawlerd.db.database import Database, Session
-from crawlerd.db.queue import Job, Lease, Verdict
+from crawlerd.db.queue import Job, Lease, Priority, Verdict
 from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, selection.SQL)
 
 
 class _IndexRow(NamedTuple):
@@ -56,6 +57,12 @@ def save_keys(db: Queryable, key_statuses: Mapping[tuple[str, str], KeyStatus], 
 
 def unlist(db: Queryable, index_id: str, row_ids: list[str]) -> None:
     db.rows(SQL["unlist"], {"index": index_id, "ids": row_ids})
+    _cancel_rechecks(db, row_ids)
+
+
+def _cancel_rechecks(db: Queryable, row_ids: list[str]) -> None:
+    if row_ids:
+        db.rows(SQL["cancel_rechecks"], {"ids": row_ids, "codes": list(RECHECKED_BY_SWEEP)})
 
 
 def catalogs_of(db: Queryable, index_ids: list[str]) -> list[Job]:
@@ -64,18 +71,17 @@ def catalogs_of(db: Queryable, index_ids: list[str]) -> list[Job]:
 
 
 class IndexStore:
+    """Its functions are for `together`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.load = Batched(self._load)
-        self._settle = batched_transaction(database, _settle_all)
+        self.settle = in_transaction(database, _settle_all)
 
-    def entry_hashes(self, entries: Sequence[ListedEntry]) -> dict[str, str]:
-        return dict(self._database.rows(SQL["entry_hashes"], {"ids": [each.row_id for each in entries]}))
+    def entry_hashes(self, indexes: Sequence[Sequence[ListedEntry]]) -> list[dict[str, str]]:
+        ids = [each.row_id for entries in indexes for each in entries]
+        return [dict(self._database.rows(SQL["entry_hashes"], {"ids": ids}))] * len(indexes)
 
-    def settle(self, lease: Lease, verdict: Verdict, poll: Poll | None) -> None:
-        self._settle((lease, verdict, poll))
-
-    def _load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
+    def load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
         rows = self._database.records(_IndexRow, SQL["load"], {"ids": list(ids)})
         found = {row.id: _stored_index(row) for row in rows}
         return [found.get(each) for each in ids]
@@ -154,10 +160,11 @@ def _notes_on_unread_index(index: StoredIndex, fault: Fault | None) -> list[Note
 
 def _queue_affected_syncs(session: Session, poll: Poll) -> None:
     if poll.ends_staleness or poll.index.has_changed_keys(poll.key_statuses):
-        queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]))
+        priority = Priority.URGENT if poll.index.has_newly_revoked_key(poll.key_statuses) else Priority.FRESH
+        queue.enqueue(session, SYNC, catalogs_of(session, [poll.index.id]), priority)
     elif poll.index.retried:
         queued = session.records(Job, SQL["queued_catalogs_of_index"], {"index": poll.index.id})
-        queue.enqueue(session, SYNC, queued)
+        queue.enqueue(session, SYNC, queued, Priority.FRESH)
 
 
 def _poll_row(poll: Poll) -> dict[str, object]:
@@ -187,14 +194,24 @@ def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[Lis
     """Compares the entries with the stored ones under the publisher's lock, stores the result and queues syncs."""
     source = {"index": poll.index.id, "node_id": node_id}
     session.rows(SQL["lock_node"], source)
-    wanted = {"nodes": [node_id, poll.index.node_id], "ids": [each.row_id for each in entries]}
+    wanted = {"ids": [each.row_id for each in entries]}
     rows = {row.id: row for row in session.records(Row, SQL["rows"], source | wanted)}
     revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
     result = triage(entries, rows, revoked, poll.index.url)
 
-    queue.enqueue(session, SYNC, (Job(each.row_id, node_id) for each in result.accepted), rearm=True)
-    queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.to_sync))
+    # An index that is read for the first time brings first syncs. Later, each new entry is a seller's edit.
+    usual = Priority.FRESH if poll.index.node_id == node_id else Priority.BULK
+    jobs = defaultdict(list)
+    for each in result.accepted:
+        is_urgent = each.takes_off_sale and each.row_id in rows
+        jobs[Priority.URGENT if is_urgent else usual].append(Job(each.row_id, node_id))
+    queue.park(session, RECHECK, (Job(row_id, node_id) for row_id in result.to_recheck))
+    for priority, accepted in jobs.items():
+        queue.enqueue(session, SYNC, accepted, priority, rearm=True)
+    queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.to_sync), Priority.BULK)
     _write(session, source, result)
+    changed = [*result.accepted, *(each for each, _ in result.listed_or_refused)]
+    _cancel_rechecks(session, [each.row_id for each in changed if each.row_id in rows])
     return _notes_on_entries(poll.index, node_id, result)
 
 
@@ -246,11 +263,10 @@ def _accepted_row(listed: ListedEntry) -> dict[str, object]:
 def _listed_or_refused_row(listed: ListedEntry, refusal: Fault | None) -> dict[str, object]:
     row: dict[str, object] = {"id": listed.row_id, "catalog_id": to_column(listed.catalog_id)}
     if refusal is None:
-        return row | {"refusal_parks": False}
+        return row
     return row | {
         "refusal": str(refusal),
         "refusal_code": refusal.code,
-        "refusal_parks": refusal.code in RECHECKED_BY_SWEEP,
         "refused_hash": listed.hash,
         "refused_version": listed.stated_version,
     }

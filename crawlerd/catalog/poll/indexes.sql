@@ -43,93 +43,103 @@ SELECT id::text, node_id, catalog_id,
        key_id, tombstone, entry_synced AND entry_epoch = resets AS entry_synced,
        coalesce((SELECT version FROM crawlerd.revision AS newest
                  WHERE (newest.catalog, number, epoch) = (id, revision, resets)), imported_version) AS copy_version,
-       %(index)s::uuid = ANY (listed_in) AS listed_here,
-       array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
-       index_id = %(index)s::uuid AS entry_is_from_here,
-       coalesce(refused_in = %(index)s::uuid, false) AS refused_here, refusal, lapsed,
+       here.catalog IS NOT NULL AS listed_here, array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
+       catalog.index_id = %(index)s::uuid AS entry_is_from_here, refusal, refused_hash, lapsed,
        NOT entry_synced AND state = 'new' AND error_code IS NULL AS never_synced,
-       coalesce(restored = 'unread', false) AS awaits_index, refused_hash,
-       EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = ANY (listed_in || index_id) AND stale) AS in_stale_index
+       coalesce(restored = 'unread', false) AS awaits_index,
+       EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = ANY (listed_in || catalog.index_id) AND stale)
+           AS in_stale_index
 FROM crawlerd.catalog
-WHERE node_id = ANY (%(nodes)s::text[])
-  AND (%(index)s::uuid = ANY (listed_in) OR id IN (SELECT unnest(%(ids)s::uuid[])));
+CROSS JOIN LATERAL (SELECT {listed_in} AS listed_in OFFSET 0) AS indexes
+LEFT JOIN LATERAL (SELECT * FROM crawlerd.listing WHERE (listing.catalog, index_id) = (catalog.id, %(index)s::uuid)
+                   LIMIT 1) AS here ON true
+WHERE id = ANY (%(ids)s::uuid[] || ARRAY(SELECT catalog FROM crawlerd.listing WHERE index_id = %(index)s::uuid));
 
--- name: listed_here
--- A refused entry keeps a catalog from going missing, but does not put a hidden one back on sale.
-listed_in = array_remove(catalog.listed_in, %(index)s::uuid) || %(index)s::uuid, missing_since = NULL,
-lapsed = catalog.lapsed AND excluded.refusal IS NOT NULL,
-behind_since = CASE WHEN catalog.entry_synced AND catalog.refusal IS NULL THEN now() ELSE catalog.behind_since END;
+-- name: is_listed_again
+-- Discovery falls behind now, unless it was behind already.
+missing_since = NULL,
+behind_since = CASE WHEN catalog.entry_synced AND NOT EXISTS (
+    SELECT FROM crawlerd.listing WHERE listing.catalog = catalog.id AND refusal_code IS NOT NULL OFFSET 0
+) THEN now() ELSE catalog.behind_since END;
 
 -- name: accept
+-- A new verified entry ends the refusals of all indexes, since they compared their entries with the old one.
+WITH new AS MATERIALIZED (
+    SELECT * FROM json_to_recordset(%(entries)s::json) AS new (
+        id uuid, catalog_id text, entry text, entry_hash uuid, entry_version bigint, key_id text, key_record text,
+        tombstone boolean, network_ids text[], masters text[])
+), listed AS (
+    INSERT INTO crawlerd.listing SELECT id, %(index)s::uuid FROM new ON CONFLICT DO NOTHING
+), no_longer_refused AS (
+    UPDATE crawlerd.listing SET refusal = NULL, refusal_code = NULL, refused_hash = NULL, refused_version = NULL
+    WHERE catalog = ANY (ARRAY(SELECT id FROM new)) AND refusal_code IS NOT NULL
+)
 INSERT INTO crawlerd.catalog AS catalog
     (id, catalog_id, entry, entry_hash, entry_version, key_id, key_record, tombstone, network_ids, masters,
-     node_id, index_id, listed_in)
-SELECT *, %(node_id)s, %(index)s::uuid, ARRAY[%(index)s::uuid]
-FROM json_to_recordset(%(entries)s::json) AS new (
-    id uuid, catalog_id text, entry text, entry_hash uuid, entry_version bigint, key_id text, key_record text,
-    tombstone boolean, network_ids text[], masters text[])
+     node_id, index_id)
+SELECT *, %(node_id)s, %(index)s::uuid FROM new
 ON CONFLICT (id) DO UPDATE SET
-    {listed_here}, index_id = excluded.index_id,
+    {is_listed_again}, lapsed = false, index_id = excluded.index_id,
     entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version,
     key_id = excluded.key_id, tombstone = catalog.tombstone OR excluded.tombstone, entry_synced = false,
     key_record = excluded.key_record, entry_epoch = catalog.resets,
-    network_ids = excluded.network_ids, masters = excluded.masters,
-    refusal = NULL, refusal_code = NULL, refused_in = NULL, refusal_parks = false;
-
--- name: refusal_elsewhere
--- A poll must not clear a refusal that came from another index of the same publisher.
-SELECT catalog.refusal, catalog.refusal_code, catalog.refused_in WHERE catalog.refused_in <> %(index)s::uuid;
-
--- name: parks_elsewhere
-catalog.refusal_parks AND catalog.refused_in <> %(index)s::uuid;
-
--- name: is_fresh_refusal
--- A different refused entry restarts the count of parks, as a new entry does for a sync job.
-(excluded.refusal IS NOT NULL AND (
-    NOT catalog.refusal_parks
-    OR (catalog.refused_in = excluded.refused_in AND catalog.refused_hash IS DISTINCT FROM excluded.refused_hash)));
+    network_ids = excluded.network_ids, masters = excluded.masters;
 
 -- name: list_or_refuse
-INSERT INTO crawlerd.catalog AS catalog
-    (id, catalog_id, refusal, refusal_code, refusal_parks, refused_hash, refused_version,
-     refused_in, updated_at, node_id, index_id, listed_in)
-SELECT *, CASE WHEN refusal IS NOT NULL THEN %(index)s::uuid END, CASE WHEN refusal IS NOT NULL THEN now() END,
-       %(node_id)s, %(index)s::uuid, ARRAY[%(index)s::uuid]
-FROM json_to_recordset(%(entries)s::json)
-    AS new (id uuid, catalog_id text, refusal text, refusal_code text, refusal_parks boolean, refused_hash text,
-            refused_version bigint)
+-- Only a refused entry sets `updated_at`. It keeps a catalog from going missing, but puts no hidden one back on sale.
+WITH new AS MATERIALIZED (
+    SELECT * FROM json_to_recordset(%(entries)s::json)
+        AS new (id uuid, catalog_id text, refusal text, refusal_code text, refused_hash text, refused_version bigint)
+), listed AS (
+    INSERT INTO crawlerd.listing SELECT id, %(index)s::uuid, refusal, refusal_code, refused_hash, refused_version FROM new
+    ON CONFLICT (catalog, index_id) DO UPDATE SET
+        refusal = excluded.refusal, refusal_code = excluded.refusal_code,
+        refused_hash = excluded.refused_hash, refused_version = excluded.refused_version
+)
+INSERT INTO crawlerd.catalog AS catalog (id, catalog_id, node_id, index_id, updated_at)
+SELECT id, catalog_id, %(node_id)s, %(index)s::uuid, CASE WHEN refusal IS NOT NULL THEN now() END FROM new
 ON CONFLICT (id) DO UPDATE SET
-    {listed_here}, index_id = CASE WHEN catalog.listed_in = '{}' THEN excluded.index_id ELSE catalog.index_id END,
-    (refusal, refusal_code, refused_in) = (
-        {refusal_elsewhere} AND excluded.refusal IS NULL
-        UNION ALL SELECT excluded.refusal, excluded.refusal_code, excluded.refused_in WHERE excluded.refusal IS NOT NULL),
-    refusal_parks = excluded.refusal_parks OR (excluded.refusal IS NULL AND {parks_elsewhere}),
-    refused_hash = coalesce(excluded.refused_hash, catalog.refused_hash),
-    refused_version = CASE WHEN excluded.refusal IS NULL THEN catalog.refused_version ELSE excluded.refused_version END,
-    refusal_park_count = CASE WHEN {is_fresh_refusal} THEN 1 ELSE catalog.refusal_park_count END,
-    refusal_parked_at = CASE WHEN {is_fresh_refusal} THEN now() ELSE catalog.refusal_parked_at END,
-    refusal_abandoned_at = CASE WHEN {is_fresh_refusal} THEN NULL ELSE catalog.refusal_abandoned_at END,
+    {is_listed_again}, lapsed = catalog.lapsed AND excluded.updated_at IS NOT NULL,
+    index_id = CASE WHEN {listed_in} = '{}' THEN excluded.index_id ELSE catalog.index_id END,
     updated_at = coalesce(excluded.updated_at, catalog.updated_at);
+
+-- name: cancel_rechecks
+DELETE FROM crawlerd.job WHERE kind = 'recheck' AND key = ANY (%(ids)s::text[]) AND NOT EXISTS (
+    SELECT FROM crawlerd.listing WHERE catalog = job.key::uuid AND refusal_code = ANY (%(codes)s::text[]) OFFSET 0);
+
+-- name: refusing_indexes
+-- `was_read` says that the index was downloaded after the sweep had queued the job.
+SELECT job.catalog::text, ix.id::text, owner, downloaded_at > now() - age * interval '1s' AS was_read
+FROM json_to_recordset(%(jobs)s::json) AS job (catalog uuid, age float8), LATERAL (
+    SELECT ix.* FROM crawlerd.listing JOIN crawlerd.catalog_index AS ix ON ix.id = index_id
+    WHERE listing.catalog = job.catalog AND refusal_code IS NOT NULL OFFSET 0) AS ix;
+
+-- name: forget_validators
+UPDATE crawlerd.catalog_index AS ix SET {read_afresh} WHERE id = ANY (%(indexes)s::uuid[]);
 
 -- name: confirm_restored
 UPDATE crawlerd.catalog SET restored = 'read' WHERE id = ANY (%(ids)s::uuid[]) AND restored = 'unread';
 
+-- name: other_index
+(array_remove({listed_in}, %(index)s::uuid))[1];
+
 -- name: unlist
 -- A catalog that never had a verified entry is deleted once no index lists it.
-WITH deleted AS (
-    DELETE FROM crawlerd.catalog
-    WHERE id = ANY (%(ids)s::uuid[]) AND entry_version IS NULL AND listed_in = ARRAY[%(index)s::uuid]
+WITH removed AS (
+    DELETE FROM crawlerd.listing WHERE index_id = %(index)s::uuid AND catalog = ANY (%(ids)s::uuid[])
+), deleted AS (
+    DELETE FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]) AND entry_version IS NULL AND {other_index} IS NULL
 )
 UPDATE crawlerd.catalog SET
-    listed_in = array_remove(listed_in, %(index)s::uuid),
-    index_id = coalesce((array_remove(listed_in, %(index)s::uuid))[1], index_id),
-    missing_since = CASE WHEN listed_in = ARRAY[%(index)s::uuid] AND NOT tombstone THEN now() END,
-    (refusal, refusal_code, refused_in) = ({refusal_elsewhere}), refusal_parks = {parks_elsewhere}
-WHERE id = ANY (%(ids)s::uuid[]) AND (entry_version IS NOT NULL OR listed_in <> ARRAY[%(index)s::uuid]);
+    index_id = CASE WHEN index_id = %(index)s::uuid THEN coalesce({other_index}, index_id) ELSE index_id END,
+    missing_since = CASE WHEN {other_index} IS NULL AND NOT tombstone THEN now() END
+WHERE id = ANY (%(ids)s::uuid[]) AND (entry_version IS NOT NULL OR {other_index} IS NOT NULL);
 
 -- name: catalogs_of_indexes
-SELECT DISTINCT catalog.id::text AS key, node_id AS owner FROM crawlerd.catalog_index AS ix JOIN crawlerd.catalog USING (node_id)
-WHERE ix.id = ANY (%(ids)s::uuid[]) AND ix.id = ANY (listed_in || index_id) AND entry_version IS NOT NULL AND NOT tombstone;
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
+WHERE id = ANY (ARRAY(SELECT catalog FROM crawlerd.listing WHERE index_id = ANY (%(ids)s::uuid[])
+                      UNION SELECT id FROM crawlerd.catalog WHERE index_id = ANY (%(ids)s::uuid[])))
+  AND entry_version IS NOT NULL AND NOT tombstone;
 
 -- name: queued_catalogs_of_index
 SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog

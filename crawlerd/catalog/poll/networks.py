@@ -9,7 +9,7 @@ from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
 from crawlerd.catalog.push import targets
 from crawlerd.catalog.shared_config import SharedConfig
 from crawlerd.db import queue
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.ids import fingerprint
 
@@ -27,7 +27,7 @@ class ListResult(NamedTuple):
 
 
 class _Lister(NamedTuple):
-    """An index, by its id, and one subscriber subscriber lists it."""
+    """An index, by its id, and one subscriber that lists it."""
 
     id: str
     subscriber: str
@@ -56,7 +56,7 @@ def _drop_leaving(db: Queryable) -> None:
 
 
 def _sync_all(db: Queryable) -> None:
-    queue.enqueue(db, SYNC, db.records(Job, SQL["verified_catalogs"]))
+    queue.enqueue(db, SYNC, db.records(Job, SQL["verified_catalogs"]), Priority.BULK)
 
 
 def record(db: Queryable, network: str, listed: ListResult, interval: float, *, triggered: bool) -> bool:
@@ -76,7 +76,7 @@ def record(db: Queryable, network: str, listed: ListResult, interval: float, *, 
 def _set_listers(
     db: Queryable, network: str, listed: ListResult, interval: float, *, triggered: bool
 ) -> None:
-    """Stores subscriber lists which index, and polls each index for which that changed. A trigger polls them all."""
+    """Stores who lists which index, and polls each index for which that changed. A trigger polls them all."""
     urls = _urls_by_lister(listed.listing)
     before = set(db.records(_Lister, SQL["listers"], {"id": network}))
     added = urls.keys() - before
@@ -88,7 +88,7 @@ def _set_listers(
         listers = as_json([each._asdict() for each in dropped])
         db.rows(SQL["drop_listers"], {"id": network, "listers": listers})
     if triggered:
-        _poll(db, {each.id for each in added | before}, queue.AHEAD_OF_ALL)
+        _poll(db, {each.id for each in added | before}, Priority.FRESH)
     else:
         _poll(db, {each.id for each in added | dropped})
 
@@ -100,21 +100,23 @@ def _urls_by_lister(listing: Listing) -> dict[_Lister, str]:
 
 
 def _set_members(db: Queryable, network: str, listed: ListResult, *, is_first_whole: bool) -> None:
-    """Stores the network's members, and syncs the catalogs of each publisher subscriber joined or left."""
+    """Stores the network's members, and syncs the catalogs of each publisher that joined or left."""
     members = {"id": network, "whole": listed.whole, "subscribers": as_json(list(listed.listing))}
     nodes = [row.subscriber for row in db.rows(SQL["set_members"], members)]
     if is_first_whole:
         nodes += [row.node_id for row in db.rows(SQL["non_members_naming"], {"id": network})]
     if nodes:
-        queue.enqueue(db, SYNC, db.records(Job, SQL["catalogs_naming"], {"id": network, "nodes": nodes}))
+        queue.enqueue(
+            db, SYNC, db.records(Job, SQL["catalogs_naming"], {"id": network, "nodes": nodes}), Priority.FRESH
+        )
     if is_first_whole:
         _drop_leaving(db)
 
 
-def _poll(db: Queryable, index_ids: Collection[object], delay: float = 0) -> None:
+def _poll(db: Queryable, index_ids: Collection[object], priority: Priority = Priority.BULK) -> None:
     if index_ids:
         polls = db.records(Job, SQL["index_owners"], {"ids": [str(each) for each in index_ids]})
-        queue.enqueue(db, POLL, (job._replace(delay=delay) for job in polls))
+        queue.enqueue(db, POLL, polls, priority)
 
 
 def scope(db: Queryable) -> set[str]:

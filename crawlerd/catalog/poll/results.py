@@ -41,6 +41,10 @@ class StoredIndex(NamedTuple):
         """Whether the registry no longer lists this index for the publisher whose catalogs it held."""
         return self.node_id is not None and not self.is_allowed_for(self.node_id)
 
+    def has_newly_revoked_key(self, key_statuses: dict[str, KeyStatus]) -> bool:
+        seen_revoked = {key_id for key_id, seen in self.key_statuses_seen.items() if seen.revoked}
+        return any(status.revoked and key_id not in seen_revoked for key_id, status in key_statuses.items())
+
     def has_changed_keys(self, key_statuses: dict[str, KeyStatus]) -> bool:
         """Whether a key's status differs from what the last poll saw. A new key counts only if it is revoked."""
         for key_id, status in key_statuses.items():
@@ -106,7 +110,7 @@ def validators_to_send(index: StoredIndex, keys: Keys, refetch_seconds: float) -
     return index.validators
 
 
-@dataclass(frozen=True)
+@dataclass
 class Poll:
     """The result of one poll."""
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import orjson
 
 from crawlerd.catalog.formats import jsonio
-from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.faults import RECHECKED_BY_SWEEP, Fault
 from crawlerd.catalog.formats.index import Fields, Index
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.verify import Keyring, VerifiedEntry, verify_entry
@@ -27,6 +27,11 @@ class ListedEntry:
     hash: str = ""
     verified: VerifiedEntry | None = None
     fault: Fault | None = None
+
+    @property
+    def takes_off_sale(self) -> bool:
+        entry = self.verified and self.verified.entry
+        return entry is not None and (entry.retired or entry.is_active is False)
 
     @property
     def stated_version(self) -> int | None:
@@ -54,8 +59,8 @@ class Row(NamedTuple):
     listed_here: bool
     listed_elsewhere: bool
     entry_is_from_here: bool
-    refused_here: bool
     refusal: str | None
+    """Why this index's entry was refused."""
     lapsed: bool
     """No index has listed the catalog for longer than hideMissingAfterSeconds."""
     never_synced: bool
@@ -79,6 +84,8 @@ class Triage:
     unlisted: list[Row] = field(default_factory=list)
     to_sync: list[str] = field(default_factory=list)
     """Catalogs that need a sync although their stored entry is unchanged."""
+    to_recheck: list[str] = field(default_factory=list)
+    """Catalogs with a newly refused entry that may pass later."""
     confirmed: list[str] = field(default_factory=list)
     """Catalogs from a backup whose entry is now known to be the newest."""
     faults: list[tuple[str, Fault]] = field(default_factory=list)
@@ -108,7 +115,7 @@ def verify_changed(
 ) -> None:
     """Verifies each entry that differs from the stored one, and sets its `verified` or its `fault`."""
     for each in entries:
-        if not each.fault and stored_hashes.get(each.row_id) != each.hash:
+        if not each.fault and not each.verified and stored_hashes.get(each.row_id) != each.hash:
             try:
                 each.verified = verify_entry(each.document, keyring)
             except Fault as fault:
@@ -148,6 +155,8 @@ def _add_listed(result: Triage, listed: ListedEntry, row: Row | None, decision: 
     refusal = fault if outcome == "refused" else None
     if _changes_listing_or_refusal(row, listed, refusal):
         result.listed_or_refused.append((listed, refusal))
+    if refusal and _needs_new_recheck(row, listed, refusal):
+        result.to_recheck.append(listed.row_id)
     if row and _must_sync(row, refusal):
         result.to_sync.append(row.id)
 
@@ -210,9 +219,17 @@ def _changes_listing_or_refusal(row: Row | None, listed: ListedEntry, refusal: F
     if row is None or not row.listed_here:
         return True
     if refusal is None:
-        return row.refused_here
-    is_another_entry = row.refused_here and row.refused_hash != listed.hash
-    return is_another_entry or row.refusal != str(refusal)
+        return row.refusal is not None
+    return (row.refusal, row.refused_hash) != (str(refusal), listed.hash)
+
+
+def _needs_new_recheck(row: Row | None, listed: ListedEntry, refusal: Fault) -> bool:
+    """A different refused entry restarts the count of parks, as a new entry does for a sync job."""
+    if refusal.code not in RECHECKED_BY_SWEEP:
+        return False
+    if row is None or row.refusal is None:
+        return True
+    return row.refused_hash != listed.hash or row.refusal.partition(":")[0] not in RECHECKED_BY_SWEEP
 
 
 def _must_sync(row: Row, refusal: Fault | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from crawlerd.catalog.kinds import LIST, POLL
 from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
 from crawlerd.db import queue
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements
 from crawlerd.errors import OverLimit
 from crawlerd.ids import fingerprint
@@ -43,11 +43,8 @@ def request(db: Queryable, network_ids: Collection[str]) -> str:
     """Returns the id of the run that will list these networks next. Run it in a transaction."""
     networks = sorted(set(network_ids))
     _check_open_runs(db, of_sellers=False)
-    listings = []
-    for row in db.rows(SQL["waits"], {"networks": networks}):
-        delay = row.wait if row.wait > 0 else queue.AHEAD_OF_ALL
-        listings.append(Job(row.name, row.name, delay))
-    queue.enqueue(db, LIST, listings)
+    waits = db.rows(SQL["waits"], {"networks": networks})
+    queue.enqueue(db, LIST, (Job(row.name, row.name, max(0.0, row.wait)) for row in waits), Priority.FRESH)
     return str(db.rows(SQL["join_or_add"], {"networks": networks, "hash": fingerprint(*networks)})[0].id)
 
 
@@ -62,7 +59,7 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
     _check_open_runs(db, of_sellers=True)
     if not db.rows(SQL["count_seller_trigger"], {"subscriber": subscriber, "burst": SELLER_BURST}):
         raise OverLimit(f"a seller may be triggered {SELLER_BURST} times in a row, and then once a second")
-    queue.enqueue(db, POLL, (job._replace(delay=queue.AHEAD_OF_ALL) for job in polls))
+    queue.enqueue(db, POLL, polls, Priority.FRESH)
     ids = [job.key for job in polls]
     db.rows(SQL["forget_validators"], {"indexes": ids})
     run = {"subscriber": subscriber, "hash": fingerprint(subscriber), "indexes": ids}

@@ -15,9 +15,6 @@ ON CONFLICT (subscriber) DO UPDATE SET clock = greatest(seller.clock, now()) + i
 WHERE seller.clock <= clock_timestamp() + (%(burst)s - 1) * interval '1s'
 RETURNING clock;
 
--- name: forget_validators
-UPDATE crawlerd.catalog_index AS ix SET {read_afresh} WHERE id = ANY (%(indexes)s::uuid[]);
-
 -- name: add_for_seller
 INSERT INTO crawlerd.trigger_run (id, networks, networks_hash, unlisted, started_at, subscriber, indexes)
 VALUES (gen_random_uuid(), '{}', %(hash)s, '{}', now(), %(subscriber)s, %(indexes)s::uuid[])
@@ -63,15 +60,15 @@ LATERAL (
                    SELECT FROM crawlerd.job WHERE (kind, key) = ('poll', catalog_index.id::text)
                    AND enqueued_at <= polled_at AND (token IS NOT NULL OR tried_at IS NULL)), error
         FROM crawlerd.catalog_index WHERE id = ANY (run.indexes)
-    ), touched AS (
+    ), touched AS MATERIALIZED (
         SELECT (SELECT outcome FROM crawlerd.journal
                 WHERE (node_id, catalog_id) = (catalog.node_id, catalog.catalog_id) AND at >= run.started_at
                   AND outcome IS NOT NULL
                   AND (kind = 'fault' OR (kind = 'push' AND (shown IS NOT NULL OR outcome = 'failed')))
                 ORDER BY at DESC, id DESC LIMIT 1) AS outcome,
-               EXISTS (SELECT FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)
-                       AND state = 'queued' AND (token IS NOT NULL OR tried_at IS NULL)) AS pending,
-               refusal IS NOT NULL AS refused
+               (SELECT state = 'queued' AND (token IS NOT NULL OR tried_at IS NULL) FROM crawlerd.job
+                WHERE (kind, key) = ('sync', catalog.id::text)) IS TRUE AS pending,
+               (SELECT count(refusal_code) > 0 FROM crawlerd.listing WHERE listing.catalog = catalog.id) AS refused
         FROM crawlerd.catalog WHERE index_id IN (SELECT id FROM ix WHERE polled)
     )
     SELECT run.unlisted = '{}' AND indexes.polled = indexes.total AND catalogs.pending = 0 AS finished,

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from crawlerd.db.queue import Admission
+from crawlerd.db.queue import Admission, Gate, Lease
 
 PROBE_SECONDS = 1.0
 _HEALTHY_PROBE_SECONDS = 0.5
@@ -43,7 +43,7 @@ class _Streak(NamedTuple):
     last: float
 
 
-class Breaker:
+class Breaker(Gate):
     """One fetcher's view of whether Discovery is down. Any thread may call it."""
 
     def __init__(
@@ -64,11 +64,11 @@ class Breaker:
         """The publishers whose failures since the last answer point to an outage."""
         self.is_open = False
 
-    def admit(self, free: int) -> Admission:
+    def admit(self, allowed: Admission) -> Admission:
         """Says which syncs may start. A sync that fails goes to the back of the queue, so the probes rotate."""
         with self._lock:
             if not self.is_open:
-                return Admission(free)
+                return allowed
             now = self._clock()
             ready = [each for each in self._probes() if each.catalog is None and each.next_start <= now]
             if not ready:
@@ -76,19 +76,10 @@ class Breaker:
             probe = min(ready, key=lambda each: each.next_start)
             probe.next_start = now + probe.interval
             if probe is self._any_probe:
-                return Admission(1)
-            return Admission(1, frozenset(filter(self._is_cooling_down, self._streaks)))
-
-    def guard(self, admit: Callable[[int], Admission]) -> Callable[[int], Admission]:
-        """Returns an admission that follows `admit`, but lets only probes through during an outage."""
-
-        def guarded(free: int) -> Admission:
-            wanted = admit(free)
-            if wanted.limit and self.is_open:
-                return self.admit(wanted.limit)
-            return wanted
-
-        return guarded
+                return allowed._replace(limit=1)
+            return allowed._replace(
+                limit=1, shut_owners=frozenset(filter(self._is_cooling_down, self._streaks))
+            )
 
     def may_push(self, catalog: str, node_id: str) -> bool:
         """Says whether a request may be sent now. Call `release` when the catalog's sync ends."""
@@ -97,6 +88,9 @@ class Breaker:
                 return False
             self._sent_at[catalog] = self._clock()
             return True
+
+    def ended(self, lease: Lease, error: BaseException | None) -> None:
+        self.release(lease.key)
 
     def release(self, catalog: str) -> None:
         with self._lock:

@@ -1,44 +1,32 @@
 """Deliveries as rows. `delivery.py` computes their changes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
 from crawlerd.catalog.formats import jsonio
 from crawlerd.catalog.kinds import SYNC
-from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Parcel, Pending, State
+from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Pending, Push, PushContent, State
 from crawlerd.catalog.push.messages import Presentation
 from crawlerd.db import queue
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
-
-
-class Move(NamedTuple):
-    """One change of one delivery."""
-
-    id: str
-    target: int
-    before: State
-    after: Delivery
-    acknowledges: bool = False
-    needs_confirming: bool = False
-    """A request may still land that nobody waits for, so the delivery must fall into doubt later."""
 
 
 def read(stored: Mapping[str, Any]) -> Delivery:
     """Reads a row of the table, given as JSON."""
     pending = None
     if stored["pending_method"]:
-        parcel = _parcel(stored["pending_revision"], stored["pending"])
+        content = _content(stored["pending_revision"], stored["pending"])
         method = Method(stored["pending_method"])
-        pending = Pending(method, parcel, stored["pending_plan"], stored["parts"], stored["parts_acked"])
+        pending = Pending(method, content, stored["pending_plan"], stored["parts"], stored["parts_acked"])
     return Delivery(
         catalog=stored["catalog"],
         state=State(stored["state"]),
-        acked=_parcel(stored["acked_revision"], stored["acked"]),
+        acked=_content(stored["acked_revision"], stored["acked"]),
         pending=pending,
         types=None if stored["types"] is None else frozenset(stored["types"]),
         inherited=_read_inherited(stored["inherited"]) if stored["inherited"] else None,
@@ -66,28 +54,28 @@ def _read_inherited(text: str) -> Inherited:
     return Inherited(**fields)
 
 
-def _parcel(revision: int | None, presentation: str | None) -> Parcel | None:
-    return Parcel(revision, read_presentation(presentation)) if presentation else None
+def _content(revision: int | None, presentation: str | None) -> PushContent | None:
+    return PushContent(revision, read_presentation(presentation)) if presentation else None
 
 
-def begin(db: Queryable, moves: Sequence[Move], confirm_after: float) -> bool:
-    """Stores the moves that start pushes. Returns False if a delivery has left the state that its move expects."""
-    if not moves:
+def begin(db: Queryable, pushes: Sequence[Push], confirm_after: float) -> bool:
+    """Stores the pushes as begun. Returns False if a delivery has left the state that its sync read."""
+    if not pushes:
         return True
-    return len(_write(db, "begin", moves, confirm_after)) == len(moves)
+    return len(_write(db, "begin", pushes, confirm_after)) == len(pushes)
 
 
-def finish(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
-    if moves:
-        written = _write(db, "finish", moves, confirm_after)
-        taken_over = [each for each in moves if to_column(each.id) not in written]
+def finish(db: Queryable, pushes: Sequence[Push], confirm_after: float) -> None:
+    if pushes:
+        written = _write(db, "finish", pushes, confirm_after)
+        taken_over = [each for each in pushes if to_column(each.id) not in written]
         confirm_later(db, taken_over, confirm_after)
 
 
-def confirm_later(db: Queryable, moves: Sequence[Move], confirm_after: float) -> None:
+def confirm_later(db: Queryable, pushes: Sequence[Push], confirm_after: float) -> None:
     """Has these deliveries fall into doubt later, because their pusher has lost its lease or its id."""
-    if moves:
-        _write(db, "confirm_later", moves, confirm_after)
+    if pushes:
+        _write(db, "confirm_later", pushes, confirm_after)
 
 
 def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
@@ -95,7 +83,7 @@ def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
     if not stored_ids:
         return 0
     catalogs = db.records(Job, SQL["holders"], {"ids": list(stored_ids)})
-    queue.enqueue(db, SYNC, catalogs)
+    queue.enqueue(db, SYNC, catalogs, Priority.BULK)
     db.rows(SQL["put_in_doubt"], {"ids": list(stored_ids)})
     return len(catalogs)
 
@@ -105,19 +93,19 @@ def doubt_unconfirmed(db: Queryable, limit: int) -> None:
     put_in_doubt(db, [row.id for row in db.rows(SQL["unconfirmed"], {"limit": limit})])
 
 
-def _write(db: Queryable, statement: str, moves: Sequence[Move], confirm_after: float) -> set[str]:
-    parameters = {"moves": as_json([_row(each) for each in moves]), "confirm_after": float(confirm_after)}
+def _write(db: Queryable, statement: str, pushes: Sequence[Push], confirm_after: float) -> set[str]:
+    parameters = {"pushes": as_json([_row(each) for each in pushes]), "confirm_after": float(confirm_after)}
     return {row.id for row in db.rows(SQL[statement], parameters)}
 
 
-def _row(move: Move) -> dict[str, object]:
-    delivery = move.after
+def _row(push: Push) -> dict[str, object]:
+    delivery = push.delivery
     row: dict[str, object] = {
-        "id": to_column(move.id),
-        "target": move.target,
-        "before": move.before,
-        "acknowledges": move.acknowledges,
-        "needs_confirming": move.needs_confirming,
+        "id": to_column(push.id),
+        "target": push.target,
+        "before": push.stored_state,
+        "acknowledges": push.is_acknowledged,
+        "needs_confirming": push.may_land_late,
         "catalog": delivery.catalog,
         "state": delivery.state,
         "types": None if delivery.types is None else sorted(delivery.types),
@@ -132,7 +120,7 @@ def _row(move: Move) -> dict[str, object]:
         row["pending_plan"] = pending.plan
         row["parts"] = pending.parts
         row["parts_acked"] = pending.parts_acked
-        if pending.parcel:
-            row["pending"] = presentation_text(pending.parcel.presentation)
-            row["pending_revision"] = pending.parcel.revision
+        if pending.content:
+            row["pending"] = presentation_text(pending.content.presentation)
+            row["pending_revision"] = pending.content.revision
     return row

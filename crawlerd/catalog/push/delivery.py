@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple, get_args
 
-from crawlerd.catalog.push.messages import Presentation
+from crawlerd.catalog.push.footprint import Footprint
+from crawlerd.catalog.push.messages import Message, Presentation
 
 CatalogState = Literal["new", "live", "paused", "hidden", "withdrawn", "retired"]
 STATES: tuple[CatalogState, ...] = get_args(CatalogState)
@@ -70,15 +71,19 @@ class Method(StrEnum):
     WIPE = "wipe"
 
 
-class Parcel(NamedTuple):
+class PushContent(NamedTuple):
+    """What a push puts into Discovery."""
+
     revision: int | None
     """None if the content is not known to be any revision's."""
     presentation: Presentation
 
 
 class Pending(NamedTuple):
+    """What is stored of a push that has begun and is not acknowledged."""
+
     method: Method
-    parcel: Parcel | None
+    content: PushContent | None
     """None for a wipe."""
     plan: str | None
     parts: int
@@ -99,7 +104,7 @@ class Inherited(NamedTuple):
 class Delivery:
     catalog: str
     state: State = State.EMPTY
-    acked: Parcel | None = None
+    acked: PushContent | None = None
     pending: Pending | None = None
     types: frozenset[str] | None = frozenset()
     """The @types that Discovery's search index may hold, or None if they are not known."""
@@ -110,29 +115,72 @@ class Delivery:
         """The presentation last acknowledged, or else the pending one. None if wiped or never sent."""
         if self.acked:
             return self.acked.presentation
-        if self.pending and self.pending.parcel:
-            return self.pending.parcel.presentation
+        if self.pending and self.pending.content:
+            return self.pending.content.presentation
         return None
 
-    def holds(self, parcel: Parcel) -> bool:
-        return self.state is State.DELIVERED and self.acked == parcel
+    def holds(self, content: PushContent) -> bool:
+        return self.state is State.DELIVERED and self.acked == content
 
-    def merge_base(self, parcel: Parcel) -> int | None:
-        """The revision whose later edits a MERGE must carry to reach `parcel`, or None if only a FULL will do."""
-        if self.acked is None or self.acked.revision is None or parcel.revision is None:
+    def merge_base(self, content: PushContent) -> int | None:
+        """The revision whose later edits a MERGE must carry to reach `content`, or None if only a FULL will do."""
+        if self.acked is None or self.acked.revision is None or content.revision is None:
             return None
-        if self.acked.presentation != parcel.presentation or self.acked.revision >= parcel.revision:
+        if self.acked.presentation != content.presentation or self.acked.revision >= content.revision:
             return None
-        if self.state is State.DELIVERED or self._has_merge_pending_up_to(parcel.revision):
+        if self.state is State.DELIVERED or self._has_merge_pending_up_to(content.revision):
             return self.acked.revision
         return None
 
     def _has_merge_pending_up_to(self, revision: int) -> bool:
         """An unacknowledged MERGE is harmless to a later MERGE, which carries all the same items again."""
         pending = self.pending
-        if pending is None or pending.method is not Method.MERGE or pending.parcel is None:
+        if pending is None or pending.method is not Method.MERGE or pending.content is None:
             return False
-        return (pending.parcel.revision or 0) <= revision
+        return (pending.content.revision or 0) <= revision
+
+
+@dataclass(slots=True)
+class Push:
+    """One attempt to change what a target holds under an id, from its packed requests to its outcome."""
+
+    id: str
+    target: int
+    stored_state: State
+    """The state that the sync read. The push may begin only if the row still has it."""
+    before: Delivery
+    delivery: Delivery
+    """The delivery as it is to be stored now."""
+    method: Method
+    content: PushContent | None
+    messages: list[Message]
+    types: frozenset[str] = frozenset()
+    """The @types of the resources that the requests carry."""
+    footprint: Footprint | None = None
+    parts: int = 0
+    parts_acked: int = 0
+    sent_bytes: int = 0
+    touched: bool = False
+    """Discovery may hold something other than it did before."""
+    may_land_late: bool = False
+    """A request has no known outcome, so the delivery must fall into doubt later."""
+    is_acknowledged: bool = False
+
+    @property
+    def affects_others(self) -> bool:
+        """Whether the push may affect other catalogs. A plain catalog's first push, or its MERGE, does not."""
+        if self.footprint and (self.footprint.seller.is_master or self.footprint.outsiders):
+            return True
+        return self.method is not Method.MERGE and self.before.state is not State.EMPTY
+
+    @property
+    def left_no_trace(self) -> bool:
+        """Whether Discovery holds nothing of this revision, from this push or from an earlier one."""
+        if self.touched or self.may_land_late:
+            return False
+        if self.before.state is State.DELIVERED and self.before.acked and self.content:
+            return self.before.acked.revision != self.content.revision
+        return self.before.state is State.EMPTY
 
 
 def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Delivery:
@@ -149,7 +197,7 @@ def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Deliver
 
 
 def _is_same_push(one: Pending, other: Pending) -> bool:
-    return (one.method, one.parcel, one.plan) == (other.method, other.parcel, other.plan)
+    return (one.method, one.content, one.plan) == (other.method, other.content, other.plan)
 
 
 def acknowledge(delivery: Delivery, types: frozenset[str]) -> Delivery:
@@ -157,7 +205,7 @@ def acknowledge(delivery: Delivery, types: frozenset[str]) -> Delivery:
     pending = delivery.pending
     assert pending is not None
     event = DeliveryEvent.ACKNOWLEDGE_WIPE if pending.method is Method.WIPE else DeliveryEvent.ACKNOWLEDGE
-    done = replace(delivery, state=TRANSITIONS[delivery.state, event], acked=pending.parcel, pending=None)
+    done = replace(delivery, state=TRANSITIONS[delivery.state, event], acked=pending.content, pending=None)
     if pending.method in (Method.FULL, Method.WIPE):
         return replace(done, types=types, inherited=None)
     return done
@@ -176,9 +224,9 @@ def at_rest(delivery: Delivery) -> Delivery:
     return delivery
 
 
-def adopt(delivery: Delivery, parcel: Parcel) -> Delivery:
+def adopt(delivery: Delivery, content: PushContent) -> Delivery:
     return replace(
-        delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.ADOPT], acked=parcel, inherited=None
+        delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.ADOPT], acked=content, inherited=None
     )
 
 

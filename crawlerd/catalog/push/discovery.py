@@ -14,6 +14,7 @@ from crawlerd.catalog.push.messages import Message, PushIdentity, RequestContext
 from crawlerd.catalog.push.throttle import Throttle
 from crawlerd.config.settings import Settings
 from crawlerd.db.queue import Lease
+from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
 from crawlerd.net.errors import NetError, Unreachable
@@ -50,14 +51,14 @@ class Discovery:
         self._timeout = settings.fetch_timeout_seconds
         self._signer = signer_of(settings)
         self._client = Client(egress=Egress.of(settings))
-        self.throttle = throttle
+        self._throttle = throttle
         self._metrics = metrics
         self._bytes = metrics.catalog_bytes.labels("pushed")
         self._accepted = metrics.pushes.labels("accepted")
 
     def send(self, message: Message, lease: Lease, last_check: Callable[[], None]) -> Fault | None:
         """Returns a warning or None, and raises any other Fault. `last_check` runs after all waiting."""
-        with self.throttle.turn(lease):
+        with self._throttle.turn(lease):
             body = message.body(self.sender, _new_context())
             headers = {"Content-Type": "application/json"}
             if self._signer:
@@ -90,8 +91,8 @@ class Discovery:
 class DryRunDiscovery(Discovery):
     """Notes what would be sent, and sends nothing."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, Metrics(), Throttle(settings))
+    def __init__(self, settings: Settings, db: Queryable) -> None:
+        super().__init__(settings, Metrics(), Throttle(settings, db))
         self.requests: list[dict[str, Any]] = []
 
     def send(self, message: Message, lease: Lease, last_check: Callable[[], None]) -> None:

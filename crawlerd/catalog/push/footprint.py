@@ -15,6 +15,8 @@ from crawlerd.ids import fingerprint
 
 
 class Footprint(NamedTuple):
+    id: str
+    """The catalog's id in Discovery."""
     push: str
     """Identifies the push. A retry of the same push has the same value."""
     seller: Seller
@@ -31,11 +33,17 @@ class Footprint(NamedTuple):
 
 
 def of_full(
-    revision: Revision, seller: Seller, surveyed: Survey, neighbours: Neighbours, sent: Screened
+    identifier: str,
+    revision: Revision,
+    seller: Seller,
+    surveyed: Survey,
+    neighbours: Neighbours,
+    sent: Screened,
 ) -> Footprint:
     outsiders = screening.linkable_outsiders(surveyed, seller)
     variant = (sent.wide_offers, sent.held_back or "", str(seller.is_master), str(len(outsiders)))
     return Footprint(
+        id=identifier,
         push=fingerprint(revision.catalog, str(revision.number), *variant),
         seller=seller,
         provider_id=provider_id(sent.catalog),
@@ -49,10 +57,10 @@ def of_full(
     )
 
 
-def of_merge(revision: Revision, seller: Seller, part: Json) -> Footprint:
+def of_merge(identifier: str, revision: Revision, seller: Seller, part: Json) -> Footprint:
     resources = [name_hash(each["id"]) for each in part.get("resources", ())]
     push = fingerprint(revision.catalog, str(revision.number), "merge")
-    return Footprint(push, seller, provider_id(part), resources, _offers(part, seller))
+    return Footprint(identifier, push, seller, provider_id(part), resources, _offers(part, seller))
 
 
 def _offers(catalog: Json, seller: Seller) -> list[int]:

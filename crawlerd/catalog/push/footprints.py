@@ -12,7 +12,7 @@ from crawlerd.catalog import feedback
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats.content import provider_id
 from crawlerd.catalog.push import deliveries, screening
-from crawlerd.catalog.push.delivery import Method
+from crawlerd.catalog.push.delivery import Push
 from crawlerd.catalog.push.footprint import Footprint
 from crawlerd.catalog.push.screening import Neighbours, Seller, Survey
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
@@ -20,21 +20,6 @@ from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 SQL = Statements(__file__)
 
 _MAX_HOSTS_PER_RESOURCE = 1000
-
-
-class Imprint(NamedTuple):
-    """A footprint with the catalog's id in Discovery."""
-
-    id: str
-    footprint: Footprint
-
-
-class Arrival(NamedTuple):
-    """An acknowledged push or wipe."""
-
-    id: str
-    method: Method
-    footprint: Footprint | None
 
 
 class _SharedProvider(NamedTuple):
@@ -80,12 +65,12 @@ def _ordinary(db: Queryable, identifier: str, names: list[int]) -> dict[int, lis
     return {row.name: row.hosts or [] for row in db.rows(SQL["ordinary"], parameters)}
 
 
-def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
-    """Records pushes that are parameters to be sent. Returns False if a push lost a provider id or a link meanwhile."""
-    if not imprints:
+def add(db: Queryable, footprints: Sequence[Footprint]) -> bool:
+    """Records pushes that are about to be sent. Returns False if a push lost a provider id or a link meanwhile."""
+    if not footprints:
         return True
     sharing = db.records(
-        _SharedProvider, SQL["leave"], {"imprints": as_json([_row(each) for each in imprints])}
+        _SharedProvider, SQL["add"], {"footprints": as_json([_row(each) for each in footprints])}
     )
     deliveries.put_in_doubt(db, [row.other_id for row in sharing if row.is_rightful])
     notes = [
@@ -94,11 +79,11 @@ def leave(db: Queryable, imprints: Sequence[Imprint]) -> bool:
         for node_id in (row.node_id, row.other_node)
     ]
     feedback.record(db, notes)
-    return _own_their_providers(db, imprints) and _take_links(db, imprints)
+    return _own_their_providers(db, footprints) and _take_links(db, footprints)
 
 
-def _own_their_providers(db: Queryable, imprints: Sequence[Imprint]) -> bool:
-    for _, footprint in imprints:
+def _own_their_providers(db: Queryable, footprints: Sequence[Footprint]) -> bool:
+    for footprint in footprints:
         if footprint.wide_offers == "sent" and footprint.provider_id:
             parameters = {"provider": to_column(footprint.provider_id), "node_id": footprint.seller.node_id}
             if db.rows(SQL["provider"], parameters)[0].owner != footprint.seller.node_id:
@@ -106,8 +91,8 @@ def _own_their_providers(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     return True
 
 
-def _take_links(db: Queryable, imprints: Sequence[Imprint]) -> bool:
-    links = _link_rows(imprints)
+def _take_links(db: Queryable, footprints: Sequence[Footprint]) -> bool:
+    links = _link_rows(footprints)
     if len({(link["host"], link["offer"]) for link in links}) < len(links):
         return False
     if not links:
@@ -115,34 +100,34 @@ def _take_links(db: Queryable, imprints: Sequence[Imprint]) -> bool:
     return len(db.rows(SQL["take_links"], {"links": as_json(links)})) == len(links)
 
 
-def take_back(db: Queryable, imprints: Sequence[Imprint]) -> None:
+def take_back(db: Queryable, footprints: Sequence[Footprint]) -> None:
     """Deletes the footprints and links of pushes of which Discovery stored nothing."""
-    if imprints:
-        rows = [{"id": to_column(each.id), "push": each.footprint.push} for each in imprints]
+    if footprints:
+        rows = [{"id": to_column(each.id), "push": each.push} for each in footprints]
         _reassign_providers(
-            db, [row.provider_id for row in db.rows(SQL["take_back"], {"arrivals": as_json(rows)})]
+            db, [row.provider_id for row in db.rows(SQL["take_back"], {"pushes": as_json(rows)})]
         )
 
 
-def arrive(db: Queryable, arrivals: Sequence[Arrival]) -> None:
+def acknowledge(db: Queryable, pushes: Sequence[Push]) -> None:
     """Deletes the footprints that acknowledged pushes replaced, and has every affected catalog pushed again."""
-    if not arrivals:
+    if not pushes:
         return
-    imprints = [Imprint(each.id, each.footprint) for each in arrivals if each.footprint]
+    footprints = [each.footprint for each in pushes if each.footprint]
     parameters = {
-        "arrivals": as_json([_arrival_row(each) for each in arrivals]),
-        "links": as_json(_link_rows(imprints)),
+        "pushes": as_json([_push_row(each) for each in pushes]),
+        "links": as_json(_link_rows(footprints)),
     }
-    [row] = db.rows(SQL["arrive"], parameters)
+    [row] = db.rows(SQL["acknowledge"], parameters)
     _reassign_providers(db, row.providers)
-    outdated = [to_column(each.id) for each in imprints if _missed_a_master(db, each)]
+    outdated = [to_column(each.id) for each in footprints if _missed_a_master(db, each)]
     deliveries.put_in_doubt(db, [*row.affected, *outdated])
 
 
-def _missed_a_master(db: Queryable, imprint: Imprint) -> bool:
+def _missed_a_master(db: Queryable, footprint: Footprint) -> bool:
     """Whether a master with resources that this push names was recorded after the push was screened."""
-    masters = _masters(db, imprint.id, imprint.footprint.outsiders)
-    return any(not imprint.footprint.masters_seen.issuperset(holders) for holders in masters.values())
+    masters = _masters(db, footprint.id, footprint.outsiders)
+    return any(not footprint.masters_seen.issuperset(holders) for holders in masters.values())
 
 
 def _reassign_providers(db: Queryable, providers: list[str]) -> None:
@@ -152,10 +137,10 @@ def _reassign_providers(db: Queryable, providers: list[str]) -> None:
         )
 
 
-def _row(imprint: Imprint) -> dict[str, object]:
-    footprint, seller = imprint.footprint, imprint.footprint.seller
+def _row(footprint: Footprint) -> dict[str, object]:
+    seller = footprint.seller
     return {
-        "id": to_column(imprint.id),
+        "id": to_column(footprint.id),
         "push": footprint.push,
         "node_id": seller.node_id,
         "provider_id": footprint.provider_id and to_column(footprint.provider_id),
@@ -174,14 +159,9 @@ def _array(numbers: Sequence[int]) -> str:
     return "{" + as_json(numbers)[1:-1] + "}"
 
 
-def _arrival_row(arrival: Arrival) -> dict[str, object]:
-    push = arrival.footprint.push if arrival.footprint else None
-    return {"id": to_column(arrival.id), "push": push, "method": arrival.method}
+def _push_row(push: Push) -> dict[str, object]:
+    return {"id": to_column(push.id), "push": push.footprint and push.footprint.push, "method": push.method}
 
 
-def _link_rows(imprints: Sequence[Imprint]) -> list[dict[str, object]]:
-    return [
-        {"dependent": to_column(each.id), **link._asdict()}
-        for each in imprints
-        for link in each.footprint.links
-    ]
+def _link_rows(footprints: Sequence[Footprint]) -> list[dict[str, object]]:
+    return [{"dependent": to_column(each.id), **link._asdict()} for each in footprints for link in each.links]

@@ -29,10 +29,10 @@ UNION ALL
 SELECT host, name FROM (SELECT host, offer AS name, dependent FROM crawlerd.link) AS link
 WHERE host = ANY (%(hosts)s::text[]) AND dependent <> %(id)s AND {is_asked_for};
 
--- name: leave
+-- name: add
 -- Stores footprints. Returns other publishers' catalogs whose provider-wide offers will show on the pushed catalogs.
 WITH new AS MATERIALIZED (
-    SELECT * FROM json_to_recordset(%(imprints)s::json) AS new (
+    SELECT * FROM json_to_recordset(%(footprints)s::json) AS new (
         id text, push uuid, node_id text, provider_id text, wide_offers text, is_master boolean, resources bigint[],
         offers bigint[], outsiders bigint[], held_back text, is_rightful boolean)
 ), added AS (
@@ -66,30 +66,30 @@ SELECT host, offer, dependent FROM ({links}) AS wanted ORDER BY host COLLATE "C"
 ON CONFLICT (host, offer) DO UPDATE SET dependent = link.dependent WHERE link.dependent = excluded.dependent
 RETURNING 1;
 
--- name: arrivals
-arrival AS MATERIALIZED (
-    SELECT * FROM json_to_recordset(%(arrivals)s::json) AS arrival (id text, push uuid, method text)
+-- name: pushes
+pushed AS MATERIALIZED (
+    SELECT * FROM json_to_recordset(%(pushes)s::json) AS pushed (id text, push uuid, method text)
 );
 
 -- name: take_back
-WITH {arrivals}, unsent AS (
-    DELETE FROM crawlerd.link USING arrival WHERE dependent = arrival.id AND version IS NULL
+WITH {pushes}, unsent AS (
+    DELETE FROM crawlerd.link USING pushed WHERE dependent = pushed.id AND version IS NULL
 )
-DELETE FROM crawlerd.footprint USING arrival WHERE (footprint.id, footprint.push) = (arrival.id, arrival.push)
+DELETE FROM crawlerd.footprint USING pushed WHERE (footprint.id, footprint.push) = (pushed.id, pushed.push)
 RETURNING provider_id;
 
--- name: arrive
+-- name: acknowledge
 -- Returns the providers that may have lost their owner, and the ids that must be pushed again: the hosts of offers
 -- that were dropped or changed, the dependents whose offers a FULL erased, and catalogs that name a pushed master's
 -- resources.
-WITH {arrivals}, sent AS MATERIALIZED ({links}),
+WITH {pushes}, sent AS MATERIALIZED ({links}),
 replaced AS (
-    DELETE FROM crawlerd.footprint USING arrival
-    WHERE footprint.id = arrival.id AND method IN ('full', 'wipe') AND footprint.push IS DISTINCT FROM arrival.push
+    DELETE FROM crawlerd.footprint USING pushed
+    WHERE footprint.id = pushed.id AND method IN ('full', 'wipe') AND footprint.push IS DISTINCT FROM pushed.push
     RETURNING provider_id
 ), dropped AS (
-    DELETE FROM crawlerd.link USING arrival
-    WHERE dependent = arrival.id AND method <> 'merge'
+    DELETE FROM crawlerd.link USING pushed
+    WHERE dependent = pushed.id AND method <> 'merge'
       AND ((host, offer, dependent) NOT IN (SELECT host, offer, dependent FROM sent))
     RETURNING host
 ), acknowledged AS (
@@ -97,14 +97,14 @@ replaced AS (
     WHERE (link.host, link.offer, link.dependent) = (sent.host, sent.offer, sent.dependent)
       AND link.version IS DISTINCT FROM sent.version
 ), master AS MATERIALIZED (
-    SELECT id, resources, offers FROM crawlerd.footprint JOIN arrival USING (id, push) WHERE is_master
+    SELECT id, resources, offers FROM crawlerd.footprint JOIN pushed USING (id, push) WHERE is_master
 )
 SELECT ARRAY(SELECT DISTINCT provider_id FROM replaced WHERE provider_id IS NOT NULL) AS providers, ARRAY(
     SELECT host FROM dropped
     UNION
     SELECT link.host FROM sent JOIN crawlerd.link USING (host, offer) WHERE link.version <> sent.version
     UNION
-    SELECT dependent FROM arrival JOIN crawlerd.link ON host = arrival.id
+    SELECT dependent FROM pushed JOIN crawlerd.link ON host = pushed.id
     WHERE method IN ('full', 'wipe') OR (offer IN (SELECT unnest(offers) FROM master)) IS TRUE
     UNION
     SELECT id FROM crawlerd.footprint, unnest(outsiders) AS name

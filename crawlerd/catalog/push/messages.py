@@ -20,6 +20,10 @@ _ERRORS_QUOTED = 3
 _LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
 
 
+class RequestTooLarge(Fault):
+    """Discovery, or a proxy before it, answered 413."""
+
+
 class PushIdentity(NamedTuple):
     bpp_id: str
     bpp_uri: str
@@ -238,7 +242,8 @@ def classify(status: int, body: bytes, discovery_id: str, retry_after: float = 0
     summary = _summary(status, reply)
     if status in _REFUSING_STATUSES or (is_accepted and not reply.blames_discovery):
         public = _without_locations(summary, discovery_id)
-        return Fault("discovery_refused", f"Discovery refused the catalog: {public}", detail=summary)
+        kind = RequestTooLarge if status == 413 else Fault
+        return kind("discovery_refused", f"Discovery refused the catalog: {public}", detail=summary)
     message = f"Discovery answered HTTP {status}"
     return Fault("discovery_unavailable", message, detail=summary, retry_after=retry_after)
 

@@ -1,5 +1,6 @@
 -- name: in_force
-SELECT hash::text FROM crawlerd.target WHERE in_force;
+SELECT id, hash::text, refused_bytes, greatest(0, extract(epoch FROM paused_until - now()))::float8 AS paused_for
+FROM crawlerd.target WHERE in_force;
 
 -- name: set_first_hash
 -- What was delivered before targets were stored went to the one that is configured at the upgrade.
@@ -19,3 +20,12 @@ WHERE entry_version IS NOT NULL AND (state <> 'retired' OR EXISTS (
     SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id)
     WHERE claim.catalog = catalog.id AND delivery.state <> 'empty'
       AND target = (SELECT id FROM crawlerd.target WHERE in_force)));
+
+-- name: pause
+UPDATE crawlerd.target SET paused_until = greatest(paused_until, now() + %(seconds)s * interval '1s') WHERE hash = %(hash)s;
+
+-- name: note_refused_size
+UPDATE crawlerd.target SET refused_bytes = least(refused_bytes, %(size)s) WHERE hash = %(hash)s;
+
+-- name: forget_limits
+UPDATE crawlerd.target SET paused_until = NULL, refused_bytes = NULL WHERE in_force;

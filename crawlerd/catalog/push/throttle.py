@@ -1,145 +1,140 @@
-"""Limits the load on Discovery: the requests in flight from one fetcher, and their rate in the whole cluster."""
+"""Limits the load on Discovery: the requests in flight from one fetcher, and their rate in the whole cluster.
+
+A request that cannot be sent at once waits in a line. The one that has waited longest gets a free slot and, under
+`maxPushesPerSecond`, reserves the next time to send. It then gives both to the request with the highest priority.
+Every fourth time it keeps them, so that bulk work always advances.
+"""
 
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from crawlerd.catalog.push import push_rate
 from crawlerd.config.settings import Settings
-from crawlerd.db.queue import Admission, Lease
+from crawlerd.db.queue import Admission, Gate, Lease, Priority
 from crawlerd.db.sql import Queryable
 
 _CHECK_SECONDS = 0.1
 _BOOKING_SECONDS = 0.05
-"""One booking takes at most the turns of this long, so that a high rate needs few statements."""
+"""One statement reserves the times for up to this long, so that a high rate needs few statements."""
 _TURN_LASTS_SECONDS = 0.25
-"""A turn that is missed by more is dropped, or the requests of a fetcher that was held up would bunch."""
+"""A reserved time that is missed by more is dropped, or the requests of a stalled fetcher would bunch."""
 _APPROACH_SECONDS = 0.5
-"""A sync that has not asked for a turn after this long has a slow host, and stops keeping others out."""
+"""A sync that has not joined the line after this long has a slow host, and no longer counts as being in it."""
 _SHORTEST_LINE = 4
+_OLDEST_EVERY = 4
 
 
-class Stopping(Exception):
-    """The process is stopping, and the request's turn has not come."""
-
-
-class Throttle:
-    """Limits a fetcher's requests in flight to `maxConcurrentPushes`, and sets no rate."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._slots = threading.Semaphore(settings.max_concurrent_pushes)
-
-    def admit(self, free: int) -> Admission:
-        return Admission(free)
-
-    def watch(self, sync: Callable[[Lease], None]) -> Callable[[Lease], None]:
-        """Returns the job to run in place of `sync`."""
-        return sync
-
-    @contextmanager
-    def turn(self, lease: Lease) -> Iterator[None]:
-        """Waits until one request may be sent."""
-        with self._slots:
-            yield
+class GaveWay(Exception):
+    """The request was not sent, because the process is stopping or urgent work has overtaken its sync."""
 
 
 @dataclass(eq=False)
 class _Waiter:
-    queued_at: float
-    is_first: threading.Event = field(default_factory=threading.Event)
+    lease: Lease
+    may_send: bool = False
+    woken: threading.Event = field(default_factory=threading.Event)
+    """Set once the waiter is first in line, or may send."""
 
 
-class PacedThrottle(Throttle):
-    """Limits the whole cluster's requests to `maxPushesPerSecond`, as well as those in flight.
-
-    Requests wait in a line, and only the first has a turn booked, so fetchers share the rate evenly. A backlog
-    stays in the queue, where it holds no thread. Every other lease, and every other turn, goes to the
-    newest job, which carries a fresh edit past any backlog.
-    """
-
+class Throttle(Gate):
     def __init__(self, settings: Settings, db: Queryable) -> None:
-        super().__init__(settings)
         self._db = db
         self._rate = settings.max_pushes_per_second
+        self._slots = threading.Semaphore(settings.max_concurrent_pushes)
         self._longest_line = max(_SHORTEST_LINE, math.ceil(self._rate * _APPROACH_SECONDS))
         self._lock = threading.Lock()
         self._started_at: dict[Lease, float] = {}
         """The running syncs that have not joined the line yet."""
         self._line: list[_Waiter] = []
-        self._admits_newest = False
-        self._serves_newest = False
+        self._grants = 0
         self._booked: deque[float] = deque()
-        """Turns on the monotonic clock. Only the first in line touches them."""
+        """Reserved times on the monotonic clock. Only the first in line touches them."""
 
-    def admit(self, free: int) -> Admission:
+    def admit(self, allowed: Admission) -> Admission:
+        """Under a rate, only a few syncs of each priority may start. A backlog then holds no threads."""
+        if not self._rate:
+            return allowed
         with self._lock:
             lately = time.monotonic() - _APPROACH_SECONDS
-            approaching = sum(1 for started in self._started_at.values() if started > lately)
-            vacancies = self._longest_line - len(self._line) - approaching
-            if vacancies <= 0:
-                return Admission(0)
-            self._admits_newest = not self._admits_newest
-            return Admission(min(free, vacancies), newest_first=self._admits_newest)
+            waiting = Counter(lease.priority for lease, at in self._started_at.items() if at > lately)
+            waiting.update(each.lease.priority for each in self._line)
+        limits = {priority: max(0, self._longest_line - waiting[priority]) for priority in Priority}
+        return allowed._replace(limit=min(allowed.limit, sum(limits.values())), limit_by_priority=limits)
 
-    def watch(self, sync: Callable[[Lease], None]) -> Callable[[Lease], None]:
-        def watched(lease: Lease) -> None:
-            with self._lock:
-                self._started_at[lease] = time.monotonic()
-            try:
-                sync(lease)
-            finally:
-                with self._lock:
-                    self._started_at.pop(lease, None)
+    def started(self, lease: Lease) -> None:
+        with self._lock:
+            self._started_at[lease] = time.monotonic()
 
-        return watched
+    def ended(self, lease: Lease, error: BaseException | None) -> None:
+        with self._lock:
+            self._started_at.pop(lease, None)
 
     @contextmanager
     def turn(self, lease: Lease) -> Iterator[None]:
-        """Waits for the request's turn. Raises Stopping or LeaseLost if there is no point in waiting on."""
-        waiter = self._join(lease)
-        with ExitStack() as slot:
-            try:
-                while not waiter.is_first.wait(_CHECK_SECONDS):
-                    _check(lease)
-                # The slot comes before the turn, or requests would pile up behind a slow Discovery.
-                slot.enter_context(self._slots)
-                self._await_turn(lease)
-            finally:
-                self._leave(waiter)
+        """Waits until one request may be sent. Raises GaveWay or LeaseLost if there is no point in waiting on."""
+        if self._rate or self._line or not self._slots.acquire(blocking=False):
+            self._wait_in_line(lease)
+        try:
             yield
+        finally:
+            self._slots.release()
 
-    def _join(self, lease: Lease) -> _Waiter:
-        waiter = _Waiter(queued_at=lease.leased_at - lease.age)
+    def _wait_in_line(self, lease: Lease) -> None:
+        waiter = _Waiter(lease)
         with self._lock:
             self._started_at.pop(lease, None)
-            if not self._line:
-                waiter.is_first.set()
             self._line.append(waiter)
-        return waiter
+            self._line[0].woken.set()
+        try:
+            while not waiter.may_send:
+                self._check(lease)
+                if waiter.woken.wait(_CHECK_SECONDS) and not waiter.may_send:
+                    self._grant_one(lease)
+        except BaseException:
+            with self._lock:
+                if waiter.may_send:
+                    self._slots.release()
+                else:
+                    self._remove(waiter)
+            raise
 
-    def _leave(self, waiter: _Waiter) -> None:
+    def _grant_one(self, lease: Lease) -> None:
+        """Runs on the thread of the first in line."""
+        # The slot comes before the time, or requests would pile up behind a slow Discovery.
+        if not self._slots.acquire(timeout=_CHECK_SECONDS):
+            return
+        try:
+            if self._rate:
+                self._wait_for_time(lease)
+        except BaseException:
+            self._slots.release()
+            raise
         with self._lock:
-            self._line.remove(waiter)
-            if not waiter.is_first.is_set() or not self._line:
-                return
-            self._serves_newest = not self._serves_newest
-            if self._serves_newest:
-                max(self._line, key=lambda each: each.queued_at).is_first.set()
-            else:
-                self._line[0].is_first.set()
+            self._grants += 1
+            chosen = self._line[0]
+            if self._grants % _OLDEST_EVERY:
+                chosen = min(self._line, key=lambda each: each.lease.priority)
+            chosen.may_send = True
+            chosen.woken.set()
+            self._remove(chosen)
 
-    def _await_turn(self, lease: Lease) -> None:
+    def _remove(self, waiter: _Waiter) -> None:
+        self._line.remove(waiter)
+        if self._line:
+            self._line[0].woken.set()
+
+    def _wait_for_time(self, lease: Lease) -> None:
         while True:
+            self._check(lease)
             if not self._booked:
-                _check(lease)
                 self._book()
-            wait = self._booked[0] - time.monotonic()
+            wait = self._booked[0] - time.monotonic() if self._booked else _CHECK_SECONDS
             if wait > 0:
-                _check(lease)
                 time.sleep(min(wait, _CHECK_SECONDS))
                 continue
             self._booked.popleft()
@@ -147,19 +142,15 @@ class PacedThrottle(Throttle):
                 return
 
     def _book(self) -> None:
-        count = min(len(self._line), math.ceil(self._rate * _BOOKING_SECONDS))
-        waits = push_rate.book(self._db, count, self._rate)
-        answered_at = time.monotonic()  # so that no turn comes early
+        with self._lock:
+            count = min(len(self._line), math.ceil(self._rate * _BOOKING_SECONDS))
+            is_urgent = any(each.lease.priority is Priority.URGENT for each in self._line)
+        waits = push_rate.book(self._db, count, self._rate, is_urgent=is_urgent)
+        answered_at = time.monotonic()  # Counting from the reply keeps any request from being early.
         self._booked.extend(answered_at + wait for wait in waits)
 
-
-def _check(lease: Lease) -> None:
-    lease.check()
-    if lease.wanted_back:
-        raise Stopping
-
-
-def throttle_for(settings: Settings, db: Queryable) -> Throttle:
-    if settings.max_pushes_per_second:
-        return PacedThrottle(settings, db)
-    return Throttle(settings)
+    def _check(self, lease: Lease) -> None:
+        lease.check()
+        # Without a rate the wait is short, so a stopping process lets the sync finish.
+        if lease.is_overtaken or (lease.wanted_back and self._rate):
+            raise GaveWay

@@ -6,7 +6,17 @@ from typing import Literal, NamedTuple
 
 from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.formats.revision import Revision, SignedEntry
-from crawlerd.catalog.push.delivery import IN_DISCOVERY, CatalogState, Delivery, take_over
+from crawlerd.catalog.push.delivery import (
+    IN_DISCOVERY,
+    CatalogState,
+    Delivery,
+    Method,
+    Push,
+    PushContent,
+    at_rest,
+    take_over,
+)
+from crawlerd.catalog.push.messages import Message
 
 
 class Imported(NamedTuple):
@@ -44,6 +54,10 @@ class Takedown(NamedTuple):
 class Target(NamedTuple):
     id: int
     hash: str | None
+    paused_for: float = 0.0
+    """The seconds that remain of a Retry-After."""
+    refused_bytes: int | None = None
+    """The size of the smallest request that got a 413."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +104,13 @@ class Facts:
     """The previous sync found the catalog blocked."""
     failed_audit: bool = False
     """An audit found that Discovery differs from the last push."""
+    has_lost_content: bool = False
+    """This sync found that a stored file of the catalog is gone."""
+
+    @property
+    def readable_revision(self) -> Revision | None:
+        """The newest revision, if a new one can be built on its content."""
+        return None if self.has_lost_content else self.newest
 
     @property
     def revoked_keys(self) -> set[str]:
@@ -136,3 +157,10 @@ class Facts:
     def delivery(self, identifier: str) -> Delivery:
         """The delivery under an id. If another catalog made it, the result is marked as in doubt."""
         return take_over(self.stored_delivery(identifier), self.id)
+
+    def new_push(
+        self, identifier: str, method: Method, content: PushContent | None, messages: list[Message]
+    ) -> Push:
+        stored = self.stored_delivery(identifier)
+        before = at_rest(take_over(stored, self.id))
+        return Push(identifier, self.target.id, stored.state, before, before, method, content, messages)

@@ -1,20 +1,25 @@
-"""The sync job makes Discovery match: decide, resolve, plan, deliver, settle."""
+"""The sync job makes Discovery match: load, decide, resolve, plan, deliver, settle.
+
+It is written for one catalog. Catalogs that are leased together share their statements; see `crawlerd.db.batch`.
+"""
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 
 from crawlerd.blobs import MissingBlob
 from crawlerd.catalog import retries
 from crawlerd.catalog.archive import journal_events
-from crawlerd.catalog.clients.memory import MemoryBudget, Reservation
+from crawlerd.catalog.clients.memory import Reservation
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.formats.scope import IdConflict
 from crawlerd.catalog.kinds import SYNC
-from crawlerd.catalog.push import targets
 from crawlerd.catalog.push.breaker import PROBE_SECONDS, Breaker
-from crawlerd.catalog.push.throttle import Stopping
+from crawlerd.catalog.push.targets import TargetGate
+from crawlerd.catalog.push.throttle import GaveWay
 from crawlerd.catalog.sync import goal as goals
 from crawlerd.catalog.sync import outcome, steps
 from crawlerd.catalog.sync.catalogs import CatalogStore, Overtaken
@@ -23,10 +28,11 @@ from crawlerd.catalog.sync.goal import Goal, Hide, Retire, Show, Wait, Withdraw
 from crawlerd.catalog.sync.outcome import Reached, SyncResult
 from crawlerd.catalog.sync.pack import InMemory
 from crawlerd.catalog.sync.resolve import KeptFiles, Resolver, Retired
-from crawlerd.catalog.sync.sender import DiscoveryDown, Sender
+from crawlerd.catalog.sync.sender import DiscoveryDown, NeedsSmallerParts, Sender
 from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
+from crawlerd.db.batch import together
 from crawlerd.db.database import Database, DatabaseUnavailable
 from crawlerd.db.queue import DONE, Lease, LeaseLost, Verdict
 from crawlerd.errors import without_traceback
@@ -36,77 +42,71 @@ from crawlerd.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _SOON = Verdict("later", PROBE_SECONDS / 4)
+_START_AGAIN = (Overtaken, LeaseLost, GaveWay, NeedsSmallerParts)
 _AT_ONCE = Verdict("later")
 _FOR_ANOTHER_WORKER = Verdict("later", 1.0)
 
 
+@dataclass(frozen=True)
 class SyncJob:
-    def __init__(
-        self,
-        settings: Settings,
-        database: Database,
-        store: CatalogStore,
-        resolver: Resolver,
-        sender: Sender,
-        budget: MemoryBudget,
-        metrics: Metrics,
-        breaker: Breaker | None,
-    ) -> None:
-        self._settings = settings
-        self._database = database
-        self._store = store
-        self._resolver = resolver
-        self._sender = sender
-        self._budget = budget
-        self._metrics = metrics
-        self._breaker = breaker
-        self._target = targets.hash_of(settings.discovery_push_url)
+    settings: Settings
+    database: Database
+    store: CatalogStore
+    resolver: Resolver
+    sender: Sender
+    target: TargetGate
+    breaker: Breaker | None
+    reserve_memory: Callable[[], Reservation]
+    metrics: Metrics
 
-    def __call__(self, lease: Lease) -> None:
+    async def __call__(self, lease: Lease) -> None:
         started = time.monotonic()
-        facts = self._load(lease)
+        facts = await self._load(lease)
         if facts is None:
             return
-        state, kept = SyncState(self._store, lease, facts), KeptFiles(set(lease.memo or ()))
-        ending = self._attempt(state, kept)
+        state, kept = SyncState(self.store, lease, facts), KeptFiles(set(lease.memo or ()))
+        ending = await self._attempt(state, kept)
         if isinstance(ending, Verdict):
-            state.settle(ending._replace(memo=kept.memo), None)
-            return
-        self._settle(state, ending, kept)
-        if outcome.of_sync(facts, ending, state.events) in ("pushed", "wiped"):
-            self._metrics.sync_lag.observe(lease.age + time.monotonic() - started)
+            await state.settle(ending._replace(memo=kept.memo), None)
+        elif await self._settle(state, ending, kept):
+            self._report(state, ending, lease.age + time.monotonic() - started)
 
-    def _load(self, lease: Lease) -> Facts | None:
+    async def _load(self, lease: Lease) -> Facts | None:
         """Returns None, with the lease settled, if there is nothing for this worker to do."""
         try:
-            facts = self._store.load(lease.key)
+            facts = await together(self.store.load, lease.key)
         except Fault as fault:
             log.error("sync: the stored entry cannot be read: %s", fault, extra=fields(row=lease.key))
-            queue.settle(self._database, [(lease, Verdict("park"))])
+            queue.settle(self.database, [(lease, Verdict("park"))])
             return None
-        if facts and facts.target.hash == self._target:
+        if facts and facts.target.hash == self.target.hash:
+            self.target.note_pause(facts.target.paused_for)
             return facts
-        queue.settle(self._database, [(lease, _FOR_ANOTHER_WORKER if facts else DONE)])
+        queue.settle(self.database, [(lease, _FOR_ANOTHER_WORKER if facts else DONE)])
         return None
 
-    def _attempt(self, state: SyncState, kept: KeptFiles) -> SyncResult | Verdict:
+    async def _attempt(self, state: SyncState, kept: KeptFiles) -> SyncResult | Verdict:
         """Returns a Verdict if the sync must be put off through no fault of its catalog."""
-        interruptions = (DiscoveryDown, Overtaken, MissingBlob, LeaseLost, Stopping)
         try:
-            with retries.as_faults(state.lease, *interruptions), closing(Reservation(self._budget)) as memory:
-                return self._sync(state, kept, InMemory(memory))
+            with (
+                retries.as_faults(state.lease, DiscoveryDown, *_START_AGAIN),
+                closing(self.reserve_memory()) as memory,
+            ):
+                with suppress(MissingBlob):
+                    return await self._sync(state, kept, InMemory(memory))
+                log.error("sync: a stored file is gone", extra=fields(catalog=state.facts.catalog_id))
+                await state.save_revision()
+                state.facts = replace(state.facts, has_lost_content=True)
+                return await self._sync(state, kept, InMemory(memory))
         except Fault as fault:
             return SyncResult(state.facts.shown, fault=without_traceback(fault))
         except DiscoveryDown:
             return _SOON
-        except (Overtaken, MissingBlob, LeaseLost, Stopping):
+        except _START_AGAIN:
             return _AT_ONCE
-        finally:
-            if self._breaker:
-                self._breaker.release(state.facts.id)
 
-    def _sync(self, state: SyncState, kept: KeptFiles, held: InMemory) -> SyncResult | Verdict:
-        goal = self._decide(state)
+    async def _sync(self, state: SyncState, kept: KeptFiles, held: InMemory) -> SyncResult | Verdict:
+        goal = await self._decide(state)
         if isinstance(goal, Wait):
             if goal.notice is None:
                 return _SOON
@@ -120,21 +120,25 @@ class SyncJob:
 
         if goals.needs_newest_content(state.facts, goal):
             try:
-                self._resolve(state, kept, held)
+                await self._resolve(state, kept, held)
             except Retired:
                 goal, faults = Retire(), []
             except Fault as fault:
                 faults.append(without_traceback(fault))
 
-        return self._deliver_best(state, goal, faults, held)
+        return await self._deliver_best(state, goal, faults, held)
 
-    def _deliver_best(
+    async def _deliver_best(
         self, state: SyncState, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
     ) -> SyncResult:
         """Falls back to the last good revision if the newest cannot be sent, so a pause still gets through."""
         for revision in goals.revisions_to_try(state.facts, goal):
             try:
-                reached = self._deliver(state, goal, revision, held)
+                reached = await self._deliver(state, goal, revision, held)
+            except MissingBlob:
+                if not state.facts.has_lost_content:
+                    raise
+                faults.append(Fault("content_lost", "the crawler's copy of a file is gone"))
             except Fault as fault:
                 faults.append(without_traceback(fault))
                 if fault.transient:
@@ -143,20 +147,20 @@ class SyncJob:
                 return outcome.reached(state.facts, goal, reached, faults)
         return outcome.missed(state.facts, goal, faults)
 
-    def _decide(self, state: SyncState) -> Goal:
+    async def _decide(self, state: SyncState) -> Goal:
         cause = goals.unsigned_takedown(state.facts)
         if cause and state.facts.takedown is None:
-            state.ask_brake(cause)
+            await state.ask_brake(cause)
         goal = goals.decide(state.facts)
         if goals.is_takedown_over(state.facts, goal):
             state.end_takedown()
         return goal
 
-    def _resolve(self, state: SyncState, kept: KeptFiles, held: InMemory) -> None:
+    async def _resolve(self, state: SyncState, kept: KeptFiles, held: InMemory) -> None:
         source = state.facts.source
         if not isinstance(source, SignedEntry):
             return
-        resolved = self._resolver.resolve(state.facts, source, kept, held.memory)
+        resolved = await self.resolver.resolve(state.facts, source, kept, held.memory)
         kept.clear()
         if resolved:
             revision = resolved.new.revision
@@ -165,7 +169,7 @@ class SyncJob:
             state.warnings += resolved.warnings
             held.revision, held.whole = revision, resolved.derived.whole
 
-    def _deliver(
+    async def _deliver(
         self,
         state: SyncState,
         goal: Show | Hide | Withdraw | Retire,
@@ -175,12 +179,13 @@ class SyncJob:
         if revision:
             state.look_up(revision.inner_id)
         plan = steps.plan(state.facts, goal, revision)
-        self._sender.deliver(plan, state, held)
+        await self.sender.deliver(plan, state, held)
         if plan.warning and plan.steps:
             state.warnings.append(plan.warning)
         return Reached(plan.shown, revision, plan.notice)
 
-    def _settle(self, state: SyncState, result: SyncResult, kept: KeptFiles) -> None:
+    async def _settle(self, state: SyncState, result: SyncResult, kept: KeptFiles) -> bool:
+        """Returns whether the lease was still held."""
         lease, facts, fault = state.lease, state.facts, result.fault
         lease.stalled = fault is not None and fault.code == "timeout"
         verdict, blamed = self._verdict(state, fault, got_further=state.got_further or kept.grew)
@@ -188,28 +193,27 @@ class SyncJob:
             state.note(event)
         news = result if outcome.changes_row(facts, result, state.events) else None
         wanted = [fault.identifier] if isinstance(fault, IdConflict) else []
-        was_held = state.settle(verdict._replace(memo=kept.memo), news, wanted)
+        was_held = await state.settle(verdict._replace(memo=kept.memo), news, wanted)
         if blamed:
             with suppress(DatabaseUnavailable):
-                queue.forgive(self._database, SYNC, blamed)
-        if was_held:
-            self._report(state, result)
+                queue.forgive(self.database, SYNC, blamed)
+        return was_held
 
     def _verdict(
         self, state: SyncState, fault: Fault | None, *, got_further: bool
     ) -> tuple[Verdict, list[str]]:
         """Returns what becomes of the job, and the catalogs that were blamed for what proves to be an outage."""
-        verdict = retries.sync_verdict(fault, state.lease.attempts, self._settings, got_further=got_further)
-        if self._breaker is None or fault is None or fault.code != "discovery_unavailable":
+        verdict = retries.sync_verdict(fault, state.lease.attempts, self.settings, got_further=got_further)
+        if self.breaker is None or fault is None or fault.code != "discovery_unavailable":
             return verdict, []
-        blamed = self._breaker.failed(state.facts.id, state.facts.node_id, throttled=fault.retry_after > 0)
-        if self._breaker.is_open:
-            verdict = Verdict("later", retries.retry(fault, 0, self._settings).delay)
+        blamed = self.breaker.failed(state.facts.id, state.facts.node_id, throttled=fault.retry_after > 0)
+        if self.breaker.is_open:
+            verdict = Verdict("later", retries.retry(fault, 0, self.settings).delay)
         return verdict, blamed
 
-    def _report(self, state: SyncState, result: SyncResult) -> None:
+    def _report(self, state: SyncState, result: SyncResult, lag: float) -> None:
         facts, ending = state.facts, outcome.of_sync(state.facts, result, state.events)
-        self._metrics.syncs.labels(ending, result.fault.code if result.fault else "").inc()
+        self.metrics.syncs.labels(ending, result.fault.code if result.fault else "").inc()
         about = {
             "node": facts.node_id,
             "catalog": facts.catalog_id,
@@ -219,4 +223,5 @@ class SyncJob:
         for fault in filter(None, [result.fault, *partial]):
             log.warning("sync: %s", fault, extra=fields(**about, code=fault.code, detail=fault.detail))
         if ending in ("pushed", "wiped"):
+            self.metrics.sync_lag.observe(lag)
             log.info("catalog %s", ending, extra=fields(**about, state=result.shown))

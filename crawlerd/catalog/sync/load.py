@@ -5,17 +5,18 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from crawlerd.catalog import selection
 from crawlerd.catalog.archive import revisions
 from crawlerd.catalog.formats.index import read_entry
 from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.poll.indexes import read_key_statuses
-from crawlerd.catalog.push import deliveries
+from crawlerd.catalog.push import deliveries, targets
 from crawlerd.catalog.push.delivery import CatalogState
 from crawlerd.catalog.sync.facts import Block, Claim, Facts, Imported, Takedown, Target
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, selection.SQL, targets.SQL)
 
 
 class _Row(NamedTuple):
@@ -44,6 +45,8 @@ class _Row(NamedTuple):
     acked_revision: int | None
     target: int
     target_hash: str | None
+    paused_for: float
+    refused_bytes: int | None
     listed: bool
     stale: bool
     block: dict[str, Any] | None
@@ -109,7 +112,7 @@ def _facts(row: _Row) -> Facts:
         newest=newest,
         acknowledged=acknowledged,
         is_itemised=_is_itemised(row, newest),
-        target=Target(row.target, row.target_hash),
+        target=Target(row.target, row.target_hash, row.paused_for, row.refused_bytes),
         claims=_own_claims(row),
         rivals={catalog_id: _claim(row.rival)} if row.rival else {},
     )

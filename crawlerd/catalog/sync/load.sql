@@ -28,8 +28,10 @@ WHERE NOT EXISTS (SELECT FROM ({rivals}) AS rival WHERE held);
 
 -- name: load
 SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, entry_version, entry_epoch, key_id,
-       key_record, tombstone, entry_synced, state, error_code IS NOT NULL AS has_error, refusal_code, lapsed, restored,
-       revision, acked_revision, wanted.target, wanted.target_hash::text, (error_code = 'blocked') IS TRUE AS was_blocked,
+       key_record, tombstone, entry_synced, state, error_code IS NOT NULL AS has_error, lapsed, restored,
+       revision, acked_revision, wanted.target, wanted.target_hash, paused_for, refused_bytes,
+       (SELECT min(refusal_code) FROM crawlerd.listing WHERE listing.catalog = catalog.id) AS refusal_code,
+       (error_code = 'blocked') IS TRUE AS was_blocked,
        acked_revision IS NOT NULL AND EXISTS (
            SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) JOIN crawlerd.audit USING (id, target, acked_at)
            WHERE claim.catalog = catalog.id AND target = wanted.target AND audit.error IS NOT NULL) AS failed_audit,
@@ -59,7 +61,8 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
         WHERE claim.catalog = catalog.id AND held AND coalesce(acked, pending) IS NOT NULL
         ORDER BY target = wanted.target DESC LIMIT 1) AS told,
        (SELECT rival.claim FROM ({rivals}) AS rival) AS rival
-FROM crawlerd.catalog,
-LATERAL (SELECT catalog.catalog_id AS id, catalog.id AS catalog, catalog.node_id, target.id AS target, hash AS target_hash
-         FROM crawlerd.target WHERE in_force) AS wanted
+FROM ({in_force}) AS current_target, crawlerd.catalog,
+LATERAL (SELECT catalog.catalog_id AS id, catalog.id AS catalog, catalog.node_id, current_target.id AS target,
+                hash AS target_hash) AS wanted,
+LATERAL (SELECT {listed_in} AS listed_in OFFSET 0) AS indexes
 WHERE catalog.id = ANY (%(ids)s::uuid[]) AND entry_version IS NOT NULL;

@@ -13,16 +13,17 @@ from crawlerd.catalog.archive import items as item_store
 from crawlerd.catalog.archive.derive import Derived
 from crawlerd.catalog.archive.revisions import NewFile, NewRevision
 from crawlerd.catalog.clients.download import Download, Downloader, Spool
+from crawlerd.catalog.clients.keyring import BatchKeyring
 from crawlerd.catalog.clients.memory import Reservation
 from crawlerd.catalog.clients.registry import Registry
 from crawlerd.catalog.formats import fold, routing, verify
 from crawlerd.catalog.formats.content import Change
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import FileRef
-from crawlerd.catalog.formats.keys import KeyStatus, PublicKey
+from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
-from crawlerd.catalog.formats.verify import Keyring
 from crawlerd.catalog.sync.facts import Facts
+from crawlerd.db.batch import side_by_side
 from crawlerd.db.database import Database
 from crawlerd.errors import without_traceback
 
@@ -66,7 +67,7 @@ class _Verified(NamedTuple):
 class _Attempt(NamedTuple):
     facts: Facts
     source: SignedEntry
-    keyring: Keyring
+    keyring: BatchKeyring
     kept: KeptFiles
     memory: Reservation
 
@@ -86,25 +87,31 @@ class Resolver:
         self._blobs = blobs
         self._max_file_bytes = max_file_bytes
 
-    def resolve(
+    async def resolve(
         self, facts: Facts, source: SignedEntry, kept: KeptFiles, memory: Reservation
     ) -> Resolved | None:
         """Makes the entry's revision, or returns None if that is stored. Its content stays reserved in `memory`."""
-        stored = facts.newest
+        stored = facts.readable_revision
         if stored and routing.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):
             if facts.is_of_entry(stored):
                 return None
             routes = routing.routes_from(stored, source.entry)
         else:
             routes = routing.routes(source.entry, None)
-        attempt = _Attempt(facts, source, Keyring(partial(self._key, facts)), kept, memory)
+        attempt = _Attempt(
+            facts,
+            source,
+            BatchKeyring(self._registry, facts.node_id, revoked=facts.revoked_keys),
+            kept,
+            memory,
+        )
         faults: list[Fault] = []
         for route in routes:
             failed_urls = {fault.url for fault in faults}
             if any(file.url in failed_urls for file in route.files):
                 continue
             try:
-                resolved = self._follow(attempt, route)
+                resolved = await self._follow(attempt, route)
             except Fault as fault:
                 memory.close()
                 if fault.code == "registry_unavailable":
@@ -114,37 +121,47 @@ class Resolver:
             return resolved._replace(warnings=[*_fallback_warnings(faults), *resolved.warnings])
         raise _fault_to_report(faults)
 
-    def _key(self, facts: Facts, key_id: str) -> PublicKey:
-        # Another process may have stored a revocation that is newer than this process's cache.
-        if key_id in facts.revoked_keys:
-            raise Fault("revoked_key", f"key {key_id} of {facts.node_id} is revoked or suspended")
-        return self._registry.key(facts.node_id, key_id)
-
-    def _follow(self, attempt: _Attempt, route: routing.Route) -> Resolved:
+    async def _follow(self, attempt: _Attempt, route: routing.Route) -> Resolved:
         base = attempt.facts.newest if route.from_copy else None
-        files = self._verified_files(attempt, route)
-        derived = self._derive(attempt, base, files)
+        files = await self._verified_files(attempt, route)
+        derived = await self._derive(attempt, base, files)
         fold.check_size(derived.size, "the catalog with its changes", self._max_file_bytes)
         revision = _revision(attempt, base, route, files, derived)
-        new = NewRevision(revision, [each.file for each in files], derived.edits, derived.item_changes)
+        new = NewRevision(
+            revision,
+            [each.file for each in files],
+            derived.edits,
+            derived.item_changes,
+            attempt.facts.has_lost_content,
+        )
         keys = {each.key_id: KeyStatus.of(attempt.keyring.key(each.key_id)) for each in files}
         return Resolved(new, derived, keys, derived.warnings)
 
-    def _verified_files(self, attempt: _Attempt, route: routing.Route) -> list[_Verified]:
+    async def _verified_files(self, attempt: _Attempt, route: routing.Route) -> list[_Verified]:
         """Downloads all of the route's files, and only then reserves the memory to parse and verify them."""
         with Spool() as spool:
             downloads: list[Download] = []
             try:
-                for file in route.files:
-                    downloads.append(self._fetch(file, spool, attempt.kept))
+                if route.files:
+                    await side_by_side(self._fetch_all, attempt, route, spool, downloads)
                 size = sum(each.length for each in downloads)
-                attempt.memory.resize(size + _stored_bytes_needed(attempt.facts, route))
+                await attempt.memory.resize(size + _stored_bytes_needed(attempt.facts, route))
                 pairs = zip(route.files, downloads, strict=True)
-                return [self._verify(attempt, file, download, spool) for file, download in pairs]
+                return [
+                    await attempt.keyring.run(partial(self._verify, attempt, *pair, spool)) for pair in pairs
+                ]
             except Fault as fault:
                 if fault.transient:
-                    self._keep(downloads, spool, attempt.kept)
+                    await side_by_side(self._keep, downloads, spool, attempt.kept)
                 raise
+
+    def _fetch_all(
+        self, attempt: _Attempt, route: routing.Route, spool: Spool, downloads: list[Download]
+    ) -> None:
+        """Adds to `downloads` as it goes, so that the caller can keep them after a fault."""
+        for file in route.files:
+            downloads.append(self._fetch(file, spool, attempt.kept))
+        attempt.keyring.fetch(attempt.source.key_id)  # The files nearly always have the entry's key.
 
     def _fetch(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download:
         download = self._read_kept(file, spool, kept) or self._downloader.fetch(file.url, spool)
@@ -190,18 +207,18 @@ class Resolver:
             link, verified.key_id, NewFile(file.role, file.url, key_record, blob_store.pack(raw)), len(raw)
         )
 
-    def _derive(self, attempt: _Attempt, base: Revision | None, files: list[_Verified]) -> Derived:
+    async def _derive(self, attempt: _Attempt, base: Revision | None, files: list[_Verified]) -> Derived:
         facts, links = attempt.facts, [each.link for each in files]
         if base and not files:
             return derive.unchanged(base)
         if base and facts.is_itemised:
             if derived := self._derive_from_items(base, links):
                 return derived
-            attempt.memory.resize(base.chain.bytes + sum(each.length for each in files))
+            await attempt.memory.resize(base.chain.bytes + sum(each.length for each in files))
         now = datetime.now(UTC)
-        if facts.newest is None:
+        if facts.readable_revision is None:
             return derive.first(fold.fold(links), now)
-        old = revisions.content(self._database, self._blobs, facts.newest)
+        old = revisions.content(self._database, self._blobs, facts.readable_revision)
         new = fold.fold([old, *links])
         return derive.from_whole(old, new, now, is_itemised=facts.is_itemised, by_changes=base is not None)
 
@@ -216,11 +233,11 @@ class Resolver:
 
 def _stored_bytes_needed(facts: Facts, route: routing.Route) -> int:
     """How much of the stored content must be in memory beside the route's files."""
-    if facts.newest is None or not route.files:
+    if facts.readable_revision is None or not route.files:
         return 0
     if route.from_copy and facts.is_itemised:
         return 0  # The item rows are usually read instead.
-    return facts.newest.chain.bytes
+    return facts.readable_revision.chain.bytes
 
 
 def _fault_to_report(faults: list[Fault]) -> Fault:

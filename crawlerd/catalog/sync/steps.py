@@ -8,7 +8,7 @@ from crawlerd.catalog.archive.excerpts import SMALLEST_ITEMISED
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.revision import Revision, SignedEntry
-from crawlerd.catalog.push.delivery import CatalogState, Delivery, Inherited, Parcel, State
+from crawlerd.catalog.push.delivery import CatalogState, Delivery, Inherited, PushContent, State
 from crawlerd.catalog.push.messages import Presentation
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.catalog.sync.goal import Hide, OffSaleCause, Retire, Show, Withdraw, for_revision
@@ -34,7 +34,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Push:
+class SendContent:
     id: str
     reason: Reason | OffSaleCause
     revision: Revision
@@ -45,8 +45,8 @@ class Push:
     """Whether a plain hiding goes first, since Discovery may acknowledge content and then discard it."""
 
     @property
-    def parcel(self) -> Parcel:
-        return Parcel(self.revision.number, self.presentation)
+    def content(self) -> PushContent:
+        return PushContent(self.revision.number, self.presentation)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Adopt:
     """The Go crawler pushed exactly this, so nothing is sent."""
 
     id: str
-    parcel: Parcel
+    content: PushContent
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Wipe:
     reason: Reason | OffSaleCause
 
 
-Sending = Push | Deactivate | Reactivate | Wipe
+Sending = SendContent | Deactivate | Reactivate | Wipe
 Step = Sending | Adopt
 
 
@@ -147,11 +147,11 @@ def _retire(facts: Facts) -> list[Step]:
 def _with_content(facts: Facts, goal: Show | Hide, revision: Revision) -> Plan:
     identifier = _id_in_discovery(facts, revision)
     presentation = _presentation(facts, goal, revision, identifier)
-    parcel, delivery = Parcel(revision.number, presentation), facts.delivery(identifier)
+    content, delivery = PushContent(revision.number, presentation), facts.delivery(identifier)
     steps: list[Step] = []
     if _go_crawler_pushed(delivery, revision, presentation):
-        steps.append(Adopt(identifier, parcel))
-    elif not delivery.holds(parcel):
+        steps.append(Adopt(identifier, content))
+    elif not delivery.holds(content):
         steps.append(_push(facts, goal, revision, presentation))
     # The entry's own id is held too, and whatever was pushed under any other id is wiped.
     other_ids = sorted({facts.catalog_id, *facts.claims} - {identifier})
@@ -163,15 +163,15 @@ def _with_content(facts: Facts, goal: Show | Hide, revision: Revision) -> Plan:
     return Plan(steps, keeps, _shown(goal, presentation.is_active), warning)
 
 
-def _push(facts: Facts, goal: Show | Hide, revision: Revision, presentation: Presentation) -> Push:
+def _push(facts: Facts, goal: Show | Hide, revision: Revision, presentation: Presentation) -> SendContent:
     identifier = presentation.discovery_id
-    parcel, delivery = Parcel(revision.number, presentation), facts.delivery(identifier)
-    merge_base = delivery.merge_base(parcel) if revision.size >= SMALLEST_ITEMISED else None
+    content, delivery = PushContent(revision.number, presentation), facts.delivery(identifier)
+    merge_base = delivery.merge_base(content) if revision.size >= SMALLEST_ITEMISED else None
     if isinstance(goal, Hide):
         hides_first = delivery.state is not State.EMPTY
-        return Push(identifier, goal.cause, revision, presentation, merge_base, hides_first)
-    reason = _reason(facts, delivery, parcel)
-    return Push(identifier, reason, revision, presentation, merge_base, hides_first=False)
+        return SendContent(identifier, goal.cause, revision, presentation, merge_base, hides_first)
+    reason = _reason(facts, delivery, content)
+    return SendContent(identifier, reason, revision, presentation, merge_base, hides_first=False)
 
 
 def _without_content(facts: Facts, goal: Show | Hide) -> Plan:
@@ -266,16 +266,16 @@ def _go_crawler_pushed(delivery: Delivery, revision: Revision, presentation: Pre
     return is_same_version and set(entry.network_ids) == set(presentation.visible_to)
 
 
-def _reason(facts: Facts, delivery: Delivery, parcel: Parcel) -> Reason:
-    if facts.newest and parcel.revision != facts.newest.number and delivery.state is not State.DELIVERED:
+def _reason(facts: Facts, delivery: Delivery, content: PushContent) -> Reason:
+    if facts.newest and content.revision != facts.newest.number and delivery.state is not State.DELIVERED:
         return Reason.RESTORED
     if facts.was_blocked:
         return Reason.UNBLOCKED
     if delivery.acked is None:
         return Reason.FIRST
-    if delivery.acked.presentation != parcel.presentation:
-        return _presentation_change(facts, delivery.acked.presentation, parcel.presentation)
-    if delivery.acked.revision != parcel.revision:
+    if delivery.acked.presentation != content.presentation:
+        return _presentation_change(facts, delivery.acked.presentation, content.presentation)
+    if delivery.acked.revision != content.revision:
         return Reason.EDITED
     if delivery.state is not State.IN_DOUBT:
         return Reason.UNFINISHED

@@ -8,14 +8,14 @@ from crawlerd.catalog.archive.revisions import NewRevision
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.push.deliveries import Move
-from crawlerd.catalog.push.footprints import Arrival, Imprint
-from crawlerd.catalog.sync.catalogs import CatalogStore, Done, Ending, Intent, Writing
+from crawlerd.catalog.push.delivery import Push
+from crawlerd.catalog.sync.catalogs import CatalogStore, Writes
 from crawlerd.catalog.sync.facts import Claim, Facts
 from crawlerd.catalog.sync.outcome import SyncResult
 from crawlerd.catalog.sync.takedowns import Due
+from crawlerd.db.batch import together
 from crawlerd.db.database import DatabaseUnavailable
-from crawlerd.db.queue import Lease, Verdict
+from crawlerd.db.queue import Lease, LeaseLost, Verdict
 
 
 class SyncState:
@@ -28,9 +28,9 @@ class SyncState:
         """All events of this sync, whether they are written yet or not."""
         self.warnings: list[Fault] = []
         self.got_further = False
-        """Whether a file was kept, or a part acknowledged, that the next attempt need not repeat."""
+        """Whether a part was acknowledged that the next attempt need not repeat."""
         self._store = store
-        self._done = Done()
+        self._writes = Writes(lease, facts)
         self._freed: list[str] = []
 
     @property
@@ -39,21 +39,22 @@ class SyncState:
 
     def note(self, event: JournalEvent) -> None:
         self.events.append(event)
-        self._done.events.append(event)
+        self._writes.events.append(event)
 
     def tell(self, node_id: str, warning: Fault) -> None:
         """Leaves feedback for a node as a whole, which may be another than the catalog's."""
-        self._done.notes.append(Note(node_id, "", warning))
+        self._writes.notes.append(Note(node_id, "", warning))
 
-    def ask_brake(self, cause: str) -> None:
-        self.facts = replace(self.facts, takedown=self._store.ask_brake(Due(self.facts.id, cause)))
+    async def ask_brake(self, cause: str) -> None:
+        takedown = await together(self._store.ask_brake, Due(self.facts.id, cause))
+        self.facts = replace(self.facts, takedown=takedown)
 
     def end_takedown(self) -> None:
-        self._done.ends_takedown = True
+        self._writes.ends_takedown = True
 
     def add_revision(self, new: NewRevision, keys: dict[str, KeyStatus]) -> None:
-        self._done.revision = new
-        self._done.new_keys = {
+        self._writes.revision = new
+        self._writes.new_keys = {
             name: each for name, each in keys.items() if name not in self.facts.key_statuses
         }
         self.facts = replace(self.facts, newest=new.revision)
@@ -66,60 +67,56 @@ class SyncState:
         if rival := self._store.rival(facts, identifier):
             self.facts = replace(facts, rivals=facts.rivals | {identifier: rival})
 
-    def save(
-        self, takes: Iterable[str] = (), begin: Move | None = None, imprint: Imprint | None = None
-    ) -> None:
-        """Writes all that is unwritten, claims the ids in `takes` that the catalog lacks, and begins the move."""
-        facts = self.facts
-        held = self._held_ids()
-        lacking = [name for name in takes if name not in held]
-        displaced = [facts.rivals[name] for name in lacking if name in facts.holders]
-        self._store.save(self._writing(), Intent(lacking, displaced, begin, imprint))
-        self._done = Done()
-        for name in lacking:
-            self._set_claim(Claim(name, facts.id, facts.node_id, True, facts.stored_delivery(name)))
-        if begin:
-            self._set_claim(self.facts.claims[begin.id]._replace(delivery=begin.after))
+    async def save(self, ids: Iterable[str] = (), push: Push | None = None) -> None:
+        """Writes all that is unwritten, claims the `ids` and stores the push as begun. Raises Overtaken."""
+        facts, held, writes = self.facts, self._held_ids(), self._writes
+        writes.facts, writes.takes, writes.begins = facts, [name for name in ids if name not in held], push
+        if not await together(self._store.save, writes):
+            raise LeaseLost
+        self._writes = Writes(self.lease, facts)
+        claims = {
+            name: Claim(name, facts.id, facts.node_id, True, facts.stored_delivery(name))
+            for name in writes.takes
+        }
+        if push:
+            claims[push.id] = Claim(push.id, facts.id, facts.node_id, True, push.delivery)
+        self._set_claims(claims)
 
-    def save_revision(self) -> None:
-        if self._done.revision:
-            self.save()
+    async def save_revision(self) -> None:
+        if self._writes.revision:
+            await self.save()
 
-    def finish(self, move: Move) -> None:
-        self._done.finished.append(move)
-        self._set_claim(self.facts.claims[move.id]._replace(delivery=move.after))
+    def finish(self, push: Push) -> None:
+        self._writes.finished.append(push)
+        self._set_claims({push.id: self.facts.claims[push.id]._replace(delivery=push.delivery)})
 
-    def arrive(self, arrival: Arrival) -> None:
-        self._done.arrivals.append(arrival)
-
-    def take_back(self, imprint: Imprint) -> None:
-        self._done.taken_back.append(imprint)
-
-    def hold_only(self, identifiers: frozenset[str]) -> None:
+    async def hold_only(self, identifiers: frozenset[str]) -> None:
         held = self._held_ids()
         if identifiers - held:
-            self.save(identifiers)
+            await self.save(identifiers)
         for name in held - identifiers:
-            self._done.released.append(name)
+            self._writes.released.append(name)
             self._freed.append(name)
-            self._set_claim(self.facts.claims[name]._replace(held=False))
+            self._set_claims({name: self.facts.claims[name]._replace(held=False)})
 
-    def settle(self, verdict: Verdict, result: SyncResult | None, wanted: Sequence[str] = ()) -> bool:
+    async def settle(self, verdict: Verdict, result: SyncResult | None, wanted: Sequence[str] = ()) -> bool:
         """Returns whether the lease was still held. `wanted` are the ids that the catalog now waits for."""
-        ending = Ending(self._writing(), verdict, result, self.warnings, [*self._freed, *wanted])
+        facts, writes = self.facts, self._writes
+        writes.facts, writes.verdict, writes.result = facts, verdict, result
+        writes.contested = [*self._freed, *wanted]
+        faults = filter(None, [result and result.fault, *self.warnings])
+        writes.notes += [Note(facts.node_id, facts.catalog_id, fault) for fault in faults]
         try:
-            return self._store.settle(ending)
+            return await together(self._store.settle, writes)
         except DatabaseUnavailable:
-            return self._store.settle(ending)  # the pool has now dropped its dead connection
+            return await together(self._store.settle, writes)  # The pool has now dropped its dead connection.
 
     def _held_ids(self) -> set[str]:
         return {claim.id for claim in self.facts.claims.values() if claim.held}
 
-    def _writing(self) -> Writing:
-        return Writing(self.lease, self.facts, self._done)
-
-    def _set_claim(self, claim: Claim) -> None:
-        rivals = dict(self.facts.rivals)
-        if claim.held:
-            rivals.pop(claim.id, None)
-        self.facts = replace(self.facts, claims=self.facts.claims | {claim.id: claim}, rivals=rivals)
+    def _set_claims(self, claims: dict[str, Claim]) -> None:
+        facts = self.facts
+        rivals = {
+            name: each for name, each in facts.rivals.items() if not (name in claims and claims[name].held)
+        }
+        self.facts = replace(facts, claims=facts.claims | claims, rivals=rivals)

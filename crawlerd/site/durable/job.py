@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from crawlerd.blobs import BodyStore
 from crawlerd.config.settings import Settings
-from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
 from crawlerd.db.queue import JobKind, Lease
@@ -24,6 +23,7 @@ from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.pace import Limiter, Pace
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.options.plan import Plan
+from crawlerd.site.postgres.group_commit import Batched
 from crawlerd.site.run.visit import LONGEST_SLEEP, Finding
 
 _VISIT_SECONDS = 2.0

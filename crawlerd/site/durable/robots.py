@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from crawlerd.db.batch import Batched
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.sql import Queryable, Statements, to_column
 from crawlerd.site.fetch.robots_cache import RobotsAnswer, RobotsCache
+from crawlerd.site.postgres.group_commit import Batched
 
 SQL = Statements(__file__)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from crawlerd.blobs import BodyStore, BucketUnavailable
-from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.queue import LeaseLost
 from crawlerd.net.client import Client
@@ -25,6 +24,7 @@ from crawlerd.site.postgres import captures, datasets, results, store
 from crawlerd.site.postgres.captures import NewCapture
 from crawlerd.site.postgres.codec import DocumentRow, read_document
 from crawlerd.site.postgres.datasets import PageId
+from crawlerd.site.postgres.group_commit import Batched
 from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool

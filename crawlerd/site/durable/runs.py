@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from crawlerd.db import queue
-from crawlerd.db.queue import Job
+from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import OverLimit
 from crawlerd.net.errors import NetError
@@ -133,8 +133,8 @@ def require_room(db: Queryable) -> None:
 
 
 def _queue_first_visits(db: Queryable, sites: set[str]) -> None:
-    delay = queue.AHEAD_OF_ALL if len(sites) <= _SITES_THAT_GO_FIRST else 0
-    queue.enqueue(db, VISIT, (Job(site, site, delay) for site in sites))
+    priority = Priority.FRESH if len(sites) <= _SITES_THAT_GO_FIRST else Priority.BULK
+    queue.enqueue(db, VISIT, (Job(site, site) for site in sites), priority)
 
 
 def amend(stored: Plan, chosen: Chosen) -> Plan:
@@ -233,7 +233,8 @@ def resume(db: Queryable, run_id: str) -> None:
 
 def wake(db: Queryable, run_id: str) -> None:
     """Queues a visit to every site at which the run has URLs left."""
-    queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in db.rows(SQL["open_sites"], {"id": run_id})))
+    sites = db.rows(SQL["open_sites"], {"id": run_id})
+    queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in sites), Priority.BULK)
 
 
 def waiting_url(db: Queryable, run_id: str, url: str) -> str | None:

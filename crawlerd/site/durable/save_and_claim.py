@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from crawlerd.db import queue
 from crawlerd.db.database import Session
-from crawlerd.db.queue import DONE, MAX_DEATHS, Job, LeaseLost, Verdict
+from crawlerd.db.queue import DONE, Job, LeaseLost, Priority, Verdict
 from crawlerd.db.sql import Statements, as_json
 from crawlerd.net.target import RequestTarget
 from crawlerd.site.durable import VISIT, candidates, run_state, runs
@@ -37,6 +37,7 @@ _WRITE = (
 )
 _SKIPS_PER_CLAIM = 200
 _SUSPECT_AFTER = 2
+_MAX_DEATHS = 5
 _PAUSE_FOR_A_BROWSER = 0.5
 
 
@@ -240,7 +241,7 @@ class SaveAndClaim:
         if run.budget.must_wait(item) or (answer.claimed and is_suspect):
             return False
         run.changed = True
-        if candidate.deaths >= MAX_DEATHS:
+        if candidate.deaths >= _MAX_DEATHS:
             finding = unfetched(item, Outcome.FAILED, "it kept killing the worker", RuntimeError())
             self._count(item.site, finding)
             return True
@@ -278,7 +279,7 @@ class SaveAndClaim:
             if reason := run.stop_reason():
                 runs.end(self._db, [run_id], reason)
         self._write_hosts()
-        queue.enqueue(self._db, VISIT, (Job(site, site) for site in self._sites_to_wake))
+        queue.enqueue(self._db, VISIT, (Job(site, site) for site in self._sites_to_wake), Priority.BULK)
 
     def _write_runs(self, changed: dict[str, RunState]) -> None:
         """Writes the items, results and counts, and checks that every site's lease is still held."""
@@ -344,4 +345,4 @@ def _verdict(request: SaveRequest, work_in: float | None) -> Verdict:
     if work_in is None and not wait:
         return DONE._replace(memo=memo)
     min_delay = request.then.min_delay if isinstance(request.then, Leave) else 0.0
-    return Verdict("later", max(wait, min_delay, work_in or 0), memo)
+    return Verdict("later", max(wait, min_delay, work_in or 0), memo, Priority.BULK)

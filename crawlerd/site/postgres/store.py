@@ -6,12 +6,12 @@ from typing import Any
 
 from crawlerd import blobs
 from crawlerd.blobs import Blobs, Reference
-from crawlerd.db.batch import Batched
 from crawlerd.db.database import Database
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.model.document import Document
 from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row, fill_from_blob, read_document
 from crawlerd.site.postgres.connected import Connected
+from crawlerd.site.postgres.group_commit import Batched
 from crawlerd.site.report.result import Result
 from crawlerd.site.store import NotFound, Stats, document_id, stored_id
 

@@ -30,7 +30,6 @@ def stored(**changes):
         listed_here=True,
         listed_elsewhere=False,
         entry_is_from_here=True,
-        refused_here=False,
         refusal=None,
         lapsed=False,
         never_synced=False,
@@ -63,7 +62,7 @@ def refused(code):
     return [f"refuse {code}", f"report {code}"]
 
 
-REFUSED = stored(refused_here=True, refusal=str(unsigned().fault.at(URL)))
+REFUSED = stored(refusal=str(unsigned().fault.at(URL)))
 IMPORTED = stored(key_id=None, entry_hash=None, entry_synced=False, copy_version=None)
 ONE_ENTRY = {
     "a new catalog": (None, signed(1), ["accept 1"]),
@@ -92,7 +91,6 @@ ONE_ENTRY = {
     "another forgery": (REFUSED._replace(refused_hash="older"), unsigned(), refused("bad_signature")),
     "another refusal": (REFUSED, unsigned("unknown_key"), refused("unknown_key")),
     "the good entry is back": (REFUSED, SAME, ["list"]),
-    "a refusal by another index stays": (stored(refusal="rollback", listed_elsewhere=True), SAME, []),
     "a second index lists it": (stored(listed_here=False, listed_elsewhere=True), SAME, ["list"]),
     "a second index is behind": (stored(listed_elsewhere=True, entry_is_from_here=False), signed(4), []),
     "the leading index rolls back": (stored(listed_elsewhere=True), signed(4), refused("rollback")),

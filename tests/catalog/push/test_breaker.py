@@ -26,7 +26,7 @@ class Bench:
 
     def admissions(self, after):
         self.now += after
-        return list(iter(lambda: self.breaker.admit(9), Admission(0)))
+        return list(iter(lambda: self.breaker.admit(Admission(9)), Admission(0)))
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_breaker_opens_for_several_publishers_and_never_for_one(bench):
     bench.succeed("other")
     assert [bench.fail(node) for node in "abc"] == [[], [], ["a/1", "b/1", "c/1"]]
     bench.succeed("a")
-    assert (bench.breaker.admit(9), bench.changes) == (Admission(9), [True, False])
+    assert (bench.breaker.admit(Admission(9)), bench.changes) == (Admission(9), [True, False])
 
 
 def test_an_outage_gets_one_probe_a_second_and_two_for_publishers_that_have_not_failed(bench):

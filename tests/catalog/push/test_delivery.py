@@ -9,9 +9,9 @@ from psycopg.conninfo import conninfo_to_dict
 from crawlerd.db.database import Database, Dsn
 from crawlerd.sandbox.discovery import Discovery, nack
 from crawlerd.sandbox.publisher import catalog, resource
-from crawlerd.sandbox.rate_limit import RateLimit
 from crawlerd.sandbox.server import Reply
 from tests.conftest import new_database
+from tests.rate_limit import RateLimit
 from tests.support import goods, wait_for
 
 ID = "mill.example/flour"

@@ -13,8 +13,8 @@ from crawlerd.catalog.push.delivery import (
     Delivery,
     DeliveryEvent,
     Method,
-    Parcel,
     Pending,
+    PushContent,
     State,
 )
 from crawlerd.catalog.sync.pack import InMemory, Packer
@@ -22,7 +22,7 @@ from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.sandbox.publisher import catalog, resource
 from tests.catalog.sync.test_goal import NEW, PAUSED, SHOWN, facts, plan, pushed, revision, table, theirs
 
-ONE, TWO = Parcel(1, SHOWN), Parcel(2, SHOWN)
+ONE, TWO = PushContent(1, SHOWN), PushContent(2, SHOWN)
 PUSH = Pending(Method.FULL, TWO, "plan", 3)
 A, B = frozenset("A"), frozenset("B")
 
@@ -67,7 +67,7 @@ def test_an_acknowledged_wipe_leaves_nothing():
         "the same push": (PUSH, 2),
         "the same push, with a hide before it": (PUSH._replace(parts=4), 3),
         "other parts": (PUSH._replace(plan="other"), 0),
-        "another revision": (PUSH._replace(parcel=Parcel(3, SHOWN)), 0),
+        "another revision": (PUSH._replace(content=PushContent(3, SHOWN)), 0),
     },
 )
 def test_a_push_goes_on_only_from_its_own_parts(wanted, skipped):
@@ -96,12 +96,14 @@ def test_when_a_full_begins_with_a_hide(changes, content, expected):
     given = facts(**{"claims": [pushed(types=A)], "newest": revision(2)} | changes)
     [step] = plan(given).steps
     packer = Packer(None, None, messages.PushIdentity("me", "", 10**7), ())
-    shipment = packer.pack(
+    packing = packer.pack(
         replace(step, merge_base=None),
         SyncState(None, None, given),
         InMemory(None, step.revision, Whole(content)),
     )
-    assert [each.purpose for each in shipment.messages] == expected
+    with pytest.raises(StopIteration) as packed:
+        packing.send(None)
+    assert [each.purpose for each in packed.value.value.messages] == expected
 
 
 UNDER_WAY = "state = 'sending', pending_method = 'full', pending = '{}', parts = 2, parts_acked = 0"

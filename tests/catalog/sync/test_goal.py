@@ -9,7 +9,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import read_entry
 from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
-from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Parcel, Pending, State
+from crawlerd.catalog.push.delivery import Delivery, Inherited, Method, Pending, PushContent, State
 from crawlerd.catalog.push.messages import Presentation
 from crawlerd.catalog.sync import goal as goals
 from crawlerd.catalog.sync import steps
@@ -43,7 +43,7 @@ def revision(number=1, inner_id="n/c", size=500, **fields):
 
 def pushed(identifier="n/c", **changes):
     """Our claim, after Discovery acknowledged the first revision."""
-    delivery = Delivery("row", State.DELIVERED, Parcel(1, SHOWN._replace(discovery_id=identifier)))
+    delivery = Delivery("row", State.DELIVERED, PushContent(1, SHOWN._replace(discovery_id=identifier)))
     return Claim(identifier, "row", "n", True, replace(delivery, **changes))
 
 
@@ -94,7 +94,7 @@ def plan(given):
 
 
 def word(step):
-    if not isinstance(step, steps.Push):
+    if not isinstance(step, steps.SendContent):
         return f"{type(step).__name__.lower()} {step.id}"
     return f"{'hide, ' if step.hides_first else ''}{'merge' if step.merge_base else 'full'} {step.id}"
 
@@ -252,11 +252,14 @@ def test_under_which_id_a_catalog_goes_and_which_it_keeps(changes, inner_id, exp
 
 
 def from_go(versions=(1, 1), is_active=True):
-    return {"acked": Parcel(None, SHOWN), "inherited": Inherited({}, {}, is_active, versions)}
+    return {"acked": PushContent(None, SHOWN), "inherited": Inherited({}, {}, is_active, versions)}
 
 
 def stopped(method, parts=1, parts_acked=0):
-    return {"state": State.UNFINISHED, "pending": Pending(method, Parcel(2, SHOWN), None, parts, parts_acked)}
+    return {
+        "state": State.UNFINISHED,
+        "pending": Pending(method, PushContent(2, SHOWN), None, parts, parts_acked),
+    }
 
 
 FULL, LARGE, GO = ["full n/c"], {"newest": revision(2, size=10**6)}, {"claims": [pushed(**from_go())]}

@@ -263,8 +263,8 @@ def test_audits_are_shown_with_what_they_found(world, console, mill):
 
 def test_late_polls_are_not_called_in_sync(world, console, mill):
     db = world.database
-    leadership.report(db, leadership.Member("leader", 1, queue.now(db), None), ["catalog"])
-    queue.enqueue(db, POLL, [queue.Job("index", "mill.example")])
+    leadership.report(db, leadership.Member("leader", 1, None), ["catalog"])
+    queue.enqueue(db, POLL, [queue.Job("index", "mill.example")], queue.Priority.FRESH)
     assert console.text("/console", "h1") == "Everything is in sync"
     world.sql("UPDATE crawlerd.job SET due_at = now() - interval '10m', enqueued_at = now() - interval '10m'")
     assert console.text("/console", "h1").startswith("Polls are 10 min late")

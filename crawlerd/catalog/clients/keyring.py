@@ -1,0 +1,48 @@
+"""A publisher's keys for a job that runs in a batch, where waiting for the registry would hold up the others."""
+
+import math
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import TypeVar
+
+from crawlerd.catalog.clients.registry import Registry
+from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.keys import PublicKey
+from crawlerd.catalog.formats.verify import Keyring
+from crawlerd.db.batch import side_by_side
+
+T = TypeVar("T")
+
+
+class _NotCached(Exception):
+    """The argument is the id of a key that the registry must be asked for."""
+
+
+class BatchKeyring(Keyring):
+    def __init__(
+        self, registry: Registry, node_id: str, max_age: float = math.inf, revoked: Collection[str] = ()
+    ) -> None:
+        """`revoked` are keys that another process has stored as revoked, which this one may still have cached."""
+
+        def look_up(ask: Callable[[str, str, float], PublicKey | None], key_id: str) -> PublicKey:
+            if key_id in revoked:
+                raise Fault("revoked_key", f"key {key_id} of {node_id} is revoked or suspended")
+            if key := ask(node_id, key_id, max_age):
+                return key
+            raise _NotCached(key_id)
+
+        super().__init__(partial(look_up, registry.cached_key))
+        self._from_registry = partial(look_up, registry.key)
+
+    def fetch(self, key_id: str) -> None:
+        """Waits for the registry if it must, so call this only in a step that runs side by side."""
+        self.ask(key_id, self._from_registry)
+
+    async def run(self, verify: Callable[[], T]) -> T:
+        """Calls `verify`, which uses this keyring, and calls it again after fetching each key that it lacked."""
+        while True:
+            try:
+                return verify()
+            except _NotCached as missing:
+                [key_id] = missing.args
+            await side_by_side(self.fetch, key_id)
