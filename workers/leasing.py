@@ -13,7 +13,7 @@ Jobs = Literal["ordinary", "suspects", "all"]
 
 _ASK_AGAIN_SECONDS = 0.1
 _WAIT_FOR_EACH_LONG_JOB = 0.01
-_WAIT_FOR_A_FULLER_BATCH = 0.02
+_WAIT_FOR_A_FULLER_BATCH = 0.05
 _BULK_FIRST_EVERY = 4
 
 
@@ -39,7 +39,7 @@ class KindLeaser:
         self._rounds = 0
 
     def lease(self) -> Iterator[list[Lease]]:
-        """Yields the leases of each priority, and sets `wake_at`. Count them in the shares before asking for more."""
+        """Yields the leases of each priority, which it has counted in the shares, and sets `wake_at`."""
         admission = self._admit()
         if not admission.limit:
             self.wake_at = time.monotonic() + _ASK_AGAIN_SECONDS
@@ -55,7 +55,11 @@ class KindLeaser:
                 waits.append(_ASK_AGAIN_SECONDS)
                 continue
             leaser = self._leasers[priority]
-            if leases := self._take(leaser, admission._replace(limit=limit)):
+            leases = self._take(leaser, admission._replace(limit=limit))
+            if len(leases) < limit and leaser.next_due == 0:
+                # A few owners fill the front of the queue. Having seen that, the leaser now looks past them.
+                leases += self._take(leaser, admission._replace(limit=limit - len(leases)))
+            if leases:
                 left -= len(leases)
                 yield leases
             due = leaser.due_priorities
@@ -66,20 +70,21 @@ class KindLeaser:
             if leaser.has_suspects:
                 self._on_suspects()
         self._rounds += left < admission.limit
-        self.wake_at = time.monotonic() + min(waits)
+        self.wake_at = time.monotonic() + max(min(waits), self._wait_for_batch())
 
     def wake(self) -> None:
         """Call this when work has arrived or a job has ended."""
         self.wake_at = min(self.wake_at, time.monotonic() + self._wait_for_others())
 
     def _wait_for_others(self) -> float:
-        running = self._shares.by_kind[self.kind.name]
         if self.kind.is_long:  # A fetcher with fewer long jobs should get the next one.
-            return _WAIT_FOR_EACH_LONG_JOB * min(3, running)
-        is_busy = running >= self.kind.batch_size > self._shares.free(self.kind.name)
-        return (
-            _WAIT_FOR_A_FULLER_BATCH if is_busy and running > 2 * self._shares.free(self.kind.name) else 0.0
-        )
+            return _WAIT_FOR_EACH_LONG_JOB * min(3, self._shares.by_kind[self.kind.name])
+        return self._wait_for_batch()
+
+    def _wait_for_batch(self) -> float:
+        """While most threads are taken, waiting for more jobs to end makes the next batch larger."""
+        running, free = self._shares.by_kind[self.kind.name], self._shares.free(self.kind.name)
+        return _WAIT_FOR_A_FULLER_BATCH if self.kind.batch_size > 1 and running > 1.5 * free else 0.0
 
     def _admit(self) -> Admission:
         admission = Admission(self._shares.free(self.kind.name))
@@ -94,13 +99,10 @@ class KindLeaser:
 
     def _take(self, leaser: Leaser, admission: Admission) -> list[Lease]:
         limit, rooms, stalled_room = self._shares.offer(leaser.kind, admission.limit, time.monotonic())
-        if self._jobs == "suspects":
-            return leaser.take_suspect(rooms)
         rooms |= admission.rooms
         if self._jobs == "ordinary":
             rooms[SUSPECTS] = 0
-        leases = leaser.take(limit, rooms, stalled_room)
-        if not leases and admission.shut_owners and leaser.next_due == 0:
-            # Shut owners fill the front of the queue. Having seen that, the leaser now looks past them.
-            return leaser.take(limit, rooms, stalled_room)
+        leases = leaser.take_suspect(rooms) if self._jobs == "suspects" else leaser.take(limit, rooms, stalled_room)
+        for lease in leases:
+            self._shares.started(lease)
         return leases

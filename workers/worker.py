@@ -137,7 +137,6 @@ class Worker:
         """Splits the leases into batches of about equal size, and starts a thread for each batch."""
         for lease in leases:
             self._running.add(lease)
-            self._shares.started(lease)
             for gate in leaser.gates:
                 gate.started(lease)
         count = math.ceil(len(leases) / leaser.kind.batch_size)
