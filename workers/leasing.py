@@ -13,7 +13,7 @@ Jobs = Literal["ordinary", "suspects", "all"]
 
 _ASK_AGAIN_SECONDS = 0.1
 _WAIT_FOR_EACH_LONG_JOB = 0.01
-_WAIT_FOR_A_FULLER_BATCH = 0.05
+_WAIT_FOR_A_FULLER_BATCH = 0.1
 _BULK_FIRST_EVERY = 4
 
 
@@ -84,7 +84,7 @@ class KindLeaser:
     def _wait_for_batch(self) -> float:
         """While most threads are taken, waiting for more jobs to end makes the next batch larger."""
         running, free = self._shares.by_kind[self.kind.name], self._shares.free(self.kind.name)
-        return _WAIT_FOR_A_FULLER_BATCH if self.kind.batch_size > 1 and running > 1.5 * free else 0.0
+        return _WAIT_FOR_A_FULLER_BATCH if self.kind.batch_size > 1 and running > free else 0.0
 
     def _admit(self) -> Admission:
         admission = Admission(self._shares.free(self.kind.name))
@@ -102,7 +102,11 @@ class KindLeaser:
         rooms |= admission.rooms
         if self._jobs == "ordinary":
             rooms[SUSPECTS] = 0
-        leases = leaser.take_suspect(rooms) if self._jobs == "suspects" else leaser.take(limit, rooms, stalled_room)
+        leases = (
+            leaser.take_suspect(rooms)
+            if self._jobs == "suspects"
+            else leaser.take(limit, rooms, stalled_room)
+        )
         for lease in leases:
             self._shares.started(lease)
         return leases

@@ -4,7 +4,7 @@ Only an acknowledgement changes `acked`. Every change of state is in TRANSITIONS
 other fields in step with the state, and `deliveries.sql` applies DOUBT without loading a row.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple, get_args
 
@@ -100,8 +100,7 @@ class Inherited(NamedTuple):
     """The entry version and the content version, if the Go crawler pushed it."""
 
 
-@dataclass(frozen=True)
-class Delivery:
+class Delivery(NamedTuple):
     catalog: str
     state: State = State.EMPTY
     acked: PushContent | None = None
@@ -191,8 +190,8 @@ def begin(delivery: Delivery, wanted: Pending, types: frozenset[str]) -> Deliver
         parts_left = stopped.parts - stopped.parts_acked
         wanted = wanted._replace(parts_acked=max(0, wanted.parts - parts_left))
     all_types = None if delivery.types is None else delivery.types | types
-    return replace(
-        delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.BEGIN], pending=wanted, types=all_types
+    return delivery._replace(
+        state=TRANSITIONS[delivery.state, DeliveryEvent.BEGIN], pending=wanted, types=all_types
     )
 
 
@@ -205,16 +204,16 @@ def acknowledge(delivery: Delivery, types: frozenset[str]) -> Delivery:
     pending = delivery.pending
     assert pending is not None
     event = DeliveryEvent.ACKNOWLEDGE_WIPE if pending.method is Method.WIPE else DeliveryEvent.ACKNOWLEDGE
-    done = replace(delivery, state=TRANSITIONS[delivery.state, event], acked=pending.content, pending=None)
+    done = delivery._replace(state=TRANSITIONS[delivery.state, event], acked=pending.content, pending=None)
     if pending.method in (Method.FULL, Method.WIPE):
-        return replace(done, types=types, inherited=None)
+        return done._replace(types=types, inherited=None)
     return done
 
 
 def stop(delivery: Delivery, parts_acked: int) -> Delivery:
     assert delivery.pending is not None
     pending = delivery.pending._replace(parts_acked=parts_acked)
-    return replace(delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.STOP], pending=pending)
+    return delivery._replace(state=TRANSITIONS[delivery.state, DeliveryEvent.STOP], pending=pending)
 
 
 def at_rest(delivery: Delivery) -> Delivery:
@@ -225,8 +224,8 @@ def at_rest(delivery: Delivery) -> Delivery:
 
 
 def adopt(delivery: Delivery, content: PushContent) -> Delivery:
-    return replace(
-        delivery, state=TRANSITIONS[delivery.state, DeliveryEvent.ADOPT], acked=content, inherited=None
+    return delivery._replace(
+        state=TRANSITIONS[delivery.state, DeliveryEvent.ADOPT], acked=content, inherited=None
     )
 
 

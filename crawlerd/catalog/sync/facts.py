@@ -1,7 +1,6 @@
 """What a sync knows of its catalog when it starts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from crawlerd.catalog.formats.keys import KeyStatus
@@ -60,8 +59,7 @@ class Target(NamedTuple):
     """The size of the smallest request that got a 413."""
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     id: str
     node_id: str
     catalog_id: str
@@ -95,7 +93,7 @@ class Facts:
     """Other catalogs' claims on the ids that this one wants."""
     member_of: Sequence[str] = ()
     """The entry's networks whose whole listing has the publisher; `unlisted_in` are those whose listing lacks it."""
-    blocked_providers: Mapping[str, str] = field(default_factory=dict)
+    blocked_providers: Mapping[str, str] = {}
     """The reason for each of the node's providers that the operator has blocked."""
     takedown: Takedown | None = None
     stale: bool = False

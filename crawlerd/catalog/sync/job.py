@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from crawlerd.blobs import MissingBlob
 from crawlerd.catalog import retries
@@ -96,7 +96,7 @@ class SyncJob:
                     return await self._sync(state, kept, InMemory(memory))
                 log.error("sync: a stored file is gone", extra=fields(catalog=state.facts.catalog_id))
                 await state.save_revision()
-                state.facts = replace(state.facts, has_lost_content=True)
+                state.facts = state.facts._replace(has_lost_content=True)
                 return await self._sync(state, kept, InMemory(memory))
         except Fault as fault:
             return SyncResult(state.facts.shown, fault=without_traceback(fault))

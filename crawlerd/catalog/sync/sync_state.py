@@ -1,7 +1,6 @@
 """One sync's view of its catalog, kept in step with what the sync does, and what it has yet to write."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.archive.revisions import NewRevision
@@ -47,7 +46,7 @@ class SyncState:
 
     async def ask_brake(self, cause: str) -> None:
         takedown = await together(self._store.ask_brake, Due(self.facts.id, cause))
-        self.facts = replace(self.facts, takedown=takedown)
+        self.facts = self.facts._replace(takedown=takedown)
 
     def end_takedown(self) -> None:
         self._writes.ends_takedown = True
@@ -57,7 +56,7 @@ class SyncState:
         self._writes.new_keys = {
             name: each for name, each in keys.items() if name not in self.facts.key_statuses
         }
-        self.facts = replace(self.facts, newest=new.revision)
+        self.facts = self.facts._replace(newest=new.revision)
 
     def look_up(self, identifier: str) -> None:
         """Adds to the facts any other catalog's claim on an id. At first they cover the entry's id only."""
@@ -65,7 +64,7 @@ class SyncState:
         if identifier == facts.catalog_id or identifier in facts.claims or identifier in facts.rivals:
             return
         if rival := self._store.rival(facts, identifier):
-            self.facts = replace(facts, rivals=facts.rivals | {identifier: rival})
+            self.facts = facts._replace(rivals=facts.rivals | {identifier: rival})
 
     async def save(self, ids: Iterable[str] = (), push: Push | None = None) -> None:
         """Writes all that is unwritten, claims the `ids` and stores the push as begun. Raises Overtaken."""
@@ -119,4 +118,4 @@ class SyncState:
         rivals = {
             name: each for name, each in facts.rivals.items() if not (name in claims and claims[name].held)
         }
-        self.facts = replace(facts, claims=facts.claims | claims, rivals=rivals)
+        self.facts = facts._replace(claims=facts.claims | claims, rivals=rivals)

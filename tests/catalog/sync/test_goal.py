@@ -1,7 +1,6 @@
 """From a catalog's facts to its goal, and from the goal to steps, as tables."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -44,7 +43,7 @@ def revision(number=1, inner_id="n/c", size=500, **fields):
 def pushed(identifier="n/c", **changes):
     """Our claim, after Discovery acknowledged the first revision."""
     delivery = Delivery("row", State.DELIVERED, PushContent(1, SHOWN._replace(discovery_id=identifier)))
-    return Claim(identifier, "row", "n", True, replace(delivery, **changes))
+    return Claim(identifier, "row", "n", True, delivery._replace(**changes))
 
 
 def named(identifier="n/c"):
@@ -85,7 +84,7 @@ def facts(claims=None, rivals=(), source=None, **changes):
         claims={each.id: each for each in claims},
         rivals={each.id: each for each in rivals},
     )
-    return replace(live, **changes)
+    return live._replace(**changes)
 
 
 def plan(given):
