@@ -47,27 +47,20 @@ def _names(fleet, statement):
     return {name for (name,) in fleet.postgres.sql(statement)}
 
 
-def check_parked(fleet, may_be_parked=frozenset()):
-    """Every poison catalog is parked. No other is, and no other was newly blamed for crashes."""
+def check_parked(fleet):
+    """Every poison catalog is parked. No other is, and no other was ever blamed for crashes."""
     poison = {name for name in fleet.signed if POISON in name}
-    parked = _names(fleet, PARKED) - may_be_parked
-    newly_blamed = _names(fleet, BLAMED_FOR_CRASHES) - fleet.wrongly_blamed - poison
-    for name in (parked ^ poison) | newly_blamed:
+    for name in (_names(fleet, PARKED) ^ poison) | (_names(fleet, BLAMED_FOR_CRASHES) - poison):
         errors = fleet.postgres.sql(
             "SELECT DISTINCT error FROM crawlerd.journal WHERE catalog_id = %s", [name]
         )
         yield f"{name} is healthy and parked, or poison and not parked; its errors: {errors}"
 
 
-def check_sweep(fleet, most_wrongly_blamed):
-    """The leader's sweep must retry every parked job, also those of healthy catalogs that chance kills parked."""
-    fleet.wrongly_blamed = {name for name in _names(fleet, BLAMED_FOR_CRASHES) if POISON not in name}
-    for name in fleet.wrongly_blamed:
-        print(f"  {name} was wrongly blamed for crashes")
-    if len(fleet.wrongly_blamed) > most_wrongly_blamed:
-        yield f"too many healthy catalogs were blamed for crashes: {fleet.wrongly_blamed}"
-    # The sweep would revive a catalog that was parked for any other reason too, and so hide that fault.
-    yield from check_parked(fleet, fleet.wrongly_blamed)
+def check_sweep(fleet):
+    """The leader's sweep must retry every parked job."""
+    # The sweep would revive a healthy catalog that was parked, and so hide that fault.
+    yield from check_parked(fleet)
     [(since,)] = fleet.postgres.sql("SELECT now()")
     # Forgetting the last sweep makes the next one due now, instead of in 15 minutes.
     fleet.postgres.sql("DELETE FROM crawlerd.chore WHERE name = 'catalog.sweep'")

@@ -22,8 +22,6 @@ USUAL_GAP = 0.7
 """The mean time between two faults, in seconds."""
 MAX_FAULTS_AT_ONCE = 24
 MAX_RUNS_AT_ONCE = 3
-FAULTS_PER_WRONG_BLAME = 200
-"""Once in this many faults, chance may kill five workers in a row while they sync the same healthy catalog."""
 LIMITED_PUSHES_PER_SECOND = 2
 KEYS = {
     "leaseSeconds": LEASE_SECONDS,
@@ -54,7 +52,7 @@ class FaultyFleet(Fleet):
 
     def __enter__(self):
         self.on_push, self.down_until, self.budgets = {}, defaultdict(float), {}
-        self.wrongly_blamed, self.dropped_pushes = set(), DroppedPushes()
+        self.dropped_pushes = DroppedPushes()
         self.rate_limited_until = 0.0
         self.bucket = self.enter_context(Bucket())
         self.bucket.intercept = self._at_bucket
@@ -158,7 +156,7 @@ def run_seed(seed, faults, command=CRAWLERD, gap=USUAL_GAP):
         fleet.other_discovery.script.clear()
         return happened, [
             *fault_checks.settle(fleet),
-            *fault_checks.check_sweep(fleet, len(faults) // FAULTS_PER_WRONG_BLAME),
+            *fault_checks.check_sweep(fleet),
             *fault_checks.await_audits(fleet),
             *fault_checks.check_catalogs(fleet),
             *fault_checks.check_crawls(fleet),

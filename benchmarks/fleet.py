@@ -16,7 +16,7 @@ from crawlerd.sandbox.discovery import Discovery
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from tests.relay import Relay
-from tests.support import Daemon, goods
+from tests.support import Daemon, crawlerd, goods
 
 SITES = [f"127.0.0.{number}" for number in (1, 2, 3)]
 
@@ -43,12 +43,14 @@ class Fleet(ExitStack):
         self.nodes += [self.start(number) for number in range(self.size)]
         return self
 
-    def start(self, number):
+    def config(self, number):
         keys = {"webPrivateHosts": "127.0.0.0/8", "discoveryPushUrl": self.discovery.push_url, **self._keys}
         if "auditAfterSeconds" in keys:
             keys["discoveryReadUrl"] = self.searches[self.discovery].read_url
-        config = self.sandbox.write_config(self.folder / f"{number}.yaml", self.relays[number].dsn, **keys)
-        return Daemon("--config", config, command=self._command, TMPDIR=self.folder)
+        return self.sandbox.write_config(self.folder / f"{number}.yaml", self.relays[number].dsn, **keys)
+
+    def start(self, number):
+        return Daemon("--config", self.config(number), command=self._command, TMPDIR=self.folder)
 
     def replace(self, number):
         self.ended.append(self.nodes[number])
@@ -61,8 +63,10 @@ class Fleet(ExitStack):
         return [relay for relay in self.relays if relay is not self._starting]
 
     def swap_target(self):
-        """Restarts the nodes one at a time, each with the other Discovery's push URL."""
+        """Puts the other Discovery's push URL in force, and restarts the nodes with it one at a time."""
         self.discovery, self.other_discovery = self.other_discovery, self.discovery
+        self._starting = self.relays[0]
+        crawlerd("apply", "--config", self.config(0))
         for number in range(self.size):
             assert self.nodes[number].stop() == 0
             self.replace(number)

@@ -1,6 +1,7 @@
 -- Gives jobs a priority, moves listings and refusals out of `catalog`, and stores a target's own limits.
 
 ALTER TABLE crawlerd.job ADD priority smallint NOT NULL DEFAULT 1 CHECK (priority BETWEEN 0 AND 2);
+ALTER TABLE crawlerd.job DROP CONSTRAINT job_pkey, ADD PRIMARY KEY (key, kind);
 DROP INDEX crawlerd.job_by_due, crawlerd.job_by_lane;
 CREATE INDEX job_by_due ON crawlerd.job (kind, priority, due_at) WITH (deduplicate_items = off)
     WHERE state = 'queued' AND token IS NULL;

@@ -48,7 +48,8 @@ CREATE TABLE crawlerd.job (
     memo_at timestamptz,
     -- 0 takes something off sale, 1 is a fresh edit or a trigger, and 2 is bulk work.
     priority smallint NOT NULL DEFAULT 1 CHECK (priority BETWEEN 0 AND 2),
-    PRIMARY KEY (kind, key),
+    -- With `kind` first, a planner that takes the table for empty would read all jobs of a kind to find a few keys.
+    PRIMARY KEY (key, kind),
     CONSTRAINT lease_is_whole CHECK (num_nulls(token, holder, leased_until) IN (0, 3)),
     CONSTRAINT only_queued_jobs_are_leased CHECK (token IS NULL OR state = 'queued')
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, autovacuum_vacuum_cost_delay = 0);

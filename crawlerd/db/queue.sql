@@ -124,11 +124,15 @@ LATERAL (SELECT again FROM crawlerd.job
 -- name: hold
 SELECT token FROM ({held}) AS held;
 
+-- name: is_held
+-- The array makes Postgres look the rows up by key, even if its statistics say that `job` is empty.
+job.key = ANY (ARRAY(SELECT key FROM held)) AND (job.kind, job.key) = (held.kind, held.key);
+
 -- name: settle
 WITH held AS MATERIALIZED ({held}),
 finished AS (
     DELETE FROM crawlerd.job USING held
-    WHERE (job.kind, job.key) = (held.kind, held.key) AND fate = 'done' AND NOT held.again
+    WHERE {is_held} AND fate = 'done' AND NOT held.again
 ), kept AS (
     UPDATE crawlerd.job SET
         state = CASE WHEN fate = 'park' AND NOT held.again THEN 'parked' ELSE 'queued' END,
@@ -144,7 +148,7 @@ finished AS (
         memo = held.memo, memo_at = clock_timestamp(),
         token = NULL, holder = NULL, leased_until = NULL, again = false, deaths = 0, interrupted = false
     FROM held
-    WHERE (job.kind, job.key) = (held.kind, held.key) AND (fate <> 'done' OR held.again)
+    WHERE {is_held} AND (fate <> 'done' OR held.again)
 )
 SELECT token FROM held;
 

@@ -1,9 +1,9 @@
-"""Nodes and commands whose target or scope differ. The live worker that started last decides."""
+"""Nodes and commands whose target or scope differ. While a worker is alive, only `crawlerd apply` changes them."""
 
-import os
-import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -37,6 +37,10 @@ def holds(discovery, content):
     return not discovery.storage.differences(content["id"], content, [NETWORK])
 
 
+def apply(world, **keys):
+    return crawlerd("apply", "--config", world.config(**keys)).stdout
+
+
 def overview(daemon):
     return daemon.get("/console").data.decode()
 
@@ -56,9 +60,12 @@ def await_reports(world, daemon, count=2):
         wait_for(lambda before=before: seen() != before)
 
 
-def test_only_the_newest_workers_target_gets_pushes_until_it_leaves(world, mill, second):
+def test_after_apply_only_the_new_target_gets_pushes(world, mill, second):
     old = world.daemon()
     wait_for(lambda: world.holds(goods(ID)))
+    said = apply(world, discoveryPushUrl=second.push_url)
+    assert "discoveryPushUrl differs" in said
+    assert f"Restart the worker {old.node_id}" in said
     new = world.daemon(discoveryPushUrl=second.push_url)
     wait_for(lambda: holds(second, goods(ID)) and old.logged(DISAGREES))
     pushed_to_old = len(world.discovery.log)
@@ -77,9 +84,10 @@ def test_only_the_newest_workers_target_gets_pushes_until_it_leaves(world, mill,
     [line] = old.logged(DISAGREES)
     assert line["msg"].endswith("pushes nothing: discoveryPushUrl differs")
     assert new.logged(DISAGREES) == []
-    assert second.push_url not in page + checkup + str(world.sql("SELECT wish FROM crawlerd.node"))
+    assert second.push_url not in page + checkup + str(world.sql("SELECT config FROM crawlerd.node"))
 
     new.stop()
+    apply(world)
     wait_for(lambda: world.holds(edit) and old.logged("this node's configuration is in force again"))
     wait_for(lambda: "Everything is in sync" in overview(old) and not old.metric("crawler_nodes_disagreeing"))
     world.run("doctor")
@@ -88,44 +96,23 @@ def test_only_the_newest_workers_target_gets_pushes_until_it_leaves(world, mill,
 def test_a_worker_with_another_target_leases_no_syncs(world, mill, second):
     old = world.daemon()
     wait_for(lambda: world.holds(goods(ID)))
-    new = world.daemon(discoveryPushUrl=second.push_url)
-    wait_for(lambda: holds(second, goods(ID)) and old.logged(DISAGREES))
+    apply(world, discoveryPushUrl=second.push_url)
+    wait_for(lambda: old.logged(DISAGREES))
     await_reports(world, old, 1)
-    new.kill()
     mill.publish(goods("mill.example/rye"))
     old.post("/crawl/trigger", {"networkId": NETWORK})
     # Each settle writes memo_at.
-    untouched = "SELECT 1 FROM crawlerd.job WHERE kind = 'sync' AND token IS NULL AND memo_at IS NULL"
+    untouched = "SELECT 1 FROM crawlerd.job WHERE kind = 'sync' AND token IS NULL AND memo_at IS NULL AND priority = 1"
     wait_for(lambda: world.sql(untouched))
     await_reports(world, old)
     assert world.sql(untouched)
 
 
-def test_a_new_leader_child_does_not_make_its_node_the_newest(world, mill):
-    old = world.daemon()
-    new = world.daemon(networks=[NETWORK, OTHER_NETWORK])
-    [line] = wait_for(lambda: old.logged(DISAGREES))
-    assert line["msg"].endswith(f"follows the scope in force: networks lacks {OTHER_NETWORK}")
-    world.sql("DELETE FROM crawlerd.node WHERE id = %(id)s", id=old.node_id)  # as after an hour of silence
-    os.kill(old.child("leader"), signal.SIGKILL)
-    os.kill(new.child("leader"), signal.SIGTERM)
-    await_reports(world, old, 3)
-    assert networks_in_force(world) == {NETWORK, OTHER_NETWORK}
-    assert old.logged("following") + new.logged("following") == []
-
-
-def test_a_silent_worker_gives_way_but_not_for_an_outage_of_postgres(world, mill):
-    old = world.daemon()
-    world.daemon(networks=OTHER_NETWORK).kill()
-    # This is how an outage of ten minutes leaves the table.
-    world.sql(
-        "UPDATE crawlerd.node SET seen_at = now() - interval '10m', steady_since = now() - interval '1h'"
-    )
-    await_reports(world, old)
+def test_a_killed_worker_does_not_keep_an_edited_file_from_starting(world, mill):
+    world.daemon().kill()
+    world.sql("UPDATE crawlerd.node SET seen_at = now() - interval '7s'")
+    world.daemon(networks=OTHER_NETWORK)
     assert networks_in_force(world) == {OTHER_NETWORK}
-    world.sql("UPDATE crawlerd.node SET steady_since = steady_since - interval '30s'")
-    wait_for(lambda: networks_in_force(world) == {NETWORK})
-    wait_for(lambda: world.holds(goods(ID)))
 
 
 def test_a_command_that_differs_from_a_live_worker_is_refused(world, mill, second):
@@ -138,8 +125,13 @@ def test_a_command_that_differs_from_a_live_worker_is_refused(world, mill, secon
         f"staticIndexUrls adds {mill.index_url}": {"staticIndexUrls": mill.index_url},
     }
     for difference, keys in strays.items():
-        for command in (["sync"], ["resync", "--all"], ["resync", "--all", "--restored"], ["import-onix"]):
-            said = crawlerd(*command, "--config", world.config(**keys), expect=2).stderr
+        config = world.config(**keys)
+        commands = ["serve", "sync", "resync --all", "resync --all --restored", "import-onix"]
+        with ThreadPoolExecutor(len(commands)) as threads:  # Each waits for the worker's next heartbeat.
+            run = partial(crawlerd, expect=2, HTTP_ADDR="127.0.0.1:0")
+            runs = [threads.submit(run, *command.split(), "--config", config) for command in commands]
+        for said in (each.result().stderr for each in runs):
+            assert "crawlerd apply" in said
             assert difference in said
             assert daemon.node_id in said
             assert second.push_url not in said
@@ -150,7 +142,7 @@ def test_a_command_that_differs_from_a_live_worker_is_refused(world, mill, secon
         1,
         [],
     )
-    assert daemon.logged("following") == []
+    assert daemon.logged(DISAGREES) == []
 
     world.run("sync")
     crawlerd("resync", "--all", DATABASE_URL=world.database.dsn.main)

@@ -314,6 +314,28 @@ def test_a_push_that_the_release_left_unfinished_is_finished(world, mill, change
     assert world.files_requested() == []
 
 
+@pytest.mark.parametrize("release", ["975c8de"], indirect=True)
+def test_a_refused_entry_keeps_its_listing_and_its_count_of_parks(world, mill):
+    mill.publish(goods(ID))
+    world.released("sync")
+    mill.use_key("key-2")
+    mill.publish(goods(ID, 3))
+    record = world.dedi.keys.pop(("mill.example", "key-2"))
+    for _ in range(2):
+        world.sweep_next_time()
+        world.released_sync()
+    before = json.loads(world.released("status", "--json").stdout)
+    assert (before[0]["parked"], before[0]["parkCount"]) == (True, 2)
+
+    world.upgrade()
+    assert json.loads(world.run("status", "--json").stdout) == [before[0] | {"reason": "unknown_key"}]
+    world.dedi.keys["mill.example", "key-2"] = record
+    world.sweep_next_time()
+    assert world.sync() == {}
+    world.assert_holds(goods(ID, 3))
+    assert world.sql("SELECT kind FROM crawlerd.job") == []
+
+
 def test_the_configured_discovery_is_adopted_and_another_is_filled(world, mill):
     mill.publish(goods(ID))
     world.released("sync")

@@ -4,11 +4,11 @@ SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USIN
 WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
 
 -- name: with_job
--- These three add to a row of `catalog`. LIMIT makes Postgres look each row up by key, whatever its statistics say.
-LEFT JOIN LATERAL (SELECT * FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text) LIMIT 1) AS job ON true;
+-- These three add to a row of `catalog`. OFFSET 0 makes Postgres look each row up by key, whatever its statistics say.
+LEFT JOIN LATERAL (SELECT * FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text) OFFSET 0) AS job ON true;
 
 -- name: with_recheck
-LEFT JOIN LATERAL (SELECT * FROM crawlerd.job WHERE (kind, key) = ('recheck', catalog.id::text) LIMIT 1) AS recheck ON true;
+LEFT JOIN LATERAL (SELECT * FROM crawlerd.job WHERE (kind, key) = ('recheck', catalog.id::text) OFFSET 0) AS recheck ON true;
 
 -- name: with_refusal
 LEFT JOIN LATERAL (
@@ -45,10 +45,10 @@ SELECT * FROM (
            CASE WHEN catalog.state <> 'retired' THEN ix.error END AS index_error,
            greatest(entry_version, refused_version) AS seen_version,
            {behind_since} AS behind_since,
-           (SELECT max(held_back) FROM crawlerd.claim JOIN crawlerd.footprint USING (id)
+           (SELECT max((SELECT max(held_back) FROM crawlerd.footprint WHERE id = claim.id)) FROM crawlerd.claim
             WHERE claim.catalog = catalog.id) AS held_back
     FROM crawlerd.catalog
-    LEFT JOIN LATERAL (SELECT * FROM crawlerd.catalog_index WHERE id = catalog.index_id LIMIT 1) AS ix ON true
+    LEFT JOIN LATERAL (SELECT * FROM crawlerd.catalog_index WHERE id = catalog.index_id OFFSET 0) AS ix ON true
     {with_job} {with_recheck} {with_refusal}
     LEFT JOIN LATERAL (SELECT result, audited_at, error FROM ({audits}) AS each WHERE each.catalog = catalog.id
                        ORDER BY error IS NULL, audited_at DESC LIMIT 1) AS audit ON true
@@ -88,7 +88,7 @@ SELECT 'audit', node_id, catalog_id, audit.error, catalog.id, NULL
 FROM ({audits}) AS audit JOIN crawlerd.catalog ON catalog.id = audit.catalog WHERE audit.error IS NOT NULL
 UNION ALL
 SELECT 'audit', '', 'of Discovery', 'discovery_unavailable: ' || (memo ->> 'error'), NULL, NULL
-FROM crawlerd.job WHERE kind = 'audit' AND memo ->> 'error' IS NOT NULL;
+FROM crawlerd.job WHERE (kind, key) = ('audit', 'all') AND memo ->> 'error' IS NOT NULL;
 
 -- name: is_failing
 -- For a row of `catalog`: whether the catalog is failing, or the polls of its index are.

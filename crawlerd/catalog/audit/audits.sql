@@ -87,7 +87,7 @@ FROM crawlerd.delivery LEFT JOIN crawlerd.audit USING (id, target)
 WHERE {in_force} AND delivery.acked_at IS NOT NULL GROUP BY 1;
 
 -- name: job
-SELECT memo ->> 'error' AS error FROM crawlerd.job WHERE kind = 'audit';
+SELECT memo ->> 'error' AS error FROM crawlerd.job WHERE (kind, key) = ('audit', 'all');
 
 -- name: drop_job
-DELETE FROM crawlerd.job WHERE kind = 'audit' AND token IS NULL;
+DELETE FROM crawlerd.job WHERE (kind, key) = ('audit', 'all') AND token IS NULL;

@@ -1,7 +1,7 @@
 """Loads an index's stored state for a poll, and stores the poll's result."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from crawlerd.catalog import feedback, selection
@@ -19,6 +19,7 @@ from crawlerd.db.queue import Job, Lease, Priority, Verdict
 from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
 
 SQL = Statements(__file__, selection.SQL)
+_FEW_NEW_CATALOGS = 10
 
 
 class _IndexRow(NamedTuple):
@@ -199,12 +200,9 @@ def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[Lis
     revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
     result = triage(entries, rows, revoked, poll.index.url)
 
-    # An index that is read for the first time brings first syncs. Later, each new entry is a seller's edit.
-    usual = Priority.FRESH if poll.index.node_id == node_id else Priority.BULK
     jobs = defaultdict(list)
-    for each in result.accepted:
-        is_urgent = each.takes_off_sale and each.row_id in rows
-        jobs[Priority.URGENT if is_urgent else usual].append(Job(each.row_id, node_id))
+    for each, priority in _priorities(result.accepted, rows, is_known_index=poll.index.node_id == node_id):
+        jobs[priority].append(Job(each.row_id, node_id))
     queue.park(session, RECHECK, (Job(row_id, node_id) for row_id in result.to_recheck))
     for priority, accepted in jobs.items():
         queue.enqueue(session, SYNC, accepted, priority, rearm=True)
@@ -213,6 +211,19 @@ def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[Lis
     changed = [*result.accepted, *(each for each, _ in result.listed_or_refused)]
     _cancel_rechecks(session, [each.row_id for each in changed if each.row_id in rows])
     return _notes_on_entries(poll.index, node_id, result)
+
+
+def _priorities(
+    accepted: list[ListedEntry], rows: Mapping[str, Row], *, is_known_index: bool
+) -> Iterator[tuple[ListedEntry, Priority]]:
+    """First syncs are bulk work, unless a seller has just added a few catalogs."""
+    first = {each.row_id for each in accepted if each.row_id not in rows or not rows[each.row_id].key_id}
+    are_few = is_known_index and len(first) <= _FEW_NEW_CATALOGS
+    for each in accepted:
+        if each.takes_off_sale and each.row_id in rows:
+            yield each, Priority.URGENT
+        else:
+            yield each, Priority.FRESH if are_few or each.row_id not in first else Priority.BULK
 
 
 def _notes_on_entries(index: StoredIndex, node_id: str, result: Triage) -> list[Note]:

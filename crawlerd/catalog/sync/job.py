@@ -95,6 +95,7 @@ class SyncJob:
                 with suppress(MissingBlob):
                     return await self._sync(state, kept, InMemory(memory))
                 log.error("sync: a stored file is gone", extra=fields(catalog=state.facts.catalog_id))
+                state.warnings.append(_content_lost())
                 await state.save_revision()
                 state.facts = state.facts._replace(has_lost_content=True)
                 return await self._sync(state, kept, InMemory(memory))
@@ -138,7 +139,7 @@ class SyncJob:
             except MissingBlob:
                 if not state.facts.has_lost_content:
                     raise
-                faults.append(Fault("content_lost", "the crawler's copy of a file is gone"))
+                faults.append(_content_lost())
             except Fault as fault:
                 faults.append(without_traceback(fault))
                 if fault.transient:
@@ -225,3 +226,7 @@ class SyncJob:
         if ending in ("pushed", "wiped"):
             self.metrics.sync_lag.observe(lag)
             log.info("catalog %s", ending, extra=fields(**about, state=result.shown))
+
+
+def _content_lost() -> Fault:
+    return Fault("content_lost", "the crawler has lost its copy of a file")

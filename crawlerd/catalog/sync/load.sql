@@ -33,8 +33,9 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
        (SELECT min(refusal_code) FROM crawlerd.listing WHERE listing.catalog = catalog.id) AS refusal_code,
        (error_code = 'blocked') IS TRUE AS was_blocked,
        acked_revision IS NOT NULL AND EXISTS (
-           SELECT FROM crawlerd.claim JOIN crawlerd.delivery USING (id) JOIN crawlerd.audit USING (id, target, acked_at)
-           WHERE claim.catalog = catalog.id AND target = wanted.target AND audit.error IS NOT NULL) AS failed_audit,
+           SELECT FROM crawlerd.delivery WHERE delivery.catalog = catalog.id AND (
+               SELECT error IS NOT NULL AND acked_at = delivery.acked_at AND target = wanted.target
+               FROM crawlerd.audit WHERE (id, target) = (delivery.id, delivery.target))) AS failed_audit,
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
        (SELECT coalesce(bool_and(stale), false) FROM crawlerd.catalog_index WHERE id = ANY (listed_in || index_id)) AS stale,

@@ -118,7 +118,7 @@ class Packer:
     def _senders(self, state: SyncState) -> list[PushIdentity]:
         """The sender with each size limit to try. After a 413 the target's real limit is not known, only a bound."""
         refused, configured = state.facts.target.refused_bytes, self._sender.max_bytes
-        limits = [refused // 2, refused * 7 // 8] if refused else []
+        limits = [refused // 2, refused * 7 // 8, refused] if refused else []
         return [
             *(self._sender._replace(max_bytes=each) for each in limits if each < configured),
             self._sender,

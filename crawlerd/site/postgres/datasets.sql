@@ -27,9 +27,10 @@ SELECT blob FROM {wanted} JOIN crawlerd.dataset_page USING (dataset, id) ORDER B
 
 -- name: advance
 INSERT INTO crawlerd.dataset_page AS page
-SELECT run.dataset, capture.id, url, content_hash, size, fetched_at, fields, blob, key, ARRAY[run.shape], clock_timestamp()
-FROM unnest(%(run_ids)s::text[], %(keys)s::uuid[]) AS wanted (run_id, key)
-JOIN crawlerd.capture USING (run_id, key) JOIN crawlerd.crawl_run AS run ON run.id = run_id
+SELECT run.dataset, capture.id, url, content_hash, size, fetched_at, fields, blob, capture.key, ARRAY[run.shape], clock_timestamp()
+FROM unnest(%(run_ids)s::text[], %(keys)s::uuid[]) AS wanted (run_id, key),
+LATERAL (SELECT * FROM crawlerd.capture WHERE (run_id, key) = (wanted.run_id, wanted.key) LIMIT 1) AS capture,
+LATERAL (SELECT dataset, shape FROM crawlerd.crawl_run WHERE id = wanted.run_id LIMIT 1) AS run
 ON CONFLICT (dataset, id) DO UPDATE SET
     content_hash = excluded.content_hash, size = excluded.size, fetched_at = excluded.fetched_at,
     fields = excluded.fields, blob = excluded.blob, key = excluded.key, seen_at = excluded.seen_at,
