@@ -1,20 +1,28 @@
-"""A pass over indexes that have not changed, beside a bare loop of conditional GETs."""
+"""A pass over unchanged indexes, beside a bare loop of conditional GETs. With --tls 1, each has its own TLS host."""
 
+import itertools
 import json
+import resource
+import ssl
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import trustme
+
 from benchmarks import catalogs
 from benchmarks.harness import arguments, bench, check, report, report_costs, spread, timed
 from benchmarks.versions import compared_with
+from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import Publisher
 
 BARE_LOOP = """
-import json, sys, urllib3
-http = urllib3.PoolManager()
+import json, ssl, sys, urllib3
+context = ssl.create_default_context()
+context.load_verify_locations(sys.argv[2])
+http = urllib3.PoolManager(ssl_context=context)
 for url, etag in json.load(open(sys.argv[1])):
     assert http.request("GET", url, headers={"If-None-Match": etag}).status == 304
 """
@@ -22,11 +30,22 @@ PASS = "a pass"
 ROW_VERSIONS = "SELECT sum(xmin::text::bigint) FROM crawlerd.catalog"
 
 
-def populate(sandbox, publishers, count):
+def tls_hosts(sandbox, authority, stack):
+    """Yields hosts on ports of their own, which share the files and the log of the sandbox's host."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    while True:
+        host = stack.enter_context(Host(tls=context))
+        host.files, host.log = sandbox.host.files, sandbox.host.log
+        yield host
+
+
+def populate(sandbox, hosts, publishers, count):
     for number in range(publishers):
         node_id, urls = f"seller{number}.example", []
         for each in range(count // publishers):
-            index = Publisher(node_id, sandbox.host, sandbox.dedi, folder=f"{node_id}/{each}")
+            index = Publisher(node_id, next(hosts), sandbox.dedi, folder=f"{node_id}/{each}")
             index.publish(catalogs.content(f"{node_id}/c{each}", 1))
             urls.append(index.index_url)
             yield index.index_url, sandbox.host.files[index.index_path].headers["ETag"]
@@ -34,13 +53,13 @@ def populate(sandbox, publishers, count):
 
 
 @contextmanager
-def synced_database(version, sandbox, indexes):
+def synced_database(version, sandbox, indexes, ca_file):
     """Syncs into a database of this version's own, and yields a function that times one more pass.
 
     The function returns how many requests the registry got.
     """
     with bench() as (postgres, folder):
-        config = sandbox.write_config(folder / "config.yaml", postgres.dsn)
+        config = sandbox.write_config(folder / "config.yaml", postgres.dsn, caFile=str(ca_file))
         timed(*version.command, "sync", "--config", config)
         catalogs.check_pushes(sandbox, indexes, 1)
         before = postgres.sql(ROW_VERSIONS)
@@ -59,20 +78,24 @@ def synced_database(version, sandbox, indexes):
 
 
 def main():
-    given, bare = arguments(__doc__, indexes=10_000, publishers=10_000, against=""), []
+    given, bare = arguments(__doc__, indexes=10_000, publishers=10_000, tls=0, against=""), []
     with compared_with(given.against) as versions, Sandbox() as sandbox, ExitStack() as stack:
         etags = Path(stack.enter_context(TemporaryDirectory()), "etags.json")
-        etags.write_text(json.dumps(list(populate(sandbox, given.publishers, given.indexes))))
+        authority, ca_file = trustme.CA(), etags.with_name("ca.pem")
+        authority.cert_pem.write_to_path(ca_file)
+        hosts = tls_hosts(sandbox, authority, stack) if given.tls else itertools.repeat(sandbox.host)
+        etags.write_text(json.dumps(list(populate(sandbox, hosts, given.publishers, given.indexes))))
         time_pass = {
-            each: stack.enter_context(synced_database(each, sandbox, given.indexes)) for each in versions
+            each: stack.enter_context(synced_database(each, sandbox, given.indexes, ca_file))
+            for each in versions
         }
         for order in versions.rounds(given.repeat):
-            bare.append(timed(sys.executable, "-c", BARE_LOOP, etags).seconds)
+            bare.append(timed(sys.executable, "-c", BARE_LOOP, etags, ca_file).seconds)
             lookups = {version: time_pass[version]() for version in order}
 
         today = versions.today
         print(f"{given.indexes} indexes of {given.publishers} publishers; {lookups[today]} registry requests")
-        report(PASS, today.seconds[PASS], "bare loop", bare, "at most 2")
+        report(PASS, today.seconds[PASS], "bare loop", bare, f"at most {1.5 if given.tls else 2}")
         cpu = [each.cpu_seconds * 1000 / given.indexes for each in today.timings[PASS]]
         print(f"  crawlerd's CPU: {spread(cpu, ' ms')} for each index")
         report_costs(today.postgres_costs[PASS], "index")

@@ -46,7 +46,7 @@ class Worker:
         self._settings = settings
         self._database = database
         self._holder = holder
-        self._shares = Shares(1 if jobs == "suspects" else settings.fetch_threads, len(kinds))
+        self._shares = Shares(settings.fetch_threads, len(kinds))
         self._storage_gates = [StorageGate(min(_LONGEST_PAUSE, settings.lease_seconds)) for _ in kinds]
         self._kinds: dict[str, KindLeaser] = {}
         sleep = min(_LONGEST_SLEEP, settings.catalog_interval_seconds)

@@ -11,25 +11,29 @@ from crawlerd import __version__
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.text import printable
 
+# Each command's function, and its line in `crawlerd --help`, which therefore imports none of them.
 _COMMANDS = {
-    "demo": "crawlerd.workers.demo:demo",
-    "sync": "crawlerd.workers.commands:sync",
-    "serve": "crawlerd.workers.commands:serve",
-    "crawl": "crawlerd.cli.crawl:crawl",
-    "runs": "crawlerd.cli.runs:list_or_delete",
-    "check": "crawlerd.cli.check:check",
-    "status": "crawlerd.cli.status:status",
-    "audit": "crawlerd.cli.audit:audit",
-    "history": "crawlerd.cli.history:history",
-    **{
-        name: f"crawlerd.cli.operate:{name}"
-        for name in ("retry", "resync", "block", "unblock", "approve", "release", "reset")
-    },
-    "export": "crawlerd.cli.export:export",
-    "import-onix": "crawlerd.cli.import_onix:import_onix",
-    "doctor": "crawlerd.cli.doctor:doctor",
-    "apply": "crawlerd.cli.operate:apply",
-    "migrate": "crawlerd.cli.operate:migrate",
+    "demo": ("workers.demo:demo", "Sync, edit, tamper and repair on a sandbox network."),
+    "sync": ("workers.commands:sync", "Sync every catalog once, then exit."),
+    "serve": ("workers.commands:serve", "Run the daemon: catalog sync, web crawling and the API."),
+    "crawl": ("cli.crawl:crawl", "Crawl web sites politely, following links."),
+    "runs": ("cli.runs:list_or_delete", "List the durable web runs and datasets, or delete one."),
+    "check": ("cli.check:check", "Verify a publisher's files, as the daemon would."),
+    "status": ("cli.status:status", "Show whether buyers see each catalog, and if not, why."),
+    "audit": ("cli.audit:audit", "Compare what Discovery shows with what it acknowledged."),
+    "history": ("cli.history:history", "Show each revision, push and operator's act."),
+    "retry": ("cli.operate:retry", "Try parked, abandoned and refused catalogs again."),
+    "resync": ("cli.operate:resync", "Push again, after Discovery lost data."),
+    "block": ("cli.operate:block", "Hide catalogs, a provider or a whole publisher."),
+    "unblock": ("cli.operate:unblock", "Undo a block or a release."),
+    "approve": ("cli.operate:approve", "List or approve the takedowns that the brake holds."),
+    "release": ("cli.operate:release", "Free an id: wipe and block the catalog that holds it."),
+    "reset": ("cli.operate:reset", "Accept lower versions from a publisher, once."),
+    "export": ("cli.export:export", "Write catalogs or a stored web run as files."),
+    "import-onix": ("cli.import_onix:import_onix", "Take over the cursors of the Go crawler."),
+    "doctor": ("cli.doctor:doctor", "Check a configuration and the services that it names."),
+    "apply": ("cli.operate:apply", "Put a file's target and scope in force for every node."),
+    "migrate": ("cli.operate:migrate", "Bring the database's schema up to date."),
 }
 
 
@@ -37,11 +41,15 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module, _, name = _COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(import_module(module), name)
+        module, _, name = _COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(import_module(f"crawlerd.{module}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -1,28 +1,20 @@
 """`crawlerd status`: from the database for an operator, or over HTTP for a publisher."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlencode
 
 import click
-import orjson
 
 from crawlerd.catalog import feedback as feedback_store
 from crawlerd.catalog import selection
 from crawlerd.catalog.admin import status as status_store
 from crawlerd.catalog.audit.findings import AuditResult
-from crawlerd.catalog.clients.signing import Signer
 from crawlerd.catalog.push.delivery import STATES
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
-from crawlerd.config.settings import MIB, Settings
+from crawlerd.config.settings import MIB
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
-from crawlerd.net.client import Client, Egress
-from crawlerd.net.errors import NetError
-from crawlerd.net.inflate import capped
-from crawlerd.net.target import RequestTarget
 from crawlerd.saved_files import read_saved
 
 _FEEDBACK_SHOWN = 200
@@ -31,10 +23,6 @@ _JOB_STATES = ("queued", "parked", "abandoned")
 _STATES = (*STATES, *_JOB_STATES, "refused", "waiting", "stale", "differs")
 _OBSTACLE_OF_CODE = {"awaits_approval": "waiting", "discovery_differs": "differs", "not_stored": "differs"}
 _DETAILS = ("message", "url", "expected", "found", "fix")
-_REQUIRED_KEYS = {
-    "status": {"catalogId", "entryVersion"},
-    "feedback": {"time", "code", "catalogId", "count", *_DETAILS},
-}
 
 
 @click.command(
@@ -82,11 +70,14 @@ def status(
     _check_url_options(url, chosen, key_id, key_file, failing=failing, feedback=feedback)
     settings = common.load_settings(config)
     if url:
-        key = _read_key(key_id, key_file)
+        from crawlerd.cli.status_url import ask_each  # Only --url needs an HTTP client.
+
+        key = (key_id, read_saved(key_file, MIB)) if key_id and key_file else None
+        replies = ask_each(settings, url, "feedback" if feedback else "status", chosen, key, _FEEDBACK_SHOWN)
         if feedback:
-            _show_feedback(_ask_each(settings, url, "feedback", chosen, key), as_json=as_json)
+            _show_feedback(replies, as_json=as_json)
         else:
-            _show_remote_catalogs(_ask_each(settings, url, "status", chosen, key), states, as_json=as_json)
+            _show_remote_catalogs(replies, states, as_json=as_json)
         return
     with common.open_database(settings) as database:
         if feedback:
@@ -115,12 +106,6 @@ def _check_url_options(
         raise click.UsageError("--key-id and --key-file go together, with --url")
     if url and chosen.providers:
         raise click.UsageError("--provider needs the database, so it does not go with --url")
-
-
-def _read_key(key_id: str | None, key_file: str | None) -> tuple[str, str] | None:
-    if not key_id or not key_file:
-        return None
-    return key_id, read_saved(key_file, MIB)
 
 
 def _show_remote_catalogs(replies: list[Any], states: tuple[str, ...], *, as_json: bool) -> None:
@@ -233,49 +218,6 @@ def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
         common.print_json(joined)
     else:
         _print_feedback(joined["items"])
-
-
-def _ask_each(
-    settings: Settings, url: str, route: str, chosen: Selection, key: tuple[str, str] | None
-) -> list[Any]:
-    """Sends a request for each chosen node and catalog, since the routes take one of each."""
-    replies = []
-    for node in chosen.nodes:
-        signer = Signer(node, *key) if key else None
-        for catalog in chosen.catalogs or ("",):
-            query = {"subscriberId": node, "catalogId": catalog, "limit": _FEEDBACK_SHOWN}
-            replies.append(_ask(settings, url, route, query, signer))
-    return replies
-
-
-def _ask(settings: Settings, url: str, route: str, query: dict[str, object], signer: Signer | None) -> Any:
-    try:
-        base = RequestTarget.parse(url)
-        prefix = base.path.rstrip("/").removesuffix("/status").removesuffix("/feedback") or "/crawl"
-        target = base._replace(path=f"{prefix}/{route}?{urlencode(query)}")
-        headers = {"Authorization": signer.authorization(b"", time.time())} if signer else {}
-        deadline = time.monotonic() + settings.fetch_timeout_seconds
-        with Client(egress=Egress.of(settings)).open("GET", target, deadline, headers) as response:
-            body = b"".join(capped(response.chunks(), 256 * MIB, "the reply"))
-        if response.status != 200:
-            raise CrawlerdError(
-                f"the crawler answered HTTP {response.status}: {body[:300].decode(errors='replace').strip()}"
-            )
-        reply = orjson.loads(body)
-        if not _is_reply_of(route, reply):
-            raise CrawlerdError(f"the reply is not a crawler's {route}; check --url")
-        return reply
-    except (NetError, orjson.JSONDecodeError) as error:
-        raise CrawlerdError(f"no usable reply from the crawler: {error}") from None
-
-
-def _is_reply_of(route: str, reply: object) -> bool:
-    items = reply
-    if route == "feedback" and isinstance(reply, dict):
-        items = reply.get("items")
-    if not isinstance(items, list):
-        return False
-    return all(isinstance(item, dict) and item.keys() >= _REQUIRED_KEYS[route] for item in items)
 
 
 def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:

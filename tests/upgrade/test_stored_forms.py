@@ -12,6 +12,7 @@ from crawlerd.blobs import Blobs
 from crawlerd.catalog.push import deliveries
 from crawlerd.db.database import Database, Dsn
 from crawlerd.db.migrate import migrate
+from crawlerd.sandbox.network import NETWORK
 from tests.catalog.onix.test_import import GoCrawler
 from tests.support import goods, page
 from tests.upgrade.old_world import OldWorld
@@ -68,7 +69,7 @@ def test_deliveries_keep_their_meaning(world, released_code, commits):
     for commit in commits:
         world.release = released_code(commit)
         publisher = world.publisher(f"go-{commit}.example")
-        publisher.publish(goods(f"go-{commit}"))
+        publisher.publish(goods(f"go-{commit}"), networkIds=[NETWORK])
         go.synced(publisher, f"go-{commit}")
         world.released("import-onix")
         world.take_offline(publisher)  # so that the delivery keeps what the import left

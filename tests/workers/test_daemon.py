@@ -34,7 +34,12 @@ def test_a_catalog_that_kills_its_worker_is_parked_and_bystanders_are_not(world)
     daemon = world.daemon()
 
     def kill_the_worker(request):
-        os.kill(wait_for(lambda: is_alive(pid := daemon.child("fetcher-0")) and pid), signal.SIGKILL)
+        [job] = world.sql(
+            "SELECT holder FROM crawlerd.job JOIN crawlerd.catalog ON key = id::text WHERE catalog_id = %(id)s",
+            id=ID,
+        )
+        slot = job.holder.partition("/")[2]
+        os.kill(wait_for(lambda: is_alive(pid := daemon.child(slot)) and pid), signal.SIGKILL)
         return ()
 
     mill.auto_index = False

@@ -11,7 +11,7 @@ from crawlerd.workers.shares import Shares
 
 
 def lease(kind, owner):
-    return queue.Lease(kind, "", f"={owner}", 0, 0, 0, False, None, 0, 0, 0)
+    return queue.Lease(kind, "", f"={owner}", queue.Priority.FRESH, 0, 0, 0, False, None, 0, 0, 0)
 
 
 class Threads:
