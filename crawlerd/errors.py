@@ -1,9 +1,16 @@
 """The faults that crawlerd expects. A command prints them as one message, without a traceback."""
 
+import errno
 from collections.abc import Iterable
 from typing import TypeVar
 
 _Error = TypeVar("_Error", bound=BaseException)
+_LACKING = {
+    errno.EMFILE: "file descriptors; raise LimitNOFILE or `ulimit -n`",
+    errno.ENFILE: "file descriptors",
+    errno.ENOMEM: "memory",
+    errno.ENOBUFS: "memory for sockets",
+}
 
 
 class CrawlerdError(Exception):
@@ -22,8 +29,27 @@ class OverLimit(CrawlerdError):
     """A request that would exceed a documented limit. It may succeed later."""
 
 
-class NoTemporarySpace(CrawlerdError):
-    """The temporary folder is full or gone. That is this node's fault, and not the job's."""
+class Shortage(CrawlerdError):
+    """This node lacks something for now, such as memory. That is never the fault of a job or of a server."""
+
+
+class NoTemporarySpace(Shortage):
+    """The temporary folder is full or gone."""
+
+
+def shortage(error: BaseException | None) -> Shortage | None:
+    """The shortage that an error or one of its causes reports, if any does."""
+    while error:
+        if isinstance(error, Shortage):
+            return error
+        if isinstance(error, MemoryError):
+            return Shortage("this node has run out of memory")
+        if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+            return Shortage("this node cannot start another thread")
+        if isinstance(error, OSError) and error.errno in _LACKING:
+            return Shortage(f"this node has run out of {_LACKING[error.errno]}")
+        error = error.__cause__
+    return None
 
 
 def without_traceback(error: _Error) -> _Error:

@@ -6,7 +6,9 @@ import os
 import signal
 import socket
 import tempfile
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from crawlerd.errors import CrawlerdError
@@ -14,6 +16,7 @@ from crawlerd.errors import CrawlerdError
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
+_EXTEND_EVERY_SECONDS = 2.0
 
 
 def die_with(parent: int) -> None:
@@ -22,6 +25,13 @@ def die_with(parent: int) -> None:
         _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
@@ -94,3 +104,21 @@ def notify_systemd(address: str | None, state: str) -> None:
             sock.sendto(
                 state.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address
             )
+
+
+@contextmanager
+def extending_start_timeout() -> Iterator[None]:
+    """Keeps systemd from killing a start that takes long. The thread ends with the block, before any fork."""
+    done = threading.Event()
+
+    def keep_extending() -> None:
+        while not done.wait(_EXTEND_EVERY_SECONDS):
+            notify_systemd(os.environ.get("NOTIFY_SOCKET"), "EXTEND_TIMEOUT_USEC=60000000")
+
+    thread = threading.Thread(target=keep_extending)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -10,6 +10,7 @@ class NotReady(Enum):
 
     DATABASE = "database unavailable"
     TEMPORARY_FOLDER = "temporary folder unusable"
+    SHORTAGE = "short of memory, threads or file descriptors"
     CRASH_LOOP = "a worker keeps crashing"
 
 

@@ -1,6 +1,7 @@
 """Makes untrusted text safe to print and store, and parses and formats times."""
 
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 # Controls, line separators, bidirectional overrides and lone surrogates.
@@ -34,3 +35,9 @@ def parse_time(value: object) -> datetime | None:
 def format_time(moment: datetime, *, fraction: bool = False) -> str:
     precision = "auto" if fraction else "seconds"
     return moment.astimezone(UTC).isoformat(timespec=precision).removesuffix("+00:00") + "Z"
+
+
+def some_of(names: Collection[str], limit: int = 3) -> str:
+    """The first few names in order, and how many more there are."""
+    shown = ", ".join(sorted(names)[:limit])
+    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown

@@ -84,6 +84,26 @@ CREATE TABLE crawlerd.node (
 );
 
 
+-- The last archiveSeconds, historySeconds and webRetention that a configuration named.
+CREATE TABLE crawlerd.retention (
+    name text PRIMARY KEY,
+    seconds float8 NOT NULL
+);
+
+-- The key that nodes without apiKey use.
+CREATE TABLE crawlerd.operator_key (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    key text NOT NULL DEFAULT replace(gen_random_uuid()::text || gen_random_uuid()::text, '-', '')
+);
+INSERT INTO crawlerd.operator_key DEFAULT VALUES;
+
+-- Console sessions that were signed out. Their cookies are signed, so they would otherwise work until they expire.
+CREATE TABLE crawlerd.ended_session (
+    id text PRIMARY KEY,
+    expires_at timestamptz NOT NULL
+);
+
+
 -- BLOBS: CATALOG FILES AND WEB BODIES
 
 -- Bytes under their SHA-256. A blob is deleted when no record holds it and keep_until has passed.
@@ -120,7 +140,7 @@ CREATE INDEX loose_object_by_due ON crawlerd.loose_object (location, delete_at);
 
 -- CATALOGS: LISTING NETWORKS AND POLLING INDEXES
 
--- The networks in the configuration, and others that a trigger has named.
+-- The networks in the configuration, and others that the operator has triggered.
 CREATE TABLE crawlerd.network (
     id text COLLATE "C" PRIMARY KEY,
     configured boolean NOT NULL DEFAULT false,
@@ -134,7 +154,9 @@ CREATE TABLE crawlerd.network (
     -- The network has left the configuration. It stays in the scope until every configured network has been listed.
     leaving boolean NOT NULL DEFAULT false,
     -- The error of each subscriber whose registry record could not be followed completely.
-    record_errors jsonb NOT NULL DEFAULT '{}'
+    record_errors jsonb NOT NULL DEFAULT '{}',
+    -- The operator has admitted the sellers of this network, although it is not configured.
+    approved boolean NOT NULL DEFAULT false
 );
 
 -- The subscribers that the registry lists in each network.
@@ -174,7 +196,9 @@ CREATE TABLE crawlerd.catalog_index (
     -- The index has been unreadable for longer than maxStaleSeconds.
     stale boolean NOT NULL DEFAULT false,
     -- `crawlerd retry` has asked for a poll, which has not happened yet.
-    retried boolean NOT NULL DEFAULT false
+    retried boolean NOT NULL DEFAULT false,
+    -- A poll asks the registry again about keys that it cached before this time. A stranger's trigger leaves it alone.
+    keys_wanted_at timestamptz NOT NULL DEFAULT now()
 ) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX catalog_index_by_due ON crawlerd.catalog_index (next_poll_at);
 -- Every node regularly reads the stored scope, to compare it with its own configuration.
@@ -195,11 +219,17 @@ CREATE INDEX lister_by_subscriber ON crawlerd.lister (subscriber);
 -- The keys that signed stored entries and files. Signatures are checked against the registry, not against this table.
 CREATE TABLE crawlerd.signing_key (
     node_id text COLLATE "C",
+    -- The key's name, which other tables use too. It is the registry's id, with a suffix if other bytes had the id first.
     key_id text COLLATE "C",
+    -- The registry says that the key is revoked or suspended, or two polls in a row have missed it.
     revoked boolean NOT NULL,
     memberships text[],
     url text NOT NULL,
     added_at timestamptz NOT NULL DEFAULT now(),
+    -- At the last poll the registry had no such key, or had other bytes under its id.
+    is_missing boolean NOT NULL DEFAULT false,
+    -- In base64. NULL until the first poll if release 1.0.0 stored the row.
+    public_key text,
     PRIMARY KEY (node_id, key_id)
 );
 
@@ -217,7 +247,9 @@ CREATE TABLE crawlerd.trigger_run (
     counts json,
     -- A trigger of one seller lists no network, and polls these indexes.
     subscriber text,
-    indexes uuid[] NOT NULL DEFAULT '{}'
+    indexes uuid[] NOT NULL DEFAULT '{}',
+    -- A caller with the operator's key has started or joined the run.
+    has_key boolean NOT NULL DEFAULT false
 );
 -- At most one run for the same networks waits to start, and further triggers join that run.
 CREATE UNIQUE INDEX trigger_run_one_pending ON crawlerd.trigger_run (networks_hash) WHERE started_at IS NULL;
@@ -280,6 +312,8 @@ CREATE TABLE crawlerd.catalog (
     restored text CHECK (restored IN ('unread', 'read')),
     -- Since when Discovery is behind. Read it only while the entry is not synced, or a newer entry is refused.
     behind_since timestamptz NOT NULL DEFAULT now(),
+    -- The last entryVersion that each earlier key signed. If the entry's own key is revoked, these are the ones to beat.
+    versions_by_key json,
     UNIQUE (node_id, catalog_id)
 ) WITH (fillfactor = 60, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX catalog_by_index ON crawlerd.catalog (index_id);
@@ -461,7 +495,9 @@ CREATE TABLE crawlerd.target (
     -- The end of the latest Retry-After. No fetcher pushes before then.
     paused_until timestamptz,
     -- The size of the smallest request that got a 413. Later pushes are split into smaller parts.
-    refused_bytes integer
+    refused_bytes integer,
+    -- crawlerd's database was restored, so the target may hold catalogs that no row knows of.
+    may_hold_unknown boolean NOT NULL DEFAULT false
 );
 CREATE UNIQUE INDEX target_one_in_force ON crawlerd.target (in_force) WHERE in_force;
 INSERT INTO crawlerd.target VALUES (1, NULL, true);

@@ -1,7 +1,9 @@
 import os
 import secrets
+import tempfile
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -138,3 +140,11 @@ def unpack(commit, folder):
     if not unpack_commit(commit, folder):
         pytest.skip(f"git lacks the released commit {commit}; a shallow clone needs `git fetch --unshallow`")
     return folder
+
+
+@pytest.fixture
+def state_home():
+    """A folder for the embedded database, which Postgres's own user can reach."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o711)
+        yield Path(folder)

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -142,6 +143,10 @@ class Daemon:
             env=environment(**{"HTTP_ADDR": "127.0.0.1:0", "CRAWLERD_WORKERS": 1, **env}),
         )
         self.output, self._records = [], []
+        config = arguments[arguments.index("--config") :][:2] if "--config" in arguments else ()
+        self._console = lambda *more: crawlerd("console", *config, *more, **env).stdout.strip()
+        self.signs_in = not {"CRAWLD_API_KEY", "CRAWLERD_API_KEY"} & env.keys()
+        """Whether requests to the console get the key that crawlerd made."""
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         wait_for(lambda: self.logged("ready") or self.process.poll() is not None, 60)
@@ -175,7 +180,16 @@ class Daemon:
             pids += children_of(pid)
         return pids
 
+    def sign_in_link(self):
+        return self._console("--url", self.url)
+
+    @cached_property
+    def bearer(self):
+        return {"Authorization": f"Bearer {self._console('--show-key')}"}
+
     def request(self, method, path, **options):
+        if self.signs_in and path.startswith("/console"):
+            options["headers"] = self.bearer | options.get("headers", {})
         options = {"retries": False, "timeout": 60, "redirect": False, **options}
         # A new connection each time: the server may close an idle one just as it is reused.
         return urllib3.PoolManager().request(method, self.url + path, **options)
@@ -233,6 +247,7 @@ class World(Sandbox):
 
     def daemon(self, *arguments, env=None, **keys):
         self._daemons.append(Daemon("--config", self.config(**keys), *arguments, **env or {}))
+        self._daemons[-1].signs_in &= "apiKey" not in self.keys | keys
         return self._daemons[-1]
 
     def status(self, catalog_id, node=None):

@@ -39,7 +39,7 @@ PURE = """
 """Modules that do no I/O. Each may import only the others, and what PURE_LIBRARIES names."""
 
 PURE_LIBRARIES = """
-    base64 binascii bisect codecs collections contextlib dataclasses datetime decimal difflib email.utils enum
+    base64 binascii bisect codecs collections contextlib dataclasses datetime decimal difflib email.utils enum errno
     functools hashlib heapq html http.HTTPStatus io ipaddress itertools
     json math operator os.path.commonprefix re string struct threading.Lock
     typing unicodedata urllib.parse uuid xml.parsers zlib

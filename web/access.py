@@ -9,7 +9,9 @@ from urllib.parse import urlsplit
 from falcon import Request, Response
 
 from crawlerd.config.settings import Settings, is_loopback
+from crawlerd.db import operator_key
 
+from .context import Context
 from .proxy import is_forwarded, public_host
 from .replies import Refusal
 
@@ -19,13 +21,13 @@ SESSION_COOKIE = "crawlerd_session"
 _BEFORE_SIGNING_IN = re.compile(rf"{CONSOLE}/(sign-in|sign-out|static/[^/]+)")
 
 
-def has_api_key(req: Request, settings: Settings) -> bool:
+def has_api_key(req: Request, context: Context) -> bool:
     scheme, _, given = (req.auth or "").partition(" ")
-    return scheme.lower() == "bearer" and is_api_key(given.strip(), settings)
+    return scheme.lower() == "bearer" and is_api_key(given.strip(), context)
 
 
-def is_api_key(given: str, settings: Settings) -> bool:
-    return bool(settings.api_key) and hmac.compare_digest(given.encode(), settings.api_key.encode())
+def is_api_key(given: str, context: Context) -> bool:
+    return hmac.compare_digest(given.encode(), context.key.encode())
 
 
 def unauthorized() -> Refusal:
@@ -36,20 +38,15 @@ def is_console(req: Request) -> bool:
     return f"{req.path}/".startswith(f"{CONSOLE}/")
 
 
-def session_cookie(settings: Settings, expires: int) -> str:
-    """Signs the expiry time with the API key. So every node accepts the cookie, until the key changes."""
-    return f"{expires}.{hmac.new(settings.api_key.encode(), b'console %d' % expires, 'sha256').hexdigest()}"
-
-
-def _is_allowed_console_request(req: Request, settings: Settings) -> bool:
+def _is_allowed_console_request(req: Request, context: Context) -> bool:
     """Whether the request is for the sign-in pages, or is for the console and has a valid session cookie."""
     if _BEFORE_SIGNING_IN.fullmatch(req.path):
         return True
     cookie = req.cookies.get(SESSION_COOKIE, "")
-    if not is_console(req) or not (parts := re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", cookie)):
-        return False
-    return time.time() < int(parts[1]) and hmac.compare_digest(
-        cookie, session_cookie(settings, int(parts[1]))
+    return (
+        is_console(req)
+        and bool(cookie)
+        and operator_key.is_valid(context.database, context.key, "session", cookie)
     )
 
 
@@ -83,26 +80,27 @@ def _require_loopback(req: Request, settings: Settings) -> None:
 
 
 class Access:
-    """Middleware that requires the API key, or a loopback caller if no key is set.
+    """Middleware that requires the API key, or for /v1 a loopback caller if apiKey is not set.
 
     The probes are public, and the catalog routes check their callers themselves.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     def process_request(self, req: Request, resp: Response) -> None:
-        settings = self._settings
+        context, settings = self._context, self._context.settings
         if req.path in PROBES or req.context.get("is_catalog_route"):
             return
         if req.method not in ("GET", "HEAD") and is_console(req) and _is_cross_origin(req):
             raise Refusal(
                 403, "a page of another origin sent this request, or a proxy did not pass on its Host"
             )
-        if not settings.api_key:
-            _require_loopback(req, settings)
-        elif not has_api_key(req, settings) and not _is_allowed_console_request(req, settings):
+        if has_api_key(req, context) or _is_allowed_console_request(req, context):
+            return
+        if settings.api_key or is_console(req):
             raise unauthorized()
+        _require_loopback(req, settings)
 
 
 class TokenBucket:

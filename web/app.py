@@ -45,7 +45,7 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
             _EveryRequest(context),
             SubPath(),
             console.RootRedirect(context),
-            Access(context.settings),
+            Access(context),
         ]
     )
     app.add_error_handler(Exception, _on_error)
@@ -60,8 +60,8 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
 def _on_error(req: Request, resp: Response, error: Exception, params: dict[str, Any]) -> None:
     refusal = _as_refusal(req, error)
     resp.set_headers(refusal.headers)
-    if run_unsent.needs_sign_in(req, refusal):
-        run_unsent.ask_for_key(req, resp)
+    if run_unsent.is_the_form(req) and (refusal.status == 401 or isinstance(error, DatabaseUnavailable)):
+        run_unsent.give_back(req, resp, 401 if refusal.status == 401 else 503)
     elif is_console(req) and "text/html" in req.accept:
         console.send_refusal(req, resp, refusal)
     elif refusal.plain:

@@ -11,7 +11,7 @@ from crawlerd.catalog.formats.index import is_path_safe
 from crawlerd.catalog.poll import triggers
 from crawlerd.catalog.poll.networks import scope
 
-from .access import TokenBucket, has_api_key, unauthorized
+from .access import has_api_key, unauthorized
 from .context import Context
 from .publisher_auth import PublisherAuth
 from .replies import Refusal, page_size, param, read_body, read_object, send_json
@@ -82,9 +82,6 @@ class _CatalogRoutes:
         self._context = context
         self._database = context.database
         self._auth = PublisherAuth(context)
-        self._out_of_scope_limit = TokenBucket(
-            10, MAX_TRIGGER_NETWORKS, "too many triggers for networks outside the scope"
-        )
 
     def on_post_trigger(self, req: Request, resp: Response) -> None:
         networks, subscriber = _read_trigger(req)
@@ -105,12 +102,12 @@ class _CatalogRoutes:
         settings = self._context.settings
         if settings.registry_id != "dediregistry":
             raise Refusal(500, "catalogcrawler: no RegistryMetadataLookup configured (use dediregistry)")
-        outside = set(networks) - scope(self._database)
-        if outside and not has_api_key(req, settings):
+        has_key = has_api_key(req, self._context)
+        if not has_key and set(networks) - scope(self._database):
             if settings.api_key:
                 raise unauthorized()
-            self._out_of_scope_limit.spend(len(outside))
-        return self._database.transact(lambda db: triggers.request(db, networks))
+            raise Refusal(403, "a trigger for a network that is not configured needs the operator's key")
+        return self._database.transact(lambda db: triggers.request(db, networks, has_key=has_key))
 
     # ONIX's crawler does not check the method.
     on_get_trigger = on_put_trigger = on_patch_trigger = on_delete_trigger = on_post_trigger

@@ -4,8 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from crawlerd.config.settings import Settings
+from crawlerd.db import operator_key
 from crawlerd.db.database import Database
 from crawlerd.errors import OverLimit
 from crawlerd.metrics import Metrics
@@ -23,6 +25,10 @@ class Context:
     counts: SharedCounts
     stopping: threading.Event = field(default_factory=threading.Event)
     _waiting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_WAITING_CALLS))
+
+    @cached_property
+    def key(self) -> str:
+        return operator_key.of(self.database, self.settings)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

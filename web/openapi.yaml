@@ -47,6 +47,7 @@ components:
         abandoned: *flag
         abandonedAt: *time
         lastError: *text
+        keyIds: {type: array, items: *text, description: The keys that signed its entry and its files.}
         heldBack: {type: string, description: The signed content that was not sent to Discovery.}
         updatedAt: *time
         indexLastPolledAt: *time

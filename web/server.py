@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _DATABASE_CONNECTIONS = 4
 _DATABASE_TIMEOUT = 5.0
+_KEEP_ALIVE_SECONDS = 620
+"""A load balancer must close an idle connection first. Most do so after 60 s, and Google's after 600 s."""
 _MAX_CLIENTS = 900  # below the usual limit of 1,024 open files
 
 
@@ -83,6 +85,7 @@ def serve(
                 "worker_connections": _MAX_CLIENTS,
                 "graceful_timeout": int(settings.shutdown_grace_seconds),
                 "timeout": 15,
+                "keepalive": _KEEP_ALIVE_SECONDS,
                 "loglevel": "critical",
                 "logger_class": _ExceptionLogger,
                 "control_socket_disable": True,

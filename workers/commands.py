@@ -40,7 +40,7 @@ def serve(config: str | None, workers: int | None, roles: str | None) -> None:
     check_files(settings)
     config_from(settings)
     with daemon.listen(settings) as listener, common.open_database(settings) as database:
-        daemon.serve(settings, database, listener)
+        daemon.serve(common.with_stored_retentions(settings, database), database, listener)
 
 
 @click.command(epilog=common.example("crawlerd sync --config crawlerd.yaml --json"))
@@ -55,7 +55,7 @@ def sync(config: str | None, workers: int | None, dry_run: bool, as_json: bool) 
     started = time.monotonic()
     settings = common.load_settings(config, catalogs=True, workers=workers)
     check_files(settings)
-    with common.open_database(settings, migrated=not dry_run) as database:
+    with common.open_database(settings, "as it is" if dry_run else "write") as database:
         common.quieten(settings)
         if dry_run:
             summary = one_pass.dry_run(settings, database)

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.admin import config_agreement
 from crawlerd.config.load import risky_settings
 from crawlerd.config.settings import Settings
-from crawlerd.db import leadership
+from crawlerd.db import embedded, leadership
 from crawlerd.db.database import Database, DatabaseUnavailable
 from crawlerd.db.leadership import Member
 from crawlerd.db.queue import JobKind
@@ -34,6 +35,7 @@ from .supervisor import Child, Heartbeat, Supervisor
 log = logging.getLogger(__name__)
 
 _LEAVING_PATIENCE = 2.0
+_CHECK_POSTGRES_SECONDS = 2.0
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -88,9 +90,13 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
             )
             log.info("ready", extra=about)
             process.notify_systemd(systemd, "READY=1")
+            cluster, check_at = None if settings.db_dsn else embedded.Cluster(embedded.default_folder()), 0.0
             while not supervisor.stop_requests:
                 process.notify_systemd(systemd, "WATCHDOG=1")
                 supervisor.check_children(0.25)
+                if cluster and time.monotonic() >= check_at:
+                    check_at = time.monotonic() + _CHECK_POSTGRES_SECONDS
+                    cluster.restart_if_down()
             log.info("stopping")
             process.notify_systemd(systemd, "STOPPING=1")
             listener.close()

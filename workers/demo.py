@@ -141,7 +141,10 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
                 f"{url}/v1/runs",
                 json={"seeds": [network.site_url], "follow_links": True, "depth": "deep"},
             )
+            sign_in = [*command[:3], "console", "--config", str(config), "--url", url]
+            link = subprocess.run(sign_in, capture_output=True, text=True, env=environment, check=True).stdout
             common.say(f"The console is at {url}/console. Ctrl-C stops it.")
+            common.say(f"Sign in within five minutes: {link.strip()}")
             common.say(f"Commands work on it too: crawlerd status --config {config}")
             while daemon.poll() is None:
                 network.step()
@@ -152,7 +155,7 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
 
 
 def _run(config: Path, name: str, *flags: str) -> Any:
-    """Runs a command and returns its JSON. Exit code 1 is part of the story, so only heartbeat_timeout is an error."""
+    """Runs a command and returns its JSON. Exit code 1 is part of the story, so only no output is an error."""
     command = [sys.executable, "-m", "crawlerd", name, *flags, "--json", "--config", str(config)]
     done = subprocess.run(command, capture_output=True, text=True, env=_own_environment())
     if not done.stdout:

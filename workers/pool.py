@@ -1,7 +1,6 @@
 """The fetcher processes of one node, for the daemon and for commands that work until something is done."""
 
 import logging
-import os
 import secrets
 import signal
 import time
@@ -87,7 +86,8 @@ class Pool:
         """Runs a fetcher. The one with no `number` runs the suspects."""
         settings, slot = self.settings, _SUSPECTS_SLOT if number is None else f"fetcher-{number}"
         if settings.pin_workers and number is not None:
-            process.pin_to_core(os.getppid() + number)
+            # The first core is chosen at random, since containers that share a host all have the same process ids.
+            process.pin_to_core(int(self.node_id, 16) + number)
         process.share_one_heap()
         if self.counts:
             self.counts.count_as(slot)

@@ -17,7 +17,7 @@ from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.outage import RETRY_SECONDS, StorageGate
 from crawlerd.db.queue import URGENT_NOTICE, JobKind, Lease, LeaseLost, Leaser, Priority
 from crawlerd.db.scratch import OnlyOneConnection
-from crawlerd.errors import NoTemporarySpace
+from crawlerd.errors import Shortage, shortage
 
 from .leasing import Jobs, KindLeaser
 from .shares import Shares
@@ -148,10 +148,11 @@ class Worker:
         try:
             if steps := leaser.kind.run(lease):
                 await steps
-        except BaseException as error:
+        except BaseException as raised:
+            error = shortage(raised) or raised
             for gate in leaser.gates:
                 gate.ended(lease, error)
-            if isinstance(error, DatabaseUnavailable | LeaseLost | NoTemporarySpace):
+            if isinstance(error, DatabaseUnavailable | LeaseLost | Shortage):
                 return lease, "cut off"
             log.exception("a %s job failed unexpectedly", lease.kind)
             return lease, "crashed"

@@ -10,15 +10,16 @@ from crawlerd.catalog.archive import prune as pruning
 from crawlerd.catalog.audit import audits
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.kinds import KINDS, LIST, POLL, SYNC
-from crawlerd.catalog.poll import indexes, triggers
+from crawlerd.catalog.kinds import AUDIT, KINDS, LIST, POLL, SYNC
+from crawlerd.catalog.poll import indexes, networks, triggers
 from crawlerd.catalog.push import deliveries
 from crawlerd.catalog.sync import takedowns
 from crawlerd.config.settings import Settings
-from crawlerd.db import queue
-from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
+from crawlerd.db import queue, retention
+from crawlerd.db.leadership import CLOCK_CHECK_SECONDS, PRUNE_BATCH, Chore, prune_every
 from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, from_column
+from crawlerd.net.retry import LONGEST_PAUSE
 
 SQL = Statements(__file__, indexes.SQL)
 _BATCH = {"limit": PRUNE_BATCH}
@@ -55,6 +56,7 @@ def housekeeping(settings: Settings) -> list[Chore]:
     archive_every = max(1.0, prune_every(settings.archive_seconds))
     every = prune_every(settings.history_seconds)
     return [
+        Chore("catalog.clock", CLOCK_CHECK_SECONDS, partial(undo_future_times, settings=settings)),
         Chore("catalog.confirm", 0, partial(deliveries.doubt_unconfirmed, limit=PRUNE_BATCH)),
         Chore("catalog.lapse", 0, partial(lapse, settings=settings)),
         Chore("catalog.stale", 0, partial(mark_stale, settings=settings)),
@@ -62,7 +64,7 @@ def housekeeping(settings: Settings) -> list[Chore]:
         Chore("catalog.sweep", settings.park_sweep_interval_seconds, Sweep(settings)),
         Chore("catalog.masters", settings.index_interval_seconds, AbsentMasters()),
         Chore("catalog.archive", archive_every, partial(prune_archive, settings=settings)),
-        Chore("catalog.prune_triggers", every, partial(triggers.prune, seconds=settings.history_seconds)),
+        Chore("catalog.prune_triggers", every, partial(prune_triggers, settings=settings)),
         Chore("catalog.prune_indexes", every, prune_indexes),
         Chore("catalog.prune_keys", every, prune_keys),
         Chore("catalog.prune_journal", every, partial(prune_journal, settings=settings)),
@@ -73,27 +75,37 @@ def housekeeping(settings: Settings) -> list[Chore]:
 
 def schedule(db: Queryable, settings: Settings) -> None:
     """Queues the listings and polls that are due. Like every job, it locks job rows first, to avoid deadlocks."""
-    networks = [row.id for row in db.rows(SQL["due_networks"], {"all": False})]
+    names = [row.id for row in db.rows(SQL["due_networks"], {"all": False})]
     due = db.records(_DueIndex, SQL["due_indexes"], _BATCH)
-    queue.ensure(db, LIST, (Job(network, network) for network in networks))
+    queue.ensure(db, LIST, (Job(network, network) for network in names))
     queue.ensure(db, POLL, (Job(row.id, row.owner) for row in due if row.is_polled))
-    _postpone(db, "postpone_networks", networks, settings)
+    _postpone(db, "postpone_networks", names, settings)
     _postpone(db, "postpone_indexes", [row.id for row in due], settings)
 
 
 def queue_everything(db: Queryable, settings: Settings) -> None:
     """Starts a `crawlerd sync`: queues every network and index, and ends the backoff of every waiting job."""
-    networks = [row.id for row in db.rows(SQL["due_networks"], {"all": True})]
-    queue.enqueue(db, LIST, (Job(network, network) for network in networks), Priority.BULK)
+    names = [row.id for row in db.rows(SQL["due_networks"], {"all": True})]
+    queue.enqueue(db, LIST, (Job(network, network) for network in names), Priority.BULK)
     queue.enqueue(db, POLL, db.records(Job, SQL["all_indexes"]), Priority.BULK)
     for kind in KINDS:
         queue.hurry(db, kind)
-    _postpone(db, "postpone_networks", networks, settings)
+    _postpone(db, "postpone_networks", names, settings)
 
 
 def _postpone(db: Queryable, statement: str, ids: list[str], settings: Settings) -> None:
     if ids:
         db.rows(SQL[statement], {"ids": ids, "interval": float(settings.index_interval_seconds)})
+
+
+def undo_future_times(db: Queryable, settings: Settings) -> None:
+    queue.undo_future_times(db, (*KINDS, AUDIT), settings.lease_seconds)
+    networks.shorten_waits(db, settings.index_interval_seconds)
+    limits = {
+        "longest_pause": LONGEST_PAUSE + 60,
+        "longest_confirmation": 2.0 * settings.fetch_timeout_seconds + 120,
+    }
+    db.rows(SQL["undo_future_times"], limits)
 
 
 def lapse(db: Queryable, settings: Settings) -> bool:
@@ -174,12 +186,17 @@ def prune_keys(db: Queryable) -> bool:
     return len(db.rows(SQL["prune_keys"], _BATCH)) == PRUNE_BATCH
 
 
+def prune_triggers(db: Queryable, settings: Settings) -> None:
+    triggers.prune(db, retention.in_force(db, settings).history_seconds)
+
+
 def prune_journal(db: Queryable, settings: Settings) -> bool:
+    settings = retention.in_force(db, settings)
     return pruning.journal(db, max(settings.history_seconds, settings.archive_seconds))
 
 
 def prune_feedback(db: Queryable, settings: Settings) -> bool:
-    return feedback.prune(db, float(settings.history_seconds)) == PRUNE_BATCH
+    return feedback.prune(db, float(retention.in_force(db, settings).history_seconds)) == PRUNE_BATCH
 
 
 def prune_takedowns(db: Queryable) -> bool:
@@ -187,4 +204,4 @@ def prune_takedowns(db: Queryable) -> bool:
 
 
 def prune_archive(db: Queryable, settings: Settings) -> bool:
-    return pruning.revisions(db, settings.archive_seconds)
+    return pruning.revisions(db, retention.in_force(db, settings).archive_seconds)

@@ -1,5 +1,8 @@
 -- name: due_networks
-SELECT id FROM crawlerd.network WHERE configured AND (next_list_at <= now() OR %(all)s);
+-- A network outside the configuration is listed for as long as Discovery holds a catalog of it.
+SELECT id FROM crawlerd.network WHERE (next_list_at <= now() OR %(all)s) AND (configured OR EXISTS (
+    SELECT FROM crawlerd.lister JOIN crawlerd.catalog USING (index_id) JOIN crawlerd.claim ON claim.catalog = catalog.id
+    WHERE lister.network = network.id AND held));
 
 -- name: postpone_networks
 UPDATE crawlerd.network SET next_list_at = now() + %(interval)s * interval '1s' WHERE id = ANY (ARRAY(
@@ -20,7 +23,7 @@ WHERE next_poll_at <= now() ORDER BY next_poll_at LIMIT %(limit)s;
 
 -- name: postpone_indexes
 -- Each index gets a fixed offset within the interval, from a hash of its id, so that polls are spread evenly.
-UPDATE crawlerd.catalog_index AS ix SET next_poll_at = now() + interval '1s' * %(interval)s * (
+UPDATE crawlerd.catalog_index AS ix SET keys_wanted_at = now(), next_poll_at = now() + interval '1s' * %(interval)s * (
     1 - mod(extract(epoch FROM now()) / %(interval)s::numeric + (hashtext(id::text) & 65535) / 65536.0, 1))
 WHERE id = ANY (ARRAY(
     SELECT id FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
@@ -58,6 +61,19 @@ UPDATE crawlerd.catalog_index SET stale = {is_stale} WHERE id = ANY (ARRAY(
     SELECT id FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
 ))
 RETURNING 1;
+
+-- name: undo_future_times
+-- These times lie further ahead than crawlerd sets them, so the database's clock was put back.
+WITH sellers AS (
+    DELETE FROM crawlerd.seller_trigger WHERE clock > now() + interval '1 minute'
+), pace AS (
+    DELETE FROM crawlerd.push_pace WHERE last_turn > now() + interval '1 minute' + 100 * gap
+), pause AS (
+    UPDATE crawlerd.target SET paused_until = NULL WHERE paused_until > now() + %(longest_pause)s * interval '1s'
+), missing AS (
+    UPDATE crawlerd.catalog SET missing_since = now() WHERE missing_since > now() + interval '1 minute' AND NOT lapsed
+)
+UPDATE crawlerd.delivery SET confirm_at = now() WHERE confirm_at > now() + %(longest_confirmation)s * interval '1s';
 
 -- name: now
 SELECT now();
@@ -98,7 +114,7 @@ DELETE FROM crawlerd.signing_key WHERE ctid = ANY (ARRAY(
       AND NOT EXISTS (
         SELECT FROM crawlerd.catalog LEFT JOIN crawlerd.revision AS kept
             ON kept.catalog = catalog.id AND number IN (catalog.revision, catalog.acked_revision)
-        WHERE catalog.node_id = key.node_id AND NOT tombstone AND (catalog.key_id = key.key_id OR key.key_id = ANY (key_ids))
+        WHERE catalog.node_id = key.node_id AND (catalog.key_id = key.key_id OR key.key_id = ANY (key_ids))
       )
     LIMIT %(limit)s
 ))

@@ -74,7 +74,9 @@ def job_kinds(
         metrics,
     )
     # A poll asks again about any key whose answer would be older than allowed by the time of the next poll.
-    key_max_age = math.inf if one_pass else settings.registry_cache_ttl - settings.index_interval_seconds
+    key_max_age = (
+        math.inf if one_pass else max(0, settings.registry_cache_ttl - settings.index_interval_seconds)
+    )
     poll = PollJob(settings, IndexStore(database), downloader, registry, reserve_memory, metrics, key_max_age)
     # The breaker comes last, because it spends a probe on each admission.
     gates = [target, throttle, *([breaker] if breaker else [])]

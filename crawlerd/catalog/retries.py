@@ -9,15 +9,24 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.queue import DONE, MAX_DEATHS, Lease, Verdict
-from crawlerd.errors import NoTemporarySpace
+from crawlerd.errors import shortage
 from crawlerd.net.retry import LONGEST_PAUSE
 
 log = logging.getLogger(__name__)
+
+_LONGEST_FREE_WAIT = 60.0
 
 
 def retry(fault: Fault, attempts: int, settings: Settings) -> Verdict:
     wait = backoff(attempts + 1, 1, 10 * settings.catalog_interval_seconds)
     return Verdict("retry", max(wait, min(fault.retry_after, LONGEST_PAUSE)))
+
+
+def after_pause(fault: Fault | None, job_age: float) -> Verdict | None:
+    """A job that meets a server's pause waits without using an attempt, for up to a minute in all."""
+    if fault and fault.code == "rate_limited" and job_age + fault.retry_after < _LONGEST_FREE_WAIT:
+        return Verdict("later", max(0.0, fault.retry_after))
+    return None
 
 
 def sync_verdict(fault: Fault | None, attempts: int, settings: Settings, *, got_further: bool) -> Verdict:
@@ -50,7 +59,7 @@ def as_faults(lease: Lease, *let_through: type[Exception]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, (Fault, DatabaseUnavailable, NoTemporarySpace, *let_through)):
+        if isinstance(error, (Fault, DatabaseUnavailable, *let_through)) or shortage(error):
             raise
         log.exception("unexpected error in a %s job", lease.kind)
         raise Fault("internal_error", f"the crawler met an unexpected {type(error).__name__}") from None

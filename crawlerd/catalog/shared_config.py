@@ -1,11 +1,9 @@
 """The settings that a whole fleet must share, and how to say what differs in them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from crawlerd.text import without_credentials
-
-_NAMES_SHOWN = 3
+from crawlerd.text import some_of, without_credentials
 
 
 class SharedConfig(NamedTuple):
@@ -28,13 +26,6 @@ def differences(config: SharedConfig, other: SharedConfig) -> list[str]:
 
 def _list_differences(setting: str, ours: frozenset[str], theirs: frozenset[str]) -> Iterator[str]:
     if added := ours - theirs:
-        yield f"{setting} adds {_some_of(added)}"
+        yield f"{setting} adds {without_credentials(some_of(added))}"
     if lacking := theirs - ours:
-        yield f"{setting} lacks {_some_of(lacking)}"
-
-
-def _some_of(names: Collection[str]) -> str:
-    shown = ", ".join(without_credentials(name) for name in sorted(names)[:_NAMES_SHOWN])
-    if len(names) <= _NAMES_SHOWN:
-        return shown
-    return f"{shown} and {len(names) - _NAMES_SHOWN} more"
+        yield f"{setting} lacks {without_credentials(some_of(lacking))}"

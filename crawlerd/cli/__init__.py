@@ -1,6 +1,7 @@
 """The `crawlerd` command. Subcommands are imported by name when they are used, which keeps start-up quick."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from crawlerd import __version__
-from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.errors import ConfigError, CrawlerdError, shortage
 from crawlerd.text import printable
 
 # Each command's function, and its line in `crawlerd --help`, which therefore imports none of them.
@@ -33,6 +34,10 @@ _COMMANDS = {
     "import-onix": ("cli.import_onix:import_onix", "Take over the cursors of the Go crawler."),
     "doctor": ("cli.doctor:doctor", "Check a configuration and the services that it names."),
     "apply": ("cli.operate:apply", "Put a file's target and scope in force for every node."),
+    "console": ("cli.access:console", "Print a link that signs in to the console."),
+    "networks": ("cli.access:outside_networks", "Approve or remove a network that a trigger admitted."),
+    "backup": ("cli.backup:backup", "Write the whole database to a file."),
+    "restore": ("cli.backup:restore", "Replace the whole database with a backup."),
     "migrate": ("cli.operate:migrate", "Bring the database's schema up to date."),
 }
 
@@ -56,7 +61,16 @@ class _Commands(click.Group):
         # Imports and parsed JSON create no cycles, so frequent collections would find nothing.
         gc.set_threshold(50_000, 20, 20)
         try:
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except BrokenPipeError:
+            raise
+        except (OSError, MemoryError) as error:
+            click.echo(f"crawlerd: {printable(str(shortage(error) or error))}", err=True)
+            # What stdout still buffers would fail again at exit, with a traceback.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
         except CrawlerdError as error:
             for line in str(error).splitlines():
                 click.echo(f"crawlerd: {printable(line)}", err=True)

@@ -43,7 +43,7 @@ def audit(config: str | None, chosen: Selection | None, repair: bool, as_json: b
     if not settings.discovery_read_url:
         raise ConfigError(["discoveryReadUrl: required for an audit; it is the URL of Discovery's search"])
     decisions, failure = [], None
-    with common.open_database(settings) as database:
+    with common.open_database(settings, "write" if repair else "read") as database:
         selection.require(database, wanted)
         _require_target(database, settings)
         try:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import PublicKey, decode_public_key
 from crawlerd.catalog.formats.proof import key_in_record
 from crawlerd.catalog.publisher.check import Checker, Report
-from crawlerd.catalog.publisher.folder import UntrustedFolder
+from crawlerd.catalog.publisher.folder import UntrustedFolder, unzipped
 from crawlerd.catalog.publisher.upload import Upload
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB, Settings
@@ -21,6 +22,7 @@ from crawlerd.saved_files import read_saved
 from crawlerd.text import printable
 
 _ANY_KEY_ID = ""
+_NOT_PROVED = "The times and the state in catalogs.json are the operator's own record, and are not proved"
 
 
 @click.command(
@@ -60,7 +62,7 @@ def check(
 ) -> None:
     """Verify a publisher's index and every file in it, as the daemon would. Warnings alone exit 0.
 
-    DIR is a folder before upload, or one from `crawlerd export --proof`, which needs no network.
+    DIR is a folder before upload, or one from `crawlerd export --proof`, which needs no network. It may be a zip.
     """
     if bool(location) == bool(subscriber) or bool(subscriber) != bool(network):
         raise click.UsageError("give INDEX_URL or DIR, or else --subscriber and --network")
@@ -85,6 +87,9 @@ def check(
 def _check_location(location: str, settings: Settings, keys: dict[str, PublicKey]) -> Report:
     if os.path.isdir(location):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
         return _check_folder(Path(location), settings, keys)
+    if zipfile.is_zipfile(location):
+        with unzipped(Path(location)) as folder:
+            return _check_folder(folder, settings, keys)
     if ":" not in location:
         raise click.UsageError(
             f"{printable(location)} is neither a folder nor a URL that starts with https://"
@@ -174,6 +179,7 @@ def _as_json(report: Report) -> dict[str, object]:
                 "entryVersion": each.entry_version,
                 "version": each.version,
                 "retired": each.version is None,
+                "keyIds": sorted(each.key_ids),
             }
             for each in report.seen
         ],
@@ -187,6 +193,7 @@ def _as_json(report: Report) -> dict[str, object]:
             }
             for each in report.proved
         ],
+        "notProved": _NOT_PROVED if report.proved else None,
         "trustedKeys": [
             {"nodeId": key.node_id, "keyId": key.key_id, "publicKey": key.public_key}
             for key in sorted(report.keys)
@@ -228,13 +235,16 @@ def _print_finding(catalog_id: str, fault: Fault) -> None:
 def _print_versions(report: Report) -> None:
     for each in report.seen:
         content = "retired" if each.version is None else f"version {each.version}"
-        common.say(f"{each.catalog_id}: entryVersion {each.entry_version}, {content}")
+        keys = " and ".join(sorted(each.key_ids))
+        common.say(f"{each.catalog_id}: entryVersion {each.entry_version}, {content}, signed with {keys}")
 
 
 def _print_proofs(report: Report) -> None:
     for each in report.proved:
         versions = f"entryVersion {each.entry_version}, version {each.version}"
         common.say(f"{each.file} is {each.catalog_id} as {each.node_id} signed it ({versions}).")
+    if report.proved:
+        common.say(f"{_NOT_PROVED}.")
     if report.keys:
         common.say("These keys were trusted. Compare them with the registry:")
     for key in sorted(report.keys):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -80,16 +80,21 @@ def quieten(settings: Settings) -> None:
     """Logs only errors, for a command whose summary repeats its log."""
     if settings.log_level != "debug":
         log.setLevel(logging.ERROR)
+        log.getChild("db").setLevel(logging.WARNING)  # No summary repeats the failures of the database.
 
 
 @contextmanager
-def open_database(settings: Settings, *, migrated: bool = True) -> Iterator["Database"]:
-    from crawlerd.db import checkup, embedded, migrate
+def open_database(
+    settings: Settings, use: Literal["read", "write", "as it is"] = "write"
+) -> Iterator["Database"]:
+    """To write, it migrates and stores the retentions. To read, it migrates only the embedded database."""
+    from crawlerd import process
+    from crawlerd.db import checkup, embedded, migrate, retention
     from crawlerd.db.database import Database, Dsn
 
     with ExitStack() as stack:
         if settings.db_dsn:
-            dsn = Dsn(settings.db_dsn, settings.db_direct_dsn)
+            dsn = Dsn(settings.db_dsn, settings.db_direct_dsn, settings.ca_file)
             log.info("database: %s", dsn)
         else:
             log.info("database: embedded, in %s", folder := embedded.default_folder())
@@ -99,9 +104,23 @@ def open_database(settings: Settings, *, migrated: bool = True) -> Iterator["Dat
         database.wait_until_ready(_DATABASE_WAIT_SECONDS)
         if settings.db_dsn:
             checkup.require_own_sessions(database)
-        for name in migrate.migrate(database) if migrated else ():
-            log.debug("applied %s", name)
+        if use == "read" and settings.db_dsn:
+            migrate.require_current(database)
+        elif use != "as it is":
+            with process.extending_start_timeout():
+                for name in migrate.migrate(database):
+                    log.debug("applied %s", name)
+        if use == "write":
+            with database.direct() as session:
+                retention.store(session, settings)
         yield database
+
+
+def with_stored_retentions(settings: Settings, database: "Database") -> Settings:
+    from crawlerd.db import retention
+
+    with database.direct() as session:  # The pool would start a thread, and the caller may fork.
+        return retention.in_force(session, settings)
 
 
 def say(line: str = "", *, err: bool = False) -> None:

@@ -12,13 +12,13 @@ from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.crawl_output import OUTPUT_HELP, Output
 from crawlerd.cli.crawl_report import summarise, watching
 from crawlerd.config.settings import MIB, Settings
+from crawlerd.output_file import is_stdout
 from crawlerd.saved_files import read_saved
 from crawlerd.site.config import config_from
 from crawlerd.site.local.crawler import Crawl, Crawler
 from crawlerd.site.options.kinds import with_scheme
 from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
 from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
-from crawlerd.site.output.output_file import is_stdout
 from crawlerd.site.output.writer import Write, defaults_for
 from crawlerd.site.report.result import Result
 from crawlerd.site.store import ForgetfulStore

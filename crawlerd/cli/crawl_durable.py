@@ -47,6 +47,8 @@ def start(plan: Plan, settings: Settings, output: Output) -> Result:
         return _work(settings, database, plan.run_id, write)
 
     with common.open_database(settings) as database:
+        retention = common.with_stored_retentions(settings, database).web_retention
+        plan.config = replace(plan.config, retention=retention)
         return output.fill(plan.options, work)
 
 

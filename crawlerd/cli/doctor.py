@@ -111,9 +111,9 @@ def _database(settings: Settings) -> Iterator[CheckResult]:
             where = f"embedded, in {embedded.default_folder()}, with the programs in {find_binaries()}"
             yield CheckResult("database", "ok", where)
             return
-        both = Dsn(settings.db_dsn, settings.db_direct_dsn)
-        direct = settings.db_direct_dsn or settings.db_dsn
-        for key, dsn in (("dbDsn", settings.db_dsn), ("dbDirectDsn", settings.db_direct_dsn)):
+        both = Dsn(settings.db_dsn, settings.db_direct_dsn, settings.ca_file)
+        direct = both.direct or both.main
+        for key, dsn in (("dbDsn", both.main), ("dbDirectDsn", both.direct)):
             if dsn:
                 yield from _server(settings, key, Dsn(dsn), is_direct=dsn == direct)
         checkup.require_own_sessions(Database(both, patience=_DATABASE_TIMEOUT))
@@ -256,7 +256,7 @@ def _network(registry: Registry, network: str) -> CheckResult:
     found = f"{common.counted(len(listing), 'live subscriber')}, {len(with_index)} with an index"
     if not is_complete:
         return CheckResult(
-            name, "warning", f"{found}, but not every page was served", "Tell the registry's operator."
+            name, "warning", f"{found}, but the listing is not whole", "Tell the registry's operator."
         )
     if not with_index:
         return CheckResult(

@@ -76,7 +76,7 @@ def export(
             "--content, --select, --drop, --fields, --only-changes and --partial need --run or --name"
         )
     settings = common.load_settings(config)
-    with common.open_database(settings) as database:
+    with common.open_database(settings, "read") as database:
         if run:
             export_run(database, settings, run, request)
         elif name:

@@ -8,13 +8,13 @@ from crawlerd.cli.crawl_output import check_nothing_was_in_the_way
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
+from crawlerd.output_file import is_stdout
 from crawlerd.site.config import config_from
 from crawlerd.site.content.changes import REAL_CHANGES
 from crawlerd.site.durable import runs, whole_run
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import CrawlOptions, shape_of
 from crawlerd.site.options.table import Chosen, apply
-from crawlerd.site.output.output_file import is_stdout
 from crawlerd.site.output.writer import defaults_for, lacks_body, writer_for
 from crawlerd.site.postgres import datasets
 from crawlerd.text import printable

@@ -30,7 +30,7 @@ from crawlerd.cli import common, selecting
 def history(config: str | None, chosen: Selection | None, limit: int, as_json: bool) -> None:
     """Show each revision of a catalog, each push and each operator's act: what changed, and why."""
     chosen = selecting.required(chosen)
-    with common.open_database(common.load_settings(config)) as database:
+    with common.open_database(common.load_settings(config), "read") as database:
         events = reads.history(database, chosen, limit + 1)
         if not _are_all_acted_on(chosen, events):
             selection.require(database, chosen)

@@ -42,12 +42,12 @@ from crawlerd.text import without_credentials
 def import_onix(config: str | None, source: str | None, repush: bool, dry_run: bool, as_json: bool) -> None:
     """Take over the cursors of the Go crawler. Stop that first. It is safe to repeat."""
     settings = common.load_settings(config, catalogs=True)
-    with common.open_database(settings, migrated=not dry_run) as real:
+    with common.open_database(settings, "as it is" if dry_run else "write") as real:
         if not dry_run:
             config_agreement.require_agreement(
                 real, settings
             )  # before the slow part; taking over checks again
-        go_crawlers = Database(Dsn(source), patience=300) if source else real
+        go_crawlers = Database(Dsn(source, ca_file=settings.ca_file), patience=300) if source else real
         with go_crawlers.direct() as session:
             tables = store.read_tables(session)
         with ScratchDatabase(real, STATE_TABLES) if dry_run else nullcontext(real) as database:

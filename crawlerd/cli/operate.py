@@ -13,10 +13,10 @@ from crawlerd.catalog.admin.repairs import Grounds
 from crawlerd.catalog.admin.status import with_node
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
-from crawlerd.db import leadership
+from crawlerd.db import leadership, retention
 from crawlerd.db import migrate as migrations
 from crawlerd.db.sql import Queryable
-from crawlerd.text import format_time, without_credentials
+from crawlerd.text import format_time, some_of, without_credentials
 
 _WAITING_SHOWN = 200
 _note_option = click.option(
@@ -29,18 +29,23 @@ _reason_option = click.option("--reason", metavar="TEXT", default="", help="Why.
 @common.config_option
 def migrate(config: str | None) -> None:
     """Bring the database's schema up to date, then exit."""
-    with common.open_database(common.load_settings(config), migrated=False) as database:
+    settings = common.load_settings(config)
+    with common.open_database(settings, "as it is") as database:
         applied = migrations.migrate(database)
+        retention.store(database, settings)
     common.say(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
 
 
 @click.command(epilog=common.example("crawlerd apply --config crawlerd.yaml"))
 @common.config_option
 def apply(config: str | None) -> None:
-    """Put a file's discoveryPushUrl, networks and staticIndexUrls in force for every node."""
-    settings = common.load_settings(config, catalogs=True)
-    with common.open_database(settings) as database:
-        changes = database.transact(lambda db: config_agreement.apply(db, settings))
+    """Put a file's discoveryPushUrl, networks, staticIndexUrls and retentions in force for every node."""
+    settings = common.load_settings(config)
+    with common.open_database(settings, "as it is") as database:
+        migrations.migrate(database)
+        changes = retention.store(database, settings, is_ordered=True)
+        if settings.syncs_catalogs:
+            changes += database.transact(lambda db: config_agreement.apply(db, settings))
         conflicts = config_agreement.conflicts(database)
     common.say(
         f"Now in force: {'; '.join(changes)}." if changes else "This configuration was in force already."
@@ -86,10 +91,10 @@ def resync(config: str | None, chosen: Selection | None, restored: bool, reason:
         purpose,
         is_resync=True,
     )
-    _print_waiting(waiting)
+    print_waiting(waiting)
 
 
-def _print_waiting(waiting: list[repairs.AwaitingIndex]) -> None:
+def print_waiting(waiting: list[repairs.AwaitingIndex]) -> None:
     if not waiting:
         return
     common.say(
@@ -138,11 +143,12 @@ def block(config: str | None, chosen: Selection | None, reason: str, note: str, 
 
 
 def _list_blocks(config: str | None, chosen: Selection) -> None:
-    with common.open_database(common.load_settings(config)) as database:
+    with common.open_database(common.load_settings(config), "read") as database:
         found = repairs.blocks(database, chosen)
     for each in found:
         effect = "released" if each.wipes else "hidden"
         common.say(f"{format_time(each.at)}  {effect}  {each.what}: {each.grounds.reason}")
+        common.say(f"    hides: {some_of(each.hides) or 'nothing yet'}")
         if each.grounds.note:
             common.say(f"    note: {each.grounds.note}")
     if not found:
@@ -184,7 +190,7 @@ def approve(config: str | None, chosen: Selection | None, reason: str) -> None:
             config, _checked_act(_act("approve", reason), chosen, repairs.approve), "to be taken off sale"
         )
         return
-    with common.open_database(common.load_settings(config)) as database:
+    with common.open_database(common.load_settings(config), "read") as database:
         waiting = repairs.awaiting_approval(database, Selection())
     for each in waiting:
         common.say(f"{format_time(each.since)}  {with_node(each.catalog_id, each.node_id)}: {each.cause}")

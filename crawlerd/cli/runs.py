@@ -46,7 +46,9 @@ def list_or_delete(
     """List the durable web runs and the datasets, or delete one."""
     if sum(each is not None for each in (name, delete, delete_dataset)) > 1:
         raise click.UsageError("give one of --name, --delete and --delete-dataset")
-    with common.open_database(common.load_settings(config)) as database:
+    with common.open_database(
+        common.load_settings(config), "write" if delete or delete_dataset else "read"
+    ) as database:
         if delete:
             found = database.transact(lambda db: deletion.delete_run(db, delete))
             _purge(database, f"run {printable(delete, 100)}", found=found)

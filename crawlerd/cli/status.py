@@ -1,5 +1,6 @@
 """`crawlerd status`: from the database for an operator, or over HTTP for a publisher."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -79,7 +80,7 @@ def status(
         else:
             _show_remote_catalogs(replies, states, as_json=as_json)
         return
-    with common.open_database(settings) as database:
+    with common.open_database(settings, "read") as database:
         if feedback:
             _show_feedback(_stored_feedback(database, chosen), as_json=as_json)
             _say_misses(database, chosen)
@@ -223,6 +224,11 @@ def _show_feedback(pages: list[dict[str, Any]], *, as_json: bool) -> None:
 def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failure]) -> None:
     names = [status_store.with_node(item["catalogId"], item.get("nodeId", "")) for item in items]
     reasons = [_reason(item) for item in items]
+    keys_of = defaultdict[str | None, set[str]](
+        set
+    )  # In a list, keys matter only while a publisher uses several.
+    for item in items:
+        keys_of[item.get("nodeId")].update(item.get("keyIds", ()))
     name_width = min(60, max(map(len, [*names, "CATALOG"])))
     reason_width = max(map(len, [*reasons, "REASON"]))
     if items:
@@ -232,7 +238,7 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
             f"{name:{name_width}}  {_state(item):9}  {reason:{reason_width}}"
             f"  {item['entryVersion']:7}  {item.get('updatedAt', '')}"
         )
-        for remark in _remarks(item):
+        for remark in _remarks(item, with_keys=len(items) == 1 or len(keys_of[item.get("nodeId")]) > 1):
             common.say(f"    {remark}")
     if not items:
         common.say("No catalogs.")
@@ -240,9 +246,11 @@ def _print_catalogs(items: list[dict[str, Any]], others: list[status_store.Failu
         common.say(f"{failure.title}: {failure.error}")
 
 
-def _remarks(item: dict[str, Any]) -> Iterator[str]:
+def _remarks(item: dict[str, Any], *, with_keys: bool) -> Iterator[str]:
     if "lastError" in item:
         yield item["lastError"]
+    if with_keys and "keyIds" in item:
+        yield f"signed with: {', '.join(item['keyIds'])}"
     if job_state := _job_state(item):
         yield f"sync: {job_state}"
     if "indexError" in item:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crawlerd.config import onix
-from crawlerd.config.settings import KEYS, MIB, ConfigKey, Settings, is_loopback
+from crawlerd.config.settings import KEYS, MIB, ConfigKey, Settings
 from crawlerd.config.values import UseDefault
 from crawlerd.errors import ConfigError
 from crawlerd.saved_files import read_saved
@@ -19,7 +19,7 @@ def load(path: str | None, environ: Mapping[str, str], **flags: object) -> tuple
     """Returns the settings and any warnings. Raises one ConfigError that names every bad value."""
     found = onix.read(read_saved(path, MAX_FILE_BYTES), path, environ) if path else onix.FileSettings()
     parsed = _parse_all(found, environ, flags)
-    settings = Settings(**parsed)
+    settings = Settings(**parsed, given=frozenset(parsed))
     if not found.has_endpoints and "crawl_path" not in parsed:
         settings = replace(settings, crawl_path="")
     if found.problems:
@@ -59,11 +59,6 @@ def risky_settings(settings: Settings) -> Iterator[str]:
         yield "the address guard is off: untrusted URLs can reach private hosts"
     if settings.web_ignore_robots:
         yield "robots.txt is ignored"
-    if "web" in settings.roles and not settings.api_key and not is_loopback(settings.listen[0]):
-        yield (
-            "listening beyond loopback without CRAWLD_API_KEY: anyone can trigger a crawl of any network,"
-            " and /v1 and /console are refused"
-        )
 
 
 def _sources(

@@ -138,6 +138,9 @@ class Settings:
     web_retention: float = _key(72 * 3600, v.duration)
     web_body_store: str = _key("", v.body_store)
 
+    given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The attributes that a flag, a variable or the file has set."""
+
     @property
     def syncs_catalogs(self) -> bool:
         return bool(self.discovery_push_url)
@@ -160,4 +163,4 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-KEYS = [ConfigKey(each.name, **each.metadata) for each in fields(Settings)]
+KEYS = [ConfigKey(each.name, **each.metadata) for each in fields(Settings) if each.metadata]

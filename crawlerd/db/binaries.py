@@ -25,27 +25,27 @@ def _major(folder: Path) -> int:
     return int(found[1]) if found else OLDEST
 
 
-def _usual_folders() -> list[Path]:
+def _usual_folders(program: str) -> list[Path]:
     """Returns this virtualenv's folder, then those on PATH, then the system's with the newest first."""
     folders = [Path(sys.prefix, "postgres", "bin")]
-    for name in ("initdb", "postgres"):
+    for name in (program, "postgres"):
         if found := shutil.which(name):
             folders.append(Path(found).resolve().parent)
     installed = [folder for pattern in _USUAL_PLACES for folder in Path("/").glob(pattern)]
     return folders + sorted(installed, key=_major, reverse=True)
 
 
-def _is_usable(folder: Path) -> bool:
-    return _major(folder) >= OLDEST and all(
-        os.access(folder / name, os.X_OK) for name in ("initdb", "pg_ctl")
-    )
-
-
-def find_binaries(major: int | None = None) -> Path:
-    """Returns the folder that holds `initdb`, `pg_ctl` and `postgres`, of version `major` if that is installed."""
+def find_binaries(major: int | None = None, program: str = "initdb") -> Path:
+    """Returns the folder that holds `program` and its companions, of version `major` if that is installed."""
     chosen = os.environ.get("CRAWLERD_POSTGRES_BIN")
-    folders = [Path(chosen)] if chosen else _usual_folders()
-    usable = [folder for folder in folders if _is_usable(folder)]
+    folders = [Path(chosen)] if chosen else _usual_folders(program)
+    usable = [
+        folder for folder in folders if _major(folder) >= OLDEST and os.access(folder / program, os.X_OK)
+    ]
+    if not usable and program != "initdb":
+        raise CrawlerdError(
+            f"{program} was not found; install it (Debian and Ubuntu: sudo apt-get install postgresql-client)"
+        )
     if not usable:
         raise CrawlerdError(
             f"the embedded database needs the programs of Postgres {OLDEST} or later, and none were found"

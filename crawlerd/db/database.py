@@ -1,5 +1,7 @@
 """Connections to Postgres. Temporary driver errors are raised as DatabaseUnavailable."""
 
+import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,7 +22,10 @@ from crawlerd.readiness import NotReady
 
 __all__ = ["Database", "DatabaseUnavailable", "Dsn", "Session"]
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+_NO_CONNECTION_LEFT = re.compile("too many c|connection slots")
 
 _CANCEL_SECONDS = 1.0
 _ASK_POOL_SECONDS = 2.0
@@ -153,7 +158,7 @@ class Database:
 
     def _run_one(self, run_statement: Callable[[Session], T]) -> T:
         """Runs one statement as its own transaction."""
-        if self._keyed and self.dsn.direct:  # Behind a pooler, only a transaction can carry settings.
+        if self.dsn.direct:  # Behind a pooler, only a transaction can carry settings.
             return self.transact(run_statement)
         return self._with_session(run_statement)
 
@@ -187,7 +192,7 @@ class Database:
             yield session
 
     def wait_until_ready(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
+        deadline, has_said = time.monotonic() + seconds, False
         while True:
             try:
                 with _translated(), Session.connect(self.dsn.main, **self._options(self.dsn.main)):
@@ -196,6 +201,9 @@ class Database:
                 refused = "FATAL" in str(error) and "the database system is" not in str(error)
                 if refused or time.monotonic() > deadline:
                     raise
+                if not has_said:
+                    log.warning("waiting up to %g s for Postgres: %s", seconds, error)
+                    has_said = True
                 time.sleep(0.25)
 
     def _with_session(self, work: Callable[[Session], T]) -> T:
@@ -223,6 +231,8 @@ class Database:
             except PoolTimeout:
                 if self._why_not_connected:
                     readiness.report(NotReady.DATABASE, _ASK_POOL_SECONDS + 1)
+                if _NO_CONNECTION_LEFT.search(self._why_not_connected):
+                    raise DatabaseRefuses(f"the database is unavailable: {self._why_not_connected}") from None
                 if time.monotonic() >= deadline:
                     why = self._why_not_connected or f"no connection was free within {self._patience:g} s"
                     raise DatabaseUnavailable(f"the database is unavailable: {why}") from None
@@ -265,6 +275,7 @@ class Database:
         session.patience = self._patience
         set_json_loads(orjson.loads, session)
         if shared:  # Behind a transaction pooler, SET would leak to other clients.
+            session.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             return
         plans = _KEYED_PLANS if self._keyed else ""
         isolation = "default_transaction_isolation = 'read committed'"

@@ -1,6 +1,7 @@
 """A private Postgres cluster on a Unix socket. It runs while any command uses it."""
 
 import fcntl
+import logging
 import os
 import pwd
 import shutil
@@ -8,14 +9,17 @@ import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from psycopg.conninfo import make_conninfo
 
+from crawlerd import process
 from crawlerd.db.binaries import find_binaries
 from crawlerd.errors import CrawlerdError
+
+log = logging.getLogger(__name__)
 
 _LONGEST_SOCKET_FOLDER = 85  # a socket's whole path must fit in about 100 bytes
 
@@ -96,6 +100,23 @@ class Cluster:
         (self._data / "server.log").unlink(missing_ok=True)
         self._run("pg_ctl", "start", "-w", "-D", self._data, "-l", "server.log", folder=self._data)
 
+    def restart_if_down(self) -> None:
+        """Starts a server that has ended, on the same socket. It does not wait, so call it again and again."""
+        with suppress(OSError, ValueError, IndexError):
+            if process.is_running(int(self._pid_file()[0])):
+                return
+        with suppress(OSError, CrawlerdError), self._start_lock():
+            log.error(
+                "the embedded database has stopped, and is started again. Its log ends: %s", self._log_end()
+            )
+            self._run("pg_ctl", "start", "-W", "-D", self._data, "-l", "server.log", folder=self._data)
+
+    def _log_end(self) -> str:
+        with suppress(OSError), (self._data / "server.log").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1000))
+            return file.read().decode(errors="replace").strip()
+        return ""
+
     def stop(self, mode: str = "fast") -> None:
         if (self._data / "postmaster.pid").exists():
             sockets = Path(self._pid_file()[4])
@@ -146,8 +167,7 @@ class Cluster:
         except OSError as error:
             raise CrawlerdError(f"cannot run {program} for the embedded database: {error}") from None
         if check and done.returncode:
-            log = self._data / "server.log"
-            output = done.stderr + (log.read_text(errors="replace")[-1000:] if log.exists() else "")
+            output = done.stderr + self._log_end()
             raise CrawlerdError(f"the embedded database did not start: {output.strip()}")
         return done.returncode
 

@@ -7,7 +7,7 @@ from crawlerd.errors import CrawlerdError
 
 LOST_A_RACE = (errors.DeadlockDetected, errors.SerializationFailure)
 _TOO_LARGE_CLASS = "54"
-_DISCONNECTIONS = ("08", "57P", "25P03")
+_DISCONNECTIONS = ("08", "57P", "25P03", "25P04")
 _NO_SCHEMA = (errors.UndefinedTable, errors.InvalidSchemaName)
 _REFUSALS = (
     psycopg.OperationalError,

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import time
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from crawlerd import __version__
 from crawlerd.db.database import Session
 from crawlerd.db.failures import DatabaseRefuses
 from crawlerd.db.sql import Queryable, Statements
+from crawlerd.errors import CrawlerdError
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,8 @@ IDLE_SECONDS = 5
 LOCK_WAIT_SECONDS = 2
 """A chore that waits this long for a lock is cancelled, so that the next chore can run."""
 PRUNE_BATCH = 2000
+CLOCK_CHECK_SECONDS = 2.0
+_ASK_AGAIN_SECONDS = 0.1
 
 
 class Chore(NamedTuple):
@@ -48,6 +52,13 @@ class Node(NamedTuple):
     config: str | None
     seen_at: datetime
     alive: bool
+
+
+class Heartbeat(NamedTuple):
+    id: str
+    host: str
+    version: str
+    seen_at: datetime
 
 
 def prune_every(history_seconds: float) -> float:
@@ -104,3 +115,23 @@ def leave(db: Queryable, node_id: str) -> None:
 def nodes(db: Queryable) -> list[Node]:
     """Returns as many nodes as a page can show, the live ones first."""
     return [Node(**row._asdict()) for row in db.rows(SQL["nodes"])]
+
+
+def running(db: Queryable, ids: Collection[str] | None = None) -> Heartbeat | None:
+    """Returns a running node, of all or of these. It waits for a heartbeat, since a killed node looks alive."""
+    about = {"ids": None if ids is None else list(ids)}
+    first = alive = db.records(Heartbeat, SQL["heartbeats"], about)
+    while alive:
+        if new := set(alive) - set(first):
+            return min(new)
+        time.sleep(_ASK_AGAIN_SECONDS)
+        alive = db.records(Heartbeat, SQL["heartbeats"], about)
+    return None
+
+
+def require_no_node(db: Queryable, advice: str) -> None:
+    """Works on the schema of every release, and on none."""
+    if db.rows(SQL["has_table"]) and (node := running(db)):
+        raise CrawlerdError(
+            f"nothing was changed, because crawlerd {node.version} is running on {node.host}. {advice}"
+        )

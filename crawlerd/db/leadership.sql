@@ -4,7 +4,8 @@ SELECT pg_try_advisory_lock(hashtext('crawlerd.leader'), hashtext(%(duty)s)) AS 
 -- name: claim_chore
 -- Returns a row if the chore is due. Rolling back its transaction leaves it due.
 INSERT INTO crawlerd.chore AS chore VALUES (%(name)s, now())
-ON CONFLICT (name) DO UPDATE SET ran_at = now() WHERE chore.ran_at <= now() - %(every)s * interval '1s'
+ON CONFLICT (name) DO UPDATE SET ran_at = now()
+WHERE chore.ran_at <= now() - %(every)s * interval '1s' OR chore.ran_at > clock_timestamp()
 RETURNING name;
 
 -- name: keep_due
@@ -19,6 +20,15 @@ ON CONFLICT (id) DO UPDATE SET leads = excluded.leads, seen_at = now();
 -- name: leave
 DELETE FROM crawlerd.node WHERE id = %(id)s;
 
+-- name: is_alive
+seen_at BETWEEN clock_timestamp() - interval '10s' AND clock_timestamp() + interval '10s';
+
+-- name: has_table
+SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('crawlerd', 'node');
+
+-- name: heartbeats
+SELECT id, host, version, seen_at FROM crawlerd.node WHERE {is_alive} AND (%(ids)s::text[] IS NULL OR id = ANY (%(ids)s));
+
 -- name: nodes
-SELECT id, host, version, fetchers, leads, config, seen_at, seen_at > clock_timestamp() - interval '10s' AS alive
+SELECT id, host, version, fetchers, leads, config, seen_at, {is_alive} AS alive
 FROM crawlerd.node ORDER BY alive DESC, host, id LIMIT 200;

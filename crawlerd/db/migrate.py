@@ -9,11 +9,13 @@ from typing import NamedTuple
 import psycopg
 
 from crawlerd import __version__
+from crawlerd.db import leadership
 from crawlerd.db.database import Database, Session
 from crawlerd.errors import CrawlerdError
 
 _LOCK = 0x63726177_6C640001
 _OLDEST_POSTGRES = 14
+_STOP_FIRST = "To upgrade, stop every node, run `crawlerd backup`, and then run `crawlerd migrate`."
 _PACKAGE = "crawlerd.migrations"
 _FILE_NAME = re.compile(r"(\d{4}_\w+)\.(sql|py)")
 
@@ -74,16 +76,15 @@ def pending(session: Session) -> list[Migration]:
 def migrate(database: Database) -> list[str]:
     """Returns the names of the migrations that it applied."""
     with database.direct() as session:
-        session.patience = None
         try:
             if not pending(session):
                 return []
+            lift_time_limits(session)
             with session.transaction():
-                # The usual limits are too short for a migration's statements, and for Python's work between them.
-                session.execute("SET LOCAL statement_timeout = 0")
-                session.execute("SET LOCAL idle_in_transaction_session_timeout = '5min'")
                 session.rows("SELECT pg_advisory_xact_lock(%(lock)s)", {"lock": _LOCK})
-                return _apply(session, pending(session))
+                if pending(session):
+                    leadership.require_no_node(session, _STOP_FIRST)
+                return apply_pending(session)
         except psycopg.errors.InsufficientPrivilege as error:
             raise SchemaError(
                 f"{error.diag.message_primary}. Have an administrator run:"
@@ -91,7 +92,27 @@ def migrate(database: Database) -> list[str]:
             ) from None
 
 
-def _apply(session: Session, migrations: list[Migration]) -> list[str]:
+def lift_time_limits(session: Session) -> None:
+    """The usual limits are too short for a migration or a restore, and for Python's work between their statements."""
+    session.patience = None
+    session.execute(
+        "SET statement_timeout = 0; SET idle_in_transaction_session_timeout = '5min'", prepare=False
+    )
+    session.execute("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'")
+
+
+def require_current(database: Database) -> None:
+    """For a command that only reads, and so must not migrate."""
+    with database.direct() as session:
+        left = pending(session)
+    if left == shipped():
+        raise SchemaError("this database has no tables of crawlerd. Check dbDsn, or run `crawlerd migrate`.")
+    if left:
+        raise SchemaError(f"the database has an older schema, and this command only reads. {_STOP_FIRST}")
+
+
+def apply_pending(session: Session) -> list[str]:
+    migrations = pending(session)
     # Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the owner of a ready-made schema may lack.
     if not session.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'crawlerd'"):
         session.execute("CREATE SCHEMA crawlerd")

@@ -10,7 +10,7 @@ from crawlerd import readiness
 from crawlerd.backoff import Backoff
 from crawlerd.db.failures import DatabaseRefuses, DatabaseUnavailable
 from crawlerd.db.queue import Admission, Gate, Lease
-from crawlerd.errors import CrawlerdError, NoTemporarySpace
+from crawlerd.errors import CrawlerdError, NoTemporarySpace, Shortage
 from crawlerd.readiness import NotReady
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,9 @@ class StorageGate(Gate):
             self._in_a_row.succeeded()
         elif isinstance(error, DatabaseRefuses):
             report(error, self._back_off() + max(0.0, took - error.waited))
-        elif isinstance(error, NoTemporarySpace):
-            readiness.report(NotReady.TEMPORARY_FOLDER, self._back_off() + took + _MARGIN_SECONDS)
+        elif isinstance(error, Shortage):
+            reason = NotReady.TEMPORARY_FOLDER if isinstance(error, NoTemporarySpace) else NotReady.SHORTAGE
+            readiness.report(reason, self._back_off() + took + _MARGIN_SECONDS)
             _log_once(logging.ERROR, error)
         elif isinstance(error, DatabaseUnavailable):
             report(error)

@@ -339,6 +339,11 @@ def sweep(db: Queryable, older_than: float, park_limit: int, limit: int | None =
     return sum(row.swept for row in rows)
 
 
+def undo_future_times(db: Queryable, kinds: Sequence[str], lease_seconds: float) -> None:
+    """Makes jobs due that were written in what is now the future, because the database's clock was put back."""
+    db.rows(SQL["undo_future_times"], {"kinds": list(kinds), "seconds": float(lease_seconds)})
+
+
 def listen(db: Queryable) -> None:
     """From now on the session gets a notice whenever work arrives. It holds the kind, and perhaps URGENT_NOTICE."""
     db.rows(SQL["listen"])

@@ -215,11 +215,28 @@ SELECT count(*) AS swept, pg_notify('crawlerd', kind) FROM swept GROUP BY kind;
 
 -- name: hurry
 WITH hurried AS (
-    UPDATE crawlerd.job SET due_at = now() WHERE ctid = ANY (ARRAY(
+    UPDATE crawlerd.job SET due_at = now(), tried_at = NULL WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM crawlerd.job WHERE {waiting} AND due_at > now() FOR UPDATE SKIP LOCKED
     ))
 )
 {announce};
+
+-- name: undo_future_times
+WITH leases AS (
+    UPDATE crawlerd.job SET tried_at = now(), leased_until = now() + %(seconds)s * interval '1s' WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM crawlerd.job
+        WHERE token IS NOT NULL AND leased_until > now() + (%(seconds)s + 5) * interval '1s' AND tried_at > now()
+        FOR UPDATE SKIP LOCKED))
+), parked AS (
+    UPDATE crawlerd.job SET parked_at = now() WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM crawlerd.job WHERE state = 'parked' AND parked_at > now() + interval '5s' FOR UPDATE SKIP LOCKED))
+)
+UPDATE crawlerd.job SET due_at = now(), enqueued_at = now(), memo_at = least(memo_at, now()), tried_at = NULL
+WHERE ctid = ANY (ARRAY(
+    SELECT early.ctid FROM unnest(%(kinds)s::text[]) AS name, generate_series(0, 2) AS level, LATERAL (
+        SELECT ctid FROM crawlerd.job
+        WHERE kind = name AND priority = level AND state = 'queued' AND token IS NULL AND due_at > now()
+          AND greatest(enqueued_at, tried_at, memo_at) > now() + interval '5s' FOR UPDATE SKIP LOCKED) AS early));
 
 -- name: untried
 SELECT count(*) FROM (

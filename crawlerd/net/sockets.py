@@ -19,7 +19,7 @@ from ipaddress import ip_address
 from itertools import zip_longest
 from typing import Any, cast
 
-from crawlerd.errors import ConfigError, without_traceback
+from crawlerd.errors import ConfigError, shortage, without_traceback
 from crawlerd.net.errors import UnknownHost, Unreachable
 from crawlerd.net.guard import Address, literal_address
 
@@ -106,9 +106,20 @@ def resolve(host: str, resolver: Resolver, deadline: float) -> list[Address]:
         raise Unreachable("the name lookup timed out") from None
     except (OSError, UnicodeError) as error:
         without_traceback(error)  # `answer` keeps the error
+        _raise_if_short(error)
         if isinstance(error, OSError) and error.errno == socket.EAI_AGAIN:
             raise Unreachable("the name lookup failed for now") from None
         raise UnknownHost("the host name does not resolve", detail=str(error)) from None
+
+
+def _raise_if_short(error: Exception) -> None:
+    """With no descriptor to spare, the resolver says that the name is unknown. Opening a socket tells them apart."""
+    try:
+        socket.socket().close()
+    except OSError as refusal:
+        error = refusal
+    if lacking := shortage(error):
+        raise lacking from None
 
 
 def interleaved(addresses: Sequence[Address]) -> list[Address]:
@@ -129,7 +140,9 @@ def connect(
                     return connected
     except OSError as error:
         without_traceback(error)  # `attempts` keeps the error
-        raise Unreachable(f"cannot connect: {(error.strerror or 'timed out').lower()}") from error
+        raise shortage(error) or Unreachable(
+            f"cannot connect: {(error.strerror or 'timed out').lower()}"
+        ) from error
     raise Unreachable("cannot connect: interrupted")
 
 

@@ -165,7 +165,7 @@ def test_a_sync_reads_only_the_rows_of_its_own_catalogs(filled, world, mill, cos
             contents = [goods(f"mill.example/{number}", price=price) for number in range(price * 2)]
             for content in contents:
                 mill.publish(content)
-            world.database.transact(lambda db: triggers.request(db, [NETWORK]))
+            world.database.transact(lambda db: triggers.request(db, [NETWORK], has_key=True))
             wait_for(lambda contents=contents: all(map(world.holds, contents)))
     finally:
         fetcher.stop(10)

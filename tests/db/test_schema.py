@@ -44,7 +44,9 @@ def described(connection):
     found = {(kind, repr(row)) for kind, query in DEFINITIONS.items() for row in connection.execute(query)}
     assert {kind for kind, _ in found} == DEFINITIONS.keys()
     for table in set(tables(connection)) - {"migration"}:
-        found |= {(f"rows of {table}", repr(row)) for row in connection.execute(f"TABLE crawlerd.{table}")}
+        columns = "length(key)" if table == "operator_key" else "*"  # Each database makes its own key.
+        rows = connection.execute(f"SELECT {columns} FROM crawlerd.{table}")
+        found |= {(f"rows of {table}", repr(row)) for row in rows}
     return found
 
 

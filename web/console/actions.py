@@ -5,6 +5,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
+from crawlerd.catalog import selection
 from crawlerd.catalog.admin import acts, publishers, repairs
 from crawlerd.catalog.admin.repairs import Grounds
 from crawlerd.catalog.selection import Selection
@@ -37,9 +38,12 @@ class _Actions:
     def on_post_publisher(self, req: Request, resp: Response, repair: str) -> None:
         """Acts on a whole publisher, or on the one catalog or provider of it that the request names."""
         node, form = param(req, "node"), read_form(req)
-        if publishers.find(self._database, node) is None:
+        if publishers.find(self._database, node) is None and repair != "unblock":
             raise Refusal(404, "no publisher with that id")
-        catalog_id, provider_id = param(req, "catalog"), param(req, "provider") or form.get("provider")
+        catalog_id = param(req, "catalog")
+        provider_id = param(req, "provider") or _typed_provider(
+            self._database, node, form.get("provider", "")
+        )
         chosen = Selection((node,))
         if catalog_id:
             chosen = chosen._replace(catalogs=(catalog_id,))
@@ -54,13 +58,15 @@ class _Actions:
         node, seen = param(req, "node"), read_form(req).get("seen")
         chosen = Selection((node,)) if node else Selection()
 
-        def approve_if_seen(db: Queryable, chosen: Selection) -> int:
-            count = repairs.approve(db, chosen)
-            if str(count) != seen:
-                raise Refusal(409, f"the list has changed since you saw it, and now has {count:,}")
-            return count
+        def approve_if_seen(db: Queryable) -> None:
+            waiting = repairs.awaiting_approval(db, chosen)
+            if not waiting:  # The button was clicked twice.
+                return
+            if repairs.fingerprint_of(waiting) != seen:
+                raise Refusal(409, f"the list has changed since you saw it, and now has {len(waiting):,}")
+            acts.perform(db, acts.Act("approve", acts.CONSOLE), chosen, repairs.approve)
 
-        self._transact(acts.Act("approve", acts.CONSOLE), chosen, approve_if_seen)
+        self._database.transact(approve_if_seen)
         go_to(link("/approvals", node=node))
 
     def _perform(self, name: str, chosen: Selection, form: dict[str, str]) -> None:
@@ -71,6 +77,8 @@ class _Actions:
             )
         elif name == "resync":  # It makes its own transactions.
             acts.perform(self._database, acts.Act(name, acts.CONSOLE), chosen, repairs.resync)
+        elif name == "unblock" and not _has_block(self._database, chosen):
+            return  # The button was clicked twice.
         elif name in _REPAIRS:
             self._transact(acts.Act(name, acts.CONSOLE), chosen, _REPAIRS[name])
         else:
@@ -83,6 +91,18 @@ class _Actions:
             raise
         except CrawlerdError as error:
             raise Refusal(409, str(error)) from None
+
+
+def _typed_provider(db: Queryable, node: str, typed: str) -> str:
+    """Drops spaces around a typed id, unless a provider really has them."""
+    is_exact = typed and not selection.misses(db, Selection((node,), providers=(typed,)))
+    return typed if is_exact else typed.strip()
+
+
+def _has_block(db: Queryable, chosen: Selection) -> bool:
+    """Whether a block names the selection, or its whole publisher."""
+    blocks = repairs.blocks(db, Selection(chosen.nodes))
+    return any(each.what.selection in (chosen, Selection(chosen.nodes)) for each in blocks)
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
-from crawlerd.catalog.admin import browse, repairs, status
+from crawlerd.catalog.admin import browse, health, repairs, status
 from crawlerd.catalog.archive import history, reads
+from crawlerd.catalog.selection import Selection
 from crawlerd.db.sql import Queryable, from_column
+from crawlerd.text import some_of
 
 from ..access import CONSOLE
 from ..context import Context
@@ -19,6 +21,7 @@ from .pages import render
 
 _EVENTS_SHOWN = 20
 _JUST_NOW = timedelta(seconds=15)
+_RETRY_SHOWN_FOR = timedelta(minutes=1)
 _QUEUED = {
     "retry": "Queued for another try.",
     "resync": "Queued to be pushed again.",
@@ -64,7 +67,8 @@ class _Catalog:
             "catalog",
             catalog=catalog,
             status=catalog_status,
-            notice=_notice(catalog, events.rows[0]) if is_newest else "",
+            notice=(_notice(catalog, events.rows[0]) if is_newest else "")
+            or retry_notice(db, catalog.selection),
             blocks=_blocks_on(db, catalog),
             revisions=page_of(req, partial(browse.revisions, db, catalog.id), "revisions", SHORT),
             history=events,
@@ -94,6 +98,18 @@ def _notice(catalog: browse.CatalogDetails, newest: history.HistoryRow) -> str:
     if datetime.now(UTC) - newest.at < _JUST_NOW:
         return f"There was nothing to {act}."
     return ""
+
+
+def retry_notice(db: Queryable, chosen: Selection) -> str:
+    """Says what came of a retry in the last minute."""
+    retries = [each for each in reads.history(db, chosen, _EVENTS_SHOWN) if each.detail.get("act") == "retry"]
+    if not retries or datetime.now(UTC) - retries[-1].at > _RETRY_SHOWN_FOR:
+        return ""
+    if health.is_retrying(db, chosen):
+        return _QUEUED["retry"]
+    if failures := status.failures(db, chosen=chosen):
+        return f"It was tried again, and still fails: {some_of({each.code for each in failures})}."
+    return "It was tried again, and nothing is failing."
 
 
 def _blocks_on(db: Queryable, catalog: browse.CatalogDetails) -> list[repairs.ListedBlock]:

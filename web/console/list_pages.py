@@ -40,7 +40,10 @@ class _ListPages:
     def on_get_approvals(self, req: Request, resp: Response) -> None:
         node = param(req, "node")
         page = page_of(req, partial(health.waiting_takedowns, self._database, node_id=node))
-        render(req, resp, "approvals", page=page, node=node)
+        seen = repairs.fingerprint_of(
+            repairs.awaiting_approval(self._database, Selection((node,) if node else ()))
+        )
+        render(req, resp, "approvals", page=page, node=node, seen=seen)
 
     def on_get_blocks(self, req: Request, resp: Response) -> None:
         blocks = repairs.blocks(self._database, Selection())

@@ -9,7 +9,7 @@ from crawlerd.catalog.audit import audits
 from crawlerd.catalog.kinds import LIST, POLL, SYNC
 from crawlerd.catalog.push.delivery import STATES
 from crawlerd.catalog.selection import Selection
-from crawlerd.db import leadership, queue
+from crawlerd.db import checkup, leadership, queue
 from crawlerd.db.paging import Window
 from crawlerd.db.sql import Queryable
 
@@ -50,6 +50,7 @@ class _Overview:
             resp,
             "overview",
             nodes=nodes,
+            is_read_only=db.transact(checkup.facts).is_read_only,
             conflicts={each.node_id: each.differences for each in config_agreement.conflicts(db)},
             has_leader=_has_leader(nodes, "catalog" if has_catalogs else "web"),
             has_catalogs=has_catalogs,

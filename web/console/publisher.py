@@ -5,6 +5,7 @@ from typing import Any
 
 from falcon import App, Request, Response
 
+from crawlerd.catalog import selection
 from crawlerd.catalog.admin import browse, health, publishers, repairs
 from crawlerd.catalog.selection import Selection
 from crawlerd.db.paging import Window
@@ -12,6 +13,7 @@ from crawlerd.db.paging import Window
 from ..access import CONSOLE
 from ..context import Context
 from ..replies import Refusal, param
+from .catalog import retry_notice
 from .lists import SHORT, page_of, slice_of
 from .pages import render
 
@@ -26,15 +28,19 @@ class _Publisher:
         if publisher is None:
             raise Refusal(404, "no publisher with that id")
         chosen = Selection((node,))
+        blocks = repairs.blocks(db, chosen)
+        idle = [each.what.selection for each in blocks if not each.hides][:SHORT]
         render(
             req,
             resp,
             "publisher",
             publisher=publisher,
+            misses=[message for each in idle for message in selection.misses(db, each)[-1:]],
+            notice=retry_notice(db, chosen),
             takedowns=health.waiting_takedowns(db, Window(0), node_id=node).total,
             problems=page_of(req, partial(health.problems, db, node_id=node), "problems", SHORT),
             indexes=page_of(req, partial(publishers.indexes, db, node), "indexes", SHORT),
-            blocks=page_of(req, partial(slice_of, repairs.blocks(db, chosen)), "blocks", SHORT),
+            blocks=page_of(req, partial(slice_of, blocks), "blocks", SHORT),
             feedback=page_of(req, partial(browse.feedback, db, chosen), "feedback", SHORT),
         )
 

@@ -31,23 +31,27 @@ def show(
     )
 
 
-def needs_sign_in(req: Request, refusal: Refusal) -> bool:
-    """Returns whether the request is a browser's form that starts a run, and its session has ended."""
-    is_the_form = (req.method, req.path) == ("POST", f"{CONSOLE}/runs") and "text/html" in req.accept
-    return is_the_form and refusal.status == 401
+def is_the_form(req: Request) -> bool:
+    return (req.method, req.path) == ("POST", f"{CONSOLE}/runs") and "text/html" in req.accept
 
 
-def ask_for_key(req: Request, resp: Response) -> None:
-    """Shows the form with a field for the key. It then goes to sign-in, which has the browser send it here again."""
+def give_back(req: Request, resp: Response, status: int) -> None:
+    """Shows the form again, because its session has ended (401) or the database could not confirm it.
+
+    With a field for the key it goes to sign-in, which has the browser send it here again.
+    """
     try:
         form = read_form(req)
     except Refusal as refusal:
         send_refusal(req, resp, refusal)
+        return
+    resp.status = status
+    if status != 401:
+        show(req, resp, form, [FormProblem("The database is unavailable, so the run was not started.", "")])
         return
     text = (
         "That is not this crawler's API key."
         if "key" in form
         else "Your session had ended. Sign in to start it."
     )
-    resp.status = 401
     show(req, resp, form, [FormProblem(text, "key")], needs_key=True)

@@ -1,18 +1,19 @@
 """Signing in and out, the redirect from `/`, and the static files."""
 
-import time
 from pathlib import Path
 from typing import Any, NoReturn
 
 import falcon
 from falcon import App, Request, Response
 
+from crawlerd.db import operator_key
+
 from .. import access
 from ..access import CONSOLE, SESSION_COOKIE
 from ..context import Context
+from ..replies import param
 from .pages import INTERRUPTED, go_to, link, read_form, render
 
-_SESSION_SECONDS = 12 * 3600
 _MEDIA_TYPES = {".css": "text/css; charset=utf-8", ".js": falcon.MEDIA_JS}
 _STATIC = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 
@@ -30,14 +31,14 @@ class RootRedirect:
 
 class _SignIn:
     def __init__(self, context: Context) -> None:
-        self._settings = context.settings
+        self._context = context
 
     def on_post_sign_in(self, req: Request, resp: Response) -> None:
         form = read_form(req)
         if "starts_run" in form:
             self._resend_run_form(req, resp, form.get("key", ""))
         wanted, interrupted = _console_page(form.get("wanted", "")), INTERRUPTED in form
-        if not access.is_api_key(form.get("key", "").strip(), self._settings):
+        if not access.is_api_key(form.get("key", "").strip(), self._context):
             refusal = access.unauthorized()
             if "text/html" not in req.accept:
                 raise refusal
@@ -54,19 +55,25 @@ class _SignIn:
         go_to(link(wanted.removeprefix(CONSOLE)))
 
     def on_get_sign_in(self, req: Request, resp: Response) -> None:
+        """Takes the link that `crawlerd console` prints. An old link leads to the form."""
+        if operator_key.is_valid(self._context.database, self._context.key, "link", param(req, "token")):
+            self._open_session(req, resp)
         go_to(link(""))
 
     def _open_session(self, req: Request, resp: Response) -> None:
-        cookie = access.session_cookie(self._settings, int(time.time()) + _SESSION_SECONDS)
-        _set_session(req, resp, cookie, _SESSION_SECONDS)
+        cookie = operator_key.new_token(self._context.key, "session")
+        _set_session(req, resp, cookie, operator_key.SECONDS["session"])
 
     def _resend_run_form(self, req: Request, resp: Response, key: str) -> NoReturn:
         """Has the browser post the form for a new run again. With a wrong key, that form is shown once more."""
-        if access.is_api_key(key.strip(), self._settings):
+        if access.is_api_key(key.strip(), self._context):
             self._open_session(req, resp)
         raise falcon.HTTPTemporaryRedirect(link("/runs"))
 
     def on_post_sign_out(self, req: Request, resp: Response) -> None:
+        operator_key.end_session(
+            self._context.database, self._context.key, req.cookies.get(SESSION_COOKIE, "")
+        )
         _set_session(req, resp, "", -1)
         go_to(link(""))
 
@@ -87,7 +94,7 @@ def _console_page(wanted: str) -> str:
 def _set_session(req: Request, resp: Response, cookie: str, seconds: int) -> None:
     # A proxy terminates TLS, so only the browser's Origin header shows whether HTTPS is in use.
     secure = (req.get_header("Origin") or "").startswith("https:")
-    # Lax lets a link from another site keep the session. No GET changes anything.
+    # Lax lets a link from another site keep the session. No GET changes stored data.
     resp.set_cookie(SESSION_COOKIE, cookie, max_age=seconds, path=link(""), secure=secure, same_site="Lax")
 
 

@@ -55,6 +55,8 @@ def release(db: Queryable, act: Act, identifier: str) -> repairs.BlockedIds:
 
 
 def _affected(db: Queryable, act: Act, chosen: Selection) -> list[_Affected]:
+    if act.name == "approve":  # It touches only what waits, whatever is selected.
+        return [_Affected(each.node_id, each.catalog_id) for each in repairs.awaiting_approval(db, chosen)]
     if chosen.is_everything:
         return [_Affected()]
     if chosen.catalogs:

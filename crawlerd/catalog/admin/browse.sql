@@ -19,7 +19,8 @@ ORDER BY node_id, catalog_id;
 SELECT count(*) FROM {matching};
 
 -- name: catalog
-SELECT catalog.id::text, catalog.node_id, catalog_id, provider_id, network_ids, entry_version, key_id, missing_since,
+SELECT catalog.id::text, catalog.node_id, catalog_id, provider_id, network_ids, entry_version,
+       split_part(key_id, E'\n', 1) AS key_id, missing_since,
        acked_revision, refusal, CASE WHEN error_code <> 'blocked' THEN catalog.error END AS error,
        {is_failing} AS is_failing, {audit_error} AS audit_error, takedown.cause AS takedown_cause,
        job.token IS NOT NULL AS is_running,

@@ -3,7 +3,6 @@ accident: while a worker is alive, only `crawlerd apply` does.
 """
 
 import logging
-import time
 from typing import NamedTuple
 
 import orjson
@@ -21,7 +20,6 @@ from crawlerd.errors import ConfigError, CrawlerdError
 log = logging.getLogger(__name__)
 
 SQL = Statements(__file__)
-_ASK_AGAIN_SECONDS = 0.1
 
 
 class ConfigConflict(NamedTuple):
@@ -77,7 +75,9 @@ def apply(db: Queryable, settings: Settings) -> list[str]:
 
 def require_agreement(db: Queryable, settings: Settings) -> None:
     """Raises ConfigError if the settings differ from those in force while a worker is alive."""
-    if (found := differences(db, settings)) and (worker := _running_worker(db)):
+    if (found := differences(db, settings)) and (
+        worker := leadership.running(db, [each.id for each in _live_workers(db)])
+    ):
         raise ConfigError(
             [
                 f"this configuration is not the one in force for the live worker {worker.id} on {worker.host}:"
@@ -86,17 +86,6 @@ def require_agreement(db: Queryable, settings: Settings) -> None:
                 " configuration to put it in force for every node.",
             ]
         )
-
-
-def _running_worker(db: Queryable) -> Node | None:
-    """Waits for a heartbeat, because a worker that was just killed still looks alive for some seconds."""
-    last_seen = {node.id: node.seen_at for node in _live_workers(db)}
-    while workers := _live_workers(db):
-        for worker in workers:
-            if worker.seen_at != last_seen.get(worker.id):
-                return worker
-        time.sleep(_ASK_AGAIN_SECONDS)
-    return None
 
 
 def has_target(db: Queryable, settings: Settings) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from crawlerd.catalog.admin import publishers
 from crawlerd.catalog.admin.status import FAILURE_KINDS
 from crawlerd.catalog.audit.findings import AuditResult
+from crawlerd.catalog.selection import Selection
 from crawlerd.db import queue
 from crawlerd.db.paging import PagedStatement, Slice, Window
 from crawlerd.db.sql import Queryable, Statements, to_column
@@ -72,6 +73,13 @@ def waiting_takedowns(db: Queryable, window: Window, *, node_id: str = "") -> Sl
 def audited(db: Queryable, result: AuditResult | None, window: Window) -> Slice[AuditRow]:
     """Each delivery's last audit, unless it has been pushed since. Damaged deliveries come first."""
     return PagedStatement(SQL, "audited", AuditRow).read(db, {"result": result and result.value}, window)
+
+
+def is_retrying(db: Queryable, chosen: Selection) -> bool:
+    """Whether a retry's polls and syncs for one publisher have yet to end."""
+    return bool(
+        db.rows(SQL["is_retrying"], chosen.columns | {"node_id": to_column(chosen.nodes[0])})[0].is_retrying
+    )
 
 
 def last_confirmed(db: Queryable) -> datetime | None:

@@ -46,3 +46,8 @@ SELECT count(*) FROM {chosen_audits};
 -- name: last_confirmed
 SELECT max(audited_at) AS at FROM crawlerd.audit
 WHERE result = 'equal' AND target = (SELECT id FROM crawlerd.target WHERE in_force);
+
+-- name: is_retrying
+SELECT EXISTS (SELECT FROM crawlerd.catalog_index WHERE retried AND id IN ({publisher_index_ids}))
+    OR EXISTS (SELECT FROM crawlerd.catalog {with_job}
+               WHERE {chosen} AND job.state = 'queued' AND (job.token IS NOT NULL OR job.tried_at IS NULL)) AS is_retrying;

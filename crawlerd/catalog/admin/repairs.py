@@ -1,7 +1,7 @@
 """An operator's repairs, such as retry, resync and block. Each changes stored state and queues jobs.
 
 Call each function in a transaction, except the resyncs, which make their own.
- An integer result is the number of catalogs affected.
+An integer result is the number of catalogs affected.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from crawlerd.db import queue
 from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.errors import CrawlerdError
+from crawlerd.ids import fingerprint
 from crawlerd.text import printable
 
 SQL = Statements(__file__, indexes.SQL, status.SQL)
@@ -37,6 +38,7 @@ class _FailingRow(NamedTuple):
     has_job: bool
     has_index: bool
     has_recheck: bool
+    damaged: list[str]
 
 
 class _BlockRow(NamedTuple):
@@ -47,6 +49,7 @@ class _BlockRow(NamedTuple):
     note: str
     wipes: bool
     blocked_at: datetime
+    hides: list[str]
 
 
 class _TakedownRow(NamedTuple):
@@ -70,13 +73,10 @@ def retry(db: Queryable, chosen: Selection) -> int:
             delay = _WAIT_FOR_POLL if row.has_index else 0
             syncs.append(Job(row.id, row.node_id, delay))
     queue.enqueue(db, SYNC, syncs, Priority.FRESH, rearm=True)
-    queue.enqueue(
-        db,
-        LIST,
-        (Job(row.name, row.name) for row in db.rows(SQL["failing_networks"], chosen.columns)),
-        Priority.FRESH,
-    )
+    deliveries.put_in_doubt(db, [name for row in failing for name in row.damaged])
     ids = {"ids": [row.id for row in failing]}
+    networks = db.rows(SQL["networks_to_retry"], chosen.columns | ids)
+    queue.enqueue(db, LIST, (Job(row.name, row.name) for row in networks), Priority.FRESH)
     polls = db.records(Job, SQL["indexes_to_retry"], chosen.columns | ids)
     queue.enqueue(db, POLL, polls, Priority.FRESH)
     queue.park(db, RECHECK, (Job(row.id, row.node_id) for row in failing if row.has_recheck))
@@ -140,6 +140,11 @@ class BlockedIds(NamedTuple):
         return self.catalog_id or self.provider_id or self.node_id
 
     @property
+    def selection(self) -> Selection:
+        catalogs, providers = ((each,) if each else () for each in (self.catalog_id, self.provider_id))
+        return Selection((self.node_id,), catalogs, providers)
+
+    @property
     def columns(self) -> dict[str, object]:
         return {name: to_column(value) for name, value in self._asdict().items()}
 
@@ -158,6 +163,8 @@ class ListedBlock(NamedTuple):
     grounds: Grounds
     wipes: bool
     at: datetime
+    hides: list[str]
+    """The ids of the catalogs that it holds off sale."""
 
 
 def block(db: Queryable, chosen: Selection, grounds: Grounds, *, wipes: bool = False) -> int:
@@ -245,6 +252,7 @@ def blocks(db: Queryable, chosen: Selection) -> list[ListedBlock]:
             Grounds(row.reason, row.note),
             row.wipes,
             row.blocked_at,
+            [from_column(each) for each in row.hides],
         )
         for row in db.records(_BlockRow, SQL["blocks"], chosen.columns)
     ]
@@ -271,6 +279,10 @@ class AwaitingApproval(NamedTuple):
 def awaiting_approval(db: Queryable, chosen: Selection) -> list[AwaitingApproval]:
     rows = db.records(_TakedownRow, SQL["awaiting_approval"], chosen.columns)
     return [AwaitingApproval(row.node_id, from_column(row.catalog_id), row.cause, row.due_at) for row in rows]
+
+
+def fingerprint_of(waiting: Sequence[AwaitingApproval]) -> str:
+    return fingerprint(*(name for each in waiting for name in (each.node_id, each.catalog_id, each.cause)))
 
 
 def approve(db: Queryable, chosen: Selection) -> int:

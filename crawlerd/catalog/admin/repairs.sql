@@ -1,14 +1,22 @@
 -- name: verified
 SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog WHERE {chosen} AND entry_version IS NOT NULL AND state <> 'retired';
 
+-- name: is_left_out
+-- The catalog is verified and listed, and yet not in Discovery, as when it is out of scope.
+(catalog.state IN ('new', 'withdrawn') AND entry_version IS NOT NULL AND missing_since IS NULL
+ AND error_code IS DISTINCT FROM 'blocked');
+
 -- name: to_retry
-SELECT id::text, node_id, job.key IS NOT NULL AS has_job, recheck.key IS NOT NULL AS has_recheck,
+SELECT id::text, node_id, job.key IS NOT NULL OR {is_left_out} AS has_job, recheck.key IS NOT NULL AS has_recheck,
+       ARRAY(SELECT audit.id FROM ({audits}) AS audit WHERE audit.catalog = catalog.id AND error IS NOT NULL) AS damaged,
        EXISTS (SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = catalog.index_id) AS has_index
 FROM crawlerd.catalog {with_job} {with_recheck}
-WHERE {chosen} AND (job.state <> 'queued' OR {is_failing});
+WHERE {chosen} AND (job.state <> 'queued' OR {is_failing} OR {is_left_out});
 
--- name: failing_networks
-SELECT DISTINCT name FROM ({failing}) AS failing WHERE kind = 'network' AND {concerns_chosen};
+-- name: networks_to_retry
+SELECT id AS name FROM crawlerd.network WHERE id IN (
+    SELECT name FROM ({failing}) AS failing WHERE kind = 'network' AND {concerns_chosen}
+    UNION SELECT unnest(network_ids) FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]) AND {is_left_out});
 
 -- name: indexes_to_retry
 -- The second branch finds failing indexes that were never read, and so have no catalogs.
@@ -35,6 +43,7 @@ SELECT id::text, node_id, entry_version IS NOT NULL AND state <> 'retired' AS is
 FROM crawlerd.catalog WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: mark_unread
+WITH targets AS (UPDATE crawlerd.target SET may_hold_unknown = true)
 UPDATE crawlerd.catalog SET restored = 'unread' WHERE {chosen} AND entry_version IS NOT NULL AND NOT tombstone;
 
 -- name: awaiting_index
@@ -52,7 +61,14 @@ ON CONFLICT (node_id, catalog_id, provider_id) DO UPDATE SET
 DELETE FROM crawlerd.block WHERE (node_id, catalog_id, provider_id) = (%(node_id)s, %(catalog_id)s, %(provider_id)s);
 
 -- name: blocks
-SELECT node_id, catalog_id, provider_id, reason, note, wipes, blocked_at FROM crawlerd.block
+SELECT node_id, catalog_id, provider_id, reason, note, wipes, blocked_at, ARRAY(
+    SELECT catalog.catalog_id FROM crawlerd.catalog
+    WHERE catalog.node_id = block.node_id AND block.catalog_id IN ('', catalog.catalog_id) AND NOT tombstone
+      AND (block.provider_id = '' OR EXISTS (
+          SELECT FROM crawlerd.revision AS kept WHERE kept.catalog = catalog.id
+          AND kept.number IN (catalog.revision, catalog.acked_revision) AND kept.provider_id = block.provider_id))
+    ORDER BY 1) AS hides
+FROM crawlerd.block
 WHERE (%(nodes)s::text[] IS NULL OR node_id = ANY (%(nodes)s))
   AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s))
   AND (%(providers)s::text[] IS NULL OR provider_id = ANY (%(providers)s))

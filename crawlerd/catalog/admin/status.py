@@ -74,6 +74,8 @@ class CatalogStatus(NamedTuple):
     seen_version: int | None
     behind_since: datetime | None
     held_back: str | None
+    key_ids: list[str]
+    """The keys that signed its entry and its files."""
 
 
 def with_node(name: str, node_id: str) -> str:
@@ -114,6 +116,7 @@ def _item(row: CatalogStatus) -> dict[str, Any]:
         **_job_values(row),
         "lastError": row.last_error,
         "heldBack": row.held_back,
+        "keyIds": row.key_ids or None,
         "updatedAt": row.updated_at,
         "indexLastPolledAt": row.polled_at,
         "indexLastSucceededAt": row.succeeded_at,

@@ -46,7 +46,10 @@ SELECT * FROM (
            greatest(entry_version, refused_version) AS seen_version,
            {behind_since} AS behind_since,
            (SELECT max((SELECT max(held_back) FROM crawlerd.footprint WHERE id = claim.id)) FROM crawlerd.claim
-            WHERE claim.catalog = catalog.id) AS held_back
+            WHERE claim.catalog = catalog.id) AS held_back,
+           ARRAY(SELECT DISTINCT split_part(name, E'\n', 1) FROM unnest(catalog.key_id || (
+               SELECT key_ids FROM crawlerd.revision AS kept WHERE (kept.catalog, number) = (catalog.id, catalog.revision)
+           )) AS name WHERE name IS NOT NULL ORDER BY 1) AS key_ids
     FROM crawlerd.catalog
     LEFT JOIN LATERAL (SELECT * FROM crawlerd.catalog_index WHERE id = catalog.index_id OFFSET 0) AS ix ON true
     {with_job} {with_recheck} {with_refusal}
@@ -67,16 +70,26 @@ SELECT * FROM (
 -- name: of_chosen
 {catalogs} WHERE id IN (SELECT id FROM crawlerd.catalog WHERE {chosen}) ORDER BY node_id, catalog_id;
 
--- name: failing
--- The only definition of "failing", with a branch for each kind. `row_id` is catalog.id; `index_id` is catalog_index.id.
+-- name: whole_blocks
+SELECT FROM crawlerd.block WHERE block.catalog_id = '' AND block.provider_id = '';
+
+-- name: each_failure
+-- `row_id` is catalog.id; `index_id` is catalog_index.id.
 SELECT 'network' AS kind, '' AS node_id, id AS name, error, NULL::uuid AS row_id, NULL::uuid AS index_id
 FROM crawlerd.network WHERE configured AND error IS NOT NULL
 UNION ALL
 SELECT 'network', record.key, id, record.value, NULL, NULL
 FROM crawlerd.network, jsonb_each_text(record_errors) AS record WHERE configured
 UNION ALL
+SELECT 'network', '', id, 'unapproved_network: it is not in networks, and a trigger that may have had no key admitted its'
+       ' sellers. Run `crawlerd networks` to approve or remove it.', NULL, NULL
+FROM crawlerd.network WHERE NOT configured AND NOT approved AND EXISTS (SELECT FROM crawlerd.lister WHERE network = id)
+UNION ALL
 SELECT 'index', coalesce(node_id, ''), url, coalesce(error, entry_error), NULL, id FROM crawlerd.catalog_index AS ix
-WHERE coalesce(error, entry_error) IS NOT NULL AND (static OR EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ix.id))
+WHERE coalesce(error, entry_error) IS NOT NULL AND (
+    (static AND NOT EXISTS ({whole_blocks} AND block.node_id = ix.node_id))
+    OR EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ix.id AND NOT EXISTS ({whole_blocks} AND node_id = subscriber))
+    OR EXISTS (SELECT FROM crawlerd.catalog WHERE index_id = ix.id AND state = 'live' AND missing_since IS NOT NULL))
 UNION ALL
 -- The operator asked for a block, so a block is not a failure.
 SELECT 'catalog', node_id, catalog_id, coalesce(refusal, error), id, NULL FROM crawlerd.catalog {with_refusal}
@@ -89,6 +102,15 @@ FROM ({audits}) AS audit JOIN crawlerd.catalog ON catalog.id = audit.catalog WHE
 UNION ALL
 SELECT 'audit', '', 'of Discovery', 'discovery_unavailable: ' || (memo ->> 'error'), NULL, NULL
 FROM crawlerd.job WHERE (kind, key) = ('audit', 'all') AND memo ->> 'error' IS NOT NULL;
+
+-- name: failing
+-- The only definition of "failing". All that waits for one server's pause is one failure, of the kind `network`.
+WITH failure AS MATERIALIZED ({each_failure})
+SELECT * FROM failure WHERE NOT starts_with(error, 'rate_limited:')
+UNION ALL
+SELECT 'network', '', split_part(split_part(error, ' has asked', 1), ': ', 2),
+       split_part(min(error), ',', 1) || ', which holds up ' || count(*) || ' of its listings, polls and syncs', NULL, NULL
+FROM failure WHERE starts_with(error, 'rate_limited:') GROUP BY 3;
 
 -- name: is_failing
 -- For a row of `catalog`: whether the catalog is failing, or the polls of its index are.
@@ -140,4 +162,4 @@ FROM (SELECT DISTINCT catalog AS id FROM crawlerd.listing WHERE refusal_code IS 
 SELECT count(*) FROM crawlerd.takedown WHERE state = 'waiting';
 
 -- name: knows_key
-SELECT 1 FROM crawlerd.signing_key WHERE (node_id, key_id) = (%(node_id)s, %(key_id)s);
+SELECT 1 FROM crawlerd.signing_key WHERE node_id = %(node_id)s AND split_part(key_id, E'\n', 1) = %(key_id)s;

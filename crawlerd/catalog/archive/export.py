@@ -16,6 +16,7 @@ from crawlerd.catalog.formats.revision import Revision
 from crawlerd.db.database import Database
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
+from crawlerd.output_file import write_whole
 
 
 class Incomplete(CrawlerdError):
@@ -50,7 +51,7 @@ class CatalogExport:
         content = revisions.content(self._database, self._blobs, revision)
         name = PurePosixPath(file_name(catalog.node_id), f"{file_name(catalog.catalog_id)}.json")
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self._folder / name).write_bytes(jsonio.dump(content, orjson.OPT_APPEND_NEWLINE))
+        write_whole(self._folder / name, jsonio.dump(content, orjson.OPT_APPEND_NEWLINE))
         listing_item = {
             "nodeId": catalog.node_id,
             "catalogId": catalog.catalog_id,
@@ -70,7 +71,7 @@ class CatalogExport:
         """Writes the list of catalogs, and returns its path."""
         self._folder.mkdir(parents=True, exist_ok=True)
         listing = self._folder / proof_files.LISTING
-        listing.write_bytes(orjson.dumps(self.listed, option=orjson.OPT_INDENT_2))
+        write_whole(listing, orjson.dumps(self.listed, option=orjson.OPT_INDENT_2))
         return listing
 
     def leftovers(self) -> list[Path]:

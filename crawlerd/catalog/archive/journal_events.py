@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from crawlerd.catalog.formats.delta import Delta, ListDelta
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.keys import id_in_registry
 from crawlerd.catalog.formats.revision import SignedEntry
 from crawlerd.catalog.push.delivery import CatalogState, Push
 from crawlerd.text import printable
@@ -35,7 +36,11 @@ def revision_event(number: int, source: SignedEntry, delta: Delta | None) -> Jou
             "offers": _summary(delta.offers),
             "fields": _examples(delta.fields),
         }
-    detail = {"keyId": source.key_id, "version": source.entry.content_version, "changes": changes}
+    detail = {
+        "keyId": id_in_registry(source.key_id),
+        "version": source.entry.content_version,
+        "changes": changes,
+    }
     return JournalEvent("revision", revision=number, entry_version=source.entry_version, detail=detail)
 
 

@@ -22,6 +22,7 @@ from crawlerd.catalog.formats.proof import KeySource, Proved, Prover, Role, Sign
 from crawlerd.catalog.publisher.check import ProvedCatalog, Report
 from crawlerd.catalog.publisher.folder import UntrustedFolder
 from crawlerd.config.settings import MIB
+from crawlerd.output_file import write_whole
 
 LISTING = "catalogs.json"
 CATALOG_FILES = "*-????????/*-????????.json"
@@ -40,7 +41,7 @@ def write(
     record_names: dict[bytes, str] = {}
 
     def save(name: str, signed: SignedDocument) -> Json:
-        (folder / proof_folder / name).write_bytes(signed.raw)
+        write_whole(folder / proof_folder / name, signed.raw)
         record_name = record_names.setdefault(signed.key_record, f"key-{len(record_names) + 1}.json")
         return {"file": name, "digest": proof.digest_of(signed.raw), "keyRecord": record_name}
 
@@ -49,8 +50,8 @@ def write(
         saved = save(f"{position:04}-{file.role}.json", file.signed)
         contents["files"].append({"role": file.role, "url": file.url, **saved})
     for record, name in record_names.items():
-        (folder / proof_folder / name).write_bytes(record)
-    (folder / proof_folder / "proof.json").write_bytes(orjson.dumps(contents, option=orjson.OPT_INDENT_2))
+        write_whole(folder / proof_folder / name, record)
+    write_whole(folder / proof_folder / "proof.json", orjson.dumps(contents, option=orjson.OPT_INDENT_2))
     return proof_folder / "proof.json"
 
 

@@ -10,10 +10,11 @@ from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
 from crawlerd.catalog.clients.memory import UNRESERVED_BYTES
+from crawlerd.catalog.clients.pauses import Pauses
 from crawlerd.catalog.formats import limits
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.config.settings import Settings
-from crawlerd.errors import NoTemporarySpace
+from crawlerd.errors import NoTemporarySpace, shortage
 from crawlerd.metrics import Metrics
 from crawlerd.net import errors
 from crawlerd.net.client import Client, Egress
@@ -79,7 +80,9 @@ class Spool:
             self._file.write(chunk)
             self._file.flush()
         except OSError as error:
-            raise NoTemporarySpace(f"the temporary folder cannot take a download: {error}") from None
+            raise shortage(error) or NoTemporarySpace(
+                f"the temporary folder cannot take a download: {error}"
+            ) from None
         self.size += len(chunk)
 
     def add(self, raw: bytes) -> Download:
@@ -96,6 +99,7 @@ class Downloader:
         self._bytes = metrics.catalog_bytes.labels("fetched")
         guard = Guard(settings.allow_private_hosts, HostList.of(settings.private_hosts))
         self._client = Client(guard, Egress.of(settings))
+        self._pauses = Pauses()
 
     def fetch(self, url: str, spool: Spool) -> Download:
         download = self.fetch_if_changed(url, spool, None, None)
@@ -128,15 +132,19 @@ class Downloader:
     ) -> Download | None:
         headers = {**_HEADERS, **conditions}
         for _ in range(limits.MAX_REDIRECTS + 1):
-            with self._client.open(
-                "GET", RequestTarget.parse(url), deadline, headers, replay=True
-            ) as response:
+            target = RequestTarget.parse(url)
+            with (
+                self._pauses.turn(target.origin),
+                self._client.open("GET", target, deadline, headers, replay=True) as response,
+            ):
                 if response.status == 200:
                     return self._save(response, spool)
                 if response.status == 304 and conditions:
                     return None
                 if response.status not in REDIRECTS or not response.headers.get("Location"):
                     wait = retry_after(response.headers.get("Retry-After"))
+                    if response.status == 429:
+                        raise self._pauses.begin(target.origin, wait)
                     raise Fault("http_error", f"the host answered HTTP {response.status}", retry_after=wait)
                 url = redirect_url(url, response.headers["Location"])
         raise Fault("http_error", f"there are more than {limits.MAX_REDIRECTS} redirects")

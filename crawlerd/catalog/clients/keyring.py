@@ -1,13 +1,12 @@
 """A publisher's keys for a job that runs in a batch, where waiting for the registry would hold up the others."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
 from crawlerd.catalog.clients.registry import Registry
-from crawlerd.catalog.formats.faults import Fault
-from crawlerd.catalog.formats.keys import PublicKey
+from crawlerd.catalog.formats.keys import KeyStatus, PublicKey, stored_name
 from crawlerd.catalog.formats.verify import Keyring
 from crawlerd.db.batch import side_by_side
 
@@ -20,19 +19,25 @@ class _NotCached(Exception):
 
 class BatchKeyring(Keyring):
     def __init__(
-        self, registry: Registry, node_id: str, max_age: float = math.inf, revoked: Collection[str] = ()
+        self, registry: Registry, node_id: str, known: Mapping[str, KeyStatus], max_age: float = math.inf
     ) -> None:
-        """`revoked` are keys that another process has stored as revoked, which this one may still have cached."""
+        """`known` are the stored statuses. Another process may have found a key gone that this one has cached."""
 
         def look_up(ask: Callable[[str, str, float], PublicKey | None], key_id: str) -> PublicKey:
-            if key_id in revoked:
-                raise Fault("revoked_key", f"key {key_id} of {node_id} is revoked or suspended")
-            if key := ask(node_id, key_id, max_age):
-                return key
-            raise _NotCached(key_id)
+            key = ask(node_id, key_id, max_age)
+            status = key and known.get(stored_name(key_id, key, known))
+            if status and (status.revoked or status.is_missing):
+                key = ask(node_id, key_id, 0)
+            if key is None:
+                raise _NotCached(key_id)
+            return key
 
         super().__init__(partial(look_up, registry.cached_key))
         self._from_registry = partial(look_up, registry.key)
+        self._known = known
+
+    def name(self, key_id: str) -> str:
+        return stored_name(key_id, self.key(key_id), self._known)
 
     def fetch(self, key_id: str) -> None:
         """Waits for the registry if it must, so call this only in a step that runs side by side."""

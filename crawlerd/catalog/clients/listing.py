@@ -55,7 +55,7 @@ def read_records(records: list[Any]) -> Listing:
         subscriber = (details_of(record) or {}).get("subscriber_id")
         if not isinstance(subscriber, str) or not is_path_safe(subscriber):
             continue
-        if normalized(record.get("state")) != "live":
+        if normalized(record.get("state")) not in ("live", "active"):
             continue
         meta = record.get("meta")
         urls = _index_urls(meta.get("catalog_index_urls")) if isinstance(meta, dict) else []

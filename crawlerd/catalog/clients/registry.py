@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from crawlerd.backoff import backoff
 from crawlerd.catalog.clients import listing
+from crawlerd.catalog.clients.pauses import Pauses
 from crawlerd.catalog.formats import keys
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import is_path_safe
@@ -30,6 +31,7 @@ _MAX_PAGES = 1000
 _MAX_CACHED_KEYS = 50_000
 _DEFAULT_RETRIES = 4
 _NOT_FOUND = object()
+_SERVER = "the registry"
 
 
 class _CachedKey(NamedTuple):
@@ -40,12 +42,11 @@ class _CachedKey(NamedTuple):
 class _RequestFailed(Exception):
     """A request to the registry failed. `retryable` says whether a retry could succeed."""
 
-    def __init__(self, fault: Fault, *, retryable: bool, asked_wait: float = 0.0) -> None:
+    def __init__(self, fault: Fault, *, retryable: bool, was_sent: bool = True) -> None:
         super().__init__()
         self.fault = fault
         self.retryable = retryable
-        if retryable:
-            fault.retry_after = asked_wait
+        self.was_sent = was_sent
 
 
 class Registry:
@@ -56,6 +57,7 @@ class Registry:
         self._metrics = metrics
         self._base = settings.registry_url or PUBLIC_DEDI
         self._client = Client(egress=Egress.of(settings))
+        self._pauses = Pauses()
         self._lock = threading.RLock()
         self._cache: LRUCache[tuple[str, str], _CachedKey] = LRUCache(_MAX_CACHED_KEYS)
         self._in_flight: dict[tuple[str, str], Future[PublicKey | Fault]] = {}
@@ -106,21 +108,22 @@ class Registry:
         base = self._settings.dedi_registry_url or self._base
         url = f"{base}/query/{'/'.join(quote(each, safe='') for each in segments)}"
         records: list[Any] = []
-        pages_seen, query = set[bytes](), ""
+        seen, totals, query = set[bytes](), set[int | None](), ""
         for number in range(1, _MAX_PAGES + 1):
             reply = self._ask(url + query, retry=True)
             if reply is _NOT_FOUND:
                 raise registry_unavailable("does not know this network")
             page = listing.read_page(reply)
-            text = orjson.dumps(page.records)
-            if text in pages_seen:
-                break  # The registry ignores the page parameter.
-            pages_seen.add(text)
+            new = set(map(orjson.dumps, page.records)) - seen
+            seen |= new
             records += page.records
-            if not page.has_more(number, len(records)):
-                return listing.read_records(records), True
-            if not page.records:
-                break
+            totals.add(page.total)
+            if not page.has_more(number, len(seen)):
+                # Pages have no cursor, so a record can fall between two of them while the network changes.
+                is_whole = totals <= {None, len(seen)} and (bool(new) or number == 1)
+                return listing.read_records(records), is_whole
+            if not new:
+                break  # The registry ignores the page parameter.
             query = f"?page={number + 1}"
             if page.size:
                 query += f"&page_size={page.size}"
@@ -163,7 +166,7 @@ class Registry:
             try:
                 answer = self._ask_once(url, body)
             except _RequestFailed as failed:
-                self._metrics.registry_requests.labels("failed").inc()
+                self._metrics.registry_requests.labels("failed").inc(failed.was_sent)
                 failures += 1
                 asked_wait = failed.fault.retry_after
                 if not retry or not failed.retryable or failures > retries or asked_wait > longest:
@@ -175,17 +178,20 @@ class Registry:
 
     def _ask_once(self, url: str, body: bytes | None) -> Any:
         try:
-            status, asked_wait, reply = self._request(url, body)
+            with self._pauses.turn(_SERVER):
+                status, asked_wait, reply = self._request(url, body)
+                if status == 429 or (status == 503 and asked_wait):
+                    raise _RequestFailed(self._pauses.begin(_SERVER, asked_wait), retryable=True)
+        except Fault as paused:
+            raise _RequestFailed(paused, retryable=True, was_sent=False) from None
         except NetError as error:
             fault = registry_unavailable("gave no usable reply", f"{error} {error.detail}")
             raise _RequestFailed(fault, retryable=error.retryable) from None
         if status == 404:
             return _NOT_FOUND
         if status != 200:
-            retryable = status == 429 or (status >= 500 and status != 501)
-            raise _RequestFailed(
-                registry_unavailable(f"answered HTTP {status}"), retryable=retryable, asked_wait=asked_wait
-            )
+            retryable = status >= 500 and status != 501
+            raise _RequestFailed(registry_unavailable(f"answered HTTP {status}"), retryable=retryable)
         try:
             return orjson.loads(reply)
         except orjson.JSONDecodeError:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple, Self
 
 from crawlerd.errors import CrawlerdError
-from crawlerd.text import printable, without_credentials
+from crawlerd.text import printable, some_of, without_credentials
 
 Severity = Literal["transient", "permanent", "skipped", "warning"]
 
@@ -26,6 +26,7 @@ CODES: dict[str, Code] = {
         "transient", "Have the host or CDN send the file plain or as gzip, as Accept-Encoding asks."
     ),
     "latest_race": Code("transient", "Publish an index whose digest matches the current latest file."),
+    "rate_limited": Code("transient", "If it lasts, have the server allow more requests."),
     "registry_unavailable": Code("transient", _OPERATOR),
     "discovery_unavailable": Code("transient", _OPERATOR),
     "discovery_differs": Code("transient", _OPERATOR),
@@ -75,6 +76,7 @@ CODES: dict[str, Code] = {
     "crashes_worker": Code("permanent", "Make the catalog smaller, and tell the crawler's operator."),
     "not_a_member": Code("skipped", "Have the network list your subscriber, or remove it from networkIds."),
     "blocked": Code("skipped", "Contact the crawler's operator."),
+    "key_missing": Code("skipped", "Put the key back, or sign the entry and its files with a live key."),
     "awaits_index": Code("skipped", "Keep the index reachable, with the catalog's entry in it."),
     "awaits_approval": Code(
         "skipped", "If it should stay on sale, have it listed again in its index and its network."
@@ -195,5 +197,4 @@ class Fault(CrawlerdError):
 def about(code: str, message: str, names: Collection[str]) -> Iterator[Fault]:
     """One warning that gives the first few names, or none if there are no names."""
     if names:
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        yield Fault(code, message, found=", ".join(sorted(names)[:3]) + more)
+        yield Fault(code, message, found=some_of(names))

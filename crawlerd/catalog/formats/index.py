@@ -122,6 +122,11 @@ class Entry:
     def content_version(self) -> int:
         return max((file.version for file in (self.baseline, *self.changes) if file), default=0)
 
+    def digests(self, from_version: int | None, version: int | None) -> list[str]:
+        """The listed digests of one change, or with no `from_version` of the snapshots of one version."""
+        files = filter(None, (self.baseline, *self.changes, self.latest))
+        return [each.digest for each in files if (each.from_version, each.version) == (from_version, version)]
+
 
 class Index(NamedTuple):
     node_id: str

@@ -37,6 +37,8 @@ def parse(raw: bytes, *, tolerant: bool = False) -> Any:
     try:
         value = orjson.loads(raw)
     except orjson.JSONDecodeError as error:
+        if "memory" in error.msg.lower():
+            raise MemoryError from None
         if "depth" in error.msg or "recursion" in error.msg:
             raise _too_deep() from None
         if tolerant:
@@ -70,6 +72,8 @@ def dump(value: object, option: int = 0) -> bytes:
     try:
         return orjson.dumps(value, _verbatim, option | orjson.OPT_PASSTHROUGH_DATACLASS)
     except orjson.JSONEncodeError as error:
+        if isinstance(error.__cause__, MemoryError):
+            raise MemoryError from None
         if "Recursion" in str(error):
             raise _too_deep() from None
         raise Fault("not_json", "a string is not valid Unicode") from None

@@ -3,7 +3,7 @@
 import base64
 import binascii
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ _DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
 _P256_OID = bytes.fromhex("2a8648ce3d030107")
 _MAX_RECORD_BYTES = 16 * 1024
 _ESSENTIALS = ("record_id", "key_id", "subscriber_id", "state", "status", "signing_public_key", "publicKey")
+_NO_SUCH_KEY = ("unknown_key", "malformed_key", "unsupported_signature")
 _EXEMPT_SUBSCRIBERS = ("fabric.nfh.global", "staging.catalg.fabric.nfh.global")
 
 
@@ -30,6 +31,10 @@ class PublicKey:
     record: str = field(default="", compare=False)
     """The registry's record as JSON, for the archive."""
 
+    @property
+    def text(self) -> str:
+        return base64.b64encode(self.raw).decode()
+
 
 class KeyNotAllowed(Fault):
     def __init__(self, message: str, memberships: tuple[str, ...] | None) -> None:
@@ -43,10 +48,41 @@ class KeyStatus(NamedTuple):
     revoked: bool
     memberships: list[str] | None
     url: str
+    is_missing: bool = False
+    """The registry has no such key, or has other bytes under its id."""
+    public_key: str | None = None
 
     @classmethod
     def of(cls, key: PublicKey) -> "KeyStatus":
-        return cls(False, None if key.memberships is None else list(key.memberships), key.url)
+        memberships = None if key.memberships is None else list(key.memberships)
+        return cls(False, memberships, key.url, public_key=key.text)
+
+    def is_of(self, key: PublicKey) -> bool:
+        return self.public_key in (None, key.text)
+
+
+def stored_name(key_id: str, key: PublicKey, known: Mapping[str, KeyStatus]) -> str:
+    """The name to store a key under. A seller may give an id new bytes, and those are another key."""
+    with_suffix = f"{key_id}\n{key.text}"
+    is_first = with_suffix not in known and (key_id not in known or known[key_id].is_of(key))
+    return key_id if is_first else with_suffix
+
+
+def id_in_registry(name: str) -> str:
+    return name.partition("\n")[0]
+
+
+def next_status(before: KeyStatus, answer: PublicKey | Fault, *, was_missing: bool) -> KeyStatus:
+    """The status after a lookup. DeDi revokes by deleting or replacing a key, so a second miss revokes it."""
+    if isinstance(answer, PublicKey) and before.is_of(answer):
+        return KeyStatus.of(answer)
+    if isinstance(answer, PublicKey) or answer.code in _NO_SUCH_KEY:
+        return before._replace(is_missing=True, revoked=before.revoked or was_missing)
+    if isinstance(answer, KeyNotAllowed):
+        return before._replace(memberships=answer.memberships)
+    if answer.code == "revoked_key":
+        return before._replace(revoked=True)
+    return before  # Expiry is ordinary rotation, and an outage says nothing about the key.
 
 
 def decode_base64(text: str) -> bytes:
@@ -120,7 +156,9 @@ def _check_is_live(record: dict[str, Any], details: dict[str, Any], name: str, n
         raise Fault("revoked_key", f"{name} is revoked")
     if "suspended" in states:
         raise Fault("revoked_key", f"{name} is suspended")
-    if states - {"", "live"} or _seconds_left(record.get("valid_till"), now) <= 0:
+    if "inactive" in states:
+        raise Fault("unknown_key", f"{name} is in an inactive registry")
+    if states - {"", "live", "active"} or _seconds_left(record.get("valid_till"), now) <= 0:
         raise Fault("expired_key", f"{name} has expired or is not live")
 
 

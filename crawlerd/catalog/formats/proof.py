@@ -1,6 +1,5 @@
 """What a signed entry and a chain of signed files prove about a catalog, with no registry and no host."""
 
-import base64
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -114,7 +113,7 @@ class Prover:
 
         def look_up(key_id: str) -> PublicKey:
             key = self._key_source(self._node_id, key_id, signed.key_record)
-            self.trusted.add(TrustedKey(self._node_id, key_id, base64.b64encode(key.raw).decode()))
+            self.trusted.add(TrustedKey(self._node_id, key_id, key.text))
             return key
 
         return Keyring(look_up)
@@ -133,17 +132,10 @@ def _reference(given: SignedFile, entry: Entry, version_so_far: int | None) -> F
         message = "the change does not follow the file before it"
         raise Fault("bad_proof", message, expected=f"fromVersion {version_so_far}", found=from_version)
     file = FileRef(given.role, given.url, digest_of(given.signed.raw), 0, from_version, version)
-    listed = _listed_digests(entry, file)
+    listed = entry.digests(from_version, version)
     if listed and file.digest not in listed:
         raise Fault("bad_proof", "the entry lists another file", expected=listed[0], found=file.digest)
     return file
-
-
-def _listed_digests(entry: Entry, file: FileRef) -> list[str]:
-    """The digests that the entry lists for this file. A `latest` has none, since it may be signed anew."""
-    wanted = (file.role, file.from_version, file.version)
-    listed = [each for each in (entry.baseline, *entry.changes) if each]
-    return [each.digest for each in listed if (each.role, each.from_version, each.version) == wanted]
 
 
 def parse_plainly(raw: bytes) -> Json:

@@ -66,10 +66,17 @@ def gap(entry: Entry) -> Fault:
     return Fault("gap", f"no chain of changes leads from baseline {start} to version {entry.content_version}")
 
 
-def may_build_on(stored: Revision, entry: Entry, epoch: int, revoked: Collection[str]) -> bool:
+def may_build_on(
+    stored: Revision, snapshot_digest: str, entry: Entry, epoch: int, revoked: Collection[str]
+) -> bool:
     """A revision is no starting point after a reset, a revocation of its keys, or a replacement of its files."""
     if stored.epoch != epoch or not stored.key_ids.isdisjoint(revoked):
         return False
+    snapshots = entry.digests(None, stored.chain.snapshot_version)
+    if snapshots and snapshot_digest not in snapshots:
+        return (
+            False  # A proof must start with a snapshot that the entry lists, if it lists one of that version.
+        )
     before = _digests(stored.entry)
     return all(before.get(versions, digest) == digest for versions, digest in _digests(entry).items())
 

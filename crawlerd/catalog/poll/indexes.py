@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog import feedback, selection
@@ -11,7 +12,7 @@ from crawlerd.catalog.formats.faults import RECHECKED_BY_SWEEP, Fault
 from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.kinds import RECHECK, SYNC
 from crawlerd.catalog.poll.results import Poll, StoredIndex, Unreadable, Validators
-from crawlerd.catalog.poll.triage import ListedEntry, Row, Triage, triage
+from crawlerd.catalog.poll.triage import ListedEntry, Row, Triage, triage, triage_delisted
 from crawlerd.db import queue
 from crawlerd.db.batch import in_transaction
 from crawlerd.db.database import Database, Session
@@ -36,18 +37,13 @@ class _IndexRow(NamedTuple):
     seconds_since_download: float
     stale: bool
     retried: bool
+    seconds_since_keys_wanted: float
+    delisted_since: datetime | None
 
 
 def read_key_statuses(stored: Mapping[str, list[Any]] | None) -> dict[str, KeyStatus]:
-    """Reads the JSON that has `[revoked, memberships, url]` under each key's id."""
-    statuses = {}
-    for key_id, (revoked, memberships, url) in (stored or {}).items():
-        statuses[key_id] = KeyStatus(revoked=revoked, memberships=memberships, url=url)
-    return statuses
-
-
-def _stored_key_statuses(statuses: Mapping[str, KeyStatus]) -> dict[str, list[Any]]:
-    return {key_id: [each.revoked, each.memberships, each.url] for key_id, each in statuses.items()}
+    """Reads the JSON that has a list of a status's fields under each key's name."""
+    return {name: KeyStatus(*values) for name, values in (stored or {}).items()}
 
 
 def save_keys(db: Queryable, key_statuses: Mapping[tuple[str, str], KeyStatus], *, replace: bool) -> None:
@@ -82,6 +78,10 @@ class IndexStore:
         ids = [each.row_id for entries in indexes for each in entries]
         return [dict(self._database.rows(SQL["entry_hashes"], {"ids": ids}))] * len(indexes)
 
+    def key_statuses(self, node_ids: Sequence[str]) -> list[dict[str, KeyStatus]]:
+        found = dict(self._database.rows(SQL["keys_of_nodes"], {"nodes": list(node_ids)}))
+        return [read_key_statuses(found[each]) for each in node_ids]
+
     def load(self, ids: Sequence[str]) -> list[StoredIndex | None]:
         rows = self._database.records(_IndexRow, SQL["load"], {"ids": list(ids)})
         found = {row.id: _stored_index(row) for row in rows}
@@ -102,6 +102,8 @@ def _stored_index(row: _IndexRow) -> StoredIndex:
         seconds_since_download=row.seconds_since_download,
         stale=row.stale,
         retried=row.retried,
+        seconds_since_keys_wanted=row.seconds_since_keys_wanted,
+        delisted_since=row.delisted_since,
     )
 
 
@@ -187,7 +189,7 @@ def _poll_row(poll: Poll) -> dict[str, object]:
     if read and read.entry_fault:
         row["entry_error"] = str(read.entry_fault)
     if poll.key_statuses != poll.index.key_statuses_seen:
-        row["key_statuses"] = _stored_key_statuses(poll.key_statuses)
+        row["key_statuses"] = {name: list(status) for name, status in poll.key_statuses.items()}
     return row
 
 
@@ -198,7 +200,8 @@ def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[Lis
     wanted = {"ids": [each.row_id for each in entries]}
     rows = {row.id: row for row in session.records(Row, SQL["rows"], source | wanted)}
     revoked = {key_id for key_id, key_status in poll.key_statuses.items() if key_status.revoked}
-    result = triage(entries, rows, revoked, poll.index.url)
+    is_listed = poll.index.is_allowed_for(node_id)
+    result = (triage if is_listed else triage_delisted)(entries, rows, revoked, poll.index.url)
 
     jobs = defaultdict(list)
     for each, priority in _priorities(result.accepted, rows, is_known_index=poll.index.node_id == node_id):
@@ -207,7 +210,7 @@ def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[Lis
     for priority, accepted in jobs.items():
         queue.enqueue(session, SYNC, accepted, priority, rearm=True)
     queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.to_sync), Priority.BULK)
-    _write(session, source, result)
+    _write(session, source, result, is_listed=is_listed)
     changed = [*result.accepted, *(each for each, _ in result.listed_or_refused)]
     _cancel_rechecks(session, [each.row_id for each in changed if each.row_id in rows])
     return _notes_on_entries(poll.index, node_id, result)
@@ -241,10 +244,10 @@ def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
     return Fault("delisted", message, url=index.url)
 
 
-def _write(session: Session, source: Mapping[str, str], result: Triage) -> None:
+def _write(session: Session, source: Mapping[str, str], result: Triage, *, is_listed: bool) -> None:
     if result.accepted:
         rows = [_accepted_row(each) for each in result.accepted]
-        session.rows(SQL["accept"], {**source, "entries": as_json(rows)})
+        session.rows(SQL["accept"], {**source, "is_listed": is_listed, "entries": as_json(rows)})
     if result.listed_or_refused:
         rows = [_listed_or_refused_row(each, refusal) for each, refusal in result.listed_or_refused]
         session.rows(SQL["list_or_refuse"], {**source, "entries": as_json(rows)})
@@ -265,6 +268,7 @@ def _accepted_row(listed: ListedEntry) -> dict[str, object]:
         "entry_version": entry.version,
         "key_id": key_id,
         "key_record": key_record,
+        "versions_by_key": listed.versions_by_key or None,
         "tombstone": entry.retired,
         "network_ids": entry.network_ids,
         "masters": [to_column(master) for master in entry.masters],

@@ -3,13 +3,24 @@
 -- A poll that is already running sees that `clearings` has changed, and does not store new validators.
 etag = NULL, last_modified = NULL, clearings = ix.clearings + 1;
 
+-- name: key_statuses
+-- An aggregate over `signing_key`, with the fields of KeyStatus.
+json_object_agg(key_id, json_build_array(revoked, memberships, signing_key.url, is_missing, public_key));
+
+-- name: keys_of_nodes
+SELECT name, (SELECT {key_statuses} FROM crawlerd.signing_key WHERE node_id = name) AS keys
+FROM unnest(%(nodes)s::text[]) AS name;
+
 -- name: load
 SELECT id::text, url, static, node_id, etag, last_modified, standings AS key_statuses_seen,
        ARRAY(SELECT DISTINCT subscriber FROM crawlerd.lister WHERE index_id = ix.id) AS listers,
-       (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, signing_key.url))
-        FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS key_statuses,
+       (SELECT {key_statuses} FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS key_statuses,
        clearings AS validators_epoch, extract(epoch FROM now() - downloaded_at)::float8 AS seconds_since_download,
-       stale, retried
+       stale, retried, greatest(0, extract(epoch FROM now() - keys_wanted_at))::float8 AS seconds_since_keys_wanted,
+       CASE WHEN NOT static AND NOT EXISTS (
+           SELECT FROM crawlerd.lister WHERE index_id = ix.id AND subscriber = ix.node_id OFFSET 0
+       ) THEN (SELECT min(coalesce(missing_since, now())) FROM crawlerd.catalog
+               WHERE index_id = ix.id AND node_id = ix.node_id AND state = 'live') END AS delisted_since
 FROM crawlerd.catalog_index AS ix WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: record
@@ -41,8 +52,8 @@ SELECT id::text, node_id, catalog_id,
        CASE WHEN entry_epoch = resets THEN entry_hash::text END AS entry_hash,
        CASE WHEN entry_epoch = resets THEN entry_version ELSE 0 END AS entry_version,
        key_id, tombstone, entry_synced AND entry_epoch = resets AS entry_synced,
-       coalesce((SELECT version FROM crawlerd.revision AS newest
-                 WHERE (newest.catalog, number, epoch) = (id, revision, resets)), imported_version) AS copy_version,
+       coalesce(newest.version, imported_version) AS copy_version, coalesce(newest.key_ids, '{}') AS copy_keys,
+       CASE WHEN entry_epoch = resets THEN versions_by_key END AS versions_by_key, state = 'live' AS is_on_sale,
        here.catalog IS NOT NULL AS listed_here, array_remove(listed_in, %(index)s::uuid) <> '{}' AS listed_elsewhere,
        catalog.index_id = %(index)s::uuid AS entry_is_from_here, refusal, refused_hash, lapsed,
        NOT entry_synced AND state = 'new' AND error_code IS NULL AS never_synced,
@@ -53,11 +64,12 @@ FROM crawlerd.catalog
 CROSS JOIN LATERAL (SELECT {listed_in} AS listed_in OFFSET 0) AS indexes
 LEFT JOIN LATERAL (SELECT * FROM crawlerd.listing WHERE (listing.catalog, index_id) = (catalog.id, %(index)s::uuid)
                    LIMIT 1) AS here ON true
+LEFT JOIN LATERAL (SELECT version, key_ids FROM crawlerd.revision AS stored
+                   WHERE (stored.catalog, number, epoch) = (id, revision, resets) LIMIT 1) AS newest ON true
 WHERE id = ANY (%(ids)s::uuid[] || ARRAY(SELECT catalog FROM crawlerd.listing WHERE index_id = %(index)s::uuid));
 
--- name: is_listed_again
+-- name: falls_behind
 -- Discovery falls behind now, unless it was behind already.
-missing_since = NULL,
 behind_since = CASE WHEN catalog.entry_synced AND NOT EXISTS (
     SELECT FROM crawlerd.listing WHERE listing.catalog = catalog.id AND refusal_code IS NOT NULL OFFSET 0
 ) THEN now() ELSE catalog.behind_since END;
@@ -67,22 +79,24 @@ behind_since = CASE WHEN catalog.entry_synced AND NOT EXISTS (
 WITH new AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(entries)s::json) AS new (
         id uuid, catalog_id text, entry text, entry_hash uuid, entry_version bigint, key_id text, key_record text,
-        tombstone boolean, network_ids text[], masters text[])
+        tombstone boolean, network_ids text[], masters text[], versions_by_key json)
 ), listed AS (
-    INSERT INTO crawlerd.listing SELECT id, %(index)s::uuid FROM new ON CONFLICT DO NOTHING
+    INSERT INTO crawlerd.listing SELECT id, %(index)s::uuid FROM new WHERE %(is_listed)s ON CONFLICT DO NOTHING
 ), no_longer_refused AS (
     UPDATE crawlerd.listing SET refusal = NULL, refusal_code = NULL, refused_hash = NULL, refused_version = NULL
     WHERE catalog = ANY (ARRAY(SELECT id FROM new)) AND refusal_code IS NOT NULL
 )
 INSERT INTO crawlerd.catalog AS catalog
     (id, catalog_id, entry, entry_hash, entry_version, key_id, key_record, tombstone, network_ids, masters,
-     node_id, index_id)
+     versions_by_key, node_id, index_id)
 SELECT *, %(node_id)s, %(index)s::uuid FROM new
 ON CONFLICT (id) DO UPDATE SET
-    {is_listed_again}, lapsed = false, index_id = excluded.index_id,
+    {falls_behind}, index_id = excluded.index_id, lapsed = catalog.lapsed AND NOT %(is_listed)s,
+    missing_since = CASE WHEN NOT %(is_listed)s AND NOT excluded.tombstone THEN catalog.missing_since END,
+    state = CASE WHEN catalog.state = 'retired' AND NOT excluded.tombstone THEN 'withdrawn' ELSE catalog.state END,
     entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version,
-    key_id = excluded.key_id, tombstone = catalog.tombstone OR excluded.tombstone, entry_synced = false,
-    key_record = excluded.key_record, entry_epoch = catalog.resets,
+    key_id = excluded.key_id, tombstone = excluded.tombstone, entry_synced = false,
+    key_record = excluded.key_record, entry_epoch = catalog.resets, versions_by_key = excluded.versions_by_key,
     network_ids = excluded.network_ids, masters = excluded.masters;
 
 -- name: list_or_refuse
@@ -99,7 +113,7 @@ WITH new AS MATERIALIZED (
 INSERT INTO crawlerd.catalog AS catalog (id, catalog_id, node_id, index_id, updated_at)
 SELECT id, catalog_id, %(node_id)s, %(index)s::uuid, CASE WHEN refusal IS NOT NULL THEN now() END FROM new
 ON CONFLICT (id) DO UPDATE SET
-    {is_listed_again}, lapsed = catalog.lapsed AND excluded.updated_at IS NOT NULL,
+    {falls_behind}, missing_since = NULL, lapsed = catalog.lapsed AND excluded.updated_at IS NOT NULL,
     index_id = CASE WHEN {listed_in} = '{}' THEN excluded.index_id ELSE catalog.index_id END,
     updated_at = coalesce(excluded.updated_at, catalog.updated_at);
 
@@ -115,7 +129,7 @@ FROM json_to_recordset(%(jobs)s::json) AS job (catalog uuid, age float8), LATERA
     WHERE listing.catalog = job.catalog AND refusal_code IS NOT NULL OFFSET 0) AS ix;
 
 -- name: forget_validators
-UPDATE crawlerd.catalog_index AS ix SET {read_afresh} WHERE id = ANY (%(indexes)s::uuid[]);
+UPDATE crawlerd.catalog_index AS ix SET {read_afresh}, keys_wanted_at = now() WHERE id = ANY (%(indexes)s::uuid[]);
 
 -- name: confirm_restored
 UPDATE crawlerd.catalog SET restored = 'read' WHERE id = ANY (%(ids)s::uuid[]) AND restored = 'unread';
@@ -147,9 +161,9 @@ WHERE index_id = %(index)s::uuid
   AND (SELECT state FROM crawlerd.job WHERE (kind, key) = ('sync', catalog.id::text)) = 'queued';
 
 -- name: new_keys
-INSERT INTO crawlerd.signing_key (node_id, key_id, revoked, memberships, url)
+INSERT INTO crawlerd.signing_key (node_id, key_id, revoked, memberships, url, is_missing, public_key)
 SELECT * FROM json_to_recordset(%(keys)s::json)
-    AS seen (node_id text, key_id text, revoked boolean, memberships text[], url text)
+    AS seen (node_id text, key_id text, revoked boolean, memberships text[], url text, is_missing boolean, public_key text)
 ORDER BY node_id, key_id;
 
 -- name: add_keys
@@ -157,4 +171,5 @@ ORDER BY node_id, key_id;
 
 -- name: set_keys
 {new_keys} ON CONFLICT (node_id, key_id) DO UPDATE
-SET revoked = excluded.revoked, memberships = excluded.memberships, url = excluded.url;
+SET revoked = excluded.revoked, memberships = excluded.memberships, url = excluded.url,
+    is_missing = excluded.is_missing, public_key = excluded.public_key;

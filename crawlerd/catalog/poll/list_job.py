@@ -28,12 +28,12 @@ class ListJob:
 
     def __call__(self, lease: Lease) -> None:
         network = lease.key
-        run_ids = triggers.start(self._database, network)
+        runs = triggers.start(self._database, network)
         try:
             with retries.as_faults(lease):
                 listing, whole = self._registry.network(network)
             fault = (
-                None if whole else registry_unavailable("did not serve every page of the network's listing")
+                None if whole else registry_unavailable("did not serve the whole of the network's listing")
             )
         except Fault as failure:
             listing, whole, fault = {}, False, without_traceback(failure)
@@ -56,10 +56,12 @@ class ListJob:
             if not queue.hold(session, [lease]):
                 return
             interval = self._settings.index_interval_seconds
-            configured = networks.record(session, network, listed, interval, triggered=bool(run_ids))
-            triggers.mark_listed(session, run_ids, network, error)
+            configured = networks.record(session, network, listed, interval, runs.values())
+            triggers.mark_listed(session, list(runs), network, error)
             feedback.record(session, notes)
-            verdict = retries.poll_verdict(fault, lease.attempts, self._settings) if configured else DONE
-            queue.settle(session, [(lease, verdict)])
+            verdict = retries.after_pause(fault, lease.age) or retries.poll_verdict(
+                fault, lease.attempts, self._settings
+            )
+            queue.settle(session, [(lease, verdict if configured else DONE)])
 
         self._database.transact(record)

@@ -40,11 +40,15 @@ def set_scope(db: Queryable, config: SharedConfig, index_interval: float) -> Non
     joined = db.rows(SQL["configure"], {"ids": sorted(config.networks)})
     static = as_json([{"id": fingerprint(url), "url": url} for url in sorted(config.static_indexes)])
     indexes = [row.id for row in db.rows(SQL["set_static"], {"indexes": static, **interval})]
-    db.rows(SQL["shorten_waits"], interval)
+    shorten_waits(db, index_interval)
     _poll(db, indexes)
     if joined:
         _sync_all(db)
     _drop_leaving(db)
+
+
+def shorten_waits(db: Queryable, index_interval: float) -> None:
+    db.rows(SQL["shorten_waits"], {"interval": float(index_interval)})
 
 
 def _drop_leaving(db: Queryable) -> None:
@@ -59,14 +63,24 @@ def _sync_all(db: Queryable) -> None:
     queue.enqueue(db, SYNC, db.records(Job, SQL["verified_catalogs"]), Priority.BULK)
 
 
-def record(db: Queryable, network: str, listed: ListResult, interval: float, *, triggered: bool) -> bool:
-    """Stores a listing, and queues the polls and syncs that it calls for. Returns whether the network is in scope."""
+def record(
+    db: Queryable, network: str, listed: ListResult, interval: float, triggers: Collection[bool]
+) -> bool:
+    """Stores a listing, and queues the polls and syncs that it calls for. Returns whether the network is in scope.
+
+    `triggers` says of each trigger that waited for this listing whether it came with the operator's key.
+    """
     errors = {"error": listed.error, "record_errors": as_json(listed.record_errors)}
     rows = db.rows(SQL["record_try"], {"id": network, "whole": listed.whole, **errors})
     if not rows:
         return False
     is_configured, was_never_listed = rows[0].configured, rows[0].never_listed
-    _set_listers(db, network, listed, interval, triggered=triggered)
+    polled = _set_listers(
+        db, network, listed, interval, admits=is_configured or rows[0].approved, polls_all=bool(triggers)
+    )
+    _poll(db, polled, Priority.FRESH if triggers else Priority.BULK)
+    if any(triggers):
+        db.rows(SQL["want_keys"], {"ids": list(polled)})
     if not is_configured:
         return False
     _set_members(db, network, listed, is_first_whole=was_never_listed and listed.whole)
@@ -74,12 +88,12 @@ def record(db: Queryable, network: str, listed: ListResult, interval: float, *, 
 
 
 def _set_listers(
-    db: Queryable, network: str, listed: ListResult, interval: float, *, triggered: bool
-) -> None:
-    """Stores who lists which index, and polls each index for which that changed. A trigger polls them all."""
+    db: Queryable, network: str, listed: ListResult, interval: float, *, admits: bool, polls_all: bool
+) -> set[str]:
+    """Stores who lists which index. Returns the indexes to poll, which are at least those for which that changed."""
     urls = _urls_by_lister(listed.listing)
     before = set(db.records(_Lister, SQL["listers"], {"id": network}))
-    added = urls.keys() - before
+    added = urls.keys() - before if admits else set()
     dropped = before - urls.keys() if listed.whole else set()
     if added:
         listers = as_json([{**each._asdict(), "url": urls[each]} for each in added])
@@ -87,10 +101,7 @@ def _set_listers(
     if dropped:
         listers = as_json([each._asdict() for each in dropped])
         db.rows(SQL["drop_listers"], {"id": network, "listers": listers})
-    if triggered:
-        _poll(db, {each.id for each in added | before}, Priority.FRESH)
-    else:
-        _poll(db, {each.id for each in added | dropped})
+    return {each.id for each in added | (before if polls_all else dropped)}
 
 
 def _urls_by_lister(listing: Listing) -> dict[_Lister, str]:
@@ -121,3 +132,30 @@ def _poll(db: Queryable, index_ids: Collection[object], priority: Priority = Pri
 
 def scope(db: Queryable) -> set[str]:
     return {row.id for row in db.rows(SQL["scope"])}
+
+
+class OutsideNetwork(NamedTuple):
+    """A network that is not configured, and whose sellers a trigger has admitted."""
+
+    id: str
+    approved: bool
+    sellers: int
+
+
+def outside(db: Queryable) -> list[OutsideNetwork]:
+    return db.records(OutsideNetwork, SQL["outside"])
+
+
+def approve(db: Queryable, network: str) -> None:
+    db.rows(SQL["approve"], {"ids": [network]})
+
+
+def remove(db: Queryable, network: str) -> int:
+    """Forgets an outside network, and hides at once the catalogs that only it listed. Returns their number."""
+    catalogs = db.records(Job, SQL["catalogs_only_of"], {"id": network})
+    queue.enqueue(db, SYNC, catalogs, Priority.URGENT)
+    db.rows(
+        SQL["remove"],
+        {"id": network, "catalogs": [each.key for each in catalogs]},
+    )
+    return len(catalogs)

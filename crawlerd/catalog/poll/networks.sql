@@ -35,12 +35,16 @@ added AS (
 SELECT id FROM added UNION ALL SELECT id FROM removed;
 
 -- name: shorten_waits
--- Brings listings and polls forward when the configured interval has become shorter.
+-- Makes listings and polls due that lie over one interval ahead: it has become shorter, or the clock was put back.
 WITH networks AS (
-    UPDATE crawlerd.network SET next_list_at = now() WHERE next_list_at > now() + %(interval)s * interval '1s'
+    UPDATE crawlerd.network SET next_list_at = now(), trigger_clock = least(trigger_clock, now()) WHERE id = ANY (ARRAY(
+        SELECT id FROM crawlerd.network
+        WHERE next_list_at > clock_timestamp() + %(interval)s * interval '1s' OR trigger_clock > now() + interval '1 minute'
+        FOR NO KEY UPDATE SKIP LOCKED))
 )
-UPDATE crawlerd.catalog_index SET next_poll_at = now() + random() * %(interval)s * interval '1s'
-WHERE next_poll_at > now() + %(interval)s * interval '1s';
+UPDATE crawlerd.catalog_index SET next_poll_at = now() WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.catalog_index WHERE next_poll_at > now() + (%(interval)s + 1) * interval '1s'
+    FOR NO KEY UPDATE SKIP LOCKED));
 
 -- name: verified_catalogs
 SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog WHERE entry_version IS NOT NULL AND state <> 'retired';
@@ -54,7 +58,7 @@ UPDATE crawlerd.network AS network SET
     record_errors = CASE WHEN %(whole)s THEN '{}' ELSE record_errors END || %(record_errors)s::jsonb
 FROM (SELECT listed_at FROM crawlerd.network WHERE id = %(id)s FOR UPDATE) AS before
 WHERE id = %(id)s
-RETURNING configured, before.listed_at IS NULL AS never_listed;
+RETURNING configured, approved, before.listed_at IS NULL AS never_listed;
 
 -- name: set_members
 -- Returns the subscribers who joined or left.
@@ -95,3 +99,33 @@ WHERE %(id)s = ANY (network_ids)
 
 -- name: scope
 SELECT id FROM crawlerd.network WHERE configured;
+
+-- name: want_keys
+UPDATE crawlerd.catalog_index SET keys_wanted_at = now() WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.catalog_index WHERE id = ANY (%(ids)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
+));
+
+-- name: outside
+SELECT id, approved, count(DISTINCT subscriber) AS sellers
+FROM crawlerd.network JOIN crawlerd.lister ON lister.network = network.id WHERE NOT configured GROUP BY id ORDER BY id;
+
+-- name: approve
+UPDATE crawlerd.network SET approved = true WHERE id = ANY (%(ids)s::text[]) AND NOT configured;
+
+-- name: catalogs_only_of
+SELECT id::text AS key, node_id AS owner FROM crawlerd.catalog
+WHERE index_id IN (SELECT index_id FROM crawlerd.lister WHERE network = %(id)s)
+  AND entry_version IS NOT NULL AND NOT tombstone AND NOT EXISTS (
+    SELECT FROM crawlerd.catalog_index AS ix WHERE ix.id = ANY ({listed_in}) AND (static OR EXISTS (
+        SELECT FROM crawlerd.lister WHERE index_id = ix.id AND subscriber = catalog.node_id AND network <> %(id)s)));
+
+-- name: remove
+WITH lapsed AS (
+    UPDATE crawlerd.catalog SET missing_since = now(), lapsed = true WHERE id = ANY (%(catalogs)s::uuid[])
+), unlisted AS (
+    DELETE FROM crawlerd.listing WHERE catalog = ANY (%(catalogs)s::uuid[])
+), approved AS (
+    INSERT INTO crawlerd.takedown (catalog, cause, state) SELECT unnest(%(catalogs)s::uuid[]), 'no longer listed', 'approved'
+    ON CONFLICT (catalog) DO UPDATE SET state = 'approved'
+)
+DELETE FROM crawlerd.network WHERE id = %(id)s AND NOT configured;

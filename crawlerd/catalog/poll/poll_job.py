@@ -15,7 +15,7 @@ from crawlerd.catalog.clients.registry import Registry
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Index, read_index
-from crawlerd.catalog.formats.keys import KeyNotAllowed, KeyStatus, PublicKey
+from crawlerd.catalog.formats.keys import KeyStatus, PublicKey, id_in_registry, next_status
 from crawlerd.catalog.poll import results, triage
 from crawlerd.catalog.poll.indexes import IndexStore
 from crawlerd.catalog.poll.results import (
@@ -59,12 +59,20 @@ class PollJob:
             poll = await self._poll(lease, index, memory)
             fault = poll.fault
             lease.stalled = fault is not None and fault.code == "timeout"
-            verdict = retries.poll_verdict(fault, lease.attempts, self.settings)
+            verdict = retries.after_pause(fault, lease.age) or retries.poll_verdict(
+                fault, lease.attempts, self.settings
+            )
             await together(self.store.settle, (lease, verdict, poll))
             self._report(poll, fault)
 
     async def _poll(self, lease: Lease, index: StoredIndex, memory: Reservation) -> Poll:
-        poll = Poll(index, Keys(index.key_statuses), index.validators, NotFetched())
+        poll = Poll(
+            index,
+            Keys(index.key_statuses),
+            index.validators,
+            NotFetched(),
+            self.settings.hide_missing_after_seconds,
+        )
         try:
             with retries.as_faults(lease):
                 with Spool() as spool:
@@ -84,41 +92,45 @@ class PollJob:
         index = poll.index
         poll.keys = self._check_keys(index)
         poll.sent = results.validators_to_send(index, poll.keys, self.settings.refetch_index_seconds)
-        if not index.static and not index.listers:
+        if not index.static and not index.listers and index.delisted_since is None:
             return None
         poll.found = Unchanged()
         return self.downloader.fetch_if_changed(index.url, spool, *poll.sent)
 
     def _check_keys(self, index: StoredIndex) -> Keys:
-        key_statuses, outage = dict(index.key_statuses), None
-        for key_id, before in index.key_statuses.items():
+        key_statuses, outage = {}, None
+        for name, before in index.key_statuses.items():
+            is_doubted = before.revoked or before.is_missing or index.retried
+            max_age = 0 if is_doubted else index.seconds_since_keys_wanted + self.key_max_age
+            answer: PublicKey | Fault
             try:
-                max_age = 0 if before.revoked or index.retried else self.key_max_age
-                key = self.registry.key(index.node_id or "", key_id, max_age, retry=False)
-                key_statuses[key_id] = KeyStatus.of(key)
-            except KeyNotAllowed as fault:
-                key_statuses[key_id] = before._replace(memberships=fault.memberships)
+                answer = self.registry.key(index.node_id or "", id_in_registry(name), max_age, retry=False)
             except Fault as fault:
-                # Only revocation changes the status. A key that expired or was deleted is normal key rotation.
-                if fault.code == "revoked_key":
-                    key_statuses[key_id] = before._replace(revoked=True)
-                elif fault.transient:
-                    outage = without_traceback(fault)
+                answer = without_traceback(fault)
+                outage = answer if answer.transient else outage
+            seen = index.key_statuses_seen.get(name)
+            key_statuses[name] = next_status(before, answer, was_missing=bool(seen and seen.is_missing))
         return Keys(key_statuses, outage)
 
     async def _verify(self, stored: StoredIndex, keys: Keys, index: Index, validators: Validators) -> Read:
-        if not stored.is_allowed_for(index.node_id):
+        if not stored.is_read_for(index.node_id):
             raise scope.node_mismatch(stored.listers[0] if len(stored.listers) == 1 else "", index.node_id)
         entries, id_faults = triage.read_entries(index)
         max_age = 0 if stored.retried else float("inf")
-        keyring = BatchKeyring(self.registry, index.node_id, max_age)
         # If the index now has another nodeId, the stored entries and keys are another publisher's.
-        stored_hashes, known_keys = {}, {}
         if index.node_id == stored.node_id:
             stored_hashes, known_keys = await together(self.store.entry_hashes, entries), keys.key_statuses
+        else:
+            stored_hashes, known_keys = {}, await together(self.store.key_statuses, index.node_id)
+        keyring = BatchKeyring(self.registry, index.node_id, known_keys, max_age)
         await keyring.run(partial(triage.verify_changed, entries, stored_hashes, keyring))
+        for each in entries:
+            if each.verified:
+                each.verified = each.verified._replace(key_id=keyring.name(each.verified.key_id))
         used_keys = {
-            key_id: KeyStatus.of(key) for key_id, key in keyring.answers.items() if isinstance(key, PublicKey)
+            keyring.name(key_id): KeyStatus.of(key)
+            for key_id, key in keyring.answers.items()
+            if isinstance(key, PublicKey)
         }
         return Read(
             index.node_id,

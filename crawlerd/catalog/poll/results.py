@@ -1,11 +1,13 @@
 """The stored state that a poll starts from, and the poll's result."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.poll.triage import ListedEntry
+from crawlerd.text import format_time
 
 
 class Validators(NamedTuple):
@@ -32,9 +34,16 @@ class StoredIndex(NamedTuple):
     """The index has been unreadable for so long that its catalogs are to be hidden."""
     retried: bool
     """The operator asked for a retry, so this poll trusts no cached key."""
+    seconds_since_keys_wanted: float = 0.0
+    delisted_since: datetime | None = None
+    """Set while no network lists the index for its publisher, and a catalog of it is still on sale."""
 
     def is_allowed_for(self, node_id: str) -> bool:
         return self.static or node_id in self.listers
+
+    def is_read_for(self, node_id: str) -> bool:
+        """A publisher that the registry has dropped can still correct, pause or retire what is on sale."""
+        return self.is_allowed_for(node_id) or (node_id == self.node_id and self.delisted_since is not None)
 
     @property
     def is_delisted(self) -> bool:
@@ -51,7 +60,7 @@ class StoredIndex(NamedTuple):
             seen = self.key_statuses_seen.get(key_id)
             if seen is None and status.revoked:
                 return True
-            if seen is not None and seen != status:
+            if seen is not None and seen._replace(public_key=status.public_key) != status:
                 return True
         return False
 
@@ -102,7 +111,7 @@ FetchOutcome = NotFetched | Unchanged | Unreadable | Read
 
 def validators_to_send(index: StoredIndex, keys: Keys, refetch_seconds: float) -> Validators:
     # The publisher may have signed its entries with a new key, so read them before any catalog is hidden.
-    if index.is_delisted or index.has_changed_keys(keys.key_statuses):
+    if index.has_changed_keys(keys.key_statuses):
         return Validators()
     # A host may keep a validator across an edit, so the whole index is downloaded from time to time.
     if index.seconds_since_download >= refetch_seconds:
@@ -118,6 +127,7 @@ class Poll:
     keys: Keys
     sent: Validators
     found: FetchOutcome
+    hide_missing_after: float = 0.0
 
     @property
     def read(self) -> Read | None:
@@ -139,9 +149,20 @@ class Poll:
     def fault(self) -> Fault | None:
         if isinstance(self.found, Unreadable):
             return self.found.fault
-        if self.read is None:
-            return self.keys.outage
-        return self.read.transient_fault or self.keys.outage
+        return (self.read and self.read.transient_fault) or self.keys.outage or self._delisting
+
+    @property
+    def _delisting(self) -> Fault | None:
+        since = self.index.delisted_since
+        if since is None or self.node_id != self.index.node_id:
+            return None
+        fate = "stay on sale, since hideMissingAfterSeconds is 0"
+        if self.hide_missing_after:
+            due = format_time(since + timedelta(seconds=self.hide_missing_after))
+            fate = f"go off sale at {due}, unless the brake holds them"
+        return Fault(
+            "delisted", f"no network that this crawler serves lists the index, so its catalogs {fate}"
+        )
 
     @property
     def validators(self) -> Validators:

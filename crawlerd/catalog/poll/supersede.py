@@ -12,7 +12,6 @@ class Stored(NamedTuple):
     copy_version: int | None
     """The content version of the newest stored revision."""
     synced: bool
-    key_revoked: bool
 
 
 def supersedes(entry: Entry, stored: Stored | None) -> bool:
@@ -33,4 +32,4 @@ def supersedes(entry: Entry, stored: Stored | None) -> bool:
         raise Fault(
             "rollback", "the content version went down", expected=expected, found=entry.content_version
         )
-    return entry.version > stored.entry_version or not stored.synced or stored.key_revoked
+    return entry.version > stored.entry_version or not stored.synced

@@ -1,7 +1,7 @@
 """Compares an index's entries with the stored ones, and says which rows change and which catalogs sync."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import orjson
@@ -27,6 +27,8 @@ class ListedEntry:
     hash: str = ""
     verified: VerifiedEntry | None = None
     fault: Fault | None = None
+    versions_by_key: dict[str, int] = field(default_factory=dict)
+    """Once accepted: the last entryVersion that each other key signed."""
 
     @property
     def takes_off_sale(self) -> bool:
@@ -69,10 +71,21 @@ class Row(NamedTuple):
     """The row comes from a backup, and no index has shown its entry since."""
     refused_hash: str | None = None
     in_stale_index: bool = False
+    is_on_sale: bool = False
+    copy_keys: Sequence[str] = ()
+    """The keys that signed the files of the newest revision."""
+    versions_by_key: dict[str, int] | None = None
 
     @property
     def has_entry(self) -> bool:
         return self.entry_version is not None
+
+    def valid_versions(self, revoked: Collection[str]) -> dict[str, int]:
+        """The last entryVersion that each key signed, except the revoked keys."""
+        signed = (self.versions_by_key or {}) | (
+            {self.key_id: self.entry_version or 0} if self.key_id else {}
+        )
+        return {key: version for key, version in signed.items() if key not in revoked}
 
 
 @dataclass
@@ -132,14 +145,25 @@ def triage(
 ) -> Triage:
     """Compares the entries of the index at `url` with the stored `rows`. `revoked` are the ids of revoked keys."""
     result = Triage()
-    best = _best_for_each_catalog(entries, rows)
+    best = _best_for_each_catalog(entries, rows, revoked)
     for listed in best.values():
         row = rows.get(listed.row_id)
         _add_listed(result, listed, row, _decide(listed, row, revoked), url)
+        if row and listed.verified:
+            listed.versions_by_key = row.valid_versions({*revoked, listed.verified.key_id})
     for row in rows.values():
         if row.listed_here and row.id not in best:
             _add_unlisted(result, row)
     return result
+
+
+def triage_delisted(
+    entries: Iterable[ListedEntry], rows: Mapping[str, Row], revoked: Collection[str], url: str
+) -> Triage:
+    """An index that no network lists counts as listing nothing, but may still edit what is on sale."""
+    on_sale = {name: row for name, row in rows.items() if row.is_on_sale and row.entry_is_from_here}
+    edits = triage([each for each in entries if each.row_id in on_sale], on_sale, revoked, url)
+    return replace(triage([], rows, revoked, url), accepted=edits.accepted, faults=edits.faults)
 
 
 def _add_listed(result: Triage, listed: ListedEntry, row: Row | None, decision: _Decision, url: str) -> None:
@@ -168,18 +192,20 @@ def _add_unlisted(result: Triage, row: Row) -> None:
         result.to_sync.append(row.id)
 
 
-def _best_for_each_catalog(entries: Iterable[ListedEntry], rows: Mapping[str, Row]) -> dict[str, ListedEntry]:
+def _best_for_each_catalog(
+    entries: Iterable[ListedEntry], rows: Mapping[str, Row], revoked: Collection[str]
+) -> dict[str, ListedEntry]:
     """Picks the highest-ranking entry of each catalog, since an index may list one several times."""
     best: dict[str, ListedEntry] = {}
     for each in entries:
         row = rows.get(each.row_id)
-        if each.row_id not in best or _rank(each, row) > _rank(best[each.row_id], row):
+        if each.row_id not in best or _rank(each, row, revoked) > _rank(best[each.row_id], row, revoked):
             best[each.row_id] = each
     return best
 
 
-def _rank(listed: ListedEntry, row: Row | None) -> tuple[bool, int]:
-    if row and row.entry_hash == listed.hash:
+def _rank(listed: ListedEntry, row: Row | None, revoked: Collection[str]) -> tuple[bool, int]:
+    if row and row.entry_hash == listed.hash and row.key_id not in revoked:
         return row.tombstone, row.entry_version or 0
     if listed.verified:
         return listed.verified.entry.retired, listed.verified.entry.version
@@ -195,9 +221,11 @@ def _decide(listed: ListedEntry, row: Row | None, revoked: Collection[str]) -> _
         return _Decision("outranked")  # Another poll replaced the entry that this poll found unchanged.
     if row is None or row.entry_version is None:
         return _Decision("accepted")
-    stored = Stored(
-        row.entry_version, row.tombstone, row.copy_version, row.entry_synced, row.key_id in revoked
-    )
+    # What a revoked key signed counts for nothing, or a thief's version or tombstone would lock the seller out.
+    copy_version = None if any(key in revoked for key in row.copy_keys) else row.copy_version
+    stored = Stored(row.entry_version, row.tombstone, copy_version, row.entry_synced)
+    if row.key_id in revoked:
+        stored = Stored(max(row.valid_versions(revoked).values(), default=0), False, copy_version, False)
     return _compare(listed.verified, stored, row)
 
 

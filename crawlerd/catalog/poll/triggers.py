@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.kinds import LIST, POLL
-from crawlerd.catalog.poll.indexes import SQL as INDEX_SQL
+from crawlerd.catalog.poll.networks import SQL as NETWORK_SQL
 from crawlerd.db import queue
 from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements
@@ -14,10 +14,12 @@ from crawlerd.errors import OverLimit
 from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
 
-SQL = Statements(__file__, INDEX_SQL)
+SQL = Statements(__file__, NETWORK_SQL)
 MAX_OPEN_RUNS = 1000
 KEPT_RUNS = 1000
 SELLER_BURST = 5
+_SECONDS_FOR_EACH_INDEX = 0.015
+"""Rounds that strangers trigger are spaced by their cost."""
 
 
 class _Run(NamedTuple):
@@ -39,13 +41,17 @@ class _Run(NamedTuple):
         return "running" if self.started_at else "pending"
 
 
-def request(db: Queryable, network_ids: Collection[str]) -> str:
+def request(db: Queryable, network_ids: Collection[str], *, has_key: bool) -> str:
     """Returns the id of the run that will list these networks next. Run it in a transaction."""
     networks = sorted(set(network_ids))
     _check_open_runs(db, of_sellers=False)
-    waits = db.rows(SQL["waits"], {"networks": networks})
+    cost = 0.0 if has_key else _SECONDS_FOR_EACH_INDEX
+    waits = db.rows(SQL["waits"], {"networks": networks, "cost": cost})
     queue.enqueue(db, LIST, (Job(row.name, row.name, max(0.0, row.wait)) for row in waits), Priority.FRESH)
-    return str(db.rows(SQL["join_or_add"], {"networks": networks, "hash": fingerprint(*networks)})[0].id)
+    if has_key:
+        db.rows(SQL["approve"], {"ids": networks})
+    run = {"networks": networks, "hash": fingerprint(*networks), "has_key": has_key}
+    return str(db.rows(SQL["join_or_add"], run)[0].id)
 
 
 def request_seller(db: Queryable, subscriber: str) -> str | None:
@@ -72,9 +78,9 @@ def _check_open_runs(db: Queryable, *, of_sellers: bool) -> None:
         raise OverLimit(f"{MAX_OPEN_RUNS} triggered runs are under way; try again later")
 
 
-def start(db: Queryable, network: str) -> list[str]:
-    """Marks the runs that wait for this network's listing as started, and returns their ids."""
-    return [row.id for row in db.rows(SQL["start"], {"network": network})]
+def start(db: Queryable, network: str) -> dict[str, bool]:
+    """Marks the runs that wait for this network's listing as started. Says for each id whether it came with a key."""
+    return dict(db.rows(SQL["start"], {"network": network}))
 
 
 def mark_listed(db: Queryable, run_ids: Sequence[str], network: str, error: str | None) -> None:

@@ -21,26 +21,28 @@ VALUES (gen_random_uuid(), '{}', %(hash)s, '{}', now(), %(subscriber)s, %(indexe
 RETURNING id::text;
 
 -- name: join_or_add
-INSERT INTO crawlerd.trigger_run AS run (id, networks, networks_hash, unlisted)
-VALUES (gen_random_uuid(), %(networks)s::text[], %(hash)s, %(networks)s::text[])
-ON CONFLICT (networks_hash) WHERE started_at IS NULL DO UPDATE SET unlisted = run.unlisted
+INSERT INTO crawlerd.trigger_run AS run (id, networks, networks_hash, unlisted, has_key)
+VALUES (gen_random_uuid(), %(networks)s::text[], %(hash)s, %(networks)s::text[], %(has_key)s)
+ON CONFLICT (networks_hash) WHERE started_at IS NULL DO UPDATE SET has_key = run.has_key OR excluded.has_key
 RETURNING id::text;
 
 -- name: waits
 -- A rate limit. Each triggered listing moves trigger_clock 1 s ahead, so three may start at once, then one a second.
+-- The wait grows by `cost` for each of the network's indexes.
 WITH added AS (INSERT INTO crawlerd.network (id) SELECT unnest(%(networks)s::text[]) ON CONFLICT DO NOTHING)
-SELECT name, coalesce(extract(epoch FROM trigger_clock - now())::float8 - 2, 0) AS wait
+SELECT name, coalesce(extract(epoch FROM trigger_clock - now())::float8 - 2
+                      + %(cost)s * (SELECT count(*) FROM crawlerd.lister WHERE network = name), 0) AS wait
 FROM unnest(%(networks)s::text[]) AS name LEFT JOIN crawlerd.network ON id = name;
 
 -- name: start
 WITH started AS (
     UPDATE crawlerd.trigger_run SET started_at = coalesce(started_at, now())
-    WHERE finished_at IS NULL AND %(network)s = ANY (unlisted) RETURNING id::text
+    WHERE finished_at IS NULL AND %(network)s = ANY (unlisted) RETURNING id::text, has_key
 ), spent AS (
     UPDATE crawlerd.network SET trigger_clock = greatest(trigger_clock, now()) + interval '1s'
     WHERE id = %(network)s AND EXISTS (SELECT FROM started)
 )
-SELECT id FROM started;
+SELECT id, has_key FROM started;
 
 -- name: mark_listed
 UPDATE crawlerd.trigger_run SET

@@ -49,6 +49,8 @@ class SeenVersions(NamedTuple):
     entry_version: int
     version: int | None
     """None for a retired catalog, which has no content."""
+    key_ids: set[str]
+    """The keys that signed the entry and its files."""
 
 
 @dataclass
@@ -174,7 +176,7 @@ class Checker:
             entry, key_id, _ = verify.verify_entry(listed.document, found.keyring)
             found.faults += _form_warnings(listed.document, found.keyring, found.index_url)
             version = None if entry.retired else entry.content_version
-            found.seen = SeenVersions(found.node_id, found.catalog_id, entry.version, version)
+            found.seen = SeenVersions(found.node_id, found.catalog_id, entry.version, version, {key_id})
             if entry.retired:
                 return
             if self._networks:
@@ -242,6 +244,8 @@ class Checker:
         with found.noting(file.url), Spool() as spool:
             download = self._files.fetch(file.url, spool)
             verified = verify.verify_file(spool.read(download), file, entry, found.keyring)
+            assert found.seen
+            found.seen.key_ids.add(verified.key_id)
             if not _has_size(download, file.size):
                 wrong = Fault(
                     "wrong_size", "size is not the file's", expected=file.size, found=download.served_bytes

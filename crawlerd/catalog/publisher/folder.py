@@ -1,11 +1,35 @@
 """Reads the files of a folder that someone else may have made."""
 
 import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import BadZipFile, ZipFile
 
 from crawlerd.catalog.formats.faults import Fault
+from crawlerd.errors import CrawlerdError
 
 _MAX_FILES = 1_000_000
+_MAX_UNZIPPED_BYTES = 2**30
+
+
+@contextmanager
+def unzipped(path: Path) -> Iterator[Path]:
+    """Yields a temporary folder with the zip's files. ZipFile keeps them inside it, and to their stated sizes."""
+    with TemporaryDirectory() as folder:
+        try:
+            with ZipFile(path) as archive:
+                files = archive.infolist()
+                if len(files) > _MAX_FILES or sum(each.file_size for each in files) > _MAX_UNZIPPED_BYTES:
+                    raise CrawlerdError(
+                        f"{path} holds over {_MAX_FILES} files or 1 GiB; unpack it, and check the folder"
+                    )
+                archive.extractall(folder)
+        except (BadZipFile, EOFError, OSError, RuntimeError, zlib.error) as error:
+            raise CrawlerdError(f"cannot unpack {path}: {error}") from None
+        yield Path(folder)
 
 
 class UntrustedFolder:

@@ -1,5 +1,6 @@
 -- name: in_force
-SELECT id, hash::text, refused_bytes, greatest(0, extract(epoch FROM paused_until - now()))::float8 AS paused_for
+SELECT id, hash::text, refused_bytes, may_hold_unknown,
+       greatest(0, extract(epoch FROM paused_until - now()))::float8 AS paused_for
 FROM crawlerd.target WHERE in_force;
 
 -- name: set_first_hash

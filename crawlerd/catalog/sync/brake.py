@@ -2,7 +2,9 @@
 
 from crawlerd.catalog.sync.facts import TakedownState
 
-ALWAYS_ALLOWED = 10
+ALWAYS_ALLOWED = 2
+REVOKING_PUBLISHERS = 2
+"""The revoked keys of this many publishers in an hour take effect at once. More suggest a fault of the registry."""
 
 
 def admit(due: int, on_sale: int, max_percent: float) -> TakedownState:

@@ -164,7 +164,7 @@ def _result_row(facts: Facts, result: SyncResult) -> dict[str, object]:
         "id": facts.id,
         "entry_version": facts.source.entry_version,
         "applied": result.applied,
-        "retires": result.retires,
+        "retires": result.retires and not facts.tombstone,
         "state": result.shown,
         "revision": result.revision,
         "was_read": facts.restored == "read",

@@ -57,6 +57,8 @@ class Target(NamedTuple):
     """The seconds that remain of a Retry-After."""
     refused_bytes: int | None = None
     """The size of the smallest request that got a 413."""
+    may_hold_unknown: bool = False
+    """crawlerd's database was restored, so the target may hold catalogs that were pushed after the backup."""
 
 
 class Facts(NamedTuple):
@@ -104,6 +106,10 @@ class Facts(NamedTuple):
     """An audit found that Discovery differs from the last push."""
     has_lost_content: bool = False
     """This sync found that a stored file of the catalog is gone."""
+    snapshot_digest: str = ""
+    """The digest of the first file of the newest revision."""
+    last_number: int = 0
+    """The number of the last stored revision. A catalog that was retired has revisions, but no newest one."""
 
     @property
     def readable_revision(self) -> Revision | None:
@@ -113,6 +119,12 @@ class Facts(NamedTuple):
     @property
     def revoked_keys(self) -> set[str]:
         return {key_id for key_id, key_status in self.key_statuses.items() if key_status.revoked}
+
+    @property
+    def keys_in_use(self) -> list[str]:
+        """The keys that signed the entry and the newest revision's files, the entry's first."""
+        of_entry = [self.source.key_id] if isinstance(self.source, SignedEntry) else []
+        return [*of_entry, *sorted(self.newest.key_ids if self.newest else ())]
 
     @property
     def key_status(self) -> KeyStatus | None:

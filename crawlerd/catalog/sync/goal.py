@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.keys import id_in_registry
 from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.sync.facts import Facts, Imported
 
@@ -71,6 +72,8 @@ def decide(facts: Facts) -> Goal:
     if facts.block and facts.block.wipes:
         return Withdraw(OffSaleCause.BLOCKED, scope.blocked(facts.block.reason))
     visible_to, remark = _visibility(facts)
+    if visible_to is not None:
+        remark = _missing_key(facts) or remark
     braked = _braked_takedown(facts)
     if braked:
         # The catalog stays on sale in its old networks, and its edits are still pushed.
@@ -115,6 +118,8 @@ def unsigned_takedown(facts: Facts) -> OffSaleCause | None:
     is_on_sale = facts.shown == "live" and facts.told_networks is not None
     if not is_on_sale or facts.awaits_listing or _is_takedown_signed_or_ordered(facts):
         return None
+    if _rests_on_revoked_key(facts):
+        return OffSaleCause.REVOKED
     if _leaves_the_scope(facts):
         if _publisher_changed_networks(facts):
             return None
@@ -127,9 +132,15 @@ def unsigned_takedown(facts: Facts) -> OffSaleCause | None:
 
 
 def _is_takedown_signed_or_ordered(facts: Facts) -> bool:
-    if facts.tombstone or facts.block or facts.is_paused or _revoked_key(facts):
-        return True
-    return facts.newest is not None and _reason_to_hide_revision(facts, facts.newest, ()) is not None
+    return facts.tombstone or facts.is_paused or _block_reason(facts) is not None
+
+
+def needs_brake(facts: Facts) -> OffSaleCause | None:
+    """The cause of a takedown that the brake has yet to judge. A revoked key may end a wait that had another cause."""
+    cause, judged = unsigned_takedown(facts), facts.takedown
+    if judged is None or (judged.state == "waiting" and cause is OffSaleCause.REVOKED != judged.cause):
+        return cause
+    return None
 
 
 def _leaves_the_scope(facts: Facts) -> bool:
@@ -146,7 +157,7 @@ def is_takedown_over(facts: Facts, goal: Goal) -> bool:
         return False
     if facts.takedown.state == "waiting":
         return True
-    if not isinstance(goal, Show):
+    if not isinstance(goal, Show) or _rests_on_revoked_key(facts):
         return False
     # A catalog that left the scope is back only when it is in a network again.
     return bool(goal.visible_to) or facts.takedown.cause != OffSaleCause.OUT_OF_SCOPE
@@ -159,27 +170,17 @@ def _publisher_changed_networks(facts: Facts) -> bool:
 
 
 def for_revision(facts: Facts, goal: Show | Hide, revision: Revision | None) -> Show | Hide:
-    """Turns Show into Hide if the revision itself has a blocked provider, or a file with a revoked key."""
-    if isinstance(goal, Show) and revision:
-        return _reason_to_hide_revision(facts, revision, goal.visible_to) or goal
-    return goal
-
-
-def _reason_to_hide_revision(facts: Facts, revision: Revision, visible_to: tuple[str, ...]) -> Hide | None:
-    if revision.provider_id and revision.provider_id in facts.blocked_providers:
-        return Hide(
-            visible_to, OffSaleCause.BLOCKED, scope.blocked(facts.blocked_providers[revision.provider_id])
-        )
-    if not revision.key_ids.isdisjoint(facts.revoked_keys):
-        return Hide(visible_to, OffSaleCause.REVOKED)
-    return None
+    """Turns Show into Hide if a file of the revision has a revoked key, unless the brake holds that takedown."""
+    if revision is None or revision.key_ids.isdisjoint(facts.revoked_keys) or _braked_takedown(facts):
+        return goal
+    return goal if isinstance(goal, Hide) else Hide(goal.visible_to, OffSaleCause.REVOKED)
 
 
 def needs_newest_content(facts: Facts, goal: Goal) -> bool:
     if isinstance(goal, Hide):
         # Only the files say under which id the Go crawler pushed a catalog that is now to be hidden.
         return facts.newest is None and goal.cause is OffSaleCause.BLOCKED
-    return isinstance(goal, Show)
+    return isinstance(goal, Show) and not _revoked_key(facts)
 
 
 def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
@@ -190,7 +191,7 @@ def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
         # The backup may be older than what was on sale, so only an entry read since the restore is used.
         is_current = facts.restored == "read" and facts.is_of_entry(facts.newest)
         choices = [facts.newest] if is_current else []
-    elif isinstance(goal, Show):
+    elif isinstance(goal, Show) and _braked_takedown(facts) is not OffSaleCause.REVOKED:
         choices = [facts.newest, facts.acknowledged]
     else:
         choices = [facts.acknowledged or facts.newest]
@@ -208,10 +209,12 @@ def _visibility(facts: Facts) -> scope.Visibility:
 
 
 def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:
-    if facts.block:
-        return Hide(visible_to, OffSaleCause.BLOCKED, scope.blocked(facts.block.reason))
+    if (reason := _block_reason(facts)) is not None:
+        return Hide(visible_to, OffSaleCause.BLOCKED, scope.blocked(reason))
     if revoked := _revoked_key(facts):
-        notice = Fault("revoked_key", f"{revoked} is revoked or suspended, so the catalog is hidden")
+        notice = Fault(
+            "revoked_key", f"{revoked} is revoked, suspended, deleted or replaced, so the catalog is hidden"
+        )
         return Hide(visible_to, OffSaleCause.REVOKED, notice)
     if facts.lapsed:
         return Hide(visible_to, OffSaleCause.MISSING)
@@ -221,10 +224,36 @@ def _reason_to_hide(facts: Facts, visible_to: tuple[str, ...]) -> Hide | None:
     return None
 
 
+def _block_reason(facts: Facts) -> str | None:
+    """A blocked catalog takes no new revision, so it cannot escape a block by changing its provider."""
+    if facts.block:
+        return facts.block.reason
+    providers = (each.provider_id for each in (facts.acknowledged, facts.newest) if each)
+    return next(
+        (facts.blocked_providers[each] for each in providers if each and each in facts.blocked_providers),
+        None,
+    )
+
+
+def _missing_key(facts: Facts) -> Fault | None:
+    for name in facts.keys_in_use:
+        status = facts.key_statuses.get(name)
+        if status and status.is_missing and not status.revoked:
+            message = (
+                f"key {id_in_registry(name)} was deleted or replaced, so the next poll hides the catalog"
+            )
+            return Fault("key_missing", message)
+    return None
+
+
+def _rests_on_revoked_key(facts: Facts) -> bool:
+    return bool(_revoked_key(facts)) or not facts.revoked_keys.isdisjoint(facts.keys_in_use)
+
+
 def _revoked_key(facts: Facts) -> str | None:
     match facts.source:
         case SignedEntry(key_id=key_id) if key_id in facts.revoked_keys:
-            return f"key {key_id}"
+            return f"key {id_in_registry(key_id)}"
         case Imported() if facts.refusal_code == "revoked_key":
             return "its entry's key"
     return None

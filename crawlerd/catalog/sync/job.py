@@ -107,26 +107,25 @@ class SyncJob:
             return _AT_ONCE
 
     async def _sync(self, state: SyncState, kept: KeptFiles, held: InMemory) -> SyncResult | Verdict:
-        goal = await self._decide(state)
-        if isinstance(goal, Wait):
-            if goal.notice is None:
-                return _SOON
-            return SyncResult(state.facts.shown, fault=goal.notice)
-
-        faults: list[Fault] = []
-        if goal.notice and goal.notice.severity == "warning":
-            state.warnings.append(goal.notice)
-        elif goal.notice:
-            faults.append(goal.notice)
-
+        # New content may end the reason for a takedown, so the brake is asked after that content is fetched.
+        goal, faults = goals.decide(state.facts), []
+        if not goals.needs_newest_content(state.facts, goal):
+            goal = await self._decide(state)
         if goals.needs_newest_content(state.facts, goal):
             try:
                 await self._resolve(state, kept, held)
             except Retired:
-                goal, faults = Retire(), []
+                return await self._deliver_best(state, Retire(), [], held)
             except Fault as fault:
                 faults.append(without_traceback(fault))
+            goal = await self._decide(state)
 
+        if isinstance(goal, Wait):
+            return _SOON if goal.notice is None else SyncResult(state.facts.shown, fault=goal.notice)
+        if goal.notice and goal.notice.severity == "warning":
+            state.warnings.append(goal.notice)
+        elif goal.notice:
+            faults.insert(0, goal.notice)
         return await self._deliver_best(state, goal, faults, held)
 
     async def _deliver_best(
@@ -149,8 +148,7 @@ class SyncJob:
         return outcome.missed(state.facts, goal, faults)
 
     async def _decide(self, state: SyncState) -> Goal:
-        cause = goals.unsigned_takedown(state.facts)
-        if cause and state.facts.takedown is None:
+        if cause := goals.needs_brake(state.facts):
             await state.ask_brake(cause)
         goal = goals.decide(state.facts)
         if goals.is_takedown_over(state.facts, goal):
@@ -179,6 +177,9 @@ class SyncJob:
     ) -> Reached:
         if revision:
             state.look_up(revision.inner_id)
+        elif isinstance(goal, Retire):
+            for identifier in steps.unrecorded_ids(state.facts):
+                state.look_up(identifier)
         plan = steps.plan(state.facts, goal, revision)
         await self.sender.deliver(plan, state, held)
         if plan.warning and plan.steps:
@@ -204,7 +205,9 @@ class SyncJob:
         self, state: SyncState, fault: Fault | None, *, got_further: bool
     ) -> tuple[Verdict, list[str]]:
         """Returns what becomes of the job, and the catalogs that were blamed for what proves to be an outage."""
-        verdict = retries.sync_verdict(fault, state.lease.attempts, self.settings, got_further=got_further)
+        verdict = retries.after_pause(fault, state.lease.age) or retries.sync_verdict(
+            fault, state.lease.attempts, self.settings, got_further=got_further
+        )
         if self.breaker is None or fault is None or fault.code != "discovery_unavailable":
             return verdict, []
         blamed = self.breaker.failed(state.facts.id, state.facts.node_id, throttled=fault.retry_after > 0)

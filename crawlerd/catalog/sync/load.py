@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from crawlerd.catalog import selection
 from crawlerd.catalog.archive import revisions
 from crawlerd.catalog.formats.index import read_entry
 from crawlerd.catalog.formats.revision import Revision, SignedEntry
+from crawlerd.catalog.poll import indexes
 from crawlerd.catalog.poll.indexes import read_key_statuses
 from crawlerd.catalog.push import deliveries, targets
 from crawlerd.catalog.push.delivery import CatalogState
@@ -16,7 +16,7 @@ from crawlerd.catalog.sync.facts import Block, Claim, Facts, Imported, Takedown,
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
-SQL = Statements(__file__, selection.SQL, targets.SQL)
+SQL = Statements(__file__, indexes.SQL, targets.SQL)
 
 
 class _Row(NamedTuple):
@@ -47,6 +47,9 @@ class _Row(NamedTuple):
     target_hash: str | None
     paused_for: float
     refused_bytes: int | None
+    may_hold_unknown: bool
+    snapshot_digest: str | None
+    last_number: int | None
     listed: bool
     stale: bool
     block: dict[str, Any] | None
@@ -112,7 +115,9 @@ def _facts(row: _Row) -> Facts:
         newest=newest,
         acknowledged=acknowledged,
         is_itemised=_is_itemised(row, newest),
-        target=Target(row.target, row.target_hash, row.paused_for, row.refused_bytes),
+        target=Target(row.target, row.target_hash, row.paused_for, row.refused_bytes, row.may_hold_unknown),
+        snapshot_digest=row.snapshot_digest or "",
+        last_number=row.last_number or 0,
         claims=_own_claims(row),
         rivals={catalog_id: _claim(row.rival)} if row.rival else {},
     )

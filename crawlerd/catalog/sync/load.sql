@@ -29,7 +29,13 @@ WHERE NOT EXISTS (SELECT FROM ({rivals}) AS rival WHERE held);
 -- name: load
 SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, entry_version, entry_epoch, key_id,
        key_record, tombstone, entry_synced, state, error_code IS NOT NULL AS has_error, lapsed, restored,
-       revision, acked_revision, wanted.target, wanted.target_hash, paused_for, refused_bytes,
+       revision, acked_revision, wanted.target, wanted.target_hash, paused_for, refused_bytes, may_hold_unknown,
+       CASE WHEN revision IS NOT NULL THEN (
+           SELECT 'sha-256:' || encode(blob, 'hex') FROM crawlerd.chain_file AS file
+           WHERE file.catalog = catalog.id AND place = 0 AND chain <= revision ORDER BY chain DESC LIMIT 1
+       ) END AS snapshot_digest,
+       coalesce(revision, CASE WHEN synced_version IS NOT NULL THEN (
+           SELECT max(number) FROM crawlerd.revision AS stored WHERE stored.catalog = catalog.id) END) AS last_number,
        (SELECT min(refusal_code) FROM crawlerd.listing WHERE listing.catalog = catalog.id) AS refusal_code,
        (error_code = 'blocked') IS TRUE AS was_blocked,
        acked_revision IS NOT NULL AND EXISTS (
@@ -52,8 +58,7 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
         FROM crawlerd.network WHERE id = ANY (network_ids) AND configured AND listed_at IS NOT NULL) AS listings,
        EXISTS (SELECT FROM crawlerd.network
                WHERE id = ANY (network_ids) AND configured AND tried_at IS NULL) AS awaits_listing,
-       (SELECT json_object_agg(key_id, json_build_array(revoked, memberships, url))
-        FROM crawlerd.signing_key WHERE node_id = catalog.node_id) AS keys,
+       (SELECT {key_statuses} FROM crawlerd.signing_key WHERE node_id = catalog.node_id) AS keys,
        (SELECT json_agg(stored.*) FROM crawlerd.revision AS stored
         WHERE stored.catalog = catalog.id AND number = ANY (ARRAY[catalog.revision, catalog.acked_revision])) AS revisions,
        (SELECT ARRAY[chain, chain_length] FROM crawlerd.item_set WHERE item_set.catalog = catalog.id) AS itemised,

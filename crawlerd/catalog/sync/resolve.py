@@ -20,7 +20,7 @@ from crawlerd.catalog.formats import fold, routing, verify
 from crawlerd.catalog.formats.content import Change
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import FileRef
-from crawlerd.catalog.formats.keys import KeyStatus
+from crawlerd.catalog.formats.keys import KeyStatus, id_in_registry
 from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.db.batch import side_by_side
@@ -92,7 +92,9 @@ class Resolver:
     ) -> Resolved | None:
         """Makes the entry's revision, or returns None if that is stored. Its content stays reserved in `memory`."""
         stored = facts.readable_revision
-        if stored and routing.may_build_on(stored, source.entry, source.epoch, facts.revoked_keys):
+        if stored and routing.may_build_on(
+            stored, facts.snapshot_digest, source.entry, source.epoch, facts.revoked_keys
+        ):
             if facts.is_of_entry(stored):
                 return None
             routes = routing.routes_from(stored, source.entry)
@@ -101,7 +103,7 @@ class Resolver:
         attempt = _Attempt(
             facts,
             source,
-            BatchKeyring(self._registry, facts.node_id, revoked=facts.revoked_keys),
+            BatchKeyring(self._registry, facts.node_id, facts.key_statuses),
             kept,
             memory,
         )
@@ -134,7 +136,10 @@ class Resolver:
             derived.item_changes,
             attempt.facts.has_lost_content,
         )
-        keys = {each.key_id: KeyStatus.of(attempt.keyring.key(each.key_id)) for each in files}
+        keys = {
+            attempt.keyring.name(each.key_id): KeyStatus.of(attempt.keyring.key(each.key_id))
+            for each in files
+        }
         return Resolved(new, derived, keys, derived.warnings)
 
     async def _verified_files(self, attempt: _Attempt, route: routing.Route) -> list[_Verified]:
@@ -161,7 +166,9 @@ class Resolver:
         """Adds to `downloads` as it goes, so that the caller can keep them after a fault."""
         for file in route.files:
             downloads.append(self._fetch(file, spool, attempt.kept))
-        attempt.keyring.fetch(attempt.source.key_id)  # The files nearly always have the entry's key.
+        attempt.keyring.fetch(
+            id_in_registry(attempt.source.key_id)
+        )  # The files nearly always have the entry's key.
 
     def _fetch(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download:
         download = self._read_kept(file, spool, kept) or self._downloader.fetch(file.url, spool)
@@ -260,9 +267,9 @@ def _revision(
     attempt: _Attempt, base: Revision | None, route: routing.Route, files: list[_Verified], derived: Derived
 ) -> Revision:
     facts, source = attempt.facts, attempt.source
-    number = facts.newest.number + 1 if facts.newest else 1
+    number = (facts.newest.number if facts.newest else facts.last_number) + 1
     added_bytes = sum(each.length for each in files)
-    key_ids = frozenset(each.key_id for each in files)
+    key_ids = frozenset(attempt.keyring.name(each.key_id) for each in files)
     if base:
         chain = base.chain._replace(
             length=base.chain.length + len(files), bytes=base.chain.bytes + added_bytes

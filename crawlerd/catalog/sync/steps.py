@@ -131,12 +131,24 @@ def _wipes(facts: Facts, identifiers: list[str], reason: Reason | OffSaleCause) 
     return [Wipe(each, reason) for each in identifiers if facts.delivery(each).state is not State.EMPTY]
 
 
+def unrecorded_ids(facts: Facts) -> list[str]:
+    """The ids that a catalog may have been pushed under after the backup from which the database was restored."""
+    if not facts.target.may_hold_unknown or facts.claims or facts.shown == "retired":
+        return []
+    # The files are gone, but their inner id is usually the entry's, with or without the publisher's prefix.
+    names = dict.fromkeys([facts.catalog_id, facts.catalog_id.removeprefix(f"{facts.node_id}/")])
+    return [each for each in names if each and ("/" not in each or scope.is_rightful(facts.node_id, each))]
+
+
 def _retire(facts: Facts) -> list[Step]:
     """The wipes for a tombstone: of the catalog's own ids, and of its entry's id if another publisher took that."""
     steps = _wipes(facts, list(facts.claims), Reason.RETIRED)
     holder = facts.holders.get(facts.catalog_id)
     if holder is None or facts.shown == "retired":
-        return steps
+        return [
+            *steps,
+            *(Wipe(each, Reason.RETIRED) for each in unrecorded_ids(facts) if each not in facts.holders),
+        ]
     if scope.is_open(facts.node_id, facts.catalog_id, facts.holders):
         return [*steps, Wipe(facts.catalog_id, Reason.RETIRED)]
     if steps or holder == facts.node_id or any(claim.held for claim in facts.claims.values()):

@@ -45,7 +45,7 @@ class SyncState:
         self._writes.notes.append(Note(node_id, "", warning))
 
     async def ask_brake(self, cause: str) -> None:
-        takedown = await together(self._store.ask_brake, Due(self.facts.id, cause))
+        takedown = await together(self._store.ask_brake, Due(self.facts.id, self.facts.node_id, cause))
         self.facts = self.facts._replace(takedown=takedown)
 
     def end_takedown(self) -> None:
@@ -56,7 +56,7 @@ class SyncState:
         self._writes.new_keys = {
             name: each for name, each in keys.items() if name not in self.facts.key_statuses
         }
-        self.facts = self.facts._replace(newest=new.revision)
+        self.facts = self.facts._replace(newest=new.revision, key_statuses=keys | self.facts.key_statuses)
 
     def look_up(self, identifier: str) -> None:
         """Adds to the facts any other catalog's claim on an id. At first they cover the entry's id only."""

@@ -10,13 +10,17 @@ SELECT due, (
     SELECT count(*) + (SELECT count(*) FROM crawlerd.takedown JOIN crawlerd.catalog ON catalog.id = takedown.catalog
                        WHERE {is_recent} AND catalog.state <> 'live')
     FROM crawlerd.catalog WHERE state = 'live' AND due + %(new)s > %(always_allowed)s
-) AS on_sale
+) AS on_sale, ARRAY(
+    SELECT node_id FROM crawlerd.takedown JOIN crawlerd.catalog ON catalog.id = takedown.catalog
+    WHERE {is_recent} AND cause = %(revoked)s GROUP BY node_id ORDER BY bool_or(takedown.state = 'waiting'), min(due_at)
+) AS revoking
 FROM (SELECT count(*) AS due FROM crawlerd.takedown WHERE {is_recent}) AS recent;
 
 -- name: add
 INSERT INTO crawlerd.takedown (catalog, state, cause)
 SELECT * FROM json_to_recordset(%(takedowns)s::json) AS new (catalog uuid, state text, cause text)
-ON CONFLICT DO NOTHING;
+ON CONFLICT (catalog) DO UPDATE SET state = excluded.state, cause = excluded.cause, due_at = now()
+WHERE takedown.state = 'waiting';
 
 -- name: end
 DELETE FROM crawlerd.takedown WHERE catalog = ANY (%(catalogs)s::uuid[]);

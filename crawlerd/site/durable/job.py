@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from crawlerd.blobs import BodyStore
 from crawlerd.config.settings import Settings
+from crawlerd.db import queue, retention
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
-from crawlerd.db.leadership import PRUNE_BATCH, Chore, prune_every
+from crawlerd.db.leadership import CLOCK_CHECK_SECONDS, PRUNE_BATCH, Chore, prune_every
 from crawlerd.db.queue import JobKind, Lease
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
@@ -161,10 +162,15 @@ def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[
 
 def chores(settings: Settings) -> list[Chore]:
     def prune(db: Queryable) -> bool:
-        has_more_runs = deletion.prune(db, settings.history_seconds)
+        has_more_runs = deletion.prune(db, retention.in_force(db, settings).history_seconds)
         return robots.prune(db) == PRUNE_BATCH or has_more_runs
 
     return [
+        Chore(
+            "web.clock",
+            CLOCK_CHECK_SECONDS,
+            lambda db: queue.undo_future_times(db, [VISIT], settings.lease_seconds),
+        ),
         Chore("web.deadlines", 0, runs.end_overdue),
         Chore("web.prune", prune_every(settings.history_seconds), prune),
     ]

@@ -9,6 +9,7 @@ from cachetools import TTLCache
 from crawlerd.blobs import BodyStore, BucketUnavailable
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.queue import LeaseLost
+from crawlerd.errors import shortage
 from crawlerd.net.client import Client
 from crawlerd.net.guard import Guard
 from crawlerd.site.config import Config, host_policy
@@ -109,6 +110,8 @@ class RunCache:
         except (DatabaseUnavailable, LeaseLost):
             raise
         except Exception as error:
+            if shortage(error):
+                raise
             log.exception("%s failed unexpectedly", item.url)
             return unfetched(item, Outcome.FAILED, f"unexpected {type(error).__name__}", error), None
 

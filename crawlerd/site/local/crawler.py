@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
-from crawlerd.errors import CrawlerdError
+from crawlerd.errors import CrawlerdError, shortage
 from crawlerd.site.config import Config
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.fetcher import Fetcher
@@ -225,6 +225,8 @@ class Crawl:
         except NoBrowser as error:
             return unfetched(item, Outcome.FAILED, str(error), error)
         except Exception as error:
+            if lacking := shortage(error):
+                raise lacking from None
             self._parts.log.warning("%s failed unexpectedly", item.url, exc_info=True)
             return unfetched(item, Outcome.FAILED, f"unexpected {type(error).__name__}", error)
 

@@ -13,13 +13,13 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 from crawlerd.errors import ConfigError, CrawlerdError
+from crawlerd.output_file import open_output
 from crawlerd.site.content.converter import PROCESSES
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import CrawlOptions
 from crawlerd.site.options.shape import Shape
 from crawlerd.site.output.file_types import FILE_TYPES, JSON_LINES, Format, converter_for, file_type
 from crawlerd.site.output.folder import MarkdownFolder
-from crawlerd.site.output.output_file import open_output
 from crawlerd.text import printable
 
 log = logging.getLogger(__name__)

@@ -122,3 +122,16 @@ def test_a_block_on_several_nodes_covers_what_each_publishes_later(world, mill, 
     rival.publish(of("fraud", goods("rye")))
     world.sync()
     assert world.on_sale() == set()
+
+
+def test_a_blocked_provider_cannot_come_back_under_another_id(world, mill):
+    content = goods("mill.example/shop")
+    mill.publish(content)
+    world.sync()
+    world.run("block", "--node", "mill.example", "--provider", "store")
+    for number in range(2):
+        mill.publish(content | {"provider": {"id": f"new-{number}", "descriptor": {"name": "New"}}})
+        assert (world.sync(), world.on_sale()) == ({}, set())
+    assert "hides: mill.example/shop" in world.run("block", "--list").stdout
+    world.run("unblock", "--node", "mill.example", "--provider", "store")
+    assert (world.sync(), world.on_sale()) == ({}, {"mill.example/shop"})

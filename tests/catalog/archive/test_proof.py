@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
 from crawlerd.catalog.archive.proof_files import ProofChecker
+from crawlerd.catalog.formats import proof
+from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.proof import digest_of, key_in_record
 from crawlerd.catalog.publisher.folder import UntrustedFolder
 from crawlerd.sandbox.publisher import catalog, resource
@@ -193,3 +196,30 @@ def test_other_files_are_named_and_other_folders_are_refused(exported, tmp_path)
     exported.listing.write_text("[]")
     crawlerd("check", exported.folder, expect=1)
     assert "neither a folder nor a URL" in crawlerd("check", tmp_path / "typo", expect=2).stderr
+
+
+@pytest.mark.parametrize("role", ["latest", "baseline"])
+def test_another_signed_file_of_the_listed_version_proves_nothing(world, mill, role):
+    mill.with_latest = True
+    mill.publish(goods("mill.example/c"))
+    entry = mill.publish(goods("mill.example/c", 3))
+    record = json.dumps(world.dedi.keys["mill.example", "key-1"]).encode()
+
+    def prove(raw):
+        signed_entry = proof.SignedDocument("entry", json.dumps(mill.sign(entry)).encode(), record)
+        file = proof.SignedFile(role, "", proof.SignedDocument("file", raw, record))
+        return proof.Prover("mill.example", proof.key_in_record).prove(signed_entry, [file])
+
+    assert prove(world.host.files[world.path(entry["latest"])].body).content == goods("mill.example/c", 3)
+    other = mill.sign({"catalogId": "mill.example/c", "version": 2, "catalog": goods("mill.example/c", 1)})
+    with pytest.raises(Fault, match="lists another file"):
+        prove(json.dumps(other).encode())
+
+
+def test_check_takes_a_zip_and_says_what_is_not_proved(world, mill, tmp_path):
+    mill.publish(goods("mill.example/c"))
+    world.sync()
+    world.run("export", "--proof", "--output", tmp_path / "zipped")
+    printed = world.run("check", shutil.make_archive(tmp_path / "proof", "zip", tmp_path / "zipped")).stdout
+    assert "are not proved" in printed
+    assert "0 faults" in printed

@@ -74,7 +74,7 @@ def entry(version=5, baseline=1, changes=(), latest=None, **fields):
     )
 
 
-LIVE = Stored(5, False, 1, True, False)
+LIVE = Stored(5, False, 1, True)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,6 @@ LIVE = Stored(5, False, 1, True, False)
         (LIVE._replace(copy_version=2), entry(6), "rollback"),
         (LIVE, entry(5), False),
         (LIVE._replace(synced=False), entry(5), True),
-        (LIVE._replace(key_revoked=True), entry(5), True),
         (LIVE, entry(6), True),
     ],
 )

@@ -200,7 +200,7 @@ def test_stale_catalogs_meet_the_brake(world, mill):
     world.keys["maxStaleSeconds"] = 3600
     lose_index(world, mill)
     stay_unreadable(world)
-    assert (len(world.on_sale()), status.takedowns_waiting(world.database)) == (5, 5)
+    assert (len(world.on_sale()), status.takedowns_waiting(world.database)) == (12, 12)
     mill.write_index()
     assert world.sync() == {}
     assert (len(world.on_sale()), status.takedowns_waiting(world.database)) == (15, 0)

@@ -39,7 +39,7 @@ SENT = {
     "a revocation": ({}, {"key": REVOKED}, NONE),
     "a revocation that was seen before": ({"key_statuses_seen": {"key": REVOKED}}, {"key": REVOKED}, OLD),
     "the end of a suspension": ({"key_statuses_seen": {"key": REVOKED}}, {"key": GOOD}, NONE),
-    "only a rival lists the index": ({"listers": ["rival"]}, {"key": GOOD}, NONE),
+    "only a rival lists the index": ({"listers": ["rival"]}, {"key": GOOD}, OLD),
     "a static index needs no lister": ({"listers": [], "static": True}, {"key": GOOD}, OLD),
     "a whole download is due": ({"seconds_since_download": 60}, {"key": GOOD}, NONE),
 }

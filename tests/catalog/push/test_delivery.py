@@ -128,7 +128,7 @@ def publish_a_long_chain(mill):
 def test_a_long_chain_is_fetched_in_bursts_and_each_file_once(world, mill):
     newest = publish_a_long_chain(mill)
     world.keys["maxAttempts"] = 2
-    world.host.intercept = limit = RateLimit(40)
+    world.host.intercept = limit = RateLimit(40, retry_after=600)
     assert passes_needed(world, limit) == 4
     served = Counter(r.path for r in world.host.log if r.status == 200 and r.path != mill.index_path)
     assert (len(served), set(served.values())) == (151, {1})
@@ -146,8 +146,8 @@ def test_the_daemon_gets_through_a_long_chain_behind_a_rate_limit(world, mill):
 
 def test_kept_files_are_not_used_once_their_key_is_revoked(world, mill):
     publish_a_long_chain(mill)
-    world.host.intercept = RateLimit(150)
-    assert world.sync() == {ID: "http_error"}
+    world.host.intercept = RateLimit(150, retry_after=600)
+    assert world.sync() == {world.host.url: "rate_limited"}
     world.host.intercept = None
     mill.use_key("key-2")
     del mill.entries[ID]["changes"][-2:]

@@ -116,7 +116,7 @@ PERMANENT = {
     "Discovery's 200 REJECTED": ("discovery_refused", lambda s: s.answer_push(verdict(ID, "REJECTED"))),
 }
 TRANSIENT = {
-    **{f"HTTP {n}": ("http_error", lambda s, n=n: s.serve(Reply(n))) for n in (403, 404, 408, 429, 503)},
+    **{f"HTTP {n}": ("http_error", lambda s, n=n: s.serve(Reply(n))) for n in (403, 404, 408, 503)},
     "redirect loop": ("http_error", lambda s: s.serve(Reply(302, headers={"Location": s.path}))),
     "hang": ("timeout", lambda s: s.serve(s.world.host.hang)),
     "cut short": ("cut_short", lambda s: s.serve([b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"])),

@@ -59,7 +59,10 @@ def test_zero_never_hides(world, mill):
 @pytest.mark.parametrize("server", ["host", "dedi"])
 @pytest.mark.parametrize("reply", [Reply(503), Reply(404), Reply(200, b"<html>"), Reply(200, b"{}")])
 def test_an_outage_hides_nothing(world, mill, server, reply):
-    getattr(world, server).intercept = lambda request: reply
+    def answer(request):  # A 404 for a key says that it was deleted.
+        return None if reply.status == 404 and "lookup" in request.path else reply
+
+    getattr(world, server).intercept = answer
     assert much_later(world)
     assert (world.on_sale(), len(world.discovery.accepted)) == ({ID}, 1)
 
@@ -106,17 +109,17 @@ def test_the_daemon_notices_a_revocation_behind_a_304(world, mill):
     wait_for(lambda: world.holds(HIDDEN))
 
 
-@pytest.mark.parametrize("old_key", ["expired", "deleted", "revoked after signing again"])
+@pytest.mark.parametrize("old_key", ["expired", "deleted after signing again", "revoked after signing again"])
 def test_rotation_causes_no_gap(world, mill, old_key):
     mill.use_key("key-2")
-    if old_key == "deleted":
+    if old_key.startswith("deleted"):
         del world.dedi.keys["mill.example", "key-1"]
     else:
         world.dedi.keys["mill.example", "key-1"]["state"] = old_key.split()[0]
-    if old_key in ("expired", "deleted"):
+    if old_key == "expired":
         assert much_later(world) == {}
-    mill.publish(goods(ID, 3), compact=old_key.startswith("revoked"))
-    assert world.sync() == {}
+    mill.publish(goods(ID, 3), compact=old_key != "expired")
+    assert much_later(world) == {}
     world.assert_holds(goods(ID, 3))
     assert not any(b"isActive" in body for body in world.discovery.accepted)
 
@@ -167,7 +170,9 @@ def test_a_pruned_index_no_longer_counts_as_listing_a_catalog(world, mill):
     second = Publisher("mill.example", world.host, world.dedi, folder="second")
     second.write_index(mill.index())
     world.dedi.enlist("other.example/net", "mill.example", second.index_url)
-    triggers.request(world.database, ["other.example/net"])
+    triggers.request(world.database, ["other.example/net"], has_key=True)
+    world.sync()
+    world.dedi.networks["other.example/net"] = {}
     world.sync()
     world.sql("UPDATE crawlerd.catalog_index SET polled_at = polled_at - interval '2 hours'")
     much_later(world)

@@ -20,7 +20,7 @@ CAUSES = {
     "it is blocked too": (LAPSED | {"block": FRAUD}, None),
     "it is retired too": (LAPSED | {"tombstone": True}, None),
     "it is paused too": (LAPSED | {"source": signed(isActive=False)}, None),
-    "its key is revoked too": (LAPSED | {"key_statuses": {"key": REVOKED}}, None),
+    "its key is revoked too": (LAPSED | {"key_statuses": {"key": REVOKED}}, OffSaleCause.REVOKED),
     "it is off sale already": (LAPSED | {"shown": "hidden"}, None),
 }
 
@@ -51,8 +51,8 @@ def test_a_catalog_stays_on_sale_while_its_takedown_waits(changes, state, kind, 
 @pytest.mark.parametrize(
     ("due", "on_sale", "percent", "verdict"),
     [
-        (10, 10, 20, "allowed"),
-        (11, 11, 20, "waiting"),
+        (2, 2, 20, "allowed"),
+        (3, 3, 20, "waiting"),
         (12, 60, 20, "allowed"),
         (13, 60, 20, "waiting"),
         (11, 1000, 0, "waiting"),

@@ -29,10 +29,9 @@ HTML = {"Accept": "text/html"}
 
 class Console:
     def __init__(self, world, **settings):
-        self.client = TestClient(
-            create_app(Context(Settings(**settings), world.database, Metrics(), world.folder)),
-            headers={"Host": "localhost", **HTML},
-        )
+        context = Context(Settings(**settings), world.database, Metrics(), world.folder)
+        key = {} if settings else {"Authorization": f"Bearer {context.key}"}
+        self.client = TestClient(create_app(context), headers={"Host": "localhost", **HTML, **key})
         self._world = world
 
     def page(self, address):
@@ -49,14 +48,15 @@ class Console:
     def follow(self, address, selector):
         return self.page(address).css_first(selector).attributes["href"]
 
-    def press(self, address, label, expect=303, **typed):
+    def press(self, address, label, expect=303, twice=False, **typed):
         form = next(
             each for each in self.page(address).css("form") if each.css_first("button").text() == label
         )
         hidden = {each.attributes["name"]: each.attributes["value"] for each in form.css("[type=hidden]")}
         body = "&".join(f"{name}={value}" for name, value in (hidden | typed).items())
-        reply = self.client.post(form.attributes["action"], body=body)
-        assert reply.status_code == expect, reply.text
+        for _ in range(1 + twice):
+            reply = self.client.post(form.attributes["action"], body=body)
+            assert reply.status_code == expect, reply.text
         return reply
 
     def of(self, catalog_id):
@@ -237,13 +237,53 @@ def test_takedowns_are_approved_one_by_one_or_as_many_as_were_seen(world, consol
     world.sync()
     waiting = len(world.on_sale())
     assert console.text("/console/approvals", ".paging") == f"{waiting} takedowns"
-    console.press("/console/approvals", "Approve")
-    console.press("/console/approvals", "Approve all", expect=409, seen=waiting)
-    world.sync()
-    assert len(world.on_sale()) == waiting - 1
-    console.press("/console/approvals", "Approve all")
+    console.press("/console/approvals", "Approve", twice=True)
+    seen = console.page("/console/approvals").css_first("[name=seen]").attributes["value"]
+    swap = "UPDATE crawlerd.takedown SET state = CASE state WHEN 'waiting' THEN 'approved' ELSE 'waiting' END"
+    world.sql(
+        f"{swap} WHERE state = 'approved' OR catalog = (SELECT catalog FROM crawlerd.takedown WHERE state = 'waiting' LIMIT 1)"
+    )
+    console.press("/console/approvals", "Approve all", expect=409, seen=seen)
+    console.press("/console/approvals", "Approve all", twice=True)
     world.sync()
     assert world.on_sale() == set()
+    assert len(world.sql("SELECT 1 FROM crawlerd.journal WHERE kind = 'act' AND catalog_id <> ''")) == waiting
+
+
+def test_a_block_says_what_it_hides_or_names_the_nearest_id(world, console, mill):
+    here = "/console/publisher?node=mill.example"
+    console.press(here, "Block", provider="stor", reason="x")
+    assert "hides nothing yet: no provider stor is known; the nearest is store" in console.text(
+        here, "#notice"
+    )
+    console.press(here, "Unblock", twice=True)
+    console.press(here, "Block", provider="+store+", reason="x")
+    assert (console.text(here, "#notice"), ID in console.text("/console/blocks")) == ("", True)
+
+
+def test_a_blocked_sellers_dead_index_is_no_failure(world, console, mill):
+    del world.host.files[mill.index_path]
+    assert world.sync() == {mill.index_url: "http_error"}
+    console.press("/console/publisher?node=mill.example", "Block", reason="x")
+    assert world.sync() == {}
+
+
+def test_retry_shows_its_outcome_and_pushes_a_lost_catalog(world, console, mill):
+    world.discovery.lose(ID)
+    world.keys |= {"discoveryReadUrl": world.discovery.serve_search(world.database.dsn.main).read_url}
+    world.run("audit", "--all", expect=1, CRAWLERD_AUDIT_AFTER_SECONDS=0)
+    console.press(console.of(ID), "Retry")
+    assert console.text(console.of(ID), "#notice") == "Queued for another try."
+    world.sync()
+    assert world.on_sale() == {ID}
+    assert console.text(console.of(ID), "#notice").startswith("It was tried again")
+
+
+def test_a_read_only_database_is_named(world, console):
+    [(name,)] = world.sql("SELECT current_database()::text")
+    world.sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    with Database(world.database.dsn) as world.database:
+        assert "The database is read-only" in Console(world).text("/console")
 
 
 def test_audits_are_shown_with_what_they_found(world, console, mill):

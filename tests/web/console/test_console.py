@@ -3,7 +3,6 @@
 import html
 import os
 import re
-import time
 from contextlib import suppress
 
 import pytest
@@ -12,9 +11,7 @@ from selenium.common import WebDriverException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
-from crawlerd.config.settings import Settings
 from crawlerd.sandbox.server import Reply
-from crawlerd.web.access import session_cookie
 from tests.support import goods, page, program, wait_for
 
 ID = "mill.example/flour"
@@ -101,6 +98,7 @@ def test_outside_text_stays_text_in_both_themes(world, browser):
     world.host.put(world.path(mill.publish(goods(HOSTILE))["baseline"]), "tampered")
     world.sync()
     daemon, [(row_id,)] = world.daemon(), world.sql("SELECT id::text FROM crawlerd.catalog")
+    browser.get(daemon.sign_in_link())
     backgrounds = set()
     for path, theme in [
         ("", "light"),
@@ -132,11 +130,12 @@ def test_a_page_of_another_origin_cannot_act(world, browser, host):
     assert daemon.get("/v1/runs").json() == {"runs": []}
 
 
-def test_a_session_opens_only_the_console(world):
+def test_a_session_opens_only_the_console(world, monkeypatch):
     daemon = world.daemon(apiKey="secret")
 
     def status(path, key="secret", seconds=60):
-        cookie = session_cookie(Settings(api_key=key), int(time.time()) + seconds)
+        monkeypatch.setitem(operator_key.SECONDS, "session", seconds)
+        cookie = operator_key.new_token(key, "session")
         return daemon.get(path, headers={"Cookie": f"crawlerd_session={cookie}"}).status
 
     assert [
@@ -149,6 +148,21 @@ def test_a_session_opens_only_the_console(world):
     assert reply.headers["Location"] == "/console"
     assert all(word in reply.headers["Set-Cookie"] for word in ("HttpOnly", "SameSite=Lax", "Path=/console"))
     assert "secret" not in reply.headers["Set-Cookie"]
+
+
+def test_without_api_key_the_console_needs_the_link_and_signing_out_ends_the_session(world):
+    daemon, other = world.daemon(), world.daemon()
+    daemon.signs_in = other.signs_in = False
+    assert daemon.get("/console").status == daemon.post("/console/publisher/block?node=a", "").status == 401
+    link = daemon.sign_in_link().removeprefix(daemon.url)
+    assert "Set-Cookie" not in daemon.get(link[:-4] + "0000").headers
+    assert (
+        daemon.get("/console", headers={"Cookie": f"crawlerd_session={link.partition('=')[2]}"}).status == 401
+    )
+    session = {"Cookie": daemon.get(link).headers["Set-Cookie"].partition(";")[0]}
+    assert other.get("/console", headers=session).status == 200
+    daemon.post("/console/sign-out", "", headers=session)
+    assert other.get("/console", headers=session).status == 401
 
 
 @pytest.mark.parametrize("section", ["catalogs", "publishers"])

@@ -35,7 +35,7 @@ def test_the_state_is_unknown_while_the_database_or_the_node_is_away(world, brow
     world.publisher("mill.example").publish(goods(ID))
     with Relay(world.database.dsn.main) as relay:
         daemon = world.daemon(dbDsn=relay.dsn)
-        browser.get(daemon.url + "/console")
+        browser.get(daemon.sign_in_link())
         browser.shows(IN_SYNC)
         browser.shows("No audit is set up")
 

@@ -83,9 +83,8 @@ def redirect(host, path, target):
 
 def node(database, folder):
     """A further node's routes, with no workers."""
-    return TestClient(
-        create_app(Context(Settings(), database, Metrics(), folder)), headers={"Host": "localhost"}
-    )
+    context = Context(Settings(api_key="secret"), database, Metrics(), folder)
+    return TestClient(create_app(context), headers={"Host": "localhost", "Authorization": "Bearer secret"})
 
 
 @pytest.fixture(scope="module")

@@ -37,6 +37,16 @@ def open_output(path: str) -> AbstractContextManager[BinaryIO]:
     return _renamed_over(target)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    """Writes one of many small files by a rename, without the wait for the disk that `open_output` has."""
+    temporary = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        temporary.write_bytes(content)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def _is_stream(path: Path) -> bool:
     """True for a pipe or a device, and for an open descriptor such as /dev/fd/3, whatever it leads to."""
     with suppress(FileNotFoundError):
