@@ -95,7 +95,7 @@ def test_shell_completion():
             _CRAWLERD_COMPLETE="bash_complete", COMP_WORDS=words, COMP_CWORD=words.count(" ")
         ).stdout.split()
 
-    assert complete("crawlerd res") == ["plain,resync", "plain,reset"]
+    assert complete("crawlerd res") == ["plain,resync", "plain,reset", "plain,restore"]
     assert complete("crawlerd sync --dr") == ["plain,--dry-run"]
 
 

@@ -306,7 +306,7 @@ paths:
       description: >-
         With `subscriberId`, only that seller's indexes are read, without conditional requests. If it has no known index, the
         networks are polled instead, and with none named the answer is 404.
-        Once an API key is set, a network outside `networks` needs it. Other methods work as POST does.
+        A network outside `networks` needs the key. Other methods work as POST does.
       tags: [catalogs]
       security: [{}, {apiKey: []}]
       requestBody:
@@ -318,6 +318,7 @@ paths:
           content: {application/json: {schema: {type: object, required: [runId], properties: {runId: *text}}}}
         "400": *plain
         "401": *error
+        "403": *error
         "404": *error
         "429": *error
         "500": *error

@@ -31,7 +31,7 @@ def backup(file: str, config: str | None) -> None:
 
 
 @click.command(epilog=common.example("crawlerd restore crawlerd.dump --config crawlerd.yaml"))
-@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.argument("file", type=click.Path(dir_okay=False))
 @common.config_option
 @click.option(
     "--no-migrate", is_flag=True, help="Keep the backup's schema, to go back to the release that made it."

@@ -21,6 +21,7 @@ _PORTS = re.compile(r"[0-9, ]*")
 
 
 _PAIR = re.compile(r"\s*([\w.]+)\s*=\s*('(?:\\.|[^'\\])*'|(?:\\.|[^\s\\])*)\s*")
+_SETTING = re.compile(r"\s*[\w.]+\s*=[^@]*")
 _LIBPQ_KEYS = {"ssl", "requiressl", *(each.keyword.decode() for each in psycopg.pq.Conninfo.get_defaults())}
 _PGX_KEY = re.compile(
     r"pool_\w+|(statement|description)_cache_\w+|default_query_exec_mode|prefer_simple_protocol|min_read_buffer_size"
@@ -66,7 +67,9 @@ def _without_pgx_keys(dsn: str) -> tuple[str, dict[str, str]]:
         pairs = [(each[0], each[1], re.sub(r"^'|'$|\\(.)", r"\1", each[2])) for each in _PAIR.finditer(dsn)]
         start, separator = "", " "
     others = {key: value for _, key, value in pairs if key not in _LIBPQ_KEYS}
-    if not others or (not uri and _PAIR.sub("", dsn)):
+    # An odd key may be a piece of a password. It is left in, so that the DSN is refused and the piece never shown.
+    is_odd = any(key in others and not _SETTING.fullmatch(text) for text, key, _ in pairs)
+    if not others or is_odd or (not uri and _PAIR.sub("", dsn)):
         return dsn, {}
     kept = separator.join(text for text, key, _ in pairs if key not in others)
     return (start + kept).removesuffix("?"), {

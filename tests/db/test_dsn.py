@@ -8,16 +8,14 @@ from crawlerd.db.database import Database, DatabaseUnavailable, Dsn
 from crawlerd.db.embedded import throwaway_cluster
 from tests.support import free_port, wait_for
 
-SETTINGS = (
-    "SELECT current_setting('search_path'), current_setting('timezone'), current_setting('statement_timeout')"
-)
+SETTINGS = "SELECT current_setting('search_path') a, current_setting('timezone') b, current_setting('lock_timeout') c"
 
 
 def test_the_keys_of_pgx_work_in_both_forms(dsn):
     extra = {
         "search_path": "a, public",
         "timezone": "Asia/Kolkata",
-        "statement_timeout": "9000",
+        "lock_timeout": "9000",
         "pool_max_conns": "4",
     }
     pairs = " ".join(f"{key}='{value}'" for key, value in extra.items())

@@ -51,7 +51,11 @@ def test_the_demo_keeps_a_network_running_behind_the_console():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment()) as demo:
         try:
             url = next(found[0] for line in demo.stdout if (found := re.search("http://.*/console", line)))
-            wait_for(lambda: b"digest_mismatch" in urllib3.request("GET", url).data)
+            link = re.search(r"http://\S+", next(demo.stdout))[0]
+            session = {
+                "Cookie": urllib3.request("GET", link, redirect=False).headers["Set-Cookie"].partition(";")[0]
+            }
+            wait_for(lambda: b"digest_mismatch" in urllib3.request("GET", url, headers=session).data)
         finally:
             demo.terminate()
         assert demo.wait(30) == 0

@@ -13,7 +13,7 @@ from psycopg.conninfo import make_conninfo
 
 from crawlerd.catalog.admin import status
 from crawlerd.sandbox.network import NETWORK
-from tests.support import COMMAND, Daemon, environment, goods, page, wait_for
+from tests.support import COMMAND, Daemon, environment, goods, other_site, page, wait_for
 
 ID = "mill.example/flour"
 
@@ -65,21 +65,15 @@ def test_valid_json_is_not_blamed_for_a_lack_of_memory():
 
 
 def test_a_crawl_without_descriptors_exits_1(host):
-    paths = [f"/{number}" for number in range(60)]
-    for path in paths:
-        host.routes[path] = host.hang
+    host.intercept = host.hang
     crawl = [
         *COMMAND,
         "crawl",
-        page(host, "/", *paths),
+        *(other_site(host, number) for number in (1, 2, 3, 4)),
         "--allow-private-hosts",
-        "--delay",
-        "0",
-        "--concurrency",
-        "60",
     ]
     done = subprocess.run(
-        ["sh", "-c", 'ulimit -n 8; exec "$@"', "sh", *crawl],
+        ["sh", "-c", 'ulimit -n 6; exec "$@"', "sh", *crawl],
         capture_output=True,
         text=True,
         env=environment(),

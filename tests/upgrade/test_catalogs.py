@@ -10,7 +10,7 @@ from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
 from tests.catalog.onix.test_import import GoCrawler
 from tests.catalog.push.test_delivery import ID, ids_pushed, large, sent
-from tests.support import environment, goods, running, wait_for
+from tests.support import COMMAND, Daemon, environment, goods, running, wait_for
 from tests.upgrade.old_world import OldWorld
 
 first_release_only = pytest.mark.parametrize("release", ["55e7fbf"], indirect=True)
@@ -120,7 +120,7 @@ def files_in(folder):
 
 
 def released_status(world):
-    added = {"indexLastSucceededAt", "indexError", "seenEntryVersion", "behindSince", "reason"}
+    added = {"indexLastSucceededAt", "indexError", "seenEntryVersion", "behindSince", "reason", "keyIds"}
     items = json.loads(world.run("status", "--json").stdout)
     return [{key: item[key] for key in item.keys() - added} for item in items]
 
@@ -328,7 +328,9 @@ def test_a_refused_entry_keeps_its_listing_and_its_count_of_parks(world, mill):
     assert (before[0]["parked"], before[0]["parkCount"]) == (True, 2)
 
     world.upgrade()
-    assert json.loads(world.run("status", "--json").stdout) == [before[0] | {"reason": "unknown_key"}]
+    assert json.loads(world.run("status", "--json").stdout) == [
+        before[0] | {"reason": "unknown_key", "keyIds": ["key-1"]}
+    ]
     world.dedi.keys["mill.example", "key-2"] = record
     world.sweep_next_time()
     assert world.sync() == {}
@@ -369,3 +371,22 @@ def test_the_release_refuses_to_start_on_the_new_schema(world, mill, command):
     done = world.released(*command.split(), expect=(1,))
     assert "Upgrade this node" in done.stdout + done.stderr
     assert world.discovery.log == []
+
+
+def test_nothing_migrates_under_an_older_node_or_for_a_command_that_reads(world, mill, tmp_path):
+    mill.publish(goods("mill.example/flour"))
+    world.released_sync()
+    versions = world.sql("SELECT version FROM crawlerd.migration")
+    assert "only reads" in world.run("status", expect=1).stderr
+    old = ["env", "--chdir", str(world.release), *COMMAND]
+    with Daemon("--config", world.config(), command=old):
+        wait_for(lambda: world.sql("SELECT 1 FROM crawlerd.node"))
+        for command in ("migrate", "sync", "serve"):
+            assert "stop every node" in world.run(command, expect=1, HTTP_ADDR="127.0.0.1:0").stderr
+        world.run("backup", dump := tmp_path / "old.dump")
+    assert world.sql("SELECT version FROM crawlerd.migration") == versions
+
+    world.run("restore", dump)
+    assert (world.sync(), world.on_sale()) == ({}, {"mill.example/flour"})
+    world.run("restore", dump, "--no-migrate")
+    assert world.sql("SELECT version FROM crawlerd.migration") == versions

@@ -67,6 +67,7 @@ def test_finished_runs_keep_their_pages_links_redirects_and_causes(versions, rel
     page(host, "/leaf", text="edited")
     second = versions.old_crawl(host.url)
 
+    versions.new("migrate")
     lines = by_path(versions.new("export", "--run", second, "-o", "-"))
     assert {path: line["body"].encode() for path, line in lines.items()} == {
         path: file.body for path, file in host.files.items()

@@ -11,6 +11,7 @@ from warcio.archiveiterator import ArchiveIterator
 
 from crawlerd.cli.crawl import crawl as command
 from crawlerd.config.settings import Settings
+from crawlerd.db import operator_key
 from crawlerd.metrics import Metrics
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, CrawlOptions, Document
@@ -115,15 +116,16 @@ def test_a_400_names_the_key_and_no_secret(client):
 
 
 def test_the_consoles_form_has_the_commands_defaults(client, database):
-    html = client.get("/console/runs").text
+    key = {"Authorization": f"Bearer {operator_key.of(database, Settings())}"}
+    html = client.get("/console/runs", headers=key).text
     assert set(re.findall(r'<(?:input|select|textarea) name="(\w+)"', html)) == {
         option.name for option in FORM
     }
-    reply = client.post("/console/runs", body="seeds=a.example&exclude=/a+/b&max_pages=")
+    reply = client.post("/console/runs", headers=key, body="seeds=a.example&exclude=/a+/b&max_pages=")
     plan = runs.plan_of(database, reply.headers["Location"].rpartition("/")[2], Config())
     assert (plan.budget, plan.hops > 1000) == (Budget(pages=500, duration=-1), True)
     assert (plan.options.widen_on_redirect, plan.options.exclude) == (True, ["/a", "/b"])
-    refused = client.post("/console/runs", body="seeds=a.example&include=(?!kept)")
+    refused = client.post("/console/runs", headers=key, body="seeds=a.example&include=(?!kept)")
     assert (refused.status_code, 'value="(?!kept)"' in refused.text) == (400, True)
 
 

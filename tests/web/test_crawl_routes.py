@@ -18,7 +18,7 @@ def said(reply):
 def test_trigger_replies(world):
     daemon = world.daemon()
     for body in ({"networkIds": [NETWORK]}, {"NETWORKID": "unknown/net", "networkIds": None, "other": 1}):
-        status, kind, text = said(daemon.post("/crawl/trigger", body))
+        status, kind, text = said(daemon.post("/crawl/trigger", body, headers=daemon.bearer))
         assert (status, kind) == (202, "application/json")
         assert re.fullmatch(
             r'\{"runId":"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"\}\n', text
@@ -38,7 +38,8 @@ def test_trigger_replies(world):
         status, kind, text = said(daemon.post("/crawl/trigger", body))
         assert (status, kind, text[:22]) == (400, TEXT, "decoding request body:")
     chunked = daemon.request("PUT", "/crawl/trigger", body=iter([b'{"networkId":', b'"a/b"}']))
-    assert chunked.status == 202
+    assert (chunked.status, "operator's key" in chunked.json()["error"]) == (403, True)
+    assert world.sql("SELECT 1 FROM crawlerd.network WHERE id = 'a/b'") == []
     assert said(daemon.get("/crawl/other")) == (404, TEXT, "404 page not found\n")
 
 
@@ -74,8 +75,15 @@ def test_status_replies_and_metrics(world):
     ]:
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", item.pop(name))
     assert "HTTP 503" in bran.pop("lastError")
-    common = {"indexUrl": mill.index_url, "retired": False, "seenEntryVersion": 1}
-    assert flour == {"catalogId": ID, "everSynced": True, "entryVersion": 1, "queued": False, **common}
+    common = {"keyIds": ["key-1"], "indexUrl": mill.index_url, "retired": False, "seenEntryVersion": 1}
+    assert flour == {
+        "catalogId": ID,
+        "everSynced": True,
+        "entryVersion": 1,
+        "queued": False,
+        "keyIds": ["key-1"],
+        **common,
+    }
     assert bran == {
         "catalogId": "mill.example/bran",
         "everSynced": False,

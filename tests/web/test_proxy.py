@@ -49,7 +49,7 @@ def test_without_a_key_nothing_private_passes_a_proxy(world, tmp_path):
     daemon = world.daemon("--roles", "web")
     with nginx(tmp_path, daemon) as (_, operators, bare):
         for base in (bare, f"{operators}/crawlerd"):
-            assert call(f"{base}/console").status == 403
+            assert call(f"{base}/console").status == 401
             refused = call(f"{base}/v1/runs", "POST", json={"seeds": [world.host.url]})
             assert (refused.status, "CRAWLD_API_KEY" in refused.json()["error"]) == (403, True)
             assert call(f"{base}/readyz").status == 200

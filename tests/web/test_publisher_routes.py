@@ -145,7 +145,10 @@ def test_a_run_can_be_followed(world):
     mill.publish(goods(ID))
     world.host.put(world.path(mill.publish(goods("bad"))["baseline"]), "tampered")
     path = (
-        "/crawl/runs/" + daemon.post("/crawl/trigger", {"networkIds": [NETWORK, "no/such"]}).json()["runId"]
+        "/crawl/runs/"
+        + daemon.post("/crawl/trigger", {"networkIds": [NETWORK, "no/such"]}, headers=daemon.bearer).json()[
+            "runId"
+        ]
     )
     run = wait_for(lambda: (run := daemon.get(path).json())["state"] == "finished" and run)
     assert run["indexes"] == {"total": 1, "polled": 1, "failed": 0}

@@ -99,7 +99,7 @@ def test_an_unknown_seller_leaves_no_trace_and_is_found_through_its_network(worl
     assert trigger(daemon, subscriberId="new.example").status == 404
     for bad in (7, ["a"], "a\0", "x" * 5000, " "):
         assert trigger(daemon, subscriberId=bad).status == 400
-    assert trigger(daemon, subscriberId=7, networkId="elsewhere.example/prod").status == 202
+    assert trigger(daemon, subscriberId=7, networkId=NETWORK).status == 202
     assert not world.sql("SELECT FROM crawlerd.seller_trigger")
     assert not world.sql("SELECT FROM crawlerd.trigger_run WHERE subscriber IS NOT NULL")
     run = finished(daemon, trigger(daemon, subscriberId="new.example", networkId=NETWORK))

@@ -122,7 +122,7 @@ def test_clients_that_never_read_their_reply_are_cut_off(dsn, host):
 def test_a_broken_body_is_400_and_ends_the_connection(dsn):
     bodies = [b"zz\r\n", b"-1\r\n", b"\r\n", b"2\r\n{}XX", b"2\r\n{}\r\n0\r\nbad trailer\r\n\r\n"]
     with Daemon("--roles", "web", DATABASE_URL=dsn) as daemon:
-        for path in (b"/v1/runs", b"/crawl/trigger", b"/console/runs"):
+        for path in (b"/v1/runs", b"/crawl/trigger", b"/console/sign-in"):
             for body in bodies:
                 with connect(daemon, CHUNKED.replace(b"/v1/runs", path) + body + HEALTH + b"\r\n") as client:
                     reply = everything_from(client)

@@ -100,9 +100,12 @@ def _typed_provider(db: Queryable, node: str, typed: str) -> str:
 
 
 def _has_block(db: Queryable, chosen: Selection) -> bool:
-    """Whether a block names the selection, or its whole publisher."""
+    """Whether a block names the selection or its whole publisher, or hides a catalog that it names."""
     blocks = repairs.blocks(db, Selection(chosen.nodes))
-    return any(each.what.selection in (chosen, Selection(chosen.nodes)) for each in blocks)
+    return any(
+        each.what.selection in (chosen, Selection(chosen.nodes)) or set(each.hides) & set(chosen.catalogs)
+        for each in blocks
+    )
 
 
 def add_routes(app: App[Any, Any], context: Context) -> None:

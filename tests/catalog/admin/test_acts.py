@@ -36,6 +36,7 @@ def test_every_act_is_recorded_and_outlives_pruning(world, mill):
     while world.database.transact(lambda db: prune.journal(db, 0, 100)):
         pass
     found = acts_on(world, "--catalog", A)
+    names.remove("approve")  # Nothing waited, so it touched no catalog.
     expected = [*names, "release", "resync --restored"]
     assert [(each["act"], each["reason"]) for each in found] == [(name, f"to {name}") for name in expected]
     assert all(each["by"].endswith(f"@{socket.gethostname()}") for each in found)

@@ -41,8 +41,8 @@ def test_a_folder_is_checked_without_its_host(tmp_path):
         write(tmp_path, {unquote(path[1:]): reply.body for path, reply in world.host.files.items()})
         said = crawlerd("check", tmp_path, "--registry", world.dedi.url).stdout
         assert world.host.log == []
-    assert f"{ID}: entryVersion 2, version 2\n" in said
-    assert ", retired\n" in said
+    assert f"{ID}: entryVersion 2, version 2, signed with key-1\n" in said
+    assert ", retired, signed with key-1\n" in said
     assert "3 files: 0 faults, 0 warnings" in said
     next(tmp_path.rglob("*.gz")).write_bytes(b"{}")
     said = crawlerd("check", tmp_path, "--public-key", mill.public_key, expect=1).stdout

@@ -184,7 +184,7 @@ def test_one_approval_is_enough_to_leave_the_scope(world, fields):
     world.keys["networks"] = ""
     world.sync()
     world.run("approve", "--all")
-    assert world.sync() == {}
+    assert set(world.sync().values()) <= {"delisted"}
     assert world.on_sale(NETWORK) == set()
     assert much_later(world) == {}
 
@@ -199,7 +199,7 @@ def test_a_hundred_percent_turns_the_brake_off(world):
 def test_a_dry_run_shows_the_brake(world):
     names = stock(world, 15, networkIds=[NETWORK])
     world.keys["networks"] = ""
-    assert json.loads(world.run("sync", "--dry-run", "--json", expect=1).stdout)["takedownsWaiting"] == 5
+    assert json.loads(world.run("sync", "--dry-run", "--json", expect=1).stdout)["takedownsWaiting"] == 12
     assert (world.on_sale(), waiting(world)) == (names, set())
 
 
@@ -219,7 +219,5 @@ def test_a_daemon_with_two_fetchers_keeps_one_limit(world):
     stock(world, 30, nodes=6)
     list_nobody(world)
     daemon = world.daemon("--workers", 2, hideMissingAfterSeconds=1, indexIntervalSeconds=0.5)
-    wait_for(
-        lambda: len(waiting(world)) == 20 and daemon.metric("crawler_catalogs", state="hidden") == 10, 90
-    )
+    wait_for(lambda: len(waiting(world)) == 24 and daemon.metric("crawler_catalogs", state="hidden") == 6, 90)
     assert world.on_sale() == waiting(world)

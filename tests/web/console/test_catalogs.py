@@ -239,15 +239,17 @@ def test_takedowns_are_approved_one_by_one_or_as_many_as_were_seen(world, consol
     assert console.text("/console/approvals", ".paging") == f"{waiting} takedowns"
     console.press("/console/approvals", "Approve", twice=True)
     seen = console.page("/console/approvals").css_first("[name=seen]").attributes["value"]
-    swap = "UPDATE crawlerd.takedown SET state = CASE state WHEN 'waiting' THEN 'approved' ELSE 'waiting' END"
-    world.sql(
-        f"{swap} WHERE state = 'approved' OR catalog = (SELECT catalog FROM crawlerd.takedown WHERE state = 'waiting' LIMIT 1)"
-    )
+    [(approved,)] = world.sql("SELECT catalog FROM crawlerd.takedown WHERE state = 'approved'")
+    console.press("/console/approvals", "Approve")
+    world.sql("UPDATE crawlerd.takedown SET state = 'waiting' WHERE catalog = %(id)s", id=approved)
     console.press("/console/approvals", "Approve all", expect=409, seen=seen)
     console.press("/console/approvals", "Approve all", twice=True)
     world.sync()
     assert world.on_sale() == set()
-    assert len(world.sql("SELECT 1 FROM crawlerd.journal WHERE kind = 'act' AND catalog_id <> ''")) == waiting
+    assert (
+        len(world.sql("SELECT 1 FROM crawlerd.journal WHERE kind = 'act' AND catalog_id <> ''"))
+        == waiting + 1
+    )
 
 
 def test_a_block_says_what_it_hides_or_names_the_nearest_id(world, console, mill):

@@ -11,6 +11,7 @@ from selenium.common import WebDriverException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
+from crawlerd.db import operator_key
 from crawlerd.sandbox.server import Reply
 from tests.support import goods, page, program, wait_for
 
