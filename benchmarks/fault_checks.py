@@ -77,7 +77,7 @@ def await_audits(fleet):
         "SELECT delivery.id, audit.error FROM crawlerd.delivery JOIN crawlerd.target ON target.id = target"
         " LEFT JOIN crawlerd.audit ON (audit.id, audit.target) = (delivery.id, delivery.target)"
         " WHERE in_force AND delivery.acked_at IS NOT NULL"
-        " AND (audit.acked_at = delivery.acked_at AND audited_at > %s AND audit.error IS NULL) IS NOT TRUE"
+        " AND (audited_at > delivery.acked_at AND audited_at > %s AND audit.error IS NULL) IS NOT TRUE"
     )
     if not within(90, lambda: not fleet.postgres.sql(unconfirmed, [since]) and is_idle(fleet)):
         yield f"no audit confirmed these deliveries: {fleet.postgres.sql(unconfirmed, [since])}"
@@ -86,6 +86,9 @@ def await_audits(fleet):
 def check_catalogs(fleet):
     for name in fleet.signed:
         content = fleet.publisher(name.partition("/")[0]).contents.get(name)
+        if name.endswith("/master"):  # Its rows also hold the offers of its dependents.
+            every = fleet.publisher(name.partition("/")[0]).contents.values()
+            content = content | {"offers": [offer for each in every for offer in each["offers"]]}
         with fleet.discovery.lock:
             differences = fleet.dropped_pushes.unexcused_differences(fleet.discovery.storage, name, content)
         if differences and POISON not in name:

@@ -14,6 +14,7 @@ from benchmarks.fault_checks import PAGES_PER_SITE, SITE_DELAY
 from benchmarks.fault_kinds import LEASE_SECONDS
 from benchmarks.fleet import SITES, Fleet
 from benchmarks.harness import CRAWLERD, arguments
+from crawlerd.sandbox.publisher import CONTEXT, catalog, resource
 from crawlerd.sandbox.server import Reply
 from tests import unusable_database
 from tests.bucket import Bucket
@@ -22,6 +23,8 @@ USUAL_GAP = 0.7
 """The mean time between two faults, in seconds."""
 MAX_FAULTS_AT_ONCE = 24
 MAX_RUNS_AT_ONCE = 3
+DEPENDENTS = 4
+ATTRIBUTES = {"@context": CONTEXT, "@type": "RetailOffer"}
 LIMITED_PUSHES_PER_SECOND = 2
 KEYS = {
     "leaseSeconds": LEASE_SECONDS,
@@ -45,6 +48,10 @@ queue.hold = lambda db, leases: {lease.token for lease in leases}
 queue.settle = lambda db, settled: settle(db, settled) | {lease.token for lease, _ in settled}
 main()
 """
+
+
+def master():
+    return catalog("brand.example/master", [resource("branded", edition=1)])
 
 
 class FaultyFleet(Fleet):
@@ -105,6 +112,18 @@ class FaultyFleet(Fleet):
             else:
                 self.publish(catalog_id, chance.randrange(40), compact=chance.random() < 0.2)
 
+    def keep_busy(self, chance, stop):
+        """One seller edits faster than audits come, one sells out of a catalog in ten parts, and shops use a master."""
+        self.publish("brand.example/master", 0, content=master(), catalogType="MASTER")
+        while not stop.wait(0.4):
+            self.publish("busy.example/menu", 5)
+            if chance.random() < 0.2:
+                self.publish("busy.example/large", chance.randrange(130, 140))
+            number = chance.randrange(DEPENDENTS)
+            terms = {"price": chance.randrange(100)} | ({"note": "new"} if chance.random() < 0.8 else {})
+            offer = {"id": f"deal{number}", "resourceIds": ["branded"], "offerAttributes": ATTRIBUTES | terms}
+            self.publish(name := f"brand.example/dependent{number}", 0, content=catalog(name, [], [offer]))
+
     def keep_crawling(self, chance, stop):
         while not stop.wait(1.5):
             # The sites' pace limits the work, so a long seed would otherwise end with a backlog of runs.
@@ -137,7 +156,7 @@ def run_seed(seed, faults, command=CRAWLERD, gap=USUAL_GAP):
     with FaultyFleet(3, command, **KEYS) as fleet, ThreadPoolExecutor() as threads:
         workloads = [
             threads.submit(each, random.Random(seed), stop)
-            for each in (fleet.keep_editing, fleet.keep_crawling)
+            for each in (fleet.keep_editing, fleet.keep_busy, fleet.keep_crawling)
         ]
         began = time.monotonic()
         try:

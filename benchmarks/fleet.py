@@ -75,12 +75,12 @@ class Fleet(ExitStack):
         with self.publishing:
             return self.sandbox.publishers.get(node_id) or self.sandbox.publisher(node_id)
 
-    def publish(self, catalog_id, resources, **options):
+    def publish(self, catalog_id, resources, content=None, **options):
         """Publishes the next edition of a catalog. Every resource carries the edition's number."""
         with self.publishing:
             self.signed[catalog_id].add(edition := len(self.signed[catalog_id]) + 1)
             publisher = self.publisher(catalog_id.partition("/")[0])
-            return publisher.publish(goods(catalog_id, resources, edition=edition), **options)
+            return publisher.publish(content or goods(catalog_id, resources, edition=edition), **options)
 
     def holds(self, catalog_id):
         content = self.publisher(catalog_id.partition("/")[0]).contents.get(catalog_id)

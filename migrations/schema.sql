@@ -314,6 +314,10 @@ CREATE TABLE crawlerd.catalog (
     behind_since timestamptz NOT NULL DEFAULT now(),
     -- The last entryVersion that each earlier key signed. If the entry's own key is revoked, these are the ones to beat.
     versions_by_key json,
+    -- The trigger, or else the last poll, before the oldest edit that Discovery lacks.
+    edited_after timestamptz,
+    -- For the last 20 edits, the seconds from edited_after to Discovery's acknowledgement.
+    lags real[] NOT NULL DEFAULT '{}',
     UNIQUE (node_id, catalog_id)
 ) WITH (fillfactor = 60, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX catalog_by_index ON crawlerd.catalog (index_id);
@@ -351,9 +355,12 @@ CREATE TABLE crawlerd.feedback (
     found text NOT NULL,
     count bigint NOT NULL DEFAULT 1,
     first_at timestamptz NOT NULL DEFAULT now(),
-    last_at timestamptz NOT NULL DEFAULT now()
+    last_at timestamptz NOT NULL DEFAULT now(),
+    -- When a later poll or sync no longer found it.
+    resolved_at timestamptz
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX feedback_by_node ON crawlerd.feedback (node_id, last_at, id);
+CREATE INDEX feedback_unresolved ON crawlerd.feedback (node_id, catalog_id) WHERE resolved_at IS NULL;
 
 -- An operator's block of a catalog, of a provider, or of the whole publisher if both ids are empty.
 CREATE TABLE crawlerd.block (
@@ -409,7 +416,21 @@ CREATE TABLE crawlerd.revision (
     size bigint NOT NULL,
     -- JSON: the ids of the items that a MERGE from the previous revision must carry. NULL if a FULL is needed.
     edits text,
+    -- If these are set, `entry` lacks its changes. They are the rows of this list in `listed_change`, from the first to
+    -- the last place of each pair in change_runs. The list had change_count rows after this revision.
+    change_list integer,
+    change_count integer,
+    change_runs integer[],
     PRIMARY KEY (catalog, number)
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+
+-- The items of entries' long lists of changes, each stored once. A list has the number of the revision that began it.
+CREATE TABLE crawlerd.listed_change (
+    catalog uuid,
+    list integer,
+    place integer,
+    text text NOT NULL,
+    PRIMARY KEY (catalog, list, place)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 
 -- The files of each chain: a snapshot, and the changes after it. A chain has the number of the revision that began
@@ -537,6 +558,13 @@ CREATE TABLE crawlerd.delivery (
     inherited text,
     -- A request that got no answer may still take effect until this time. The state then becomes `in_doubt`.
     confirm_at timestamptz,
+    -- A delivery that was never audited is due for it counting from here, however often it is pushed.
+    first_acked_at timestamptz,
+    -- When the first request of the latest push was about to be sent, and when the last one ended.
+    began_at timestamptz,
+    sent_at timestamptz,
+    -- A FULL leaves buyers with less until its other parts, and its dependents' offers, have followed. So the next waits.
+    next_full_at timestamptz,
     PRIMARY KEY (id, target),
     CONSTRAINT empty_holds_nothing CHECK (state <> 'empty' OR acked IS NULL),
     CONSTRAINT delivered_was_acknowledged CHECK (state <> 'delivered' OR acked IS NOT NULL),
@@ -562,12 +590,14 @@ CREATE TABLE crawlerd.footprint (
     wide_offers text NOT NULL DEFAULT 'none' CHECK (wide_offers IN ('none', 'sent', 'withheld')),
     is_master boolean NOT NULL DEFAULT false,
     resources bigint[] NOT NULL DEFAULT '{}',
-    -- Only master catalogs record their offers.
+    -- All the offers of a master catalog, and the provider-wide offers of any other.
     offers bigint[] NOT NULL DEFAULT '{}',
     -- The resources outside the catalog that its signed offers name.
     outsiders bigint[] NOT NULL DEFAULT '{}',
     -- A description of the signed content that was left out of the push.
     held_back text,
+    -- One request could not rewrite all of the rows, so no MERGE may hide them.
+    is_large boolean NOT NULL DEFAULT false,
     PRIMARY KEY (id, push)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX footprint_by_provider ON crawlerd.footprint (provider_id, node_id);
@@ -589,6 +619,8 @@ CREATE TABLE crawlerd.link (
     dependent text COLLATE "C" NOT NULL,
     -- A hash of the offer as Discovery acknowledged it. NULL until then.
     version bigint,
+    -- Hashes of its keys' paths and its resource ids. Discovery patches an offer, so only losing one needs the host's FULL.
+    paths bigint[],
     PRIMARY KEY (host, offer)
 );
 CREATE INDEX link_by_dependent ON crawlerd.link (dependent);
@@ -601,7 +633,7 @@ CREATE TABLE crawlerd.push_pace (
     gap interval NOT NULL
 );
 
--- The result of each delivery's last audit. A row is outdated once the delivery has another acked_at.
+-- The result of each delivery's last audit. It stands until the next audit.
 CREATE TABLE crawlerd.audit (
     id text COLLATE "C",
     target integer,
@@ -610,10 +642,12 @@ CREATE TABLE crawlerd.audit (
     audited_at timestamptz NOT NULL DEFAULT now(),
     result text NOT NULL CHECK (result IN ('equal', 'unseen', 'lost', 'stale', 'short', 'stray', 'on_sale')),
     detail text NOT NULL,
-    -- How many times in a row an audit has had this revision pushed again.
+    -- How many times in a row this revision was pushed again for the same finding.
     repairs integer NOT NULL,
     -- The message for the operator, while Discovery differs from what it acknowledged.
     error text,
+    -- An audit has found this revision equal, so Discovery is able to store it.
+    was_stored boolean NOT NULL DEFAULT false,
     PRIMARY KEY (id, target),
     CONSTRAINT only_damage_is_an_error CHECK ((error IS NULL) = (result IN ('equal', 'unseen')))
 ) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.05);

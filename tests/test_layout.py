@@ -26,6 +26,7 @@ PURE = """
     catalog.archive.journal_events  catalog.archive.point_in_time
     catalog.sync.brake  catalog.sync.facts  catalog.sync.goal  catalog.sync.outcome  catalog.sync.steps
     catalog.audit.compare  catalog.audit.expectation  catalog.audit.findings  catalog.audit.readback
+    catalog.audit.text_sample  catalog.archive.entry_parts
     catalog.admin.any_case
     catalog.onix.go_tables
     site.formats.*  site.model.*

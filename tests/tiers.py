@@ -11,6 +11,7 @@ import pytest
 
 SLOW_PATHS = (
     "tests/catalog/audit/test_audit.py",
+    "tests/catalog/audit/test_busy_sellers.py",
     "tests/catalog/onix/test_import.py",
     "tests/catalog/publisher/test_check.py",
     "tests/catalog/sync/test_random_histories.py",

@@ -63,6 +63,7 @@ components:
       properties:
         time: *time
         firstSeen: *time
+        resolvedAt: *time
         count: *count
         code: *text
         severity: {enum: [transient, permanent, skipped, warning]}

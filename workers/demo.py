@@ -108,6 +108,8 @@ def _run_steps(sandbox: Sandbox, config: Path) -> None:
             _show_discovery(sandbox)
             _audit(config)
         _sync(config)
+        if step.needs_audit:
+            _audit(config)
         _show_discovery(sandbox)
         for name, content in step.expected.items():
             if differences := sandbox.differences(name, content):
@@ -174,10 +176,11 @@ def _audit(config: Path) -> None:
 
 def _sync(config: Path) -> None:
     summary = _run(config, "sync")
+    refused = [each for each in summary["failures"] if each["kind"] != "audit"]
     common.say(
-        f"   crawlerd sync: {summary['pushed']} pushed, {summary['wiped']} wiped, {summary['failed']} refused"
+        f"   crawlerd sync: {summary['pushed']} pushed, {summary['wiped']} wiped, {len(refused)} refused"
     )
-    for failure in summary["failures"]:
+    for failure in refused:
         common.say(f"   refused {failure['name']}: {failure['code']}")
 
 

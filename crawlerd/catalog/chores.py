@@ -204,4 +204,6 @@ def prune_takedowns(db: Queryable) -> bool:
 
 
 def prune_archive(db: Queryable, settings: Settings) -> bool:
-    return pruning.revisions(db, retention.in_force(db, settings).archive_seconds)
+    # An audit compares with every revision that may still be in Discovery's queue.
+    for_audits = 2 * settings.audit_after_seconds if settings.discovery_read_url else 0
+    return pruning.revisions(db, max(for_audits, retention.in_force(db, settings).archive_seconds))

@@ -2,18 +2,24 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from crawlerd.catalog.formats.faults import CODES, Fault
+from crawlerd.catalog import selection
+from crawlerd.catalog.formats.faults import CODES, Fault, shown_url
+from crawlerd.catalog.selection import Selection
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
 from crawlerd.ids import fingerprint
 from crawlerd.text import format_time
 
-SQL = Statements(__file__)
+SQL = Statements(__file__, selection.SQL)
 KEPT_PER_NODE = 5000
+_WARNINGS = [code for code, about in CODES.items() if about.severity == "warning"]
+_CONTENT_WARNINGS = sorted(
+    set(_WARNINGS) - {"missing", "delisted", "stale_index", "same_version", "many_changes"}
+)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -22,6 +28,15 @@ class Note(NamedTuple):
     node_id: str
     catalog_id: str
     fault: Fault
+
+
+class Checked(NamedTuple):
+    """A catalog, or with no `catalog_id` the index at `url`, that has just been checked again."""
+
+    node_id: str
+    catalog_id: str
+    url: str = ""
+    with_warnings: bool = True
 
 
 class _Row(NamedTuple):
@@ -35,6 +50,8 @@ class _Row(NamedTuple):
     times: int
     first_at: datetime
     last_at: datetime
+    resolved_at: datetime | None
+    node_id: str
 
 
 def record(db: Queryable, notes: Iterable[Note]) -> None:
@@ -56,6 +73,22 @@ def record(db: Queryable, notes: Iterable[Note]) -> None:
         }
     if rows:
         db.rows(SQL["record"], {"notes": as_json(list(rows.values()))})
+
+
+def resolve(db: Queryable, checked: Sequence[Checked]) -> None:
+    """Marks the feedback that these checks did not record again. Call it after `record`, in the same transaction."""
+    if checked:
+        rows = [
+            each._asdict() | {"catalog_id": to_column(each.catalog_id), "url": shown_url(each.url)}
+            for each in checked
+        ]
+        db.rows(SQL["resolve"], {"checked": as_json(rows), "content_warnings": _CONTENT_WARNINGS})
+
+
+def warnings(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
+    """Every unresolved warning of the chosen publishers or catalogs."""
+    rows = db.records(_Row, SQL["warnings"], chosen.columns | {"codes": _WARNINGS})
+    return [{"nodeId": row.node_id} | _item(row) for row in rows]
 
 
 def page(
@@ -96,4 +129,5 @@ def _item(row: _Row) -> dict[str, Any]:
         "expected": row.expected,
         "found": row.found,
         "fix": fix,
+        **({"resolvedAt": format_time(row.resolved_at)} if row.resolved_at else {}),
     }

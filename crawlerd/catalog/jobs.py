@@ -65,9 +65,9 @@ def job_kinds(
     sync = SyncJob(
         settings,
         database,
-        CatalogStore(database, 2 * settings.fetch_timeout_seconds, settings.max_takedown_percent),
+        CatalogStore(database, settings),
         Resolver(downloader, registry, database, blobs, settings.max_decompressed_bytes),
-        Sender(discovery, packer, target, breaker),
+        Sender(discovery, packer, target, breaker, settings.discovery_refresh_seconds),
         target,
         breaker,
         reserve_memory,

@@ -20,6 +20,7 @@ STATE_TABLES = (
     "listing",
     "revision",
     "chain_file",
+    "listed_change",
     "claim",
     "target",
     "delivery",

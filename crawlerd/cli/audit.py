@@ -80,12 +80,12 @@ def _require_target(database: Database, settings: Settings) -> None:
 def _decisions(
     database: Database, settings: Settings, wanted: Selection, *, may_repair: bool
 ) -> Iterator[AuditDecision]:
-    auditor = Auditor(database, SearchClient(settings, Metrics()))
+    auditor = Auditor(database, SearchClient(settings, Metrics()), settings.audit_after_seconds)
     for batch in audits.chosen(database, wanted):
         certain = []
-        for subject, finding in auditor.inspect(batch):
-            if inconclusive := findings.too_early(subject, finding, settings.audit_after_seconds):
-                yield _unrecorded(subject, inconclusive)
+        for subject, finding in auditor.inspect(batch, text_samples=len(batch)):
+            if finding.is_too_early:
+                yield _unrecorded(subject, finding)
             else:
                 certain.append(findings.decide(subject, finding, may_repair=may_repair))
         recorded = {each.subject.id for each in database.transact(partial(audits.record, decisions=certain))}

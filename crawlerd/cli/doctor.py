@@ -13,6 +13,7 @@ import click
 
 from crawlerd.blobs import BodyStore, BucketUnavailable
 from crawlerd.catalog.admin import config_agreement
+from crawlerd.catalog.admin import status as status_store
 from crawlerd.catalog.audit.readback import NO_ROWS
 from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.catalog.clients.download import Downloader, Spool
@@ -42,6 +43,7 @@ from crawlerd.text import without_credentials
 _DATABASE_TIMEOUT = 10.0
 _LONGEST_REQUEST_SECONDS = 10.0
 _CLOCK_SKEW = 5.0
+_MANY_TYPES = 400
 _OPERATORS_FIXES = {
     "forbidden_address": "If the host is yours, add it to privateHosts.",
     "unknown_key": "Check the registry's URL; if that is right, the publisher must register the key.",
@@ -203,6 +205,16 @@ def _agreement(db: Queryable, settings: Settings) -> Iterator[CheckResult]:
     """Compares the live workers' settings, and these settings, with the cluster's current target and scope."""
     if not config_agreement.in_force(db).target:
         return
+    types = status_store.type_count(db)
+    message = (
+        f"the catalogs have {common.counted(types, '@type')}, and each is an index of Discovery's text search"
+    )
+    if types > _MANY_TYPES:
+        yield CheckResult(
+            "types", "warning", message, "A search node holds 1,000 shards by default; raise that limit."
+        )
+    else:
+        yield CheckResult("types", "ok", message)
     conflicts = config_agreement.conflicts(db)
     for each in conflicts:
         message = (

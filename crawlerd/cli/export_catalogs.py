@@ -46,13 +46,18 @@ def _write_all(database: Database, chosen: Selection, at: datetime | None, files
 def _add_as_it_was(
     database: Database, catalog: ArchivedCatalog, at: datetime, files: CatalogExport, *, is_required: bool
 ) -> None:
-    found = answer(reads.moment(database, catalog, at))
+    moment = reads.moment(database, catalog, at)
+    found = answer(moment, is_valid=files.was_valid(catalog, moment.revision, at))
     asked = format_time(at, fraction=True)
     sentence = f"At {asked}, {catalog.catalog_id} {found.statement}"
     if isinstance(found, Held):
         common.say(sentence)
         since = format_time(found.since, fraction=True)
-        files.add(catalog, found.revision, {"state": found.state, "at": asked, "acknowledgedAt": since})
+        files.add(
+            catalog,
+            found.revision,
+            {"state": found.state, "at": asked, "acknowledgedAt": since, "onSale": found.is_on_sale},
+        )
     elif isinstance(found, Absent) and not is_required:
         common.say(sentence)
     else:

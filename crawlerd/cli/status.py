@@ -44,6 +44,8 @@ _DETAILS = ("message", "url", "expected", "found", "fix")
     help="Only catalogs in this state. May repeat.",
 )
 @click.option("--feedback", is_flag=True, help="Show the publisher's refusals and warnings. Needs --node.")
+@click.option("--warnings", is_flag=True, help="List every seller's unresolved warnings.")
+@click.option("--lag", is_flag=True, help="List the sellers by how long their edits take to reach Discovery.")
 @click.option(
     "--url", metavar="URL", help="Ask the crawler at this URL instead of the database. Needs --node."
 )
@@ -58,6 +60,8 @@ def status(
     failing: bool,
     states: tuple[str, ...],
     feedback: bool,
+    warnings: bool,
+    lag: bool,
     url: str | None,
     key_id: str | None,
     key_file: str | None,
@@ -65,10 +69,10 @@ def status(
 ) -> None:
     """Show whether buyers see each catalog, and if not, why."""
     chosen = chosen or Selection()
-    views = [given for given in (failing, states, feedback) if given]
+    views = [given for given in (failing, states, feedback, warnings, lag) if given]
     if len(views) > 1:
-        raise click.UsageError("give only one of --failing, --state and --feedback")
-    _check_url_options(url, chosen, key_id, key_file, failing=failing, feedback=feedback)
+        raise click.UsageError("give only one of --failing, --state, --feedback, --warnings and --lag")
+    _check_url_options(url, chosen, key_id, key_file, failing=failing or warnings or lag, feedback=feedback)
     settings = common.load_settings(config)
     if url:
         from crawlerd.cli.status_url import ask_each  # Only --url needs an HTTP client.
@@ -84,6 +88,10 @@ def status(
         if feedback:
             _show_feedback(_stored_feedback(database, chosen), as_json=as_json)
             _say_misses(database, chosen)
+        elif warnings:
+            _show_feedback([{"items": feedback_store.warnings(database, chosen)}], as_json=as_json)
+        elif lag:
+            _show_lags(status_store.lags(database, chosen), as_json=as_json)
         elif failing:
             _show_failures(database, chosen, as_json=as_json)
         else:
@@ -100,7 +108,9 @@ def _check_url_options(
     feedback: bool,
 ) -> None:
     if failing and url:
-        raise click.UsageError("--failing needs the database, so it does not go with --url")
+        raise click.UsageError(
+            "--failing, --warnings and --lag need the database, so they do not go with --url"
+        )
     if (feedback or url) and not chosen.nodes:
         raise click.UsageError("--feedback and --url need --node")
     if bool(key_id) != bool(key_file) or (key_file and not url):
@@ -142,6 +152,20 @@ def _show_failures(db: Queryable, chosen: Selection, *, as_json: bool) -> None:
         common.say("Nothing is failing.")
     if failures:
         raise SystemExit(1)
+
+
+def _show_lags(lags: list[status_store.Lag], *, as_json: bool) -> None:
+    if as_json:
+        common.print_json(
+            [
+                dict(zip(("nodeId", "edits", "medianSeconds", "worstSeconds"), each, strict=True))
+                for each in lags
+            ]
+        )
+        return
+    common.say("  WORST   MEDIAN  EDITS  SELLER" if lags else "No edit has been delivered yet.")
+    for each in lags:
+        common.say(f"{each.worst:5.1f} s  {each.median:5.1f} s  {each.edits:5}  {each.node_id}")
 
 
 def _in_states(items: list[dict[str, Any]], states: tuple[str, ...]) -> list[dict[str, Any]]:
@@ -295,7 +319,9 @@ def _obstacle(item: dict[str, Any]) -> str | None:
 def _print_feedback(items: list[dict[str, Any]]) -> None:
     for item in items:
         repeats = f" ({item['count']} times)" if item["count"] > 1 else ""
-        common.say(f"{item['time']}  {item['code']}  {item['catalogId']}{repeats}")
+        resolved = f", resolved at {item['resolvedAt']}" if "resolvedAt" in item else ""
+        name = status_store.with_node(item["catalogId"], item.get("nodeId", ""))
+        common.say(f"{item['time']}  {item['code']}  {name}{repeats}{resolved}")
         for name in _DETAILS:
             if item[name]:
                 common.say(f"    {name}: {item[name]}")

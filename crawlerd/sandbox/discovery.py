@@ -26,6 +26,9 @@ def verdict(catalog_id: str, status: str, code: str = "SCH_INVALID_GEOMETRY") ->
 class Discovery(Server):
     def __init__(self) -> None:
         self.max_bytes = 10 * 1024 * 1024
+        self.refresh_seconds = 0.0
+        """How long a text document escapes deletion by a FULL. In Discovr it is 5 s."""
+        self._arrivals: dict[str, float] = {}
         self.signer_key: bytes | None = None
         """If set, every push must be signed with this key."""
         self.script: deque[Handler | Answer | None] = deque()
@@ -80,7 +83,8 @@ class Discovery(Server):
                 bool(each["context"].get("subscriberId") or each["context"].get("bppId")) for each in queued
             ]
             for push in [p for p, k in zip(queued, keyed, strict=True) if k]:
-                self._storage.apply(push)
+                arrived = self._arrivals.pop(str(push["context"].get("messageId")), 0.0)
+                self._storage.apply(push, arrived, self.refresh_seconds if arrived else 0.0)
             for push in [p for p, k in zip(queued, keyed, strict=True) if not k][::-1]:
                 self._storage.apply(push)
             return self._storage
@@ -138,4 +142,6 @@ class Discovery(Server):
             return nack(400, "SCH_INVALID_JSON")
         if not isinstance(context, dict) or not (context.get("messageId") or context.get("transactionId")):
             return nack(400, "CTX_MISSING_FIELD")
+        if self.refresh_seconds:
+            self._arrivals[str(context.get("messageId"))] = request.time
         return Reply.json({"message": {"status": "ACK", "messageId": context.get("messageId")}})

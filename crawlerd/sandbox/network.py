@@ -49,6 +49,7 @@ class Sandbox:
             "networks": NETWORK,
             "participantId": "crawler.example",
             "privateHosts": "127.0.0.0/8",
+            **({} if self.discovery.refresh_seconds else {"discoveryRefreshSeconds": 0}),
             **keys,
         }
         registry = {"url": self.dedi.url, "retry_max": 1, "retry_wait_min": "10ms"}

@@ -1,7 +1,8 @@
 """Discovr's search service: a filter, run by a real Postgres on each stored row."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import psycopg
 from crawlerd.sandbox import buyer, search_reply, search_request
 from crawlerd.sandbox.buyer import SearchFailed
 from crawlerd.sandbox.protocol import is_signed, nack
-from crawlerd.sandbox.row import Json, Row
+from crawlerd.sandbox.row import Json, Row, member
 from crawlerd.sandbox.search_request import SearchRequest
 from crawlerd.sandbox.server import Answer, Reply, Request, Server
 from crawlerd.sandbox.storage import Snapshot
@@ -73,9 +74,14 @@ class Search(Server):
     def _catalogs(self, query: SearchRequest) -> list[Json]:
         stored = self._snapshot()
         network = query.context.get("networkId")
+        matches = (
+            _text_matches(query.text, stored.documents)
+            if query.text
+            else self._matches(query.path, stored.rows)
+        )
         found = [
             (row, yielded)
-            for row, yielded in self._matches(query.path, stored.rows)
+            for row, yielded in matches
             if buyer.is_found(row, network, active=query.active, valid=query.valid)
         ]
         by_catalog: dict[str, list[Row]] = {}
@@ -103,6 +109,15 @@ class Search(Server):
                 # A bare comparison parses alone and fails only inside exists(), which is a 500.
                 _refuse_if_unparsable(connection, path)
                 raise
+
+
+def _text_matches(text: str, documents: Sequence[Row]) -> list[tuple[Row, list[Any]]]:
+    def words(value: object) -> set[str]:
+        return set(re.findall(r"\w+", str(value).casefold()))
+
+    return [
+        (row, []) for row in documents if words(text) <= words(member(row.resource, "descriptor").get("name"))
+    ]
 
 
 def _refuse_if_unparsable(connection: psycopg.Connection[Any], path: str) -> None:

@@ -23,6 +23,7 @@ class SearchRequest(NamedTuple):
     """The jsonpath expression, after `rewrite`."""
     active: bool
     valid: bool
+    text: str = ""
 
 
 def read(request: Request) -> SearchRequest:
@@ -35,8 +36,11 @@ def read(request: Request) -> SearchRequest:
     _require(isinstance(body, dict), "the body is no object")
     context = member(body, "context")
     _check_context(context)
-    path = rewrite(_expression(member(body, "message")))
-    return SearchRequest(context, path, _parameter(request, "active"), _parameter(request, "validity"))
+    message, flags = member(body, "message"), (_parameter(request, "active"), _parameter(request, "validity"))
+    text = member(message, "intent").get("textSearch")
+    if text and isinstance(text, str) and message == {"intent": {"textSearch": text}}:
+        return SearchRequest(context, "", *flags, text)
+    return SearchRequest(context, rewrite(_expression(message)), *flags)
 
 
 def rewrite(expression: str) -> str:
@@ -72,7 +76,10 @@ def _check_context(context: Json) -> None:
 def _expression(message: Json) -> str:
     _require(message.keys() == {"intent"}, "message must hold intent and nothing else")
     intent = member(message, "intent")
-    _require(intent.keys() == {"filters"}, "intent must hold filters; the sandbox serves no other search")
+    _require(
+        intent.keys() == {"filters"},
+        "intent must hold filters or textSearch; the sandbox serves no other search",
+    )
     filters = member(intent, "filters")
     _require(filters.get("type") == "jsonpath", "the type of filters is not jsonpath")
     expression = filters.get("expression")

@@ -1,7 +1,7 @@
 """What Discovr does with a push after acknowledging it, quirks included, and how the result differs from a catalog."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ _MAX_PARAMETERS = 65_534
 _MAX_ROW_BYTES = 128_000_000
 """Discovr stored 40 MB of rows from one push, and ran out of memory on a few hundred MB."""
 _MAX_DOCUMENT_ID_BYTES = 511
+_MAX_LOCATION_ROWS = 600_000
+_MAX_SHARDS = 1000
 
 
 class Snapshot(NamedTuple):
@@ -23,6 +25,8 @@ class Snapshot(NamedTuple):
     """The most recently written first."""
     wide_offers: dict[str, list[Json]]
     """By provider id."""
+    documents: Sequence[Row] = ()
+    """The text index."""
 
 
 @dataclass
@@ -37,8 +41,12 @@ class Storage:
     """Pushes that were acknowledged and never stored."""
     stalls: list[str] = field(default_factory=list)
     """The cause of each storage fault. Discovr retries such a push for five minutes, while every seller waits."""
+    unrefreshed: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Until when a FULL fails to delete each text document."""
+    drops_indexing: bool = False
+    """As when pushes come faster than Discovr can index them."""
 
-    def apply(self, push: Json) -> None:
+    def apply(self, push: Json, now: float = 0.0, refresh_seconds: float = 0.0) -> None:
         message = push.get("message", {})
         directives = {each.get("catalogId"): each for each in message.get("publishDirectives", [])}
         for catalog in message.get("catalogs", []):
@@ -46,15 +54,17 @@ class Storage:
             if self.validates and not schema.is_valid(catalog, directive):
                 self.discarded.append(push)
                 continue
-            if cause := self._storage_fault(push, catalog):
+            full = str(directive.get("updateMode")).upper() == "FULL"
+            if cause := self._storage_fault(push, catalog, full=full):
                 self.stalls.append(cause)
                 self.discarded.append(push)
                 continue
             networks = directive.get("visibleTo") or push["context"].get("networkId") or []
-            full = str(directive.get("updateMode")).upper() == "FULL"
-            self._store(catalog, [networks] if isinstance(networks, str) else networks, full=full)
+            before = self._store(catalog, [networks] if isinstance(networks, str) else networks, full=full)
+            if not self.drops_indexing:
+                self._reindex(catalog["id"], before, now, refresh_seconds, full=full)
 
-    def _storage_fault(self, push: Json, catalog: Json) -> str | None:
+    def _storage_fault(self, push: Json, catalog: Json, *, full: bool) -> str | None:
         if "\\u0000" in json.dumps(push).replace("\\\\", ""):
             return "U+0000"
         if any(len(key.encode()) > _MAX_KEY_BYTES for key in _index_keys(catalog)):
@@ -63,6 +73,28 @@ class Storage:
             return "too many bind parameters"
         if self._row_bytes(catalog) > _MAX_ROW_BYTES:
             return "out of memory"
+        stored = {} if full else self.rows.get(catalog["id"], {})
+        rewritten = [row for row in stored.values() if row.top != _top(catalog)]
+        if len(rewritten) > _MAX_PARAMETERS:
+            return "too many bind parameters"
+        if sum(len(json.dumps([row.top, row.offers])) for row in rewritten) > _MAX_ROW_BYTES:
+            return "out of memory"
+        places = member(catalog, "provider").get("availableAt")
+        if (
+            isinstance(places, list)
+            and len(places) * (len(_listed(catalog)) + len(rewritten)) > _MAX_LOCATION_ROWS
+        ):
+            return "out of memory"
+        if (
+            len(
+                {
+                    as_text(member(each, "resourceAttributes").get("@type"))
+                    for each in _listed(catalog).values()
+                }
+            )
+            > _MAX_SHARDS
+        ):
+            return "too many shards"
         return None
 
     def _row_bytes(self, catalog: Json) -> int:
@@ -77,7 +109,8 @@ class Storage:
     def _holders(self, resource_id: str) -> list[str]:
         return [name for name, rows in self.rows.items() if resource_id in rows]
 
-    def _store(self, catalog: Json, networks: list[str], *, full: bool) -> None:
+    def _store(self, catalog: Json, networks: list[str], *, full: bool) -> dict[str, Row]:
+        """Returns the rows from before, less those that a FULL deletes."""
         name, top, listed = catalog["id"], _top(catalog), _listed(catalog)
         offers = {each["id"]: each for each in catalog.get("offers") or []}
         if full:
@@ -91,19 +124,25 @@ class Storage:
             rows[resource_id] = Row(resource, kept, networks, top)
         for offer in offers.values():
             self._attach(offer, catalog, listed)
-        self._reindex(name, before, full=full)
+        return before
 
-    def _reindex(self, name: str, before: dict[str, Row], *, full: bool) -> None:
+    def _reindex(
+        self, name: str, before: dict[str, Row], now: float, refresh_seconds: float, *, full: bool
+    ) -> None:
         """A FULL clears the text index only of the kinds of resource that the new content has."""
         rows, index = self.rows[name], self.search_index.setdefault(name, {})
+        unrefreshed = self.unrefreshed.setdefault(name, {})
         if full:
             kinds = {as_text(row.kind) for row in rows.values()}
             self.search_index[name] = {
-                key: row for key, row in index.items() if as_text(row.kind) not in kinds
+                key: row
+                for key, row in index.items()
+                if as_text(row.kind) not in kinds or now < unrefreshed.get(key, 0)
             }
         for resource_id, row in rows.items():
             if before.get(resource_id) is not row:
                 self._index(name, resource_id)
+                unrefreshed[resource_id] = now + refresh_seconds
 
     def _index(self, name: str, resource_id: str) -> None:
         row = self.rows[name][resource_id]
@@ -141,7 +180,11 @@ class Storage:
     def snapshot(self) -> Snapshot:
         rows = [row for catalog in self.rows.values() for row in catalog.values()]
         rows.sort(key=lambda row: row.written, reverse=True)
-        return Snapshot(rows, self._wide_offers_by_provider())
+        return Snapshot(
+            rows,
+            self._wide_offers_by_provider(),
+            [row for each in self.search_index.values() for row in each.values()],
+        )
 
     def _wide_offers_by_provider(self) -> dict[str, list[Json]]:
         by_provider: dict[str, list[Json]] = {}

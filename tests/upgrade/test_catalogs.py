@@ -136,7 +136,8 @@ def test_the_upgrade_pushes_nothing_downloads_nothing_and_shows_the_same(world, 
     status = json.loads(world.released("status", "--json").stdout)
     assert {item["state"] for item in status} == {"new", "live", "paused", "hidden", "withdrawn", "retired"}
     world.released("export", "--output", tmp_path / "before")
-    feedback = {node: world.feedback(node) for node in world.publishers}
+    told = "SELECT id, node_id, catalog_id, code, message, expected, found, count FROM crawlerd.feedback ORDER BY id"
+    feedback = world.sql(told)
     history = world.sql(
         "SELECT at, node_id, catalog_id, outcome, event.entry_version, event.error"
         " FROM crawlerd.sync_event AS event JOIN crawlerd.catalog ON catalog.id = event.catalog"
@@ -145,7 +146,8 @@ def test_the_upgrade_pushes_nothing_downloads_nothing_and_shows_the_same(world, 
 
     world.upgrade()
     assert released_status(world) == status
-    assert {node: world.feedback(node) for node in world.publishers} == feedback
+    assert world.sql(told) == feedback
+    assert sum(len(world.feedback(node)) for node in world.publishers) == len(feedback)
     journal = world.sql("SELECT at, node_id, catalog_id, outcome, entry_version, error FROM crawlerd.journal")
     assert set(history) <= set(journal)
 

@@ -45,6 +45,9 @@ class _ListPages:
         )
         render(req, resp, "approvals", page=page, node=node, seen=seen)
 
+    def on_get_lag(self, req: Request, resp: Response) -> None:
+        render(req, resp, "lag", page=page_of(req, partial(slice_of, status.lags(self._database))))
+
     def on_get_blocks(self, req: Request, resp: Response) -> None:
         blocks = repairs.blocks(self._database, Selection())
         render(req, resp, "blocks", page=page_of(req, partial(slice_of, blocks)))
@@ -66,5 +69,5 @@ def _chosen_result(req: Request) -> AuditResult | None:
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
     resource = _ListPages(context)
-    for name in ("catalogs", "publishers", "failures", "approvals", "blocks", "audits"):
+    for name in ("catalogs", "publishers", "failures", "approvals", "blocks", "audits", "lag"):
         app.add_route(f"{CONSOLE}/{name}", resource, suffix=name)

@@ -6,7 +6,7 @@ from typing import Any
 from falcon import App, Request, Response
 
 from crawlerd.catalog import selection
-from crawlerd.catalog.admin import browse, health, publishers, repairs
+from crawlerd.catalog.admin import browse, health, publishers, repairs, status
 from crawlerd.catalog.selection import Selection
 from crawlerd.db.paging import Window
 
@@ -35,6 +35,7 @@ class _Publisher:
             resp,
             "publisher",
             publisher=publisher,
+            lags=status.lags(db, chosen),
             misses=[message for each in idle for message in selection.misses(db, each)[-1:]],
             notice=retry_notice(db, chosen),
             takedowns=health.waiting_takedowns(db, Window(0), node_id=node).total,

@@ -88,6 +88,7 @@ class FeedbackRow(NamedTuple):
     url: str
     expected: str
     found: str
+    resolved_at: datetime | None
 
     @property
     def fix(self) -> str:

@@ -46,7 +46,7 @@ crawlerd.feedback
 WHERE node_id = ANY (%(nodes)s::text[]) AND (%(catalogs)s::text[] IS NULL OR catalog_id = ANY (%(catalogs)s));
 
 -- name: feedback
-SELECT last_at, count AS times, code, catalog_id, message, url, expected, found FROM {chosen_feedback}
+SELECT last_at, count AS times, code, catalog_id, message, url, expected, found, resolved_at FROM {chosen_feedback}
 ORDER BY last_at DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s;
 
 -- name: feedback_total

@@ -71,7 +71,7 @@ def waiting_takedowns(db: Queryable, window: Window, *, node_id: str = "") -> Sl
 
 
 def audited(db: Queryable, result: AuditResult | None, window: Window) -> Slice[AuditRow]:
-    """Each delivery's last audit, unless it has been pushed since. Damaged deliveries come first."""
+    """Each delivery's last audit. Damaged deliveries come first."""
     return PagedStatement(SQL, "audited", AuditRow).read(db, {"result": result and result.value}, window)
 
 

@@ -186,3 +186,21 @@ def takedowns_waiting(db: Queryable) -> int:
 
 def knows_key(db: Queryable, node_id: str, key_id: str) -> bool:
     return bool(db.rows(SQL["knows_key"], {"node_id": node_id, "key_id": key_id}))
+
+
+class Lag(NamedTuple):
+    """The seconds that a seller's recent edits took from its trigger, or else the poll before, to the ACK."""
+
+    node_id: str
+    edits: int
+    median: float
+    worst: float
+
+
+def lags(db: Queryable, chosen: Selection = _EVERYTHING) -> list[Lag]:
+    """The worst first."""
+    return db.records(Lag, SQL["lags"], chosen.columns)
+
+
+def type_count(db: Queryable) -> int:
+    return int(db.rows(SQL["type_count"])[0].count)

@@ -1,6 +1,6 @@
 -- name: audits
--- The audit results for the current target, except those of deliveries that have been pushed since.
-SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USING (id, target, acked_at)
+-- The audit results for the current target. Each stands until the next audit.
+SELECT delivery.catalog, audit.* FROM crawlerd.audit JOIN crawlerd.delivery USING (id, target)
 WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);
 
 -- name: with_job
@@ -163,3 +163,11 @@ SELECT count(*) FROM crawlerd.takedown WHERE state = 'waiting';
 
 -- name: knows_key
 SELECT 1 FROM crawlerd.signing_key WHERE node_id = %(node_id)s AND split_part(key_id, E'\n', 1) = %(key_id)s;
+
+-- name: lags
+SELECT node_id, count(*) AS edits, percentile_cont(0.5) WITHIN GROUP (ORDER BY lag) AS median, max(lag)::float8 AS worst
+FROM crawlerd.catalog, unnest(lags) AS lag WHERE lags <> '{}' AND {chosen} GROUP BY node_id ORDER BY worst DESC, node_id;
+
+-- name: type_count
+SELECT count(DISTINCT name) FROM crawlerd.delivery, unnest(types) AS name
+WHERE target = (SELECT id FROM crawlerd.target WHERE in_force);

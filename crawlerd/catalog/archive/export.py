@@ -1,5 +1,7 @@
 """Writes stored revisions into a folder, each as one catalog file and if asked with its proof."""
 
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
@@ -9,6 +11,7 @@ from crawlerd.blobs import Blobs, MissingBlob
 from crawlerd.catalog.archive import proof_files, revisions
 from crawlerd.catalog.archive.reads import ArchivedCatalog
 from crawlerd.catalog.formats import jsonio
+from crawlerd.catalog.formats.content import is_valid_at
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.proof import Prover, SignedDocument, SignedFile, key_in_record
@@ -46,6 +49,15 @@ class CatalogExport:
             self._write(catalog, revision, extra_fields)
         except MissingBlob:
             raise pruned from None
+
+    def was_valid(self, catalog: ArchivedCatalog, number: int | None, at: datetime) -> bool:
+        """Whether the time lies within the revision's `validity`. True if the revision is not stored."""
+        revision = revisions.load(self._database, catalog.id, number) if number else None
+        with suppress(MissingBlob):
+            return revision is None or is_valid_at(
+                revisions.content(self._database, self._blobs, revision), at
+            )
+        return True
 
     def _write(self, catalog: ArchivedCatalog, revision: Revision, extra_fields: Json) -> None:
         content = revisions.content(self._database, self._blobs, revision)

@@ -28,6 +28,12 @@ class Moment(NamedTuple):
     first_acknowledged_at: datetime | None
     lacks_early_history: bool
     """Whether earlier acknowledgements may have been pruned, or were made before the archive began."""
+    found_damaged_at: datetime | None = None
+    """When an audit found that Discovery differed, between that acknowledgement and the time."""
+    later_damaged_at: datetime | None = None
+    """When the next audit after the time found that. The damage may have been there already."""
+    restored_at: datetime | None = None
+    """Set if the time lies between the last record of a backup and its restore."""
 
 
 class Held(NamedTuple):
@@ -37,6 +43,8 @@ class Held(NamedTuple):
     state: str
     since: datetime
     statement: str
+    is_on_sale: bool | None = None
+    """None if that is unknown."""
 
 
 class Absent(NamedTuple):
@@ -51,11 +59,20 @@ class NotRecorded(NamedTuple):
     statement: str
 
 
-def answer(moment: Moment) -> Held | Absent | NotRecorded:
-    """Says what Discovery held. The answer's `statement` is worded to follow "At TIME, CATALOG"."""
+def answer(moment: Moment, *, is_valid: bool = True) -> Held | Absent | NotRecorded:
+    """Says what Discovery held. The answer's `statement` is worded to follow "At TIME, CATALOG".
+
+    `is_valid` says whether the time was within the acknowledged revision's `validity`.
+    """
+    if moment.restored_at:
+        restored = format_time(moment.restored_at)
+        return NotRecorded(
+            f"is unknown: the database was restored at {restored}, from a backup that ends earlier."
+        )
     if moment.state is None or moment.since is None:
         return _before_any_acknowledgement(moment)
-    summary = f"was {_MEANINGS[moment.state]} (acknowledged {format_time(moment.since, fraction=True)})"
+    meaning, is_on_sale = _meaning(moment, moment.state, is_valid=is_valid)
+    summary = f"was {meaning} (acknowledged {format_time(moment.since, fraction=True)})"
     if moment.state in _WIPED:
         return Absent(f"{summary}.{_failed_push_remark(moment)}")
     if moment.revision is None:
@@ -65,7 +82,16 @@ def answer(moment: Moment) -> Held | Absent | NotRecorded:
             f"{summary}, but revision {moment.revision} is beyond the archive (archiveSeconds)."
         )
     statement = f"{summary}, as revision {moment.revision}.{_failed_push_remark(moment)}"
-    return Held(moment.revision, moment.state, moment.since, statement)
+    return Held(moment.revision, moment.state, moment.since, statement, is_on_sale)
+
+
+def _meaning(moment: Moment, state: str, *, is_valid: bool) -> tuple[str, bool | None]:
+    if damaged_at := moment.found_damaged_at or moment.later_damaged_at:
+        found = f"an audit at {format_time(damaged_at)} found that Discovery differed"
+        return f"acknowledged as {state}, but {found}, so what buyers saw is unknown", None
+    if state == "live" and not is_valid:
+        return "outside its validity, so not on sale", False
+    return _MEANINGS[state], state == "live"
 
 
 def _before_any_acknowledgement(moment: Moment) -> Absent | NotRecorded:

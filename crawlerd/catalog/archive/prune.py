@@ -55,6 +55,7 @@ def revisions(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     parameters = {**batch.parameters, "limit": limit}
     deleted = db.rows(SQL["delete_revisions"], parameters)
     files = db.rows(SQL["delete_files"], parameters)
+    db.rows(SQL["delete_listed_changes"], parameters)
     blobs.release(db, [file.blob for file in files])
     if len(deleted) == limit or len(files) == limit:
         return True  # The mark stays, so the next call goes on with the same catalogs.

@@ -84,6 +84,19 @@ DELETE FROM crawlerd.chain_file WHERE ctid = ANY (ARRAY(
 ))
 RETURNING blob;
 
+-- name: delete_listed_changes
+-- A revision takes over only places that the one before it has, so none is needed below the oldest revision's first.
+WITH touched AS MATERIALIZED ({touched})
+DELETE FROM crawlerd.listed_change WHERE ctid = ANY (ARRAY(
+    SELECT unused.ctid FROM touched LEFT JOIN LATERAL (
+        SELECT coalesce(change_list, number) AS list, (SELECT min(run) FROM unnest(change_runs) AS run) AS place
+        FROM crawlerd.revision WHERE catalog = touched.id ORDER BY number LIMIT 1
+    ) AS oldest ON true, LATERAL (
+        SELECT ctid FROM crawlerd.listed_change
+        WHERE catalog = touched.id AND (list, place) < (coalesce(oldest.list, 2147483647), coalesce(oldest.place, 0)) OFFSET 0
+    ) AS unused
+));
+
 -- name: delete_rows
 -- Keeps operators' acts, each catalog's last acknowledgement, and the `revision` rows of revisions that are still stored.
 -- A `revision` row that is also an acknowledgement is deleted when a later acknowledgement is. Otherwise history would

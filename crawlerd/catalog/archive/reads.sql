@@ -59,6 +59,10 @@ crawlerd.journal WHERE node_id = %(node_id)s AND catalog_id = %(catalog_id)s;
 -- acknowledgement is after the mark, none was deleted.
 WITH last AS (
     SELECT * FROM {catalog_journal} AND shown IS NOT NULL AND at <= %(at)s ORDER BY at DESC, id DESC LIMIT 1
+), audit_before AS (
+    SELECT at, outcome FROM {catalog_journal} AND kind = 'audit' AND at <= %(at)s ORDER BY at DESC, id DESC LIMIT 1
+), audit_after AS (
+    SELECT at, outcome FROM {catalog_journal} AND kind = 'audit' AND at > %(at)s ORDER BY at, id LIMIT 1
 ), first AS (
     SELECT min(at) AS at FROM {catalog_journal} AND shown IS NOT NULL
 )
@@ -66,6 +70,11 @@ SELECT last.shown AS state, last.revision, last.at AS since,
        EXISTS (SELECT FROM crawlerd.revision WHERE catalog = %(id)s AND number = last.revision) AS archived,
        (SELECT max(at) FROM {catalog_journal} AND kind = 'push' AND outcome = 'failed'
            AND at > coalesce(last.at, '-infinity') AND at <= %(at)s) AS failed_push_at,
+       (SELECT audit_before.at FROM audit_before WHERE outcome NOT IN ('equal', 'unseen') AND audit_before.at > last.at)
+           AS found_damaged_at,
+       (SELECT at FROM audit_after WHERE outcome NOT IN ('equal', 'unseen')) AS later_damaged_at,
+       (SELECT act.at FROM (SELECT at, kind, detail FROM crawlerd.journal WHERE at > %(at)s ORDER BY at, id LIMIT 1) AS act
+        WHERE kind = 'act' AND act.detail ~ '"act":"(resync --)?restored?"') AS restored_at,
        first.at AS first_acknowledged_at,
        last.at IS NULL AND (
            EXISTS (SELECT FROM crawlerd.prune_mark WHERE name = 'journal' AND prune_mark.at >= first.at)

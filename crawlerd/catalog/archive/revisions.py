@@ -1,18 +1,19 @@
 """Stores and loads revisions, and the chains of signed files that make up their content."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
 from crawlerd import blobs as blob_store
 from crawlerd.blobs import Blobs, MissingBlob, Packed
-from crawlerd.catalog.archive import items
+from crawlerd.catalog.archive import entry_parts, items
+from crawlerd.catalog.archive.entry_parts import EntryParts
 from crawlerd.catalog.archive.excerpts import ItemChanges
 from crawlerd.catalog.formats import fold
 from crawlerd.catalog.formats.delta import Edits
 from crawlerd.catalog.formats.jsonio import Json
-from crawlerd.catalog.formats.revision import Chain, ChainFile, Revision, Role
+from crawlerd.catalog.formats.revision import Chain, ChainFile, ChangeList, Revision, Role
 from crawlerd.db.sql import Queryable, Statements, as_json, from_column, to_column
 from crawlerd.text import printable, without_credentials
 
@@ -34,6 +35,7 @@ class NewRevision(NamedTuple):
     item_changes: ItemChanges | None
     restores_files: bool = False
     """The files may have been lost, so older revisions may refer to them without holding them."""
+    entry_parts: EntryParts | None = None
 
 
 class _FileRow(NamedTuple):
@@ -52,11 +54,16 @@ def read(stored: Mapping[str, Any]) -> Revision:
         snapshot_version=stored["snapshot_version"],
         snapshot_bytes=stored["snapshot_bytes"],
     )
+    entry_text, changes = stored["entry"], None
+    if stored["change_list"] is not None:
+        changes = ChangeList(stored["change_list"], stored["change_count"], tuple(stored["change_runs"]))
+        entry_text = entry_parts.join(entry_text, changes, dict(stored["listed_changes"]))
     return Revision(
         catalog=stored["catalog"],
         number=stored["number"],
         epoch=stored["epoch"],
-        entry_text=stored["entry"],
+        entry_text=entry_text,
+        changes=changes,
         key_record=stored["key_record"],
         version=stored["version"],
         chain=chain,
@@ -72,13 +79,28 @@ def load(db: Queryable, catalog: str, number: int) -> Revision | None:
     return read(rows[0].revision) if rows else None
 
 
+def chains(db: Queryable, catalog: str, numbers: Collection[int]) -> list[tuple[int, int]]:
+    """The chain and its length for each of these revisions, in order. Raises MissingBlob if one has been pruned."""
+    rows = db.rows(SQL["chains"], {"catalog": catalog, "numbers": list(numbers)})
+    if len(rows) < len(numbers):
+        raise MissingBlob
+    return [(row.chain, row.chain_length) for row in rows]
+
+
+def never_acknowledged(db: Queryable, newest: Revision, after: int) -> list[Revision]:
+    """Up to 20 revisions between `after` and the newest that Discovery has not refused, the newest first."""
+    about = {"catalog": newest.catalog, "after": after, "before": newest.number}
+    return [read(row.revision) for row in db.rows(SQL["never_acknowledged"], about)]
+
+
 def files(db: Queryable, blobs: Blobs, revision: Revision) -> list[ChainFile]:
     """The revision's files in order. Raises MissingBlob if it has been pruned."""
-    chain = revision.chain
-    rows = db.records(
-        _FileRow, SQL["files"], {"catalog": revision.catalog, "chain": chain.id, "length": chain.length}
-    )
-    if len(rows) < chain.length:
+    return chain_files(db, blobs, revision.catalog, revision.chain.id, revision.chain.length)
+
+
+def chain_files(db: Queryable, blobs: Blobs, catalog: str, chain: int, length: int) -> list[ChainFile]:
+    rows = db.records(_FileRow, SQL["files"], {"catalog": catalog, "chain": chain, "length": length})
+    if len(rows) < length:
         raise MissingBlob
     contents = blobs.get([row.blob for row in rows])
     return [
@@ -106,9 +128,17 @@ def append(db: Queryable, added: Sequence[NewRevision]) -> None:
         return
     blob_store.put(db, [file.blob for each in added for file in each.files])
     file_rows = [row for each in added for row in _file_rows(each)]
+    changes = [
+        {"catalog": each.revision.catalog, "list": parts.changes.id, "place": place, "text": text}
+        for each in added
+        if (parts := each.entry_parts) and parts.changes
+        for place, text in parts.new.items()
+    ]
     db.rows(
         SQL["append"], {"revisions": as_json([_row(each) for each in added]), "files": as_json(file_rows)}
     )
+    if changes:
+        db.rows(SQL["append_changes"], {"changes": as_json(changes)})
     for each in added:
         if each.restores_files:
             db.rows(SQL["recount_holds"], {"catalog": each.revision.catalog})
@@ -131,7 +161,8 @@ def _row(new: NewRevision) -> dict[str, object]:
         "catalog": revision.catalog,
         "number": revision.number,
         "epoch": revision.epoch,
-        "entry": revision.entry_text,
+        "entry": new.entry_parts.frame if new.entry_parts else revision.entry_text,
+        **dict(zip(("change_list", "change_count", "change_runs"), revision.changes or (), strict=False)),
         "key_record": revision.key_record,
         "version": revision.version,
         "chain": chain.id,

@@ -10,10 +10,11 @@ from crawlerd.catalog.archive import journal
 from crawlerd.catalog.archive.journal import Line
 from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.audit import findings
-from crawlerd.catalog.audit.findings import AuditDecision, AuditResult, Remedy, Subject
+from crawlerd.catalog.audit.findings import AuditDecision, AuditResult, Finding, Remedy, Subject
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.kinds import AUDIT
 from crawlerd.catalog.push import deliveries
+from crawlerd.catalog.push.delivery import State
 from crawlerd.catalog.selection import Selection
 from crawlerd.db import queue
 from crawlerd.db.queue import Job
@@ -50,11 +51,14 @@ class _SubjectRow(NamedTuple):
     acked_at: datetime | None
     node_id: str
     catalog_id: str
-    age: float
+    first_acked_at: datetime | None
     size: int
     has_wide_offers: bool
     repairs: int
     last_result: str | None
+    last_detail: str
+    was_stored: bool
+    others_were_lost: bool
 
 
 class _JournalRow(NamedTuple):
@@ -133,9 +137,13 @@ def to_refill(db: Queryable, after_id: str, lost_at: datetime) -> tuple[list[Sub
 
 
 def _was_held_before(subject: Subject, moment: datetime) -> bool:
-    if not subject.is_settled or subject.revision is None:
+    if subject.delivery.state is State.IN_DOUBT or subject.revision is None:
         return False
-    return subject.acked_at is not None and subject.acked_at < moment
+    if subject.is_damaged and (
+        subject.acked_at is None or subject.acked_at >= moment or subject.delivery.pending
+    ):
+        return False  # Its own repair has come first.
+    return subject.first_acked_at is not None and subject.first_acked_at < moment
 
 
 def is_sync_queue_long(db: Queryable) -> bool:
@@ -143,7 +151,7 @@ def is_sync_queue_long(db: Queryable) -> bool:
 
 
 def record(db: Queryable, decisions: Sequence[AuditDecision]) -> list[AuditDecision]:
-    """Stores the decisions and queues the repairs. Returns those stored: a later push makes a decision void."""
+    """Stores the decisions and queues the repairs. Returns those stored, which excludes ids that changed hands."""
     if not decisions:
         return []
     stored = {row.id for row in db.rows(SQL["record"], {"decisions": as_json(list(map(_row, decisions)))})}
@@ -187,20 +195,26 @@ def _subject(row: _SubjectRow) -> Subject:
         catalog_id=from_column(row.catalog_id),
         delivery=deliveries.read(row.delivery),
         acked_at=row.acked_at,
-        age=row.age,
+        first_acked_at=row.first_acked_at,
         size=row.size,
         has_wide_offers=row.has_wide_offers,
         repairs=row.repairs,
-        last_result=AuditResult(row.last_result) if row.last_result else None,
+        last_finding=Finding(AuditResult(row.last_result), row.last_detail) if row.last_result else None,
+        was_stored=row.was_stored,
+        others_were_lost=row.others_were_lost,
     )
 
 
 def _row(decision: AuditDecision) -> dict[str, object]:
-    subject, fault = decision.subject, decision.fault
+    subject, finding, fault = decision.subject, decision.finding, decision.fault
+    is_final = finding.is_of_one_revision and not finding.is_too_early
     return {
         "id": to_column(subject.id),
         "target": subject.target,
-        "acked_at": subject.acked_at,
+        "catalog": subject.delivery.catalog,
+        # Unless the newest push itself was confirmed, it is due for an audit of its own once the edits pause.
+        "acked_at": subject.acked_at if is_final else "-infinity",
+        "was_stored": subject.was_stored or (is_final and finding.result is AuditResult.EQUAL),
         "revision": subject.revision,
         "result": decision.finding.result,
         "detail": decision.finding.detail,

@@ -7,19 +7,27 @@ LEFT JOIN crawlerd.audit ON (audit.id, audit.target) = (delivery.id, delivery.ta
 
 -- name: subject
 to_json(delivery.*) AS delivery, delivery.acked_at, catalog.node_id, catalog.catalog_id,
-coalesce(extract(epoch FROM now() - delivery.acked_at), 0)::float8 AS age,
+delivery.first_acked_at,
 coalesce((SELECT size FROM crawlerd.revision AS kept
           WHERE (kept.catalog, kept.number) = (delivery.catalog, delivery.acked_revision)), 0) AS size,
 EXISTS (SELECT FROM crawlerd.footprint WHERE footprint.id = delivery.id AND wide_offers = 'sent') AS has_wide_offers,
 coalesce(CASE WHEN audit.revision IS NOT DISTINCT FROM delivery.acked_revision THEN audit.repairs END, 0) AS repairs,
-CASE WHEN audit.acked_at = delivery.acked_at THEN audit.result END AS last_result;
+audit.result AS last_result, coalesce(audit.detail, '') AS last_detail,
+(audit.was_stored AND audit.revision IS NOT DISTINCT FROM delivery.acked_revision) IS TRUE AS was_stored,
+audit.error IS NOT NULL AND EXISTS (
+    SELECT FROM crawlerd.audit AS other
+    WHERE other.error IS NOT NULL AND other.was_stored AND other.revision IS NOT NULL AND other.target = delivery.target
+      AND other.id <> delivery.id AND other.audited_at >= audit.audited_at) AS others_were_lost;
 
 -- name: long_ago
 now() - %(after)s * interval '1s';
 
 -- name: is_due
-(delivery.state IN ('delivered', 'empty') AND delivery.acked_at <= {long_ago}
- AND (audit.acked_at IS DISTINCT FROM delivery.acked_at OR audit.audited_at <= {long_ago}));
+-- A delivery is due when its last push is old enough and has not been confirmed, and in any case in its turn.
+(delivery.state <> 'in_doubt' AND (
+    (delivery.acked_at <= {long_ago} AND delivery.state <> 'sending' AND audit.acked_at IS DISTINCT FROM delivery.acked_at
+     AND (audit.audited_at > delivery.acked_at + %(after)s * interval '1s') IS NOT TRUE)
+    OR coalesce(audit.audited_at, delivery.first_acked_at) NOT BETWEEN {long_ago} AND now() + interval '1 minute'));
 
 -- name: chosen_subjects
 -- An id that is empty and was never acknowledged has nothing to be compared with.
@@ -68,21 +76,20 @@ SELECT EXISTS (SELECT FROM crawlerd.job WHERE kind = 'sync' AND state = 'queued'
                ORDER BY due_at OFFSET %(most)s) AS too_many;
 
 -- name: record
--- Stores a result only if its delivery has had no push since the audit read it, and returns those ids.
-INSERT INTO crawlerd.audit (id, target, acked_at, revision, result, detail, repairs, error)
-SELECT found.* FROM json_to_recordset(%(decisions)s::json) AS found (
-    id text, target integer, acked_at timestamptz, revision integer, result text, detail text, repairs integer, error text)
-JOIN crawlerd.delivery USING (id, target, acked_at)
-WHERE delivery.state IN ('delivered', 'empty') ORDER BY id
+INSERT INTO crawlerd.audit (id, target, acked_at, revision, result, detail, repairs, error, was_stored)
+SELECT id, target, found.acked_at, revision, result, detail, repairs, error, was_stored FROM json_to_recordset(%(decisions)s::json) AS found (
+    id text, target integer, acked_at timestamptz, revision integer, result text, detail text, repairs integer, error text,
+    was_stored boolean, catalog uuid)
+JOIN crawlerd.delivery USING (id, target, catalog) ORDER BY id
 ON CONFLICT (id, target) DO UPDATE SET
     acked_at = excluded.acked_at, revision = excluded.revision, audited_at = now(), result = excluded.result,
-    detail = excluded.detail, repairs = excluded.repairs, error = excluded.error
+    detail = excluded.detail, repairs = excluded.repairs, error = excluded.error, was_stored = excluded.was_stored
 RETURNING id;
 
 -- name: results
-SELECT CASE WHEN audit.acked_at = delivery.acked_at THEN result END AS result, count(*) AS deliveries,
+SELECT result, count(*) AS deliveries,
        extract(epoch FROM now() - max(audited_at))::float8 AS newest_age,
-       extract(epoch FROM now() - min(coalesce(audited_at, delivery.acked_at)))::float8 AS oldest_age
+       extract(epoch FROM now() - min(coalesce(audited_at, delivery.first_acked_at)))::float8 AS oldest_age
 FROM crawlerd.delivery LEFT JOIN crawlerd.audit USING (id, target)
 WHERE {in_force} AND delivery.acked_at IS NOT NULL GROUP BY 1;
 

@@ -35,10 +35,9 @@ def is_same_resource(signed: Summary, resource: Json) -> bool:
     return shown.attributes == signed.attributes and _is_same_descriptor(signed.descriptor, shown.descriptor)
 
 
-def offer_digest(offer: Json, own_resources: Collection[str]) -> bytes:
-    """Hashes an offer, leaving out other catalogs' resource ids, which crawlerd may have held back."""
-    rest = {key: value for key, value in offer.items() if key != "resourceIds"}
-    return _digest([rest, sorted(own_names(offer, own_resources))])
+def offer_digest(offer: Json) -> bytes:
+    """Hashes an offer without its resource ids, some of which crawlerd may have held back."""
+    return _digest({key: value for key, value in offer.items() if key != "resourceIds"})
 
 
 def own_names(offer: Json, own_resources: Collection[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """Plans the searches that check an acknowledged delivery, and judges their replies."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -10,25 +10,37 @@ from crawlerd.catalog.audit import compare
 from crawlerd.catalog.audit.compare import Summary
 from crawlerd.catalog.audit.findings import AuditResult, Finding
 from crawlerd.catalog.audit.readback import ROWS_PER_REQUEST, FoundContent, Rows, View
-from crawlerd.catalog.formats.content import is_nameless, is_provider_wide, top_level_of
+from crawlerd.catalog.formats.content import LISTS, is_nameless, is_provider_wide, is_valid_at, top_level_of
 from crawlerd.catalog.formats.jsonio import Json
-from crawlerd.text import parse_time, printable
+from crawlerd.text import printable
 
 _EXAMPLES = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Expected:
-    """What searches must show of a catalog on sale. Attributes and offers are kept as hashes."""
+    """What searches must show of a catalog on sale, whichever of some revisions Discovery holds.
 
-    top_level: Json
-    stored: frozenset[str]
-    """The ids of the resources that Discovery stores."""
-    visible: dict[str, Summary]
-    """The stored resources that a search must show."""
-    offers_of: dict[str, list[str]]
-    offers: dict[str, bytes]
-    wide_offers: list[str]
+    Attributes and offers are kept as hashes.
+    """
+
+    top_levels: list[Json] = field(default_factory=list)
+    stored: set[str] = field(default_factory=set)
+    """The ids of the resources that Discovery stores of any revision."""
+    visible: dict[str, list[Summary]] = field(default_factory=dict)
+    """The forms of each resource that a search must show of any revision."""
+    required: set[str] = field(default_factory=set)
+    """The resources that a search must show of every revision."""
+    offers_of: dict[str, set[str]] = field(default_factory=dict)
+    """For each resource that any revision offers, the offers that every revision has on it."""
+    offers: dict[str, set[bytes]] = field(default_factory=dict)
+    named: dict[str, set[str]] = field(default_factory=dict)
+    """The catalog's own resources that each offer names in any revision."""
+    wide_offers: set[str] = field(default_factory=set)
+
+    @property
+    def top_level(self) -> Json:
+        return self.top_levels[-1]
 
 
 class Check(NamedTuple):
@@ -49,32 +61,48 @@ class Checklist:
     if_all_pass: Finding = field(default=Finding(AuditResult.EQUAL, "it is off sale"))
 
 
-def expect(catalog: Json, *, has_wide_offers: bool) -> Expected:
-    """Works out what searches must show of a catalog that is on sale.
+def expect(catalogs: Iterable[Json], *, has_wide_offers: bool) -> Expected:
+    """Works out what searches must show, from the revisions in order.
 
-    `has_wide_offers` says that its provider-wide offers were sent, which makes all its resources visible.
+    `has_wide_offers` says that provider-wide offers were sent, which makes all resources visible.
     """
+    expected, before = Expected(), None
+    for catalog in catalogs:
+        _add_revision(expected, catalog, before, has_wide_offers=has_wide_offers)
+        before = catalog
+    return expected
+
+
+def _add_revision(expected: Expected, catalog: Json, before: Json | None, *, has_wide_offers: bool) -> None:
+    unchanged = {id(item) for name in LISTS for item in (before or {}).get(name, ())}
     resources = {each["id"]: each for each in catalog.get("resources", ()) if not is_nameless(each)}
-    offers_of, offers, wide_offers = defaultdict(list), {}, []
+    offers_of, wide_offers = defaultdict(set), set()
     for offer in catalog.get("offers", ()):
-        offers[offer["id"]] = compare.offer_digest(offer, resources)
+        if id(offer) not in unchanged:
+            expected.offers.setdefault(offer["id"], set()).add(compare.offer_digest(offer))
         for name in compare.own_names(offer, resources):
-            offers_of[name].append(offer["id"])
+            offers_of[name].add(offer["id"])
+            expected.named.setdefault(offer["id"], set()).add(name)
         if has_wide_offers and is_provider_wide(offer):
-            wide_offers.append(offer["id"])
-    visible = _summaries(resources, resources if wide_offers else offers_of)
-    return Expected(
-        top_level_of(catalog), frozenset(resources), visible, dict(offers_of), offers, wide_offers
-    )
-
-
-def _summaries(resources: dict[str, Json], offered: Collection[str]) -> dict[str, Summary]:
-    """Summarises the resources that a search must show: those that have an offer and fit Discovery's model."""
-    summaries = {}
+            wide_offers.add(offer["id"])
     for name, resource in resources.items():
-        if name in offered and compare.fits_model(resource):
-            summaries[name] = compare.summarise(resource)
-    return summaries
+        if id(resource) not in unchanged and compare.fits_model(resource):
+            forms, summary = expected.visible.setdefault(name, []), compare.summarise(resource)
+            if summary not in forms:
+                forms.append(summary)
+    shown = {
+        name for name in (resources if wide_offers else offers_of) if compare.fits_model(resources[name])
+    }
+    if before is None:
+        expected.required, expected.wide_offers, expected.offers_of = shown, wide_offers, dict(offers_of)
+    else:
+        expected.required &= shown
+        expected.wide_offers &= wide_offers
+        for name in expected.offers_of.keys() | offers_of.keys():
+            expected.offers_of[name] = expected.offers_of.get(name, set()) & offers_of[name]
+    expected.stored.update(resources)
+    if (top_level := top_level_of(catalog)) not in expected.top_levels[-1:]:
+        expected.top_levels.append(top_level)
 
 
 def checklist_off_sale(discovery_id: str) -> Checklist:
@@ -95,16 +123,16 @@ def checklist_on_sale(
     discovery_id: str, expected: Expected, visible_to: Sequence[str], networks: Collection[str], now: datetime
 ) -> Checklist:
     """Checks the content in the catalog's first network, and one resource of it in each other network."""
-    view = View(True, _is_valid(expected.top_level, now), visible_to[0] if visible_to else None)
+    view = View(True, is_valid_at(expected.top_level, now), visible_to[0] if visible_to else None)
     checks = list(_ranges(Rows(discovery_id, view, True), sorted(expected.offers_of), expected))
-    if expected.wide_offers:
+    if expected.wide_offers or not expected.offers_of:
         unoffered = sorted(expected.stored - expected.offers_of.keys())
         checks += _ranges(Rows(discovery_id, view, False), unoffered, expected)
-    if not expected.visible:
+    if not expected.required:
         return Checklist(
             checks, Finding(AuditResult.UNCHECKED, "it has no offered resource that a search can show")
         )
-    one_resource = [min(expected.visible)]
+    one_resource = [min(expected.required)]
     other_networks = {*networks, *visible_to} - {view.network} if visible_to else set()
     for network in sorted(other_networks):
         rows = Rows(discovery_id, view._replace(network=network), None, ids=one_resource)
@@ -113,20 +141,9 @@ def checklist_on_sale(
         else:
             left_over = Finding(AuditResult.STALE, f"it is still in the network {network}")
             checks.append(Check(rows, if_shown=left_over))
-    hidden = len(expected.stored) - len(expected.visible)
+    hidden = len(expected.stored) - len(expected.required)
     remark = f"{hidden} of its {len(expected.stored)} resources cannot be checked" if hidden else ""
     return Checklist(checks, Finding(AuditResult.EQUAL, remark))
-
-
-def _is_valid(top_level: Json, now: datetime) -> bool:
-    """Guesses whether Discovery sees the catalog as valid now. Missing resources are then sought in both views."""
-    validity = top_level.get("validity")
-    if not isinstance(validity, dict):
-        return True
-    start, end = parse_time(validity.get("startDate")), parse_time(validity.get("endDate"))
-    if start and now < start:
-        return False
-    return end is None or now <= end
 
 
 def _ranges(all_rows: Rows, names: list[str], expected: Expected) -> Iterator[Check]:
@@ -136,7 +153,7 @@ def _ranges(all_rows: Rows, names: list[str], expected: Expected) -> Iterator[Ch
         start = names[first] if first else None
         end = names[after] if after < len(names) else None
         inside = names[first:after]
-        required = [name for name in inside if name in expected.visible]
+        required = [name for name in inside if name in expected.required]
         yield Check(all_rows._replace(start=start, end=end), expected, required, max(1, len(inside)))
 
 
@@ -167,7 +184,7 @@ def views_to_seek_in(check: Check) -> list[View]:
 
 
 def judge(check: Check, shown: FoundContent) -> Finding | None:
-    """The difference that a reply suggests, if any. Extra offers are ignored: they may be another catalog's."""
+    """The difference that a reply suggests, if any. Extra offers are left to `extra_offers`."""
     if check.expected is None:
         return check.if_shown if shown.resources else None
     if strays := shown.resources.keys() - check.expected.stored:
@@ -185,14 +202,34 @@ def lost(check: Check) -> Finding:
 
 def _outdated(expected: Expected, shown: FoundContent) -> list[str]:
     comparable = [name for name in shown.resources if name in expected.visible]
-    outdated = compare.changed_fields(expected.top_level, shown.top_level)
+    outdated = min((compare.changed_fields(each, shown.top_level) for each in expected.top_levels), key=len)
     wanted_offers = set(expected.wide_offers)
     for name in comparable:
         wanted_offers.update(expected.offers_of.get(name, ()))
-        if not compare.is_same_resource(expected.visible[name], shown.resources[name]):
+        if not any(compare.is_same_resource(each, shown.resources[name]) for each in expected.visible[name]):
             outdated.append(f"resource {name}")
-    copies = {compare.offer_digest(offer, expected.stored) for offer in shown.offers}
-    return outdated + [f"offer {name}" for name in wanted_offers if expected.offers[name] not in copies]
+    copies = set(map(compare.offer_digest, shown.offers))
+    for offer in shown.offers:  # An offer that no longer names a resource must have left it.
+        lost = compare.own_names(offer, shown.resources) - expected.named.get(offer["id"], set())
+        if lost and compare.offer_digest(offer) in expected.offers.get(offer["id"], ()):
+            outdated.append(f"offer {offer['id']}")
+    links = {
+        (offer["id"], name) for offer in shown.offers for name in compare.own_names(offer, shown.resources)
+    }
+    for name in comparable:
+        outdated += [
+            f"offer {each}" for each in expected.offers_of.get(name, ()) if (each, name) not in links
+        ]
+    return outdated + [f"offer {name}" for name in wanted_offers if expected.offers[name].isdisjoint(copies)]
+
+
+def extra_offers(check: Check, shown: FoundContent) -> list[Json]:
+    """The offers in a reply that none of the revisions has. They may be another catalog's."""
+    return [each for each in shown.offers if check.expected and each["id"] not in check.expected.offers]
+
+
+def ended(offer_ids: Collection[str]) -> Finding:
+    return Finding(AuditResult.STALE, f"it still shows offers that have ended: {_examples(offer_ids)}")
 
 
 def _where(check: Check) -> str:
@@ -200,5 +237,5 @@ def _where(check: Check) -> str:
 
 
 def _examples(names: Collection[str]) -> str:
-    listed = ", ".join(printable(name, 100) for name in sorted(names)[:_EXAMPLES])
-    return f"{listed} and more" if len(names) > _EXAMPLES else listed
+    listed = ", ".join(printable(name, 100) for name in sorted(set(names))[:_EXAMPLES])
+    return f"{listed} and more" if len(set(names)) > _EXAMPLES else listed

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.limits import MAX_REPAIRS
-from crawlerd.catalog.push.delivery import Delivery, State
+from crawlerd.catalog.push.delivery import Delivery
 
 SAMPLE_SIZE = 8
 _FEWEST_DAMAGED_SAMPLES = 3
@@ -45,6 +45,10 @@ _LABELS = {
 class Finding(NamedTuple):
     result: AuditResult
     detail: str
+    is_of_one_revision: bool = True
+    """False if Discovery was allowed to hold any of several revisions."""
+    is_too_early: bool = False
+    """A push that Discovery has yet to apply could explain what was seen, so this says nothing."""
 
     def __str__(self) -> str:
         return f"{self.result.label}: {self.detail}" if self.detail else self.result.label
@@ -59,18 +63,20 @@ class Subject(NamedTuple):
     catalog_id: str
     delivery: Delivery
     acked_at: datetime | None
-    age: float
-    """Seconds since `acked_at`."""
+    first_acked_at: datetime | None
     size: int
     has_wide_offers: bool
     repairs: int
-    """How many repairs in a row this revision has had."""
-    last_result: AuditResult | None
-    """The result of the last audit, or None if there has been none since `acked_at`."""
+    """How many repairs in a row this revision has had for the same finding."""
+    last_finding: Finding | None
+    was_stored: bool = False
+    """An audit has found this revision equal."""
+    others_were_lost: bool = False
+    """Since its last audit, Discovery has lost a revision of another catalog that it had stored."""
 
     @property
-    def is_settled(self) -> bool:
-        return self.acked_at is not None and self.delivery.state in (State.DELIVERED, State.EMPTY)
+    def is_damaged(self) -> bool:
+        return self.last_finding is not None and self.last_finding.result.is_damage
 
     @property
     def may_be_repaired(self) -> bool:
@@ -111,28 +117,28 @@ class AuditDecision(NamedTuple):
 
     @property
     def needs_journal_row(self) -> bool:
-        return self.finding.result != self.subject.last_result or self.remedy is Remedy.REPAIR
+        before = self.subject.last_finding
+        return before is None or self.finding.result != before.result or self.remedy is Remedy.REPAIR
 
 
 def decide(subject: Subject, finding: Finding, *, may_repair: bool) -> AuditDecision:
     if not finding.result.is_damage:
         return AuditDecision(subject, finding, Remedy.NONE)
+    before = subject.last_finding
+    if subject.others_were_lost or before is None or before[:2] != finding[:2]:
+        subject = subject._replace(repairs=0)  # The last repair changed something, or may have been undone.
     if not subject.may_be_repaired:
         return AuditDecision(subject, finding, Remedy.GIVE_UP)
     return AuditDecision(subject, finding, Remedy.REPAIR if may_repair else Remedy.NONE)
 
 
-def too_early(subject: Subject, finding: Finding, after_seconds: float) -> Finding | None:
-    """Returns "cannot be checked" if a push that Discovery has not yet applied could explain the finding."""
-    if not subject.is_settled:
-        return Finding(AuditResult.UNCHECKED, "a push is queued or under way")
-    if finding.result.is_damage and subject.age < after_seconds:
-        return Finding(
-            AuditResult.UNCHECKED,
-            f"the push of {subject.age:.0f} s ago may still be in Discovery's queue (auditAfterSeconds is"
-            f" {after_seconds:g}); so far {finding.detail}",
-        )
-    return None
+def unless_explained(finding: Finding, doubt: str | None, *, has_parts: bool) -> Finding:
+    """Turns damage into "cannot be checked" if a push that Discovery has not applied yet could explain it."""
+    if has_parts and finding.result is not AuditResult.LOST:
+        doubt = doubt or "a push in several parts may still be in Discovery's queue"
+    if not doubt or not finding.result.is_damage:
+        return finding
+    return Finding(AuditResult.UNCHECKED, f"{doubt}; so far {finding.detail}", is_too_early=True)
 
 
 def is_mass_loss(samples: Sequence[Finding]) -> bool:

@@ -28,6 +28,7 @@ _LONGEST_IDLE = 10.0
 _SHORTEST_IDLE = 0.25
 _LONGEST_BACKOFF = 300.0
 _WAKE_EVERY = 0.1
+_TEXT_SAMPLES = 3
 _DEATHS_THAT_SKIP_A_BATCH = 3
 _PRESUMED_LOST = Finding(AuditResult.LOST, "samples show a mass loss, so it is taken to be lost too")
 
@@ -84,7 +85,7 @@ class AuditJob:
             if before.lost_at:
                 progress, delay = self._refill(lease, before, datetime.fromisoformat(before.lost_at))
             else:
-                auditor = Auditor(self._database, self._search, rate_limit.wait_for_request)
+                auditor = Auditor(self._database, self._search, self._after, rate_limit.wait_for_request)
                 progress, delay = self._audit_next(lease, before, auditor)
         except SearchFailed as failure:
             log.warning("audit: %s", failure)
@@ -135,7 +136,9 @@ class AuditJob:
     def _finds_mass_loss(self, lease: Lease, batch: Sequence[Subject], auditor: Auditor) -> bool:
         """Audits the batch. At the first repair, samples other catalogs, and returns True if most are damaged."""
         undamaged, has_sampled = [], False
-        for subject, finding in auditor.inspect(batch):
+        for subject, finding in auditor.inspect(batch, _TEXT_SAMPLES):
+            if finding.is_too_early and subject.is_damaged:
+                continue  # The last finding stands.
             decision = findings.decide(subject, finding, may_repair=True)
             if not finding.result.is_damage:
                 undamaged.append(decision)
@@ -146,9 +149,9 @@ class AuditJob:
             )
             if decision.remedy is Remedy.REPAIR and not has_sampled:
                 has_sampled = True
-                samples = [
-                    each for each in audits.sample(self._database, self._after) if each.may_be_repaired
-                ]
+                # Content that Discovery has never stored would look like a mass loss again and again.
+                sampled = audits.sample(self._database, self._after)
+                samples = [each for each in sampled if each.was_stored or not each.is_damaged]
                 if findings.is_mass_loss(auditor.inspect_sample(samples)):
                     return True
         self._record(lease, undamaged)
@@ -159,8 +162,12 @@ class AuditJob:
         if audits.is_sync_queue_long(self._database):
             return before, _SHORTEST_IDLE
         subjects, next_id = audits.to_refill(self._database, before.refill_id, lost_at)
-        repairable = [each for each in subjects if each.may_be_repaired]
-        self._record(lease, [findings.decide(each, _PRESUMED_LOST, may_repair=True) for each in repairable])
+        lost = [
+            each._replace(others_were_lost=True)
+            for each in subjects
+            if each.may_be_repaired or each.was_stored
+        ]
+        self._record(lease, [findings.decide(each, _PRESUMED_LOST, may_repair=True) for each in lost])
         if next_id is None:
             return replace(before, lost_at=None, refill_id=""), 0.0
         return replace(before, refill_id=next_id), 0.0

@@ -88,18 +88,20 @@ def parameters(view: View) -> dict[str, str]:
     return {"active": str(view.is_active).lower(), "validity": str(view.is_valid).lower()}
 
 
-def request(wanted: Sequence[Rows], message_id: str, transaction_id: str) -> Json:
-    """The body of one search for these rows, which must all have the same view."""
+def filter_intent(wanted: Sequence[Rows]) -> Json:
+    return {"filters": {"type": "jsonpath", "expression": expression(wanted)}}
+
+
+def request(intent: Json, view: View, message_id: str, transaction_id: str) -> Json:
     context = {
         "action": "discover",
         "version": "2.0.0",
         "messageId": message_id,
         "transactionId": transaction_id,
     }
-    if network := wanted[0].view.network:
-        context["networkId"] = network
-    filters = {"type": "jsonpath", "expression": expression(wanted)}
-    return {"context": context, "message": {"intent": {"filters": filters}}}
+    if view.network:
+        context["networkId"] = view.network
+    return {"context": context, "message": {"intent": intent}}
 
 
 def read_reply(reply: object) -> dict[str, FoundContent] | None:

@@ -8,9 +8,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import orjson
 
 from crawlerd.catalog.audit import readback
-from crawlerd.catalog.audit.readback import FoundContent, Rows
+from crawlerd.catalog.audit.readback import FoundContent, Rows, View
 from crawlerd.catalog.formats import jsonio
 from crawlerd.catalog.formats.faults import Fault
+from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.push.discovery import signer_of
 from crawlerd.config.settings import MIB, Settings
 from crawlerd.errors import CrawlerdError
@@ -42,20 +43,26 @@ class SearchClient:
 
     def ask(self, wanted: Sequence[Rows]) -> dict[str, FoundContent]:
         """Searches for these rows, which must all have the same view. Raises SearchFailed."""
+        return self._search(readback.filter_intent(wanted), wanted[0].view)
+
+    def ask_text(self, text: str, view: View) -> dict[str, FoundContent]:
+        return self._search({"textSearch": text}, view)
+
+    def _search(self, intent: Json, view: View) -> dict[str, FoundContent]:
         try:
-            found = _read(self._get(wanted))
+            found = _read(self._get(intent, view))
         except SearchFailed:
             self._requests.labels("failed").inc()
             raise
         self._requests.labels("ok").inc()
         return found
 
-    def _get(self, wanted: Sequence[Rows]) -> bytes:
-        body = orjson.dumps(readback.request(wanted, str(uuid.uuid4()), str(uuid.uuid4())))
+    def _get(self, intent: Json, view: View) -> bytes:
+        body = orjson.dumps(readback.request(intent, view, str(uuid.uuid4()), str(uuid.uuid4())))
         headers = {"Content-Type": "application/json"}
         if self._signer:
             headers["Authorization"] = self._signer.authorization(body, time.time())
-        query = dict(parse_qsl(self._url.query)) | readback.parameters(wanted[0].view)
+        query = dict(parse_qsl(self._url.query)) | readback.parameters(view)
         target = RequestTarget.parse(self._url._replace(query=urlencode(query)).geturl())
         try:
             with self._client.open(

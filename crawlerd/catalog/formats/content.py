@@ -1,11 +1,12 @@
 """A catalog's content: its shape, and folding changes into it."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Fields
 from crawlerd.catalog.formats.jsonio import Json, dump
-from crawlerd.text import printable
+from crawlerd.text import parse_time, printable
 
 LISTS = ("resources", "offers")
 _GUARDED = {"id": "id", "isactive": "isActive"}
@@ -120,6 +121,18 @@ def is_provider_wide(offer: Json) -> bool:
 
 def top_level_of(catalog: Json) -> Json:
     return {key: value for key, value in catalog.items() if key not in LISTS}
+
+
+def is_valid_at(catalog: Json, moment: datetime) -> bool:
+    """Whether the moment lies within the catalog's `validity`. A date that cannot be read sets no bound."""
+    validity = catalog.get("validity")
+    if not isinstance(validity, dict):
+        return True
+    return (
+        (parse_time(validity.get("startDate")) or moment)
+        <= moment
+        <= (parse_time(validity.get("endDate")) or moment)
+    )
 
 
 def resource_type(resource: Json) -> str:

@@ -25,6 +25,9 @@ CODES: dict[str, Code] = {
     "bad_encoding": Code(
         "transient", "Have the host or CDN send the file plain or as gzip, as Accept-Encoding asks."
     ),
+    "html_page": Code(
+        "transient", "Keep bot checks, sign-in and maintenance pages away from the file's URL."
+    ),
     "latest_race": Code("transient", "Publish an index whose digest matches the current latest file."),
     "rate_limited": Code("transient", "If it lasts, have the server allow more requests."),
     "registry_unavailable": Code("transient", _OPERATOR),
@@ -64,6 +67,7 @@ CODES: dict[str, Code] = {
         "Use a provider-wide offer, without resourceIds, or several offers with fewer names each.",
     ),
     "nul_character": Code("permanent", "Remove the character U+0000 from every string and key."),
+    "too_many_types": Code("permanent", "Use at most 100 different @types in one catalog."),
     "name_too_long": Code("permanent", "Keep ids, @type and @context under 2,000 bytes."),
     "bad_active_flag": Code("permanent", "Write the catalog's isActive as true or false, or leave it out."),
     "discovery_refused": Code("permanent", "Correct what Discovery objects to and publish again."),
@@ -91,6 +95,7 @@ CODES: dict[str, Code] = {
     ),
     "out_of_scope": Code("warning", "Name a network that this crawler serves in networkIds."),
     "id_replaced": Code("warning", "Give the catalog the same id as its entry."),
+    "many_changes": Code("warning", "Publish a new baseline, and drop the older changes from the entry."),
     "same_version": Code("warning", "Raise entryVersion with every edit."),
     "other_route": Code("warning", "Repair the file; other crawlers may depend on it."),
     "partly_stored": Code("warning", "Correct what Discovery objects to and publish again."),
@@ -166,7 +171,7 @@ class Fault(CrawlerdError):
 
     @property
     def shown_url(self) -> str:
-        return printable(without_credentials(self.url), 600)
+        return shown_url(self.url)
 
     def at(self, url: str) -> Self:
         """Returns a copy that names the file, since many files may share one fault about a key."""
@@ -192,6 +197,10 @@ class Fault(CrawlerdError):
         if facts:
             text += f" ({', '.join(facts)})"
         return f"{text}. {self.fix}"
+
+
+def shown_url(url: str) -> str:
+    return printable(without_credentials(url), 600)
 
 
 def about(code: str, message: str, names: Collection[str]) -> Iterator[Fault]:

@@ -1,6 +1,7 @@
 """Folds a chain of files into a catalog. The daemon, the archive and `crawlerd check` all do it here."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 from crawlerd.catalog.formats import jsonio, limits
 from crawlerd.catalog.formats.content import Change, Folded, read_catalog, read_change
@@ -15,13 +16,14 @@ Link = Json | Change
 
 def fold(links: Iterable[Link]) -> Json:
     """Applies each link in turn, and alters none of them. The first link is a whole catalog."""
-    folded = Folded({})
-    for link in links:
-        if isinstance(link, Change):
-            folded.apply(link)
-        else:
-            folded = Folded(link)
-    return folded.result()
+    return reduce(step, links, Folded({})).result()
+
+
+def step(folded: Folded, link: Link) -> Folded:
+    if not isinstance(link, Change):
+        return Folded(link)
+    folded.apply(link)
+    return folded
 
 
 def read_stored(file: ChainFile) -> Link:

@@ -38,6 +38,16 @@ class Chain(NamedTuple):
     snapshot_bytes: int
 
 
+class ChangeList(NamedTuple):
+    """Where the changes that an entry lists are stored."""
+
+    id: int
+    stored: int
+    """How many the list holds, with those of earlier entries."""
+    runs: tuple[int, ...]
+    """Pairs of a first and a last place."""
+
+
 class ChainFile(NamedTuple):
     role: Role
     url: str
@@ -60,6 +70,7 @@ class Revision:
     size: int
     """The bytes of the folded catalog as JSON."""
     provider_id: str | None = None
+    changes: ChangeList | None = None
 
     @cached_property
     def entry(self) -> Entry:

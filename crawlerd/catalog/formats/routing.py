@@ -49,6 +49,11 @@ def chain(entry: Entry, start: int) -> tuple[FileRef, ...] | None:
 
 
 def routes(entry: Entry, copy_version: int | None) -> list[Route]:
+    if entry.latest and entry.latest.version > entry.content_version:
+        message = (
+            f"latest has version {entry.latest.version}, which no baseline or change of the entry reaches"
+        )
+        raise Fault("gap", message, url=entry.latest.url, found=f"content version {entry.content_version}")
     found = []
     if copy_version is not None and (changes := chain(entry, copy_version)) is not None:
         found.append(Route(True, changes))

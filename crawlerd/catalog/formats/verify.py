@@ -1,6 +1,7 @@
 """Decides what is trusted. Keys come from a function that the caller supplies; there is no I/O here."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from crawlerd.catalog.formats.index import Entry, Fields, FileRef, is_path_safe,
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.keys import PublicKey, decode_base64
 from crawlerd.errors import without_traceback
+
+_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<")
 
 
 class Keyring:
@@ -110,8 +113,10 @@ def verify_entry(document: Json, keyring: Keyring) -> VerifiedEntry:
     return VerifiedEntry(read_entry(document), key_id, keyring.key(key_id).record)
 
 
-def check_digest(found: str, file: FileRef) -> None:
+def check_digest(found: str, file: FileRef, read: Callable[[], bytes]) -> None:
     if f"sha-256:{found}" != file.digest:
+        if _MARKUP.match(read()):
+            raise Fault("html_page", "the host answered 200 with a web page in place of the file")
         code = "latest_race" if file.role == "latest" else "digest_mismatch"
         expected = file.digest or "a digest in the index"
         raise Fault(
@@ -121,7 +126,7 @@ def check_digest(found: str, file: FileRef) -> None:
 
 def verify_file(raw: bytes, file: FileRef, entry: Entry, keyring: Keyring) -> VerifiedFile:
     """Checks the digest, the signature, the id and versions, and the shape, in that order."""
-    check_digest(hashlib.sha256(raw).hexdigest(), file)
+    check_digest(hashlib.sha256(raw).hexdigest(), file, lambda: raw)
     document = jsonio.parse(raw)
     fields = Fields(document)
     key_id = verify_signature(document, keyring)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from crawlerd.catalog import feedback, selection
-from crawlerd.catalog.feedback import Note
+from crawlerd.catalog.feedback import Checked, Note
 from crawlerd.catalog.formats import scope
 from crawlerd.catalog.formats.faults import RECHECKED_BY_SWEEP, Fault
 from crawlerd.catalog.formats.keys import KeyStatus
@@ -37,6 +37,7 @@ class _IndexRow(NamedTuple):
     seconds_since_download: float
     stale: bool
     retried: bool
+    was_polled: bool
     seconds_since_keys_wanted: float
     delisted_since: datetime | None
 
@@ -102,6 +103,7 @@ def _stored_index(row: _IndexRow) -> StoredIndex:
         seconds_since_download=row.seconds_since_download,
         stale=row.stale,
         retried=row.retried,
+        was_polled=row.was_polled,
         seconds_since_keys_wanted=row.seconds_since_keys_wanted,
         delisted_since=row.delisted_since,
     )
@@ -131,6 +133,10 @@ def _store_polls(session: Session, polls: list[Poll]) -> None:
     save_keys(session, keys, replace=True)
     session.rows(SQL["record"], {"polls": as_json([_poll_row(poll) for poll in polls])})
     feedback.record(session, notes)
+    read_again = [
+        (each.read.node_id, each.index.url) for each in polls if each.read and each.index.was_polled
+    ]
+    feedback.resolve(session, [Checked(node_id, "", url=url) for node_id, url in read_again])
 
 
 def _changed_keys(poll: Poll, node_id: str) -> dict[tuple[str, str], KeyStatus]:
@@ -195,7 +201,7 @@ def _poll_row(poll: Poll) -> dict[str, object]:
 
 def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[ListedEntry]) -> list[Note]:
     """Compares the entries with the stored ones under the publisher's lock, stores the result and queues syncs."""
-    source = {"index": poll.index.id, "node_id": node_id}
+    source: dict[str, Any] = {"index": poll.index.id, "node_id": node_id}
     session.rows(SQL["lock_node"], source)
     wanted = {"ids": [each.row_id for each in entries]}
     rows = {row.id: row for row in session.records(Row, SQL["rows"], source | wanted)}
@@ -210,7 +216,7 @@ def _store_entries(session: Session, poll: Poll, node_id: str, entries: list[Lis
     for priority, accepted in jobs.items():
         queue.enqueue(session, SYNC, accepted, priority, rearm=True)
     queue.enqueue(session, SYNC, (Job(row_id, node_id) for row_id in result.to_sync), Priority.BULK)
-    _write(session, source, result, is_listed=is_listed)
+    _write(session, source | {"triggered_ago": poll.triggered_ago}, result, is_listed=is_listed)
     changed = [*result.accepted, *(each for each, _ in result.listed_or_refused)]
     _cancel_rechecks(session, [each.row_id for each in changed if each.row_id in rows])
     return _notes_on_entries(poll.index, node_id, result)
@@ -244,7 +250,7 @@ def _why_unlisted(index: StoredIndex, row: Row) -> Fault:
     return Fault("delisted", message, url=index.url)
 
 
-def _write(session: Session, source: Mapping[str, str], result: Triage, *, is_listed: bool) -> None:
+def _write(session: Session, source: Mapping[str, Any], result: Triage, *, is_listed: bool) -> None:
     if result.accepted:
         rows = [_accepted_row(each) for each in result.accepted]
         session.rows(SQL["accept"], {**source, "is_listed": is_listed, "entries": as_json(rows)})

@@ -16,7 +16,8 @@ SELECT id::text, url, static, node_id, etag, last_modified, standings AS key_sta
        ARRAY(SELECT DISTINCT subscriber FROM crawlerd.lister WHERE index_id = ix.id) AS listers,
        (SELECT {key_statuses} FROM crawlerd.signing_key WHERE node_id = ix.node_id) AS key_statuses,
        clearings AS validators_epoch, extract(epoch FROM now() - downloaded_at)::float8 AS seconds_since_download,
-       stale, retried, greatest(0, extract(epoch FROM now() - keys_wanted_at))::float8 AS seconds_since_keys_wanted,
+       stale, retried, polled_at IS NOT NULL AS was_polled,
+       greatest(0, extract(epoch FROM now() - keys_wanted_at))::float8 AS seconds_since_keys_wanted,
        CASE WHEN NOT static AND NOT EXISTS (
            SELECT FROM crawlerd.lister WHERE index_id = ix.id AND subscriber = ix.node_id OFFSET 0
        ) THEN (SELECT min(coalesce(missing_since, now())) FROM crawlerd.catalog
@@ -97,6 +98,8 @@ ON CONFLICT (id) DO UPDATE SET
     entry = excluded.entry, entry_hash = excluded.entry_hash, entry_version = excluded.entry_version,
     key_id = excluded.key_id, tombstone = excluded.tombstone, entry_synced = false,
     key_record = excluded.key_record, entry_epoch = catalog.resets, versions_by_key = excluded.versions_by_key,
+    edited_after = coalesce(catalog.edited_after, now() - %(triggered_ago)s::float8 * interval '1s',
+                            (SELECT succeeded_at FROM crawlerd.catalog_index WHERE id = %(index)s::uuid)),
     network_ids = excluded.network_ids, masters = excluded.masters;
 
 -- name: list_or_refuse

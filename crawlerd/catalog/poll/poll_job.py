@@ -31,7 +31,7 @@ from crawlerd.catalog.poll.results import (
 from crawlerd.catalog.push import lint
 from crawlerd.config.settings import Settings
 from crawlerd.db.batch import side_by_side, together
-from crawlerd.db.queue import DONE, Lease
+from crawlerd.db.queue import DONE, Lease, Priority
 from crawlerd.errors import without_traceback
 from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
@@ -73,6 +73,8 @@ class PollJob:
             NotFetched(),
             self.settings.hide_missing_after_seconds,
         )
+        if lease.priority is Priority.FRESH:
+            poll.triggered_ago = lease.age
         try:
             with retries.as_faults(lease):
                 with Spool() as spool:

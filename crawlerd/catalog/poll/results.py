@@ -34,6 +34,7 @@ class StoredIndex(NamedTuple):
     """The index has been unreadable for so long that its catalogs are to be hidden."""
     retried: bool
     """The operator asked for a retry, so this poll trusts no cached key."""
+    was_polled: bool = False
     seconds_since_keys_wanted: float = 0.0
     delisted_since: datetime | None = None
     """Set while no network lists the index for its publisher, and a catalog of it is still on sale."""
@@ -128,6 +129,7 @@ class Poll:
     sent: Validators
     found: FetchOutcome
     hide_missing_after: float = 0.0
+    triggered_ago: float | None = None
 
     @property
     def read(self) -> Read | None:

@@ -11,7 +11,7 @@ from crawlerd.catalog.clients.download import Download, Downloader, Spool
 from crawlerd.catalog.clients.memory import MemoryBudget
 from crawlerd.catalog.clients.registry import Registry
 from crawlerd.catalog.formats import canonical, fold, jsonio, limits, routing, scope, verify
-from crawlerd.catalog.formats.content import LISTS
+from crawlerd.catalog.formats.content import LISTS, indexed_types
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Entry, Fields, FileRef, read_index
 from crawlerd.catalog.formats.jsonio import Json
@@ -179,6 +179,7 @@ class Checker:
             found.seen = SeenVersions(found.node_id, found.catalog_id, entry.version, version, {key_id})
             if entry.retired:
                 return
+            found.faults += lint.entry_warnings(entry)
             if self._networks:
                 memberships = found.keyring.key(key_id).memberships
                 visibility = scope.visibility(
@@ -273,6 +274,7 @@ class Checker:
             entry.schema_types,
         )
         checked = harm.check(content, content["id"], keeps_own_flag=entry.is_active is None)
+        harm.check_types(indexed_types(checked))
         is_trusted = node_id in self._settings.cross_catalog_offer_nodes
         seller = screening.Seller(node_id, entry.catalog_type == "MASTER", is_trusted)
         sent = screening.screen(screening.survey(checked, is_active=True), seller, screening.Neighbours())

@@ -15,6 +15,8 @@ from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
 
+_USUAL_PUSHES_PER_SECOND = 200
+
 
 def read(stored: Mapping[str, Any]) -> Delivery:
     """Reads a row of the table, given as JSON."""
@@ -72,18 +74,33 @@ def finish(db: Queryable, pushes: Sequence[Push], confirm_after: float) -> None:
         confirm_later(db, taken_over, confirm_after)
 
 
+def space_fulls(db: Queryable, pushes: Sequence[Push], pushes_per_second: float) -> None:
+    """After a FULL that left buyers with less for a time, has the next one wait nine times as long."""
+    fulls = [
+        {"id": to_column(each.id), "target": each.target, "has_parts": each.parts > 1}
+        for each in pushes
+        if each.is_acknowledged
+        and each.method is Method.FULL
+        and each.is_on_sale
+        and (each.parts > 1 or each.affects_others)
+    ]
+    if fulls:
+        rate = float(pushes_per_second or _USUAL_PUSHES_PER_SECOND)
+        db.rows(SQL["space_fulls"], {"pushes": as_json(fulls), "rate": rate})
+
+
 def confirm_later(db: Queryable, pushes: Sequence[Push], confirm_after: float) -> None:
     """Has these deliveries fall into doubt later, because their pusher has lost its lease or its id."""
     if pushes:
         _write(db, "confirm_later", pushes, confirm_after)
 
 
-def put_in_doubt(db: Queryable, stored_ids: Sequence[str]) -> int:
+def put_in_doubt(db: Queryable, stored_ids: Sequence[str], priority: Priority = Priority.BULK) -> int:
     """Puts these ids' deliveries in doubt, on every target. Returns how many catalogs that queued."""
     if not stored_ids:
         return 0
     catalogs = db.records(Job, SQL["holders"], {"ids": list(stored_ids)})
-    queue.enqueue(db, SYNC, catalogs, Priority.BULK)
+    queue.enqueue(db, SYNC, catalogs, priority)
     db.rows(SQL["put_in_doubt"], {"ids": list(stored_ids)})
     return len(catalogs)
 
@@ -105,6 +122,7 @@ def _row(push: Push) -> dict[str, object]:
         "target": push.target,
         "before": push.stored_state,
         "acknowledges": push.is_acknowledged,
+        "was_sent": push.touched or push.may_land_late,
         "needs_confirming": push.may_land_late,
         "catalog": delivery.catalog,
         "state": delivery.state,

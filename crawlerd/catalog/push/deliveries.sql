@@ -1,7 +1,8 @@
 -- name: pushes
 push AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(pushes)s::json) AS push (
-        id text, target integer, before text, acknowledges boolean, needs_confirming boolean, catalog uuid, state text,
+        id text, target integer, before text, acknowledges boolean, was_sent boolean,
+        needs_confirming boolean, catalog uuid, state text,
         types text[], inherited text, acked text, acked_revision integer, pending_method text, pending text,
         pending_revision integer, pending_plan uuid, parts integer, parts_acked integer)
 );
@@ -14,16 +15,17 @@ now() + %(confirm_after)s * interval '1s';
 WITH {pushes}
 INSERT INTO crawlerd.delivery AS delivery (
     id, target, catalog, state, types, inherited, acked, acked_revision, pending_method, pending, pending_revision,
-    pending_plan, parts, parts_acked, confirm_at)
+    pending_plan, parts, parts_acked, confirm_at, began_at)
 SELECT id, target, catalog, state, types, inherited, acked, acked_revision, pending_method, pending, pending_revision,
-       pending_plan, parts, parts_acked, CASE WHEN needs_confirming THEN {confirm_time} END
+       pending_plan, parts, parts_acked, CASE WHEN needs_confirming THEN {confirm_time} END, now()
 FROM push ORDER BY id COLLATE "C"
 ON CONFLICT (id, target) DO UPDATE SET
     catalog = excluded.catalog, state = excluded.state, types = excluded.types, inherited = excluded.inherited,
     acked = excluded.acked, acked_revision = excluded.acked_revision,
     pending_method = excluded.pending_method, pending = excluded.pending, pending_revision = excluded.pending_revision,
     pending_plan = excluded.pending_plan, parts = excluded.parts, parts_acked = excluded.parts_acked,
-    confirm_at = greatest(delivery.confirm_at, excluded.confirm_at)
+    confirm_at = greatest(delivery.confirm_at, excluded.confirm_at),
+    began_at = CASE WHEN excluded.parts_acked > 0 THEN delivery.began_at ELSE now() END
 WHERE delivery.state = (SELECT before FROM push WHERE push.id = delivery.id)
 RETURNING id;
 
@@ -38,9 +40,18 @@ UPDATE crawlerd.delivery SET
     types = CASE WHEN delivery.confirm_at IS NULL AND delivery.state <> 'in_doubt' THEN push.types ELSE delivery.types END,
     inherited = push.inherited, acked = push.acked, acked_revision = push.acked_revision,
     acked_at = CASE WHEN acknowledges THEN now() ELSE acked_at END,
+    first_acked_at = coalesce(first_acked_at, CASE WHEN acknowledges THEN now() END),
+    sent_at = CASE WHEN was_sent THEN now() ELSE sent_at END,
     confirm_at = CASE WHEN needs_confirming THEN {confirm_time} ELSE confirm_at END
 FROM push WHERE (delivery.id, delivery.target) = (push.id, push.target) AND delivery.catalog = push.catalog
 RETURNING delivery.id;
+
+-- name: space_fulls
+UPDATE crawlerd.delivery SET next_full_at = now() + least(interval '5 minutes', 9 * (
+    CASE WHEN has_parts THEN coalesce(now() - began_at, '0') ELSE '0' END
+    + (SELECT count(DISTINCT dependent) FROM crawlerd.link WHERE host = delivery.id) / %(rate)s * interval '1s'))
+FROM json_to_recordset(%(pushes)s::json) AS push (id text, target integer, has_parts boolean)
+WHERE (delivery.id, delivery.target) = (push.id, push.target);
 
 -- name: confirm_later
 -- Needs no lease. Nothing is known any more of what the search index holds.

@@ -166,6 +166,10 @@ class Push:
     is_acknowledged: bool = False
 
     @property
+    def is_on_sale(self) -> bool:
+        return self.content is not None and self.content.presentation.is_active is not False
+
+    @property
     def affects_others(self) -> bool:
         """Whether the push may affect other catalogs. A plain catalog's first push, or its MERGE, does not."""
         if self.footprint and (self.footprint.seller.is_master or self.footprint.outsiders):

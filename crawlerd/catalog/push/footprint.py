@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from crawlerd.catalog.formats.content import provider_id
+from crawlerd.catalog.formats.content import is_provider_wide, provider_id
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.revision import Revision
 from crawlerd.catalog.push import screening
@@ -30,6 +30,7 @@ class Footprint(NamedTuple):
     links: Sequence[Link] = ()
     masters_seen: frozenset[str] = frozenset()
     """The master catalogs that had any of the `outsiders` when the push was screened."""
+    is_large: bool = False
 
 
 def of_full(
@@ -64,4 +65,8 @@ def of_merge(identifier: str, revision: Revision, seller: Seller, part: Json) ->
 
 
 def _offers(catalog: Json, seller: Seller) -> list[int]:
-    return [name_hash(each["id"]) for each in catalog.get("offers", ())] if seller.is_master else []
+    return [
+        name_hash(each["id"])
+        for each in catalog.get("offers", ())
+        if seller.is_master or is_provider_wide(each)
+    ]

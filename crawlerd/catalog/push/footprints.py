@@ -14,7 +14,9 @@ from crawlerd.catalog.formats.content import provider_id
 from crawlerd.catalog.push import deliveries, screening
 from crawlerd.catalog.push.delivery import Push
 from crawlerd.catalog.push.footprint import Footprint
+from crawlerd.catalog.push.harm import MAX_ITEMS_PER_PART
 from crawlerd.catalog.push.screening import Neighbours, Seller, Survey
+from crawlerd.db.queue import Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 
 SQL = Statements(__file__)
@@ -121,7 +123,22 @@ def acknowledge(db: Queryable, pushes: Sequence[Push]) -> None:
     [row] = db.rows(SQL["acknowledge"], parameters)
     _reassign_providers(db, row.providers)
     outdated = [to_column(each.id) for each in footprints if _missed_a_master(db, each)]
-    deliveries.put_in_doubt(db, [*row.affected, *outdated])
+    deliveries.put_in_doubt(db, row.urgent_hosts, Priority.URGENT)
+    deliveries.put_in_doubt(db, [*row.affected, *outdated], Priority.FRESH)
+
+
+def is_large(db: Queryable, identifier: str) -> bool:
+    return bool(
+        db.rows(SQL["is_large"], {"id": to_column(identifier), "most": MAX_ITEMS_PER_PART})[0].is_large
+    )
+
+
+def has_other_resources(db: Queryable, footprint: Footprint) -> bool:
+    """Whether Discovery may hold a resource under the id that this push lacks."""
+    held = {
+        name for row in db.rows(SQL["resources"], {"id": to_column(footprint.id)}) for name in row.resources
+    }
+    return not held.issubset(footprint.resources)
 
 
 def _missed_a_master(db: Queryable, footprint: Footprint) -> bool:
@@ -150,6 +167,7 @@ def _row(footprint: Footprint) -> dict[str, object]:
         "offers": _array(footprint.offers),
         "outsiders": _array(footprint.outsiders),
         "held_back": footprint.held_back,
+        "is_large": footprint.is_large,
         "is_rightful": screening.owns_by_name(seller.node_id, footprint.provider_id or ""),
     }
 
@@ -160,7 +178,12 @@ def _array(numbers: Sequence[int]) -> str:
 
 
 def _push_row(push: Push) -> dict[str, object]:
-    return {"id": to_column(push.id), "push": push.footprint and push.footprint.push, "method": push.method}
+    return {
+        "id": to_column(push.id),
+        "push": push.footprint and push.footprint.push,
+        "method": push.method,
+        "is_off_sale": not push.is_on_sale,
+    }
 
 
 def _link_rows(footprints: Sequence[Footprint]) -> list[dict[str, object]]:

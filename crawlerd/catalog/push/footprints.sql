@@ -34,11 +34,11 @@ WHERE host = ANY (%(hosts)s::text[]) AND dependent <> %(id)s AND {is_asked_for};
 WITH new AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(footprints)s::json) AS new (
         id text, push uuid, node_id text, provider_id text, wide_offers text, is_master boolean, resources bigint[],
-        offers bigint[], outsiders bigint[], held_back text, is_rightful boolean)
+        offers bigint[], outsiders bigint[], held_back text, is_large boolean, is_rightful boolean)
 ), added AS (
     INSERT INTO crawlerd.footprint
-        (id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back)
-    SELECT id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back FROM new
+        (id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back, is_large)
+    SELECT id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back, is_large FROM new
     ON CONFLICT DO NOTHING
 ), uses AS MATERIALIZED (
     SELECT DISTINCT provider_id, node_id, is_rightful FROM new WHERE provider_id IS NOT NULL
@@ -57,7 +57,8 @@ FROM uses, LATERAL (
 ) AS other;
 
 -- name: links
-SELECT * FROM json_to_recordset(%(links)s::json) AS link (host text, offer bigint, dependent text, version bigint);
+SELECT * FROM json_to_recordset(%(links)s::json) 
+    AS link (host text, offer bigint, dependent text, version bigint, paths bigint[]);
 
 -- name: take_links
 -- Returns the links that no other dependent has.
@@ -68,7 +69,7 @@ RETURNING 1;
 
 -- name: pushes
 pushed AS MATERIALIZED (
-    SELECT * FROM json_to_recordset(%(pushes)s::json) AS pushed (id text, push uuid, method text)
+    SELECT * FROM json_to_recordset(%(pushes)s::json) AS pushed (id text, push uuid, method text, is_off_sale boolean)
 );
 
 -- name: take_back
@@ -80,7 +81,7 @@ RETURNING provider_id;
 
 -- name: acknowledge
 -- Returns the providers that may have lost their owner, and the ids that must be pushed again: the hosts of offers
--- that were dropped or changed, the dependents whose offers a FULL erased, and catalogs that name a pushed master's
+-- that were dropped or lost a key, the dependents whose offers a FULL erased, and catalogs that name a pushed master's
 -- resources.
 WITH {pushes}, sent AS MATERIALIZED ({links}),
 replaced AS (
@@ -91,18 +92,20 @@ replaced AS (
     DELETE FROM crawlerd.link USING pushed
     WHERE dependent = pushed.id AND method <> 'merge'
       AND ((host, offer, dependent) NOT IN (SELECT host, offer, dependent FROM sent))
-    RETURNING host
+    RETURNING host, is_off_sale
 ), acknowledged AS (
-    UPDATE crawlerd.link SET version = sent.version FROM sent
+    UPDATE crawlerd.link SET version = sent.version, paths = sent.paths FROM sent
     WHERE (link.host, link.offer, link.dependent) = (sent.host, sent.offer, sent.dependent)
       AND link.version IS DISTINCT FROM sent.version
 ), master AS MATERIALIZED (
     SELECT id, resources, offers FROM crawlerd.footprint JOIN pushed USING (id, push) WHERE is_master
 )
-SELECT ARRAY(SELECT DISTINCT provider_id FROM replaced WHERE provider_id IS NOT NULL) AS providers, ARRAY(
+SELECT ARRAY(SELECT DISTINCT provider_id FROM replaced WHERE provider_id IS NOT NULL) AS providers,
+       ARRAY(SELECT DISTINCT host FROM dropped WHERE is_off_sale) AS urgent_hosts, ARRAY(
     SELECT host FROM dropped
     UNION
     SELECT link.host FROM sent JOIN crawlerd.link USING (host, offer) WHERE link.version <> sent.version
+        AND (link.paths IS NULL OR EXISTS (SELECT unnest(link.paths) EXCEPT SELECT unnest(sent.paths)))
     UNION
     SELECT dependent FROM pushed JOIN crawlerd.link ON host = pushed.id
     WHERE method IN ('full', 'wipe') OR (offer IN (SELECT unnest(offers) FROM master)) IS TRUE
@@ -126,3 +129,10 @@ WITH ownerless AS MATERIALIZED (
 )
 SELECT footprint.id FROM ownerless JOIN crawlerd.footprint ON (provider_id, node_id) = (ownerless.id, next_owner)
 WHERE wide_offers = 'withheld';
+
+-- name: is_large
+SELECT coalesce(bool_or(is_large) OR sum(cardinality(resources)) > %(most)s, false) AS is_large
+FROM crawlerd.footprint WHERE id = %(id)s;
+
+-- name: resources
+SELECT resources FROM crawlerd.footprint WHERE id = %(id)s;

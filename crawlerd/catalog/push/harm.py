@@ -9,10 +9,11 @@ cannot store can stall every seller.
 | A name too long for a database index                | Park the catalog                      | `check`         |
 | An isActive that is not a boolean                   | Convert it, or else park the catalog  | `check`         |
 | Too many items, or copies of offers, in one request | Split the push, or else park          | `part_limit`    |
+| Over 100 @types, each an index of the text search   | Park the catalog                      | `check_types`   |
 | A request that hides or wipes                       | Send none of the publisher's text     | `plain_catalog` |
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Fields
@@ -27,6 +28,8 @@ MAX_EXPANDED_BYTES = 64_000_000
 """The most bytes of rows that a request may write. Discovr holds all rows in memory, each with its offers."""
 MAX_SPLIT_GROWTH = 10
 """Repeating offers may make the parts of a push this many times as large as the catalog."""
+
+MAX_TYPES = 100
 
 _NUL = b"\\u0000"
 _SAFE_NAME_CHARACTERS = 300
@@ -86,6 +89,13 @@ def _indexed_names(catalog: Json, id_bytes: int) -> Iterator[tuple[str, object, 
     for offer in catalog.get("offers", ()):
         if len(offer["id"]) > _SAFE_NAME_CHARACTERS:
             yield "an offer's id", offer["id"], 0
+
+
+def check_types(types: Collection[str]) -> None:
+    if len(types) > MAX_TYPES:
+        raise Fault(
+            "too_many_types", "each @type becomes an index of Discovery's text search", found=len(types)
+        )
 
 
 def check_text(text: bytes) -> None:

@@ -5,10 +5,12 @@ from datetime import datetime
 
 from crawlerd.catalog.formats.content import LISTS, is_nameless, names_in_offers, resource_type
 from crawlerd.catalog.formats.faults import Fault, about
+from crawlerd.catalog.formats.index import Entry
 from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.limits import MAX_CHANGES_PER_ENTRY
 from crawlerd.text import parse_time
 
-_MAX_SEARCHABLE_ID_BYTES = 511
+MAX_SEARCHABLE_ID_BYTES = 511
 _CATALOG_KEYS = {"id", "descriptor", "provider", "resources", "offers", "isActive", "validity", "bppId"}
 _CATALOG_KEYS |= {"bppUri", "publishDirectives"}
 _PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
@@ -20,6 +22,14 @@ def staleness_warnings(next_update: object, url: str, now: datetime) -> Iterator
     # Go writes an unset time as the year 1.
     if promised and promised.year > 1 and promised < now:
         yield Fault("past_next_update", "next_update has passed", url=url, found=promised.isoformat())
+
+
+def entry_warnings(entry: Entry) -> Iterator[Fault]:
+    if len(entry.changes) >= MAX_CHANGES_PER_ENTRY // 2:
+        message = (
+            f"above {MAX_CHANGES_PER_ENTRY} listed changes the entry is refused, and no edit gets through"
+        )
+        yield Fault("many_changes", message, found=len(entry.changes))
 
 
 def content_warnings(catalog: Json, now: datetime) -> Iterator[Fault]:
@@ -58,7 +68,7 @@ def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Ite
 
 def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
     """Content that Discovery stores, and that its searches then fail on or never show."""
-    bytes_left = _MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
+    bytes_left = MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
     with_pipe, long, with_array, with_numeric_rating = [], [], [], []
     for resource in catalog.get("resources", ()):
         name, attributes = resource["id"], resource.get("resourceAttributes")

@@ -16,6 +16,7 @@ from crawlerd.ids import fingerprint
 
 _REFUSING_STATUSES = (400, 409, 413, 422)
 _ERRORS_QUOTED = 3
+_PLAIN_CONTEXT = "https://schema.org/"
 # A word that may be a URL, a host or an address. JSON paths, which start with `$`, do not match.
 _LOCATION = re.compile(r"(?<!\S)(?!\$)\S*(://|\w\.\w|::|[\w\]]:[0-9]{2,5}\b)\S*")
 
@@ -175,7 +176,7 @@ def merge_push(
 def _load_upper_bound(catalog: Json, size: int) -> split.Load:
     """A cheap upper bound on a catalog's load: no row is larger than the whole catalog."""
     resources, offers = len(catalog.get("resources", ())), len(catalog.get("offers", ()))
-    return split.Load(size, resources, offers, size * resources)
+    return split.Load(size, resources, offers, (size + split.places_size(catalog)) * resources)
 
 
 def led_by(preface: list[Message], requests: list[Message]) -> list[Message]:
@@ -186,6 +187,27 @@ def led_by(preface: list[Message], requests: list[Message]) -> list[Message]:
 def hide(discovery_id: str, node_id: str, catalog_type: str) -> Message:
     inactive = harm.plain_catalog(discovery_id, node_id) | {"isActive": False}
     return Message("hide", discovery_id, "MERGE", dump(inactive), catalog_type)
+
+
+def hide_by_full(hiding: Message, node_id: str, types: Collection[str]) -> Message:
+    """Stands in for a hiding MERGE, which would rewrite every row. A resource of each type clears text search."""
+    resources = [
+        {
+            "id": str(number),
+            "descriptor": {"name": node_id},
+            "resourceAttributes": {"@context": _PLAIN_CONTEXT, "@type": kind},
+        }
+        for number, kind in enumerate(sorted(filter(None, types)))
+    ]
+    inactive = harm.plain_catalog(hiding.discovery_id, node_id) | {"resources": resources, "isActive": False}
+    return hiding._replace(mode="FULL", catalog=dump(inactive))
+
+
+def fits_one_merge(catalog: Json) -> bool:
+    """Whether Discovr can rewrite all of the catalog's rows in one transaction."""
+    return (
+        _load_upper_bound(catalog, 0)._replace(expanded=split.expanded_size(catalog)).fits(harm.part_limit(0))
+    )
 
 
 def undo_hide(presentation: Presentation, descriptor: object, provider: object) -> Message:

@@ -68,6 +68,7 @@ class Link(NamedTuple):
     host: str
     offer: int
     version: int
+    paths: Sequence[int] = ()
 
 
 WideOffers = Literal["none", "sent", "withheld"]
@@ -173,6 +174,15 @@ def provider_shared(provider: str | None) -> Fault:
     return Fault("provider_shared", message, found=provider)
 
 
+def _paths(value: Json, prefix: str = "") -> Iterator[str]:
+    """The keys that a JSON merge patch cannot take away by leaving them out."""
+    for key, item in value.items():
+        if item is not None:
+            yield (path := f"{prefix}\0{key}")
+            if isinstance(item, dict):
+                yield from _paths(item, path)
+
+
 class _OfferFilter:
     """Decides which of an offer's `resourceIds` may be sent, for offers that name resources outside their catalog."""
 
@@ -239,5 +249,5 @@ class _OfferFilter:
                 f"Discovery would have to copy offer {sent['id']} to too many resources of other catalogs"
             )
             raise Fault("offer_too_wide", message, expected=f"at most {MAX_EXPANDED_BYTES} bytes of copies")
-        version = name_hash(text)
-        self.links += [Link(host, offer_hash, version) for host in sorted(hosts)]
+        version, paths = name_hash(text), [name_hash(each) for each in (*_paths(sent), *outside)]
+        self.links += [Link(host, offer_hash, version, paths) for host in sorted(hosts)]

@@ -15,6 +15,14 @@ from crawlerd.catalog.formats.content import LISTS, named_resources
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json, dump
 
+_BYTES_PER_PLACE = 200
+
+
+def places_size(catalog: Json) -> int:
+    """What one resource's location rows count for. Discovr writes one for each place of its provider."""
+    places = catalog["provider"].get("availableAt")
+    return _BYTES_PER_PLACE * len(places) if isinstance(places, list) else 0
+
 
 class Load(NamedTuple):
     """The size of one request in four measures, or the limit on each measure."""
@@ -58,7 +66,7 @@ class _OfferGraph:
         self.offer_sizes = [len(dump(each)) + 1 for each in self.offers]
         self.resources_of = _resources_of_each(self.offers, self.resources)
         self.offers_of: dict[int, list[int]] = defaultdict(list)
-        self.row_sizes = [self.top_level_size + size for size in self.resource_sizes]
+        self.row_sizes = [self.top_level_size + places_size(catalog) + size for size in self.resource_sizes]
         for offer, resources in enumerate(self.resources_of):
             for resource in resources:
                 self.offers_of[resource].append(offer)

@@ -9,9 +9,9 @@ from crawlerd.catalog.archive import items, journal, revisions
 from crawlerd.catalog.archive.journal import Line
 from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.archive.revisions import NewRevision
-from crawlerd.catalog.feedback import Note
+from crawlerd.catalog.feedback import Checked, Note
 from crawlerd.catalog.formats.keys import KeyStatus
-from crawlerd.catalog.formats.revision import SignedEntry
+from crawlerd.catalog.formats.revision import Revision, SignedEntry
 from crawlerd.catalog.formats.scope import IdConflict
 from crawlerd.catalog.kinds import SYNC
 from crawlerd.catalog.poll.indexes import save_keys
@@ -21,6 +21,7 @@ from crawlerd.catalog.sync import load as facts_store
 from crawlerd.catalog.sync import takedowns
 from crawlerd.catalog.sync.facts import Claim, Facts
 from crawlerd.catalog.sync.outcome import SyncResult
+from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.batch import in_transaction
 from crawlerd.db.database import Database, Session
@@ -55,6 +56,7 @@ class Writes:
     verdict: Verdict = DONE
     result: SyncResult | None = None
     """For `settle`: what to write into the catalog's row, or None if that stays as it is."""
+    resolves: Checked | None = None
     contested: Sequence[str] = ()
     """The ids that the sync gave up, or was refused."""
 
@@ -62,16 +64,25 @@ class Writes:
 class CatalogStore:
     """Its functions are for `together`. `save` and `settle` return whether each lease was still held."""
 
-    def __init__(self, database: Database, confirm_after: float, max_takedown_percent: float) -> None:
+    def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
-        self._confirm_after = confirm_after
+        self._confirm_after = 2 * settings.fetch_timeout_seconds
+        self._pushes_per_second = settings.max_pushes_per_second
         self.load = partial(facts_store.load, database)
         self.save = in_transaction(database, self._save_all)
         self.settle = in_transaction(database, self._settle_all)
-        self.ask_brake = in_transaction(database, partial(takedowns.judge, max_percent=max_takedown_percent))
+        self.ask_brake = in_transaction(
+            database, partial(takedowns.judge, max_percent=settings.max_takedown_percent)
+        )
 
     def rival(self, facts: Facts, identifier: str) -> Claim | None:
         return facts_store.rival(self._database, facts, identifier)
+
+    def never_acknowledged(self, facts: Facts) -> list[Revision]:
+        after = facts.acknowledged.number if facts.acknowledged else 0
+        if facts.newest is None or facts.newest.number <= after + 1:
+            return []
+        return revisions.never_acknowledged(self._database, facts.newest, after)
 
     def _save_all(self, session: Session, batch: Sequence[Writes]) -> list[bool]:
         tokens = queue.hold(session, [each.lease for each in batch])
@@ -100,6 +111,7 @@ class CatalogStore:
         deliveries.confirm_later(session, unheard, self._confirm_after)
         self._write(session, held)
         _write_results(session, [(each.facts, each.result) for each in held if each.result])
+        feedback.resolve(session, [each.resolves for each in held if each.resolves])
         _queue_waiting_for(session, [name for each in batch for name in each.contested])
         return [each.lease.token in tokens for each in batch]
 
@@ -115,6 +127,7 @@ class CatalogStore:
             session.rows(SQL["release"], {"claims": as_json(released)})
         pushes = [push for each in batch for push in each.finished]
         deliveries.finish(session, pushes, self._confirm_after)
+        deliveries.space_fulls(session, pushes, self._pushes_per_second)
         footprints.take_back(
             session, [push.footprint for push in pushes if push.footprint and push.left_no_trace]
         )

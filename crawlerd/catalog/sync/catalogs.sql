@@ -27,6 +27,10 @@ UPDATE crawlerd.catalog SET
     restored = CASE WHEN result.state = 'retired' OR (applied AND was_read AND restored = 'read') THEN NULL ELSE restored END,
     entry_synced = entry_synced OR (
         applied AND (catalog.entry_hash, catalog.entry_epoch) = (result.entry_hash, result.entry_epoch)) IS TRUE,
+    lags = CASE WHEN applied AND edited_after IS NOT NULL
+                THEN (extract(epoch FROM now() - edited_after)::real || lags)[1:20] ELSE lags END,
+    edited_after = CASE WHEN result.error_code = 'blocked' THEN NULL WHEN NOT applied THEN edited_after
+                        WHEN catalog.entry_hash <> result.entry_hash THEN now() END,
     synced_version = CASE WHEN NOT applied THEN synced_version
                           WHEN result.state = 'retired' THEN greatest(synced_version, result.entry_version)
                           ELSE result.entry_version END

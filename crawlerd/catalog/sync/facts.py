@@ -1,5 +1,6 @@
 """What a sync knows of its catalog when it starts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,10 @@ class Claim(NamedTuple):
     node_id: str
     held: bool
     delivery: Delivery | None = None
+    since_sent: float = math.inf
+    """The seconds since the last request under the id."""
+    full_wait: float = 0.0
+    """The seconds until the next FULL may begin."""
 
 
 class Block(NamedTuple):
@@ -106,6 +111,8 @@ class Facts(NamedTuple):
     """An audit found that Discovery differs from the last push."""
     has_lost_content: bool = False
     """This sync found that a stored file of the catalog is gone."""
+    other_revisions: Sequence[Revision] = ()
+    """Revisions between the acknowledged and the newest one that this sync has loaded."""
     snapshot_digest: str = ""
     """The digest of the first file of the newest revision."""
     last_number: int = 0
@@ -155,7 +162,7 @@ class Facts(NamedTuple):
 
     def entry_version_of(self, number: int | None) -> int:
         """The entry version of the revision with this number, or of the newest entry if `number` is None."""
-        for revision in (self.newest, self.acknowledged):
+        for revision in (self.newest, self.acknowledged, *self.other_revisions):
             if revision and revision.number == number and not self.is_of_entry(revision):
                 return revision.entry.version
         return self.source.entry_version

@@ -183,6 +183,31 @@ def needs_newest_content(facts: Facts, goal: Goal) -> bool:
     return isinstance(goal, Show) and not _revoked_key(facts)
 
 
+def unfinished_revision(facts: Facts, goal: Goal) -> Revision | None:
+    """An older revision whose FULL has begun. It is finished first, or a busy seller's pushes might never end."""
+    pushes = (facts.delivery(identifier).pending for identifier in facts.claims)
+    begun = {each.content.revision for each in pushes if each and each.parts_acked and each.content}
+    older = (each for each in (*facts.other_revisions, facts.acknowledged) if each and each != facts.newest)
+    return next((each for each in older if each.number in begun and may_stand_in(facts, goal, each)), None)
+
+
+def may_stand_in(facts: Facts, goal: Goal, revision: Revision) -> bool:
+    """Whether a revision that was never acknowledged may go on sale although it is not the newest."""
+    if (
+        not isinstance(goal, Show)
+        or facts.is_paused
+        or facts.restored
+        or facts.has_lost_content
+        or facts.takedown
+    ):
+        return False
+    is_trusted = (
+        revision.key_ids.isdisjoint(facts.revoked_keys)
+        and revision.provider_id not in facts.blocked_providers
+    )
+    return is_trusted and facts.newest is not None and revision.epoch == facts.newest.epoch
+
+
 def revisions_to_try(facts: Facts, goal: Goal) -> list[Revision | None]:
     """The revisions that could meet the goal, best first. The last is None, which means sending no content."""
     if not isinstance(goal, Show | Hide):

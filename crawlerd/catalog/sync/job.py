@@ -5,9 +5,10 @@ It is written for one catalog. Catalogs that are leased together share their sta
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from crawlerd.blobs import MissingBlob
 from crawlerd.catalog import retries
@@ -28,7 +29,7 @@ from crawlerd.catalog.sync.goal import Goal, Hide, Retire, Show, Wait, Withdraw
 from crawlerd.catalog.sync.outcome import Reached, SyncResult
 from crawlerd.catalog.sync.pack import InMemory
 from crawlerd.catalog.sync.resolve import KeptFiles, Resolver, Retired
-from crawlerd.catalog.sync.sender import DiscoveryDown, NeedsSmallerParts, Sender
+from crawlerd.catalog.sync.sender import DiscoveryDown, NeedsSmallerParts, NotYet, Sender
 from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.config.settings import Settings
 from crawlerd.db import queue
@@ -89,7 +90,7 @@ class SyncJob:
         """Returns a Verdict if the sync must be put off through no fault of its catalog."""
         try:
             with (
-                retries.as_faults(state.lease, DiscoveryDown, *_START_AGAIN),
+                retries.as_faults(state.lease, DiscoveryDown, NotYet, *_START_AGAIN),
                 closing(self.reserve_memory()) as memory,
             ):
                 with suppress(MissingBlob):
@@ -101,6 +102,8 @@ class SyncJob:
                 return await self._sync(state, kept, InMemory(memory))
         except Fault as fault:
             return SyncResult(state.facts.shown, fault=without_traceback(fault))
+        except NotYet as early:
+            return Verdict("later", early.seconds)
         except DiscoveryDown:
             return _SOON
         except _START_AGAIN:
@@ -132,7 +135,8 @@ class SyncJob:
         self, state: SyncState, goal: Show | Hide | Withdraw | Retire, faults: list[Fault], held: InMemory
     ) -> SyncResult:
         """Falls back to the last good revision if the newest cannot be sent, so a pause still gets through."""
-        for revision in goals.revisions_to_try(state.facts, goal):
+        unfinished = goals.unfinished_revision(state.facts, goal)
+        for revision in chain(filter(None, [unfinished]), self._revisions_to_try(state, goal)):
             try:
                 reached = await self._deliver(state, goal, revision, held)
             except MissingBlob:
@@ -144,8 +148,18 @@ class SyncJob:
                 if fault.transient:
                     break
             else:
-                return outcome.reached(state.facts, goal, reached, faults)
+                result = outcome.reached(state.facts, goal, reached, faults)
+                return result._replace(has_more=unfinished is not None and revision is unfinished)
         return outcome.missed(state.facts, goal, faults)
+
+    def _revisions_to_try(self, state: SyncState, goal: Goal) -> Iterator[Revision | None]:
+        """Revisions that were never acknowledged are read only once the newest has failed."""
+        for revision in goals.revisions_to_try(state.facts, goal):
+            yield revision
+            if revision and revision is state.facts.newest:
+                skipped = self.store.never_acknowledged(state.facts)
+                state.facts = state.facts._replace(other_revisions=skipped)
+                yield from (each for each in skipped if goals.may_stand_in(state.facts, goal, each))
 
     async def _decide(self, state: SyncState) -> Goal:
         if cause := goals.needs_brake(state.facts):
@@ -166,6 +180,7 @@ class SyncJob:
             state.add_revision(resolved.new, resolved.keys)
             state.note(journal_events.revision_event(revision.number, source, resolved.derived.delta))
             state.warnings += resolved.warnings
+            state.has_checked_all = resolved.derived.whole is not None
             held.revision, held.whole = revision, resolved.derived.whole
 
     async def _deliver(
@@ -191,6 +206,8 @@ class SyncJob:
         lease, facts, fault = state.lease, state.facts, result.fault
         lease.stalled = fault is not None and fault.code == "timeout"
         verdict, blamed = self._verdict(state, fault, got_further=state.got_further or kept.grew)
+        if result.has_more:
+            verdict = _AT_ONCE
         for event in outcome.closing_events(facts, result, state.events):
             state.note(event)
         news = result if outcome.changes_row(facts, result, state.events) else None

@@ -16,7 +16,7 @@ from crawlerd.catalog.sync.facts import Block, Claim, Facts, Imported, Takedown,
 from crawlerd.db.queue import Job
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 
-SQL = Statements(__file__, indexes.SQL, targets.SQL)
+SQL = Statements(__file__, indexes.SQL, targets.SQL, revisions.SQL)
 
 
 class _Row(NamedTuple):
@@ -85,7 +85,10 @@ def waiting_for_free(db: Queryable, identifiers: Sequence[str]) -> list[Job]:
 
 def _facts(row: _Row) -> Facts:
     catalog_id = from_column(row.catalog_id)
-    newest, acknowledged = _newest_and_acknowledged(row)
+    by_number = {each["number"]: revisions.read(each) for each in row.revisions or ()}
+    newest, acknowledged = by_number.pop(row.revision, None), by_number.pop(row.acked_revision, None)
+    if row.revision == row.acked_revision:
+        acknowledged = newest
     member_of, unlisted_in = _listings(row)
     return Facts(
         id=row.id,
@@ -114,6 +117,7 @@ def _facts(row: _Row) -> Facts:
         key_statuses=read_key_statuses(row.keys),
         newest=newest,
         acknowledged=acknowledged,
+        other_revisions=list(by_number.values()),
         is_itemised=_is_itemised(row, newest),
         target=Target(row.target, row.target_hash, row.paused_for, row.refused_bytes, row.may_hold_unknown),
         snapshot_digest=row.snapshot_digest or "",
@@ -121,11 +125,6 @@ def _facts(row: _Row) -> Facts:
         claims=_own_claims(row),
         rivals={catalog_id: _claim(row.rival)} if row.rival else {},
     )
-
-
-def _newest_and_acknowledged(row: _Row) -> tuple[Revision | None, Revision | None]:
-    by_number = {each["number"]: revisions.read(each) for each in row.revisions or ()}
-    return by_number.get(row.revision), by_number.get(row.acked_revision)
 
 
 def _is_itemised(row: _Row, newest: Revision | None) -> bool:
@@ -156,4 +155,8 @@ def _source(row: _Row) -> SignedEntry | Imported:
 
 def _claim(stored: Mapping[str, Any]) -> Claim:
     delivery = deliveries.read(stored["delivery"]) if stored.get("delivery") else None
-    return Claim(from_column(stored["id"]), stored["catalog"], stored["node_id"], stored["held"], delivery)
+    since_sent, since_full_allowed = stored.get("ages") or (None, None)
+    claim = Claim(from_column(stored["id"]), stored["catalog"], stored["node_id"], stored["held"], delivery)
+    if since_sent is None or since_sent < -1:  # A time in the future means that the clock was put back.
+        return claim
+    return claim._replace(since_sent=since_sent, full_wait=-(since_full_allowed or 0))

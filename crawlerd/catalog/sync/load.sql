@@ -1,6 +1,8 @@
 -- name: claim_as_json
 json_build_object(
     'id', claim.id, 'catalog', claim.catalog, 'node_id', claim.node_id, 'held', held,
+    'ages', (SELECT ARRAY[extract(epoch FROM now() - sent_at), extract(epoch FROM now() - next_full_at)]
+             FROM crawlerd.delivery WHERE delivery.id = claim.id AND target = wanted.target),
     'delivery', (SELECT to_json(delivery.*) FROM crawlerd.delivery WHERE delivery.id = claim.id AND target = wanted.target));
 
 -- name: rivals
@@ -40,7 +42,7 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
        (error_code = 'blocked') IS TRUE AS was_blocked,
        acked_revision IS NOT NULL AND EXISTS (
            SELECT FROM crawlerd.delivery WHERE delivery.catalog = catalog.id AND (
-               SELECT error IS NOT NULL AND acked_at = delivery.acked_at AND target = wanted.target
+               SELECT error IS NOT NULL AND audited_at > delivery.acked_at AND target = wanted.target
                FROM crawlerd.audit WHERE (id, target) = (delivery.id, delivery.target))) AS failed_audit,
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
@@ -59,8 +61,10 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
        EXISTS (SELECT FROM crawlerd.network
                WHERE id = ANY (network_ids) AND configured AND tried_at IS NULL) AS awaits_listing,
        (SELECT {key_statuses} FROM crawlerd.signing_key WHERE node_id = catalog.node_id) AS keys,
-       (SELECT json_agg(stored.*) FROM crawlerd.revision AS stored
-        WHERE stored.catalog = catalog.id AND number = ANY (ARRAY[catalog.revision, catalog.acked_revision])) AS revisions,
+       (SELECT json_agg({revision_as_json}) FROM crawlerd.revision AS stored
+        WHERE stored.catalog = catalog.id AND number = ANY (ARRAY[catalog.revision, catalog.acked_revision] || ARRAY(
+            SELECT pending_revision FROM crawlerd.delivery
+            WHERE catalog.revision IS NOT NULL AND delivery.catalog = catalog.id AND parts_acked > 0))) AS revisions,
        (SELECT ARRAY[chain, chain_length] FROM crawlerd.item_set WHERE item_set.catalog = catalog.id) AS itemised,
        (SELECT json_agg({claim_as_json}) FROM crawlerd.claim WHERE claim.catalog = catalog.id) AS claims,
        (SELECT coalesce(acked, pending) FROM crawlerd.claim JOIN crawlerd.delivery USING (id, catalog)

@@ -31,6 +31,8 @@ class SyncResult(NamedTuple):
     """Discovery now reflects the newest entry, so `synced_version` moves to it."""
     retires: bool = False
     fault: Fault | None = None
+    has_more: bool = False
+    """An earlier push was finished, and the newest revision is still to follow."""
 
 
 def reached(facts: Facts, goal: Goal, end: Reached, faults: Sequence[Fault]) -> SyncResult:

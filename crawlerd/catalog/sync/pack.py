@@ -42,6 +42,17 @@ class Packer:
 
     async def pack(self, step: Sending, state: SyncState, held: InMemory) -> Push:
         """Returns the requests for one step, or raises the Fault that says why its revision cannot be sent."""
+        push = await self._pack(step, state, held)
+        hides = bool(push.messages) and push.messages[0].purpose == "hide"
+        if hides and footprints.is_large(self._database, push.id):
+            types = (push.before.types or frozenset()) | push.types
+            push.messages[0] = messages.hide_by_full(push.messages[0], state.facts.node_id, types)
+        return push
+
+    def removes_resources(self, push: Push) -> bool:
+        return push.footprint is not None and footprints.has_other_resources(self._database, push.footprint)
+
+    async def _pack(self, step: Sending, state: SyncState, held: InMemory) -> Push:
         facts, node_id = state.facts, state.facts.node_id
         match step:
             case SendContent():
@@ -84,8 +95,11 @@ class Packer:
         )
         if message is None:
             return None
+        state.has_checked_all = False  # The offers of the whole catalog are screened only for a FULL.
         push = state.facts.new_push(step.id, Method.MERGE, step.content, [message])
         push.types = frozenset(indexed_types(rewritten))
+        if len(push.types | (push.before.types or frozenset())) > harm.MAX_TYPES:
+            return None
         if edits.adds:
             push.footprint = footprint.of_merge(
                 step.id, step.revision, self._seller(step.presentation), rewritten
@@ -112,7 +126,10 @@ class Packer:
         _tell(state, sent, neighbours)
         push = state.facts.new_push(step.id, Method.FULL, step.content, requests)
         push.types = frozenset(indexed_types(signed))
+        harm.check_types(push.types)
         push.footprint = footprint.of_full(step.id, step.revision, seller, found, neighbours, sent)
+        if len(requests) > 1 and not messages.fits_one_merge(sent.catalog):
+            push.footprint = push.footprint._replace(is_large=True)
         return push
 
     def _senders(self, state: SyncState) -> list[PushIdentity]:

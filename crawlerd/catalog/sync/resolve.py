@@ -1,14 +1,14 @@
 """Makes a revision of an entry: it fetches and verifies the files, folds them, and finds what changed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
 from crawlerd import blobs as blob_store
 from crawlerd.blobs import Blobs, MissingBlob
-from crawlerd.catalog.archive import derive, excerpts, revisions
+from crawlerd.catalog.archive import derive, entry_parts, excerpts, revisions
 from crawlerd.catalog.archive import items as item_store
 from crawlerd.catalog.archive.derive import Derived
 from crawlerd.catalog.archive.revisions import NewFile, NewRevision
@@ -22,6 +22,7 @@ from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import FileRef
 from crawlerd.catalog.formats.keys import KeyStatus, id_in_registry
 from crawlerd.catalog.formats.revision import Chain, Revision, SignedEntry
+from crawlerd.catalog.push import lint
 from crawlerd.catalog.sync.facts import Facts
 from crawlerd.db.batch import side_by_side
 from crawlerd.db.database import Database
@@ -129,18 +130,22 @@ class Resolver:
         derived = await self._derive(attempt, base, files)
         fold.check_size(derived.size, "the catalog with its changes", self._max_file_bytes)
         revision = _revision(attempt, base, route, files, derived)
+        parts = entry_parts.split(revision.entry_text, revision.number, attempt.facts.newest)
+        if parts.changes:
+            revision = replace(revision, changes=parts.changes)
         new = NewRevision(
             revision,
             [each.file for each in files],
             derived.edits,
             derived.item_changes,
             attempt.facts.has_lost_content,
+            parts,
         )
         keys = {
             attempt.keyring.name(each.key_id): KeyStatus.of(attempt.keyring.key(each.key_id))
             for each in files
         }
-        return Resolved(new, derived, keys, derived.warnings)
+        return Resolved(new, derived, keys, [*derived.warnings, *lint.entry_warnings(attempt.source.entry)])
 
     async def _verified_files(self, attempt: _Attempt, route: routing.Route) -> list[_Verified]:
         """Downloads all of the route's files, and only then reserves the memory to parse and verify them."""
@@ -173,7 +178,7 @@ class Resolver:
     def _fetch(self, file: FileRef, spool: Spool, kept: KeptFiles) -> Download:
         download = self._read_kept(file, spool, kept) or self._downloader.fetch(file.url, spool)
         try:
-            verify.check_digest(download.sha256, file)
+            verify.check_digest(download.sha256, file, lambda: spool.read(download))
             fold.check_size(download.start + download.length, "the chain of files", self._max_file_bytes)
         except Fault as fault:
             raise fault.at(file.url) from None

@@ -16,6 +16,7 @@ from crawlerd.catalog.sync.pack import InMemory, Packer
 from crawlerd.catalog.sync.steps import Adopt, Plan, Sending
 from crawlerd.catalog.sync.sync_state import SyncState
 from crawlerd.db.batch import side_by_side
+from crawlerd.db.queue import Priority
 
 _SMALLEST_REFUSED_SIZE = 64 * 1024
 """A 413 for a smaller request is taken as a refusal of its content."""
@@ -25,14 +26,28 @@ class DiscoveryDown(Exception):
     """Discovery has asked for a wait, or the breaker is open and another catalog is its probe."""
 
 
+class NotYet(Exception):
+    """A FULL must wait. Its sync ends, so that it holds no thread, and runs again after `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.seconds = seconds
+
+
 class NeedsSmallerParts(Exception):
     """The target refused a request for its size, which is now stored. The sync must start again."""
 
 
 class Sender:
     def __init__(
-        self, discovery: Discovery, packer: Packer, target: TargetGate, breaker: Breaker | None
+        self,
+        discovery: Discovery,
+        packer: Packer,
+        target: TargetGate,
+        breaker: Breaker | None,
+        refresh_seconds: float,
     ) -> None:
+        self._refresh_seconds = refresh_seconds
         self._discovery = discovery
         self._packer = packer
         self._target = target
@@ -63,10 +78,27 @@ class Sender:
     async def _begin(self, push: Push, plan: Plan, state: SyncState) -> None:
         wanted = Pending(push.method, push.content, messages.plan_of(push.messages), len(push.messages))
         push.delivery = transitions.begin(push.before, wanted, push.types)
+        if (wait := self._wait_before(push, state)) > 0:
+            raise NotYet(wait)
         # A sync that died, or the catalog that loses the id, may have a request on its way.
         push.may_land_late = push.stored_state is State.SENDING or push.id in state.facts.holders
         await state.save({push.id, *plan.keeps}, push)
         push.may_land_late = False
+
+    def _wait_before(self, push: Push, state: SyncState) -> float:
+        """The seconds until a push may begin or go on. What takes goods off sale never waits."""
+        claim, pending = state.facts.claims.get(push.id), push.delivery.pending
+        if claim is None or pending is None or push.method is not Method.FULL or not push.is_on_sale:
+            return 0.0
+        # A FULL deletes text documents by a query, which misses those that Discovery has not refreshed yet.
+        until_refreshed = self._refresh_seconds - claim.since_sent
+        if pending.parts_acked:
+            return until_refreshed if _follows_hiding(push, pending.parts_acked) else 0.0
+        if state.lease.priority is Priority.URGENT or push.before.state in (State.EMPTY, State.UNFINISHED):
+            return 0.0
+        if until_refreshed > max(0.0, claim.full_wait) and self._packer.removes_resources(push):
+            return until_refreshed
+        return claim.full_wait
 
     async def _send_all(self, push: Push, step: Sending, state: SyncState) -> JournalEvent:
         """Sends the parts that are not acknowledged yet. Returns the journal's event if all of them arrive."""
@@ -75,6 +107,8 @@ class Sender:
         try:
             while push.parts_acked < push.parts:
                 await side_by_side(self._send, push, push.messages[push.parts_acked], state)
+                if self._refresh_seconds and push.is_on_sale and _follows_hiding(push, push.parts_acked):
+                    raise NotYet(self._refresh_seconds)
         except Exception as error:
             self._stop(push, step, error, state)
             raise
@@ -141,6 +175,11 @@ class Sender:
             if error.transient and push.sent_bytes > 0 and not state.has_failed_push:
                 state.got_further = True
             state.note(_event(push, step, state, "failed")._replace(error=str(error)))
+
+
+def _follows_hiding(push: Push, parts_acked: int) -> bool:
+    """Whether the next request is the FULL after a hiding. Discovery might index the two in either order."""
+    return parts_acked == 1 and len(push.messages) > 1 and push.messages[0].purpose == "hide"
 
 
 def _event(push: Push, step: Sending, state: SyncState, outcome: str) -> JournalEvent:

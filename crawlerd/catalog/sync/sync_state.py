@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.archive.revisions import NewRevision
-from crawlerd.catalog.feedback import Note
+from crawlerd.catalog.feedback import Checked, Note
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import KeyStatus
 from crawlerd.catalog.push.delivery import Push
@@ -28,6 +28,9 @@ class SyncState:
         self.warnings: list[Fault] = []
         self.got_further = False
         """Whether a part was acknowledged that the next attempt need not repeat."""
+        self.has_checked_all = False
+        """Whether the sync has looked for warnings in the whole catalog, and not only in an edit."""
+        self._was_known = facts.newest is not None or facts.has_error or facts.source.entry_version > 1
         self._store = store
         self._writes = Writes(lease, facts)
         self._freed: list[str] = []
@@ -56,7 +59,11 @@ class SyncState:
         self._writes.new_keys = {
             name: each for name, each in keys.items() if name not in self.facts.key_statuses
         }
-        self.facts = self.facts._replace(newest=new.revision, key_statuses=keys | self.facts.key_statuses)
+        facts = self.facts
+        others = [*facts.other_revisions, *filter(None, [facts.newest])]
+        self.facts = facts._replace(
+            newest=new.revision, other_revisions=others, key_statuses=keys | facts.key_statuses
+        )
 
     def look_up(self, identifier: str) -> None:
         """Adds to the facts any other catalog's claim on an id. At first they cover the entry's id only."""
@@ -103,6 +110,8 @@ class SyncState:
         facts, writes = self.facts, self._writes
         writes.facts, writes.verdict, writes.result = facts, verdict, result
         writes.contested = [*self._freed, *wanted]
+        if result and result.applied and not result.fault and not facts.refusal_code and self._was_known:
+            writes.resolves = Checked(facts.node_id, facts.catalog_id, with_warnings=self.has_checked_all)
         faults = filter(None, [result and result.fault, *self.warnings])
         writes.notes += [Note(facts.node_id, facts.catalog_id, fault) for fault in faults]
         try:

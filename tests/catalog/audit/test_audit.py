@@ -72,9 +72,8 @@ def test_each_kind_of_damage_is_named_and_only_repair_queues_it(world, search, m
     assert pushed_ids(world) == set()
 
     assert audit(world, "--all", "--repair", expect=1) == expected
-    assert world.sync() == {}
-    assert pushed_ids(world) == set(names) - {"fine"}
-    assert audit(world) == dict.fromkeys(names, "equal")
+    assert set(world.sync()) == pushed_ids(world) == set(names) - {"fine"}
+    assert (audit(world), world.sync()) == (dict.fromkeys(names, "equal"), {})
 
 
 def awkward_catalogs():
@@ -180,7 +179,6 @@ def test_a_lost_change_of_networks_is_found(world, search, mill):
 
 
 def test_a_push_that_is_still_queued_cannot_be_checked(world, search, mill):
-    mill.publish(goods("in-discovery"))
     mill.publish(goods("in-crawlerd"))
     world.sync()
     world.discovery.lags = True

@@ -37,8 +37,9 @@ def test_any_reply_is_read_or_refused(reply):
 
 @given(st.sets(st.text(min_size=1, max_size=4), max_size=160), st.text(max_size=4))
 def test_every_id_lies_in_exactly_one_range_and_no_request_can_reach_the_cap(names, stray):
-    expected = expectation.expect(catalog("c", [resource(name) for name in names]), has_wide_offers=False)
+    expected = expectation.expect([catalog("c", [resource(name) for name in names])], has_wide_offers=False)
     checks = expectation.checklist_on_sale("c", expected, (), (), NOW).checks
+    checks = [each for each in checks if each.rows.has_offer]
     for name in {*names, stray}:
         [check] = [
             c for c in checks if (c.rows.start or "") <= name and (c.rows.end is None or name < c.rows.end)
@@ -101,7 +102,7 @@ def test_a_mass_loss_needs_three_samples_and_half_of_those_that_can_be_checked(l
 
 
 SUBJECT = findings.Subject(
-    "n/c", 1, "n", "n/c", Delivery("row"), None, 0, 0, False, repairs=0, last_result=None
+    "n/c", 1, "n", "n/c", Delivery("row"), None, None, 0, False, repairs=0, last_finding=None
 )
 
 
@@ -115,5 +116,9 @@ SUBJECT = findings.Subject(
     ],
 )
 def test_damage_is_repaired_three_times_and_no_more(result, repairs, may_repair, expected):
-    decision = findings.decide(SUBJECT._replace(repairs=repairs), Finding(result, ""), may_repair=may_repair)
+    decision = findings.decide(
+        SUBJECT._replace(repairs=repairs, last_finding=Finding(result, "")),
+        Finding(result, ""),
+        may_repair=may_repair,
+    )
     assert (decision.remedy, decision.repairs, decision.fault and decision.fault.code) == expected

@@ -96,7 +96,7 @@ def test_when_a_full_begins_with_a_hide(changes, content, expected):
     given = facts(**{"claims": [pushed(types=A)], "newest": revision(2)} | changes)
     [step] = plan(given).steps
     packer = Packer(None, None, messages.PushIdentity("me", "", 10**7), ())
-    packing = packer.pack(
+    packing = packer._pack(
         replace(step, merge_base=None),
         SyncState(None, None, given),
         InMemory(None, step.revision, Whole(content)),
