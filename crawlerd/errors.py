@@ -29,6 +29,10 @@ class OverLimit(CrawlerdError):
     """A request that would exceed a documented limit. It may succeed later."""
 
 
+class Conflict(CrawlerdError):
+    """A request that the present state does not allow."""
+
+
 class Shortage(CrawlerdError):
     """This node lacks something for now, such as memory. That is never the fault of a job or of a server."""
 

@@ -9,13 +9,13 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _MAX_LINKS = 40
-_CANNOT_RENAME = (errno.EBUSY, errno.EPERM)
+_CANNOT_RENAME = (errno.EBUSY, errno.EPERM, errno.EXDEV)
 """The target is a mount point, as in a container, or another user's file in a sticky folder."""
 
 
@@ -23,8 +23,18 @@ def is_stdout(path: str) -> bool:
     return path in ("-", "/dev/stdout", "/dev/fd/1")
 
 
-def open_output(path: str) -> AbstractContextManager[BinaryIO]:
-    """A regular file is replaced only if the block ends without an exception. Streams are written directly."""
+def is_replaced(path: str) -> bool:
+    """Returns whether `open_output` would replace a file."""
+    return not is_stdout(path) and Path(path).is_file() and not _is_stream(Path(path))
+
+
+def open_output(
+    path: str, instead: Callable[[], str | None] = lambda: None
+) -> AbstractContextManager[BinaryIO]:
+    """A regular file is replaced only if the block ends without an exception. Streams are written directly.
+
+    `instead` is asked at the end. If it gives a path, the new file goes there and the old one stays.
+    """
     if is_stdout(path):
         return nullcontext(sys.stdout.buffer)
     if _is_stream(Path(path)):
@@ -33,8 +43,8 @@ def open_output(path: str) -> AbstractContextManager[BinaryIO]:
     if target.exists():
         os.close(os.open(target, os.O_WRONLY))  # a rename would replace even a write-protected file
         if not os.access(target.parent, os.W_OK):
-            return _copied_over(target)
-    return _renamed_over(target)
+            return _copied_over(target, instead)
+    return _renamed_over(target, instead)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -62,7 +72,7 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _renamed_over(target: Path) -> Iterator[BinaryIO]:
+def _renamed_over(target: Path, instead: Callable[[], str | None]) -> Iterator[BinaryIO]:
     prefix = f".{target.name[:50]}."
     _remove_leftovers(target.parent, prefix)
     temporary = target.with_name(f"{prefix}{secrets.token_hex(8)}.part")
@@ -75,6 +85,7 @@ def _renamed_over(target: Path) -> Iterator[BinaryIO]:
             file.flush()
             _copy_permissions(file.fileno(), target)
             os.fsync(file.fileno())
+            target = Path(instead() or target)
             try:
                 temporary.replace(target)
             except OSError as error:
@@ -87,10 +98,10 @@ def _renamed_over(target: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _copied_over(target: Path) -> Iterator[BinaryIO]:
+def _copied_over(target: Path, instead: Callable[[], str | None]) -> Iterator[BinaryIO]:
     with tempfile.TemporaryFile() as file:
         yield file
-        _copy(file, target)
+        _copy(file, Path(instead() or target))
 
 
 def _copy(file: BinaryIO, target: Path) -> None:

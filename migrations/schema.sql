@@ -688,7 +688,7 @@ CREATE TABLE crawlerd.crawl_run (
     deadline timestamptz,
     finished_at timestamptz,
     dataset text COLLATE "C" REFERENCES crawlerd.dataset,
-    -- A hash of the options that decide which pages the run can reach: its seeds, scope and patterns.
+    -- A hash of the options that say where the run starts and how far it goes.
     shape uuid,
     -- Rises whenever the plan is changed, so that workers read the plan again.
     edition integer NOT NULL DEFAULT 0,
@@ -697,6 +697,10 @@ CREATE TABLE crawlerd.crawl_run (
     frontier_pruned boolean NOT NULL DEFAULT false,
     -- The run is no longer shown, and its rows are being deleted.
     deleted boolean NOT NULL DEFAULT false,
+    -- A command started the run, and moves its dataset once the output is written.
+    by_command boolean NOT NULL DEFAULT false,
+    -- `bad_link` has the result of the run's link check.
+    links_stored boolean NOT NULL DEFAULT false,
     CONSTRAINT finished_runs_keep_no_secrets CHECK (state <> 'finished' OR credentials IS NULL)
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX crawl_run_running ON crawlerd.crawl_run (id) WHERE state = 'running';
@@ -760,7 +764,9 @@ CREATE TABLE crawlerd.robots (
     origin text COLLATE "C" PRIMARY KEY,
     body bytea NOT NULL,
     failure text NOT NULL,
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    -- A hash of the agent, timeout and allowed hosts of the runs that a refusal or a failure holds for. Else empty.
+    asker text NOT NULL DEFAULT ''
 );
 CREATE INDEX robots_by_expiry ON crawlerd.robots (expires_at);
 
@@ -783,7 +789,7 @@ CREATE TABLE crawlerd.result (
     source_hint text NOT NULL,
     anchor text NOT NULL,
     attempts integer NOT NULL,
-    -- `unreached` is a page of the dataset that the run no longer found.
+    -- `unreached` is a page that the run removes from its dataset.
     outcome text NOT NULL CHECK (outcome IN ('fetched', 'not_modified', 'filtered', 'skipped', 'failed', 'unreached')),
     -- Set if the result is one of the run's documents.
     change text CHECK (change IN ('new', 'changed', 'unchanged', 'removed')),
@@ -797,7 +803,7 @@ CREATE TABLE crawlerd.result (
 CREATE INDEX result_by_key ON crawlerd.result (run_id, key);
 CREATE INDEX result_by_document ON crawlerd.result (run_id, document_id, place);
 
--- A result's document, as that run fetched it. Rows are never updated, and are deleted with their run.
+-- A result's document, as that run fetched it. Rows are never updated. They go with their run, unless a dataset points at them.
 CREATE TABLE crawlerd.capture (
     run_id text COLLATE "C",
     key uuid,
@@ -819,7 +825,7 @@ CREATE TABLE crawlerd.capture (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX capture_by_page ON crawlerd.capture (run_id, loaded_by) WHERE loaded_by IS NOT NULL;
 
--- A copy of each final URL's last capture that was made without credentials. Rows are never pruned.
+-- A copy of each final URL's last capture that was made without credentials. webMetadataRetention prunes the rows.
 CREATE TABLE crawlerd.document (
     -- A hash of the URL, so that a URL of any length can be looked up.
     id uuid PRIMARY KEY,
@@ -834,28 +840,48 @@ CREATE TABLE crawlerd.document (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX document_by_content ON crawlerd.document (content_hash);
 
--- A copy of a dataset's last capture of each URL. The row outlives its run, and holds its blob.
+-- A dataset's pages. Each points at its last capture, which stays for as long as that.
 CREATE TABLE crawlerd.dataset_page (
     dataset text COLLATE "C" REFERENCES crawlerd.dataset,
     id uuid,
     url text NOT NULL,
-    content_hash text COLLATE "C" NOT NULL,
-    size bigint NOT NULL,
-    fetched_at timestamptz NOT NULL,
-    fields text NOT NULL,
-    blob bytea,
     -- The frontier key of the URL that led to the page.
     key uuid NOT NULL,
     -- The `shape` of each run that has reached the page.
     shapes uuid[] NOT NULL,
-    seen_at timestamptz NOT NULL,
+    kind text NOT NULL,
+    run_id text COLLATE "C" NOT NULL,
+    capture_key uuid NOT NULL,
+    -- The whole runs in a row that found no link to the page.
+    misses integer NOT NULL DEFAULT 0,
     PRIMARY KEY (dataset, id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX dataset_page_by_capture ON crawlerd.dataset_page (run_id, capture_key);
+
+-- Each step in which a dataset took a run's results. A run that goes on, or whose removals are allowed, has several.
+CREATE TABLE crawlerd.dataset_move (
+    dataset text COLLATE "C" REFERENCES crawlerd.dataset ON DELETE CASCADE,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    run_id text COLLATE "C" NOT NULL,
+    run_started_at timestamptz NOT NULL,
+    after_place bigint NOT NULL,
+    last_place bigint NOT NULL,
+    PRIMARY KEY (dataset, number)
+);
+
+-- The links that an ended run found broken or could not check, with the broken ones first.
+CREATE TABLE crawlerd.bad_link (
+    run_id text COLLATE "C" REFERENCES crawlerd.crawl_run ON DELETE CASCADE,
+    place bigint,
+    is_broken boolean NOT NULL,
+    -- JSON: a crawlerd.site.BadLink.
+    link text NOT NULL,
+    PRIMARY KEY (run_id, place)
+);
 
 -- lz4 is faster than the default compression, but some builds of Postgres lack it.
 DO $$ BEGIN
     ALTER TABLE crawlerd.capture ALTER fields SET COMPRESSION lz4;
     ALTER TABLE crawlerd.document ALTER fields SET COMPRESSION lz4;
-    ALTER TABLE crawlerd.dataset_page ALTER fields SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL;
 END $$;

@@ -34,7 +34,7 @@ PURE = """
     site.parse.links  site.parse.metadata  site.parse.references  site.parse.resolver  site.parse.structured
     site.parse.xhtml
     site.content.changes  site.content.main_content  site.content.markdown
-    site.options.patterns
+    site.options.logins  site.options.patterns
     site.output.file_names  site.output.surt
 """.split()  # noqa: SIM905
 """Modules that do no I/O. Each may import only the others, and what PURE_LIBRARIES names."""

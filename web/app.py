@@ -8,7 +8,7 @@ from falcon import Request, Response
 
 from crawlerd.blobs import BucketUnavailable
 from crawlerd.db.database import DatabaseUnavailable
-from crawlerd.errors import OverLimit
+from crawlerd.errors import Conflict, OverLimit
 
 from . import catalog_routes, console, documents, export, openapi, probes, runs
 from .access import Access, is_console
@@ -75,6 +75,8 @@ def _as_refusal(req: Request, error: Exception) -> Refusal:
         return error
     if isinstance(error, OverLimit):
         return Refusal(429, str(error), headers={"Retry-After": "1"})
+    if isinstance(error, Conflict):
+        return Refusal(409, str(error))
     if isinstance(error, falcon.HTTPError):
         return _from_falcon(req, error)
     if isinstance(error, BucketUnavailable):

@@ -13,7 +13,7 @@ from crawlerd.site.fetch.credentials import Cookie
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
 from crawlerd.site.options.kinds import MAX_ITEMS, Kind
 from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
-from crawlerd.site.options.table import BY_NAME, OPTIONS, Chosen, apply, no_looser_than
+from crawlerd.site.options.table import ALL_LINKS, BY_NAME, OPTIONS, Chosen, apply, no_looser_than
 from crawlerd.text import printable
 
 from .replies import Refusal, bad_value, read_body, read_object
@@ -48,7 +48,7 @@ def read_keys(req: Request, keys: Mapping[str, type], limit: int) -> dict[str, A
     return {name: value for name, value in given.items() if value is not None}
 
 
-def plan_from_body(req: Request, node: Config) -> Plan:
+def plan_from_body(req: Request, node: Config, run_id: str = "") -> Plan:
     """Makes hermes' checks in hermes' order, and then those of the other keys."""
     given = DEFAULTS | read_keys(req, CRAWL_KEYS, MAX_CRAWL_BYTES)
     _require_a_start(given)
@@ -59,7 +59,11 @@ def plan_from_body(req: Request, node: Config) -> Plan:
             value = [each for each in value if each is not None]
         if value != []:
             chosen[name] = parse_value(name, BY_NAME[name].json_kind, value)
-    return plan_from_chosen(chosen, node)
+    if "name" in chosen or chosen.get(
+        "check_links"
+    ):  # hermes has neither, so its cap on links does not apply.
+        chosen.setdefault("max_links", ALL_LINKS)
+    return plan_from_chosen(chosen, node, run_id)
 
 
 def parse_value(name: str, kind: Kind, value: object) -> object:

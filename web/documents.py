@@ -18,14 +18,8 @@ from crawlerd.site.store import document_id
 from crawlerd.text import is_printable
 
 from .context import Context
-from .replies import TEXT, Refusal, bad_value, page_size, param, send_json
+from .replies import TEXT, Refusal, bad_value, check_params, page_size, param, place_cursor, send_json
 from .runs import find_run
-
-
-def _place_cursor(req: Request) -> int:
-    if not re.fullmatch("[0-9]{0,18}", cursor := param(req, "cursor")):
-        raise Refusal(400, "cursor must be the `next` of an earlier page", detail="cursor: expected digits")
-    return int(cursor or 0)
 
 
 def wanted_changes(req: Request) -> list[str]:
@@ -89,7 +83,8 @@ class _Documents:
         send_body(resp, document)
 
     def on_get_of_run(self, req: Request, resp: Response, id: str) -> None:
-        run, limit, after = find_run(self._context, id), page_size(req), _place_cursor(req)
+        check_params(req, "limit", "cursor", "change")
+        run, limit, after = find_run(self._context, id), page_size(req), place_cursor(req)
         wanted = ResultFilter.documents(run.id, wanted_changes(req))
         pager = Pager(self._database, wanted, bodies=False, after=after, size=limit)
         documents = [each.to_json() | {"change": each.change} for _, each in pager.next_page()]

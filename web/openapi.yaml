@@ -107,6 +107,11 @@ components:
         skip_noindex: *flag
         requisites: *flag
         check_links: *flag
+        internal_only: *flag
+        accept: {<<: *texts, description: The statuses that a link check counts as working.}
+        keep_to_scope: {type: boolean, default: false, description: Leaves out what a link's redirect leads to outside the scope.}
+        expect: {type: string, description: A CSS selector. The first page without a match ends the run.}
+        allow_removals: {type: boolean, default: false, description: Lets the run remove over a fifth of its dataset.}
         render: {enum: [never, auto, always], default: never}
         wait_for: {type: string, description: A CSS selector.}
         structured_data: *flag
@@ -116,7 +121,7 @@ components:
         include: {<<: *texts, maxItems: 100, description: "RE2 patterns. If there are any, a link must match one."}
         exclude: {<<: *texts, maxItems: 100, description: RE2 patterns that no followed link may match.}
         max_host_errors: {type: integer, description: Failures in a row after which a host is skipped.}
-        max_links: {type: integer, minimum: 1, description: Links taken from a page. The node's limit applies if it is lower.}
+        max_links: {type: integer, minimum: 1, description: "Links taken from a page. The default is 500, and all for a dataset or a link check."}
         delay: {type: string, description: "Between requests to a site, up to 1m. The node's delay applies if it is longer."}
         concurrency: {type: integer, minimum: 1, maximum: 1024, description: The node's limit applies if it is lower.}
         timeout: {type: string, description: For one attempt. The node's timeout applies if it is shorter.}
@@ -148,7 +153,7 @@ components:
         duration_ms: *count
         stopped_by:
           enum: ["", frontier_drained, max_pages, max_bytes, max_duration, repeated_fetch_failures, cancelled, seed_error,
-                 frontier_error]
+                 frontier_error, login_lost]
         errors:
           type: array
           maxItems: 100
@@ -168,6 +173,8 @@ components:
         notes: *counts
         changes: *counts
         requisites: *count
+        held_removals: *count
+        last_failure: *text
         waiting: {type: string, description: Why no node is working on the run.}
         name: {type: string, description: The dataset.}
         started_at: *time
@@ -371,7 +378,7 @@ paths:
       tags: [web]
       requestBody: *crawl
       responses:
-        <<: &starting {<<: *guarded, "400": *error, "429": *error}
+        <<: &starting {<<: *guarded, "400": *error, "409": *error, "429": *error}
         "200": {description: The run has ended., content: {application/json: {schema: {$ref: "#/components/schemas/CrawlResult"}}}}
         "504": *error
   /v1/fetch:
@@ -386,11 +393,16 @@ paths:
         "200": {description: The result of the fetch. A failed fetch is also 200., content: {application/json: {schema: {$ref: "#/components/schemas/FetchResult"}}}}
         "504": *error
   /v1/runs:
-    post: {summary: Start a run without waiting, tags: [web], requestBody: *crawl, responses: {<<: *starting, "202": *run}}
+    post:
+      summary: Start a run without waiting
+      tags: [web]
+      parameters: [{name: Idempotency-Key, in: header, description: A repeat gives the same run., schema: {type: string, maxLength: 255}}]
+      requestBody: *crawl
+      responses: {<<: *starting, "202": *run, "422": *error}
     get:
       summary: List runs, newest first
       tags: [web]
-      parameters: [*limit, *cursor]
+      parameters: [*limit, *cursor, {name: name, in: query, description: A dataset., schema: *text}]
       responses:
         <<: *guarded
         "200":
@@ -408,6 +420,8 @@ paths:
     delete: {summary: Cancel a run, tags: [web], responses: *one_run}
   /v1/runs/{id}/cancel:
     post: {summary: Cancel a run, tags: [web], parameters: [*id], responses: *one_run}
+  /v1/runs/{id}/allow-removals:
+    post: {summary: Remove the pages that a run has held back, tags: [web], parameters: [*id], responses: {<<: *one_run, "409": *error}}
   /v1/runs/{id}/documents:
     get:
       summary: A run's documents, in the order in which they finished
@@ -427,7 +441,7 @@ paths:
     get:
       summary: The links of a run with `check_links` that are broken, or could not be checked
       tags: [web]
-      parameters: [*id]
+      parameters: [*id, *limit, *cursor]
       responses:
         <<: *finding
         "200":
@@ -439,6 +453,7 @@ paths:
                 required: [state, bad_links]
                 properties:
                   state: *text
+                  next: *text
                   bad_links:
                     type: array
                     items:
@@ -456,18 +471,51 @@ paths:
       parameters:
         - *id
         - *change
-        - {name: format, in: query, schema: {enum: [jsonl, ndjson, warc, warc.gz, wacz], default: jsonl}}
-        - {name: content, in: query, description: For JSON Lines. The default is the run's., schema: {enum: [markdown, text]}}
-        - {name: select, in: query, schema: *selector}
-        - {name: drop, in: query, schema: *drop}
-        - {name: fields, in: query, schema: *fields}
-      responses:
+        - &format {name: format, in: query, schema: {enum: [jsonl, ndjson, warc, warc.gz, wacz], default: jsonl}}
+        - &content {name: content, in: query, description: For JSON Lines. The default is the run's., schema: {enum: [markdown, text]}}
+        - &select {name: select, in: query, schema: *selector}
+        - &drop_parameter {name: drop, in: query, schema: *drop}
+        - &fields_parameter {name: fields, in: query, schema: *fields}
+      responses: &export
         <<: *finding
         "200":
           description: What the run has so far. X-Run-State says whether it had finished.
           content: {application/x-ndjson: {}, application/warc: {}, application/wacz: {}}
         "410": *error
         "429": *error
+  /v1/datasets:
+    get:
+      summary: List the datasets
+      tags: [web]
+      responses:
+        <<: *finding
+        "200":
+          description: All of them, by name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [datasets]
+                properties:
+                  datasets:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, pages, runs]
+                      properties: {name: *text, pages: *count, runs: *count, keep_seconds: {type: [number, "null"]},
+                                   last_run: &maybe_text {type: [string, "null"]}, last_run_at: *maybe_text, as_of_run: *maybe_text}
+  /v1/datasets/{name}/export:
+    get:
+      summary: A dataset's pages, as one stream. X-As-Of-Run names the run to ask for changes since.
+      tags: [web]
+      parameters: [&dataset {<<: *id, name: name}, *format, *content, *select, *drop_parameter, *fields_parameter]
+      responses: *export
+  /v1/datasets/{name}/changes:
+    get:
+      summary: A dataset's changes since a run, oldest first
+      tags: [web]
+      parameters: [*dataset, {name: since, in: query, required: true, schema: *text}, *format, *content, *select, *drop_parameter, *fields_parameter]
+      responses: *export
   /v1/documents:
     get:
       summary: A document by its final URL
@@ -557,6 +605,8 @@ paths:
     get: {<<: *view, summary: One run, parameters: [*id]}
   /console/runs/{id}/cancel:
     post: {<<: *action, summary: Cancel a run, parameters: [*id]}
+  /console/runs/{id}/allow-removals:
+    post: {<<: *action, summary: Remove the pages that a run has held back, parameters: [*id]}
   /console/runs/{id}/go-on:
     get: {<<: *view, summary: A redirect to the run, parameters: [*id]}
     post: {<<: *action, summary: Continue a run that stopped at a limit, parameters: [*id]}

@@ -1,8 +1,12 @@
 """Reads requests and writes replies in the way that clients of ONIX's crawler and of hermes expect."""
 
+import re
+
 import orjson
 from falcon import Request, Response
 from gunicorn.http.errors import ParseException
+
+from crawlerd.text import printable
 
 TEXT = "text/plain; charset=utf-8"
 
@@ -74,6 +78,20 @@ def read_object(body: bytes) -> dict[str, object]:
 def param(req: Request, name: str) -> str:
     """Returns the first value of a query parameter, as Go does, or an empty string."""
     return next(iter(req.get_param_as_list(name) or ()), "")
+
+
+def check_params(req: Request, *known: str) -> None:
+    """A filter that is ignored would give more than the caller thinks it has asked for."""
+    for name in req.params.keys() - set(known):
+        raise bad_value(
+            f"{printable(name, 50)}: unknown parameter; this route takes {', '.join(known) or 'none'}"
+        )
+
+
+def place_cursor(req: Request) -> int:
+    if not re.fullmatch("[0-9]{0,18}", cursor := param(req, "cursor")):
+        raise Refusal(400, "cursor must be the `next` of an earlier page", detail="cursor: expected digits")
+    return int(cursor or 0)
 
 
 def page_size(req: Request, default: int = 100, most: int = 1000) -> int:

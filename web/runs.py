@@ -7,13 +7,15 @@ from typing import Any
 from falcon import App, Request, Response
 
 from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.sql import as_json, to_column
+from crawlerd.ids import fingerprint
 from crawlerd.site.config import Budget, config_from
-from crawlerd.site.durable import runs
+from crawlerd.site.durable import plans, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
 from crawlerd.site.options.plan import CrawlOptions, Plan
-from crawlerd.site.postgres import links, results, store
+from crawlerd.site.postgres import datasets, links, results, store
 from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.run.visit import unfetched
 from crawlerd.site.store import Stats
@@ -21,12 +23,13 @@ from crawlerd.site.store import Stats
 from .context import Context
 from .crawl_request import plan_from_body, read_keys
 from .proxy import public_path
-from .replies import Refusal, page_size, param, send_json
+from .replies import Refusal, bad_value, check_params, page_size, param, place_cursor, send_json
 
 MAX_FETCH_BYTES = 64 * 1024
 FETCH_SECONDS = 150
 """Time for robots.txt and the page to use up all their attempts."""
 
+_LONGEST_IDEMPOTENCY_KEY = 255
 _FETCH_KEYS = (
     *("outcome", "url", "status", "status_text", "content_type", "content_hash", "etag", "last_modified"),
     *("not_modified", "filtered", "body_truncated", "bytes", "elapsed_ms", "reason"),
@@ -41,6 +44,11 @@ def _found(run: Run | None) -> Run:
     if run is None:
         raise Refusal(404, "no run with that id")
     return run
+
+
+def _asked_for(plan: Plan) -> str:
+    """Returns the options as JSON, without the budgets, which a resume may have changed since."""
+    return as_json(plans.to_json(plan)[0]["options"])
 
 
 class _Runs:
@@ -74,14 +82,25 @@ class _Runs:
         send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
 
     def on_post(self, req: Request, resp: Response) -> None:
-        plan = plan_from_body(req, self._config)
-        self._database.transact(lambda db: runs.start(db, plan))
+        key = req.get_header("Idempotency-Key") or ""
+        if len(key) > _LONGEST_IDEMPOTENCY_KEY:
+            raise bad_value(f"Idempotency-Key: expected at most {_LONGEST_IDEMPOTENCY_KEY} characters")
+        plan = plan_from_body(
+            req, self._config, fingerprint("idempotency", key).replace("-", "") if key else ""
+        )
+        self._database.transact(lambda db: runs.start_once(db, plan))
+        stored = runs.plan_of(self._database, plan.run_id, self._config) if key else None
+        if stored and _asked_for(stored) != _asked_for(plan):
+            raise Refusal(422, "that Idempotency-Key was used for another request")
         resp.location = public_path(f"/v1/runs/{plan.run_id}")
         send_json(resp, find_run(self._context, plan.run_id).to_json(), 202)
 
     def on_get(self, req: Request, resp: Response) -> None:
+        check_params(req, "limit", "cursor", "name")
         limit = page_size(req)
-        found = runs.newest(self._database, param(req, "cursor"), limit + 1)
+        found = runs.newest(
+            self._database, param(req, "cursor"), limit + 1, to_column(param(req, "name")) or None
+        )
         more = {"next": found[limit - 1].id} if len(found) > limit else {}
         send_json(resp, {"runs": [run.to_json() for run in found[:limit]], **more})
 
@@ -94,9 +113,21 @@ class _Runs:
         plan = runs.plan_of(self._database, run.id, self._config)
         if plan is None or not plan.options.check_links:
             raise Refusal(409, "that run was started without check_links")
+        check_params(req, "limit", "cursor")
+        after, limit = place_cursor(req), page_size(req) if req.params else None
         with self._context.waiting():
-            found = links.bad_links(self._database, plan)
-        send_json(resp, {"state": run.state, "bad_links": [each.to_json() for each in found]})
+            found = links.bad_links(self._database, plan, after, limit)
+        more = {"next": str(after + limit)} if limit and after + limit < found.total else {}
+        send_json(resp, {"state": run.state, "bad_links": [each.to_json() for each in found.links], **more})
+
+    def on_post_allow_removals(self, req: Request, resp: Response, id: str) -> None:
+        run = find_run(self._context, id)
+        self._database.transact(lambda db: runs.allow_removals(db, run))
+        self.on_get_one(req, resp, id)
+
+    def on_get_datasets(self, req: Request, resp: Response) -> None:
+        check_params(req)
+        send_json(resp, {"datasets": [each.to_json() for each in datasets.listing(self._database)]})
 
     def on_delete_one(self, req: Request, resp: Response, id: str) -> None:
         runs.cancel(self._database, id)
@@ -139,5 +170,6 @@ def add_routes(app: App[Any, Any], context: Context) -> None:
     app.add_route("/v1/runs/{id}", resource, suffix="one")
     app.add_route("/v1/runs/{id}/cancel", resource, suffix="cancel")
     app.add_route("/v1/runs/{id}/links", resource, suffix="links")
-    for name in ("crawl", "fetch", "stats"):
+    app.add_route("/v1/runs/{id}/allow-removals", resource, suffix="allow_removals")
+    for name in ("crawl", "fetch", "stats", "datasets"):
         app.add_route(f"/v1/{name}", resource, suffix=name)

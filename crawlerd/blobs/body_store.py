@@ -54,7 +54,7 @@ class BodyStore:
         return Packed(packed.hash, None, StoredObject(self._location, name, len(packed.content)))
 
     def probe(self) -> None:
-        """Writes, reads and deletes one object. Raises BucketUnavailable if any of the three fails."""
+        """Writes, reads and deletes one object, and reads it again. Raises BucketUnavailable if any step fails."""
         store, content = store_at(self._location), secrets.token_bytes(32)
         probe = StoredObject(self._location, f"doctor-{secrets.token_hex(8)}", len(content))
         store.write(probe.name, content)
@@ -63,6 +63,11 @@ class BodyStore:
                 raise BucketUnavailable(self._location, "it did not return what was written")
         finally:
             store.delete([probe.name])
+        try:
+            store.read([probe])
+        except BucketUnavailable:
+            cause = "it refuses to say that an object is missing; on S3, allow s3:ListBucket"
+            raise BucketUnavailable(self._location, cause) from None
 
     def _note_failure(self, error: BucketUnavailable) -> None:
         with self._lock:

@@ -19,7 +19,7 @@ from crawlerd.site.local.crawler import Crawl, Crawler
 from crawlerd.site.options.kinds import with_scheme
 from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
 from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
-from crawlerd.site.output.writer import Write, defaults_for
+from crawlerd.site.output.writer import Write, defaults_for, is_archive
 from crawlerd.site.report.result import Result
 from crawlerd.site.store import ForgetfulStore
 from crawlerd.text import without_credentials
@@ -60,7 +60,7 @@ def crawl(
     as_json: bool,
     **typed: Typed,
 ) -> None:
-    """Crawl web sites politely, following links. Exits 1 if nothing was fetched, it was stopped or a link is broken."""
+    """Crawl web sites politely, following links. Exits 1 if the crawl is empty or partial, or a link is broken."""
     settings = common.load_settings(config, workers=workers)
     chosen = crawl_flags.parse(typed)
     if chosen.get("cookies") == []:
@@ -88,10 +88,9 @@ def crawl(
 
 
 def _succeeded(result: Result) -> bool:
-    if any(link.state == "broken" for link in result.bad_links):
+    if any(link.state == "broken" for link in result.bad_links) or result.is_incomplete_check:
         return False
-    has_pages = result.fetched + result.not_modified > 0
-    return has_pages and result.stopped_by not in ("", "cancelled", "repeated_fetch_failures")
+    return result.fetched + result.not_modified > 0 and not result.is_partial and not result.held_removals
 
 
 def _seeds(urls: Sequence[str], seeds_file: str | None) -> list[str]:
@@ -120,7 +119,10 @@ def _check_output(chosen: Chosen, output: Output, *, is_durable: bool) -> None:
 
 def _plan(chosen: Chosen, settings: Settings, output: Output) -> Plan:
     defaults = defaults_for(output.path or "", CrawlOptions())
-    options, config = apply({**whole_site_defaults(), **chosen}, defaults, config_from(settings))
+    every_type = {"content_types": ["*/*"]} if is_archive(output.path or "") else {}
+    options, config = apply(
+        {**whole_site_defaults(), **every_type, **chosen}, defaults, config_from(settings)
+    )
     shape_of(options).check()
     if not options.seeds and not options.sitemaps:
         raise click.UsageError("give a URL, --seeds-file or --sitemap")

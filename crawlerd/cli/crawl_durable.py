@@ -1,5 +1,6 @@
 """The part of `crawlerd crawl` that starts or resumes a run in the database."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -21,12 +22,12 @@ from crawlerd.site.durable.whole_run import BodiesGone
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import BY_NAME, Chosen, Part, apply
 from crawlerd.site.output.writer import Write, defaults_for
-from crawlerd.site.postgres import links, results
+from crawlerd.site.postgres import datasets, links, results
 from crawlerd.site.render import setup
-from crawlerd.site.report.result import Result
+from crawlerd.site.report.result import INTERRUPTIONS, Result
 from crawlerd.text import printable
 
-_CREDENTIALS = ("headers", "cookies")
+_AMENDABLE = ("headers", "cookies", "allow_removals")
 
 
 def start(plan: Plan, settings: Settings, output: Output) -> Result:
@@ -36,41 +37,45 @@ def start(plan: Plan, settings: Settings, output: Output) -> Result:
 
     # The run starts once the output is open, so that a bad path leaves no run behind.
     def work(write: Write | None) -> Result:
-        with database.direct() as session:
-            superseded = session.transact(lambda db: runs.start(db, plan))
+        session.transact(lambda db: runs.start(db, plan, by_command=True))
         common.log.info("run %s", plan.run_id)
-        for run_id in superseded:
-            common.log.warning(
-                "this cancels the dataset's unfinished run; the changes that it saw are in: crawlerd export --run %s",
-                run_id,
-            )
         return _work(settings, database, plan.run_id, write)
 
-    with common.open_database(settings) as database:
+    with common.open_database(settings) as database, database.direct() as session:
         retention = common.with_stored_retentions(settings, database).web_retention
         plan.config = replace(plan.config, retention=retention)
-        return output.fill(plan.options, work)
+        return _deliver(session, plan, lambda: output.fill(plan.options, work))
 
 
 def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> Result:
     amended = {name: value for name, value in chosen.items() if not BY_NAME[name].shapes_output}
-    if not all(BY_NAME[name].part is Part.BUDGET or name in _CREDENTIALS for name in amended):
+    if not all(BY_NAME[name].part is Part.BUDGET or name in _AMENDABLE for name in amended):
         raise click.UsageError(
             "--resume goes on with the run's own URLs and options; it takes only new budgets, headers and cookies"
         )
     BodyStore(settings.web_body_store).require_extra()
 
     def work(write: Write | None) -> Result:
-        with database.direct() as session:
-            _go_on(session, run, plan, amended)
+        if "allow_removals" in amended:
+            session.transact(lambda db: runs.allow_removals(db, run, by_command=True))
+        _go_on(session, run, plan, amended)
         return _work(settings, database, run_id, write)
 
-    with common.open_database(settings) as database:
-        with database.direct() as session:
-            run, plan = _stored(session, run_id, settings)
-            _check_bodies(session, run, output)
+    with common.open_database(settings) as database, database.direct() as session:
+        run, plan = _stored(session, run_id, settings)
+        _check_bodies(session, run, output)
         options, _ = apply(chosen, defaults_for(output.path or "", plan.options), plan.config)
-        return output.fill(options, work)
+        return _deliver(session, plan, lambda: output.fill(options, work))
+
+
+def _deliver(session: Session, plan: Plan, crawl_and_write: Callable[[], Result]) -> Result:
+    """Moves the dataset only once the output is in place, so that a failure repeats changes and loses none."""
+    if name := plan.options.name:
+        runs.hold_dataset(session, name)
+    result = crawl_and_write()
+    if name and result.stopped_by not in INTERRUPTIONS and not result.partial_output:
+        session.transact(lambda db: datasets.move(db, name, plan.run_id))
+    return result
 
 
 def _stored(session: Session, run_id: str, settings: Settings) -> tuple[Run, Plan]:
@@ -131,5 +136,5 @@ def _work(settings: Settings, database: Database, run_id: str, write: Write | No
         result: Result = one_crawl.work(settings, database, run_id, write, watch)
     plan = runs.plan_of(database, run_id, config_from(settings))
     if plan and plan.options.check_links and result.stopped_by:
-        return replace(result, bad_links=links.bad_links(database, plan))
+        return replace(result, bad_links=links.bad_links(database, plan).links, checked_links=True)
     return result

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from crawlerd.cli import common
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.content.changes import REAL_CHANGES
-from crawlerd.site.model.document import Document
+from crawlerd.site.model.document import Document, once_for_each_folder
 from crawlerd.site.options.plan import CrawlOptions
 from crawlerd.site.output.file_types import FILE_TYPES
 from crawlerd.site.output.folder import IN_THE_WAY
-from crawlerd.site.output.writer import Write, Writer, writer_for
+from crawlerd.site.output.writer import Write, Writer, is_archive, writer_for
 from crawlerd.site.report.result import Result
 
 OUTPUT_HELP = (
@@ -34,12 +34,17 @@ class Output(NamedTuple):
         return [*arguments, "--only-changes"] if self.only_changes else arguments
 
     def fill(self, options: CrawlOptions, work: Callable[[Write | None], Result]) -> Result:
-        """Runs `work` with a function that writes documents. If no page was fetched, the old file is kept."""
+        """Runs `work` with a function that writes documents. An old file stays if the crawl is empty or partial."""
         if not self.path:
             return work(None)
+        # An archive needs every URL for replay, and a dataset's feed must match the dataset.
+        keeps_copies = not options.drop_copies or bool(options.name) or is_archive(self.path)
+        is_original = once_for_each_folder()
 
         def write(document: Document) -> None:
-            if not self.only_changes or document.change in REAL_CHANGES:
+            if (keeps_copies or is_original(document)) and (
+                not self.only_changes or document.change in REAL_CHANGES
+            ):
                 writer.write(document)
 
         with writer_for(self.path, options) as writer:
@@ -47,6 +52,8 @@ class Output(NamedTuple):
             if not (result.fetched or result.not_modified or writer.count):
                 writer.discard()
                 common.say("No page was fetched, so the output was not written.", err=True)
+            elif result.is_partial and (beside := writer.keep_old_file()):
+                result = replace(result, partial_output=beside)
         if writer.without_body:
             raise CrawlerdError(
                 f"{self.path} lacks the bodies of {common.counted(writer.without_body, 'page')},"

@@ -9,13 +9,14 @@ from crawlerd.cli import common
 from crawlerd.cli.crawl_output import Output
 from crawlerd.cli.progress import progress_bar
 from crawlerd.site.model.causes import Cause, Note
-from crawlerd.site.report.result import Result
+from crawlerd.site.report.result import INTERRUPTIONS, Result
 
 _CUT_SHORT = {
     "max_pages": "The page budget ended the crawl with {left} URLs left. Raise --max-pages, or use -1 for no limit.",
     "max_bytes": "The byte budget ended the crawl with {left} URLs left. Raise --max-bytes.",
     "max_duration": "The time budget ended the crawl with {left} URLs left. Raise --max-duration.",
     "repeated_fetch_failures": "The crawl gave up after many failures in a row, with {left} URLs left.",
+    "login_lost": "The crawl stopped with {left} URLs left, since a page lacks the element of --expect.",
     "cancelled": "The crawl was stopped with {left} URLs left. With --durable, a crawl can be resumed.",
 }
 _LARGER_BUDGET = {
@@ -66,11 +67,20 @@ def summarise(result: Result, output: Output, *, resume_flags: Sequence[str] | N
             "notes": result.notes,
             "changes": result.changes,
             "requisites": result.requisites,
+            "held_removals": result.held_removals,
+            "last_failure": result.last_failure,
+            "partial_output": result.partial_output,
             "bad_links": [each.to_json() for each in result.bad_links],
         }
         common.print_json(result.to_json() | more, err=to_stderr)
         return
-    lines = [*_counts(result), *_notes(result), *_bad_links(result), *_ending(result, resume_flags)]
+    lines = [
+        *_counts(result),
+        *_notes(result),
+        *_bad_links(result),
+        *_ending(result, resume_flags),
+        *_outcome(result, output),
+    ]
     if not output.path:
         lines.append("No file was written; add --output FILE for that.")
     for line in lines:
@@ -115,12 +125,30 @@ def _bad_links(result: Result) -> Iterator[str]:
                 yield f"    and on {link.linked_from_count - _REFERRERS_SHOWN} more"
 
 
+def _outcome(result: Result, output: Output) -> Iterator[str]:
+    if result.is_incomplete_check:
+        yield "The link check is not complete: a limit kept it from seeing every link."
+    if result.held_removals:
+        yield (
+            f"{result.held_removals} pages seem gone, which is over a fifth of the dataset, so none was removed."
+            " If they are gone, crawl again with --allow-removals."
+        )
+    if result.partial_output:
+        yield f"The crawl is partial, so {output.path} is left as it was. The part is in {result.partial_output}."
+    elif result.is_partial and result.stopped_by not in INTERRUPTIONS:
+        yield "The crawl is partial: the site failed for over a fifth of its pages."
+
+
 def _ending(result: Result, resume_flags: Sequence[str] | None) -> Iterator[str]:
     left = result.enqueued - result.finished
     resume = ["crawlerd", "crawl", "--resume", result.run_id, *(resume_flags or ())]
     if not result.stopped_by:
         yield f"Paused with {left} URLs left. To go on: {shlex.join(resume)}"
-    elif result.stopped_by in _CUT_SHORT and (left or result.stopped_by == "repeated_fetch_failures"):
+    elif result.stopped_by in _CUT_SHORT and (
+        left or result.stopped_by in ("repeated_fetch_failures", "login_lost")
+    ):
         yield _CUT_SHORT[result.stopped_by].format(left=left)
+        if result.last_failure:
+            yield f"The last failure was {result.last_failure}."
         if resume_flags is not None and result.stopped_by in _LARGER_BUDGET:
             yield f"To go on: {shlex.join([*resume, *_LARGER_BUDGET[result.stopped_by]])}"

@@ -137,6 +137,7 @@ class Settings:
     web_host_burst: int = _key(2, v.or_default(v.whole(1)), "CRAWLER_HOST_BURST")
     web_browser: str = _key("", v.text)
     web_retention: float = _key(72 * 3600, v.duration)
+    web_metadata_retention: float = _key(0, v.duration)
     web_body_store: str = _key("", v.body_store)
 
     given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)

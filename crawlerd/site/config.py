@@ -82,7 +82,8 @@ class Config:
         return True
 
     def allows_content_type(self, content_type: str) -> bool:
-        return parse_content_type(content_type)[0] in self._content_types
+        media_type = parse_content_type(content_type)[0]
+        return not self._content_types.isdisjoint((media_type, f"{media_type.partition('/')[0]}/*", "*/*"))
 
     def http_client(self, resolver: Callable[[str], Sequence[str]] = system_resolver) -> Client:
         """Returns a client with this config's address guard and proxy. `resolver` gives a name's addresses."""
@@ -92,7 +93,7 @@ class Config:
 
     @cached_property
     def _content_types(self) -> frozenset[str]:
-        return frozenset(parse_content_type(each)[0] for each in self.content_types) - {""}
+        return frozenset(each.partition(";")[0].strip().lower() for each in self.content_types) - {""}
 
     def _problems(self) -> Iterator[str]:
         agent = self.user_agent

@@ -12,8 +12,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -161,6 +161,16 @@ def serve() -> None:
         while requests.peek(1):
             replies.write(_pickled_result(*pickle.load(requests)))
             replies.flush()
+
+
+@contextmanager
+def cpu_limit(seconds: float) -> Iterator[None]:
+    """Gives one step of a helper's call a limit of its own."""
+    left, _ = signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, left)
 
 
 def _pickled_result(call: Callable[[], object], limits: Limits) -> bytes:

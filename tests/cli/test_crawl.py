@@ -89,7 +89,7 @@ def test_seeds_and_cookies_as_people_save_them(host, tmp_path):
     sent = {
         (r.path, r.headers["cookie"], r.headers["x-token"], r.headers["user-agent"]) for r in host.log[1:]
     }
-    assert sent == {(path, "id=secret", "secret", "mine/1") for path in ("/a", "/b")}
+    assert sent == {(path, "id=secret", "secret", "mine/1") for path in ("/a", "/b", "/sitemap.xml")}
     assert "secret" not in done.stdout + done.stderr
 
 
@@ -116,11 +116,11 @@ def test_a_durable_crawl_resumes_and_repeats_only_what_was_in_flight(host, dsn, 
 
     assert "151 fetched" in crawlerd("crawl", "--resume", run_id, "-o", out, **env).stdout
     assert len({line["url"] for line in lines(out)}) == len(lines(out)) == 151
-    assert len(pages_requested(host)) <= 151 + (stop == signal.SIGKILL)
+    assert len(pages_requested(host)) <= 152 + (stop == signal.SIGKILL)
 
     host.log.clear()
     crawlerd("crawl", seed, *LOCAL, "--durable", "-o", out, **env)
-    assert Counter(request.status for request in host.log) == {304: 151}
+    assert Counter(request.status for request in host.log) == {304: 151, 404: 1}
     assert {(line["change"], "body" in line) for line in lines(out)} == {("unchanged", True)}
 
 

@@ -146,7 +146,7 @@ def a_fetchers_round(db):
 def test_a_fetcher_reads_only_the_rows_of_its_own_jobs(filled, world, costs):
     a_fetchers_round(world.database)
     keys = [hashlib.md5(str(number).encode()).hexdigest() for number in range(1, 33)]
-    world.database.rows(datasets.SQL["advance"], {"run_ids": ["run"] * 32, "keys": keys})
+    datasets.read_rows(world.database, [datasets.PageId("docs", key) for key in keys])
     assert above(costs, ROWS) == ""
 
 

@@ -114,7 +114,7 @@ def crawl(engine, host):
             )
             result = ended.result(runs.errors(database, ended))
             if options.check_links:
-                result = replace(result, bad_links=links.bad_links(database, plan))
+                result = replace(result, bad_links=links.bad_links(database, plan).links)
             documents = stored_documents(database, plan.run_id)
         else:
             documents = list(crawling := Crawler(config, store=run.store).crawl(options))

@@ -1,10 +1,12 @@
 """What a run has collected: each page to read or download, the broken links, and the export."""
 
+import codecs
 import mimetypes
 from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
+from crawlerd.db.paging import Slice, Window
 from crawlerd.errors import ConfigError
 from crawlerd.site.config import config_from
 from crawlerd.site.content.converter import Converter
@@ -13,8 +15,9 @@ from crawlerd.site.durable import runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.formats.media import is_html
 from crawlerd.site.model.document import Document
+from crawlerd.site.output.file_names import file_path
 from crawlerd.site.postgres import links, results
-from crawlerd.site.postgres.report import Report
+from crawlerd.site.postgres.links import BadLinks
 from crawlerd.site.postgres.results import UrlResult
 from crawlerd.site.report.link_check import BadLink
 from crawlerd.text import printable
@@ -25,7 +28,7 @@ from ..documents import send_body
 from ..export import ExportRoute
 from ..replies import Refusal, param
 from ..runs import find_run
-from .lists import page_of, slice_of
+from .lists import page_of
 from .pages import render
 from .run_views import url_row
 
@@ -67,19 +70,26 @@ class _Contents:
         result = self._captured(find_run(self._context, id), place)
         document = results.document_of(self._database, result)
         send_body(resp, document)
-        resp.downloadable_as = document.id + (mimetypes.guess_extension(document.content_type) or "")
+        # A saved file has no header to name its charset, and a byte order mark overrides the page's own claim.
+        if is_html(document.content_type) and not (document.body or b"").isascii():
+            resp.data = codecs.BOM_UTF8 + (document.body or b"").removeprefix(codecs.BOM_UTF8)
+        resp.downloadable_as = _download_name(document)
 
     def on_get_links(self, req: Request, resp: Response, id: str) -> None:
         run = find_run(self._context, id)
         plan = runs.plan_of(self._database, run.id, self._config)
-        found: list[BadLink] = []
-        # The whole run is read for this, which is too much to repeat while it is still growing.
-        if plan and plan.options.check_links and run.state != "running":
-            with self._context.waiting():
-                found = links.bad_links(self._database, plan, Report.in_words)
-        page = page_of(req, lambda window: slice_of(found, window))
-        broken = sum(each.state == "broken" for each in found)
-        render(req, resp, "run_links", run=run, plan=plan, page=page, broken=broken)
+        found = BadLinks([], 0, 0)
+
+        def read(window: Window) -> Slice[BadLink]:
+            nonlocal found
+            # The whole run is read for this, which is too much to repeat while it is still growing.
+            if plan and plan.options.check_links and run.state != "running":
+                with self._context.waiting():
+                    found = links.bad_links(self._database, plan, window.offset, window.limit)
+            return Slice(found.links, found.total)
+
+        page = page_of(req, read)
+        render(req, resp, "run_links", run=run, plan=plan, page=page, broken=found.broken)
 
     def _captured(self, run: Run, place: int) -> UrlResult:
         result = results.at_place(self._database, run.id, place)
@@ -100,6 +110,13 @@ class _Contents:
             return _shown(document.text)
         with self._context.waiting():
             return _main_text(document)
+
+
+def _download_name(document: Document) -> str:
+    name = file_path(document.url)[-1].removesuffix(".md")
+    if mimetypes.guess_type(name)[0] == document.content_type:
+        return name
+    return name + (mimetypes.guess_extension(document.content_type) or "")
 
 
 def _main_text(document: Document) -> PageText:

@@ -14,7 +14,7 @@ from crawlerd.site.options.table import OPTIONS, Option, whole_site_defaults
 from crawlerd.text import printable
 
 from ..crawl_request import parse_value, plan_from_chosen
-from ..replies import Refusal
+from ..replies import Refusal, bad_value
 
 FORM = tuple(option for option in OPTIONS if option.label and option.remote)
 _BAD_LINES_SHOWN = 10
@@ -71,6 +71,8 @@ def _value(option: Option, text: str, node: Config) -> object:
     typed = text.split() if option.kind.json_type is list else text
     try:
         value = parse_value(option.name, option.kind, typed)
+        if option.name == "max_pages" and value == 0:
+            raise bad_value("expected 1 or more, or -1 for no limit")
         plan_from_chosen({"seeds": ["https://example.org/"], option.name: value}, node)
     except Refusal as refusal:
         fault = refusal.detail.removeprefix(f"{option.name}: ")

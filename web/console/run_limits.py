@@ -64,6 +64,8 @@ def _limit(name: str, text: str) -> object:
     if not text:
         return NO_LIMIT
     try:
+        if text == "0" and name != "max_duration":
+            raise ValueError("expected 1 or more, or nothing for no limit")
         return BY_NAME[name].kind.parse(text)
     except ValueError as error:
         raise BadForm([FormProblem(f"{_LABELS[name]}: {error}.", name)]) from None

@@ -26,7 +26,7 @@ _SCOPES = {
     "prefix": "prefix: the seeds' folders",
     "any": "any: wherever links lead",
 }
-_OUTCOME_WORDS = {"not_modified": "not modified", "filtered": "not kept", "unreached": "no longer linked"}
+_OUTCOME_WORDS = {"not_modified": "not modified", "filtered": "not kept", "unreached": "gone"}
 _OUTCOME_TONES: dict[str, Tone] = {"fetched": "good", "not_modified": "good", "failed": "bad"}
 _NOTES_BY_MESSAGE = ("unreadable sitemaps", "requisites that are missing")
 """The tally has one of these notes for each of the API's messages. The pages show their sums."""
@@ -86,14 +86,24 @@ def run_status(run: Run) -> RunStatus:
 
 def _ending(run: Run, pages: str, left: str) -> RunStatus:
     limit = _LIMITS.get(run.stopped_by) if run.open else None
+    failure = (
+        f" The last failure was {run.tally.last_failure}." if run.tally.last_failure and run.open else ""
+    )
+    if run.tally.held_removals:
+        held = counted(run.tally.held_removals, "page")
+        return RunStatus(
+            "removals held", "warn", f"{held} seem gone, over a fifth of the dataset. None was removed."
+        )
     if not run.pages:
         within = f" within its {limit}" if limit else ""
-        return RunStatus("failed", "bad", f"Failed: it collected nothing{within}.")
+        return RunStatus("failed", "bad", f"Failed: it collected nothing{within}.{failure}")
     so_far = f"with {pages} collected and {left} left"
     if run.stopped_by == "repeated_fetch_failures":
-        return RunStatus("gave up", "bad", f"Gave up after many failures in a row, {so_far}.")
+        return RunStatus("gave up", "bad", f"Gave up after many failures in a row, {so_far}.{failure}")
+    if run.stopped_by == "login_lost":
+        return RunStatus("login lost", "bad", f"Stopped since its login seems to be lost, {so_far}.")
     if limit:
-        return RunStatus(f"at its {limit}", "warn", f"Stopped at its {limit}, {so_far}.")
+        return RunStatus(f"at its {limit}", "warn", f"Stopped at its {limit}, {so_far}.{failure}")
     if run.tally.finished > run.pages:
         return RunStatus(
             "finished", "plain", f"Finished with {pages} collected from {run.tally.finished:,} URLs."

@@ -6,7 +6,7 @@ from falcon import App, Request, Response
 
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.paging import Slice, Window
-from crawlerd.errors import OverLimit
+from crawlerd.errors import Conflict, OverLimit
 from crawlerd.site.config import config_from
 from crawlerd.site.durable import runs, why
 from crawlerd.site.durable.runs import Run
@@ -44,6 +44,8 @@ class _Runs:
             resp.status, problems = 400, error.problems
         except OverLimit as error:
             resp.status, problems = 429, [FormProblem(f"{error}.")]
+        except Conflict as error:
+            resp.status, problems = 409, [FormProblem(f"Dataset: {error}.", "name")]
         except DatabaseUnavailable:
             resp.status, problems = 503, [FormProblem(_NO_DATABASE)]
         else:
@@ -82,6 +84,11 @@ class _Runs:
     def on_post_cancel(self, req: Request, resp: Response, id: str) -> None:
         run = find_run(self._context, id)
         runs.cancel(self._database, run.id)
+        go_to(link(f"/runs/{run.id}"))
+
+    def on_post_allow_removals(self, req: Request, resp: Response, id: str) -> None:
+        run = find_run(self._context, id)
+        self._database.transact(lambda db: runs.allow_removals(db, run))
         go_to(link(f"/runs/{run.id}"))
 
     def on_post_go_on(self, req: Request, resp: Response, id: str) -> None:
@@ -134,4 +141,5 @@ def add_routes(app: App[Any, Any], context: Context) -> None:
     app.add_route(f"{CONSOLE}/runs/{{id}}/why", resource, suffix="why")
     app.add_route(f"{CONSOLE}/runs/{{id}}/cancel", resource, suffix="cancel")
     app.add_route(f"{CONSOLE}/runs/{{id}}/go-on", resource, suffix="go_on")
+    app.add_route(f"{CONSOLE}/runs/{{id}}/allow-removals", resource, suffix="allow_removals")
     run_contents.add_routes(app, context)

@@ -12,7 +12,7 @@ from crawlerd.site.content.main_content import Content, ContentProblem, ContentR
 from crawlerd.site.formats.media import is_html
 from crawlerd.site.helper_process import CallFailed, HelperPool, Limits, OverLimit, PendingCall
 from crawlerd.site.model.document import Document
-from crawlerd.site.parse.tree import parse
+from crawlerd.site.parse.tree import ParsedPage, as_html, fitting_start, parse_and_use
 
 LIMITS = Limits(cpu_seconds=10.0, memory_bytes=1024**3)
 PROCESSES = min(4, os.cpu_count() or 1)
@@ -59,24 +59,33 @@ class Converter:
         while self._pending:
             self._pending.popitem()[1].cancel()
 
-    def _call_for(self, document: Document) -> Callable[[], Content]:
-        return partial(_convert, markup_of(document), document.content_type, document.url, self._rule)
+    def _call_for(self, document: Document, start: bytes | None = None) -> Callable[[], Content]:
+        """`start` is as much of the page as can be parsed, if that is not all of it."""
+        markup = as_html(markup_of(document), document.content_type) if start is None else start
+        return partial(
+            parse_and_use, markup, partial(_convert, document.url, self._rule), is_cut=start is not None
+        )
 
     def _result_for(self, document: Document) -> Content:
         pending = self._pending.pop(id(document), None)
         try:
-            return pending.result() if pending else _helpers.run(self._call_for(document), LIMITS)
+            try:
+                return pending.result() if pending else _helpers.run(self._call_for(document), LIMITS)
+            except OverLimit:
+                whole = as_html(markup_of(document), document.content_type)
+                if (start := fitting_start(whole)) == whole:
+                    raise
+                return _helpers.run(self._call_for(document, start), LIMITS)
         except OverLimit:
             return Content("", ContentProblem.TOO_COSTLY)
         except (CallFailed, ChildProcessError):
             return Content("", ContentProblem.FAILED)
 
 
-def _convert(markup: bytes, content_type: str, url: str, rule: ContentRule) -> Content:
+def _convert(url: str, rule: ContentRule, page: ParsedPage) -> Content:
     from crawlerd.site.content import markdown  # only the helper loads the `content` extra
 
-    tree, is_cut = parse(markup, content_type)
-    return markdown.convert(tree, url, rule, is_cut=is_cut)
+    return markdown.convert(page.tree, url, rule, is_cut=page.is_cut)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.pace import Limiter, Pace
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.options.plan import Plan
+from crawlerd.site.postgres import store
 from crawlerd.site.postgres.group_commit import Batched
 from crawlerd.site.run.visit import LONGEST_SLEEP, Finding
 
@@ -162,8 +163,11 @@ def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[
 
 def chores(settings: Settings) -> list[Chore]:
     def prune(db: Queryable) -> bool:
-        has_more_runs = deletion.prune(db, retention.in_force(db, settings).history_seconds)
-        return robots.prune(db) == PRUNE_BATCH or has_more_runs
+        kept = retention.in_force(db, settings)
+        has_more = [deletion.prune(db, kept.history_seconds), robots.prune(db) == PRUNE_BATCH]
+        if settings.web_metadata_retention:
+            has_more.append(store.prune(db, settings.web_metadata_retention, PRUNE_BATCH))
+        return any(has_more)
 
     return [
         Chore(

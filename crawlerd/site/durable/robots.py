@@ -17,6 +17,7 @@ class RobotsRow(NamedTuple):
     failure: str
     seconds: float
     """How much longer it may be trusted."""
+    asker: str
 
 
 def read(db: Queryable, origins: Sequence[str]) -> list[RobotsRow | None]:
@@ -36,15 +37,17 @@ class SharedRobotsCache(RobotsCache):
         self._read: Batched[str, RobotsRow | None] = Batched(lambda origins: read(db, origins))
         self._write = Batched(self._write_all)
 
-    def load(self, origin: str) -> RobotsAnswer | None:
-        if answer := self.get(origin):
+    def load(self, origin: str, asker: str) -> RobotsAnswer | None:
+        if answer := self.get(origin, asker):
             return answer
         row = self._read(origin)
-        return super().put(origin, row.body, row.failure, row.seconds) if row else None
+        if row is None or row.asker not in ("", asker):
+            return None
+        return super().put(origin, row.asker, row.body, row.failure, row.seconds)
 
-    def put(self, origin: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:
-        self._write(RobotsRow(origin, body, failure, float(seconds)))
-        return super().put(origin, body, failure, seconds)
+    def put(self, origin: str, asker: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:
+        self._write(RobotsRow(origin, body, failure, float(seconds), asker))
+        return super().put(origin, asker, body, failure, seconds)
 
     def _write_all(self, entries: Sequence[RobotsRow]) -> list[None]:
         last_of_each = {entry.origin: entry for entry in entries}
@@ -53,6 +56,7 @@ class SharedRobotsCache(RobotsCache):
             "origins": [row.origin for row in rows],
             "bodies": [row.body for row in rows],
             "failures": [row.failure for row in rows],
+            "askers": [row.asker for row in rows],
             "seconds": [row.seconds for row in rows],
         }
         self._db.rows(SQL["write"], columns)

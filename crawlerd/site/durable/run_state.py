@@ -9,6 +9,7 @@ from crawlerd.db.database import Session
 from crawlerd.db.sql import Statements
 from crawlerd.site.model.purpose import Kind
 from crawlerd.site.options.plan import Plan
+from crawlerd.site.report.result import INTERRUPTIONS
 from crawlerd.site.report.tally import Tally
 from crawlerd.site.run.run_budget import RunBudget
 
@@ -60,9 +61,10 @@ class RunState:
         return StartableKinds(site, self.plan.run_id, self.budget.startable_kinds())
 
     @property
-    def has_seen_all(self) -> bool:
-        """True if a page that the run has not reached can be taken as gone."""
-        return self.open <= 0 and not self.budget.tally.blind_spots and not self.budget.tally.passed_over
+    def must_ask_dataset(self) -> bool:
+        """True once the run has run out of links, and has yet to ask for the dataset's other pages."""
+        is_drained = self.open <= 0 and self.stop_reason() not in INTERRUPTIONS
+        return bool(self.plan.options.name) and is_drained and not self.budget.tally.has_asked_dataset
 
 
 def read(db: Session, plan_of: PlanOf, sites: Collection[str], ids: Collection[str]) -> dict[str, RunState]:

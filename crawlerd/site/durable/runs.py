@@ -6,18 +6,19 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from crawlerd.db import queue
+from crawlerd.db.database import Database, Session
 from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
-from crawlerd.errors import OverLimit
+from crawlerd.errors import Conflict, OverLimit
 from crawlerd.net.errors import NetError
 from crawlerd.site.config import Config
 from crawlerd.site.durable import VISIT, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
-from crawlerd.site.postgres import datasets, frontier, results
+from crawlerd.site.postgres import datasets, frontier, removal, results
 from crawlerd.site.postgres.results import ResultFilter
-from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
+from crawlerd.site.report.result import INTERRUPTIONS, MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.report.tally import Tally
 from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.text import format_time
@@ -54,7 +55,9 @@ class Run:
     @property
     def can_continue(self) -> bool:
         """True if a limit or failures ended it with URLs left."""
-        return self.state == "finished" and self.open > 0 and self.stopped_by != "cancelled"
+        return (
+            self.state == "finished" and self.open > 0 and self.stopped_by not in ("cancelled", "login_lost")
+        )
 
     def result(self, errors: Sequence[FetchError] = ()) -> Result:
         return result_of(
@@ -78,6 +81,8 @@ class Run:
             "started_at": format_time(self.started_at, fraction=True),
             "changes": self.tally.changes,
             "requisites": self.tally.requisites,
+            "held_removals": self.tally.held_removals,
+            **({"last_failure": self.tally.last_failure} if self.tally.last_failure else {}),
             **({"waiting": self.tally.waiting} if self.tally.waiting and not self.finished_at else {}),
             **({"name": self.dataset} if self.dataset else {}),
             **ended,
@@ -90,10 +95,10 @@ class Totals(NamedTuple):
     failed: int
 
 
-def start(db: Queryable, plan: Plan) -> list[str]:
-    """Starts a run, within the caller's transaction.
+def start(db: Queryable, plan: Plan, *, by_command: bool = False) -> None:
+    """Starts a run, within the caller's transaction. Raises Conflict if its dataset has a run under way.
 
-    Returns the unfinished runs of the same dataset and shape, which it cancels.
+    With `by_command`, the dataset moves only when the command has written its output.
     """
     items = plan.first_items()
     added = frontier.offer(db, items).added
@@ -107,16 +112,43 @@ def start(db: Queryable, plan: Plan) -> list[str]:
         "open": len(added),
         "dataset": None,
         "shape": None,
+        "by_command": by_command,
     }
-    superseded = []
     if plan.options.name:
         columns |= {"dataset": plan.options.name, "shape": datasets.shape(plan)}
         datasets.ensure(db, plan.options.name, plan.options.keep)
-        superseded = end(db, [row.id for row in db.rows(SQL["superseded"], columns)], "cancelled")
+        _take_dataset(db, plan)
     if not db.rows(SQL["start"], {**columns, "most": MAX_ACTIVE_RUNS}):
         raise OverLimit(_TOO_MANY_RUNS)
     _queue_first_visits(db, {item.site for item in added})
-    return superseded
+
+
+def hold_dataset(session: Session, name: str) -> None:
+    """Keeps other runs of the dataset from starting while this session lasts, which a kill ends."""
+    if not session.rows(SQL["hold_dataset"], {"name": name})[0].is_free:
+        raise _busy(name, "another command")
+
+
+def _take_dataset(db: Queryable, plan: Plan) -> None:
+    """Cancels the dataset's runs that are paused or have lost their command. They have not moved it."""
+    about = {"name": plan.options.name, "id": plan.run_id}
+    if not db.rows(SQL["try_dataset"], about)[0].is_free:
+        raise _busy(plan.options.name, "a command")
+    unfinished = db.rows(SQL["unfinished_of_dataset"], about)
+    for run in unfinished:
+        if run.state == "running" and not run.by_command:
+            raise _busy(plan.options.name, f"the run {run.id}")
+    end(db, [run.id for run in unfinished], "cancelled")
+
+
+def _busy(name: str, user: str) -> Conflict:
+    return Conflict(f"the dataset {name} is being crawled by {user}; wait for that to end, or cancel it")
+
+
+def require_latest(db: Queryable, run_id: str) -> None:
+    """Raises Conflict if the run's dataset has a later run, whose changes this one could undo."""
+    for row in db.rows(SQL["later_run"], {"id": run_id}):
+        raise Conflict(f"its dataset has a later run, {row.id}, so this one cannot change it any more")
 
 
 def start_once(db: Queryable, plan: Plan) -> None:
@@ -155,6 +187,7 @@ def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
 
     With `restart_clock`, the plan's time limit counts from now; otherwise the run has what was left of it.
     """
+    require_latest(db, plan.run_id)
     for row in db.rows(SQL["lock"], {"id": plan.run_id}):
         tally = replace(Tally(**row.tally), failures_in_a_row=0)
         db.rows(SQL["go_on"], _plan_columns(plan) | {"tally": as_json(tally), "restart_clock": restart_clock})
@@ -179,11 +212,11 @@ def read(db: Queryable, run_id: str) -> Run | None:
     return next(map(_run, db.rows(SQL["read"], {"id": to_column(run_id)})), None)
 
 
-def poll(db: Queryable, run_id: str) -> Run | None:
+def poll(db: Database | Session, run_id: str) -> Run | None:
     """Reads a run for a caller that waits for it. Ends the run if it is overdue, since there may be no leader."""
     run = read(db, run_id)
     if run and run.overdue:
-        end(db, [run_id], "max_duration")
+        db.transact(lambda session: end(session, [run_id], "max_duration"))
         return read(db, run_id)
     return run
 
@@ -206,10 +239,31 @@ def plan_of(db: Queryable, run_id: str, node: Config) -> Plan | None:
 
 
 def end(db: Queryable, run_ids: Sequence[str], reason: str) -> list[str]:
-    """Ends the runs that are not finished yet, and returns their ids. Nothing else ends a durable run."""
-    return (
-        [row.id for row in db.rows(SQL["end"], {"ids": list(run_ids), "reason": reason})] if run_ids else []
-    )
+    """Ends the unfinished runs, in the caller's transaction, and returns their ids. Nothing else ends a durable run."""
+    ended = db.rows(SQL["end"], {"ids": list(run_ids), "reason": reason}) if run_ids else []
+    for row in ended:
+        if row.dataset and reason not in INTERRUPTIONS:
+            _record_removals(db, row.id, is_allowed=False)
+            if not row.by_command:
+                datasets.move(db, row.dataset, row.id)
+    return [row.id for row in ended]
+
+
+def allow_removals(db: Queryable, run: Run, *, by_command: bool = False) -> None:
+    """Adds the removals that the run has held to its results. Call it in a transaction."""
+    if run.dataset and run.state == "finished" and run.tally.held_removals:
+        require_latest(db, run.id)
+        _record_removals(db, run.id, is_allowed=True)
+        # A command's run that never moved the dataset has changes that nobody has received yet.
+        if not by_command and datasets.moves_since(db, run.dataset, run.id) is not None:
+            datasets.move(db, run.dataset, run.id)
+
+
+def _record_removals(db: Queryable, run_id: str, *, is_allowed: bool) -> None:
+    [row] = db.rows(SQL["lock_for_removals"], {"id": run_id})
+    plan, tally = plans.from_json(row.plan, None, Config()), Tally(**row.tally)
+    removal.record(db, plan, tally, is_allowed=is_allowed or plan.options.allow_removals)
+    db.rows(SQL["write_tally"], {"id": run_id, "tally": as_json(tally)})
 
 
 def end_overdue(db: Queryable) -> None:
@@ -237,9 +291,11 @@ def wake(db: Queryable, run_id: str) -> None:
     queue.enqueue(db, VISIT, (Job(row.site, row.site) for row in sites), Priority.BULK)
 
 
-def waiting_url(db: Queryable, run_id: str, url: str) -> str | None:
-    """Returns the URL under which the run has queued this one, if it has yet to finish it."""
-    return next((row.url for row in db.rows(SQL["waiting_url"], {"id": run_id, "key": Item(url).key})), None)
+def was_tried(db: Queryable, run_id: str, url: str) -> bool | None:
+    """Returns whether a queued URL has failed already, or None if the run does not have it queued."""
+    return next(
+        (row.was_tried for row in db.rows(SQL["was_tried"], {"id": run_id, "key": Item(url).key})), None
+    )
 
 
 def errors(db: Queryable, run: Run) -> list[FetchError]:

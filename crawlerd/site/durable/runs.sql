@@ -10,10 +10,10 @@ SELECT 1 FROM crawlerd.crawl_run WHERE id = %(id)s;
 
 -- name: start
 INSERT INTO crawlerd.crawl_run (id, kind, state, plan, credentials, first_seed, seeds, tally, open, deadline, dataset, shape,
-                                had_credentials)
+                                had_credentials, by_command)
 SELECT %(id)s, %(kind)s, 'running', %(plan)s::json, %(credentials)s::json, %(first_seed)s, %(seeds)s, %(tally)s::json,
        %(open)s, now() + %(duration)s::float8 * interval '1s', %(dataset)s, %(shape)s::uuid,
-       %(credentials)s::json IS NOT NULL
+       %(credentials)s::json IS NOT NULL, %(by_command)s
 WHERE (SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running') < %(most)s
 RETURNING id;
 
@@ -44,10 +44,26 @@ SELECT plan, credentials FROM crawlerd.crawl_run WHERE id = %(id)s AND plan IS N
 UPDATE crawlerd.crawl_run
 SET state = 'finished', stopped_by = %(reason)s, finished_at = clock_timestamp(), credentials = NULL
 WHERE id = ANY (%(ids)s::text[]) AND state <> 'finished'
-RETURNING id;
+RETURNING id, dataset, by_command;
 
--- name: superseded
-SELECT id FROM crawlerd.crawl_run WHERE dataset = %(dataset)s AND shape = %(shape)s::uuid AND state <> 'finished';
+-- name: hold_dataset
+SELECT pg_try_advisory_lock(hashtext('crawlerd.dataset'), hashtext(%(name)s)) AS is_free;
+
+-- name: try_dataset
+SELECT pg_try_advisory_xact_lock(hashtext('crawlerd.dataset'), hashtext(%(name)s)) AS is_free;
+
+-- name: unfinished_of_dataset
+SELECT id, state, by_command FROM crawlerd.crawl_run WHERE dataset = %(name)s AND state <> 'finished';
+
+-- name: later_run
+SELECT later.id FROM crawlerd.crawl_run AS run JOIN crawlerd.crawl_run AS later USING (dataset)
+WHERE run.id = %(id)s AND later.started_at > run.started_at AND NOT later.deleted LIMIT 1;
+
+-- name: lock_for_removals
+SELECT plan, tally FROM crawlerd.crawl_run WHERE id = %(id)s FOR NO KEY UPDATE;
+
+-- name: write_tally
+UPDATE crawlerd.crawl_run SET tally = %(tally)s::json WHERE id = %(id)s;
 
 -- name: overdue
 SELECT id FROM crawlerd.crawl_run WHERE {is_overdue} FOR NO KEY UPDATE SKIP LOCKED;
@@ -66,6 +82,7 @@ WHERE id = %(id)s AND open > 0 AND stopped_by <> 'cancelled' AND NOT deleted FOR
 -- name: go_on
 UPDATE crawlerd.crawl_run SET
     state = 'running', stopped_by = '', paused_at = NULL, finished_at = NULL, edition = edition + 1,
+    links_stored = false, had_credentials = had_credentials OR %(credentials)s::json IS NOT NULL,
     plan = %(plan)s::json, credentials = %(credentials)s::json, tally = %(tally)s::json,
     deadline = CASE WHEN %(restart_clock)s THEN now() + %(duration)s::float8 * interval '1s'
                     ELSE deadline + (now() - coalesce(finished_at, paused_at, now())) END
@@ -80,8 +97,9 @@ DELETE FROM crawlerd.cookie_jar WHERE run_id = %(id)s;
 -- name: open_sites
 SELECT DISTINCT site FROM crawlerd.frontier WHERE run_id = %(id)s AND NOT done;
 
--- name: waiting_url
-SELECT url FROM crawlerd.frontier WHERE (run_id, key) = (%(id)s, %(key)s::uuid) AND NOT done;
+-- name: was_tried
+SELECT attempts > 0 OR coalesce(progress, '') ~ '"retries":[1-9]' AS was_tried
+FROM crawlerd.frontier WHERE (run_id, key) = (%(id)s, %(key)s::uuid) AND NOT done;
 
 -- name: totals
 SELECT coalesce(sum(open) FILTER (WHERE state <> 'finished'), 0)::bigint AS depth,

@@ -21,13 +21,11 @@ from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.frontier import Item
 from crawlerd.site.model.purpose import PURPOSES
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.postgres import captures, datasets, frontier, removal
+from crawlerd.site.postgres import captures, frontier, removal
 from crawlerd.site.postgres.codec import read_jar, write_jar
-from crawlerd.site.postgres.datasets import PageId
 from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.report.tally import HostTally
 from crawlerd.site.run.visit import Finding, already_checked, put_back, skipped, unfetched
-from crawlerd.site.store import document_id
 
 SQL = Statements(__file__, captures.SQL)
 # One round trip, since the run's row is locked meanwhile. It returns the leases that are still held.
@@ -108,7 +106,6 @@ class SaveAndClaim:
         batches = self._batches_to_save()
         new = [capture for batch in batches.values() for capture in batch.captures]
         unsaved = {(each.run_id, each.key) for each in captures.save(self._db, new)}
-        datasets.advance(self._db, [each for each in new if (each.run_id, each.key) not in unsaved])
         findings = []
         for site, batch in batches.items():
             for finding in batch.findings:
@@ -202,10 +199,6 @@ class SaveAndClaim:
         if finding.is_recorded:
             run.budget.tally.places += 1
             self._results.append(captures.result_row(run.plan, finding, run.budget.tally.places))
-        if finding.result.document.change == "removed":
-            datasets.forget(
-                self._db, [PageId(run.plan.options.name, document_id(finding.result.document.url))]
-            )
 
     def _claim(self, picked: Sequence[Candidate]) -> None:
         """Admits the candidates that their runs still want, now that the findings are counted."""
@@ -254,6 +247,8 @@ class SaveAndClaim:
             answer.jar = read_jar(cookies) if cookies else []
         answer.claimed.append(Claimed(item, candidate.may_be_stored))
         self._items.append(frontier.item_row(item, delay=None))
+        if item.kind == "sitemap" and run.budget.limits_pages:
+            return False  # Its entries may fill the budget, and then no further sitemap is needed.
         return not is_suspect and len(answer.claimed) < _most_to_claim(self._requests[item.site], run.plan)
 
     def _load_hosts(self, items: Iterable[Item]) -> None:
@@ -272,8 +267,8 @@ class SaveAndClaim:
         changed = {run_id: run for run_id, run in self._runs.items() if run.changed}
         self._write_runs(changed)
         for run_id, run in changed.items():
-            if run.plan.options.name and run.has_seen_all:
-                self._remove_unreached(run_id, run)
+            if run.must_ask_dataset:
+                self._ask_for_unreached(run_id, run)
             if run.had_enough_listed and not run.budget.has_enough_listed:
                 runs.wake(self._db, run_id)  # The run needs its sitemaps again.
             if reason := run.stop_reason():
@@ -292,12 +287,10 @@ class SaveAndClaim:
             raise LeaseLost
         self._items, self._results = [], []
 
-    def _remove_unreached(self, run_id: str, run: RunState) -> None:
-        tally = run.budget.tally
-        if count := removal.remove_unreached(self._db, run_id, run.plan.options.name, tally.places):
-            tally.places += count
-            tally.changes["removed"] = tally.changes.get("removed", 0) + count
-            self._write_runs({run_id: run})
+    def _ask_for_unreached(self, run_id: str, run: RunState) -> None:
+        unreached = removal.items_to_ask_for(self._db, run.plan, run.budget.tally)
+        self._count_added(frontier.offer(self._db, unreached).added)
+        self._write_runs({run_id: run})
 
     def _write_hosts(self) -> None:
         hosts = [

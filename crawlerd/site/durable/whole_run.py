@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
-from crawlerd.site.content.changes import is_same_content
+from crawlerd.site.content.changes import REAL_CHANGES, is_same_content
 from crawlerd.site.content.converter import Converter
 from crawlerd.site.content.main_content import ContentRule
 from crawlerd.site.durable import runs
 from crawlerd.site.model.document import Document
 from crawlerd.site.output.writer import lacks_body
 from crawlerd.site.postgres import results
+from crawlerd.site.postgres.datasets import Move
 from crawlerd.site.postgres.results import Pager, ResultFilter
 
 
@@ -48,6 +49,20 @@ def documents(
             raise CrawlerdError("the run was deleted while it was being exported")
 
     return checked()
+
+
+def changes_of(db: Queryable, moves: Sequence[Move]) -> Iterator[Document]:
+    """Yields the pages that these moves of a dataset added, changed or removed, in the order of the moves."""
+    for move in moves:
+        wanted = ResultFilter.documents(move.run_id, REAL_CHANGES)
+        for result, document in Pager(db, wanted, bodies=True, after=move.after_place):
+            if result.place > move.last_place:
+                break
+            if lacks_body(document):
+                raise BodiesGone(1)
+            yield document
+        if runs.read(db, move.run_id) is None:
+            raise CrawlerdError("a run was deleted while it was being exported")
 
 
 def judge_by_content(db: Queryable, document: Document, content: ContentRule) -> None:

@@ -18,6 +18,14 @@ from crawlerd.site.postgres.results import ResultFilter, UrlResult
 
 _PAGES_SEARCHED = 2000
 """Links have no index, so only so many of a run's pages are searched for one."""
+_ENDINGS = {
+    "max_pages": "reached its page limit",
+    "max_bytes": "reached its size limit",
+    "max_duration": "reached its time limit",
+    "repeated_fetch_failures": "gave up after many failures in a row",
+    "login_lost": "lost its login",
+    "cancelled": "was cancelled",
+}
 _SCHEME = re.compile("[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 
 
@@ -54,18 +62,25 @@ def _if_queued(db: Queryable, run: Run, url: str) -> str | None:
     result = results.of_url(db, run.id, url)
     if result and result.kind == "page":
         return _outcome(result, url)
-    if runs.waiting_url(db, run.id, url):
-        if run.state == "finished":
-            return "It was queued, but the run ended before its turn."
-        return "It is queued."
+    if (was_tried := runs.was_tried(db, run.id, url)) is not None:
+        return _still_queued(run, was_tried=was_tried)
     if result and result.kind == "requisite":
         return f"A page needs it as an image, a script or a style. {_outcome(result, url)}"
     return None
 
 
+def _still_queued(run: Run, *, was_tried: bool) -> str:
+    ending = _ENDINGS.get(run.stopped_by, "ended")
+    if not was_tried:
+        return f"It was queued, but the run {ending} before its turn." if run.stopped_by else "It is queued."
+    then = f"the run {ending} before it was tried again" if run.stopped_by else "it will be tried again"
+    latest = f" The run's last failure was {run.tally.last_failure}." if run.tally.last_failure else ""
+    return f"It was asked for and failed, and {then}.{latest}"
+
+
 def _outcome(result: UrlResult, url: str) -> str:
     if result.outcome == "unreached":
-        return "It was in the dataset, and this run found nothing that leads to it."
+        return f"This run removed it from the dataset: {result.report.status_text}."
     outcome = "It was fetched."
     if not result.has_capture:
         outcome = f"It was not collected. {result.report.in_words()}."

@@ -3,6 +3,7 @@
 import threading
 from weakref import WeakValueDictionary
 
+from crawlerd.ids import fingerprint
 from crawlerd.net.errors import Forbidden, NetError, UnknownHost
 from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config, host_policy
@@ -34,6 +35,13 @@ class AccessCheck:
         self._cache = cache
         self._hosts = host_policy(config)
         self._token = product_token(config.user_agent)
+        self._asker = fingerprint(
+            config.user_agent,
+            f"{config.fetch_timeout:g} {config.allow_private_hosts}",
+            *config.denied_hosts,
+            "",
+            *config.private_hosts,
+        )
         self._lock = threading.Lock()
         self._origin_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
@@ -46,9 +54,12 @@ class AccessCheck:
         if self._config.respect_robots:
             self._check_robots(state, target)
 
+    def cached(self, origin: str) -> RobotsAnswer | None:
+        return self._cache.get(origin, self._asker)
+
     def _check_robots(self, state: FetchState, target: RequestTarget) -> None:
         progress = state.progress
-        answer = self._cache.get(target.origin)
+        answer = self.cached(target.origin)
         if answer is None and _was_checked(state):
             return
         answer = answer or self._load(state, target.origin)
@@ -68,7 +79,7 @@ class AccessCheck:
         with self._lock:
             origin_lock = self._origin_locks.setdefault(origin, threading.Semaphore())
         with origin_lock:
-            return self._cache.load(origin) or self._fetch(state, origin)
+            return self._cache.load(origin, self._asker) or self._fetch(state, origin)
 
     def _fetch(self, state: FetchState, origin: str) -> RobotsAnswer:
         """RFC 9309 section 2.3.1: a 4xx allows everything, and an unreachable file allows nothing for now."""
@@ -83,7 +94,8 @@ class AccessCheck:
             return self._unavailable(origin, str(error))
         is_absent = 400 <= reply.status < 500 and reply.status != 429
         if reply.is_success or is_absent:
-            return self._cache.put(origin, reply.body or b"", "", self._config.robots_ttl)
+            asker = "" if reply.is_success or reply.status in (404, 410) else self._asker
+            return self._cache.put(origin, asker, reply.body or b"", "", self._config.robots_ttl)
         return self._unavailable(origin, f"it answered HTTP {reply.status}")
 
     def _follow_redirects(self, state: FetchState) -> Reply:
@@ -99,7 +111,9 @@ class AccessCheck:
             progress.robots_url, progress.robots_hops = url, progress.robots_hops + 1
 
     def _unavailable(self, origin: str, failure: str) -> RobotsAnswer:
-        return self._cache.put(origin, b"", failure, min(self._config.robots_ttl, FAILURE_SECONDS))
+        return self._cache.put(
+            origin, self._asker, b"", failure, min(self._config.robots_ttl, FAILURE_SECONDS)
+        )
 
 
 def _was_checked(state: FetchState) -> bool:

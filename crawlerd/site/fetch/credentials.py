@@ -1,5 +1,6 @@
 """Headers and cookies that the user supplies. They go to the seeds' origins and nowhere else."""
 
+import logging
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +12,8 @@ from crawlerd.config.settings import MIB
 from crawlerd.errors import ConfigError
 from crawlerd.net.target import RequestTarget
 from crawlerd.saved_files import read_saved
+
+log = logging.getLogger(__name__)
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _EXPIRY = re.compile(r"(-?[0-9]{1,19}(\.[0-9]*)?)?")
@@ -52,8 +55,10 @@ def read_cookies(path: str | Path) -> list[Cookie]:
             cookies.append(cookie)
         else:
             problems.append(f"{path} line {number}: expected the seven fields of cookies.txt, in ASCII")
-    if problems:
+    if problems and not cookies:
         raise ConfigError(problems[:10])
+    for problem in problems[:10]:
+        log.warning("%s; it is left out", problem)
     return cookies
 
 

@@ -13,7 +13,7 @@ from crawlerd.site.config import Config
 from crawlerd.site.fetch import replies, revalidation
 from crawlerd.site.fetch.access import AccessCheck, Refused
 from crawlerd.site.fetch.cookies import CookieJars, with_cookies
-from crawlerd.site.fetch.http import FetchState, Reply, Requester
+from crawlerd.site.fetch.http import FetchState, Reply, Requester, is_wanted
 from crawlerd.site.fetch.pace import Limiter, Postponed
 from crawlerd.site.fetch.request import CrawlMetrics, Earlier, FetchRequest, FetchResult, Outcome, Progress
 from crawlerd.site.fetch.robots_cache import RobotsCache
@@ -72,7 +72,7 @@ class Fetcher:
 
     def robots(self, url: str) -> Robots | None:
         """Returns the cached rules of the URL's origin. This never causes a fetch."""
-        answer = self._robots.get(RequestTarget.split(normalize_url(url)).origin)
+        answer = self._access.cached(RequestTarget.split(normalize_url(url)).origin)
         return answer.robots if answer else None
 
     def fetch(self, request: FetchRequest | str) -> FetchResult:
@@ -126,7 +126,9 @@ class Fetcher:
             if reply.status == 304 and sent.keys() & {"If-None-Match", "If-Modified-Since"}:
                 return _not_modified(state.request, capture, earlier)
             try:
-                may_redirect = len(progress.chain) < self.config.max_redirects
+                may_redirect = len(progress.chain) < max(
+                    self.config.max_redirects, state.request.max_redirects
+                )
                 url = reply.redirect_from(raw_url) if may_redirect else None
             except InvalidUrl as error:
                 document = _document(state.request, capture)
@@ -172,9 +174,9 @@ class Fetcher:
             reason = f"upstream returned {reply.status} {capture.status_text}"
             document, retryable = _document(request, capture), reply.is_worth_retrying
             return FetchResult(document, Outcome.FAILED, reason, None, retryable, cause=_cause_of(reply))
+        unwanted = f"content type {capture.content_type or '(none)'} is not retained"
         if reply.body is None:
-            reason = f"content type {capture.content_type or '(none)'} is not retained"
-            return _filtered(_document(request, capture), reason, Cause.CONTENT_TYPE)
+            return _filtered(_document(request, capture), unwanted, Cause.CONTENT_TYPE)
         if request.purpose is SITEMAP:
             capture = replace(capture, raw=reply.body, size=len(reply.body), body_truncated=reply.truncated)
             return FetchResult(_document(request, capture), Outcome.FETCHED)
@@ -186,12 +188,14 @@ class Fetcher:
             request.reading,
         )
         document = _document(request, capture, page)
+        if not is_wanted(capture.content_type, request.purpose, self.config):
+            return _filtered(document.without_bodies(), unwanted, Cause.CONTENT_TYPE)
         if self.config.skip_noindex and request.purpose.is_page:
             if page.noindex:
                 return _filtered(document, "the page is marked noindex", Cause.NOINDEX)
             if page.noai:
                 return _filtered(document, "the page is marked noai", Cause.NOINDEX)
-        return FetchResult(document, Outcome.FETCHED)
+        return FetchResult(document, Outcome.FETCHED, is_broken_off=reply.is_broken_off)
 
     def _capture(self, state: FetchState, status: int, text: str, seconds: float = 0) -> Capture:
         progress = state.progress

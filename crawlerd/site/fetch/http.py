@@ -143,10 +143,13 @@ class Requester:
             return Body(declared_type(response))
         config = self._config
         is_last_try = state.progress.retries >= config.max_retries
+        needs_links = purpose.is_page and state.request.take_links
         return read_body(
             response,
             purpose.byte_limit or config.max_response_bytes,
-            lambda content_type: is_wanted(content_type, purpose, config),
+            lambda content_type: (
+                is_wanted(content_type, purpose, config) or (needs_links and is_html(content_type))
+            ),
             # Part of a page is better than none, but part of robots.txt would allow too much.
             lambda error: purpose.is_page and (is_last_try or not error.retryable),
         )
@@ -156,8 +159,8 @@ def is_wanted(content_type: str, purpose: Purpose, config: Config) -> bool:
     match purpose.bodies:
         case Bodies.KEPT_TYPES:
             return config.allows_content_type(content_type)
-        case Bodies.HTML:
-            return is_html(content_type)
+        case Bodies.HTML_AND_CSS:
+            return is_html(content_type) or content_type == "text/css"
     return True
 
 

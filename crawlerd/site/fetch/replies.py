@@ -53,7 +53,7 @@ def read(
     page = Page()
     if is_html(capture.content_type):
         page = _read_page(capture, reply, body, agent, extractor, reading)
-    elif reading.requisites and capture.content_type == "text/css":
+    elif (reading.requisites or reading.ids) and capture.content_type == "text/css":
         page = extras.of_style_sheet(body.decode(), Resolver(capture.url))
     if target := refresh_target(reply.headers.get("Refresh", "")):
         url = absolute(escape_header_bytes(target), capture.url)
@@ -98,7 +98,7 @@ def _read_page(
         charset=capture.charset,
     )
     if reply.truncated:
-        page = replace(page, ids=None)
+        page = replace(page, ids=None, lacks_expected=False)
     if not page.language and (language := reply.headers.get("Content-Language")):
         page = replace(page, language=language[:50])
     return page

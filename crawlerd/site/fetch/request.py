@@ -105,6 +105,8 @@ class FetchRequest:
     reading: Reading = field(default_factory=Reading)
     may_redirect_to: Callable[[str], bool] | None = None
     """Checks each redirect's URL against the run's patterns and link filter."""
+    max_redirects: int = 0
+    """Applies if it is above the config's."""
     may_reuse: Callable[[Document], bool] | None = None
     """Returns False for a stored document that a 304 does not prove current, such as a rendered page."""
     method: str = "GET"
@@ -139,6 +141,13 @@ class FetchResult:
     responses: list[LoadedResource] = field(default_factory=list)
     loaded_bytes: int = 0
     """The bytes that were fetched to render the page."""
+
+    is_broken_off: bool = False
+    """The connection ended before the page did."""
+
+    @property
+    def is_worse_than_earlier(self) -> bool:
+        return self.is_broken_off and self.earlier is not None and not self.earlier.document.body_truncated
 
     def __post_init__(self) -> None:
         if self.error is not None:

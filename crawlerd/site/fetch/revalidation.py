@@ -82,6 +82,8 @@ def _was_read_for(stored: Document, reading: Reading) -> bool:
         return stored.requisites is not None or not reading.requisites
     if not is_html(stored.content_type):
         return True
+    if reading.expect:
+        return False
     needed = (
         (reading.structured_data, stored.microdata),
         (reading.requisites, stored.requisites),

@@ -27,26 +27,29 @@ class _Entry(NamedTuple):
 
 
 class RobotsCache:
+    """`asker` stands for what can make a site answer one run differently: its agent, timeout and allowed hosts."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._lock = threading.Lock()
-        self._entries: TLRUCache[str, _Entry] = TLRUCache(
+        self._entries: TLRUCache[tuple[str, str], _Entry] = TLRUCache(
             _MAX_BYTES,
             ttu=lambda _, entry, now: now + entry.seconds,
             timer=clock,
             getsizeof=lambda entry: entry.size,
         )
 
-    def get(self, origin: str) -> RobotsAnswer | None:
+    def get(self, origin: str, asker: str) -> RobotsAnswer | None:
         with self._lock:
-            entry = self._entries.get(origin)
+            entry = self._entries.get((origin, "")) or self._entries.get((origin, asker))
         return entry.answer if entry else None
 
-    def load(self, origin: str) -> RobotsAnswer | None:
+    def load(self, origin: str, asker: str) -> RobotsAnswer | None:
         """Returns the cached answer. The durable crawler's subclass also looks in the database."""
-        return self.get(origin)
+        return self.get(origin, asker)
 
-    def put(self, origin: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:
+    def put(self, origin: str, asker: str, body: bytes, failure: str, seconds: float) -> RobotsAnswer:
+        """An answer with an empty `asker` holds for every run."""
         answer = RobotsAnswer(None if failure else Robots.parse(body), failure)
         with self._lock:
-            self._entries[origin] = _Entry(answer, seconds, len(body) + _OVERHEAD_BYTES)
+            self._entries[origin, asker] = _Entry(answer, seconds, len(body) + _OVERHEAD_BYTES)
         return answer

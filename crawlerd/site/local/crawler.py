@@ -7,23 +7,26 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from inspect import iscoroutine
 from typing import NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from crawlerd.errors import CrawlerdError, shortage
 from crawlerd.site.config import Config
+from crawlerd.site.content.converter import Converter
+from crawlerd.site.content.main_content import ContentRule
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.fetcher import Fetcher
 from crawlerd.site.fetch.pace import Limiter
 from crawlerd.site.fetch.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.local.scheduler import Scheduler
-from crawlerd.site.model.document import Document, once_each
-from crawlerd.site.options.plan import CrawlOptions, Plan, check_in_memory
+from crawlerd.site.model.document import Document, once_each, once_for_each_folder
+from crawlerd.site.options.plan import CrawlOptions, Plan, check_in_memory, shape_of
 from crawlerd.site.render import setup
 from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool
-from crawlerd.site.report.link_check import BadLink, LinkReport, verdict_of
+from crawlerd.site.report.link_check import BadLink, LinkReport, references_of, verdict_of
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.site.run.visit import Finding, Visitor, unfetched
@@ -46,11 +49,15 @@ class RecordsRuns(Protocol):
 
 
 class CrawlError(CrawlerdError):
-    """The frontier or the store failed. `result` holds the counts so far."""
+    """The frontier, the store or a callback failed. `result` holds the counts so far."""
 
     def __init__(self, cause: Exception, result: Result) -> None:
         super().__init__(f"the crawl stopped ({result.stopped_by}): {cause}")
         self.result = result
+        self._cause = cause
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._cause, self.result)
 
 
 class _Parts(NamedTuple):
@@ -94,6 +101,7 @@ class Crawler:
         """
         check_in_memory(options)
         plan = Plan(options, self.config, needs_body=self.config.keep_body and self.config.retention > 0)
+        shape_of(options).check()
         if plan.renders:
             setup.require(self.config.browser)
         parts = _Parts(
@@ -126,7 +134,7 @@ class Crawl:
         self._budget = RunBudget(plan.budget, plan.config.concurrency)
         self._jars = CookieJars()
         self._browsers = BrowserPool(plan.config.browser)
-        self._links = LinkReport(plan.excludes)
+        self._links = LinkReport(plan.leaves_unchecked)
         self._bad_links: list[BadLink] = []
         self._errors: list[FetchError] = []
         self._scheduler = Scheduler(plan, parts.frontier, parts.limiter, self._budget, self._links)
@@ -134,6 +142,8 @@ class Crawl:
         """Held while the run's loop executes, and free while the caller handles a document."""
         self._stopped_by = ""
         self._began = False
+        self._content: ContentRule | None = None
+        """The rule for each document's `content`. A Writer converts by its own rule."""
         self._started_at = datetime.now(UTC)
         self._finished_at: datetime | None = None
 
@@ -154,6 +164,7 @@ class Crawl:
         if self._began:
             raise CrawlerdError("a Crawl can be iterated only once; start another")
         self._began = True
+        self._content = None if repeats else self._plan.content
         return self._documents(repeats=repeats)
 
     @property
@@ -164,7 +175,7 @@ class Crawl:
         counts = result_of(
             self._plan.run_id, seeds, self._budget.tally, self._errors, self._stopped_by, times
         )
-        return replace(counts, bad_links=self._bad_links)
+        return replace(counts, bad_links=self._bad_links, checked_links=self._plan.options.check_links)
 
     def cancel(self) -> None:
         """May be called from any thread. The iteration then ends, with `stopped_by` `cancelled`."""
@@ -178,14 +189,15 @@ class Crawl:
                 self._loop_lock.release()
 
     def _documents(self, *, repeats: bool) -> Generator[Document, None, None]:
-        steps, is_new = self._steps(), once_each()
+        steps, is_new, is_original = self._steps(), once_each(), once_for_each_folder()
+        keeps_copies = repeats or not self._plan.options.drop_copies
         try:
             while True:
                 with self._loop_lock:
                     document = next(steps, None)
                 if document is None:
                     return
-                if is_new(document):
+                if is_new(document) and (keeps_copies or is_original(document)):
                     yield document
                 elif repeats:
                     yield replace(document, is_repeat=True)
@@ -207,7 +219,7 @@ class Crawl:
                 if self._on_tick:
                     self._on_tick(self)
         except Exception as error:
-            self._stopped_by = error_reason
+            self._stopped_by = self._stopped_by or error_reason
             self._finish()
             raise CrawlError(error, self.result) from error
         self._finish()
@@ -221,7 +233,11 @@ class Crawl:
     def _visit(self, item: Item) -> Finding:
         try:
             context = RenderContext(self._browsers, self._parts.limiter, self._budget.bytes_left)
-            return self._visitor.visit(item, self._parts.limiter, self._jars, context)
+            finding = self._visitor.visit(item, self._parts.limiter, self._jars, context)
+            if self._content and (document := finding.document) and not document.is_requisite:
+                document.content, problem = Converter(self._content).read(document)
+                document.content_error = problem.value if problem else ""
+            return finding
         except NoBrowser as error:
             return unfetched(item, Outcome.FAILED, str(error), error)
         except Exception as error:
@@ -245,9 +261,9 @@ class Crawl:
     def _note_links(self, finding: Finding) -> None:
         if self._plan.options.check_links and finding.is_recorded:
             document = finding.result.document
-            self._links.note_verdict((finding.item.url, document.url), verdict_of(finding.result))
-            if finding.document and finding.item.purpose.is_page:
-                self._links.note_page(document.url, document.targets or ())
+            state = self._plan.link_state(finding.item, finding.result)
+            self._links.note_verdict((finding.item.url, document.url), verdict_of(finding.result, state))
+            self._links.note_page(document.url, references_of(document))
 
     def _store(self, finding: Finding) -> None:
         store, retention = self._parts.store, self._plan.config.retention
@@ -276,10 +292,12 @@ class Crawl:
 
     def _call(self, callback: Callable[[T], object] | None, value: T) -> None:
         try:
-            if callback:
-                callback(value)
+            if callback and iscoroutine(returned := callback(value)):
+                returned.close()
+                raise TypeError("a callback must be a plain function, since nothing would await its result")
         except Exception:
-            self._parts.log.exception("a callback failed")
+            self._stopped_by = "callback_error"
+            raise
 
     def _finish(self) -> None:
         """Ends the run's browsers and threads, and returns its unfinished items to the frontier."""

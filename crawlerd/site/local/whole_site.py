@@ -27,6 +27,8 @@ def crawl(
     chosen = whole_site_defaults()
     if "budget" in options or config.max_duration != Config.max_duration:
         del chosen["max_duration"]
+    if config.max_links != Config.max_links:
+        del chosen["max_links"]
     chosen |= {"seeds": [with_scheme(each) for each in seeds], "depth": depth}
     if max_pages:
         chosen["max_pages"] = max_pages

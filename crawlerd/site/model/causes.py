@@ -12,6 +12,9 @@ class Cause(StrEnum):
     HOST_ABANDONED = "host_abandoned"
     EXCLUDED = "excluded"
     """It redirects to a URL that the run's patterns or link filter leave out."""
+    OUT_OF_SCOPE = "out_of_scope"
+    """It redirects to a page outside the run's scope."""
+    LOGIN_LOST = "login_lost"
     TOO_MANY = "too_many"
     CONTENT_TYPE = "content_type"
     NOINDEX = "noindex"
@@ -31,6 +34,8 @@ FIXED_REASONS = {
     Cause.DISALLOWED: "disallowed by robots.txt",
     Cause.ROBOTS_UNAVAILABLE: "robots.txt unavailable",
     Cause.EXCLUDED: "it redirects to a URL that the patterns or the link filter leave out",
+    Cause.OUT_OF_SCOPE: "it redirects out of the scope",
+    Cause.LOGIN_LOST: "it lacks the element that the run expects, so the login seems to be lost",
     Cause.TOO_MANY: "the pages have too many requisites",
     Cause.HOST_BUDGET: "the host's page budget is spent",
     Cause.HOST_ABANDONED: "the host was abandoned after repeated failures",
@@ -41,6 +46,7 @@ LASTING = frozenset(
         Cause.DISALLOWED,
         Cause.DENIED_HOST,
         Cause.EXCLUDED,
+        Cause.OUT_OF_SCOPE,
         Cause.CONTENT_TYPE,
         Cause.NOINDEX,
         Cause.GONE,

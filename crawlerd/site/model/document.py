@@ -1,16 +1,19 @@
 """A fetched document, and its JSON form."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from crawlerd.ids import fingerprint
 from crawlerd.site.formats import charsets
 from crawlerd.site.model.records import Capture, Hop, Link, Page
 from crawlerd.site.model.via import Source, Via
 from crawlerd.text import format_time
 
 Change = Literal["new", "changed", "unchanged", "removed"]
+_FOLDER_PAGE = re.compile(r"/(index\.html?)?$")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -91,6 +94,11 @@ class Document:
     ids: list[str] | None = field(default=None, repr=False)
     """The element ids and anchor names of this page. It is also None if they are not all known."""
     references_capped: bool = False
+    lacks_expected: bool = False
+    """Nothing in it matches the run's `expect`."""
+    content: str = field(default="", repr=False)
+    """Its main content, if `crawl()` was asked for that."""
+    content_error: str = ""
 
     rendered: str | None = field(default=None, repr=False)
     """The markup after its scripts ran, from which links and metadata were read. It expires with `raw`."""
@@ -149,12 +157,22 @@ def document_of(capture: Capture, page: Page, depth: int, source_hint: str) -> D
 
 def once_each() -> Callable[[Document], bool]:
     """Returns a filter that passes each document of a run once, though several URLs may redirect to it."""
+    return _once_by(lambda document: (str(document.is_requisite), document.id or document.url))
+
+
+def once_for_each_folder() -> Callable[[Document], bool]:
+    """Returns a filter that drops a copy: the same bytes at another of /a, /a/ and /a/index.html."""
+    return _once_by(
+        lambda document: (_FOLDER_PAGE.sub("", document.url, 1), document.raw_hash or document.url)
+    )
+
+
+def _once_by(name_of: Callable[[Document], tuple[str, str]]) -> Callable[[Document], bool]:
     seen: set[str] = set()
 
     def is_new(document: Document) -> bool:
         before = len(seen)
-        name = document.id or document.url
-        seen.add(f"requisite {name}" if document.is_requisite else name)
+        seen.add(fingerprint(*name_of(document)))
         return len(seen) > before
 
     return is_new

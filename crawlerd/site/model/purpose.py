@@ -14,7 +14,7 @@ class Bodies(Enum):
     """Which replies have their bodies read."""
 
     KEPT_TYPES = auto()
-    HTML = auto()
+    HTML_AND_CSS = auto()
     ALL = auto()
 
 
@@ -42,7 +42,7 @@ class Purpose(NamedTuple):
 #                   name         key space    page   serves  captured  bodies             byte limit
 PAGE      = Purpose("page",      "",          True,  False,  True,     Bodies.KEPT_TYPES, None)
 REQUISITE = Purpose("requisite", "requisite", False, True,   True,     Bodies.ALL,        None)
-CHECK     = Purpose("check",     "check",     False, True,   False,    Bodies.HTML,       None)
+CHECK     = Purpose("check",     "check",     False, True,   False,    Bodies.HTML_AND_CSS, None)
 SITEMAP   = Purpose("sitemap",   "sitemap",   False, False,  False,    Bodies.ALL,        MAX_SITEMAP_BYTES + 1)
 ROBOTS    = Purpose("robots",    "robots",    False, False,  False,    Bodies.ALL,        MAX_ROBOTS_BYTES + 1)
 # fmt: on

@@ -22,6 +22,8 @@ class Reading(NamedTuple):
     requisites: bool = False
     targets: bool = False
     ids: bool = False
+    expect: str = ""
+    """A CSS selector that the page must match."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,3 +87,4 @@ class Page:
     targets: list[str] | None = None
     ids: list[str] | None = None
     references_capped: bool = False
+    lacks_expected: bool = False

@@ -11,6 +11,10 @@ class Source(StrEnum):
     SITEMAP = "sitemap"
     SITEMAP_INDEX = "sitemap-index"
     ROBOTS = "robots.txt"
+    USUAL_PLACE = "sitemap.xml"
+    """The sitemap that many sites have although their robots.txt names none."""
+    DATASET = "dataset"
+    """The run's dataset has the page, and the run has found no link to it."""
     LINK = "link"
     REQUISITE = "requisite"
     CHECK = "check"
@@ -41,3 +45,8 @@ class Via:
     @property
     def is_sitemap_entry(self) -> bool:
         return self.source in (Source.SITEMAP, Source.SITEMAP_INDEX)
+
+    @property
+    def is_discovered_sitemap(self) -> bool:
+        """True for a sitemap that the user did not name."""
+        return self.source in (Source.ROBOTS, Source.USUAL_PLACE)

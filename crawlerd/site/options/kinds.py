@@ -68,6 +68,13 @@ def _seconds(text: str) -> float:
     return values.duration(text)
 
 
+def _limit(value: int | str) -> object:
+    try:
+        return integer(NO_LIMIT, 2**62).parse(value)
+    except ValueError:
+        raise ValueError("expected a whole number, or -1 for no limit") from None
+
+
 def _depth(text: str) -> Depth | int | None:
     if text.lower() == "any":
         return None
@@ -86,13 +93,13 @@ def _text(text: str) -> str:
 
 
 def _media_type(text: str) -> str:
-    if not re.fullmatch(f"{_TOKEN}/{_TOKEN}", text) or len(text) > 255:
-        raise ValueError("expected whole media types such as text/html")
+    if not re.fullmatch(rf"{_TOKEN}/({_TOKEN}|\*)|\*/\*", text) or len(text) > 255:
+        raise ValueError("expected media types such as text/html, image/* or */*")
     return text.lower()
 
 
-def _comma_lists(parse: Callable[[str], str], metavar: str) -> Kind:
-    def parse_all(texts: Sequence[str]) -> list[str]:
+def _comma_lists(parse: Callable[[str], object], metavar: str) -> Kind:
+    def parse_all(texts: Sequence[str]) -> list[object]:
         items = [item.strip() for text in texts for item in text.split(",")]
         if len(items) > MAX_ITEMS:
             raise ValueError(f"expected at most {MAX_ITEMS} entries")
@@ -139,13 +146,15 @@ SWITCH = Kind(bool, lambda value: values.switch(str(value)), choices=("true", "f
 TEXT = Kind(str, _text, "TEXT")
 TIME = Kind(str, _seconds, "TIME")
 TIME_LIMIT = Kind(str, lambda text: _seconds(text) or NO_LIMIT, "TIME")
-LIMIT = integer(NO_LIMIT, 2**62)
+LIMIT = Kind(int, _limit, "N")
 DEPTH = Kind(str, _depth, "D")
 HOPS = Kind(int, lambda hops: None if hops < 0 else hops)
 URLS = Kind(list, lambda urls: [with_scheme(url) for url in urls], "URL")
 PATTERNS = Kind(list, list, "REGEX")
 SELECTOR = Kind(str, _text, "CSS")
 SELECTORS = Kind(list, list, "CSS")
+ANY_SELECTOR = Kind(list, lambda texts: ", ".join(map(_text, texts)), "CSS")
+STATUSES = _comma_lists(integer(100, 999).parse, "STATUS")
 FIELDS = _comma_lists(_text, "KEY,KEY")
 MEDIA_TYPES = _comma_lists(_media_type, "TYPE")
 HOSTS = _comma_lists(values.host_or_range, "HOST")

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from inspect import iscoroutinefunction
 from typing import Literal, get_args
 
 from crawlerd.errors import ConfigError
@@ -12,17 +13,21 @@ from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Budget, Config, Depth, host_policy
 from crawlerd.site.content.main_content import selector_problems
 from crawlerd.site.fetch.credentials import Cookie, Credentials, header_problems
+from crawlerd.site.fetch.request import FetchResult
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url, site_of
 from crawlerd.site.frontier import Item
 from crawlerd.site.model.document import Document
+from crawlerd.site.model.purpose import Kind
 from crawlerd.site.model.via import Source, Via
-from crawlerd.site.options import patterns
+from crawlerd.site.options import logins, patterns
 from crawlerd.site.options.shape import Shape
+from crawlerd.site.report.link_check import State, state_of
 from crawlerd.site.report.result import FetchError
 from crawlerd.text import printable, without_credentials
 
 MAX_SEEDS = 100_000
 _UNLIMITED_HOPS = 1_000_000
+_FILE_NAME = re.compile(r"/[^/]*\.[A-Za-z][A-Za-z0-9]{1,4}$")
 
 Render = Literal["never", "auto", "always"]
 Scope = Literal["site", "host", "prefix", "any"]
@@ -52,13 +57,21 @@ class CrawlOptions:
     widen_on_redirect: bool = False
     """Adds the target of a seed's redirect to the scope."""
     follow_refresh: bool = False
+    keep_to_scope: bool = False
+    """Leaves out a page that a link's redirect leads to, if it is outside the scope."""
+    drop_copies: bool = False
+    """Yields one of /a, /a/ and /a/index.html if their bytes are the same."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """These and the cookies are sent only to the origins of the seeds or, if there are none, of the sitemaps."""
     cookies: Sequence[Cookie] = ()
+    expect: str = ""
+    """A CSS selector that every page matches while the login holds. The first page without a match ends the run."""
     name: str = ""
     """The dataset that a durable run belongs to."""
     keep: float = 0
     """Seconds for which the dataset's older runs stay. 0 leaves that as it is."""
+    allow_removals: bool = False
+    """Lets the run remove over 2 pages and over a fifth of its dataset."""
     content: str = ""
     """`markdown` or `text`. A page whose main content is the same then counts as unchanged."""
     select: str = ""
@@ -70,6 +83,10 @@ class CrawlOptions:
     requisites: bool = False
     """Also fetches the images, scripts, styles and fonts that pages need, wherever they are."""
     check_links: bool = False
+    internal_only: bool = False
+    """Checks only the links to the seeds' sites."""
+    accept: Sequence[int] = ()
+    """The statuses that a link check counts as working."""
     structured_data: bool = False
     """Also reads microdata and Open Graph."""
     render: Render = "never"
@@ -78,7 +95,7 @@ class CrawlOptions:
     """A CSS selector. A rendered page is ready once something matches it."""
     idle_poll: float = 0.25
     on_document: Callable[[Document], object] | None = None
-    """Errors in the callbacks are logged and do not end the run."""
+    """An error in a callback ends the run, and is raised as the cause of a CrawlError."""
     on_failure: Callable[[FetchError], object] | None = None
 
 
@@ -99,8 +116,10 @@ class Plan:
         if problems:
             raise ConfigError(problems[:20])
         budget = options.budget
+        # A link check that stops at the usual budget would pass a site that it has not seen.
+        pages = -1 if options.check_links and config.max_pages == Config.max_pages else config.max_pages
         self.budget = replace(
-            budget, pages=budget.pages or config.max_pages, duration=budget.duration or config.max_duration
+            budget, pages=budget.pages or pages, duration=budget.duration or config.max_duration
         )
         self.run_id = options.run_id or secrets.token_hex(16)
         self.options = replace(options, seeds=seeds, sitemaps=sitemaps, run_id=self.run_id)
@@ -113,8 +132,12 @@ class Plan:
         self.needs_body = needs_body
         self.hops = _hops(options.depth)
         self._scope_keys = {self._scope_key(url) for url in (*seeds, *sitemaps)}
+        self._sites = {site_of(url) for url in (*seeds, *sitemaps)}
         self.has_one_site = _has_one_site(self.options)
         self.credentials = _credentials(self.options)
+        self._avoids_sign_out = self.credentials is not None and not any(
+            map(logins.names_sign_out, options.include)
+        )
 
     @property
     def renders(self) -> bool:
@@ -136,9 +159,13 @@ class Plan:
         priority = (self.hops - via.depth) * 10 if via.depth else self._seed_priority
         return Item(url, self.run_id, via.depth, priority, via.hint, anchor=anchor)
 
+    def known_page(self, url: str, kind: Kind) -> Item:
+        """Returns the item for a page of the dataset that no link has led to."""
+        return Item(url, self.run_id, 1, 0, Via(Source.DATASET).hint, kind, anchor=url)
+
     def sitemap(self, url: str, via: Via, anchor: str = "") -> Item:
         """Sitemaps from robots.txt come after all pages. An index's sitemaps come after the entries already queued."""
-        if via.source == Source.ROBOTS:
+        if via.is_discovered_sitemap:
             priority = -1
         elif via.depth:
             priority = self._seed_priority - 1
@@ -150,9 +177,9 @@ class Plan:
         """Requisites go first, so that a run which is cut short has whole pages."""
         return Item(url, self.run_id, via.depth, self._seed_priority + 1, via.hint, "requisite")
 
-    def check(self, url: str, referrer: str) -> Item:
+    def check(self, url: str, via: Via) -> Item:
         """Link checks go last, since a URL that was fetched as a page needs no check."""
-        return Item(url, self.run_id, 0, -2, Via(Source.CHECK, 0, referrer).hint, "check")
+        return Item(url, self.run_id, via.depth, -2, via.hint, "check")
 
     def may_redirect(self, item: Item, url: str) -> bool:
         """Applies to a redirect the filters that applied to the item, except that a redirect may leave the scope."""
@@ -174,7 +201,39 @@ class Plan:
         return included and not self.excludes(url)
 
     def excludes(self, url: str) -> bool:
-        return self._is_excluded(url)
+        return self._is_excluded(url) or (self._avoids_sign_out and logins.signs_out(url))
+
+    def sign_out_links(self, document: Document) -> set[str]:
+        """Returns the page's links whose text says that they end the run's login."""
+        if not self._avoids_sign_out:
+            return set()
+        return {link.href for link in document.links or () if logins.is_sign_out_label(link.text)}
+
+    def leaves_unchecked(self, url: str) -> bool:
+        return self.excludes(url) or (self.options.internal_only and not self._is_internal(url))
+
+    def link_state(self, item: Item, result: FetchResult) -> State:
+        return state_of(result, self.options.accept, is_internal=self._is_internal(item.url))
+
+    def _is_internal(self, url: str) -> bool:
+        return site_of(url) in self._sites
+
+    def widens_scope(self, item: Item, target: str) -> bool:
+        """Returns whether the target of the item's redirect joins the scope. A sign-in site never does."""
+        if not self.options.widen_on_redirect or item.via.source != Source.SEED:
+            return False
+        return not logins.signs_in(target) and (self.credentials is None or self._is_internal(target))
+
+    def is_redirect_out_of_scope(self, item: Item, target: str) -> bool:
+        if (
+            not self.options.keep_to_scope
+            or not item.purpose.is_page
+            or self.is_in_scope(target, item.anchor)
+        ):
+            return False
+        if item.via.source == Source.SEED:
+            return self.options.widen_on_redirect and not self.widens_scope(item, target)
+        return item.depth > 0
 
     def admits(self, url: str, anchor: str) -> bool:
         return self.refusal(url, anchor) is None
@@ -183,6 +242,8 @@ class Plan:
         """Returns why a link to the URL would not be followed, or None if it would be."""
         if not self.is_in_scope(url, anchor):
             return "it is outside the run's scope"
+        if self._avoids_sign_out and logins.signs_out(url):
+            return "it seems to sign out"
         if not self.passes_patterns(url):
             return "the include and exclude patterns leave it out"
         try:
@@ -192,10 +253,11 @@ class Plan:
         return None if self._passes_filter(url) else "the link filter leaves it out"
 
     def is_in_scope(self, url: str, anchor: str) -> bool:
-        key = self._scope_key(url)
-        enclosing = [key]
         if self.options.scope == "prefix":
-            enclosing = [key[: slash.end()] for slash in re.finditer("/", key)]
+            path = f"{_host_and_path(url)}/"
+            enclosing = [path[: slash.end()] for slash in re.finditer("/", path)]
+        else:
+            enclosing = [self._scope_key(url)]
         if not self._scope_keys.isdisjoint(enclosing):
             return True
         return bool(anchor) and self._scope_key(anchor) in enclosing
@@ -208,9 +270,12 @@ class Plan:
             case "host":
                 return url.split("/", 3)[2]
             case "prefix":
-                path = url.partition("://")[2].partition("?")[0]
-                return path[: path.rfind("/") + 1]
+                return _FILE_NAME.sub("", _host_and_path(url)).removesuffix("/") + "/"
         return ""
+
+
+def _host_and_path(url: str) -> str:
+    return url.partition("://")[2].partition("?")[0]
 
 
 def _hops(depth: Depth | int | None) -> int:
@@ -248,6 +313,13 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
             yield f"budget: expected a number for {name}, got {limit!r}"
     if not re.fullmatch(r"[\w.-]{0,100}", options.run_id):
         yield "run_id: expected up to 100 letters, digits, dots and dashes"
+    for name in ("on_document", "on_failure"):
+        if iscoroutinefunction(getattr(options, name)):
+            yield f"{name}: expected a plain function, since nothing would await an async one"
+    if options.expect:
+        yield from selector_problems("expect", options.expect)
+    if (options.internal_only or options.accept) and not options.check_links:
+        yield "internal_only and accept: they apply to a link check, so they need check_links"
     yield from _dataset_problems(options)
     yield from _render_problems(options)
     yield from shape_of(options).problems()
@@ -279,8 +351,9 @@ def _render_problems(options: CrawlOptions) -> Iterator[str]:
 def _dataset_problems(options: CrawlOptions) -> Iterator[str]:
     if options.name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", options.name):
         yield "name: expected up to 100 letters, digits, dots, dashes and underscores"
-    if options.keep and not options.name:
-        yield "keep: it applies to a dataset, so it needs a name"
+    for name in ("keep", "allow_removals"):
+        if getattr(options, name) and not options.name:
+            yield f"{name}: it applies to a dataset, so it needs a name"
 
 
 def _matcher(name: str, texts: Sequence[str], options: CrawlOptions, problems: list[str]) -> patterns.Matcher:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import stat
+import struct
 import weakref
 import zipfile
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ from crawlerd.text import format_time
 
 _WARC_NAME = "data.warc.gz"
 _WARC_PATH = f"archive/{_WARC_NAME}"
+_LARGEST_WITHOUT_ZIP64 = 2**31 - 1
+_PADDING_OF_A_ZIP64_FIELD = struct.pack("<HH16x", 0xD935, 16)
 _PAGES_HEAD = {"format": "json-pages-1.0", "id": "pages", "title": "All Pages"}
 
 
@@ -51,7 +54,8 @@ class Wacz:
         self._buffer = _Buffer()
         self._zip = zipfile.ZipFile(self._buffer, "w")
         # Replay tools read records by their offset, so the WARC is stored and not deflated.
-        self._warc_file = self._zip.open(self._entry(_WARC_PATH), "w", force_zip64=True)
+        self._warc_entry = self._entry(_WARC_PATH)
+        self._warc_file = self._zip.open(self._warc_entry, "w", force_zip64=True)
         # A ZipFile that is dropped with an entry open prints a traceback.
         weakref.finalize(self, self._warc_file.close)
 
@@ -71,6 +75,9 @@ class Wacz:
 
     def tail(self) -> bytes:
         self._warc_file.close()
+        # ReplayWeb.page takes the length of the local header's extra field from the central entry.
+        if self._warc_size <= _LARGEST_WITHOUT_ZIP64:
+            self._warc_entry.extra = _PADDING_OF_A_ZIP64_FIELD
         self._index.sort()
         resources = [
             _resource(_WARC_PATH, self._warc_hash.hexdigest(), self._warc_size),

@@ -1,8 +1,8 @@
 """Writes documents to a file or a folder."""
 
 import gzip
-import logging
 import os
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.output_file import open_output
+from crawlerd.output_file import is_replaced, open_output
 from crawlerd.site.content.converter import PROCESSES
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import CrawlOptions
@@ -22,7 +22,7 @@ from crawlerd.site.output.file_types import FILE_TYPES, JSON_LINES, Format, conv
 from crawlerd.site.output.folder import MarkdownFolder
 from crawlerd.text import printable
 
-log = logging.getLogger(__name__)
+_SUFFIX = re.compile(r"(\.\w+(\.gz)?)?$", re.IGNORECASE)
 
 Write = Callable[[Document], None]
 
@@ -44,7 +44,7 @@ def defaults_for(path: str, run: CrawlOptions) -> CrawlOptions:
     """Returns a run's options without the choices that this output has no place for."""
     if is_folder(path):
         return replace(run, content="markdown", fields=())
-    if _is_archive(path):
+    if is_archive(path):
         return replace(run, content="", select="", drop=(), fields=())
     return run
 
@@ -55,12 +55,14 @@ class _File:
         self._format = form
         self._file: BinaryIO | BufferedIOBase
         self.notes: Counter[str] = Counter()
+        self.instead: str | None = None
+        """The name that the finished file gets in place of its own."""
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         with ExitStack() as stack:
-            self._file = stack.enter_context(open_output(self._path))
-            if self._path.lower().endswith(".gz") and not _is_archive(self._path):
+            self._file = stack.enter_context(open_output(self._path, lambda: self.instead))
+            if self._path.lower().endswith(".gz") and not is_archive(self._path):
                 self._file = stack.enter_context(gzip.GzipFile("", "wb", 6, self._file))
             self._append(self._format.head())
             yield
@@ -75,7 +77,7 @@ class _File:
 
 
 class Writer:
-    """Writes the format for the path's suffix, else JSON Lines. `-` is stdout, and `DIR/` a folder of Markdown.
+    """Writes the format of the path's suffix, or JSON Lines without one. `-` is stdout, `DIR/` a Markdown folder.
 
     Use it in a `with` block. A file is replaced when the block ends, unless by an exception or after
     `discard()`. `content` (`markdown` or `text`) adds each page's main content to JSON Lines, the CSS selectors
@@ -143,7 +145,7 @@ class Writer:
             raise CrawlerdError("a Writer works only inside its `with` block")
         with self._reporting_write_errors():
             if document.is_repeat:  # a repeat adds only redirects, which only an archive records
-                if _is_archive(self._path):
+                if is_archive(self._path):
                     self._target.put(document)
                 return
             if self._converter:
@@ -160,6 +162,13 @@ class Writer:
     def discard(self) -> None:
         """Leaves the file as it was. What went to a folder, a pipe or stdout cannot be taken back."""
         self._is_discarded = True
+
+    def keep_old_file(self) -> str | None:
+        """Has the output written beside the file that it would replace, if there is one. Returns the new name."""
+        if not isinstance(self._target, _File) or not is_replaced(self._path):
+            return None
+        self._target.instead = _SUFFIX.sub(r".partial\g<0>", self._path, 1)
+        return self._target.instead
 
     def _write_converted(self, max_pending: int) -> None:
         while len(self._converting) > max_pending:
@@ -182,7 +191,7 @@ def writer_for(path: str, options: CrawlOptions) -> Writer:
     )
 
 
-def _is_archive(path: str) -> bool:
+def is_archive(path: str) -> bool:
     found = file_type(path)
     return found is not None and found.archive is not None
 
@@ -192,14 +201,13 @@ def _check(path: str, shape: Shape) -> None:
     if is_folder(path):
         if shape.fields or (shape.content and shape.content.form != "markdown"):
             raise ConfigError(["a folder holds Markdown, so it takes neither --fields nor --content text"])
-    elif _is_archive(path):
+    elif is_archive(path):
         if shape != Shape():
             raise ConfigError(
                 ["--content, --select, --drop and --fields do not work with an archive such as WARC"]
             )
     elif file_type(path) is None and (suffix := Path(path.lower().removesuffix(".gz")).suffix):
-        log.warning(
-            "%s is not a supported format, so the file gets JSON Lines; the formats are %s, and DIR/ for Markdown",
-            printable(suffix, 50),
-            ", ".join(each.suffix for each in FILE_TYPES),
+        formats = ", ".join(each.suffix for each in FILE_TYPES)
+        raise ConfigError(
+            [f"cannot write {printable(suffix, 50)}; the formats are {formats}, and DIR/ for Markdown"]
         )

@@ -20,6 +20,8 @@ def with_extras(page: Page, tree: LexborHTMLParser, base: str, resolve: Resolve,
     if reading.targets:
         found = references.targets_of_page(tree, resolve)
         page = replace(page, targets=found.urls, references_capped=page.references_capped or found.is_capped)
+    if reading.expect and not page.markup_cut:
+        page = replace(page, lacks_expected=tree.css_first(reading.expect) is None)
     if reading.ids and not page.markup_cut:
         page = replace(page, ids=references.ids_of_page(tree))
     return page

@@ -1,6 +1,7 @@
 """Reads an HTML page: parses it within the limits, and applies this package's rules to the tree."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Protocol
 
@@ -14,7 +15,7 @@ from crawlerd.site.parse.extras import with_extras
 from crawlerd.site.parse.links import links_of, resolver_for
 from crawlerd.site.parse.metadata import Metadata, language_of, title_of
 from crawlerd.site.parse.resolver import Resolver
-from crawlerd.site.parse.tree import parse
+from crawlerd.site.parse.tree import ParsedPage, parse, read
 
 _NO_EXTRAS = Reading()
 
@@ -48,12 +49,33 @@ def describe(
     charset: str = "utf-8",
 ) -> Page:
     """Reads a page's metadata and, given an extractor, its links. `body` is UTF-8, and was served in `charset`."""
-    tree, is_cut = parse(body, content_type)
+    is_built_in = type(extractor) is HtmlLinkExtractor
+    built_in = extractor if isinstance(extractor, HtmlLinkExtractor) and is_built_in else None
+    # A selector can take any amount of time, so it runs only in a helper process.
+    use = partial(_describe, url, agent, built_in, reading, charset)
+    page, has_noscript = read(body, content_type, use, always_apart=bool(reading.expect))
+    if extractor and not is_built_in:
+        page = replace(page, links=extractor.extract(body.decode(), url))
+    if page.refresh_url and has_noscript and not _only_redirects(page, url):
+        page = replace(page, refresh_url=_refresh_with_scripts(body, content_type, url, charset))
+    return page
+
+
+def _describe(
+    url: str,
+    agent: str,
+    extractor: HtmlLinkExtractor | None,
+    reading: Reading,
+    charset: str,
+    parsed: ParsedPage,
+) -> tuple[Page, bool]:
+    """Also returns whether the page has a `<noscript>`."""
+    tree, is_cut = parsed
     base = next((node for node in tree.tags("base") if "href" in node.attributes), None)
     resolve = resolver_for(base, url, charset)
     metadata = Metadata(agent, resolve, language=language_of(tree))
     metadata.read(tree)
-    links, links_capped = _links(extractor, tree, body, url, resolve)
+    links, links_capped = _links(extractor, tree, url, resolve)
     page = Page(
         links=links,
         links_capped=links_capped,
@@ -68,21 +90,17 @@ def describe(
     page = with_extras(page, tree, resolve.base, resolve, reading)
     if resolve.is_spent:
         page = replace(page, references_capped=True)
-    if page.refresh_url and tree.tags("noscript") and not _only_redirects(page, url):
-        page = replace(page, refresh_url=_refresh_with_scripts(body, content_type, resolve))
     if metadata.has_script and looks_empty(tree):
         page = replace(page, needs_javascript=True)
-    return with_directives(page, metadata.directives)
+    return with_directives(page, metadata.directives), bool(tree.tags("noscript"))
 
 
 def _links(
-    extractor: LinkExtractor | None, tree: LexborHTMLParser, body: bytes, url: str, resolve: Resolver
+    extractor: HtmlLinkExtractor | None, tree: LexborHTMLParser, url: str, resolve: Resolver
 ) -> tuple[list[Link] | None, bool]:
-    """Also returns whether a cap left links out. The built-in extractor reuses the tree; another gets the text."""
+    """Also returns whether a cap left links out."""
     if extractor is None:
         return None, False
-    if type(extractor) is not HtmlLinkExtractor:
-        return extractor.extract(body.decode(), url), False
     links = list(islice(links_of(tree, url, resolve, extractor.include_nofollow), extractor.max_links + 1))
     is_capped = len(links) > extractor.max_links or resolve.is_spent
     return links[: extractor.max_links], is_capped
@@ -94,9 +112,10 @@ def _only_redirects(page: Page, url: str) -> bool:
     return not others and site_of(page.refresh_url) == site_of(url)
 
 
-def _refresh_with_scripts(body: bytes, content_type: str, resolve: Resolver) -> str:
+def _refresh_with_scripts(body: bytes, content_type: str, url: str, charset: str) -> str:
     """Returns the refresh outside `<noscript>`. That takes a second parse, since an `<img>` can end it early."""
-    metadata = Metadata("", resolve, "")
-    for node in parse(body, content_type, scripting=True).tree.tags("meta"):
+    tree = parse(body, content_type, scripting=True).tree
+    metadata = Metadata("", resolver_for(tree.css_first("base[href]"), url, charset), "")
+    for node in tree.tags("meta"):
         metadata.read_meta(node.attributes)
     return metadata.refresh_url

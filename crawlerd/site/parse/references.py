@@ -152,6 +152,9 @@ def _loaded_by(node: LexborNode) -> Iterator[str]:
     if node.tag in _HAS_BACKGROUND:
         yield attributes.get("background", "")
     yield from srcset_urls(attributes.get("srcset", ""))
+    if node.tag in ("img", "source"):  # A script moves these into place when the reader scrolls to them.
+        yield attributes.get("data-src", "")
+        yield from srcset_urls(attributes.get("data-srcset", ""))
     yield from css_urls(attributes.get("style", ""))
     if node.tag == "style":
         yield from css_urls(node.text(deep=False))  # in SVG, styles can nest

@@ -62,7 +62,9 @@ def prepare(plan: Plan, finding: Finding, prepare_blob: Callable[[bytes], Packed
             for each in finding.result.responses
         ]
     document.raw, document.rendered = None, None
-    sharing: Literal["replace", "renew", "none"] = "none" if document.private else "replace"
+    sharing: Literal["replace", "renew", "none"] = "replace"
+    if document.private or finding.result.is_worse_than_earlier:
+        sharing = "none"
     if earlier and finding.result.outcome == Outcome.NOT_MODIFIED:
         sharing = "renew"
         document = replace(document, status=earlier.document.status, status_text=earlier.document.status_text)
@@ -182,9 +184,12 @@ def result_row(plan: Plan, finding: Finding, place: int) -> dict[str, object]:
             "error": result.error is not None,
         }
         if plan.options.check_links:
-            more |= {"link": link_check.state_of(result), "ids": link_check.known_ids(document)}
+            more |= {
+                "link": plan.link_state(item, result),
+                "ids": link_check.known_ids(document),
+                "references": link_check.references_of(document),
+            }
         report = as_json(result.to_json() | more)
-    is_document = finding.document is not None or document.change == "removed"
     return {
         "run_id": plan.run_id,
         "place": place,
@@ -198,7 +203,7 @@ def result_row(plan: Plan, finding: Finding, place: int) -> dict[str, object]:
         "anchor": item.anchor,
         "attempts": item.attempts,
         "outcome": result.outcome.value,
-        "change": document.change if is_document else None,
+        "change": document.change if finding.document else None,
         "size": document.size,
         "inconclusive": is_inconclusive(finding),
         "report": report,

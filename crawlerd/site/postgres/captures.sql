@@ -20,8 +20,11 @@ SELECT blob FROM captured WHERE body_until IS NULL;
 INSERT INTO crawlerd.result SELECT * FROM json_populate_recordset(NULL::crawlerd.result, %(results)s::json);
 
 -- name: delete_captures
+-- A capture stays while a dataset points at it.
 DELETE FROM crawlerd.capture WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM crawlerd.capture WHERE run_id = ANY (%(ids)s::text[]) LIMIT %(limit)s
+    SELECT ctid FROM crawlerd.capture WHERE run_id = ANY (%(ids)s::text[])
+      AND NOT EXISTS (SELECT FROM crawlerd.dataset_page WHERE (run_id, capture_key) = (capture.run_id, capture.key))
+    LIMIT %(limit)s
 ))
 RETURNING CASE WHEN body_until IS NULL THEN blob END AS held;
 

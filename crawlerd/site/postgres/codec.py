@@ -13,13 +13,13 @@ from crawlerd.site.model.document import Document
 from crawlerd.site.model.records import Hop, Link
 
 _COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
-_BODIES = ("raw", "rendered", "responses")
+_BODIES = ("raw", "rendered", "responses", "content", "content_error")
 _FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, *_BODIES)]
 _PROGRESS_FIELDS = [each.name for each in dataclasses.fields(Progress) if each.name != "jars"]
 
 
 class DocumentRow(NamedTuple):
-    """The columns that `document`, `capture` and `dataset_page` share. `blob` is None once the body has expired."""
+    """The columns that `document` and `capture` share. `blob` is None once the body has expired."""
 
     id: str
     url: str

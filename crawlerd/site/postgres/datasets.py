@@ -1,18 +1,16 @@
-"""A dataset is a name over runs, with the last capture of each of its URLs."""
+"""A dataset is a name over runs. It points at one capture of each of its URLs, and moves once for each run."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crawlerd import blobs
-from crawlerd.blobs import Reference
-from crawlerd.db.sql import Queryable, Statements, as_json
+from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import store
-from crawlerd.site.postgres.captures import NewCapture
 from crawlerd.site.postgres.codec import DocumentRow
 from crawlerd.site.postgres.results import BYTES_PER_READ
 from crawlerd.text import format_time
@@ -30,6 +28,8 @@ class Dataset(NamedTuple):
     runs: int
     last_run: str | None
     last_run_at: datetime | None
+    as_of_run: str | None
+    """The last run that has moved it."""
 
     def to_json(self) -> dict[str, object]:
         return self._asdict() | {"last_run_at": format_time(self.last_run_at) if self.last_run_at else None}
@@ -40,28 +40,22 @@ class PageId(NamedTuple):
     id: str
 
 
+class Move(NamedTuple):
+    """The results of a run that a dataset took in one step."""
+
+    run_id: str
+    after_place: int
+    last_place: int
+    is_stored: bool
+
+
 def shape(plan: Plan) -> str:
-    """Returns a hash of all that decides which pages a run can reach. Its budgets do not."""
-    options, config = plan.options, plan.config
-    lists = (
-        options.seeds,
-        options.sitemaps,
-        options.include,
-        options.exclude,
-        config.content_types,
-        config.denied_hosts,
-    )
+    """Returns a hash of where a run starts and how far it goes. A run removes only pages of its own shape."""
+    options = plan.options
     reach = (
-        [sorted(set(each)) for each in lists],
-        [options.scope, plan.hops, options.follow_links, options.follow_refresh, options.robots_sitemaps],
-        [
-            options.widen_on_redirect,
-            config.max_links,
-            config.skip_noindex,
-            plan.credentials is not None,
-            options.requisites,
-            options.render,
-        ],
+        *(sorted(set(options.seeds)), sorted(set(options.sitemaps)), plan.hops, plan.credentials is not None),
+        *(options.scope, options.follow_links, options.follow_refresh, options.robots_sitemaps),
+        *(options.widen_on_redirect, options.requisites, options.render),
     )
     return fingerprint(as_json(reach))
 
@@ -79,28 +73,25 @@ def listing(db: Queryable, name: str | None = None) -> list[Dataset]:
 
 
 def read_rows(db: Queryable, wanted: Sequence[PageId]) -> list[DocumentRow | None]:
-    rows = db.rows(SQL["read"], _ids(wanted))
+    rows = db.rows(
+        SQL["read"], {"datasets": [each.dataset for each in wanted], "ids": [each.id for each in wanted]}
+    )
     found = {PageId(row.dataset, row.id): store.row_of(row) for row in rows}
     return [found.get(each) for each in wanted]
 
 
-def advance(db: Queryable, captures: Sequence[NewCapture]) -> None:
-    """Makes captures that were just saved their datasets' latest."""
-    latest = {PageId(each.dataset, each.row.id): each for each in captures if each.dataset}
-    if not latest:
-        return
-    replaced = [row.blob for row in db.rows(SQL["lock"], _ids(list(latest))) if row.blob]
-    db.rows(
-        SQL["advance"],
-        {"run_ids": [c.run_id for c in latest.values()], "keys": [c.key for c in latest.values()]},
-    )
-    blobs.refer(db, [Reference(each.row.blob, None, holds=1) for each in latest.values() if each.row.blob])
-    blobs.release(db, replaced)
+def move(db: Queryable, name: str, run_id: str) -> None:
+    """Makes an ended run's results the dataset's state, unless a later run has moved it. Call it in a transaction."""
+    about = {"name": name, "id": run_id}
+    if db.rows(SQL["lock_for_move"], about):
+        for noted in db.rows(SQL["note_move"], about):
+            _delete_unused_captures(db, db.rows(SQL["move"], about | {"after": noted.after_place}))
 
 
-def forget(db: Queryable, pages: Sequence[PageId]) -> None:
-    if pages:
-        blobs.release(db, [row.blob for row in db.rows(SQL["forget"], _ids(pages)) if row.blob])
+def moves_since(db: Queryable, name: str, run_id: str) -> list[Move] | None:
+    """Returns the moves after a run's first, or None if that run has never moved the dataset."""
+    moves = db.records(Move, SQL["moves_since"], {"name": name, "id": to_column(run_id)})
+    return moves[1:] if moves else None
 
 
 def latest_documents(db: Queryable, name: str) -> Iterator[Document]:
@@ -118,10 +109,11 @@ def latest_documents(db: Queryable, name: str) -> Iterator[Document]:
 def prune(db: Queryable, limit: int) -> bool:
     """Deletes a batch of the deleted datasets. Returns whether there may be more."""
     pages = db.rows(SQL["delete_pages"], {"limit": limit})
-    blobs.release(db, [row.blob for row in pages if row.blob])
+    _delete_unused_captures(db, pages)
     db.rows(SQL["delete_empty"])
     return len(pages) == limit
 
 
-def _ids(pages: Sequence[PageId]) -> dict[str, object]:
-    return {"datasets": [each.dataset for each in pages], "ids": [each.id for each in pages]}
+def _delete_unused_captures(db: Queryable, pointers: Sequence[Any]) -> None:
+    unused = {"run_ids": [each.run_id for each in pointers], "keys": [each.capture_key for each in pointers]}
+    blobs.release(db, [row.blob for row in db.rows(SQL["delete_unused_captures"], unused) if row.blob])

@@ -9,51 +9,83 @@ SELECT 1 FROM crawlerd.dataset WHERE name = %(name)s AND NOT deleted;
 -- name: list
 SELECT name, keep_seconds, (SELECT count(*) FROM crawlerd.dataset_page WHERE dataset = name) AS pages,
        (SELECT count(*) FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted) AS runs,
-       last.id AS last_run, last.started_at AS last_run_at
+       last.id AS last_run, last.started_at AS last_run_at,
+       (SELECT run_id FROM crawlerd.dataset_move WHERE dataset = name ORDER BY number DESC LIMIT 1) AS as_of_run
 FROM crawlerd.dataset LEFT JOIN LATERAL (
     SELECT id, started_at FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted ORDER BY started_at DESC LIMIT 1
 ) AS last ON true
 WHERE NOT deleted AND (name = %(name)s::text) IS NOT FALSE ORDER BY name;
 
--- name: wanted
-unnest(%(datasets)s::text[], %(ids)s::uuid[]) AS wanted (dataset, id);
+-- name: its_capture
+LATERAL (SELECT content_hash, size, fetched_at, fields, blob FROM crawlerd.capture
+         WHERE (run_id, key) = (page.run_id, page.capture_key) LIMIT 1) AS capture;
 
 -- name: read
 SELECT id::text, url, content_hash, size, fetched_at, fields, blob, dataset
-FROM {wanted} JOIN crawlerd.dataset_page USING (dataset, id);
-
--- name: lock
-SELECT blob FROM {wanted} JOIN crawlerd.dataset_page USING (dataset, id) ORDER BY dataset, id FOR UPDATE OF dataset_page;
-
--- name: advance
-INSERT INTO crawlerd.dataset_page AS page
-SELECT run.dataset, capture.id, url, content_hash, size, fetched_at, fields, blob, capture.key, ARRAY[run.shape], clock_timestamp()
-FROM unnest(%(run_ids)s::text[], %(keys)s::uuid[]) AS wanted (run_id, key),
-LATERAL (SELECT * FROM crawlerd.capture WHERE (run_id, key) = (wanted.run_id, wanted.key) LIMIT 1) AS capture,
-LATERAL (SELECT dataset, shape FROM crawlerd.crawl_run WHERE id = wanted.run_id LIMIT 1) AS run
-ON CONFLICT (dataset, id) DO UPDATE SET
-    content_hash = excluded.content_hash, size = excluded.size, fetched_at = excluded.fetched_at,
-    fields = excluded.fields, blob = excluded.blob, key = excluded.key, seen_at = excluded.seen_at,
-    shapes = (excluded.shapes || array_remove(page.shapes, excluded.shapes[1]))[:20];
-
--- name: forget
-DELETE FROM crawlerd.dataset_page AS page USING {wanted} WHERE (page.dataset, page.id) = (wanted.dataset, wanted.id)
-RETURNING blob;
+FROM unnest(%(datasets)s::text[], %(ids)s::uuid[]) AS wanted (dataset, id)
+JOIN crawlerd.dataset_page AS page USING (dataset, id), {its_capture};
 
 -- name: page
 -- As many pages as fit the bytes, and at least one.
 SELECT id::text, url, content_hash, size, fetched_at, fields, blob FROM (
-    SELECT *, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM (
+    SELECT id, url, capture.*, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM (
         SELECT * FROM crawlerd.dataset_page WHERE dataset = %(name)s AND id > %(after)s::uuid ORDER BY id LIMIT %(limit)s
-    ) AS next
+    ) AS page, {its_capture}
 ) AS page WHERE bytes_before < %(bytes)s ORDER BY page.id;
+
+-- name: lock_for_move
+SELECT 1 FROM crawlerd.dataset WHERE name = %(name)s AND NOT deleted FOR NO KEY UPDATE;
+
+-- name: note_move
+-- A dataset never moves back to an earlier run, and takes each of a run's results once.
+INSERT INTO crawlerd.dataset_move (dataset, run_id, run_started_at, after_place, last_place)
+SELECT dataset, id, started_at, coalesce(moved, 0), (tally ->> 'places')::bigint
+FROM crawlerd.crawl_run AS run,
+LATERAL (SELECT max(last_place) AS moved FROM crawlerd.dataset_move WHERE (dataset, run_id) = (run.dataset, run.id)) AS own
+WHERE id = %(id)s AND NOT deleted AND (tally ->> 'places')::bigint > coalesce(moved, -1)
+  AND NOT EXISTS (SELECT FROM crawlerd.dataset_move WHERE dataset = run.dataset AND run_started_at > run.started_at)
+RETURNING after_place;
+
+-- name: move
+-- Returns the captures that the pages pointed at before.
+WITH last AS MATERIALIZED (
+    SELECT DISTINCT ON (document_id) document_id AS id, url, key, kind, change FROM crawlerd.result
+    WHERE run_id = %(id)s AND place > %(after)s AND change IS NOT NULL
+    ORDER BY document_id, kind <> 'page', place DESC
+), removed AS (
+    DELETE FROM crawlerd.dataset_page
+    WHERE dataset = %(name)s AND id = ANY (ARRAY(SELECT id FROM last WHERE change = 'removed'))
+), captured AS (
+    INSERT INTO crawlerd.dataset_page AS page (dataset, id, url, key, shapes, kind, run_id, capture_key)
+    SELECT %(name)s, id, url, key, ARRAY[(SELECT shape FROM crawlerd.crawl_run WHERE id = %(id)s)], kind, %(id)s, key
+    FROM last WHERE change <> 'removed'
+    ON CONFLICT (dataset, id) DO UPDATE SET
+        key = excluded.key, kind = excluded.kind, run_id = excluded.run_id, capture_key = excluded.capture_key,
+        shapes = (excluded.shapes || array_remove(page.shapes, excluded.shapes[1]))[:20]
+)
+SELECT run_id, capture_key::text FROM crawlerd.dataset_page
+WHERE dataset = %(name)s AND id = ANY (ARRAY(SELECT id FROM last));
+
+-- name: delete_unused_captures
+-- These outlived their runs only because a page pointed at them.
+DELETE FROM crawlerd.capture USING unnest(%(run_ids)s::text[], %(keys)s::uuid[]) AS unused (run_id, key)
+WHERE (capture.run_id, capture.key) = (unused.run_id, unused.key)
+  AND unused.run_id NOT IN (SELECT id FROM crawlerd.crawl_run WHERE id = ANY (%(run_ids)s::text[]) AND NOT deleted)
+RETURNING blob;
+
+-- name: moves_since
+SELECT run_id, after_place, last_place,
+       EXISTS (SELECT FROM crawlerd.crawl_run WHERE id = run_id AND NOT deleted) AS is_stored
+FROM crawlerd.dataset_move WHERE dataset = %(name)s
+  AND number >= (SELECT min(number) FROM crawlerd.dataset_move WHERE (dataset, run_id) = (%(name)s, %(id)s))
+ORDER BY number;
 
 -- name: delete_pages
 DELETE FROM crawlerd.dataset_page WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM crawlerd.dataset_page WHERE dataset = ANY (ARRAY(SELECT name FROM crawlerd.dataset WHERE deleted))
     LIMIT %(limit)s
 ))
-RETURNING blob;
+RETURNING run_id, capture_key::text;
 
 -- name: delete_empty
 DELETE FROM crawlerd.dataset WHERE deleted

@@ -1,28 +1,57 @@
-"""The broken links of a durable run, from its results and captures."""
+"""The broken links of a durable run. They are worked out from its results once it has ended, and stored."""
 
-from collections.abc import Callable
+from dataclasses import asdict
+from typing import NamedTuple
 
-from crawlerd.db.sql import Queryable
-from crawlerd.site.model.document import Document
+import orjson
+
+from crawlerd.db.database import Database
+from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.postgres.report import Report
-from crawlerd.site.postgres.results import Pager, ResultFilter, UrlResult
-from crawlerd.site.report.link_check import BadLink, LinkReport, LinkStatus, known_ids
+from crawlerd.site.postgres.results import Pager, ResultFilter
+from crawlerd.site.report.link_check import BadLink, LinkReport, LinkStatus, known_ids, references_of
+
+SQL = Statements(__file__)
 
 
-def bad_links(
-    db: Queryable, plan: Plan, describe: Callable[[Report], str] = lambda report: report.message
-) -> list[BadLink]:
-    """Returns the broken links first. `describe` gives the text of a cause, by default the API's message."""
-    report = LinkReport(plan.excludes)
+class BadLinks(NamedTuple):
+    links: list[BadLink]
+    """The broken ones come first."""
+    total: int
+    broken: int
+
+
+def bad_links(database: Database, plan: Plan, after: int = 0, limit: int | None = None) -> BadLinks:
+    about = {"id": plan.run_id}
+    database.transact(lambda db: _store_if_ended(db, plan))
+    if not any(row.links_stored for row in database.rows(SQL["is_stored"], about)):
+        found = _work_out(database, plan)
+        return BadLinks(found[after:][:limit], len(found), sum(each.state == "broken" for each in found))
+    rows = database.rows(SQL["page"], about | {"after": after, "limit": limit})
+    return BadLinks(
+        [BadLink(**orjson.loads(row.link)) for row in rows], *database.rows(SQL["counts"], about)[0]
+    )
+
+
+def _store_if_ended(db: Queryable, plan: Plan) -> None:
+    about = {"id": plan.run_id}
+    if db.rows(SQL["lock_unstored"], about):
+        found = _work_out(db, plan)
+        broken = [each.state == "broken" for each in found]
+        db.rows(SQL["forget"], about)
+        db.rows(SQL["store"], about | {"broken": broken, "links": [as_json(asdict(each)) for each in found]})
+
+
+def _work_out(db: Queryable, plan: Plan) -> list[BadLink]:
+    found = LinkReport(plan.leaves_unchecked)
     for result, document in Pager(db, ResultFilter(plan.run_id), bodies=False):
-        if result.outcome != "unreached":
-            report.note_verdict((result.requested_url, result.url), _verdict(result, document, describe))
-        if result.kind == "page" and result.has_capture:
-            report.note_page(result.url, document.targets or ())
-    return report.bad_links()
-
-
-def _verdict(result: UrlResult, document: Document, describe: Callable[[Report], str]) -> LinkStatus:
-    ids = known_ids(document) if result.has_capture else result.report.ids
-    return LinkStatus(result.report.link, describe(result.report), None if ids is None else frozenset(ids))
+        if result.outcome == "unreached":
+            continue
+        report = result.report
+        ids = known_ids(document) if result.has_capture else report.ids
+        status = LinkStatus(
+            report.link, report.message, None if ids is None else frozenset(ids), report.in_words()
+        )
+        found.note_verdict((result.requested_url, result.url), status)
+        found.note_page(result.url, references_of(document) if result.has_capture else report.references)
+    return found.bad_links()

@@ -16,6 +16,8 @@ CAUSE_WORDS = {
     Cause.HOST_BUDGET: "Over the limit of pages for one host",
     Cause.HOST_ABANDONED: "Its host was given up after many failures in a row",
     Cause.EXCLUDED: "Redirected to a URL that the run's patterns leave out",
+    Cause.OUT_OF_SCOPE: "Redirected out of the run's scope",
+    Cause.LOGIN_LOST: "It lacks what the run expects, so the login seems to be lost",
     Cause.TOO_MANY: "Over the limit of images, scripts and styles",
     Cause.CONTENT_TYPE: "A type of file that the run does not keep",
     Cause.NOINDEX: "The page asks not to be collected",
@@ -63,6 +65,8 @@ class Report:
     link: State
     ids: list[str] | None
     """The fragments that a checked link's target has, if they are known."""
+    references: list[str]
+    """What a checked style sheet loads."""
     stored: dict[str, Any]
     """All its keys, which include those of POST /v1/fetch."""
 
@@ -79,6 +83,7 @@ class Report:
             content_type=stored.get("content_type", ""),
             link=stored.get("link", "working"),
             ids=stored.get("ids"),
+            references=stored.get("references", []),
             stored=stored,
         )
 

@@ -70,6 +70,11 @@ def read(db: Queryable, identifier: str, *, body: bool, private: bool = False) -
     return None if document.private and not private else document
 
 
+def prune(db: Queryable, seconds: float, limit: int) -> bool:
+    """Deletes a batch of the documents whose body expired that long ago. Returns whether there may be more."""
+    return len(db.rows(SQL["prune"], {"seconds": float(seconds), "limit": limit})) == limit
+
+
 def stats(db: Queryable) -> Stats:
     row = db.rows(SQL["stats"])[0]
     return Stats(documents=row.documents, bytes_retained=row.size, started_at=row.first, finished_at=row.last)

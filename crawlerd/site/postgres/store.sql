@@ -30,6 +30,14 @@ RETURNING blob, %(seconds)s AS seconds;
 SELECT id::text, url, content_hash, size, fetched_at, fields::text, CASE WHEN body_until > now() THEN blob END AS blob
 FROM crawlerd.document WHERE id = ANY (%(ids)s::uuid[]);
 
+-- name: prune
+-- `body_until` rises with every fetch and every 304, so it tells when the URL was last seen.
+DELETE FROM crawlerd.document WHERE id = ANY (ARRAY(
+    SELECT id FROM crawlerd.document WHERE body_until < now() - %(seconds)s * interval '1s'
+    LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+RETURNING 1;
+
 -- name: has_content
 SELECT 1 FROM crawlerd.document WHERE content_hash = %(hash)s LIMIT 1;
 

@@ -4,11 +4,16 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
 
+from crawlerd.site.model.causes import Cause, Note
 from crawlerd.site.report.link_check import BadLink
 from crawlerd.site.report.tally import Counts, Tally
 from crawlerd.site.store import Stats
 
 MAX_ERRORS = 100
+INTERRUPTIONS = ("", "cancelled", "repeated_fetch_failures", "login_lost")
+_HIDE_LINKS = frozenset((
+    Note.LINKS_CAPPED, Note.MARKUP_CUT, Note.REFERENCES_CAPPED, Note.EVICTED, Cause.HOST_BUDGET, Cause.HOST_ABANDONED,
+))  # fmt: skip
 _IN_JSON = (
     *("run_id", "seeds", "enqueued", "fetched", "skipped", "failed", "not_modified", "filtered"),
     *("bytes_retained", "stopped_by", "duration_ms"),
@@ -41,6 +46,26 @@ class Result(Counts):
     """The first hundred failures."""
     bad_links: list[BadLink] = field(default_factory=list)
     """With `check_links`, once the run has ended: the targets that are broken or could not be checked."""
+    checked_links: bool = False
+    partial_output: str = ""
+    """Where the command wrote a partial crawl, so that the old file stays."""
+
+    @property
+    def is_partial(self) -> bool:
+        """True if it was stopped, or if the site failed for over a fifth of its pages. A budget does not count."""
+        unanswered = self.given_up + self.causes.get(Cause.ROBOTS_UNAVAILABLE, 0)
+        return self.stopped_by in INTERRUPTIONS or (unanswered > 2 and unanswered * 5 > self.finished)
+
+    @property
+    def is_incomplete_check(self) -> bool:
+        """True for a link check that a limit kept from seeing every link."""
+        has_pages_left = self.enqueued > self.finished or self.stopped_by not in (
+            "frontier_drained",
+            "max_pages",
+        )
+        return self.checked_links and (
+            has_pages_left or not _HIDE_LINKS.isdisjoint((*self.notes, *self.causes))
+        )
 
     @property
     def stats(self) -> Stats:

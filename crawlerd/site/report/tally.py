@@ -28,6 +28,12 @@ class Counts:
     links_seen: int = 0
     requisites: int = 0
     """The images, scripts and styles that were fetched or found unchanged."""
+    given_up: int = 0
+    """The pages that still had a temporary failure after their last retry."""
+    last_failure: str = ""
+    """The latest temporary failure, with its URL, whether or not that URL was tried again."""
+    held_removals: int = 0
+    """The pages that seem gone, and stay in the dataset until their removal is allowed."""
     waiting: str = ""
     """Why no node is working on a durable run, if that is known."""
     reasons: dict[str, int] = field(default_factory=dict)
@@ -61,8 +67,6 @@ class Tally(Counts):
     """The started pages that have no outcome yet."""
     passed_over: int = 0
     """The pages that were skipped without counting against the page budget."""
-    given_up: int = 0
-    """The pages that still had a temporary failure after their last retry."""
     failures_in_a_row: int = 0
     serving: int = 0
     """The requisites and link checks that are queued or being fetched."""
@@ -72,6 +76,14 @@ class Tally(Counts):
     """The failures that may have hidden any page of the run, such as a sitemap that could not be read."""
     landings: dict[str, int] = field(default_factory=dict)
     """The commonest targets of redirects, each with a lower bound of its count."""
+    has_asked_dataset: bool = False
+    """The run has followed all its links, and has queued the dataset's pages that it did not reach."""
+    has_counted_misses: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """True if nothing has kept the run from seeing a link."""
+        return not self.blind_spots and not self.passed_over
 
 
 def explain(result: FetchResult) -> str:

@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from crawlerd.site.fetch.request import FetchResult
 from crawlerd.site.formats.sitemaps import Sitemap
 from crawlerd.site.frontier import Item
+from crawlerd.site.model.causes import Cause
 from crawlerd.site.model.document import Document
 from crawlerd.site.model.purpose import CHECK, REQUISITE
 from crawlerd.site.model.records import Reading
 from crawlerd.site.model.via import Source, Via
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.parse.resolver import absolute
+from crawlerd.site.report.link_check import references_of
 from crawlerd.site.run.queued import QueuedUrls
 
 SITEMAP_LEVELS = 3
 REQUISITE_LEVELS = 5
 """Style sheets and frames have requisites of their own, down to this many levels."""
+_LEAD_NOWHERE = (Cause.OUT_OF_SCOPE, Cause.LOGIN_LOST)
 
 
 def reading(plan: Plan, item: Item) -> Reading:
@@ -24,7 +27,8 @@ def reading(plan: Plan, item: Item) -> Reading:
         return Reading(ids=True)
     if item.purpose is REQUISITE:
         return Reading(requisites=True)
-    return Reading(options.structured_data, options.requisites, options.check_links, options.check_links)
+    checks = options.check_links
+    return Reading(options.structured_data, options.requisites, checks, checks, options.expect)
 
 
 def wants_sitemaps(plan: Plan, item: Item) -> bool:
@@ -34,15 +38,17 @@ def wants_sitemaps(plan: Plan, item: Item) -> bool:
 
 def from_document(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) -> list[Item]:
     document = result.document
-    if item.purpose is CHECK or not (200 <= document.status < 300 or document.not_modified):
+    if not (200 <= document.status < 300 or document.not_modified) or result.cause in _LEAD_NOWHERE:
         return []
+    if item.purpose is CHECK:
+        return _checks(plan, document, item.depth + 1, queued)
     if item.purpose is REQUISITE:
         return _requisites(plan, document, item.depth + 1, queued)
     found = _from_page(plan, item, result, queued)
     if plan.options.requisites and not document.filtered:
         found += _requisites(plan, document, 0, queued)
     if plan.options.check_links:
-        found += _checks(plan, document, queued)
+        found += _checks(plan, document, 0, queued)
     return found
 
 
@@ -57,12 +63,15 @@ def _requisites(plan: Plan, document: Document, level: int, queued: QueuedUrls) 
     ]
 
 
-def _checks(plan: Plan, document: Document, queued: QueuedUrls) -> list[Item]:
-    urls = dict.fromkeys(target.partition("#")[0] for target in document.targets or ())
+def _checks(plan: Plan, document: Document, level: int, queued: QueuedUrls) -> list[Item]:
+    if level >= REQUISITE_LEVELS:
+        return []
+    urls = dict.fromkeys(target.partition("#")[0] for target in references_of(document))
+    via, sign_out = Via(Source.CHECK, level, document.url), plan.sign_out_links(document)
     return [
-        plan.check(url, document.url)
+        plan.check(url, via)
         for url in urls
-        if not queued.has("check", url) and not plan.excludes(url)
+        if not queued.has("check", url) and not plan.leaves_unchecked(url) and url not in sign_out
     ]
 
 
@@ -71,13 +80,17 @@ def _from_page(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) 
     found, anchor = [], item.anchor
     if document.url != item.url:
         found.append(Item(document.url, plan.run_id, kind="seen"))
-        if _widens_scope(plan, item):
+        if plan.widens_scope(item, document.url):
             anchor = document.url
+    if item.via.source == Source.DATASET:
+        return found  # Pages that link only to each other must not keep each other in the dataset.
     if plan.options.follow_refresh and document.refresh_url:
         found += _refresh(plan, item, document, anchor)
     if wants_sitemaps(plan, item):
+        via = Via(Source.ROBOTS if result.sitemaps else Source.USUAL_PLACE)
         found += [
-            plan.sitemap(url, Via(Source.ROBOTS), anchor) for url in _fetchable(result.sitemaps, document.url)
+            plan.sitemap(url, via, anchor)
+            for url in _fetchable(result.sitemaps or ["/sitemap.xml"], document.url)
         ]
     if _follows_links(plan, item) and not document.nofollow:
         found += _links(plan, document, Via(Source.LINK, item.depth + 1, document.url), anchor, queued)
@@ -96,7 +109,7 @@ def from_sitemap(plan: Plan, item: Item, base: str, sitemap: Sitemap) -> list[It
 def _listed_pages(plan: Plan, sitemap: Item, urls: Iterable[str]) -> list[Item]:
     """A sitemap's entries are seeds if the user named it, and links of a seed if robots.txt did."""
     source = Source.SITEMAP_INDEX if sitemap.depth else Source.SITEMAP
-    if sitemap.via.source == Source.ROBOTS:
+    if sitemap.via.is_discovered_sitemap:
         anchor = sitemap.anchor
         return [plan.page(url, Via(source, 1), anchor) for url in urls if plan.admits(url, anchor)]
     return [plan.page(url, Via(source)) for url in urls if plan.passes_patterns(url)]
@@ -106,10 +119,6 @@ def _follows_links(plan: Plan, item: Item) -> bool:
     return plan.options.follow_links and item.depth < plan.hops
 
 
-def _widens_scope(plan: Plan, item: Item) -> bool:
-    return plan.options.widen_on_redirect and item.via.source == Source.SEED
-
-
 def _fetchable(references: Iterable[str], base: str) -> list[str]:
     return [url for each in references if (url := absolute(each, base))]
 
@@ -117,7 +126,7 @@ def _fetchable(references: Iterable[str], base: str) -> list[str]:
 def _refresh(plan: Plan, item: Item, document: Document, anchor: str) -> list[Item]:
     """A seed's first meta refresh counts as a redirect. Others count as links, so the depth limit ends a chain."""
     target = document.refresh_url
-    if _widens_scope(plan, item) and not item.anchor:
+    if plan.widens_scope(item, target) and not item.anchor:
         return [] if plan.excludes(target) else [plan.page(target, Via(Source.SEED), target)]
     if item.depth < plan.hops and plan.admits(target, anchor):
         return [plan.page(target, Via(Source.LINK, item.depth + 1, document.url), anchor)]
@@ -125,9 +134,9 @@ def _refresh(plan: Plan, item: Item, document: Document, anchor: str) -> list[It
 
 
 def _links(plan: Plan, document: Document, via: Via, anchor: str, queued: QueuedUrls) -> list[Item]:
-    found = []
+    found, sign_out = [], plan.sign_out_links(document)
     for link in document.links or ():
-        if link.nofollow or queued.has("page", link.href, within_depth=via.depth):
+        if link.nofollow or link.href in sign_out or queued.has("page", link.href, within_depth=via.depth):
             continue
         if plan.admits(link.href, anchor):
             found.append(plan.page(link.href, via, anchor))

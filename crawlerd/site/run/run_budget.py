@@ -11,7 +11,7 @@ from crawlerd.site.frontier import Item
 from crawlerd.site.model.causes import LASTING, Cause, Note
 from crawlerd.site.model.document import Document
 from crawlerd.site.model.purpose import REQUISITE, SITEMAP, Kind
-from crawlerd.site.model.via import Source
+from crawlerd.site.model.via import Source, Via
 from crawlerd.site.parse.references import MAX_REQUISITES
 from crawlerd.site.report.tally import HostTally, Tally, explain
 from crawlerd.site.run.visit import Finding
@@ -20,6 +20,7 @@ from crawlerd.text import printable
 _MAX_REASONS = 50
 _MAX_REDIRECT_TARGETS = 8
 _REDIRECTS_TO_WARN = 5
+_PERMANENT_REDIRECTS = (301, 308)
 
 
 class RunBudget:
@@ -32,6 +33,10 @@ class RunBudget:
     @property
     def counts_hosts(self) -> bool:
         return self._budget.host_pages > 0 or self._budget.errors > 0
+
+    @property
+    def limits_pages(self) -> bool:
+        return self._budget.pages > 0 or self._budget.host_pages > 0
 
     @property
     def is_full(self) -> bool:
@@ -61,6 +66,8 @@ class RunBudget:
         """Reserves a slot in the budget for the item, or returns why it is skipped. A retry reuses the slot."""
         if item.purpose is REQUISITE and self.tally.requisites >= MAX_REQUISITES * max(1, self.tally.started):
             return Cause.TOO_MANY
+        if item.purpose is SITEMAP and 0 < self._budget.host_pages <= self._host(item).pages:
+            return Cause.HOST_BUDGET
         if not item.started and item.purpose.is_page:
             host = self._host(item)
             if 0 < self._budget.host_pages <= host.pages:
@@ -90,23 +97,27 @@ class RunBudget:
         item, result = finding.item, finding.result
         if item.purpose.is_page and result.outcome not in (Outcome.POSTPONED, Outcome.SKIPPED):
             self.tally.failures_in_a_row = self.tally.failures_in_a_row + 1 if result.retryable else 0
+            if result.retryable:
+                self.tally.last_failure = f"{printable(item.url, 200)}: {explain(result)}"
         self.tally.bytes_retained += result.loaded_bytes
         if not finding.is_final:
             return
-        if result.reason and not item.purpose.serves_a_page:
+        if result.reason and not item.purpose.serves_a_page and item.via != Via(Source.USUAL_PLACE):
             _add(self.tally.causes, result.cause.value)
         if _may_hide_pages(finding):
             self.tally.blind_spots += 1
         if item.purpose.is_page:
             self._count_page(item, result)
         elif item.purpose is SITEMAP:
-            self._count_sitemap(result)
+            self._count_sitemap(item, result)
         else:
             self._count_requisite_or_check(item, result)
 
     def stop_reason(self, elapsed: float, *, drained: bool) -> str | None:
         """Returns why the run must stop, or None. `drained` means that no item is waiting or in flight."""
         budget, tally = self._budget, self.tally
+        if tally.causes.get(Cause.LOGIN_LOST):
+            return "login_lost"
         if self.is_full and (drained or (not tally.under_way and tally.serving <= 0)):
             return "max_pages"
         if 0 < budget.bytes <= tally.bytes_retained:
@@ -120,9 +131,9 @@ class RunBudget:
     def _host(self, item: Item) -> HostTally:
         return self.hosts[RequestTarget.split(item.url).host] if self.counts_hosts else HostTally()
 
-    def _count_sitemap(self, result: FetchResult) -> None:
+    def _count_sitemap(self, item: Item, result: FetchResult) -> None:
         self.tally.bytes_retained += result.document.size
-        if result.outcome != Outcome.FETCHED:
+        if result.outcome == Outcome.FAILED and item.via != Via(Source.USUAL_PLACE):
             self._note_failure("unreadable sitemaps", result)
 
     def _count_requisite_or_check(self, item: Item, result: FetchResult) -> None:
@@ -157,7 +168,7 @@ class RunBudget:
         if outcome != Outcome.SKIPPED:
             host = self._host(item)
             host.failures = host.failures + 1 if outcome == Outcome.FAILED else 0
-        if outcome in (Outcome.FETCHED, Outcome.NOT_MODIFIED) or document.change == "removed":
+        if outcome in (Outcome.FETCHED, Outcome.NOT_MODIFIED):
             _add(tally.changes, document.change)
         self._count_reason(result)
         self._count_document(document)
@@ -201,9 +212,9 @@ class RunBudget:
 
 def is_inconclusive(finding: Finding) -> bool:
     """Returns whether the run failed to get the item's page for a reason that does not show the page is gone."""
-    result = finding.result
-    if result.document.private and result.document.redirect_chain:
-        return True  # The redirect may have led to a login page.
+    result, document = finding.result, finding.result.document
+    if any(document.private or hop.status not in _PERMANENT_REDIRECTS for hop in document.hops):
+        return True  # The redirect may have led to a login page, or to a notice that the site is down.
     return bool(result.reason) and result.cause not in LASTING
 
 

@@ -20,9 +20,12 @@ from crawlerd.site.frontier import Item
 from crawlerd.site.model.causes import FIXED_REASONS, Cause
 from crawlerd.site.model.document import Change, Document
 from crawlerd.site.model.purpose import SITEMAP
+from crawlerd.site.model.via import Source, Via
+from crawlerd.site.options import logins
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.page import Renderer, is_wanted
+from crawlerd.site.report import link_check
 from crawlerd.site.report.result import FetchError
 from crawlerd.site.run import follow
 from crawlerd.site.run.queued import QueuedUrls
@@ -33,6 +36,7 @@ LONGEST_SLEEP = 0.05
 """A fetch that must wait longer than this goes back to the frontier, so that it holds no thread."""
 ROUNDS = 3
 """How often an item with a retryable failure is taken from the frontier. Each round has its own retries."""
+_ANSWERED = (Outcome.FETCHED, Outcome.NOT_MODIFIED, Outcome.FILTERED)
 
 
 @dataclass
@@ -94,6 +98,19 @@ def put_back(item: Item, seconds: float) -> Finding:
     return Finding(item, FetchResult(Document(url=item.url), Outcome.POSTPONED), retry_in=seconds)
 
 
+def _left_out(result: FetchResult, outcome: Outcome, cause: Cause) -> FetchResult:
+    got, reason = result.document, FIXED_REASONS[cause]
+    document = Document(
+        url=got.url,
+        requested_url=got.requested_url,
+        redirect_chain=got.redirect_chain,
+        hops=got.hops,
+        status=got.status,
+        status_text=reason,
+    )
+    return FetchResult(document, outcome, reason, cause=cause)
+
+
 def _origin_answered_before(item: Item) -> bool:
     """True if the origin has served this run before, so that a failure of its robots.txt is probably temporary."""
     via = item.via
@@ -146,12 +163,36 @@ class Visitor:
             reading=follow.reading(plan, item),
             may_reuse=lambda earlier: not earlier.rendered_hash and not is_wanted(plan, earlier),
             may_redirect_to=lambda url: plan.may_redirect(item, url),
+            max_redirects=link_check.MAX_REDIRECTS if plan.options.check_links else 0,
         )
         result = self._fetcher.fetch(request)
+        if (
+            result.document.redirect_chain
+            and result.outcome in _ANSWERED
+            and plan.is_redirect_out_of_scope(item, result.document.url)
+        ):
+            result = _left_out(result, Outcome.FILTERED, Cause.OUT_OF_SCOPE)
         if item.purpose.is_page and result.outcome == Outcome.FETCHED and is_wanted(plan, result.document):
             result = self._renderer.render(result, request.reading, context, jars)
+        if self._has_lost_login(item, result):
+            result = _left_out(result, Outcome.FAILED, Cause.LOGIN_LOST)
+        elif plan.options.name and result.is_worse_than_earlier:
+            result = FetchResult(
+                Document(url=result.document.url),
+                Outcome.FAILED,
+                "the page broke off",
+                retryable=True,
+                cause=Cause.NETWORK,
+            )
         result.document.run_id = "" if plan.single else plan.run_id
         return self._finding(item, result)
+
+    def _has_lost_login(self, item: Item, result: FetchResult) -> bool:
+        if not self.plan.options.expect or not item.purpose.is_page:
+            return False
+        if result.cause == Cause.OUT_OF_SCOPE:
+            return logins.signs_in(result.document.url)
+        return result.document.lacks_expected or result.document.status == 401
 
     def _finding(self, item: Item, result: FetchResult) -> Finding:
         """Decides whether the item is queued again, and otherwise finds the URLs that it leads to."""
@@ -172,21 +213,15 @@ class Visitor:
 
     def _pause_before_next_round(self, item: Item, result: FetchResult) -> float | None:
         """Returns None if the result is final."""
-        if self.plan.single or item.attempts + 1 >= ROUNDS:
+        if self.plan.single or item.attempts + 1 >= ROUNDS or item.via == Via(Source.USUAL_PLACE):
             return None
         if result.cause == Cause.ROBOTS_UNAVAILABLE and _origin_answered_before(item):
             return min(FAILURE_SECONDS, self.plan.config.robots_ttl)
         return 0 if result.retryable else None
 
     def _change(self, result: FetchResult) -> Change:
-        options, earlier, change = self.plan.options, result.earlier, result.document.change
-        if earlier is None:
-            return change
-        if options.name and result.cause == Cause.GONE:
-            return "removed"
-        if options.name and earlier.document.run_id == self.plan.run_id:
-            return earlier.document.change  # another URL of this run has led to the same page
-        if self.plan.content and change == "changed":
+        earlier, change = result.earlier, result.document.change
+        if earlier and self.plan.content and change == "changed":
             is_same = is_same_content(earlier.with_body(), result.document, Converter(self.plan.content).read)
             return "unchanged" if is_same else "changed"
         return change
@@ -198,6 +233,9 @@ class Visitor:
                 return follow.from_sitemap(self.plan, item, result.document.url, parse_sitemap(raw or b""))
             except CrawlerdError as error:
                 result.reason, result.cause = str(error), Cause.NOT_A_SITEMAP
+        if item.via == Via(Source.USUAL_PLACE) and not result.retryable:
+            result.outcome, result.reason = Outcome.FETCHED, ""  # Nothing has said that a sitemap is there.
+            return []
         log.info("cannot read the sitemap %s: %s", item.url, result.reason)
         result.outcome = Outcome.FAILED
         return []

@@ -124,11 +124,11 @@ def test_fields_come_in_order_and_requisites_have_no_content(tmp_path):
     assert files_in(tmp_path / "out") == []
 
 
-def test_only_an_unknown_suffix_warns(tmp_path, caplog):
-    for name in ("a", "a.jsonl.gz", "a.WARC", "a.d/", "a.csv"):
+def test_only_an_unknown_suffix_is_refused(tmp_path):
+    for name in ("a", "a.jsonl.gz", "a.WARC", "a.d/"):
         Writer(f"{tmp_path}/{name}")
-    [warning] = caplog.messages
-    assert warning.startswith(".csv") and ".warc.gz" in warning
+    with pytest.raises(ConfigError, match=r"\.xlsx.*\.warc\.gz"):
+        Writer(f"{tmp_path}/a.xlsx")
 
 
 def test_file_names_are_safe_and_never_clash():
@@ -182,10 +182,10 @@ def test_a_change_in_dropped_elements_does_not_count(crawl, host):
 def test_the_summary_counts_pages_that_select_missed(host, tmp_path):
     seed = page(host, "/", page(host, "/a"), text="<h1>Rye</h1>")
     done = crawlerd(
-        "crawl", seed, *LOCAL, "-o", tmp_path / "a.csv", "--select", "h1", "--fields", "url,content"
+        "crawl", seed, *LOCAL, "-o", tmp_path / "a.jsonl", "--select", "h1", "--fields", "url,content"
     )
-    assert "select matched nothing: 1" in done.stdout and ".jsonl" in done.stderr
-    assert lines_of(tmp_path / "a.csv")[0] == {"url": seed, "content": "# Rye\n"}
+    assert "select matched nothing: 1" in done.stdout
+    assert lines_of(tmp_path / "a.jsonl")[0] == {"url": seed, "content": "# Rye\n"}
 
 
 def test_a_folder_follows_a_dataset(host, database, tmp_path):

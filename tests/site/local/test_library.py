@@ -77,7 +77,7 @@ def test_callbacks_filters_and_replaceable_parts(host, seed):
         allow_private_hosts=True, per_host_delay=0, link_filter=lambda url: url[-1] != "1", keep_body=False
     )
     fetcher = site.Fetcher(config, link_extractor=FirstThree(), metrics=Counts(), client=config.http_client())
-    options = CrawlOptions(seeds=[seed], on_document=lambda document: 1 / 0, on_failure=failures.append)
+    options = CrawlOptions(seeds=[seed], on_failure=failures.append)
     assert [(each.url, each.body) for each in Crawler(fetcher=fetcher).crawl(options)] == [
         (seed, None),
         (f"{seed}0", None),

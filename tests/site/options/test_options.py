@@ -67,7 +67,7 @@ def test_flags_reach_their_fields():
     ("flag", "value"),
     [
         ("--timeout", "0"),
-        ("--content-type", "text/*"),
+        ("--content-type", "*/html"),
         ("--deny-host", "http://a/"),
         ("--name", ""),
         ("--header", "secret"),

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -51,18 +53,12 @@ def test_changes_are_against_the_dataset_whatever_other_runs_did(crawl, host, tr
     crawl("/", depth=None)
     crawl("/", name="other", depth=None)
     again = crawl("/", name="docs", depth=None)
-    expected = {
-        "/leaf": "changed",
-        "/hub": "changed",
-        "/fresh": "new",
-        "/deep": "removed",
-        "/deeper": "removed",
-    }
     assert (changes(again), again.result.changes) == (
-        expected,
-        {"unchanged": 1, "changed": 2, "new": 1, "removed": 2},
+        {"/leaf": "changed", "/hub": "changed", "/fresh": "new"},
+        {"unchanged": 3, "changed": 2, "new": 1},
     )
     assert changes(crawl("/", name="docs", depth=None)) == {}
+    assert changes(crawl("/", name="docs", depth=None)) == {"/deep": "removed", "/deeper": "removed"}
     del host.files["/fresh"]
     gone = crawl("/", name="docs", depth=None)
     assert (changes(gone), gone.documents["/fresh"].status) == ({"/fresh": "removed"}, 404)
@@ -76,12 +72,130 @@ def test_what_proves_nothing_removes_nothing(crawl, host, tree):
 
     again()
     assert again(budget=Budget(pages=2)) == again(budget=Budget(host_pages=2)) == {}
-    assert again("/leaf") == again(exclude=["hub"]) == again(depth=1) == {}
+    assert again("/leaf") == again(depth=1) == {}
     host.routes["/"] = lambda request: Reply(403)
-    assert again() == {}
+    assert [again() for _ in range(3)] == [{}] * 3
     host.routes = {"/hub": lambda request: Reply(403)}
     page(host, "/", "/hub")
-    assert again() == {"/": "changed", "/leaf": "removed"}
+    assert [again() for _ in range(4)] == [{"/": "changed"}, {}, {"/leaf": "removed"}, {}]
+
+
+@durable_only
+@pytest.mark.parametrize("trouble", ["notice", "login"])
+def test_pages_that_no_link_leads_to_are_asked_for(crawl, host, tree, trouble):
+    def again():
+        return changes(crawl("/", name="docs", depth=None))
+
+    again()
+    reply = Reply(302, headers={"Location": page(host, "/login")})
+    if trouble == "login":
+        host.routes["/"] = lambda request: reply
+    page(host, "/", text="Back in five minutes"), page(host, "/deep", "/deeper", text="edited")
+    first = {"/login": "new"} if trouble == "login" else {"/": "changed"}
+    assert (again(), again()) == (first | {"/deep": "changed"}, {})
+    host.routes.clear(), page(host, "/", "/hub", "/leaf"), again()
+    page(host, "/", text="Back in five minutes")
+    assert "removed" not in again().values()
+
+
+@durable_only
+def test_a_page_that_has_moved_or_is_now_excluded_is_removed_with_the_cause(crawl, host, tree):
+    crawl("/", name="docs", depth=None)
+    host.routes["/leaf"] = lambda request: Reply(301, headers={"Location": page(host, "/moved")})
+    again = crawl("/", name="docs", depth=None, exclude=["deeper"])
+    assert changes(again) == {"/leaf": "removed", "/moved": "new", "/deeper": "removed"}
+    assert "has moved" in again.documents["/leaf"].status_text
+    assert "patterns" in again.documents["/deeper"].status_text
+
+
+@pytest.fixture
+def shelf(host):
+    def fill(text, count=20):
+        paths = [f"/{number}" for number in range(count)]
+        page(host, "/", *paths)
+        for path in paths:
+            page(host, path, text=text)
+        return set(paths)
+
+    return fill
+
+
+def test_many_removals_wait_until_they_are_allowed(command, host, shelf, tmp_path):
+    nightly = ("crawl", host.url, *LOCAL, "--name", "docs", "-o", f"{tmp_path}/")
+    paths = shelf("one")
+    command(*nightly)
+    for path in paths:
+        del host.files[path]
+    assert "20 pages seem gone" in command(*nightly, expect=1).stdout
+    assert len(list(tmp_path.rglob("*.md"))) == 21
+    assert "20 removed" in command(*nightly, "--allow-removals").stdout
+    assert len(list(tmp_path.rglob("*.md"))) == 1
+
+
+@pytest.mark.parametrize("trouble", ["kill", "write"])
+def test_a_feed_that_was_not_delivered_is_repeated(command, dsn, host, shelf, trouble):
+    nightly = ("crawl", host.url, *LOCAL, "--name", "docs", "--only-changes", "-o")
+    shelf("one")
+    command(*nightly, "-")
+    paths = shelf("two")
+    if trouble == "write":
+        assert "cannot write" in command(*nightly, "/dev/full", expect=1).stderr
+    else:
+        asked, may_answer = threading.Event(), threading.Event()
+        host.intercept = lambda request: (
+            (asked.set() or (may_answer.wait() and None)) if request.path == "/15" else None
+        )
+        env = os.environ | {"DATABASE_URL": dsn, "CRAWLERD_WORKERS": "1", "CRAWLERD_LEASE_SECONDS": "3"}
+        arguments = [sys.executable, "-m", "crawlerd", *nightly, "-"]
+        with subprocess.Popen(arguments, env=env, stdout=subprocess.DEVNULL, start_new_session=True) as first:
+            assert asked.wait(30)
+            assert "is being crawled" in command(*nightly, "-", expect=1).stderr
+            os.killpg(first.pid, signal.SIGKILL)
+        may_answer.set()
+    assert written(command(*nightly, "-")).keys() == paths
+    assert written(command(*nightly, "-")) == {}
+
+
+def test_datasets_over_rest(database, host, shelf):
+    env = {"CRAWLERD_WEB_PER_HOST_DELAY": "0", "CRAWLERD_WEB_PRIVATE_HOSTS": "127.0.0.1"}
+    body = {"seeds": [host.url], "follow_links": True, "name": "docs"}
+    with Daemon(DATABASE_URL=database.dsn.main, **env) as daemon:
+
+        def start(key, **more):
+            return daemon.post("/v1/runs", body | more, headers={"Idempotency-Key": key})
+
+        def run(key):
+            path = f"/v1/runs/{start(key).json()['run_id']}"
+            return wait_for(lambda: (found := daemon.get(path).json())["state"] == "finished" and found, 60)
+
+        def lines(path):
+            return [json.loads(line) for line in daemon.get(f"/v1/datasets/docs/{path}").data.splitlines()]
+
+        shelf("one", 520)
+        may_answer = threading.Event()
+        host.intercept = lambda request: may_answer.wait() and None
+        assert [start("a").status, start("a").status, start("b").status] == [202, 202, 409]
+        assert start("a", scope="host").status == 422
+        body["max_pages"] = 600
+        daemon.post(f"/v1/runs/{start('a').json()['run_id']}/cancel", {})
+        may_answer.set()
+        first = run("c")
+        assert (first["fetched"], len(lines("export"))) == (521, 521)
+        page(host, "/1", text="two"), run("d")
+        for number in range(200, 520):
+            del host.files[f"/{number}"]
+        last = run("e")
+        assert [each["change"] for each in lines(f"changes?since={first['run_id']}")] == ["changed"]
+        assert (
+            daemon.post(f"/v1/runs/{last['run_id']}/allow-removals", {}).json()["changes"]["removed"] == 320
+        )
+        assert len(lines(f"changes?since={last['run_id']}")) == last["held_removals"] == 320
+        [dataset] = daemon.get("/v1/datasets").json()["datasets"]
+        assert (dataset["pages"], dataset["as_of_run"]) == (201, last["run_id"])
+        assert [daemon.get(f"/v1/runs?{query}").status for query in ("dataset=docs", "name=docs")] == [
+            400,
+            200,
+        ]
 
 
 @durable_only
@@ -165,7 +279,9 @@ def test_a_run_that_a_budget_ended_goes_on_with_a_larger_one(command, host, tree
     assert "larger --max-pages" in command(*resume, "--max-pages", 2, expect=2).stderr
     assert "--header" in command(*resume, "--max-pages", 9, expect=2).stderr
     assert (
-        len(written(command(*resume, "--max-pages", 9, "-H", "X-Key: 1"))) == len(pages_requested(host)) == 5
+        len(written(command(*resume, "--max-pages", 9, "-H", "X-Key: 1")))
+        == len(pages_requested(host)) - 1
+        == 5
     )
     assert all("x-key" in request.headers for request in host.log[1:])
 

@@ -67,7 +67,10 @@ def test_robots_answers_expire_and_the_oldest_are_evicted():
     now = 0.0
     cache = RobotsCache(lambda: now)
     for number in range(20):
-        cache.put(f"http://{number}.example", b"#" * 500_000, "", 60)
-    assert (bool(cache.get("http://0.example")), bool(cache.get("http://19.example"))) == (False, True)
+        cache.put(f"http://{number}.example", "", b"#" * 500_000, "", 60)
+    assert (bool(cache.get("http://0.example", "")), bool(cache.get("http://19.example", ""))) == (
+        False,
+        True,
+    )
     now = 60.0
-    assert cache.get("http://19.example") is None
+    assert cache.get("http://19.example", "") is None
