@@ -518,7 +518,9 @@ CREATE TABLE crawlerd.target (
     -- The size of the smallest request that got a 413. Later pushes are split into smaller parts.
     refused_bytes integer,
     -- crawlerd's database was restored, so the target may hold catalogs that no row knows of.
-    may_hold_unknown boolean NOT NULL DEFAULT false
+    may_hold_unknown boolean NOT NULL DEFAULT false,
+    -- An audit has shown that the target discards a catalog that breaks the schema.
+    validates boolean NOT NULL DEFAULT false
 );
 CREATE UNIQUE INDEX target_one_in_force ON crawlerd.target (in_force) WHERE in_force;
 INSERT INTO crawlerd.target VALUES (1, NULL, true);
@@ -598,6 +600,8 @@ CREATE TABLE crawlerd.footprint (
     held_back text,
     -- One request could not rewrite all of the rows, so no MERGE may hide them.
     is_large boolean NOT NULL DEFAULT false,
+    -- Which items the push left out: those that fail searches, or also those that break the schema.
+    left_out text NOT NULL DEFAULT 'nothing' CHECK (left_out IN ('nothing', 'harmful', 'invalid')),
     PRIMARY KEY (id, push)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX footprint_by_provider ON crawlerd.footprint (provider_id, node_id);

@@ -1,3 +1,4 @@
+import json
 import os
 import secrets
 import tempfile
@@ -5,8 +6,10 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+import jsonschema_rs
 import psycopg
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 from psycopg.conninfo import make_conninfo
 
@@ -14,7 +17,8 @@ from crawlerd.db.database import Database, Dsn
 from crawlerd.db.embedded import throwaway_cluster
 from crawlerd.db.migrate import migrate
 from crawlerd.sandbox.host import Host
-from tests.support import World, unpack_commit
+from crawlerd.sandbox.storage import Storage
+from tests.support import World, shared_data, unpack_commit
 
 pytest_plugins = ["tests.tiers"]
 
@@ -148,3 +152,16 @@ def state_home():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder).chmod(0o711)
         yield Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def beckn_schema():
+    """Beckn's own schema for a catalog, which the sandbox's Discovery then applies too. None without the data."""
+    try:
+        document = yaml.load((shared_data("beckn") / "beckn.yaml").read_text(), yaml.CSafeLoader)
+    except pytest.skip.Exception:
+        return None
+    components = json.loads(json.dumps({"schemas": document["components"]["schemas"]}, default=str))
+    schema = components["schemas"]["Catalog"] | {"components": components}
+    Storage.keeps_full_schema = jsonschema_rs.Draft202012Validator(schema, validate_formats=False).is_valid
+    return schema

@@ -19,7 +19,8 @@ PURE = """
     catalog.kinds  catalog.shared_config
     catalog.formats.*
     catalog.clients.listing  catalog.clients.signing
-    catalog.push.delivery  catalog.push.footprint  catalog.push.harm  catalog.push.lint
+    catalog.publisher.signing  catalog.publisher.table
+    catalog.push.bad_items  catalog.push.delivery  catalog.push.footprint  catalog.push.harm  catalog.push.lint
     catalog.push.messages  catalog.push.screening  catalog.push.split
     catalog.poll.results  catalog.poll.supersede  catalog.poll.triage
     catalog.archive.derive  catalog.archive.difference  catalog.archive.excerpts  catalog.archive.history
@@ -34,6 +35,7 @@ PURE = """
     site.parse.links  site.parse.metadata  site.parse.references  site.parse.resolver  site.parse.structured
     site.parse.xhtml
     site.content.changes  site.content.main_content  site.content.markdown
+    site.content.documents  site.content.main_element  site.content.rows
     site.options.logins  site.options.patterns
     site.output.file_names  site.output.surt
 """.split()  # noqa: SIM905
@@ -41,10 +43,11 @@ PURE = """
 
 PURE_LIBRARIES = """
     base64 binascii bisect codecs collections contextlib dataclasses datetime decimal difflib email.utils enum errno
-    functools hashlib heapq html http.HTTPStatus io ipaddress itertools
+    functools gzip hashlib heapq html http.HTTPStatus io ipaddress itertools
     json math operator os.path.commonprefix re string struct threading.Lock
     typing unicodedata urllib.parse uuid xml.parsers zlib
-    ada_url html_to_markdown nacl orjson publicsuffixlist re2 selectolax webencodings
+    ada_url html_to_markdown jsonschema_rs nacl office_oxide orjson pdf_inspector publicsuffixlist pypdfium2 re2
+    selectolax trafilatura webencodings
 """.split()  # noqa: SIM905
 
 

@@ -24,8 +24,10 @@ from crawlerd.errors import CrawlerdError
 from crawlerd.sandbox.demo_network import DemoNetwork
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import Json, catalog, resource
+from crawlerd.sandbox.row import Row
 
 _FLOUR, _MILK = "mill.example/flour", "dairy.example/milk"
+_BAKERY, _MENU = "bakery.example", "bakery.example/menu"
 
 
 class _Step(NamedTuple):
@@ -41,7 +43,40 @@ def _flour(rye_price: float) -> Json:
     )
 
 
-def _steps(sandbox: Sandbox) -> Iterator[_Step]:
+def _publish_a_table(sandbox: Sandbox, folder: Path) -> Json:
+    """Acts as a seller with a spreadsheet, and returns the catalog that it has signed."""
+    (folder / "menu.csv").write_text("id,name,price,currency\nloaf,Rye loaf,4.20,EUR\n")
+    record = json.loads(_crawlerd("keygen", "--node", _BAKERY, "-o", str(folder / "key")))
+    sandbox.dedi.add_key(_BAKERY, "key-1", record["details"]["signing_public_key"])
+    _crawlerd(
+        *(
+            "publish",
+            str(folder / "menu.csv"),
+            "--catalog",
+            _MENU,
+            "--node",
+            _BAKERY,
+            "-o",
+            str(folder / "public"),
+        ),
+        *(
+            "--key-file",
+            str(folder / "key"),
+            "--key-id",
+            "key-1",
+            "--base-url",
+            f"{sandbox.host.url}/public/",
+        ),
+    )
+    for path in (folder / "public").rglob("*.json"):
+        sandbox.host.put(f"/{path.relative_to(folder)}", path.read_bytes())
+    sandbox.dedi.enlist(NETWORK, _BAKERY, f"{sandbox.host.url}/public/index.json")
+    [baseline] = (folder / "public" / "catalogs").iterdir()
+    signed: Json = json.loads(baseline.read_text())["catalog"]
+    return signed
+
+
+def _steps(sandbox: Sandbox, folder: Path) -> Iterator[_Step]:
     """Acts as the publishers and as Discovery, and yields each step once it has happened."""
     mill, dairy = sandbox.publisher("mill.example"), sandbox.publisher("dairy.example")
     milk = catalog(_MILK, [resource("whole", "Whole milk", price=1.2)])
@@ -66,6 +101,11 @@ def _steps(sandbox: Sandbox) -> Iterator[_Step]:
 
     sandbox.discovery.lose(_FLOUR, "rye")
     yield _Step("Discovery loses the rye flour, and tells nobody.", flour_alone, needs_audit=True)
+
+    menu = _publish_a_table(sandbox, folder)
+    yield _Step(
+        "A bakery signs its spreadsheet with crawlerd keygen and publish.", flour_alone | {_MENU: menu}
+    )
 
 
 def _own_environment() -> dict[str, str]:
@@ -101,7 +141,7 @@ def demo(serve: bool, port: int | None) -> None:
 
 
 def _run_steps(sandbox: Sandbox, config: Path) -> None:
-    for number, step in enumerate(_steps(sandbox), 1):
+    for number, step in enumerate(_steps(sandbox, config.parent), 1):
         common.say()
         common.say(f"{number}. {step.event}")
         if step.needs_audit:
@@ -156,13 +196,17 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
             daemon.wait()
 
 
-def _run(config: Path, name: str, *flags: str) -> Any:
-    """Runs a command and returns its JSON. Exit code 1 is part of the story, so only no output is an error."""
-    command = [sys.executable, "-m", "crawlerd", name, *flags, "--json", "--config", str(config)]
+def _crawlerd(*arguments: str) -> str:
+    """Runs a command and returns its output. Exit code 1 is part of the story, so only no output is an error."""
+    command = [sys.executable, "-m", "crawlerd", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=_own_environment())
     if not done.stdout:
-        raise CrawlerdError(f"crawlerd {name} failed: {done.stderr}")
-    return json.loads(done.stdout)
+        raise CrawlerdError(f"crawlerd {arguments[0]} failed: {done.stderr}")
+    return done.stdout
+
+
+def _run(config: Path, name: str, *flags: str) -> Any:
+    return json.loads(_crawlerd(name, *flags, "--json", "--config", str(config)))
 
 
 def _audit(config: Path) -> None:
@@ -187,8 +231,11 @@ def _sync(config: Path) -> None:
 def _show_discovery(sandbox: Sandbox) -> None:
     storage = sandbox.discovery.storage
     for name, resource_ids in sorted(storage.search(NETWORK).items()):
-        resources = (storage.rows[name][each].resource for each in resource_ids)
-        prices = ", ".join(
-            f"{g['descriptor']['name']} {g['resourceAttributes']['price']:.2f}" for g in resources
-        )
+        rows = (storage.rows[name][each] for each in resource_ids)
+        prices = ", ".join(f"{row.resource['descriptor']['name']} at {_price(row):.2f}" for row in rows)
         common.say(f"   Discovery holds {name}: {prices}")
+
+
+def _price(row: Row) -> Any:
+    offer = next(iter(row.offers.values()))
+    return row.resource["resourceAttributes"].get("price") or offer["offerAttributes"]["price"]["value"]

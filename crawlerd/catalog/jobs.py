@@ -61,7 +61,7 @@ def job_kinds(
     breaker = None if one_pass else Breaker(announce)
     metrics.pushes_paused.set(False)
     discovery = discovery or Discovery(settings, metrics, throttle)
-    packer = Packer(database, blobs, discovery.sender, settings.cross_catalog_offer_nodes)
+    packer = Packer(database, blobs, discovery.sender, settings)
     sync = SyncJob(
         settings,
         database,

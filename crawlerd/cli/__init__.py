@@ -19,6 +19,8 @@ _COMMANDS = {
     "serve": ("workers.commands:serve", "Run the daemon: catalog sync, web crawling and the API."),
     "crawl": ("cli.crawl:crawl", "Crawl web sites politely, following links."),
     "runs": ("cli.runs:list_or_delete", "List the durable web runs and datasets, or delete one."),
+    "keygen": ("cli.publish:keygen", "Make a publisher's signing key."),
+    "publish": ("cli.publish:publish", "Sign a table or a catalog into a folder to upload."),
     "check": ("cli.check:check", "Verify a publisher's files, as the daemon would."),
     "status": ("cli.status:status", "Show whether buyers see each catalog, and if not, why."),
     "audit": ("cli.audit:audit", "Compare what Discovery shows with what it acknowledged."),

@@ -80,7 +80,7 @@ def _require_target(database: Database, settings: Settings) -> None:
 def _decisions(
     database: Database, settings: Settings, wanted: Selection, *, may_repair: bool
 ) -> Iterator[AuditDecision]:
-    auditor = Auditor(database, SearchClient(settings, Metrics()), settings.audit_after_seconds)
+    auditor = Auditor(database, SearchClient(settings, Metrics()), settings)
     for batch in audits.chosen(database, wanted):
         certain = []
         for subject, finding in auditor.inspect(batch, text_samples=len(batch)):

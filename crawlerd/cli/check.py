@@ -12,8 +12,9 @@ from crawlerd.catalog.archive.proof_files import LISTING, ProofChecker
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.keys import PublicKey, decode_public_key
 from crawlerd.catalog.formats.proof import key_in_record
-from crawlerd.catalog.publisher.check import Checker, Report
+from crawlerd.catalog.publisher.check import Checker, Report, fails_a_check, unsigned
 from crawlerd.catalog.publisher.folder import UntrustedFolder, unzipped
+from crawlerd.catalog.publisher.source import SUFFIXES, read_source
 from crawlerd.catalog.publisher.upload import Upload
 from crawlerd.cli import common
 from crawlerd.config.settings import MIB, Settings
@@ -34,7 +35,7 @@ _NOT_PROVED = "The times and the state in catalogs.json are the operator's own r
         "crawlerd check dispute/ --public-key key-1=key.pub",
     )
 )
-@click.argument("location", metavar="[INDEX_URL | DIR]", required=False)
+@click.argument("location", metavar="[INDEX_URL | DIR | FILE]", required=False)
 @common.config_option
 @click.option(
     "--public-key",
@@ -63,6 +64,7 @@ def check(
     """Verify a publisher's index and every file in it, as the daemon would. Warnings alone exit 0.
 
     DIR is a folder before upload, or one from `crawlerd export --proof`, which needs no network. It may be a zip.
+    FILE is an unsigned catalog or a table, as `crawlerd publish` takes them.
     """
     if bool(location) == bool(subscriber) or bool(subscriber) != bool(network):
         raise click.UsageError("give INDEX_URL or DIR, or else --subscriber and --network")
@@ -87,6 +89,8 @@ def check(
 def _check_location(location: str, settings: Settings, keys: dict[str, PublicKey]) -> Report:
     if os.path.isdir(location):  # noqa: PTH112 (Path.is_dir raises if a URL is too long for a name)
         return _check_folder(Path(location), settings, keys)
+    if _is_file(location) and location.lower().endswith(SUFFIXES):
+        return _check_unsigned(Path(location), settings)
     if zipfile.is_zipfile(location):
         with unzipped(Path(location)) as folder:
             return _check_folder(folder, settings, keys)
@@ -97,6 +101,18 @@ def _check_location(location: str, settings: Settings, keys: dict[str, PublicKey
     checker = Checker(settings, partial(_given_key, keys))
     checker.index(location)
     return checker.report
+
+
+def _check_unsigned(path: Path, settings: Settings) -> Report:
+    try:
+        document = read_source(path, path.stem, "seller", "seller")
+    except Fault as fault:
+        return Report(findings=[("", fault)])
+    if isinstance(document, dict) and document.keys() & {"nodeId", "signature"}:
+        raise click.UsageError(
+            f"{path} is one of a publisher's signed files; give the folder that holds the index"
+        )
+    return unsigned(document, "seller", settings)[1]
 
 
 def _check_folder(folder: Path, settings: Settings, keys: dict[str, PublicKey]) -> Report:
@@ -203,7 +219,7 @@ def _as_json(report: Report) -> dict[str, object]:
 
 def _print(report: Report) -> None:
     for catalog_id, fault in report.findings:
-        _print_finding(catalog_id, fault)
+        print_finding(catalog_id, fault)
     if any(fault.code == "forbidden_address" for _, fault in report.findings):
         common.say("To check files on your own machine or network, add --allow-private-hosts.")
     if report.passed:
@@ -216,8 +232,8 @@ def _print(report: Report) -> None:
     common.say(f"Checked {checked}: {found}.")
 
 
-def _print_finding(catalog_id: str, fault: Fault) -> None:
-    label = "warning" if fault.severity == "warning" else "FAULT"
+def print_finding(catalog_id: str, fault: Fault) -> None:
+    label = "FAULT" if fails_a_check(fault) else "warning"
     where = f" in {catalog_id}" if catalog_id else ""
     common.say(f"{label} {fault.code}{where}: {fault.message}")
     facts = {

@@ -65,6 +65,10 @@ def load_settings(
         raise ConfigError(
             [*warnings, "discoveryPushUrl: required for catalog sync; give it in the file named by --config"]
         )
+    if settings.catalog_schema:
+        from crawlerd.catalog.schema_file import load_schema
+
+        load_schema(settings.catalog_schema)  # A bad file must stop the command, and not each of its workers.
     # The first log line should name the database, so warnings wait for that line or for the command's end.
     _held_warnings.extend(warnings)
     click.get_current_context().call_on_close(_release_warnings)

@@ -112,6 +112,8 @@ class Settings:
     max_concurrent_pushes: int = _key(16, v.whole(1, 1024))
     max_pushes_per_second: float = _key(0, _rate_or_zero)
     discovery_refresh_seconds: float = _key(6, v.number(0, 600))
+    discovery_validates: bool | None = _key(None, v.switch)
+    catalog_schema: str = _key("", v.text)
     discovery_read_url: str = _key("", v.url, secret=True)
     audit_after_seconds: float = _key(600, v.number(0, _YEAR))
     audit_requests_per_minute: float = _key(30, v.number(0.1, 60_000))

@@ -1,9 +1,9 @@
 """What Discovr does with a push after acknowledging it, quirks included, and how the result differs from a catalog."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from crawlerd.sandbox import buyer, schema
 from crawlerd.sandbox.buyer import Listing
@@ -32,6 +32,8 @@ class Snapshot(NamedTuple):
 @dataclass
 class Storage:
     validates: bool = True
+    keeps_full_schema: ClassVar[Callable[[Json], bool] | None] = None
+    """The tests set this to Beckn's own schema, which crawlerd may not ship."""
     rows: dict[str, dict[str, Row]] = field(default_factory=dict)
     wide_offers: dict[str, dict[str, Json]] = field(default_factory=dict)
     wide_offer_providers: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -51,7 +53,8 @@ class Storage:
         directives = {each.get("catalogId"): each for each in message.get("publishDirectives", [])}
         for catalog in message.get("catalogs", []):
             directive = directives.get(catalog.get("id"), {})
-            if self.validates and not schema.is_valid(catalog, directive):
+            keeps_schema = Storage.keeps_full_schema or bool
+            if self.validates and not (schema.is_valid(catalog, directive) and keeps_schema(catalog)):
                 self.discarded.append(push)
                 continue
             full = str(directive.get("updateMode")).upper() == "FULL"

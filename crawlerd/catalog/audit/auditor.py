@@ -15,9 +15,13 @@ from crawlerd.catalog.audit.readback import NO_ROWS, FoundContent, Rows
 from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
+from crawlerd.catalog.formats.schema import Schema
 from crawlerd.catalog.poll.networks import scope
 from crawlerd.catalog.push import harm
+from crawlerd.catalog.push.bad_items import without_bad_items
 from crawlerd.catalog.push.delivery import State
+from crawlerd.catalog.schema_file import load_schema
+from crawlerd.config.settings import Settings
 from crawlerd.db import queue
 from crawlerd.db.sql import Queryable
 
@@ -25,7 +29,8 @@ from crawlerd.db.sql import Queryable
 class _Audit:
     """One delivery's audit: what Discovery may hold of it, and the checks to make."""
 
-    def __init__(self, db: Queryable, subject: Subject, since: datetime) -> None:
+    def __init__(self, db: Queryable, subject: Subject, since: datetime, schema: Schema) -> None:
+        self._schema = schema
         self.subject = subject
         self.expected: Expected | None = None
         self.newest: Json = {}
@@ -73,7 +78,9 @@ class _Audit:
 
         def as_pushed() -> Iterator[Json]:
             for signed in contents.of_revisions(self._db, subject.delivery.catalog, self.recent.revisions):
-                self.newest = harm.check(signed, subject.id, keeps_own_flag=keeps_own_flag)
+                checked = harm.check(signed, subject.id, keeps_own_flag=keeps_own_flag)
+                violations = self._schema.violations(checked) if subject.lacks_invalid else ()
+                self.newest = without_bad_items(checked, violations).catalog
                 yield self.newest
 
         try:
@@ -102,14 +109,15 @@ class Auditor:
         self,
         db: Queryable,
         search: SearchClient,
-        queue_seconds: float,
+        settings: Settings,
         before_request: Callable[[], None] = lambda: None,
     ) -> None:
-        """A push may stay in Discovery's queue for `queue_seconds`. `before_request` may wait, to limit the rate."""
+        """`before_request` may wait, to limit the rate."""
+        self._schema = load_schema(settings.catalog_schema)
         self._before_request = before_request
         self._db = db
         self._search = search
-        self._queue_time = timedelta(seconds=queue_seconds)
+        self._queue_time = timedelta(seconds=settings.audit_after_seconds)
         self._audits: dict[str, _Audit] = {}
 
     def inspect(self, subjects: Sequence[Subject], text_samples: int) -> Iterator[tuple[Subject, Finding]]:
@@ -145,7 +153,7 @@ class Auditor:
 
     def _begin(self, subjects: Sequence[Subject]) -> dict[str, _Audit]:
         since = queue.now(self._db) - self._queue_time
-        self._audits = {each.id: _Audit(self._db, each, since) for each in subjects}
+        self._audits = {each.id: _Audit(self._db, each, since, self._schema) for each in subjects}
         return self._audits
 
     def _check_text(self, audit: _Audit) -> Finding | None:

@@ -13,7 +13,7 @@ from crawlerd.catalog.audit import findings
 from crawlerd.catalog.audit.findings import AuditDecision, AuditResult, Finding, Remedy, Subject
 from crawlerd.catalog.feedback import Note
 from crawlerd.catalog.kinds import AUDIT
-from crawlerd.catalog.push import deliveries
+from crawlerd.catalog.push import deliveries, targets
 from crawlerd.catalog.push.delivery import State
 from crawlerd.catalog.selection import Selection
 from crawlerd.db import queue
@@ -54,6 +54,7 @@ class _SubjectRow(NamedTuple):
     first_acked_at: datetime | None
     size: int
     has_wide_offers: bool
+    lacks_invalid: bool
     repairs: int
     last_result: str | None
     last_detail: str
@@ -159,6 +160,8 @@ def record(db: Queryable, decisions: Sequence[AuditDecision]) -> list[AuditDecis
     deliveries.put_in_doubt(
         db, [to_column(each.subject.id) for each in recorded if each.remedy is Remedy.REPAIR]
     )
+    for target in {each.subject.target for each in recorded if each.shows_validation}:
+        targets.note_validates(db, target)
     journal.append(db, [_line(each) for each in recorded if each.needs_journal_row])
     feedback.record(db, _feedback_on_failed_repairs(recorded))
     return recorded
@@ -201,6 +204,7 @@ def _subject(row: _SubjectRow) -> Subject:
         repairs=row.repairs,
         last_finding=Finding(AuditResult(row.last_result), row.last_detail) if row.last_result else None,
         was_stored=row.was_stored,
+        lacks_invalid=row.lacks_invalid,
         others_were_lost=row.others_were_lost,
     )
 

@@ -11,6 +11,7 @@ delivery.first_acked_at,
 coalesce((SELECT size FROM crawlerd.revision AS kept
           WHERE (kept.catalog, kept.number) = (delivery.catalog, delivery.acked_revision)), 0) AS size,
 EXISTS (SELECT FROM crawlerd.footprint WHERE footprint.id = delivery.id AND wide_offers = 'sent') AS has_wide_offers,
+EXISTS (SELECT FROM crawlerd.footprint WHERE footprint.id = delivery.id AND left_out = 'invalid') AS lacks_invalid,
 coalesce(CASE WHEN audit.revision IS NOT DISTINCT FROM delivery.acked_revision THEN audit.repairs END, 0) AS repairs,
 audit.result AS last_result, coalesce(audit.detail, '') AS last_detail,
 (audit.was_stored AND audit.revision IS NOT DISTINCT FROM delivery.acked_revision) IS TRUE AS was_stored,

@@ -73,6 +73,8 @@ class Subject(NamedTuple):
     """An audit has found this revision equal."""
     others_were_lost: bool = False
     """Since its last audit, Discovery has lost a revision of another catalog that it had stored."""
+    lacks_invalid: bool = False
+    """Its last push left out the items that break the schema."""
 
     @property
     def is_damaged(self) -> bool:
@@ -114,6 +116,15 @@ class AuditDecision(NamedTuple):
         if self.finding.result.is_damage:
             return Fault("discovery_differs", f"Discovery differs from what it acknowledged ({self.finding})")
         return None
+
+    @property
+    def shows_validation(self) -> bool:
+        """True if a repair without the invalid items was stored, after one with them was not."""
+        return (
+            self.subject.lacks_invalid
+            and self.subject.repairs > 1
+            and self.finding.result is AuditResult.EQUAL
+        )
 
     @property
     def needs_journal_row(self) -> bool:

@@ -85,7 +85,7 @@ class AuditJob:
             if before.lost_at:
                 progress, delay = self._refill(lease, before, datetime.fromisoformat(before.lost_at))
             else:
-                auditor = Auditor(self._database, self._search, self._after, rate_limit.wait_for_request)
+                auditor = Auditor(self._database, self._search, self._settings, rate_limit.wait_for_request)
                 progress, delay = self._audit_next(lease, before, auditor)
         except SearchFailed as failure:
             log.warning("audit: %s", failure)

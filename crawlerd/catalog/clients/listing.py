@@ -63,6 +63,14 @@ def read_records(records: list[Any]) -> Listing:
     return {subscriber: list(urls) for subscriber, urls in listing.items()}
 
 
+def key_id_in(records: list[Any], node_id: str, public_key: str) -> str | None:
+    for record in records:
+        details = details_of(record) or {}
+        if (details.get("subscriber_id"), details.get("signing_public_key")) == (node_id, public_key):
+            return str(record.get("record_id") or "")
+    return None
+
+
 def _index_urls(value: object) -> list[str]:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{", '"')):
         try:

@@ -102,6 +102,14 @@ class Registry:
 
     def network(self, network_id: str) -> tuple[listing.Listing, bool]:
         """Returns the network's publishers, and whether every page was read."""
+        records, is_whole = self._records(network_id)
+        return listing.read_records(records), is_whole
+
+    def key_id(self, network_id: str, node_id: str, public_key: str) -> str | None:
+        """Returns the id under which the network lists a subscriber's public key."""
+        return listing.key_id_in(self._records(network_id)[0], node_id, public_key)
+
+    def _records(self, network_id: str) -> tuple[list[Any], bool]:
         segments = network_id.split("/")
         if not all(map(is_path_safe, segments)):
             raise registry_unavailable("cannot be asked for this network id")
@@ -121,13 +129,13 @@ class Registry:
             if not page.has_more(number, len(seen)):
                 # Pages have no cursor, so a record can fall between two of them while the network changes.
                 is_whole = totals <= {None, len(seen)} and (bool(new) or number == 1)
-                return listing.read_records(records), is_whole
+                return records, is_whole
             if not new:
                 break  # The registry ignores the page parameter.
             query = f"?page={number + 1}"
             if page.size:
                 query += f"&page_size={page.size}"
-        return listing.read_records(records), False
+        return records, False
 
     def _refresh(self, name: tuple[str, str], retry: bool) -> PublicKey | Fault:
         asked_at = time.monotonic()

@@ -29,16 +29,20 @@ def _signing_string(created: int, expires: int, label: str, body: bytes) -> byte
     return f"(created): {created}\n(expires): {expires}\ndigest: {label}={digest}".encode()
 
 
+def read_private_key(text: str) -> SigningKey:
+    """The key is base64 of the 32-byte seed (as ONIX holds it) or of seed and public key, or PEM."""
+    data = decode_base64(re.sub("-----[A-Z ]+-----", "", text)).removeprefix(_PKCS8_PREFIX)
+    if len(data) not in (32, 64):
+        raise ConfigError(["the signing key is not an Ed25519 private key; expected base64 of its seed"])
+    return SigningKey(data[:32])
+
+
 class Signer:
     def __init__(self, subscriber_id: str, key_id: str, private_key: str) -> None:
-        """The key is base64 of the 32-byte seed (as ONIX holds it) or of seed and public key, or PEM."""
-        data = decode_base64(re.sub("-----[A-Z ]+-----", "", private_key)).removeprefix(_PKCS8_PREFIX)
-        if len(data) not in (32, 64):
-            raise ConfigError(["the signing key is not an Ed25519 private key; expected base64 of its seed"])
+        self._key = read_private_key(private_key)
         name = f"{subscriber_id}|{key_id}"
         if not re.fullmatch(r'[^"|,]+\|[^"|,]+', name) or not name.isascii():
             raise ConfigError(["the subscriber id and the key id must be ASCII, without quotes, commas or |"])
-        self._key = SigningKey(data[:32])
         self._name = name
         self.public_key = bytes(self._key.verify_key)
 

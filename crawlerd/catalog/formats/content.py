@@ -28,6 +28,9 @@ def read_catalog(value: object) -> Json:
     fields = Fields(value, "catalog.")
     assert isinstance(value, dict)
     catalog = {key: item for key, item in value.items() if item is not None or key not in LISTS}
+    if "beckn:id" in catalog or "beckn:items" in catalog:
+        message = "the catalog has the older form; drop the prefix beckn: from its keys, and rename items to resources"
+        raise Fault("bad_shape", message)
     fields.identifier("id")
     _check_spelling(catalog)
     for name in _REQUIRED:

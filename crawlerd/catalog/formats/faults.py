@@ -71,6 +71,7 @@ CODES: dict[str, Code] = {
     "name_too_long": Code("permanent", "Keep ids, @type and @context under 2,000 bytes."),
     "bad_active_flag": Code("permanent", "Write the catalog's isActive as true or false, or leave it out."),
     "discovery_refused": Code("permanent", "Correct what Discovery objects to and publish again."),
+    "invalid_catalog": Code("permanent", "Correct the catalog's descriptor or provider, and publish again."),
     "not_stored": Code(
         "permanent", "Mend the catalog's warnings, such as schema_violation, and publish again."
     ),
@@ -119,6 +120,12 @@ CODES: dict[str, Code] = {
     "unoffered_resources": Code("warning", "Name each resource in an offer's resourceIds."),
     "no_type": Code("warning", "Give each resource resourceAttributes with @context and @type."),
     "nameless_resources": Code("warning", "Give each resource a descriptor.name."),
+    "category_as_text": Code("warning", "Move category into resourceAttributes."),
+    "extends_ignored": Code(
+        "warning", "Give the resource its own fields, or put an offer on the master's resource."
+    ),
+    "offers_ended": Code("warning", "Publish a later validity.endDate, or remove the offers."),
+    "repeated_id": Code("warning", "Give each resource and each offer an id of its own."),
     "schema_violation": Code("warning", "Keep to the Beckn Catalog schema."),
     "latest_differs": Code("permanent", "Publish a latest file that equals the baseline plus its changes."),
     "bad_proof": Code("permanent", "Do not rely on this folder; ask the operator to export it again."),

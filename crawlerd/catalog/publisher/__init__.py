@@ -1,1 +1,1 @@
-"""What a publisher runs: `crawlerd check`."""
+"""What a publisher runs: `crawlerd publish` and `crawlerd check`."""

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 from crawlerd.catalog.clients.download import Download, Downloader, Spool
 from crawlerd.catalog.clients.memory import MemoryBudget
 from crawlerd.catalog.clients.registry import Registry
-from crawlerd.catalog.formats import canonical, fold, jsonio, limits, routing, scope, verify
-from crawlerd.catalog.formats.content import LISTS, indexed_types
+from crawlerd.catalog.formats import canonical, fold, jsonio, limits, routing, schema, scope, verify
+from crawlerd.catalog.formats.content import LISTS, indexed_types, read_catalog
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.index import Entry, Fields, FileRef, read_index
 from crawlerd.catalog.formats.jsonio import Json
@@ -22,11 +22,17 @@ from crawlerd.catalog.poll import triage
 from crawlerd.catalog.poll.triage import ListedEntry
 from crawlerd.catalog.push import harm, lint, messages, screening
 from crawlerd.catalog.push.messages import Presentation, PushIdentity
+from crawlerd.catalog.schema_file import load_schema
 from crawlerd.config.settings import Settings
 from crawlerd.errors import without_traceback
 from crawlerd.metrics import Metrics
 
 _THREADS = 4
+
+
+def fails_a_check(fault: Fault) -> bool:
+    """A crawler only warns of these two, since the rest of the catalog sells. A seller must still mend them."""
+    return fault.severity != "warning" or fault.code in ("schema_violation", "repeated_id")
 
 
 class FileSource(Protocol):
@@ -68,11 +74,11 @@ class Report:
 
     @property
     def faults(self) -> list[tuple[str, Fault]]:
-        return [(name, fault) for name, fault in self.findings if fault.severity != "warning"]
+        return [(name, fault) for name, fault in self.findings if fails_a_check(fault)]
 
     @property
     def warnings(self) -> list[tuple[str, Fault]]:
-        return [(name, fault) for name, fault in self.findings if fault.severity == "warning"]
+        return [(name, fault) for name, fault in self.findings if not fails_a_check(fault)]
 
     @property
     def passed(self) -> bool:
@@ -194,8 +200,7 @@ class Checker:
                 content = self._content(found, entry)
                 if content is not None:
                     found.inner_id = content["id"]
-                    found.faults += lint.content_warnings(content, datetime.now(UTC))
-                    found.faults += self._check_push(found.node_id, entry, content)
+                    found.faults.extend(_content_faults(found.node_id, entry, content, self._settings))
 
     def _content(self, found: _Catalog, entry: Entry) -> Json | None:
         """Verifies every listed file, and returns what a crawler would push."""
@@ -253,6 +258,8 @@ class Checker:
                 )
                 found.faults.append(wrong.at(file.url))
             found.faults += _form_warnings(verified.document, found.keyring, file.url)
+            if verified.snapshot:
+                found.faults += lint.repeated_ids(Fields(verified.document).get("catalog"))
             # Older files of a chain keep the promise that they were published with.
             if file.version == entry.content_version:
                 promised = Fields(verified.document).get("next_update")
@@ -260,26 +267,44 @@ class Checker:
             return verified
         return None
 
-    def _check_push(self, node_id: str, entry: Entry, content: Json) -> list[Fault]:
-        """Returns what a push would leave out if no master were there. Raises if there can be no push."""
-        size = len(jsonio.dump(content))
-        fold.check_size(size, "the catalog with its changes", self._settings.max_decompressed_bytes)
-        shown = Presentation(
-            content["id"],
-            node_id,
-            "",
-            entry.is_active,
-            entry.catalog_type,
-            entry.network_ids,
-            entry.schema_types,
-        )
-        checked = harm.check(content, content["id"], keeps_own_flag=entry.is_active is None)
-        harm.check_types(indexed_types(checked))
-        is_trusted = node_id in self._settings.cross_catalog_offer_nodes
-        seller = screening.Seller(node_id, entry.catalog_type == "MASTER", is_trusted)
-        sent = screening.screen(screening.survey(checked, is_active=True), seller, screening.Neighbours())
-        messages.full_push(sent.catalog, shown, PushIdentity("", "", self._settings.max_push_bytes), ())
-        return sent.warnings
+
+def unsigned(document: Json, node_id: str, settings: Settings) -> tuple[Json | None, Report]:
+    """Checks a catalog that is not signed yet. Also returns it as a crawler would read it, if one could."""
+    content, faults = None, list[Fault]()
+    try:
+        content = read_catalog(document)
+        faults += lint.repeated_ids(document)
+        faults += _content_faults(node_id, Entry(content["id"], 0), content, settings)
+    except Fault as fault:
+        faults.append(without_traceback(fault))
+    return content, Report(
+        [(content["id"] if content else "", fault) for fault in faults], entries=1, files=1
+    )
+
+
+def check_file_size(served: int, unpacked: int, settings: Settings) -> None:
+    for size, limit in ((served, settings.max_fetch_bytes), (unpacked, settings.max_decompressed_bytes)):
+        if size > limit:
+            raise Fault("too_large", f"its file would have {size} bytes", expected=f"at most {limit}")
+
+
+def _content_faults(node_id: str, entry: Entry, content: Json, settings: Settings) -> Iterator[Fault]:
+    """Yields what Discovery would hide, and what a push would leave out. Raises if there can be no push."""
+    is_master = entry.catalog_type == "MASTER"
+    yield from lint.for_type(lint.content_warnings(content, datetime.now(UTC)), is_master=is_master)
+    fold.check_size(
+        len(jsonio.dump(content)), "the catalog with its changes", settings.max_decompressed_bytes
+    )
+    shown = Presentation(
+        content["id"], node_id, "", entry.is_active, entry.catalog_type, entry.network_ids, entry.schema_types
+    )
+    yield from schema.faults_by_kind(load_schema(settings.catalog_schema).violations(content))
+    checked = harm.check(content, content["id"], keeps_own_flag=entry.is_active is None)
+    harm.check_types(indexed_types(checked))
+    seller = screening.Seller(node_id, is_master, node_id in settings.cross_catalog_offer_nodes)
+    sent = screening.screen(screening.survey(checked, is_active=True), seller, screening.Neighbours())
+    yield from sent.warnings
+    messages.full_push(sent.catalog, shown, PushIdentity("", "", settings.max_push_bytes), ())
 
 
 def _has_size(download: Download, size: int) -> bool:

@@ -1,8 +1,9 @@
 """A publisher's folder before upload, standing in for the host that will serve it."""
 
 import re
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from crawlerd.catalog.clients.download import Download, Spool
@@ -13,17 +14,11 @@ from crawlerd.config.settings import Settings
 from crawlerd.net import errors
 from crawlerd.net.inflate import capped, gunzipped
 from crawlerd.net.target import RequestTarget
+from crawlerd.text import some_of
 
+_MOST_PARTS = 50
 _JSON_NAME = re.compile(r"\.json(\.gz)?$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"index\.json(\.gz)?$", re.IGNORECASE)
-
-
-class _Fit(NamedTuple):
-    """How well a file's path fits the end of a URL's. The greater fits better."""
-
-    shared_parts: int
-    is_whole: bool
-    """Whether all of the file's path is the end of the URL's."""
 
 
 class Upload:
@@ -31,13 +26,11 @@ class Upload:
         self.warnings: list[Fault] = []
         self._folder = UntrustedFolder(root, "not_in_folder")
         self._settings = settings
-        self._by_last_part: dict[str, list[str]] = {}
         self._indexes: list[str] = []
 
     def find_indexes(self) -> list[str]:
-        """Lists the folder. `fetch` then takes the names returned, and the URLs of the files."""
+        """`fetch` takes the names returned, and the URLs of the files."""
         for name in self._folder.names():
-            self._by_last_part.setdefault(name.rpartition("/")[2], []).append(name)
             if _JSON_NAME.search(name) and self.is_index(name):
                 self._indexes.append(name)
         if not self._indexes:
@@ -84,34 +77,46 @@ class Upload:
         path = unquote(written, errors="surrogateescape")
         found = self._best_fits(path) or self._best_fits(written)
         if not found:
-            raise Fault("not_in_folder", "no file has the URL's name", expected=path, found=self._near(path))
+            raise Fault(
+                "not_in_folder",
+                "no file has the URL's name",
+                expected=path,
+                found=self._by_loose_name.get(_loose_name(path), ""),
+            )
         if len(found) > 1:
-            raise Fault("not_in_folder", f"{len(found)} files fit the URL equally well: {', '.join(found)}")
+            raise Fault("not_in_folder", f"{len(found)} files fit the URL equally well: {some_of(found)}")
         [name] = found
         if not (f"/{path}".endswith(f"/{name}") or name.endswith(f"/{path}")):
             message = "the file was checked, but its path is not the end of the URL's"
             self.warnings.append(Fault("misplaced_file", message, url=url, expected=path, found=name))
         return name
 
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        """The folder's files under each ending of their paths, such as `b/c.json` and `c.json`."""
+        names = defaultdict(list)
+        for name in self._folder.names():
+            for ending in _endings(name):
+                names[ending].append(name)
+        return names
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, str]:
+        return {_loose_name(ending): names[0] for ending, names in self._by_ending.items()}
+
     def _best_fits(self, path: str) -> list[str]:
-        fits = {name: _fit(name, path) for name in self._by_last_part.get(path.rpartition("/")[2], ())}
-        best = max(fits.values(), default=None)
-        return [name for name, fit in fits.items() if fit == best]
-
-    def _near(self, path: str) -> str:
-        """A file whose name differs only in case or by `.gz`, which a host would not serve for the URL."""
-        wanted = path.rpartition("/")[2].casefold().removesuffix(".gz")
-        for last_part, names in self._by_last_part.items():
-            if last_part.casefold().removesuffix(".gz") == wanted:
-                return names[0]
-        return ""
+        """The files that share the longest ending with the path. One whose whole path is that ending wins."""
+        for ending in _endings(path):
+            if names := self._by_ending.get(ending):
+                return [ending] if ending in names else names
+        return []
 
 
-def _fit(name: str, path: str) -> _Fit:
-    parts = name.split("/")
-    shared = 0
-    for ours, theirs in zip(reversed(parts), reversed(path.split("/")), strict=False):
-        if ours != theirs:
-            break
-        shared += 1
-    return _Fit(shared, shared == len(parts))
+def _endings(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(max(0, len(parts) - _MOST_PARTS), len(parts))]
+
+
+def _loose_name(path: str) -> str:
+    """Ignores case and `.gz`, to name a near miss that a host would not serve."""
+    return path.rpartition("/")[2].casefold().removesuffix(".gz")

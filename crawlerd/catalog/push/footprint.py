@@ -10,6 +10,7 @@ from crawlerd.catalog.formats.content import is_provider_wide, provider_id
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.revision import Revision
 from crawlerd.catalog.push import screening
+from crawlerd.catalog.push.bad_items import Cleaned, LeftOut
 from crawlerd.catalog.push.screening import Link, Neighbours, Screened, Seller, Survey, WideOffers, name_hash
 from crawlerd.ids import fingerprint
 
@@ -31,6 +32,7 @@ class Footprint(NamedTuple):
     masters_seen: frozenset[str] = frozenset()
     """The master catalogs that had any of the `outsiders` when the push was screened."""
     is_large: bool = False
+    left_out: LeftOut = "nothing"
 
 
 def of_full(
@@ -56,6 +58,12 @@ def of_full(
         links=sent.links,
         masters_seen=frozenset(master for masters in neighbours.masters.values() for master in masters),
     )
+
+
+def with_left_out(footprint: Footprint, cleaned: Cleaned) -> Footprint:
+    held_back = "; ".join(filter(None, (cleaned.held_back, footprint.held_back)))
+    push = fingerprint(footprint.push, cleaned.left_out, held_back)
+    return footprint._replace(push=push, left_out=cleaned.left_out, held_back=held_back)
 
 
 def of_merge(identifier: str, revision: Revision, seller: Seller, part: Json) -> Footprint:

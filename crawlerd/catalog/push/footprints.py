@@ -168,6 +168,7 @@ def _row(footprint: Footprint) -> dict[str, object]:
         "outsiders": _array(footprint.outsiders),
         "held_back": footprint.held_back,
         "is_large": footprint.is_large,
+        "left_out": footprint.left_out,
         "is_rightful": screening.owns_by_name(seller.node_id, footprint.provider_id or ""),
     }
 

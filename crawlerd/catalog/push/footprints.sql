@@ -34,11 +34,12 @@ WHERE host = ANY (%(hosts)s::text[]) AND dependent <> %(id)s AND {is_asked_for};
 WITH new AS MATERIALIZED (
     SELECT * FROM json_to_recordset(%(footprints)s::json) AS new (
         id text, push uuid, node_id text, provider_id text, wide_offers text, is_master boolean, resources bigint[],
-        offers bigint[], outsiders bigint[], held_back text, is_large boolean, is_rightful boolean)
+        offers bigint[], outsiders bigint[], held_back text, is_large boolean, left_out text, is_rightful boolean)
 ), added AS (
     INSERT INTO crawlerd.footprint
-        (id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back, is_large)
-    SELECT id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back, is_large FROM new
+        (id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back, is_large, left_out)
+    SELECT id, push, node_id, provider_id, wide_offers, is_master, resources, offers, outsiders, held_back, is_large, left_out
+    FROM new
     ON CONFLICT DO NOTHING
 ), uses AS MATERIALIZED (
     SELECT DISTINCT provider_id, node_id, is_rightful FROM new WHERE provider_id IS NOT NULL

@@ -1,6 +1,7 @@
 """Warnings that block nothing, mostly of content that Discovery acknowledges and then drops or hides."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from crawlerd.catalog.formats.content import LISTS, is_nameless, names_in_offers, resource_type
@@ -11,10 +12,6 @@ from crawlerd.catalog.formats.limits import MAX_CHANGES_PER_ENTRY
 from crawlerd.text import parse_time
 
 MAX_SEARCHABLE_ID_BYTES = 511
-_CATALOG_KEYS = {"id", "descriptor", "provider", "resources", "offers", "isActive", "validity", "bppId"}
-_CATALOG_KEYS |= {"bppUri", "publishDirectives"}
-_PROVIDER_KEYS = {"id", "descriptor", "availableAt", "providerAttributes"}
-_DESCRIPTOR_KEYS = {"name", "code", "shortDesc", "longDesc", "thumbnailImage", "docs", "mediaFile"}
 
 
 def staleness_warnings(next_update: object, url: str, now: datetime) -> Iterator[Fault]:
@@ -38,13 +35,6 @@ def content_warnings(catalog: Json, now: datetime) -> Iterator[Fault]:
         yield Fault("no_offers", "by default Discovery leaves a catalog without offers out of its results")
     yield from search_hazards(catalog, now)
     yield from _resource_warnings(resources, names_in_offers(catalog) or None)
-    yield from _discard_warning(catalog)
-
-
-def _discard_warning(catalog: Json) -> Iterator[Fault]:
-    return about(
-        "schema_violation", "a validating Discovery discards this catalog", schema_violations(catalog)
-    )
 
 
 def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Iterator[Fault]:
@@ -52,7 +42,6 @@ def edit_warnings(excerpt: Json, now: datetime, *, names_resources: bool) -> Ite
     named = names_in_offers(excerpt) if names_resources else None
     yield from _resource_warnings(excerpt.get("resources", ()), named)
     yield from search_hazards(excerpt, now)
-    yield from _discard_warning(excerpt)
 
 
 def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Iterator[Fault]:
@@ -69,7 +58,7 @@ def _resource_warnings(resources: Sequence[Json], named: set[str] | None) -> Ite
 def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
     """Content that Discovery stores, and that its searches then fail on or never show."""
     bytes_left = MAX_SEARCHABLE_ID_BYTES - len(catalog["id"].encode())
-    with_pipe, long, with_array, with_numeric_rating = [], [], [], []
+    with_pipe, long, with_array, with_numeric_rating, with_text_category, extending = [], [], [], [], [], []
     for resource in catalog.get("resources", ()):
         name, attributes = resource["id"], resource.get("resourceAttributes")
         if "|" in name:
@@ -80,7 +69,13 @@ def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
             with_array.append(name)
         if type(resource.get("rating")) in (int, float):
             with_numeric_rating.append(name)
-    yield from about("pipe_in_id", "a search that finds a resource with | in its id fails", with_pipe)
+        if isinstance(resource.get("category"), str):
+            with_text_category.append(name)
+        if "extends" in resource:
+            extending.append(name)
+    yield from about(
+        "pipe_in_id", "resources with | in their id are left out, since searches fail on them", with_pipe
+    )
     yield from about("long_id", "text search does not find resources with such long ids", long)
     yield from about(
         "context_array", "searches never return a resource whose @context is an array", with_array
@@ -88,43 +83,39 @@ def search_hazards(catalog: Json, now: datetime) -> Iterator[Fault]:
     yield from about(
         "numeric_rating", "searches never return a resource whose rating is a number", with_numeric_rating
     )
-    validity = catalog.get("validity")
-    end = parse_time(validity.get("endDate")) if isinstance(validity, dict) else None
-    if end and end < now:
+    yield from about(
+        "category_as_text", "searches never return a resource whose category is text", with_text_category
+    )
+    directives = catalog.get("publishDirectives")
+    if isinstance(directives, dict) and directives.get("resourceDirectives"):
+        extending.append("publishDirectives.resourceDirectives")
+    yield from about(
+        "extends_ignored", "nothing copies a master's fields into a resource that extends it", extending
+    )
+    ended = [each["id"] for each in catalog.get("offers", ()) if "validity" in each and _has_ended(each, now)]
+    yield from about("offers_ended", "these offers have ended, so buyers cannot take them", ended)
+    if end := _has_ended(catalog, now):
         yield Fault(
             "validity_ended", "searches hide a catalog whose validity has ended", found=end.isoformat()
         )
 
 
-def schema_violations(catalog: Json) -> list[str]:
-    """Where the catalog, its provider, its descriptors or its resources' attributes break the Beckn schema."""
-    provider = catalog["provider"]
-    violations = [f"unknown key {key}" for key in catalog.keys() - _CATALOG_KEYS]
-    violations += [f"unknown key provider.{key}" for key in provider.keys() - _PROVIDER_KEYS]
-    violations += [f"no provider.{key}" for key in ("id", "descriptor") if provider.get(key) is None]
-    violations += _descriptor_violations(catalog["descriptor"], "descriptor")
-    violations += _descriptor_violations(provider.get("descriptor"), "provider.descriptor")
+def repeated_ids(signed: Json) -> Iterator[Fault]:
+    """Takes a catalog as it was written, before all but the last item of each id were dropped."""
     for name in LISTS:
-        violations += _item_violations(catalog.get(name, ()))
-    return violations
+        counts = Counter(item["id"] for item in signed.get(name) or () if item)
+        repeated = [each for each, count in counts.items() if count > 1]
+        yield from about("repeated_id", f"of several {name} with one id, only the last is kept", repeated)
 
 
-def _item_violations(items: Sequence[Json]) -> Iterator[str]:
-    for item in items:
-        descriptor, attributes = item.get("descriptor"), item.get("resourceAttributes")
-        # Nearly every descriptor is valid, so this quick test avoids building a path for each.
-        is_valid = isinstance(descriptor, dict) and descriptor.keys() <= _DESCRIPTOR_KEYS
-        if descriptor is not None and not is_valid:
-            yield from _descriptor_violations(descriptor, f"{item['id']}: descriptor")
-        if not isinstance(attributes, dict):
-            continue
-        if "@context" not in attributes or "@type" not in attributes:
-            yield f"{item['id']}: resourceAttributes lacks @context or @type"
+def for_type(warnings: Iterable[Fault], *, is_master: bool) -> list[Fault]:
+    """A master holds resources for other catalogs to offer, so it needs no offers of its own."""
+    return [
+        each for each in warnings if not is_master or each.code not in ("no_offers", "unoffered_resources")
+    ]
 
 
-def _descriptor_violations(descriptor: object, path: str) -> list[str]:
-    if descriptor is None:
-        return []
-    if not isinstance(descriptor, dict):
-        return [f"{path} is no object"]
-    return [f"unknown key {path}.{key}" for key in descriptor.keys() - _DESCRIPTOR_KEYS]
+def _has_ended(item: Json, now: datetime) -> datetime | None:
+    validity = item.get("validity")
+    end = parse_time(validity.get("endDate")) if isinstance(validity, dict) else None
+    return end if end and end < now else None

@@ -43,6 +43,10 @@ def forget_limits(db: Queryable) -> None:
     db.rows(SQL["forget_limits"])
 
 
+def note_validates(db: Queryable, target: int) -> None:
+    db.rows(SQL["note_validates"], {"id": target})
+
+
 class TargetGate(Gate):
     """Lets no job start while the worker's push URL is not in force, or while the target has asked for a wait.
 

@@ -30,3 +30,6 @@ UPDATE crawlerd.target SET refused_bytes = least(refused_bytes, %(size)s) WHERE 
 
 -- name: forget_limits
 UPDATE crawlerd.target SET paused_until = NULL, refused_bytes = NULL WHERE in_force;
+
+-- name: note_validates
+UPDATE crawlerd.target SET validates = true WHERE id = %(id)s AND NOT validates;

@@ -64,6 +64,8 @@ class Target(NamedTuple):
     """The size of the smallest request that got a 413."""
     may_hold_unknown: bool = False
     """crawlerd's database was restored, so the target may hold catalogs that were pushed after the backup."""
+    validates: bool = False
+    """An audit has shown that the target discards a catalog that breaks the schema."""
 
 
 class Facts(NamedTuple):
@@ -108,6 +110,10 @@ class Facts(NamedTuple):
     was_blocked: bool = False
     """The previous sync found the catalog blocked."""
     failed_audit: bool = False
+    repairs: int = 0
+    """How many repairs in a row audits have ordered for the same finding."""
+    has_left_out: bool = False
+    """An earlier push left out items that Discovery cannot take."""
     """An audit found that Discovery differs from the last push."""
     has_lost_content: bool = False
     """This sync found that a stored file of the catalog is gone."""

@@ -38,6 +38,9 @@ class _Row(NamedTuple):
     has_error: bool
     was_blocked: bool
     failed_audit: bool
+    target_validates: bool
+    repairs: int
+    has_left_out: bool
     refusal_code: str | None
     lapsed: bool
     restored: Literal["unread", "read"] | None
@@ -101,6 +104,8 @@ def _facts(row: _Row) -> Facts:
         has_error=row.has_error,
         was_blocked=row.was_blocked,
         failed_audit=row.failed_audit,
+        repairs=row.repairs,
+        has_left_out=row.has_left_out,
         refusal_code=row.refusal_code,
         listed=row.listed,
         lapsed=row.lapsed,
@@ -119,7 +124,14 @@ def _facts(row: _Row) -> Facts:
         acknowledged=acknowledged,
         other_revisions=list(by_number.values()),
         is_itemised=_is_itemised(row, newest),
-        target=Target(row.target, row.target_hash, row.paused_for, row.refused_bytes, row.may_hold_unknown),
+        target=Target(
+            row.target,
+            row.target_hash,
+            row.paused_for,
+            row.refused_bytes,
+            row.may_hold_unknown,
+            row.target_validates,
+        ),
         snapshot_digest=row.snapshot_digest or "",
         last_number=row.last_number or 0,
         claims=_own_claims(row),

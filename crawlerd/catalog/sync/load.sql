@@ -44,6 +44,13 @@ SELECT catalog.id::text, catalog.node_id, catalog_id, entry, entry_hash::text, e
            SELECT FROM crawlerd.delivery WHERE delivery.catalog = catalog.id AND (
                SELECT error IS NOT NULL AND audited_at > delivery.acked_at AND target = wanted.target
                FROM crawlerd.audit WHERE (id, target) = (delivery.id, delivery.target))) AS failed_audit,
+       (SELECT validates FROM crawlerd.target WHERE id = wanted.target) AS target_validates,
+       CASE WHEN acked_revision IS NULL THEN 0 ELSE (
+           SELECT coalesce(max((SELECT repairs FROM crawlerd.audit WHERE (id, target) = (delivery.id, delivery.target))), 0)
+           FROM crawlerd.delivery WHERE delivery.catalog = catalog.id AND target = wanted.target) END AS repairs,
+       acked_revision IS NOT NULL AND EXISTS (
+           SELECT FROM crawlerd.delivery WHERE delivery.catalog = catalog.id
+             AND (SELECT bool_or(left_out <> 'nothing') FROM crawlerd.footprint WHERE id = delivery.id)) AS has_left_out,
        EXISTS (SELECT FROM crawlerd.lister WHERE index_id = ANY (listed_in) AND subscriber = catalog.node_id)
            OR EXISTS (SELECT FROM crawlerd.catalog_index WHERE id = ANY (listed_in) AND static) AS listed,
        (SELECT coalesce(bool_and(stale), false) FROM crawlerd.catalog_index WHERE id = ANY (listed_in || index_id)) AS stale,

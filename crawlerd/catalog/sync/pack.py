@@ -1,6 +1,6 @@
 """Turns a step into requests that do no harm, reading as little of the stored content as it can."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,18 +8,25 @@ from crawlerd.blobs import Blobs
 from crawlerd.catalog.archive import items, revisions
 from crawlerd.catalog.archive.derive import Whole
 from crawlerd.catalog.clients.memory import Reservation
-from crawlerd.catalog.formats import delta
+from crawlerd.catalog.formats import delta, schema
 from crawlerd.catalog.formats.content import indexed_types, provider_id
 from crawlerd.catalog.formats.faults import Fault
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.formats.revision import Revision
-from crawlerd.catalog.push import footprint, footprints, harm, lint, messages, screening
+from crawlerd.catalog.formats.schema import Violation
+from crawlerd.catalog.push import footprint, footprints, harm, messages, screening
+from crawlerd.catalog.push.bad_items import Cleaned, blocking, without_bad_items
 from crawlerd.catalog.push.delivery import Method, Push, PushContent
 from crawlerd.catalog.push.messages import Message, Presentation, PushIdentity
 from crawlerd.catalog.push.screening import Neighbours, Screened, Seller
+from crawlerd.catalog.schema_file import load_schema
 from crawlerd.catalog.sync.steps import Deactivate, Reactivate, SendContent, Sending, Wipe
 from crawlerd.catalog.sync.sync_state import SyncState
+from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
+
+_REPAIR_THAT_TRIES = 2
+"""The second repair follows one that changed nothing, so it finds out whether invalid items are the cause."""
 
 
 @dataclass
@@ -32,13 +39,13 @@ class InMemory:
 
 
 class Packer:
-    def __init__(
-        self, database: Database, blobs: Blobs, sender: PushIdentity, trusted_nodes: Collection[str]
-    ) -> None:
+    def __init__(self, database: Database, blobs: Blobs, sender: PushIdentity, settings: Settings) -> None:
+        self._schema = load_schema(settings.catalog_schema)
+        self._validates = settings.discovery_validates
         self._database = database
         self._blobs = blobs
         self._sender = sender
-        self._trusted_nodes = trusted_nodes
+        self._trusted_nodes = settings.cross_catalog_offer_nodes
 
     async def pack(self, step: Sending, state: SyncState, held: InMemory) -> Push:
         """Returns the requests for one step, or raises the Fault that says why its revision cannot be sent."""
@@ -81,7 +88,7 @@ class Packer:
 
         Edits that a MERGE can express name only the catalog's own resources, so they need no screening.
         """
-        if step.merge_base is None:
+        if step.merge_base is None or state.facts.has_left_out:
             return None
         await state.save_revision()
         edits = revisions.edits_since(self._database, step.merge_base, step.revision)
@@ -90,11 +97,15 @@ class Packer:
         excerpt = items.excerpt(self._database, step.revision, edits)
         source = excerpt.catalog if excerpt else (await self._whole(step.revision, state, held)).content
         rewritten = _checked(delta.neighbourhood(source, edits), step.presentation)
+        violations = self._schema.violations(rewritten)
+        if (violations and self._is_validating(state)) or without_bad_items(rewritten, ()).held_back:
+            return None
         message = messages.merge_push(
             rewritten, step.revision.size, step.presentation, self._senders(state)[0]
         )
         if message is None:
             return None
+        state.warnings += [schema.summary(violations)] if violations else []
         state.has_checked_all = False  # The offers of the whole catalog are screened only for a FULL.
         push = state.facts.new_push(step.id, Method.MERGE, step.content, [message])
         push.types = frozenset(indexed_types(rewritten))
@@ -110,7 +121,10 @@ class Packer:
         signed, text = await self._whole(step.revision, state, held)
         shown = step.presentation
         seller, delivery = self._seller(shown), state.facts.delivery(step.id)
-        found = screening.survey(_checked(signed, shown), shown.is_active)
+        checked = _checked(signed, shown)
+        violations = self._schema.violations(checked)
+        cleaned = self._cleaned(checked, violations, state)
+        found = screening.survey(cleaned.catalog, shown.is_active)
         neighbours = footprints.neighbours(self._database, step.id, seller, found)
         sent = screening.screen(found, seller, neighbours)
         known_text = text if sent.catalog is signed else b""
@@ -118,7 +132,7 @@ class Packer:
             self._senders(state),
             lambda sender: messages.full_push(sent.catalog, shown, sender, delivery.types, known_text),
         )
-        if not found.is_active and delivery.presentation and lint.schema_violations(sent.catalog):
+        if not found.is_active and delivery.presentation and violations:
             # Discovery may acknowledge this and then discard it, which would leave older offers on sale.
             requests = messages.led_by(messages.wipe(step.id, shown.node_id, shown.catalog_type), requests)
         elif step.hides_first:
@@ -128,9 +142,27 @@ class Packer:
         push.types = frozenset(indexed_types(signed))
         harm.check_types(push.types)
         push.footprint = footprint.of_full(step.id, step.revision, seller, found, neighbours, sent)
+        if cleaned.held_back:
+            push.footprint = footprint.with_left_out(push.footprint, cleaned)
         if len(requests) > 1 and not messages.fits_one_merge(sent.catalog):
             push.footprint = push.footprint._replace(is_large=True)
         return push
+
+    def _is_validating(self, state: SyncState) -> bool:
+        return state.facts.target.validates if self._validates is None else self._validates
+
+    def _cleaned(self, catalog: Json, violations: list[Violation], state: SyncState) -> Cleaned:
+        """Invalid items are sent, unless the target is known to discard their catalog, or a repair tries that out."""
+        if not violations:
+            return without_bad_items(catalog, ())
+        state.warnings.append(schema.summary(violations))
+        fault = blocking(violations)
+        if self._is_validating(state):
+            if fault:
+                raise fault
+            return without_bad_items(catalog, violations)
+        is_trial = self._validates is None and state.facts.repairs >= _REPAIR_THAT_TRIES and fault is None
+        return without_bad_items(catalog, violations if is_trial else ())
 
     def _senders(self, state: SyncState) -> list[PushIdentity]:
         """The sender with each size limit to try. After a 413 the target's real limit is not known, only a bound."""

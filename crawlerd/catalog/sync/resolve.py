@@ -145,7 +145,9 @@ class Resolver:
             attempt.keyring.name(each.key_id): KeyStatus.of(attempt.keyring.key(each.key_id))
             for each in files
         }
-        return Resolved(new, derived, keys, [*derived.warnings, *lint.entry_warnings(attempt.source.entry)])
+        entry = attempt.source.entry
+        warnings = lint.for_type(derived.warnings, is_master=entry.catalog_type == "MASTER")
+        return Resolved(new, derived, keys, [*warnings, *lint.entry_warnings(entry)])
 
     async def _verified_files(self, attempt: _Attempt, route: routing.Route) -> list[_Verified]:
         """Downloads all of the route's files, and only then reserves the memory to parse and verify them."""

@@ -19,6 +19,7 @@ from crawlerd.catalog.push.delivery import (
 )
 from crawlerd.catalog.sync.pack import InMemory, Packer
 from crawlerd.catalog.sync.sync_state import SyncState
+from crawlerd.config.settings import Settings
 from crawlerd.sandbox.publisher import catalog, resource
 from tests.catalog.sync.test_goal import NEW, PAUSED, SHOWN, facts, plan, pushed, revision, table, theirs
 
@@ -95,7 +96,7 @@ REQUESTS = {
 def test_when_a_full_begins_with_a_hide(changes, content, expected):
     given = facts(**{"claims": [pushed(types=A)], "newest": revision(2)} | changes)
     [step] = plan(given).steps
-    packer = Packer(None, None, messages.PushIdentity("me", "", 10**7), ())
+    packer = Packer(None, None, messages.PushIdentity("me", "", 10**7), Settings())
     packing = packer._pack(
         replace(step, merge_base=None),
         SyncState(None, None, given),

@@ -384,7 +384,7 @@ def test_a_trusted_nodes_offer_comes_and_goes(world, mill):
     mill.publish(goods(MILL))
     world.sync()
     bank = world.publisher("bank.example")
-    bank.publish(shop(BANK, offer("cashback", "r0")))
+    bank.publish(shop(BANK, offer("cashback", "r0", **{"@context": "c", "@type": "Cashback"})))
     settle(world)
     assert "cashback" in seen(world, MILL).offers
     assert checked(world, bank) <= {"unoffered_resources"}
@@ -488,7 +488,6 @@ def test_an_edit_that_a_merge_would_skip_goes_as_a_full(world, mill, name, mode)
 
 
 HAZARDS = {
-    "pipe_in_id": catalog(MILL, [resource("a|b")]),
     "long_id": catalog(MILL, [resource("x" * 500)]),
     "context_array": goods(MILL, **{"@context": ["https://schema.example/a"]}),
     "numeric_rating": catalog(MILL, [resource("r") | {"rating": 4}]),
@@ -502,7 +501,7 @@ def test_what_searches_stumble_over_is_sent_with_a_warning(world, mill, code):
     assert world.sync() == {}
     world.assert_holds(HAZARDS[code])
     assert_told(world, mill, code)
-    assert checked(world, mill) == {code}
+    assert checked(world, mill) - {"schema_violation"} == {code}
 
 
 @pytest.mark.parametrize("how", ["retired", "paused", "missing"])

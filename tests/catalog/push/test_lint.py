@@ -22,13 +22,12 @@ CONTENT = {
     "only a provider-wide offer": ({"offers": [{"id": "o"}]}, []),
     "no type": ({"resources": [{"id": "r", "descriptor": NAMED}]}, ["no_type"]),
     "no name": ({"resources": [FLOUR | {"descriptor": None}]}, ["nameless_resources"]),
-    "an unknown key": ({"colour": "red"}, ["schema_violation"]),
-    "a provider without a descriptor": ({"provider": {"id": "n"}}, ["schema_violation"]),
-    "a descriptor's unknown key": (
-        {"resources": [FLOUR | {"descriptor": NAMED | {"x": 1}}]},
-        ["schema_violation"],
+    "a category as text": ({"resources": [FLOUR | {"category": "Flour"}]}, ["category_as_text"]),
+    "an extension": ({"resources": [FLOUR | {"extends": "m"}]}, ["extends_ignored"]),
+    "an ended offer": (
+        {"offers": [{"id": "o", "validity": {"endDate": "2026-01-01T00:00:00Z"}}]},
+        ["offers_ended"],
     ),
-    "no @context": ({"resources": [FLOUR | {"resourceAttributes": {"@type": "T"}}]}, ["schema_violation"]),
 }
 
 
