@@ -87,7 +87,7 @@ def main():
     )
     if given.fidelity:
         fidelity("The PostgreSQL manual", given.postgresql, "body", ".navheader, .navfooter")
-        fidelity("The Python manual", given.python, "[role=main]")
+        fidelity("The Python manual", given.python, "[role=main]", "a.headerlink, nav")
     with compared_with(given.against) as versions:
         rates(versions, given.postgresql, given.repeat)
 

@@ -24,6 +24,9 @@ class ConfigError(CrawlerdError, ValueError):
         self.problems = list(problems)
         super().__init__("\n".join(self.problems))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.problems,)
+
 
 class OverLimit(CrawlerdError):
     """A request that would exceed a documented limit. It may succeed later."""

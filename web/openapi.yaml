@@ -135,6 +135,10 @@ components:
         content: {enum: [markdown, text], description: The default for the run's export.}
         select: &selector {type: string, maxLength: 500, description: A CSS selector for the main content.}
         drop: &drop {type: array, maxItems: 50, items: {type: string, maxLength: 500}, description: CSS selectors for what to leave out of the content.}
+        rows: {type: string, description: A CSS selector. The export has a row for each match.}
+        columns: {<<: *texts, description: "Each is NAME=CSS, NAME=CSS@ATTRIBUTE or NAME=Product.offers.price."}
+        allow_post: {<<: *texts, description: RE2 patterns for the URLs of its own site that a rendered page may POST to.}
+        max_body: {type: integer, description: The node's limit applies if it is lower.}
         fields: &fields {<<: *texts, description: The keys of JSON Lines.}
     CrawlResult:
       type: object
@@ -185,6 +189,8 @@ components:
                  bytes, elapsed_ms]
       properties:
         outcome: {enum: [fetched, not_modified, filtered, skipped, failed]}
+        content: *text
+        content_error: *text
         url: *text
         status: *count
         status_text: *text
@@ -387,7 +393,8 @@ paths:
       tags: [web]
       requestBody:
         required: true
-        content: {application/json: {schema: {type: object, required: [url], properties: {url: *text}}}}
+        content: {application/json: {schema: {type: object, required: [url], properties: {
+          url: *text, content: {enum: [markdown, text]}, select: *selector, render: {enum: [never, auto, always]}}}}}
       responses:
         <<: *starting
         "200": {description: The result of the fetch. A failed fetch is also 200., content: {application/json: {schema: {$ref: "#/components/schemas/FetchResult"}}}}
@@ -471,16 +478,18 @@ paths:
       parameters:
         - *id
         - *change
-        - &format {name: format, in: query, schema: {enum: [jsonl, ndjson, warc, warc.gz, wacz], default: jsonl}}
+        - &format {name: format, in: query, schema: {enum: [jsonl, ndjson, csv, warc, warc.gz, wacz], default: jsonl}}
         - &content {name: content, in: query, description: For JSON Lines. The default is the run's., schema: {enum: [markdown, text]}}
         - &select {name: select, in: query, schema: *selector}
         - &drop_parameter {name: drop, in: query, schema: *drop}
         - &fields_parameter {name: fields, in: query, schema: *fields}
+        - &rows {name: rows, in: query, schema: *selector}
+        - &columns {name: columns, in: query, schema: *texts}
       responses: &export
         <<: *finding
         "200":
           description: What the run has so far. X-Run-State says whether it had finished.
-          content: {application/x-ndjson: {}, application/warc: {}, application/wacz: {}}
+          content: {application/x-ndjson: {}, text/csv: {}, application/warc: {}, application/wacz: {}}
         "410": *error
         "429": *error
   /v1/datasets:
@@ -508,13 +517,13 @@ paths:
     get:
       summary: A dataset's pages, as one stream. X-As-Of-Run names the run to ask for changes since.
       tags: [web]
-      parameters: [&dataset {<<: *id, name: name}, *format, *content, *select, *drop_parameter, *fields_parameter]
+      parameters: [&dataset {<<: *id, name: name}, *format, *content, *select, *drop_parameter, *fields_parameter, *rows, *columns]
       responses: *export
   /v1/datasets/{name}/changes:
     get:
       summary: A dataset's changes since a run, oldest first
       tags: [web]
-      parameters: [*dataset, {name: since, in: query, required: true, schema: *text}, *format, *content, *select, *drop_parameter, *fields_parameter]
+      parameters: [*dataset, {name: since, in: query, required: true, schema: *text}, *format, *content, *select, *drop_parameter, *fields_parameter, *rows, *columns]
       responses: *export
   /v1/documents:
     get:
@@ -620,7 +629,7 @@ paths:
       summary: A run's export, with the parameters of /v1/runs/{id}/export
       parameters: [*id]
       responses:
-        "200": {description: The export., content: {application/x-ndjson: {}, application/warc: {}, application/wacz: {}}}
+        "200": {description: The export., content: {application/x-ndjson: {}, text/csv: {}, application/warc: {}, application/wacz: {}}}
         default: *page
   /console/runs/{id}/pages/{place}:
     get: {<<: *view, summary: One page of a run, parameters: [*id, &place {<<: *id, name: place, schema: {type: integer}}]}

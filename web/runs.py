@@ -9,19 +9,21 @@ from falcon import App, Request, Response
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.sql import as_json, to_column
 from crawlerd.ids import fingerprint
-from crawlerd.site.config import Budget, config_from
+from crawlerd.site.config import config_from
+from crawlerd.site.content.converter import Converter
 from crawlerd.site.durable import plans, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
-from crawlerd.site.options.plan import CrawlOptions, Plan
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.options.table import BY_NAME
 from crawlerd.site.postgres import datasets, links, results, store
 from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.run.visit import unfetched
 from crawlerd.site.store import Stats
 
 from .context import Context
-from .crawl_request import plan_from_body, read_keys
+from .crawl_request import parse_value, plan_from_body, plan_from_chosen, read_keys
 from .proxy import public_path
 from .replies import Refusal, bad_value, check_params, page_size, param, place_cursor, send_json
 
@@ -68,18 +70,30 @@ class _Runs:
             raise Refusal(500, "crawl failed") from None
 
     def on_post_fetch(self, req: Request, resp: Response) -> None:
+        given = read_keys(req, dict.fromkeys(("url", "content", "select", "render"), str), MAX_FETCH_BYTES)
         try:
-            url = normalize_url(read_keys(req, {"url": str}, MAX_FETCH_BYTES).get("url", ""))
+            url = normalize_url(given.pop("url", ""))
         except InvalidUrl as error:
             raise Refusal(400, "url must be an absolute http or https URL", detail=f"url: {error}") from None
-        options = CrawlOptions(seeds=[url], follow_links=False, budget=Budget(duration=FETCH_SECONDS))
-        run = self._run_to_the_end(plan := Plan(options, self._config, single=True))
+        chosen = {name: parse_value(name, BY_NAME[name].json_kind, value) for name, value in given.items()}
+        chosen |= {"seeds": [url], "follow_links": False, "max_duration": FETCH_SECONDS}
+        asked = plan_from_chosen(chosen, self._config)
+        run = self._run_to_the_end(
+            plan := Plan(asked.options, asked.config, single=True, needs_body=bool(asked.content))
+        )
         late = unfetched(
             plan.first_items()[0], Outcome.SKIPPED, "the site's pace left no time for it"
         ).result.to_json()
         found = results.page(self._database, ResultFilter(run.id), 0, 1)
         report = found[0].report.stored if found else late
-        send_json(resp, {name: report[name] for name in _FETCH_KEYS if name in report})
+        reply = {name: report[name] for name in _FETCH_KEYS if name in report}
+        if plan.content and found and found[0].has_capture:
+            with self._context.waiting():
+                content = Converter(plan.content).read(results.document_of(self._database, found[0]))
+            reply |= {"content": content.text} | (
+                {"content_error": content.problem.value} if content.problem else {}
+            )
+        send_json(resp, reply)
 
     def on_post(self, req: Request, resp: Response) -> None:
         key = req.get_header("Idempotency-Key") or ""

@@ -16,6 +16,7 @@ from crawlerd.output_file import is_stdout
 from crawlerd.saved_files import read_saved
 from crawlerd.site.config import config_from
 from crawlerd.site.local.crawler import Crawl, Crawler
+from crawlerd.site.local.listing import listed_urls
 from crawlerd.site.options.kinds import with_scheme
 from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
 from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
@@ -44,6 +45,9 @@ from crawlerd.text import without_credentials
     metavar="RUN_ID",
     help="Continue a durable run, perhaps with a larger budget. Writes the whole output again.",
 )
+@click.option(
+    "--list", "only_list", is_flag=True, help="Print the URLs that the sitemaps name, and fetch no page."
+)
 @crawl_flags.only_changes_option
 @common.config_option
 @common.workers_option
@@ -54,6 +58,7 @@ def crawl(
     output: str | None,
     durable: bool,
     resume: str | None,
+    only_list: bool,
     only_changes: bool,
     config: str | None,
     workers: int | None,
@@ -68,6 +73,16 @@ def crawl(
     if urls or seeds_file:
         chosen["seeds"] = _seeds(urls, seeds_file)
     target = Output("-" if output and is_stdout(output) else output, only_changes)
+    if only_list:
+        if output or durable or resume:
+            raise click.UsageError(
+                "--list prints to stdout, so it takes none of --output, --durable and --resume"
+            )
+        for url in listed_urls(_plan(chosen, settings, target)):
+            click.echo(url)
+        return
+    if only_changes and "columns" in chosen:
+        chosen.setdefault("fields", ["url", "change"])  # A removed page has nothing else to show.
     is_durable = any((durable, resume, config, "name" in chosen))
     _check_output(chosen, target, is_durable=is_durable)
     if is_durable:

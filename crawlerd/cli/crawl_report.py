@@ -33,7 +33,8 @@ _WHY_WAITING = (
 )
 _ADVICE: dict[str, str] = {
     Note.LINKS_CAPPED: "raise --max-links",
-    Note.BODY_CUT: "raise CRAWLER_MAX_BYTES",
+    Note.BODY_CUT: "raise --max-body",
+    Note.REFUSED_REQUEST: "see --allow-post",
     Note.NEEDS_JAVASCRIPT: "add --render auto",
 }
 

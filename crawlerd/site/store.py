@@ -4,7 +4,7 @@ import threading
 import time
 import uuid
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
@@ -110,7 +110,8 @@ class _Body(NamedTuple):
 class MemoryStore:
     """Iterating gives the documents in the order in which their URLs were first saved."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._lock = threading.Lock()
         self._documents: dict[str, Document] = {}
         self._bodies: OrderedDict[str, _Body] = OrderedDict()
@@ -122,7 +123,7 @@ class MemoryStore:
             return iter([self._with_body(each) for each in self._documents.values()])
 
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
-        document.id, now = stored_id(document), time.monotonic()
+        document.id, now = stored_id(document), self._clock()
         with self._lock_if_open():
             if earlier := self._documents.get(document.id):
                 self._hashes[earlier.content_hash] -= 1
@@ -139,7 +140,7 @@ class MemoryStore:
         with self._lock_if_open():
             if body := self._bodies.pop(document.id, None):
                 self._bodies[document.id] = body._replace(
-                    expires=max(body.expires, time.monotonic() + retention)
+                    expires=max(body.expires, self._clock() + retention)
                 )
 
     def last(self, url: str) -> Document | None:
@@ -169,7 +170,7 @@ class MemoryStore:
 
     def _with_body(self, document: Document) -> Document:
         body = self._bodies.get(document.id)
-        if body is None or body.expires <= time.monotonic():
+        if body is None or body.expires <= self._clock():
             return replace(document)
         return replace(document, raw=body.raw, rendered=body.rendered)
 

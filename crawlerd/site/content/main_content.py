@@ -1,5 +1,6 @@
 """The options that choose a page's main content, and the result of converting it. No I/O."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,6 +15,9 @@ from crawlerd.text import printable
 FORMS = ("markdown", "text")
 MAX_SELECTOR_CHARACTERS = 500
 MAX_DROPS = 50
+MAX_COLUMNS = 100
+MAX_CHARACTERS = 32_000_000
+_DATA_PATH = re.compile(r"[A-Z][a-z]\w*(\.@?\w+)+")
 
 
 class ContentProblem(StrEnum):
@@ -21,6 +25,13 @@ class ContentProblem(StrEnum):
     CUT = "content cut short, since the page is too large or nests too deeply"
     TOO_COSTLY = "content not converted within the limits of time and memory"
     FAILED = "content could not be converted"
+    EMPTY = "no text was found"
+    NOT_TEXT = "no content, since it is neither text nor a document"
+    SCANNED = "the document is scanned, so its pages are images"
+    ENCRYPTED = "the document is encrypted"
+    DAMAGED = "the document is damaged or cut short"
+    TOO_LARGE = "the body is over the size cap, which --max-body raises"
+    REFUSED_REQUEST = "the page's own POST was not sent, which --allow-post permits"
 
 
 class Content(NamedTuple):
@@ -29,7 +40,24 @@ class Content(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return self.problem in (None, ContentProblem.NO_MATCH)
+        return self.problem in (None, ContentProblem.NO_MATCH, ContentProblem.EMPTY)
+
+
+class Column(NamedTuple):
+    """A selector's text, an attribute of its match, or a path into the page's structured data."""
+
+    name: str
+    selector: str = ""
+    attribute: str = ""
+    path: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, typed: str) -> "Column":
+        name, _, source = (each.strip() for each in typed.partition("="))
+        if _DATA_PATH.fullmatch(source):
+            return cls(name, path=tuple(source.split(".")))
+        found = re.fullmatch(r"(.*)@([\w:-]+)", source)
+        return cls(name, found[1].strip(), found[2].lower()) if found else cls(name, source)
 
 
 @dataclass(frozen=True)
@@ -37,8 +65,27 @@ class ContentRule:
     form: str = "markdown"
     select: str = ""
     drop: tuple[str, ...] = ()
+    rows: str = ""
+    columns: tuple[str, ...] = ()
+    """With any, the content is a table."""
+
+    def _table_problems(self) -> Iterator[str]:
+        columns = [Column.of(each) for each in self.columns]
+        if not 0 < len(columns) <= MAX_COLUMNS or len({each.name for each in columns}) < len(columns):
+            yield f"columns: expected 1 to {MAX_COLUMNS}, each with a name of its own"
+        if self.select or self.drop:
+            yield "columns: they take the place of select and drop"
+        if self.rows:
+            yield from selector_problems("rows", self.rows)
+        for column in columns[:MAX_COLUMNS]:
+            if not column.name or not any(column[1:]):
+                yield "columns: expected NAME=CSS, NAME=CSS@ATTRIBUTE or a path such as NAME=Product.offers.price"
+            elif column.selector:
+                yield from selector_problems("columns", column.selector)
 
     def problems(self) -> Iterator[str]:
+        if self.rows or self.columns:
+            yield from self._table_problems()
         if self.form not in FORMS:
             yield f"content: expected one of {', '.join(FORMS)}"
         if self.select:

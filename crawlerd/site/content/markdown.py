@@ -1,22 +1,18 @@
 """A page's main content as Markdown or text. No I/O, but its cost has no bound: run it in a helper process."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from html import unescape
+from itertools import islice
 
 import html_to_markdown
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from crawlerd.site.content.main_content import Content, ContentProblem, ContentRule
-from crawlerd.site.formats.urls import InvalidUrl, resolve
+from crawlerd.site.content.main_content import MAX_CHARACTERS, Content, ContentProblem, ContentRule
+from crawlerd.site.content.main_element import ancestors, is_inside, main_content, outermost, remove
 
-MAX_CHARACTERS = 32_000_000
-
-_MAIN = "main:not([hidden]), [role=main]:not([hidden])"
-# div.navheader and div.navfooter are DocBook's.
-_BOILERPLATE = "nav, [role=navigation], [role=banner], [role=contentinfo], div.navheader, div.navfooter"
-_NEVER_CONTENT = "script, style, template, svg"
+# The last two are the ¶ beside a heading, and the visual copy of a formula.
+_NEVER_CONTENT = "script, style, template, svg, a.headerlink, .katex-html"
+_ORDINAL_OR_MARK = re.compile(r"\s*(st|nd|rd|th|er|e|[®™*†]|TM)?\s*")
 _IN_LAYOUT_TABLES = "h1, h2, h3, h4, h5, h6, pre, td table"
 _CODE_OR_SYNTAX = re.compile(
     r"""
@@ -29,10 +25,9 @@ _PLACEHOLDERS = {"*": "\ufdd0", "`": "\ufdd1", "&lt;": "\ufdd2", "]": "\ufdd3", 
 """Unicode's noncharacters, which pass through the converter as they are."""
 
 
-def convert(tree: LexborHTMLParser, url: str, rule: ContentRule, *, is_cut: bool) -> Content:
+def convert(tree: LexborHTMLParser, base: str, rule: ContentRule, *, is_cut: bool) -> Content:
     """Changes the tree. `is_cut` says that the tree holds only the start of the page."""
-    base = _base(tree, url)
-    chosen = _outermost(tree.css(rule.select)) if rule.select else _main_element(tree)
+    chosen = outermost(tree.css(rule.select)) if rule.select else main_content(tree)
     if rule.select and not chosen:
         return Content("", ContentProblem.CUT if is_cut else ContentProblem.NO_MATCH)
     html = "\n".join(_cleaned(node) for node in _after_dropping(tree, chosen, rule))
@@ -65,46 +60,30 @@ def _options(form: str, base: str) -> html_to_markdown.ConversionOptions:
     )
 
 
-def _base(tree: LexborHTMLParser, url: str) -> str:
-    if element := tree.css_first("base[href]"):
-        with suppress(InvalidUrl):
-            base = resolve(element.attributes["href"] or "", url)
-            if base.startswith(("http://", "https://")):
-                return base
-    return url
-
-
-def _main_element(tree: LexborHTMLParser) -> list[LexborNode]:
-    """Returns the main element, or else the body with its navigation, header and footer removed."""
-    if main := tree.css_first(_MAIN):
-        return [main]
-    if tree.body is None:
-        return []
-    _remove([node for node in tree.body.css(_BOILERPLATE) if node.tag != "body"])
-    # An article's own header holds its title.
-    _remove([node for node in tree.body.css("header, footer") if not _is_in_a_section(node)])
-    return [tree.body]
-
-
-def _is_in_a_section(node: LexborNode) -> bool:
-    return any(each.tag in ("article", "section") for each in _ancestors(node))
-
-
 def _after_dropping(tree: LexborHTMLParser, chosen: list[LexborNode], rule: ContentRule) -> list[LexborNode]:
     if not rule.drop:
         return chosen
     dropped = [node for selector in rule.drop for node in tree.css(selector)]
     ids = {node.mem_id for node in dropped}
-    kept = [node for node in chosen if node.mem_id not in ids and not _is_inside(node, ids)]
+    kept = [node for node in chosen if node.mem_id not in ids and not is_inside(node, ids)]
     if kept:
-        _remove(dropped)
+        remove(dropped)
     return kept
 
 
 def _cleaned(node: LexborNode) -> str:
-    _remove([each for each in node.css(_NEVER_CONTENT) if each.mem_id != node.mem_id])
+    remove([each for each in node.css(_NEVER_CONTENT) if each.mem_id != node.mem_id])
     for block in node.css("pre"):
         block.unwrap_tags(["a"])  # in a code block, a link's syntax would become part of the code
+        _name_language(block)
+    for formula in outermost(node.css("math")):
+        source = formula.css_first("annotation[encoding$=tex]")
+        if formula.mem_id != node.mem_id and (
+            tex := source.text() if source else formula.attributes.get("alttext")
+        ):
+            formula.replace_with(f"${tex.strip()}$")
+    for script in node.css("sup, sub"):
+        _mark_script(script)
     for table in node.css("table"):
         if table.css_first("th, caption"):
             continue
@@ -114,6 +93,21 @@ def _cleaned(node: LexborNode) -> str:
             # Without a caption or header, the converter turns a table that has many links into a list.
             table.insert_child(table.parser.create_node("caption"))
     return node.html or ""
+
+
+def _name_language(block: LexborNode) -> None:
+    """Highlighters put the language on an element around the code, where the converter does not look."""
+    for holder in islice(ancestors(block), 2):
+        if found := re.search(r"\blanguage-[\w+#-]+", holder.attributes.get("class") or ""):
+            block.attrs["class"] = found[0]
+
+
+def _mark_script(script: LexborNode) -> None:
+    """Without a mark, ten to the sixth would read as 106."""
+    text = script.text()
+    follows_digit = script.prev is not None and (script.prev.text_content or "")[-1:].isdigit()
+    if not _ORDINAL_OR_MARK.fullmatch(text) and (script.tag == "sup" or follows_digit):
+        script.insert_before("^" if script.tag == "sup" else "_")
 
 
 def _replace_with_blocks(table: LexborNode) -> None:
@@ -138,25 +132,3 @@ def _with_escapes(markdown: str) -> str:
     for syntax, placeholder in _PLACEHOLDERS.items():
         markdown = markdown.replace(placeholder, "\\" + unescape(syntax))
     return markdown
-
-
-def _remove(nodes: list[LexborNode]) -> None:
-    for node in _outermost(nodes):
-        node.decompose(recursive=False)
-
-
-def _outermost(nodes: list[LexborNode]) -> list[LexborNode]:
-    by_id = {node.mem_id: node for node in nodes}
-    ids = set(by_id)
-    return [node for node in by_id.values() if not _is_inside(node, ids)]
-
-
-def _is_inside(node: LexborNode, ids: set[int]) -> bool:
-    return any(each.mem_id in ids for each in _ancestors(node))
-
-
-def _ancestors(node: LexborNode) -> Iterator[LexborNode]:
-    parent = node.parent
-    while parent is not None:
-        yield parent
-        parent = parent.parent

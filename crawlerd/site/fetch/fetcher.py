@@ -172,7 +172,10 @@ class Fetcher:
     def _result_of_reply(self, request: FetchRequest, capture: Capture, reply: Reply) -> FetchResult:
         if not reply.is_success:
             reason = f"upstream returned {reply.status} {capture.status_text}"
-            document, retryable = _document(request, capture), reply.is_worth_retrying
+            document, retryable = (
+                _document(request, replace(capture, raw=reply.body)),
+                reply.is_worth_retrying,
+            )
             return FetchResult(document, Outcome.FAILED, reason, None, retryable, cause=_cause_of(reply))
         unwanted = f"content type {capture.content_type or '(none)'} is not retained"
         if reply.body is None:

@@ -116,9 +116,11 @@ class Requester:
         with state.limiter.turn(site, config, wait, state.request.patience) as report:
             started, outcome = time.monotonic(), "error"
             deadline = started + config.fetch_timeout
-            method = "GET" if purpose is ROBOTS else state.request.method
+            method, sent = state.request.method, state.request.body
+            if purpose is ROBOTS or (method == "POST" and state.progress.chain):
+                method, sent = "GET", None
             try:
-                with self._client.open(method, target, deadline, self._headers | headers) as response:
+                with self._client.open(method, target, deadline, self._headers | headers, sent) as response:
                     report.status = response.status
                     report.latency = time.monotonic() - started
                     if is_retryable_status(response.status):
@@ -139,7 +141,10 @@ class Requester:
                 self._metrics.request(outcome, time.monotonic() - started)
 
     def _body(self, state: FetchState, response: Response, purpose: Purpose) -> Body:
-        if not 200 <= response.status < 300:
+        is_wanted_error = (
+            state.request.keeps_error_body and purpose is not ROBOTS and 400 <= response.status < 500
+        )
+        if not 200 <= response.status < 300 and not is_wanted_error:
             return Body(declared_type(response))
         config = self._config
         is_last_try = state.progress.retries >= config.max_retries

@@ -110,6 +110,9 @@ class FetchRequest:
     may_reuse: Callable[[Document], bool] | None = None
     """Returns False for a stored document that a 304 does not prove current, such as a rendered page."""
     method: str = "GET"
+    body: bytes | None = field(default=None, repr=False)
+    keeps_error_body: bool = False
+    """A script may need the body of a 401 or a 404."""
     page_headers: dict[str, str] = field(default_factory=dict, repr=False)
     """Headers that a rendered page has set. They go only to the origin of `url`."""
 

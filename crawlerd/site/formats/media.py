@@ -2,11 +2,37 @@
 
 import re
 from functools import lru_cache
+from typing import Literal
 
 DEFAULT_CONTENT_TYPES = (
     *("text/html", "application/xhtml+xml", "text/plain", "application/json", "application/ld+json"),
     *("text/xml", "application/xml", "application/rss+xml", "application/pdf"),
 )
+UNTYPED = "application/octet-stream"
+WITH_DOCUMENTS = (
+    *(
+        *DEFAULT_CONTENT_TYPES,
+        UNTYPED,
+        "application/msword",
+        "application/vnd.ms-excel",
+        "application/vnd.ms-powerpoint",
+    ),
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+)
+"""The types that a run with main content keeps by default."""
+OfficeKind = Literal["docx", "xlsx", "pptx", "doc", "xls", "ppt"]
+_OLE_STREAMS: dict[str, OfficeKind] = {
+    "WordDocument": "doc",
+    "PowerPoint Document": "ppt",
+    "Workbook": "xls",
+    "EncryptedPackage": "docx",
+}
+_OFFICE_PARTS: dict[bytes, dict[bytes, OfficeKind]] = {
+    b"PK\x03\x04": {b"word/document": "docx", b"ppt/presentation": "pptx", b"xl/workbook": "xlsx"},
+    b"\xd0\xcf\x11\xe0": {name.encode("utf-16-le"): kind for name, kind in _OLE_STREAMS.items()},
+}
 SNIFFED_BYTES = 1445
 _MEDIA_TYPE = re.compile(r"\s*([a-z0-9!#$&^_.+-]{1,60}/[a-z0-9!#$&^_.+-]{1,120})")
 _ONE_VALUE = re.compile(r'(?:[^,"]++|"(?:[^"\\]|\\.)*+"?)++')
@@ -59,6 +85,13 @@ def sniff(start: bytes, *, may_be_markup: bool = True) -> str:
         if may_be_markup and pattern.match(start):
             return media_type
     return "text/plain" if _TEXT.match(start) else ""
+
+
+def document_kind(raw: bytes) -> OfficeKind | Literal["pdf"] | None:
+    """Returns `pdf` or an Office format's suffix. It goes by the bytes, since servers often declare a wrong type."""
+    if raw[:1024].lstrip().startswith(b"%PDF-"):
+        return "pdf"
+    return next((kind for part, kind in _OFFICE_PARTS.get(raw[:4], {}).items() if part in raw), None)
 
 
 def is_html(content_type: str) -> bool:

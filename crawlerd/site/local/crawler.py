@@ -72,6 +72,14 @@ class _Parts(NamedTuple):
     owns_frontier: bool
 
 
+def _add_content(document: Document, rule: ContentRule) -> None:
+    if rule.columns:
+        document.rows = Converter(rule).rows(document)
+    else:
+        document.content, problem = Converter(rule).read(document)
+        document.content_error = problem.value if problem else ""
+
+
 class Crawler:
     """Starts runs. They share a store, so later runs revalidate, and a limiter, so each site has one pace."""
 
@@ -84,11 +92,15 @@ class Crawler:
         store: Store | None = None,
         metrics: CrawlMetrics | None = None,
         logger: logging.Logger | None = None,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
+        """`clock` dates the documents, and ages robots.txt and the default store's bodies."""
         self.config = config or (fetcher.config if isinstance(fetcher, Paced) else Config())
-        self.store = MemoryStore() if store is None else store
+        self.store = MemoryStore(lambda: clock().timestamp()) if store is None else store
         self.frontier = MemoryFrontier() if frontier is None else frontier
-        self.fetcher = fetcher or Fetcher(self.config, store=self.store, metrics=metrics, logger=logger)
+        self.fetcher = fetcher or Fetcher(
+            self.config, store=self.store, metrics=metrics, logger=logger, clock=clock
+        )
         self._owns_frontier = frontier is None
         self._limiter = self.fetcher.limiter if isinstance(self.fetcher, Paced) else Limiter()
         self._metrics = metrics or CrawlMetrics()
@@ -235,8 +247,7 @@ class Crawl:
             context = RenderContext(self._browsers, self._parts.limiter, self._budget.bytes_left)
             finding = self._visitor.visit(item, self._parts.limiter, self._jars, context)
             if self._content and (document := finding.document) and not document.is_requisite:
-                document.content, problem = Converter(self._content).read(document)
-                document.content_error = problem.value if problem else ""
+                _add_content(document, self._content)
             return finding
         except NoBrowser as error:
             return unfetched(item, Outcome.FAILED, str(error), error)

@@ -36,6 +36,7 @@ FIXED_REASONS = {
     Cause.EXCLUDED: "it redirects to a URL that the patterns or the link filter leave out",
     Cause.OUT_OF_SCOPE: "it redirects out of the scope",
     Cause.LOGIN_LOST: "it lacks the element that the run expects, so the login seems to be lost",
+    Cause.CONTENT_TYPE: "it is no document",
     Cause.TOO_MANY: "the pages have too many requisites",
     Cause.HOST_BUDGET: "the host's page budget is spent",
     Cause.HOST_ABANDONED: "the host was abandoned after repeated failures",
@@ -65,4 +66,5 @@ class Note(StrEnum):
     NEEDS_JAVASCRIPT = "pages that seem to need JavaScript"
     REFERENCES_CAPPED = "pages with more requisites or links to check than the cap"
     RENDERING_CUT = "pages that a limit cut short while they were rendered"
+    REFUSED_REQUEST = "pages whose own POST was not sent"
     EVICTED = "URLs dropped from a full frontier"

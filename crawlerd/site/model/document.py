@@ -99,6 +99,8 @@ class Document:
     content: str = field(default="", repr=False)
     """Its main content, if `crawl()` was asked for that."""
     content_error: str = ""
+    rows: list[dict[str, str]] = field(default_factory=list, repr=False)
+    """Its rows, if `crawl()` was given columns."""
 
     rendered: str | None = field(default=None, repr=False)
     """The markup after its scripts ran, from which links and metadata were read. It expires with `raw`."""
@@ -106,6 +108,8 @@ class Document:
     """Empty if the page was not rendered."""
     rendering_cut: bool = False
     """A limit ended the rendering before the page was ready."""
+    refused_request: bool = False
+    """Its scripts tried to POST to its own site, and that was not allowed."""
     responses: "list[Document]" = field(default_factory=list, repr=False)
     """What the browser loaded for it. A script or a style sheet comes only with the first page that used it."""
 

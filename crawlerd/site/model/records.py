@@ -24,6 +24,8 @@ class Reading(NamedTuple):
     ids: bool = False
     expect: str = ""
     """A CSS selector that the page must match."""
+    routes: bool = False
+    """Links to an application's routes, behind `#/` or `#!`, count as links."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,6 +75,14 @@ def _limit(value: int | str) -> object:
         raise ValueError("expected a whole number, or -1 for no limit") from None
 
 
+def _size(value: int | str) -> int:
+    found = re.fullmatch(r"([0-9]{1,10}) ?(?:([km])i?)?b?", str(value).lower())
+    size = int(found[1]) * {"k": 2**10, "m": 2**20}.get(found[2], 1) if found else 0
+    if not 0 < size <= 512 * 2**20:
+        raise ValueError("expected a size such as 50MB, up to 512MB")
+    return size
+
+
 def _depth(text: str) -> Depth | int | None:
     if text.lower() == "any":
         return None
@@ -154,6 +162,8 @@ PATTERNS = Kind(list, list, "REGEX")
 SELECTOR = Kind(str, _text, "CSS")
 SELECTORS = Kind(list, list, "CSS")
 ANY_SELECTOR = Kind(list, lambda texts: ", ".join(map(_text, texts)), "CSS")
+COLUMNS = Kind(list, list, "NAME=CSS")
+SIZE = Kind(int, _size, "SIZE")
 STATUSES = _comma_lists(integer(100, 999).parse, "STATUS")
 FIELDS = _comma_lists(_text, "KEY,KEY")
 MEDIA_TYPES = _comma_lists(_media_type, "TYPE")

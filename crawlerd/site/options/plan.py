@@ -80,6 +80,10 @@ class CrawlOptions:
     """CSS selectors for what to leave out of it."""
     fields: Sequence[str] = ()
     """The keys of JSON Lines; all if empty."""
+    rows: str = ""
+    """A CSS selector. The output has one row for each match."""
+    columns: Sequence[str] = ()
+    """Each is NAME=CSS, NAME=CSS@ATTRIBUTE, or a path into structured data such as NAME=Product.offers.price."""
     requisites: bool = False
     """Also fetches the images, scripts, styles and fonts that pages need, wherever they are."""
     check_links: bool = False
@@ -93,6 +97,8 @@ class CrawlOptions:
     """Whether a browser runs pages' scripts. `auto` renders the pages that look empty without them."""
     wait_for: str = ""
     """A CSS selector. A rendered page is ready once something matches it."""
+    allow_post: Sequence[str] = ()
+    """Regular expressions. A rendered page may POST to URLs of its own site that match one."""
     idle_poll: float = 0.25
     on_document: Callable[[Document], object] | None = None
     """An error in a callback ends the run, and is raised as the cause of a CrawlError."""
@@ -100,7 +106,9 @@ class CrawlOptions:
 
 
 def shape_of(options: CrawlOptions) -> Shape:
-    return Shape.of(options.content, options.select, options.drop, options.fields)
+    return Shape.of(
+        options.content, options.select, options.drop, options.fields, options.rows, options.columns
+    )
 
 
 class Plan:
@@ -113,6 +121,7 @@ class Plan:
         seeds, sitemaps = (_normalised(urls, problems) for urls in (options.seeds, options.sitemaps))
         self._is_included = _matcher("include", options.include, options, problems)
         self._is_excluded = _matcher("exclude", options.exclude, options, problems)
+        self.may_post_to = _matcher("allow_post", options.allow_post, options, problems)
         if problems:
             raise ConfigError(problems[:20])
         budget = options.budget
@@ -327,7 +336,7 @@ def _problems(options: CrawlOptions) -> Iterator[str]:
 
 
 def _target_problems(options: CrawlOptions) -> Iterator[str]:
-    for name in ("seeds", "sitemaps", "include", "exclude"):
+    for name in ("seeds", "sitemaps", "include", "exclude", "allow_post"):
         if isinstance(getattr(options, name), str):
             yield f"{name}: expected a list, not one string"
     if not 0 < len(options.seeds) + len(options.sitemaps) <= MAX_SEEDS:

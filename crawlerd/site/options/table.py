@@ -10,9 +10,10 @@ from typing import Any, get_args
 
 from crawlerd.site.config import Config
 from crawlerd.site.content.main_content import FORMS
+from crawlerd.site.formats.media import DEFAULT_CONTENT_TYPES, WITH_DOCUMENTS
 from crawlerd.site.options import kinds
 from crawlerd.site.options.kinds import Kind
-from crawlerd.site.options.plan import CrawlOptions, Render, Scope
+from crawlerd.site.options.plan import CrawlOptions, Render, Scope, shape_of
 
 Chosen = Mapping[str, object]
 """Parsed values by the option's name. An option that is absent keeps the value that it has."""
@@ -122,6 +123,8 @@ OPTIONS = (
            part=Part.CONFIG, remote=Remote(stricter=min)),
     Option("timeout", kinds.time_between("100ms", "1h"), "For one attempt, body included. Default: 20s.",
            flags="--timeout", part=Part.CONFIG, field="fetch_timeout", remote=Remote(stricter=min)),
+    Option("max_body", kinds.SIZE, "The most bytes of one body. Default: 10MB.", flags="--max-body",
+           part=Part.CONFIG, field="max_response_bytes", remote=Remote(stricter=min)),
     Option("content_types", kinds.MEDIA_TYPES, "Keep only these, or */*. Default: HTML, text, JSON, XML, RSS and PDF.",
            flags="--content-type", part=Part.CONFIG),
     Option("denied_hosts", kinds.HOSTS, "Never contact this host or its subdomains.", flags="--deny-host",
@@ -149,6 +152,8 @@ OPTIONS = (
            flags="--render", default="never", label="Run scripts"),
     Option("wait_for", kinds.TEXT._replace(metavar="CSS"), "A rendered page is ready once this matches.",
            flags="--wait-for"),
+    Option("allow_post", kinds.PATTERNS, "Let a rendered page POST to its own site's URLs that match.",
+           flags="--allow-post"),
     Option("name", kinds.TEXT, "Make it a durable run of this dataset.", flags="--name", label="Dataset"),
     Option("keep", kinds.TIME, "How long the dataset's older runs stay, such as 30d.", flags="--keep"),
     Option("allow_removals", kinds.SWITCH, "Let the run remove over a fifth of its dataset.",
@@ -159,7 +164,10 @@ OPTIONS = (
            remote=Remote(kinds.SELECTOR),           shapes_output=True),
     Option("drop", kinds.SELECTORS, "Leave what this selector matches out of the content.", flags="--drop",
            shapes_output=True),
-    Option("fields", kinds.FIELDS, "Write only these keys of JSON Lines.", flags="--fields", shapes_output=True),
+    Option("rows", kinds.SELECTOR, "Write a row for each match.", flags="--rows", shapes_output=True),
+    Option("columns", kinds.COLUMNS, "Write a table with this column: CSS, CSS@href or Product.offers.price.",
+           flags="--column", shapes_output=True),
+    Option("fields", kinds.FIELDS, "Write only these keys of JSON Lines or CSV.", flags="--fields", shapes_output=True),
 )  # fmt: skip
 
 BY_NAME = {option.name: option for option in OPTIONS}
@@ -175,7 +183,10 @@ def apply(chosen: Chosen, options: CrawlOptions, config: Config) -> tuple[CrawlO
     """Returns the records with the chosen values in their fields."""
     budget = replace(options.budget, **_fields(chosen, Part.BUDGET))
     options = replace(options, budget=budget, **_fields(chosen, Part.RUN))
-    return options, replace(config, **_fields(chosen, Part.CONFIG))
+    config = replace(config, **_fields(chosen, Part.CONFIG))
+    if config.content_types == DEFAULT_CONTENT_TYPES and not options.columns and shape_of(options).content:
+        config = replace(config, content_types=WITH_DOCUMENTS)
+    return options, config
 
 
 def no_looser_than(node: Config, chosen: Chosen) -> Chosen:

@@ -1,7 +1,11 @@
 """The output formats. Each turns documents into bytes, one at a time, and writes nothing itself."""
 
 import base64
-from collections.abc import Callable
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +19,8 @@ from crawlerd.site.output.warc import Warc
 
 _IMPLIED_FIELDS = {"body": "body_encoding", "content": "content_error"}
 """Choosing a field also outputs the key that says how to read it."""
+_CSV_FIELDS = ("url", "title", "description", "status", "content_type", "fetched_at", "change")
+_LIKE_A_FORMULA = re.compile(r"(?![-+][0-9.,]+\Z)\s*[-=+@]|[\t\r]")
 
 
 class Format(Protocol):
@@ -38,18 +44,29 @@ class JsonLines:
         return b""
 
     def record(self, document: Document) -> bytes:
+        return b"".join(
+            orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in self._lines(document)
+        )
+
+    def _lines(self, document: Document) -> list[dict[str, Any]]:
         if document.is_repeat:
-            return b""
+            return []
         line = document.to_json() | {"change": document.change}
         if document.is_requisite:
             line["requisite"] = True
-        if document.raw is not None:
-            line |= self._body(document, document.raw) | self._content(document)
+        if document.raw is not None and (self._shape.has("body") or self._shape.has("body_encoding")):
+            line |= self._body(document, document.raw)
+        if document.raw is not None and not self._shape.columns:
+            line |= self._content(document)
         if document.rendered is not None:
             line["rendered"] = document.rendered
         if self._shape.fields:
             line = self._chosen(line)
-        return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        if not self._shape.columns or self._converter is None:
+            return [line]
+        if line.get("change") == "removed":
+            return [line | dict.fromkeys(self._shape.columns, "")]
+        return [line | row for row in self._converter.rows(document)]
 
     def tail(self) -> bytes:
         return b""
@@ -75,20 +92,50 @@ class JsonLines:
         return chosen
 
 
+class Csv(JsonLines):
+    media_type = "text/csv; charset=utf-8"
+
+    def __init__(self, shape: Shape, converter: Converter | None) -> None:
+        usual = (*_CSV_FIELDS, "content") if converter else _CSV_FIELDS
+        super().__init__(replace(shape, fields=shape.fields or usual), converter)
+        implied = [_IMPLIED_FIELDS[name] for name in self._shape.fields if name in _IMPLIED_FIELDS]
+        self._names = list(dict.fromkeys((*self._shape.fields, *implied, *shape.columns)))
+
+    def head(self) -> bytes:
+        return _csv([self._names])
+
+    def record(self, document: Document) -> bytes:
+        return _csv([line.get(name) for name in self._names] for line in self._lines(document))
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _cell(value: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a stranger's text as a formula."""
+    text = value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
+    return f"'{text}" if _LIKE_A_FORMULA.match(text) else text
+
+
 class FileType(NamedTuple):
     suffix: str
     """Without its dot, it is also the `format` of the REST API."""
     archive: Callable[[], Format] | None = None
     """An archive holds replies as they came, so it has no place for content or a choice of fields."""
+    lines: type[JsonLines] = JsonLines
 
     def format(self, shape: Shape, converter: Converter | None) -> Format:
-        return self.archive() if self.archive else JsonLines(shape, converter)
+        return self.archive() if self.archive else self.lines(shape, converter)
 
 
 JSON_LINES = FileType(".jsonl")
 FILE_TYPES = (
     JSON_LINES,
     FileType(".ndjson"),
+    FileType(".csv", lines=Csv),
     FileType(".warc", Warc),
     FileType(".warc.gz", partial(Warc, compress=True)),
     FileType(".wacz", Wacz),
@@ -106,6 +153,6 @@ def file_type(path: str) -> FileType | None:
 
 def converter_for(shape: Shape) -> Converter | None:
     """Returns None if the output holds no content."""
-    if shape.content and (shape.has("content") or shape.has("content_error")):
+    if shape.content and (shape.columns or shape.has("content") or shape.has("content_error")):
         return Converter(shape.content)
     return None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from crawlerd.site.content.converter import Converter
 from crawlerd.site.content.main_content import Content
+from crawlerd.site.formats.media import document_kind
 from crawlerd.site.model.document import Document
 from crawlerd.site.output.file_names import file_path
 
@@ -41,7 +42,7 @@ class MarkdownFolder:
         try:
             if document.change == "removed":
                 self._delete(document.url)
-            elif document.raw is not None and document.charset:
+            elif document.raw is not None and (document.charset or document_kind(document.raw)):
                 self._write(document.url, _file_text(document, self._converter.read(document)))
             elif document.raw is not None:
                 self.notes[NOT_TEXT] += 1

@@ -43,9 +43,9 @@ def lacks_body(document: Document) -> bool:
 def defaults_for(path: str, run: CrawlOptions) -> CrawlOptions:
     """Returns a run's options without the choices that this output has no place for."""
     if is_folder(path):
-        return replace(run, content="markdown", fields=())
+        return replace(run, content="markdown", fields=(), rows="", columns=())
     if is_archive(path):
-        return replace(run, content="", select="", drop=(), fields=())
+        return replace(run, content="", select="", drop=(), fields=(), rows="", columns=())
     return run
 
 
@@ -81,7 +81,7 @@ class Writer:
 
     Use it in a `with` block. A file is replaced when the block ends, unless by an exception or after
     `discard()`. `content` (`markdown` or `text`) adds each page's main content to JSON Lines, the CSS selectors
-    `select` and `drop` say what that is, and `fields` chooses the keys.
+    `select` and `drop` say what that is, and `fields` chooses the keys. `rows` and `columns` make a table.
     """
 
     def __init__(
@@ -92,11 +92,13 @@ class Writer:
         select: str = "",
         drop: Sequence[str] = (),
         fields: Sequence[str] = (),
+        rows: str = "",
+        columns: Sequence[str] = (),
     ) -> None:
         self._path = os.fspath(path)
         if is_folder(self._path):
             content = content or "markdown"
-        shape = Shape.of(content, select, drop, fields)
+        shape = Shape.of(content, select, drop, fields, rows, columns)
         _check(self._path, shape)
         self._converter = converter_for(shape)
         self._target: MarkdownFolder | _File
@@ -187,7 +189,13 @@ class Writer:
 
 def writer_for(path: str, options: CrawlOptions) -> Writer:
     return Writer(
-        path, content=options.content, select=options.select, drop=options.drop, fields=options.fields
+        path,
+        content=options.content,
+        select=options.select,
+        drop=options.drop,
+        fields=options.fields,
+        rows=options.rows,
+        columns=options.columns,
     )
 
 
@@ -200,7 +208,9 @@ def _check(path: str, shape: Shape) -> None:
     shape.check()
     if is_folder(path):
         if shape.fields or (shape.content and shape.content.form != "markdown"):
-            raise ConfigError(["a folder holds Markdown, so it takes neither --fields nor --content text"])
+            raise ConfigError(
+                ["a folder holds Markdown, so it takes none of --fields, --column and --content text"]
+            )
     elif is_archive(path):
         if shape != Shape():
             raise ConfigError(

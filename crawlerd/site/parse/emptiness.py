@@ -41,4 +41,7 @@ def _has_text(root: LexborNode, characters: int) -> bool:
 
 
 def _is_boilerplate(element: LexborNode) -> bool:
-    return element.tag in _NOT_CONTENT or element.attrs.get("role") in _BOILERPLATE_ROLES
+    attributes = element.attrs
+    return (
+        element.tag in _NOT_CONTENT or "hidden" in attributes or attributes.get("role") in _BOILERPLATE_ROLES
+    )

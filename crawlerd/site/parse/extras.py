@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from selectolax.lexbor import LexborHTMLParser
 
-from crawlerd.site.model.records import Page, Reading
+from crawlerd.site.model.records import Link, Page, Reading
 from crawlerd.site.parse import references, structured
 from crawlerd.site.parse.references import Resolve
 
@@ -20,6 +20,8 @@ def with_extras(page: Page, tree: LexborHTMLParser, base: str, resolve: Resolve,
     if reading.targets:
         found = references.targets_of_page(tree, resolve)
         page = replace(page, targets=found.urls, references_capped=page.references_capped or found.is_capped)
+    if reading.routes and page.links is not None:
+        page = replace(page, links=[*page.links, *map(Link, references.routes_of_page(tree, resolve))])
     if reading.expect and not page.markup_cut:
         page = replace(page, lacks_expected=tree.css_first(reading.expect) is None)
     if reading.ids and not page.markup_cut:

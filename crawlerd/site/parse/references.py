@@ -11,6 +11,7 @@ MAX_REQUISITES = 1000
 MAX_TARGETS = 50_000
 MAX_IDS = 100_000
 _MAX_FRAGMENT = 1000
+_ROUTE = re.compile(r"(?:!/?+|/)[!-~]+")
 
 Resolve = Callable[[str], str]
 """Makes a reference absolute, without its fragment. Returns an empty string if it cannot be fetched."""
@@ -71,6 +72,13 @@ def targets_of_page(tree: LexborHTMLParser, resolve: Resolve) -> References:
     hrefs = (_href(node.attributes) for node in tree.css("a[href], area[href]"))
     links = (_with_fragment(href.strip(_SPACE), resolve) for href in hrefs)
     return _first_unique(chain(links, map(resolve, _loaded(tree))), MAX_TARGETS)
+
+
+def routes_of_page(tree: LexborHTMLParser, resolve: Resolve) -> list[str]:
+    """Returns the links to routes. The empty route is the page itself, and docsify's `?id=` only names a heading."""
+    hrefs = (_href(node.attributes).strip(_SPACE).partition("?id=")[0] for node in tree.css('a[href*="#"]'))
+    routes = (href for href in hrefs if _ROUTE.fullmatch(href.partition("#")[2]))
+    return _first_unique((_with_fragment(href, resolve) for href in routes), MAX_TARGETS).urls
 
 
 def ids_of_page(tree: LexborHTMLParser) -> list[str] | None:

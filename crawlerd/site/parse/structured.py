@@ -5,7 +5,7 @@ characters and node visits. When it is spent, the result is what has been read s
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -63,6 +63,27 @@ def microdata(tree: LexborHTMLParser, base: str) -> list[Item]:
             for node in reader.top_items:
                 reader.add_item(node, items, ())
     return items
+
+
+def text_of(
+    root: LexborNode,
+    children: Callable[[LexborNode], list[LexborNode]] = lambda node: list(node.iter(include_text=True)),
+    charge: Callable[[str], str] = str,
+) -> str:
+    """Returns an element's text on one line. `children` and `charge` let a caller count the cost."""
+    pieces = []
+    pending: list[LexborNode | str] = [*reversed(children(root))]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, str):
+            pieces.append(node)
+        elif node.is_text_node:
+            pieces.append(charge(node.text_content or ""))
+        elif node.tag in _WORD_SEPARATING_TAGS:
+            pending += [" ", *reversed(children(node)), " "]
+        elif node.tag not in _NOT_TEXT:
+            pending += reversed(children(node))
+    return " ".join(_WORD.findall("".join(pieces)))
 
 
 class _BudgetSpent(Exception):
@@ -148,20 +169,7 @@ class _MicrodataReader:
             return self._charge(attributes["datetime"])
         if attributes.get("content"):
             return self._charge(attributes["content"])
-        return " ".join(_WORD.findall("".join(self._text(node))))
-
-    def _text(self, root: LexborNode) -> Iterator[str]:
-        pending: list[LexborNode | str] = [*reversed(self._children(root))]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, str):
-                yield node
-            elif node.is_text_node:
-                yield self._charge(node.text_content or "")
-            elif node.tag in _WORD_SEPARATING_TAGS:
-                pending += [" ", *reversed(self._children(node)), " "]
-            elif node.tag not in _NOT_TEXT:
-                pending += reversed(self._children(node))
+        return text_of(node, self._children, self._charge)
 
     def _url(self, reference: str | None) -> str:
         if reference is None:

@@ -13,7 +13,7 @@ from crawlerd.site.model.document import Document
 from crawlerd.site.model.records import Hop, Link
 
 _COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
-_BODIES = ("raw", "rendered", "responses", "content", "content_error")
+_BODIES = ("raw", "rendered", "responses", "content", "content_error", "rows")
 _FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, *_BODIES)]
 _PROGRESS_FIELDS = [each.name for each in dataclasses.fields(Progress) if each.name != "jars"]
 

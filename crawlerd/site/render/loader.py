@@ -80,6 +80,7 @@ class Loader:
         self.requests_made = 0
         self.bytes_fetched = 0
         self.is_private = False
+        self.has_refused_own = False
         self.is_cut = False
         """A limit has refused a request."""
 
@@ -95,8 +96,13 @@ class Loader:
             url = normalize_url(request.url)
         except InvalidUrl:
             return refusal
-        if request.method not in ("GET", "HEAD") or self._plan.excludes(url):
+        if self._plan.excludes(url):
             return refusal
+        if request.method not in ("GET", "HEAD"):
+            is_own_post = request.method == "POST" and site_of(url) == site_of(self._via.referrer)
+            if not (is_own_post and self._plan.may_post_to(url)):
+                self.has_refused_own = self.has_refused_own or is_own_post
+                return refusal
         if arrived := self._redirected.pop(url, None):
             return reply_with(request.id, arrived)
         if not self._admit_request():
@@ -151,6 +157,8 @@ class Loader:
             recall=lambda _: None,
             may_redirect_to=lambda target: not self._plan.excludes(target),
             method=request.method,
+            body=request.body,
+            keeps_error_body=not request.is_code,
             page_headers=_forwarded_headers(request.headers),
         )
         with self._lock:

@@ -47,6 +47,7 @@ class BrowserRequest(NamedTuple):
     headers: dict[str, str]
     is_code: bool
     """It is for a script or a style sheet."""
+    body: bytes | None = None
 
 
 class Rendered(NamedTuple):

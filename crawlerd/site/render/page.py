@@ -89,6 +89,7 @@ class Renderer:
             rendered=rendered.html,
             rendered_hash=hashlib.sha256(rendered.html.encode()).hexdigest(),
             rendering_cut=loader.is_cut or not rendered.was_ready,
+            refused_request=loader.has_refused_own,
             private=served.private or loader.is_private,
         )
         if plan.config.skip_noindex and (document.noindex or document.noai):
@@ -108,7 +109,14 @@ class Renderer:
         extractor = HtmlLinkExtractor(config.max_links) if self._plan.options.follow_links else None
         location = absolute(rendered.location, served.url) or served.url
         markup = rendered.html.encode()
-        page = html.describe(location, markup, config.agent_name, extractor, reading, charset=served.charset)
+        page = html.describe(
+            location,
+            markup,
+            config.agent_name,
+            extractor,
+            reading._replace(routes=True),
+            charset=served.charset,
+        )
         return replace(
             page,
             noindex=page.noindex or served.noindex,

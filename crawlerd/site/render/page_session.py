@@ -25,7 +25,15 @@ _INSPECT = """selector => [
     document.getElementsByTagName('*').length + (document.body?.textContent.length ?? 0),
     selector ? document.querySelector(selector) !== null : (document.body?.innerText.trim().length ?? 0) >= 100,
 ]"""
+# outerHTML leaves out shadow roots, so their nodes are first moved into their hosts.
 _SERIALISE = """limit => {
+    const hosts = root => [...root.querySelectorAll('*')].flatMap(e => e.shadowRoot ? [e, ...hosts(e.shadowRoot)] : []);
+    for (const host of hosts(document).reverse()) {
+        for (const slot of host.shadowRoot.querySelectorAll('slot')) {
+            if (slot.assignedNodes().length) slot.replaceWith(...slot.assignedNodes());
+        }
+        host.prepend(...host.shadowRoot.childNodes);
+    }
     const html = (document.doctype ? '<!DOCTYPE html>' : '') + (document.documentElement?.outerHTML ?? '');
     return html.length <= limit ? html.toWellFormed() : null;
 }"""
@@ -71,7 +79,12 @@ class PageSession:
             self._pending.add(identifier)
             self._parent.send(
                 BrowserRequest(
-                    identifier, request["method"], request["url"], request["headers"], kind in _CODE
+                    identifier,
+                    request["method"],
+                    request["url"],
+                    request["headers"],
+                    kind in _CODE,
+                    _body_of(request),
                 )
             )
             self._relay()
@@ -134,6 +147,12 @@ class PageSession:
             has_loaded = has_content = True
         quiet = _QUIET_SECONDS if has_content else _QUIET_SECONDS_IF_BLANK
         return bool(has_loaded) and not self._pending and time.monotonic() - self._active_at >= quiet
+
+
+def _body_of(request: dict[str, Any]) -> bytes | None:
+    if request["method"] != "POST":
+        return None
+    return b"".join(base64.b64decode(each.get("bytes", "")) for each in request.get("postDataEntries", ()))
 
 
 def respond(network: CDPSession, answer: BrowserReply) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.fetch.request import FetchResult
 from crawlerd.site.formats.sitemaps import Sitemap
 from crawlerd.site.frontier import Item
@@ -34,6 +35,10 @@ def reading(plan: Plan, item: Item) -> Reading:
 def wants_sitemaps(plan: Plan, item: Item) -> bool:
     """Returns whether the sitemaps in the item's robots.txt belong to the run."""
     return plan.options.robots_sitemaps and item.via.source == Source.SEED and _follows_links(plan, item)
+
+
+def usual_sitemap(url: str) -> str:
+    return f"{RequestTarget.split(url).origin}/sitemap.xml"
 
 
 def from_document(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) -> list[Item]:
@@ -90,7 +95,7 @@ def _from_page(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) 
         via = Via(Source.ROBOTS if result.sitemaps else Source.USUAL_PLACE)
         found += [
             plan.sitemap(url, via, anchor)
-            for url in _fetchable(result.sitemaps or ["/sitemap.xml"], document.url)
+            for url in fetchable(result.sitemaps or [usual_sitemap(document.url)], document.url)
         ]
     if _follows_links(plan, item) and not document.nofollow:
         found += _links(plan, document, Via(Source.LINK, item.depth + 1, document.url), anchor, queued)
@@ -98,10 +103,10 @@ def _from_page(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrls) 
 
 
 def from_sitemap(plan: Plan, item: Item, base: str, sitemap: Sitemap) -> list[Item]:
-    found = _listed_pages(plan, item, _fetchable((entry.loc for entry in sitemap.pages), base))
+    found = _listed_pages(plan, item, fetchable((entry.loc for entry in sitemap.pages), base))
     if item.depth < SITEMAP_LEVELS:
         child_via = Via(item.via.source, item.depth + 1)
-        children = _fetchable((entry.loc for entry in sitemap.sitemaps), base)
+        children = fetchable((entry.loc for entry in sitemap.sitemaps), base)
         found += [plan.sitemap(url, child_via, item.anchor) for url in children]
     return found
 
@@ -119,7 +124,7 @@ def _follows_links(plan: Plan, item: Item) -> bool:
     return plan.options.follow_links and item.depth < plan.hops
 
 
-def _fetchable(references: Iterable[str], base: str) -> list[str]:
+def fetchable(references: Iterable[str], base: str) -> list[str]:
     return [url for each in references if (url := absolute(each, base))]
 
 

@@ -188,6 +188,7 @@ class RunBudget:
             (Note.MARKUP_CUT, document.markup_cut),
             (Note.REFERENCES_CAPPED, document.references_capped),
             (Note.RENDERING_CUT, document.rendering_cut),
+            (Note.REFUSED_REQUEST, document.refused_request),
             (Note.BODY_CUT, document.body_truncated),
             (Note.NEEDS_JAVASCRIPT, document.needs_javascript),
         ):

@@ -13,7 +13,7 @@ from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.pace import Limiter
 from crawlerd.site.fetch.request import Fetches, FetchRequest, FetchResult, Outcome, Recall
 from crawlerd.site.fetch.robots_cache import FAILURE_SECONDS
-from crawlerd.site.formats.media import status_text
+from crawlerd.site.formats.media import UNTYPED, WITH_DOCUMENTS, document_kind, status_text
 from crawlerd.site.formats.sitemaps import parse_sitemap
 from crawlerd.site.formats.urls import site_of
 from crawlerd.site.frontier import Item
@@ -143,7 +143,7 @@ class Visitor:
         *,
         revalidate: bool = True,
     ) -> Finding:
-        plan = self.plan
+        plan, route = self.plan, "".join(item.url.partition("#")[1:])
         request = FetchRequest(
             item.url,
             item.depth,
@@ -159,13 +159,16 @@ class Visitor:
             kind=item.kind,
             take_sitemaps=follow.wants_sitemaps(plan, item),
             jars=jars,
-            recall=recall,
+            recall=(lambda url: recall(url + route) if recall else None) if route else recall,
             reading=follow.reading(plan, item),
             may_reuse=lambda earlier: not earlier.rendered_hash and not is_wanted(plan, earlier),
             may_redirect_to=lambda url: plan.may_redirect(item, url),
             max_redirects=link_check.MAX_REDIRECTS if plan.options.check_links else 0,
         )
         result = self._fetcher.fetch(request)
+        result.document.url = result.document.url.partition("#")[0] + route
+        if self._is_no_document(item, result):
+            result = _left_out(result, Outcome.FILTERED, Cause.CONTENT_TYPE)
         if (
             result.document.redirect_chain
             and result.outcome in _ANSWERED
@@ -186,6 +189,15 @@ class Visitor:
             )
         result.document.run_id = "" if plan.single else plan.run_id
         return self._finding(item, result)
+
+    def _is_no_document(self, item: Item, result: FetchResult) -> bool:
+        """A body without a real type was read only because it might be a document."""
+        document = result.document
+        if document.content_type != UNTYPED or result.outcome != Outcome.FETCHED or not item.purpose.is_page:
+            return False
+        return tuple(self.plan.config.content_types) == WITH_DOCUMENTS and not document_kind(
+            document.raw or b""
+        )
 
     def _has_lost_login(self, item: Item, result: FetchResult) -> bool:
         if not self.plan.options.expect or not item.purpose.is_page:

@@ -117,7 +117,13 @@ def test_fields_come_in_order_and_requisites_have_no_content(tmp_path):
     written(tmp_path / "a", frame, binary, fields=["content", "title", "body"])
     assert [list(line.items()) for line in lines_of(tmp_path / "a")] == [
         [("content", None), ("title", None), ("body", "<p>a")],
-        [("content", ""), ("title", None), ("body", "/w=="), ("body_encoding", "base64")],
+        [
+            ("content", ""),
+            ("title", None),
+            ("body", "/w=="),
+            ("body_encoding", "base64"),
+            ("content_error", "no content, since it is neither text nor a document"),
+        ],
     ]
     assert set(binary.to_json()) <= FIELDS
     written(f"{tmp_path}/out/", frame, binary)
