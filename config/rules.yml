@@ -114,3 +114,9 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "Discovery's search fails, or a catalog has had no audit for a day."}
+
+      - alert: CrawlerdDatasetStale
+        expr: max by (dataset) (crawler_dataset_success_age_seconds) > 2 * max by (dataset) (crawler_dataset_interval_seconds)
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "A scheduled dataset has had no whole run for two intervals."}

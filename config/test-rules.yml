@@ -214,3 +214,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Discovery's search fails, or a catalog has had no audit for a day."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'crawler_dataset_success_age_seconds{instance="a",dataset="docs"}', values: 0+60x120}
+      - {series: 'crawler_dataset_interval_seconds{instance="a",dataset="docs"}', values: 1800x120}
+    alert_rule_test:
+      - {alertname: CrawlerdDatasetStale, eval_time: 55m, exp_alerts: []}
+      - alertname: CrawlerdDatasetStale
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning, dataset: docs}
+            exp_annotations: {summary: "A scheduled dataset has had no whole run for two intervals."}

@@ -667,7 +667,13 @@ CREATE TABLE crawlerd.dataset (
     keep_seconds float8,
     created_at timestamptz NOT NULL DEFAULT now(),
     -- The dataset is no longer shown, and its pages are being deleted.
-    deleted boolean NOT NULL DEFAULT false
+    deleted boolean NOT NULL DEFAULT false,
+    -- Its schedule: how often it is crawled, with which options, and when next.
+    every_seconds float8,
+    plan json,
+    next_run_at timestamptz,
+    -- When a run last ended that was not partial and held no removals.
+    succeeded_at timestamptz
 );
 
 -- One crawl. A transaction that changes the run's counts or its frontier locks this row, which makes budgets exact.
@@ -705,6 +711,10 @@ CREATE TABLE crawlerd.crawl_run (
     by_command boolean NOT NULL DEFAULT false,
     -- `bad_link` has the result of the run's link check.
     links_stored boolean NOT NULL DEFAULT false,
+    -- The name of the API key that started the run, or else the user or the schedule.
+    started_by text NOT NULL DEFAULT '',
+    -- The plan has a URL to tell when the run ends.
+    notifies boolean NOT NULL DEFAULT false,
     CONSTRAINT finished_runs_keep_no_secrets CHECK (state <> 'finished' OR credentials IS NULL)
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX crawl_run_running ON crawlerd.crawl_run (id) WHERE state = 'running';

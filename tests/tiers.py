@@ -18,6 +18,7 @@ SLOW_PATHS = (
     "tests/cli/",
     "tests/db/test_embedded.py",
     "tests/fleet/",
+    "tests/site/content/test_what_people_crawl_for.py",
     "tests/site/durable/test_shared_run.py",
     "tests/site/output/test_replay.py",
     "tests/site/parse/test_like_chromium.py",

@@ -11,23 +11,46 @@ from falcon import Request, Response
 from crawlerd.config.settings import Settings, is_loopback
 from crawlerd.db import operator_key
 
-from .context import Context
+from .context import Caller, Context
 from .proxy import is_forwarded, public_host
 from .replies import Refusal
 
 PROBES = ("/healthz", "/readyz", "/version", "/metrics")
 CONSOLE = "/console"
 SESSION_COOKIE = "crawlerd_session"
+_CRAWLING = re.compile(rf"/v1/(crawl|fetch)|(/v1|{CONSOLE})/runs(/.*)?")
+_LOCAL_CALLER = Caller("a local caller", "crawl", "")
 _BEFORE_SIGNING_IN = re.compile(rf"{CONSOLE}/(sign-in|sign-out|static/[^/]+)")
 
 
-def has_api_key(req: Request, context: Context) -> bool:
+def bearer(req: Request, context: Context) -> Caller | None:
     scheme, _, given = (req.auth or "").partition(" ")
-    return scheme.lower() == "bearer" and is_api_key(given.strip(), context)
+    return with_key(given, context) if scheme.lower() == "bearer" else None
 
 
-def is_api_key(given: str, context: Context) -> bool:
-    return hmac.compare_digest(given.encode(), context.key.encode())
+def with_key(given: str, context: Context) -> Caller | None:
+    typed = given.strip().encode()
+    return next((each for each in context.callers if hmac.compare_digest(typed, each.key.encode())), None)
+
+
+def signed_in(req: Request, context: Context) -> Caller | None:
+    """A session is signed with the key that opened it, so it ends when that key is withdrawn."""
+    if not (cookie := req.cookies.get(SESSION_COOKIE, "")):
+        return None
+    return next(
+        (
+            each
+            for each in context.callers
+            if operator_key.is_valid(context.database, each.key, "session", cookie)
+        ),
+        None,
+    )
+
+
+def _may(caller: Caller, req: Request) -> bool:
+    if caller.role == "operate" or req.method in ("GET", "HEAD"):
+        return True
+    return caller.role == "crawl" and bool(_CRAWLING.fullmatch(req.path))
 
 
 def unauthorized() -> Refusal:
@@ -36,18 +59,6 @@ def unauthorized() -> Refusal:
 
 def is_console(req: Request) -> bool:
     return f"{req.path}/".startswith(f"{CONSOLE}/")
-
-
-def _is_allowed_console_request(req: Request, context: Context) -> bool:
-    """Whether the request is for the sign-in pages, or is for the console and has a valid session cookie."""
-    if _BEFORE_SIGNING_IN.fullmatch(req.path):
-        return True
-    cookie = req.cookies.get(SESSION_COOKIE, "")
-    return (
-        is_console(req)
-        and bool(cookie)
-        and operator_key.is_valid(context.database, context.key, "session", cookie)
-    )
 
 
 def _is_cross_origin(req: Request) -> bool:
@@ -80,7 +91,7 @@ def _require_loopback(req: Request, settings: Settings) -> None:
 
 
 class Access:
-    """Middleware that requires the API key, or for /v1 a loopback caller if apiKey is not set.
+    """Middleware that requires a key with the right role, or for web crawls a loopback caller if no key is set.
 
     The probes are public, and the catalog routes check their callers themselves.
     """
@@ -96,11 +107,22 @@ class Access:
             raise Refusal(
                 403, "a page of another origin sent this request, or a proxy did not pass on its Host"
             )
-        if has_api_key(req, context) or _is_allowed_console_request(req, context):
+        if _BEFORE_SIGNING_IN.fullmatch(req.path):
             return
-        if settings.api_key or is_console(req):
-            raise unauthorized()
-        _require_loopback(req, settings)
+        caller = bearer(req, context) or (signed_in(req, context) if is_console(req) else None)
+        if caller is None:
+            if (
+                settings.api_key
+                or settings.api_keys
+                or is_console(req)
+                or req.path.startswith("/v1/catalogs")
+            ):
+                raise unauthorized()
+            _require_loopback(req, settings)
+            caller = _LOCAL_CALLER
+        if not _may(caller, req):
+            raise Refusal(403, f"the key {caller.name} has the role {caller.role}, which may not do that")
+        req.context.caller = caller
 
 
 class TokenBucket:

@@ -10,7 +10,7 @@ from crawlerd.blobs import BucketUnavailable
 from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.errors import Conflict, OverLimit
 
-from . import catalog_routes, console, documents, export, openapi, probes, runs
+from . import catalog_routes, console, documents, export, openapi, operator_routes, probes, runs
 from .access import Access, is_console
 from .console import run_unsent
 from .context import Context
@@ -52,7 +52,7 @@ def create_app(context: Context) -> falcon.App[Request, Response]:
     app.add_error_handler(falcon.HTTPError, _on_error)
     probes.add_routes(app, context)
     if "web" in context.settings.roles:
-        for module in (catalog_routes, runs, documents, export, openapi, console):
+        for module in (catalog_routes, operator_routes, runs, documents, export, openapi, console):
             module.add_routes(app, context)
     return app
 

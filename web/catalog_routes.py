@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from falcon import App, Request, Response
 
+from crawlerd import tracing
 from crawlerd.catalog import feedback
 from crawlerd.catalog.admin import status
 from crawlerd.catalog.formats.index import is_path_safe
 from crawlerd.catalog.poll import triggers
 from crawlerd.catalog.poll.networks import scope
 
-from .access import has_api_key, unauthorized
+from .access import bearer, unauthorized
 from .context import Context
 from .publisher_auth import PublisherAuth
 from .replies import Refusal, page_size, param, read_body, read_object, send_json
@@ -96,13 +97,15 @@ class _CatalogRoutes:
             raise Refusal(
                 404, "no index of this subscriber is known yet; add networkId to have its network listed"
             )
-        send_json(resp, {"runId": run_id}, 202)
+        with tracing.span("trigger", run_id):
+            send_json(resp, {"runId": run_id}, 202)
 
     def _trigger_networks(self, req: Request, networks: list[str]) -> str:
         settings = self._context.settings
         if settings.registry_id != "dediregistry":
             raise Refusal(500, "catalogcrawler: no RegistryMetadataLookup configured (use dediregistry)")
-        has_key = has_api_key(req, self._context)
+        caller = bearer(req, self._context)
+        has_key = caller is not None and caller.role == "operate"
         if not has_key and set(networks) - scope(self._database):
             if settings.api_key:
                 raise unauthorized()

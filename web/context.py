@@ -17,6 +17,13 @@ THREADS = 64
 MAX_WAITING_CALLS = 48
 
 
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: str
+    key: str = field(repr=False)
+
+
 @dataclass
 class Context:
     settings: Settings
@@ -27,8 +34,10 @@ class Context:
     _waiting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_WAITING_CALLS))
 
     @cached_property
-    def key(self) -> str:
-        return operator_key.of(self.database, self.settings)
+    def callers(self) -> list[Caller]:
+        """The first has the operator's own key."""
+        named = (Caller(*each.split(":", 2)) for each in self.settings.api_keys)
+        return [Caller("apiKey", "operate", operator_key.of(self.database, self.settings)), *named]
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

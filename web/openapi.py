@@ -1,5 +1,6 @@
 """GET /openapi.json."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ def describe(crawl_path: str) -> dict[str, Any]:
         for path, operations in document["paths"].items()
         if crawl_path or not path.startswith("/crawl/")
     }
+    for path, item in document["paths"].items():
+        for method in item.keys() - {"parameters"}:
+            words = re.findall("[a-z]+", path.removeprefix("/v1").replace("{", "by/"), re.IGNORECASE)
+            item[method] = item[method] | {"operationId": "_".join((method, *words))}
     return document
 
 

@@ -33,7 +33,7 @@ components:
     CatalogStatus:
       type: object
       required: [catalogId, everSynced, entryVersion, retired, queued]
-      properties:
+      properties: &catalog_status
         catalogId: *text
         indexUrl: *text
         everSynced: &flag {type: boolean}
@@ -112,6 +112,8 @@ components:
         keep_to_scope: {type: boolean, default: false, description: Leaves out what a link's redirect leads to outside the scope.}
         expect: {type: string, description: A CSS selector. The first page without a match ends the run.}
         allow_removals: {type: boolean, default: false, description: Lets the run remove over a fifth of its dataset.}
+        every: {type: string, description: "Has the daemon repeat a dataset's run, such as 24h. 0 ends that."}
+        notify: {type: string, writeOnly: true, description: A URL that gets a signed summary when the run ends.}
         render: {enum: [never, auto, always], default: never}
         wait_for: {type: string, description: A CSS selector.}
         structured_data: *flag
@@ -178,6 +180,7 @@ components:
         changes: *counts
         requisites: *count
         held_removals: *count
+        started_by: *text
         last_failure: *text
         waiting: {type: string, description: Why no node is working on the run.}
         name: {type: string, description: The dataset.}
@@ -232,8 +235,8 @@ components:
         description: *text
         canonical_url: *text
         language: *text
-        json_ld: {type: array}
-        microdata: {type: array}
+        json_ld: {type: array, items: {}}
+        microdata: {type: array, items: {type: object}}
         needs_javascript: *flag
         rendered_hash: *text
         rendering_cut: *flag
@@ -492,6 +495,89 @@ paths:
           content: {application/x-ndjson: {}, text/csv: {}, application/warc: {}, application/wacz: {}}
         "410": *error
         "429": *error
+  /v1/catalogs:
+    get:
+      summary: Where each catalog stands, as `crawlerd status` says
+      tags: [catalogs]
+      parameters: &of_catalogs
+        - {name: node, in: query, schema: *texts}
+        - {name: catalog, in: query, schema: *texts}
+        - {name: provider, in: query, schema: *texts}
+        - *limit
+        - *cursor
+      responses:
+        <<: *finding
+        "200":
+          description: A page of catalogs.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [catalogs]
+                properties:
+                  next: *text
+                  catalogs:
+                    type: array
+                    items: {type: object, properties: {<<: *catalog_status, nodeId: *text, state: *text, reason: {type: [string, "null"]}}}
+  /v1/catalogs/history:
+    get:
+      summary: The journal after a cursor, oldest first
+      tags: [catalogs]
+      parameters: *of_catalogs
+      responses:
+        <<: *finding
+        "200":
+          description: The events, as `crawlerd history --json` has them. Keep `next` for the next call.
+          content:
+            application/json:
+              schema: {type: object, required: [events, next], properties: {next: *text, events: {type: array, items: {type: object}}}}
+        "410": *error
+  /v1/catalogs/explain:
+    get:
+      summary: Why buyers cannot see a seller's goods, and a page of its items
+      tags: [catalogs]
+      parameters:
+        - {name: node, in: query, required: true, schema: *text}
+        - {name: catalog, in: query, schema: *text}
+        - {name: item, in: query, schema: *text}
+        - *limit
+        - *cursor
+      responses:
+        <<: *finding
+        "200":
+          description: What hides the most comes first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [causes, items, totalItems]
+                properties:
+                  causes: {type: array, items: {type: object, properties: {who: *text, text: *text, catalog: *text}}}
+                  items:
+                    type: array
+                    items: {type: object, properties: {catalog: *text, id: *text, name: *text, price: *text, offers: *texts, remark: *text}}
+                  totalItems: *count
+                  next: *text
+        "429": *error
+  /v1/catalogs/{act}:
+    post:
+      summary: Do what the command of that name does
+      tags: [catalogs]
+      parameters: [{<<: *id, name: act, schema: {enum: [retry, resync, block, unblock, approve, release, reset]}}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: "`release` takes an `id`. The others take `all` or lists of ids."
+              properties: {nodes: *texts, catalogs: *texts, providers: *texts, all: *flag, id: *text, reason: *text, note: *text}
+      responses:
+        <<: *finding
+        "200":
+          description: How many catalogs were queued.
+          content: {application/json: {schema: {type: object, required: [act, catalogs], properties: {act: *text, catalogs: *count}}}}
+        "409": *error
   /v1/datasets:
     get:
       summary: List the datasets
@@ -512,7 +598,8 @@ paths:
                       type: object
                       required: [name, pages, runs]
                       properties: {name: *text, pages: *count, runs: *count, keep_seconds: {type: [number, "null"]},
-                                   last_run: &maybe_text {type: [string, "null"]}, last_run_at: *maybe_text, as_of_run: *maybe_text}
+                                   last_run: &maybe_text {type: [string, "null"]}, last_run_at: *maybe_text, as_of_run: *maybe_text,
+                                   every_seconds: {type: [number, "null"]}, next_run_at: *maybe_text}
   /v1/datasets/{name}/export:
     get:
       summary: A dataset's pages, as one stream. X-As-Of-Run names the run to ask for changes since.
@@ -570,6 +657,10 @@ paths:
 
   /console:
     get: &view {summary: The overview, tags: [console], security: [{session: []}, {apiKey: []}], responses: {default: *page}}
+  /console/explain:
+    get: {<<: *view, summary: What buyers see of a seller}
+  /console/lag:
+    get: {<<: *view, summary: How long each seller's edits take}
   /console/failures:
     get: {<<: *view, summary: Everything that is failing}
   /console/approvals:

@@ -18,13 +18,13 @@ from crawlerd.catalog.kinds import KINDS, SYNC
 from crawlerd.catalog.push.delivery import STATES
 from crawlerd.db import checkup, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
-from crawlerd.site.durable import VISIT, runs
+from crawlerd.site.durable import NOTIFY, VISIT, runs, schedules
 
 from .context import Context
 from .replies import Refusal, send_json, send_text
 
 _DATABASE_TIMEOUT = 2.0
-_JOB_KINDS = (*KINDS, VISIT, DELETE)
+_JOB_KINDS = (*KINDS, VISIT, NOTIFY, DELETE)
 
 
 def _gauge(name: str, about: str, values: dict[str, float] | float, label: str = "") -> Metric:
@@ -55,6 +55,16 @@ def _cluster_gauges(db: Session) -> Iterator[Metric]:
     )
     yield _gauge(
         "takedowns_waiting", "Takedowns that wait for `crawlerd approve`.", status.takedowns_waiting(db)
+    )
+    scheduled = schedules.scheduled(db)
+    ages, intervals = (
+        {each.name: getattr(each, name) for each in scheduled} for name in ("age", "every_seconds")
+    )
+    yield _gauge(
+        "dataset_success_age_seconds", "Since a scheduled dataset's last whole run.", ages, "dataset"
+    )
+    yield _gauge(
+        "dataset_interval_seconds", "How often a scheduled dataset is crawled.", intervals, "dataset"
     )
     yield _gauge("frontier_depth", "URLs that each running crawl has yet to finish.", runs.depths(db), "run")
     yield _gauge(

@@ -62,7 +62,7 @@ class _Runs:
     def on_post_crawl(self, req: Request, resp: Response) -> None:
         plan = plan_from_body(req, self._config)
         try:
-            run = self._run_to_the_end(plan)
+            run = self._run_to_the_end(req.context.caller.name, plan)
             if run.stopped_by == "cancelled":
                 raise Refusal(504, f"crawl cancelled: run {run.id} was cancelled by a caller")
             send_json(resp, run.result(runs.errors(self._database, run)).to_json())
@@ -79,7 +79,8 @@ class _Runs:
         chosen |= {"seeds": [url], "follow_links": False, "max_duration": FETCH_SECONDS}
         asked = plan_from_chosen(chosen, self._config)
         run = self._run_to_the_end(
-            plan := Plan(asked.options, asked.config, single=True, needs_body=bool(asked.content))
+            req.context.caller.name,
+            plan := Plan(asked.options, asked.config, single=True, needs_body=bool(asked.content)),
         )
         late = unfetched(
             plan.first_items()[0], Outcome.SKIPPED, "the site's pace left no time for it"
@@ -102,7 +103,7 @@ class _Runs:
         plan = plan_from_body(
             req, self._config, fingerprint("idempotency", key).replace("-", "") if key else ""
         )
-        self._database.transact(lambda db: runs.start_once(db, plan))
+        self._database.transact(lambda db: runs.start_once(db, plan, req.context.caller.name))
         stored = runs.plan_of(self._database, plan.run_id, self._config) if key else None
         if stored and _asked_for(stored) != _asked_for(plan):
             raise Refusal(422, "that Idempotency-Key was used for another request")
@@ -160,9 +161,9 @@ class _Runs:
         counts = {"frontier_depth": totals.depth, "frontier_failed": totals.failed}
         send_json(resp, {**counts, "run_id": run_id, "stats": stats.to_json()})
 
-    def _run_to_the_end(self, plan: Plan) -> Run:
+    def _run_to_the_end(self, by: str, plan: Plan) -> Run:
         with self._context.waiting():
-            self._database.transact(lambda db: runs.start(db, plan))
+            self._database.transact(lambda db: runs.start(db, plan, by=by))
             pause, give_up_at = 0.005, float("inf")
             while time.monotonic() < give_up_at:
                 time.sleep(pause := min(0.25, pause * 1.2))

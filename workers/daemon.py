@@ -16,6 +16,7 @@ from crawlerd import __version__, blobs, process
 from crawlerd.catalog import chores as catalog_chores
 from crawlerd.catalog import jobs as catalog_jobs
 from crawlerd.catalog.admin import config_agreement
+from crawlerd.catalog.poll import triggers
 from crawlerd.config.load import risky_settings
 from crawlerd.config.settings import Settings
 from crawlerd.db import embedded, leadership
@@ -27,6 +28,7 @@ from crawlerd.logs import fields
 from crawlerd.metrics import Metrics
 from crawlerd.shared_counts import SharedCounts
 from crawlerd.site.durable import job as site_job
+from crawlerd.site.durable import schedules
 
 from .leader import Leader
 from .pool import Pool
@@ -123,6 +125,7 @@ def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[
     catalog = (
         catalog_jobs.job_kinds(settings, database, counts, one_pass=False) if settings.syncs_catalogs else []
     )
+    catalog = [replace(each, trigger_of=partial(triggers.recent_run, database)) for each in catalog]
     return [*catalog, *site_job.job_kinds(settings, database, counts), *blobs.job_kinds(database)]
 
 
@@ -131,7 +134,7 @@ def _lead(pool: Pool, member: Member, counts: SharedCounts, heartbeat: Heartbeat
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop.set).start())
     counts.count_as("leader")
     # Any worker can lead the web duty, so that duty collects the blobs of both jobs.
-    duties = {"web": [*site_job.chores(settings), *blobs.chores(settings)]}
+    duties = {"web": [*site_job.chores(settings), schedules.CHORE, *blobs.chores(settings)]}
     checks = []
     if settings.syncs_catalogs:
         checks.append(config_agreement.ConflictLog(settings).check)

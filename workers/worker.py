@@ -10,6 +10,7 @@ from datetime import datetime
 from queue import Empty, SimpleQueue
 from typing import Literal
 
+from crawlerd import tracing
 from crawlerd.config.settings import Settings
 from crawlerd.db import outage, queue
 from crawlerd.db.batch import Batch, Threads
@@ -98,6 +99,7 @@ class Worker:
         while self._running and time.monotonic() < self._stop_by:
             heartbeat()
             self._read_inbox(min(self._stop_by, time.monotonic() + 1))
+        tracing.flush()
         self._shut_down()
 
     def _shut_down(self) -> None:
@@ -146,8 +148,10 @@ class Worker:
 
     async def _work(self, leaser: KindLeaser, lease: Lease) -> tuple[Lease, Ending]:
         try:
-            if steps := leaser.kind.run(lease):
-                await steps
+            run_id = leaser.kind.trigger_of(lease) if tracing.is_on() else None
+            with tracing.span(lease.kind, run_id, key=lease.key) as lease.traceparent:
+                if steps := leaser.kind.run(lease):
+                    await steps
         except BaseException as raised:
             error = shortage(raised) or raised
             for gate in leaser.gates:

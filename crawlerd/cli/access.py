@@ -7,7 +7,6 @@ from crawlerd.catalog.admin.repairs import Grounds
 from crawlerd.catalog.poll import networks
 from crawlerd.catalog.selection import Selection, nearest
 from crawlerd.cli import common
-from crawlerd.cli.operate import operator
 from crawlerd.db import operator_key
 from crawlerd.db.sql import Queryable
 from crawlerd.errors import CrawlerdError
@@ -50,7 +49,7 @@ def outside_networks(config: str | None, approve: str | None, remove: str | None
     with common.open_database(common.load_settings(config), "write" if name else "read") as database:
         if name:
             act = acts.Act(
-                "networks", operator(), Grounds(f"{name} was {'removed' if remove else 'approved'}")
+                "networks", common.operator(), Grounds(f"{name} was {'removed' if remove else 'approved'}")
             )
             count = database.transact(lambda db: acts.perform(db, act, Selection(), decide))
             common.say(f"{act.grounds.reason}; {common.counted(count, 'catalog')} to be hidden.")

@@ -17,7 +17,6 @@ from crawlerd.catalog.audit.search import SearchClient, SearchFailed
 from crawlerd.catalog.formats.limits import MAX_REPAIRS
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common, selecting
-from crawlerd.cli.operate import operator
 from crawlerd.config.settings import Settings
 from crawlerd.db.database import Database
 from crawlerd.errors import ConfigError
@@ -68,7 +67,7 @@ def _record_repairs(database: Database, wanted: Selection, decisions: list[Audit
     """Records `audit --repair` in the journal, if it queued any catalog."""
     queued = [each for each in decisions if each.remedy is Remedy.REPAIR]
     if queued:
-        act = acts.Act("audit --repair", operator())
+        act = acts.Act("audit --repair", common.operator())
         database.transact(lambda db: acts.perform(db, act, wanted, lambda *_: len(queued)))
 
 

@@ -8,7 +8,7 @@ import psycopg
 from crawlerd.catalog.admin import acts, repairs
 from crawlerd.catalog.selection import Selection
 from crawlerd.cli import common
-from crawlerd.cli.operate import operator, print_waiting
+from crawlerd.cli.operate import print_waiting
 from crawlerd.db import dump, leadership, migrate, retention
 from crawlerd.db.database import Session
 from crawlerd.errors import CrawlerdError
@@ -79,5 +79,5 @@ def _prepare(session: Session, blocks: list[repairs.ListedBlock]) -> int:
     later = [each for each in blocks if (each.what, each.wipes) not in known]
     for each in later:
         repairs.block(session, each.what.selection, each.grounds, wipes=each.wipes)
-    acts.perform(session, acts.Act("restore", operator()), Selection(), repairs.resync_restored)
+    acts.perform(session, acts.Act("restore", common.operator()), Selection(), repairs.resync_restored)
     return len(later)

@@ -1,8 +1,10 @@
 """What the commands share: options, settings, the database, and plain output."""
 
+import getpass
 import json
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -145,3 +147,12 @@ def say_takedowns_wait(count: int, *, err: bool = False) -> None:
             f"The brake holds {counted(count, 'takedown')}; `crawlerd approve` lists what waits and why.",
             err=err,
         )
+
+
+def operator() -> str:
+    """Who runs this command, as the journal records it."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"

@@ -83,7 +83,7 @@ def crawl(
         return
     if only_changes and "columns" in chosen:
         chosen.setdefault("fields", ["url", "change"])  # A removed page has nothing else to show.
-    is_durable = any((durable, resume, config, "name" in chosen))
+    is_durable = any((durable, resume, config, "name" in chosen, "notify" in chosen))
     _check_output(chosen, target, is_durable=is_durable)
     if is_durable:
         from crawlerd.cli import crawl_durable  # Imported here because the database driver is slow to load.

@@ -12,11 +12,13 @@ from crawlerd.cli import common
 from crawlerd.cli.crawl_output import Output
 from crawlerd.cli.crawl_report import watching
 from crawlerd.config.settings import Settings
+from crawlerd.db import queue
 from crawlerd.db.database import Database, Session
+from crawlerd.db.queue import Job, Priority
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
 from crawlerd.site.content.changes import REAL_CHANGES
-from crawlerd.site.durable import runs
+from crawlerd.site.durable import NOTIFY, notify, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.durable.whole_run import BodiesGone
 from crawlerd.site.options.plan import Plan
@@ -37,14 +39,14 @@ def start(plan: Plan, settings: Settings, output: Output) -> Result:
 
     # The run starts once the output is open, so that a bad path leaves no run behind.
     def work(write: Write | None) -> Result:
-        session.transact(lambda db: runs.start(db, plan, by_command=True))
-        common.log.info("run %s", plan.run_id)
+        session.transact(lambda db: runs.start(db, plan, by=common.operator(), by_command=True))
         return _work(settings, database, plan.run_id, write)
 
     with common.open_database(settings) as database, database.direct() as session:
         retention = common.with_stored_retentions(settings, database).web_retention
         plan.config = replace(plan.config, retention=retention)
-        return _deliver(session, plan, lambda: output.fill(plan.options, work))
+        result = _deliver(session, plan, lambda: output.fill(plan.options, work))
+        return _notified(settings, database, plan, result)
 
 
 def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> Result:
@@ -65,7 +67,8 @@ def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> R
         run, plan = _stored(session, run_id, settings)
         _check_bodies(session, run, output)
         options, _ = apply(chosen, defaults_for(output.path or "", plan.options), plan.config)
-        return _deliver(session, plan, lambda: output.fill(options, work))
+        result = _deliver(session, plan, lambda: output.fill(options, work))
+        return _notified(settings, database, plan, result)
 
 
 def _deliver(session: Session, plan: Plan, crawl_and_write: Callable[[], Result]) -> Result:
@@ -75,6 +78,13 @@ def _deliver(session: Session, plan: Plan, crawl_and_write: Callable[[], Result]
     result = crawl_and_write()
     if name and result.stopped_by not in INTERRUPTIONS and not result.partial_output:
         session.transact(lambda db: datasets.move(db, name, plan.run_id))
+    return result
+
+
+def _notified(settings: Settings, database: Database, plan: Plan, result: Result) -> Result:
+    """The notice follows the output. If it fails, it is left to a daemon to try again."""
+    if plan.options.notify and result.stopped_by and not notify.post(settings, database, plan.run_id):
+        queue.enqueue(database, NOTIFY, [Job(plan.run_id, plan.run_id)], Priority.FRESH)
     return result
 
 

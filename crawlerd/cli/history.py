@@ -26,12 +26,21 @@ from crawlerd.cli import common, selecting
     metavar="N",
     help="Show the newest N events.",
 )
+@click.option(
+    "--after", metavar="CURSOR", help="Show the first N events after this one. '' starts at the oldest."
+)
 @common.json_option
-def history(config: str | None, chosen: Selection | None, limit: int, as_json: bool) -> None:
+def history(
+    config: str | None, chosen: Selection | None, limit: int, after: str | None, as_json: bool
+) -> None:
     """Show each revision of a catalog, each push and each operator's act: what changed, and why."""
     chosen = selecting.required(chosen)
     with common.open_database(common.load_settings(config), "read") as database:
-        events = reads.history(database, chosen, limit + 1)
+        events = (
+            reads.history(database, chosen, limit + 1)
+            if after is None
+            else reads.after(database, chosen, after, limit)
+        )
         if not _are_all_acted_on(chosen, events):
             selection.require(database, chosen)
     items = [history_format.as_json(event) for event in events[-limit:]]

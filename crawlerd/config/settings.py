@@ -101,6 +101,7 @@ class Settings:
     db_direct_dsn: str = _key("", v.text, secret=True)
     embedded_database: bool = _key(True, v.switch)
     api_key: str = _key("", v.text, "CRAWLD_API_KEY", "HTTP_API_KEY", secret=True)
+    api_keys: tuple[str, ...] = _key((), v.named_keys, secret=True)
 
     # Catalog sync.
     hide_missing_after_seconds: float = _key(3600, v.number(0, _YEAR))

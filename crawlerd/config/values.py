@@ -195,3 +195,14 @@ def path_prefix(value: object) -> str:
     if prefix == "/v1/" or prefix.startswith(_TAKEN_PATHS):
         raise ValueError(f"expected a path other than /v1/, and outside {', '.join(_TAKEN_PATHS)}")
     return prefix
+
+
+def named_keys(value: object) -> tuple[str, ...]:
+    keys = list_of(text)(value.replace("\n", ",") if isinstance(value, str) else value)
+    if not all(re.fullmatch(r"[\w.-]{1,50}:(read|crawl|operate):\S{16,}", each) for each in keys):
+        raise ValueError(
+            "expected NAME:ROLE:KEY, with the role read, crawl or operate and a key of 16 characters or more"
+        )
+    if any(len({each.split(":", 2)[part] for each in keys}) < len(keys) for part in (0, 2)):
+        raise ValueError("expected each name and each key only once")
+    return keys

@@ -61,6 +61,7 @@ class Lease:
     """Set when the process is stopping, so that a job which can end early does."""
     is_overtaken: bool = False
     """Set when urgent work has arrived for the same job, so that the job stops waiting and starts again."""
+    traceparent: str | None = None
     _revoked: bool = False
 
     def revoke(self) -> None:
@@ -125,6 +126,8 @@ class JobKind:
     """One job can keep a core busy, so a handful of them must not all land on one fetcher."""
     close: Callable[[], None] = lambda: None
     """Called when the fetcher has stopped, to end any processes that the jobs started."""
+    trigger_of: Callable[[Lease], str | None] = lambda lease: None
+    """Returns the id of the triggered run whose trace a job belongs to."""
 
 
 def lease_clock() -> float:

@@ -33,6 +33,7 @@ def test_every_query_has_data_from_two_real_nodes(world, tmp_path):
         world.daemon("--roles", "worker", webPrivateHosts="127.0.0.1"),
     ]
     nodes[0].post("/v1/fetch", {"url": page(world.host, "/")})
+    nodes[0].post("/v1/runs", {"seeds": [world.host.url], "name": "docs", "every": "1h"})
     nodes[0].post("/crawl/trigger", {"networkId": NETWORK})
     assert nodes[1].post("/crawl/trigger", {"networkId": NETWORK}).status == 404
 

@@ -1,6 +1,5 @@
 """The buttons that change catalogs. Each does the same as the command with that name."""
 
-from functools import partial
 from typing import Any
 
 from falcon import App, Request, Response
@@ -17,13 +16,7 @@ from ..access import CONSOLE
 from ..context import Context
 from ..replies import Refusal, param
 from .catalog import find_catalog
-from .pages import go_to, link, read_form
-
-_REPAIRS: dict[str, acts.Work] = {
-    "retry": repairs.retry,
-    "unblock": repairs.unblock,
-    "approve": repairs.approve,
-}
+from .pages import actor, go_to, link, read_form
 
 
 class _Actions:
@@ -32,7 +25,7 @@ class _Actions:
 
     def on_post_catalog(self, req: Request, resp: Response, id: str, repair: str) -> None:
         catalog = find_catalog(self._database, id)
-        self._perform(repair, catalog.selection, read_form(req))
+        self._perform(_act(req, repair, read_form(req)), catalog.selection)
         go_to(link(f"/catalogs/{catalog.id}"))
 
     def on_post_publisher(self, req: Request, resp: Response, repair: str) -> None:
@@ -49,7 +42,7 @@ class _Actions:
             chosen = chosen._replace(catalogs=(catalog_id,))
         elif provider_id:
             chosen = chosen._replace(providers=(provider_id,))
-        self._perform(repair, chosen, form)
+        self._perform(_act(req, repair, form), chosen)
         if publishers.find(self._database, node) is None:  # Only the removed block had named this publisher.
             go_to(link("/blocks"))
         go_to(link("/publisher", node=node))
@@ -64,33 +57,31 @@ class _Actions:
                 return
             if repairs.fingerprint_of(waiting) != seen:
                 raise Refusal(409, f"the list has changed since you saw it, and now has {len(waiting):,}")
-            acts.perform(db, acts.Act("approve", acts.CONSOLE), chosen, repairs.approve)
+            acts.perform(db, acts.Act("approve", actor(req)), chosen, repairs.approve)
 
         self._database.transact(approve_if_seen)
         go_to(link("/approvals", node=node))
 
-    def _perform(self, name: str, chosen: Selection, form: dict[str, str]) -> None:
-        if name == "block":
-            grounds = Grounds(form.get("reason", "no reason was given"), form.get("note", ""))
-            self._transact(
-                acts.Act(name, acts.CONSOLE, grounds), chosen, partial(repairs.block, grounds=grounds)
-            )
-        elif name == "resync":  # It makes its own transactions.
-            acts.perform(self._database, acts.Act(name, acts.CONSOLE), chosen, repairs.resync)
-        elif name == "unblock" and not _has_block(self._database, chosen):
-            return  # The button was clicked twice.
-        elif name in _REPAIRS:
-            self._transact(acts.Act(name, acts.CONSOLE), chosen, _REPAIRS[name])
-        else:
+    def _perform(self, act: acts.Act, chosen: Selection) -> None:
+        if act.name not in acts.NAMES or act.name == "reset":
             raise Refusal(404, "not found")
-
-    def _transact(self, act: acts.Act, chosen: Selection, work: acts.Work) -> None:
+        if act.name == "unblock" and not _has_block(self._database, chosen):
+            return  # The button was clicked twice.
         try:
-            self._database.transact(lambda db: acts.perform(db, act, chosen, work))
+            acts.run(self._database, act, chosen, may_be_unknown=True)
         except DatabaseUnavailable:
             raise
         except CrawlerdError as error:
             raise Refusal(409, str(error)) from None
+
+
+def _act(req: Request, name: str, form: dict[str, str]) -> acts.Act:
+    grounds = (
+        Grounds(form.get("reason", "no reason was given"), form.get("note", ""))
+        if name == "block"
+        else Grounds("")
+    )
+    return acts.Act(name, actor(req), grounds)
 
 
 def _typed_provider(db: Queryable, node: str, typed: str) -> str:

@@ -61,8 +61,15 @@ def render(req: Request, resp: Response, template: str, **values: object) -> Non
         "path": public_path(req.path),
         "signed_in": SESSION_COOKIE in req.cookies,
         "interrupted": INTERRUPTED in req.params,
+        "role": req.context.caller.role if "caller" in req.context else "",
     }
     resp.text = _templates.get_template(f"{template}.html").render(common | values)
+
+
+def actor(req: Request) -> str:
+    """Who acts, as the journal and a run record it."""
+    name = req.context.caller.name
+    return "the console" if name == "apiKey" else f"the key {name}, in the console"
 
 
 def send_refusal(req: Request, resp: Response, refusal: Refusal) -> None:

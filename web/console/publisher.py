@@ -7,6 +7,7 @@ from falcon import App, Request, Response
 
 from crawlerd.catalog import selection
 from crawlerd.catalog.admin import browse, health, publishers, repairs, status
+from crawlerd.catalog.admin.explain import Explanation, explain
 from crawlerd.catalog.selection import Selection
 from crawlerd.db.paging import Window
 
@@ -15,7 +16,31 @@ from ..context import Context
 from ..replies import Refusal, param
 from .catalog import retry_notice
 from .lists import SHORT, page_of, slice_of
-from .pages import render
+from .pages import render, search_text
+
+
+class _Explanation:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        node, text = param(req, "node").strip(), search_text(req)
+        with self._context.waiting():
+            found = (
+                explain(self._context.database, node, param(req, "catalog"), text)
+                if node
+                else Explanation([], [])
+            )
+        causes = page_of(req, partial(slice_of, found.causes), "causes", SHORT)
+        render(
+            req,
+            resp,
+            "explain",
+            node=node,
+            q=text,
+            causes=causes,
+            page=page_of(req, partial(slice_of, found.items)),
+        )
 
 
 class _Publisher:
@@ -48,3 +73,4 @@ class _Publisher:
 
 def add_routes(app: App[Any, Any], context: Context) -> None:
     app.add_route(f"{CONSOLE}/publisher", _Publisher(context))
+    app.add_route(f"{CONSOLE}/explain", _Explanation(context))

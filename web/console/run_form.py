@@ -57,6 +57,8 @@ def plan_from_form(form: Mapping[str, str], node: Config) -> Plan:
             problems += error.problems
     if problems:
         raise BadForm(problems)
+    if chosen.get("every") and "name" not in chosen:
+        raise BadForm([FormProblem("Dataset: a crawl that repeats needs one.", "name")])
     return plan_from_chosen(chosen, node, _run_id(form))
 
 
@@ -73,7 +75,7 @@ def _value(option: Option, text: str, node: Config) -> object:
         value = parse_value(option.name, option.kind, typed)
         if option.name == "max_pages" and value == 0:
             raise bad_value("expected 1 or more, or -1 for no limit")
-        plan_from_chosen({"seeds": ["https://example.org/"], option.name: value}, node)
+        plan_from_chosen({"seeds": ["https://example.org/"], "name": "any", option.name: value}, node)
     except Refusal as refusal:
         fault = refusal.detail.removeprefix(f"{option.name}: ")
         raise BadForm([FormProblem(f"{option.label}: {fault}.", option.name)]) from None

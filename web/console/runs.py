@@ -19,7 +19,7 @@ from ..replies import Refusal, param
 from ..runs import find_run
 from . import run_contents, run_limits, run_unsent, run_views
 from .lists import page_of
-from .pages import go_to, link, read_form, render
+from .pages import actor, go_to, link, read_form, render
 from .run_form import FORM, BadForm, FormProblem, has_credentials, new_ticket, plan_from_form
 from .run_views import RunStatus, UrlGroup, UrlRow
 
@@ -39,7 +39,7 @@ class _Runs:
         form = read_form(req)
         try:
             plan = plan_from_form(form, self._config)
-            self._database.transact(lambda db: runs.start_once(db, plan))
+            self._database.transact(lambda db: runs.start_once(db, plan, actor(req)))
         except BadForm as error:
             resp.status, problems = 400, error.problems
         except OverLimit as error:

@@ -10,7 +10,7 @@ from crawlerd.db import operator_key
 
 from .. import access
 from ..access import CONSOLE, SESSION_COOKIE
-from ..context import Context
+from ..context import Caller, Context
 from ..replies import param
 from .pages import INTERRUPTED, go_to, link, read_form, render
 
@@ -38,7 +38,7 @@ class _SignIn:
         if "starts_run" in form:
             self._resend_run_form(req, resp, form.get("key", ""))
         wanted, interrupted = _console_page(form.get("wanted", "")), INTERRUPTED in form
-        if not access.is_api_key(form.get("key", "").strip(), self._context):
+        if (caller := access.with_key(form.get("key", ""), self._context)) is None:
             refusal = access.unauthorized()
             if "text/html" not in req.accept:
                 raise refusal
@@ -48,7 +48,7 @@ class _SignIn:
                 req, resp, "sign_in", wanted=wanted, interrupted=interrupted, was_wrong=True, signed_in=False
             )
             return
-        self._open_session(req, resp)
+        _open_session(req, resp, caller)
         if interrupted:
             separator = "&" if "?" in wanted else "?"
             wanted += f"{separator}{INTERRUPTED}=1"
@@ -56,24 +56,20 @@ class _SignIn:
 
     def on_get_sign_in(self, req: Request, resp: Response) -> None:
         """Takes the link that `crawlerd console` prints. An old link leads to the form."""
-        if operator_key.is_valid(self._context.database, self._context.key, "link", param(req, "token")):
-            self._open_session(req, resp)
+        operator = self._context.callers[0]
+        if operator_key.is_valid(self._context.database, operator.key, "link", param(req, "token")):
+            _open_session(req, resp, operator)
         go_to(link(""))
-
-    def _open_session(self, req: Request, resp: Response) -> None:
-        cookie = operator_key.new_token(self._context.key, "session")
-        _set_session(req, resp, cookie, operator_key.SECONDS["session"])
 
     def _resend_run_form(self, req: Request, resp: Response, key: str) -> NoReturn:
         """Has the browser post the form for a new run again. With a wrong key, that form is shown once more."""
-        if access.is_api_key(key.strip(), self._context):
-            self._open_session(req, resp)
+        if caller := access.with_key(key, self._context):
+            _open_session(req, resp, caller)
         raise falcon.HTTPTemporaryRedirect(link("/runs"))
 
     def on_post_sign_out(self, req: Request, resp: Response) -> None:
-        operator_key.end_session(
-            self._context.database, self._context.key, req.cookies.get(SESSION_COOKIE, "")
-        )
+        if caller := access.signed_in(req, self._context):
+            operator_key.end_session(self._context.database, caller.key, req.cookies[SESSION_COOKIE])
         _set_session(req, resp, "", -1)
         go_to(link(""))
 
@@ -89,6 +85,10 @@ def _console_page(wanted: str) -> str:
     if wanted.startswith(CONSOLE) and wanted.isascii() and wanted.isprintable():
         return wanted
     return CONSOLE
+
+
+def _open_session(req: Request, resp: Response, caller: Caller) -> None:
+    _set_session(req, resp, operator_key.new_token(caller.key, "session"), operator_key.SECONDS["session"])
 
 
 def _set_session(req: Request, resp: Response, cookie: str, seconds: int) -> None:

@@ -5,6 +5,7 @@ and an empty node id means every node.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from crawlerd.catalog import selection
@@ -14,10 +15,11 @@ from crawlerd.catalog.archive import journal, reads
 from crawlerd.catalog.archive.journal_events import JournalEvent
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.catalog.selection import Selection
+from crawlerd.db.database import Database
 from crawlerd.db.sql import Queryable, to_column
+from crawlerd.errors import CrawlerdError
 from crawlerd.text import printable
 
-CONSOLE = "the console"
 Work = Callable[[Queryable, Selection], int]
 
 _REASON_LENGTH = 400
@@ -36,6 +38,38 @@ class _Affected(NamedTuple):
     catalog_id: str = ""
     extra: Json | None = None
     """Extra fields for the row's detail. Ids are in column form, since the history query compares them in SQL."""
+
+
+_WORK: dict[str, Work] = {
+    "retry": repairs.retry,
+    "resync": repairs.resync,
+    "unblock": repairs.unblock,
+    "approve": repairs.approve,
+    "reset": repairs.reset,
+}
+NAMES = (*_WORK, "block")
+
+
+def run(database: Database, act: Act, chosen: Selection, *, may_be_unknown: bool = False) -> int:
+    """Does one of NAMES. Raises CrawlerdError, with nothing changed, if the selection does not fit the act.
+
+    With `may_be_unknown`, it may name a seller that has no catalog yet.
+    """
+    is_about_a_block = act.name in ("block", "unblock")
+    if chosen.is_everything and (is_about_a_block or act.name == "reset"):
+        raise CrawlerdError(f"{act.name} needs the ids of nodes, catalogs or providers")
+    if is_about_a_block and chosen.catalogs and chosen.providers:
+        raise CrawlerdError("a block names catalogs or providers, not both")
+    work = partial(repairs.block, grounds=act.grounds) if act.name == "block" else _WORK[act.name]
+
+    def checked(db: Queryable) -> int:
+        if not is_about_a_block and not may_be_unknown:
+            selection.require(db, chosen)
+        return perform(db, act, chosen, work)
+
+    return (
+        checked(database) if act.name == "resync" else database.transact(checked)
+    )  # A resync commits in batches.
 
 
 def perform(db: Queryable, act: Act, chosen: Selection, work: Work) -> int:

@@ -22,7 +22,7 @@ from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
-from crawlerd.text import printable
+from crawlerd.text import format_time, printable
 
 SQL = Statements(__file__, indexes.SQL, status.SQL)
 
@@ -165,6 +165,14 @@ class ListedBlock(NamedTuple):
     at: datetime
     hides: list[str]
     """The ids of the catalogs that it holds off sale."""
+
+    def to_json(self) -> dict[str, object]:
+        ids = dict(zip(("nodeId", "catalogId", "providerId"), self.what, strict=True))
+        return (
+            ids
+            | self.grounds._asdict()
+            | {"wipes": self.wipes, "time": format_time(self.at), "hides": self.hides}
+        )
 
 
 def block(db: Queryable, chosen: Selection, grounds: Grounds, *, wipes: bool = False) -> int:

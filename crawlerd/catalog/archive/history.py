@@ -27,6 +27,7 @@ class HistoryRow(NamedTuple):
     """Whether the row's revision is still stored."""
     acknowledged_at: datetime | None
     """For a row of the kind `revision`, when Discovery first acknowledged it."""
+    cursor: str = ""
 
 
 def as_json(event: HistoryRow) -> Json:
@@ -51,6 +52,7 @@ def _common(event: HistoryRow) -> Json:
         "outcome": event.outcome,
         "state": event.shown,
         "error": event.error,
+        "cursor": event.cursor,
     }
     return columns | {name: value for name, value in event.detail.items() if name not in columns}
 
@@ -155,7 +157,7 @@ def _describe_audit(item: Json) -> list[str]:
 
 
 def _describe_any(item: Json) -> list[str]:
-    already_printed = ("time", "kind", "nodeId", "catalogId", "outcome", "error")
+    already_printed = ("time", "kind", "nodeId", "catalogId", "outcome", "error", "cursor")
     headline = item["outcome"] or "recorded"
     facts = [
         f"{name} {value}" for name, value in item.items() if name not in already_printed and value is not None

@@ -17,7 +17,7 @@ _REVISIONS = "revisions"
 _JOURNAL = "journal"
 
 
-class _Mark(NamedTuple):
+class Mark(NamedTuple):
     """A position in the journal."""
 
     at: datetime
@@ -34,7 +34,7 @@ class _JournalRow(NamedTuple):
 class _JournalBatch(NamedTuple):
     """The last position and the catalogs of up to `limit` journal rows after a mark."""
 
-    end: _Mark
+    end: Mark
     catalogs: set[tuple[str, str]]
     is_full: bool
 
@@ -44,12 +44,12 @@ class _JournalBatch(NamedTuple):
         return {"catalogs": as_json(named), **self.end._asdict()}
 
 
-_START = _Mark(datetime.min.replace(tzinfo=UTC), 0)
+START = Mark(datetime.min.replace(tzinfo=UTC), 0)
 
 
 def revisions(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     """Deletes the revisions and files that nothing in the last `seconds` needs. Returns whether there are more."""
-    batch = _read_batch(db, _REVISIONS, _cutoff(db, seconds), limit)
+    batch = _read_batch(db, _REVISIONS, cutoff(db, seconds), limit)
     if batch is None:
         return False
     parameters = {**batch.parameters, "limit": limit}
@@ -65,7 +65,7 @@ def revisions(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
 
 def journal(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     """Deletes rows older than `seconds`, once `revisions` has read them. Returns whether there are more."""
-    until = min(_cutoff(db, seconds), _mark(db, _REVISIONS))
+    until = min(cutoff(db, seconds), _mark(db, _REVISIONS))
     batch = _read_batch(db, _JOURNAL, until, limit)
     if batch is None:
         return False
@@ -74,25 +74,29 @@ def journal(db: Queryable, seconds: float, limit: int = PRUNE_BATCH) -> bool:
     return batch.is_full
 
 
-def _cutoff(db: Queryable, seconds: float) -> _Mark:
+def journal_pruned_until(db: Queryable) -> Mark:
+    return _mark(db, _JOURNAL)
+
+
+def cutoff(db: Queryable, seconds: float) -> Mark:
     [row] = db.rows(SQL["cutoff"], {"seconds": float(seconds)})
-    return _Mark(row.at, 0)
+    return Mark(row.at, 0)
 
 
-def _mark(db: Queryable, name: str) -> _Mark:
-    rows = db.records(_Mark, SQL["mark"], {"name": name})
-    return rows[0] if rows else _START
+def _mark(db: Queryable, name: str) -> Mark:
+    rows = db.records(Mark, SQL["mark"], {"name": name})
+    return rows[0] if rows else START
 
 
-def _move_mark(db: Queryable, name: str, mark: _Mark) -> None:
+def _move_mark(db: Queryable, name: str, mark: Mark) -> None:
     db.rows(SQL["move_mark"], {"name": name, **mark._asdict()})
 
 
-def _read_batch(db: Queryable, name: str, until: _Mark, limit: int) -> _JournalBatch | None:
+def _read_batch(db: Queryable, name: str, until: Mark, limit: int) -> _JournalBatch | None:
     after = _mark(db, name)
     bounds = {"after_at": after.at, "after_id": after.id, "until_at": until.at, "until_id": until.id}
     rows = db.records(_JournalRow, SQL["read_batch"], {**bounds, "limit": limit})
     if not rows:
         return None
     catalogs = {(row.node_id, row.catalog_id) for row in rows}
-    return _JournalBatch(_Mark(rows[-1].at, rows[-1].id), catalogs, is_full=len(rows) == limit)
+    return _JournalBatch(Mark(rows[-1].at, rows[-1].id), catalogs, is_full=len(rows) == limit)

@@ -25,10 +25,8 @@ WHERE ((%(nodes)s::text[] IS NULL AND %(catalogs)s::text[] IS NULL AND %(provide
            WHEN detail::jsonb ? 'providerId' THEN {provider_act_is_chosen}
            ELSE true END;
 
--- name: history
--- The newest rows first.
-{picked}
-SELECT at, node_id, catalog_id, kind, outcome, revision, entry_version, shown, error, detail,
+-- name: event_columns
+at, id, node_id, catalog_id, kind, outcome, revision, entry_version, shown, error, detail,
        EXISTS (
            SELECT FROM crawlerd.catalog JOIN crawlerd.revision ON revision.catalog = catalog.id
            WHERE (catalog.node_id, catalog.catalog_id, revision.number) = (event.node_id, event.catalog_id, event.revision)
@@ -37,7 +35,19 @@ SELECT at, node_id, catalog_id, kind, outcome, revision, entry_version, shown, e
             SELECT at FROM crawlerd.journal
             WHERE (node_id, catalog_id, revision) = (event.node_id, event.catalog_id, event.revision)
               AND shown IS NOT NULL AND event.kind = 'revision' OFFSET 0
-        ) AS ack) AS acknowledged_at
+        ) AS ack) AS acknowledged_at;
+
+-- name: history_after
+{picked}
+SELECT {event_columns} FROM (
+    SELECT * FROM {chosen_rows} AND (at, id) > (%(at)s, %(id)s) AND at < %(until)s ORDER BY at, id LIMIT %(limit)s
+) AS event
+ORDER BY at, id;
+
+-- name: history
+-- The newest rows first.
+{picked}
+SELECT {event_columns}
 FROM (SELECT * FROM {chosen_rows} ORDER BY at DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s) AS event
 ORDER BY at DESC, id DESC;
 

@@ -72,6 +72,13 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
     return str(db.rows(SQL["add_for_seller"], run)[0].id)
 
 
+def recent_run(db: Queryable, lease: queue.Lease) -> str | None:
+    """Returns the id of the last minute's trigger by the seller whose job this is."""
+    return next(
+        (str(row.id) for row in db.rows(SQL["recent_of_owner"], {"kind": lease.kind, "key": lease.key})), None
+    )
+
+
 def _check_open_runs(db: Queryable, *, of_sellers: bool) -> None:
     """Raises OverLimit at 1,000 open runs. Sellers' runs are counted separately, so they cannot block networks'."""
     if db.rows(SQL["open_runs"], {"of_sellers": of_sellers})[0].count >= MAX_OPEN_RUNS:

@@ -114,3 +114,8 @@ DELETE FROM crawlerd.trigger_run WHERE finished_at IS NOT NULL AND (
     finished_at < now() - %(seconds)s * interval '1s'
     OR created_at < (SELECT created_at FROM crawlerd.trigger_run ORDER BY created_at DESC OFFSET %(kept)s LIMIT 1)
 );
+
+-- name: recent_of_owner
+SELECT run.id FROM crawlerd.job JOIN crawlerd.trigger_run AS run
+    ON subscriber = job.owner OR job.key = ANY (indexes::text[])
+WHERE (kind, key) = (%(kind)s, %(key)s) AND created_at > now() - interval '1 minute' ORDER BY created_at DESC LIMIT 1;

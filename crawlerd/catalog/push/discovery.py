@@ -61,6 +61,8 @@ class Discovery:
         with self._throttle.turn(lease):
             body = message.body(self.sender, _new_context())
             headers = {"Content-Type": "application/json"}
+            if lease.traceparent:
+                headers["traceparent"] = lease.traceparent
             if self._signer:
                 headers["Authorization"] = self._signer.authorization(body, time.time())
             last_check()

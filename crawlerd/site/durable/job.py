@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from crawlerd.blobs import BodyStore
@@ -14,7 +15,7 @@ from crawlerd.db.queue import JobKind, Lease
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 from crawlerd.site.config import config_from
-from crawlerd.site.durable import VISIT, deletion, robots, runs
+from crawlerd.site.durable import NOTIFY, VISIT, deletion, notify, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
 from crawlerd.site.durable.exchange import Batch, Claim, Leave, SaveRequest, SaveResult
 from crawlerd.site.durable.leased_limiter import SLOT_WAIT, LeasedLimiter
@@ -158,7 +159,10 @@ def _hold_if_postponed(pace: Pace, plan: Plan, findings: Sequence[Finding], site
 
 def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[JobKind]:
     job = VisitJob(settings, database, metrics)
-    return [JobKind(VISIT, job, is_long=True, close=job.close)]
+    return [
+        JobKind(VISIT, job, is_long=True, close=job.close),
+        JobKind(NOTIFY, partial(notify.run_job, settings, database)),
+    ]
 
 
 def chores(settings: Settings) -> list[Chore]:

@@ -30,6 +30,12 @@ def to_json(plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
     return public, secrets if plan.credentials else None
 
 
+def to_repeat(plan: Plan) -> dict[str, Any]:
+    """The plan of a schedule's runs. Each gets an id of its own, and none inherits a leave to remove many pages."""
+    public = to_json(plan)[0]
+    return public | {"options": public["options"] | {"run_id": "", "every": None, "allow_removals": False}}
+
+
 def from_json(public: dict[str, Any], secrets: dict[str, Any] | None, node: Config) -> Plan:
     options = CrawlOptions(
         **public["options"],

@@ -1,5 +1,6 @@
 """Starting, reading, pausing and ending durable runs."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,9 +11,10 @@ from crawlerd.db.database import Database, Session
 from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import Conflict, OverLimit
+from crawlerd.logs import fields
 from crawlerd.net.errors import NetError
 from crawlerd.site.config import Config
-from crawlerd.site.durable import VISIT, plans
+from crawlerd.site.durable import NOTIFY, VISIT, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
@@ -21,7 +23,9 @@ from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.report.result import INTERRUPTIONS, MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.report.tally import Tally
 from crawlerd.site.run.run_budget import RunBudget
-from crawlerd.text import format_time
+from crawlerd.text import format_time, printable
+
+log = logging.getLogger(__name__)
 
 SQL = Statements(__file__)
 MAX_ACTIVE_RUNS = 200
@@ -44,6 +48,7 @@ class Run:
     finished_at: datetime | None
     dataset: str | None
     had_credentials: bool
+    started_by: str
     overdue: bool
     """It is still running, but its deadline has passed."""
 
@@ -85,6 +90,7 @@ class Run:
             **({"last_failure": self.tally.last_failure} if self.tally.last_failure else {}),
             **({"waiting": self.tally.waiting} if self.tally.waiting and not self.finished_at else {}),
             **({"name": self.dataset} if self.dataset else {}),
+            **({"started_by": self.started_by} if self.started_by else {}),
             **ended,
         }
 
@@ -95,7 +101,7 @@ class Totals(NamedTuple):
     failed: int
 
 
-def start(db: Queryable, plan: Plan, *, by_command: bool = False) -> None:
+def start(db: Queryable, plan: Plan, *, by: str = "", by_command: bool = False) -> None:
     """Starts a run, within the caller's transaction. Raises Conflict if its dataset has a run under way.
 
     With `by_command`, the dataset moves only when the command has written its output.
@@ -113,14 +119,20 @@ def start(db: Queryable, plan: Plan, *, by_command: bool = False) -> None:
         "dataset": None,
         "shape": None,
         "by_command": by_command,
+        "by": printable(by),
+        "notifies": bool(plan.options.notify),
     }
     if plan.options.name:
         columns |= {"dataset": plan.options.name, "shape": datasets.shape(plan)}
         datasets.ensure(db, plan.options.name, plan.options.keep)
         _take_dataset(db, plan)
+        if plan.options.every is not None:
+            datasets.set_schedule(db, plan.options.name, plan.options.every, plans.to_repeat(plan))
     if not db.rows(SQL["start"], {**columns, "most": MAX_ACTIVE_RUNS}):
         raise OverLimit(_TOO_MANY_RUNS)
     _queue_first_visits(db, {item.site for item in added})
+    if not plan.single:
+        log.info("run %s starts", plan.run_id, extra=fields(dataset=plan.options.name, by=printable(by)))
 
 
 def hold_dataset(session: Session, name: str) -> None:
@@ -151,11 +163,11 @@ def require_latest(db: Queryable, run_id: str) -> None:
         raise Conflict(f"its dataset has a later run, {row.id}, so this one cannot change it any more")
 
 
-def start_once(db: Queryable, plan: Plan) -> None:
+def start_once(db: Queryable, plan: Plan, by: str) -> None:
     """Starts a run within the caller's transaction, unless one has its id or is being started under it."""
     db.rows(SQL["lock_id"], {"id": plan.run_id})
     if not db.rows(SQL["exists"], {"id": plan.run_id}):
-        start(db, plan)
+        start(db, plan, by=by)
 
 
 def require_room(db: Queryable) -> None:
@@ -246,6 +258,21 @@ def end(db: Queryable, run_ids: Sequence[str], reason: str) -> list[str]:
             _record_removals(db, row.id, is_allowed=False)
             if not row.by_command:
                 datasets.move(db, row.dataset, row.id)
+            if (
+                (run := read(db, row.id))
+                and run.pages
+                and not run.result().is_partial
+                and not run.tally.held_removals
+            ):
+                datasets.note_success(db, row.dataset)
+        if row.kind == "crawl":
+            log.info("run %s ends: %s", row.id, reason, extra=fields(dataset=row.dataset or ""))
+    queue.enqueue(
+        db,
+        NOTIFY,
+        (Job(row.id, row.id) for row in ended if row.notifies and not row.by_command),
+        Priority.FRESH,
+    )
     return [row.id for row in ended]
 
 

@@ -10,10 +10,10 @@ SELECT 1 FROM crawlerd.crawl_run WHERE id = %(id)s;
 
 -- name: start
 INSERT INTO crawlerd.crawl_run (id, kind, state, plan, credentials, first_seed, seeds, tally, open, deadline, dataset, shape,
-                                had_credentials, by_command)
+                                had_credentials, by_command, started_by, notifies)
 SELECT %(id)s, %(kind)s, 'running', %(plan)s::json, %(credentials)s::json, %(first_seed)s, %(seeds)s, %(tally)s::json,
        %(open)s, now() + %(duration)s::float8 * interval '1s', %(dataset)s, %(shape)s::uuid,
-       %(credentials)s::json IS NOT NULL, %(by_command)s
+       %(credentials)s::json IS NOT NULL, %(by_command)s, %(by)s, %(notifies)s
 WHERE (SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running') < %(most)s
 RETURNING id;
 
@@ -21,7 +21,7 @@ RETURNING id;
 (state = 'running' AND deadline <= now());
 
 -- name: columns
-id, kind, state, stopped_by, first_seed, seeds, tally, open, started_at, finished_at, dataset, had_credentials,
+id, kind, state, stopped_by, first_seed, seeds, tally, open, started_at, finished_at, dataset, had_credentials, started_by,
 {is_overdue} IS TRUE AS overdue;
 
 -- name: read
@@ -44,7 +44,7 @@ SELECT plan, credentials FROM crawlerd.crawl_run WHERE id = %(id)s AND plan IS N
 UPDATE crawlerd.crawl_run
 SET state = 'finished', stopped_by = %(reason)s, finished_at = clock_timestamp(), credentials = NULL
 WHERE id = ANY (%(ids)s::text[]) AND state <> 'finished'
-RETURNING id, dataset, by_command;
+RETURNING id, kind, dataset, by_command, notifies;
 
 -- name: hold_dataset
 SELECT pg_try_advisory_lock(hashtext('crawlerd.dataset'), hashtext(%(name)s)) AS is_free;

@@ -26,6 +26,7 @@ from crawlerd.site.report.result import FetchError
 from crawlerd.text import printable, without_credentials
 
 MAX_SEEDS = 100_000
+_SHORTEST_SCHEDULE = 60
 _UNLIMITED_HOPS = 1_000_000
 _FILE_NAME = re.compile(r"/[^/]*\.[A-Za-z][A-Za-z0-9]{1,4}$")
 
@@ -70,6 +71,10 @@ class CrawlOptions:
     """The dataset that a durable run belongs to."""
     keep: float = 0
     """Seconds for which the dataset's older runs stay. 0 leaves that as it is."""
+    every: float | None = None
+    """Has the daemon repeat the run after this many seconds, again and again. 0 ends that, and None leaves it."""
+    notify: str = field(default="", repr=False)
+    """A URL that gets a signed summary when a durable run ends."""
     allow_removals: bool = False
     """Lets the run remove over 2 pages and over a fifth of its dataset."""
     content: str = ""
@@ -309,6 +314,8 @@ def _credentials(options: CrawlOptions) -> Credentials | None:
 
 def check_in_memory(options: CrawlOptions) -> None:
     """Raises ConfigError for options that only a durable run can honour."""
+    if options.notify:
+        raise ConfigError(["notify: it needs a durable run"])
     if options.name:
         raise ConfigError(
             ["name: a dataset needs a durable run; use `crawlerd crawl --name` or POST /v1/runs"]
@@ -360,7 +367,11 @@ def _render_problems(options: CrawlOptions) -> Iterator[str]:
 def _dataset_problems(options: CrawlOptions) -> Iterator[str]:
     if options.name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", options.name):
         yield "name: expected up to 100 letters, digits, dots, dashes and underscores"
-    for name in ("keep", "allow_removals"):
+    if options.every and options.every < _SHORTEST_SCHEDULE:
+        yield "every: expected at least 1m, or 0 to end the schedule"
+    if options.every and (options.headers or options.cookies):
+        yield "every: a schedule cannot have headers or cookies, since those are erased when a run ends"
+    for name in ("keep", "every", "allow_removals"):
         if getattr(options, name) and not options.name:
             yield f"{name}: it applies to a dataset, so it needs a name"
 

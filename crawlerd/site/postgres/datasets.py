@@ -30,9 +30,14 @@ class Dataset(NamedTuple):
     last_run_at: datetime | None
     as_of_run: str | None
     """The last run that has moved it."""
+    every_seconds: float | None
+    next_run_at: datetime | None
 
     def to_json(self) -> dict[str, object]:
-        return self._asdict() | {"last_run_at": format_time(self.last_run_at) if self.last_run_at else None}
+        return {
+            name: format_time(each) if isinstance(each, datetime) else each
+            for name, each in self._asdict().items()
+        }
 
 
 class PageId(NamedTuple):
@@ -66,6 +71,17 @@ def ensure(db: Queryable, name: str, keep: float) -> None:
         raise CrawlerdError(
             f"the dataset {name} is being deleted; to finish that: crawlerd runs --delete-dataset {name}"
         )
+
+
+def set_schedule(db: Queryable, name: str, every: float, plan: object) -> None:
+    db.rows(
+        SQL["set_schedule"],
+        {"name": name, "every": float(every) or None, "plan": as_json(plan) if every else None},
+    )
+
+
+def note_success(db: Queryable, name: str) -> None:
+    db.rows(SQL["note_success"], {"name": name})
 
 
 def listing(db: Queryable, name: str | None = None) -> list[Dataset]:

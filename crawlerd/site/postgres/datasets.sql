@@ -3,6 +3,14 @@ INSERT INTO crawlerd.dataset (name, keep_seconds) VALUES (%(name)s, %(keep)s::fl
 ON CONFLICT (name) DO UPDATE SET keep_seconds = coalesce(excluded.keep_seconds, dataset.keep_seconds)
 RETURNING deleted;
 
+-- name: set_schedule
+UPDATE crawlerd.dataset SET every_seconds = %(every)s::float8, plan = %(plan)s::json,
+    next_run_at = now() + %(every)s::float8 * interval '1s'
+WHERE name = %(name)s;
+
+-- name: note_success
+UPDATE crawlerd.dataset SET succeeded_at = now() WHERE name = %(name)s;
+
 -- name: exists
 SELECT 1 FROM crawlerd.dataset WHERE name = %(name)s AND NOT deleted;
 
@@ -10,7 +18,8 @@ SELECT 1 FROM crawlerd.dataset WHERE name = %(name)s AND NOT deleted;
 SELECT name, keep_seconds, (SELECT count(*) FROM crawlerd.dataset_page WHERE dataset = name) AS pages,
        (SELECT count(*) FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted) AS runs,
        last.id AS last_run, last.started_at AS last_run_at,
-       (SELECT run_id FROM crawlerd.dataset_move WHERE dataset = name ORDER BY number DESC LIMIT 1) AS as_of_run
+       (SELECT run_id FROM crawlerd.dataset_move WHERE dataset = name ORDER BY number DESC LIMIT 1) AS as_of_run,
+       every_seconds, next_run_at
 FROM crawlerd.dataset LEFT JOIN LATERAL (
     SELECT id, started_at FROM crawlerd.crawl_run WHERE dataset = name AND NOT deleted ORDER BY started_at DESC LIMIT 1
 ) AS last ON true

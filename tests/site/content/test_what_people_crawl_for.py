@@ -132,6 +132,8 @@ def test_the_library_takes_a_list_of_seeds_and_gives_rows(shop):
         "name",
         "keep",
         "allow_removals",
+        "every",
+        "notify",
     }
     with pytest.raises(ConfigError) as raised:
         crawl(shop, columns=["price"])

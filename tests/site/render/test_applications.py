@@ -44,7 +44,8 @@ def test_routes_are_pages(rendered):
 
 def test_a_refused_post_is_named_and_an_allowed_one_is_sent(rendered, host):
     host.routes["/api"] = lambda request: Reply(401, b"Got " + request.body)
-    script = "fetch('/api', {method: 'POST', body: 'rye'}).then(r => r.text(), () => 'Wrong').then(t => show(`<p>${t}`))"
+    script = "fetch('/api', {method: 'POST', body: 'rye'})"
+    script += ".then(r => r.text(), () => 'Wrong').then(t => show(`<p>${t}`))"
     assert "--allow-post" in rendered(script)["/"].content_error
     allowed = rendered(script, allow_post=["/api$"])["/"]
     assert (allowed.content.strip(), allowed.content_error) == ("Got rye", "")
