@@ -11,8 +11,9 @@ from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config
 from crawlerd.site.fetch.credentials import Cookie
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
+from crawlerd.site.options.crawl_options import CrawlOptions, shape_of
 from crawlerd.site.options.kinds import MAX_ITEMS, Kind
-from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
+from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import ALL_LINKS, BY_NAME, OPTIONS, Chosen, apply, no_looser_than
 from crawlerd.text import printable
 

@@ -11,7 +11,7 @@ from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
 from crawlerd.site.durable import runs, whole_run
 from crawlerd.site.model.document import Document
-from crawlerd.site.options.plan import CrawlOptions, shape_of
+from crawlerd.site.options.crawl_options import CrawlOptions, shape_of
 from crawlerd.site.options.shape import Shape
 from crawlerd.site.options.table import OUTPUT_OPTIONS, Chosen, apply
 from crawlerd.site.output.file_types import FILE_TYPES, FileType, Format, converter_for

@@ -17,8 +17,9 @@ from crawlerd.saved_files import read_saved
 from crawlerd.site.config import config_from
 from crawlerd.site.local.crawler import Crawl, Crawler
 from crawlerd.site.local.listing import listed_urls
+from crawlerd.site.options.crawl_options import CrawlOptions, shape_of
 from crawlerd.site.options.kinds import with_scheme
-from crawlerd.site.options.plan import CrawlOptions, Plan, shape_of
+from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import OPTIONS, OUTPUT_OPTIONS, Chosen, apply, whole_site_defaults
 from crawlerd.site.output.writer import Write, defaults_for, is_archive
 from crawlerd.site.report.result import Result

@@ -13,7 +13,7 @@ from crawlerd.site.config import config_from
 from crawlerd.site.content.changes import REAL_CHANGES
 from crawlerd.site.durable import runs, whole_run
 from crawlerd.site.model.document import Document
-from crawlerd.site.options.plan import CrawlOptions, shape_of
+from crawlerd.site.options.crawl_options import CrawlOptions, shape_of
 from crawlerd.site.options.table import Chosen, apply
 from crawlerd.site.output.writer import defaults_for, lacks_body, writer_for
 from crawlerd.site.postgres import datasets

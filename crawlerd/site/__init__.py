@@ -32,7 +32,7 @@ from crawlerd.site.local.crawler import Crawl, Crawler, CrawlError
 from crawlerd.site.local.whole_site import crawl
 from crawlerd.site.model.document import Document
 from crawlerd.site.model.records import Link
-from crawlerd.site.options.plan import CrawlOptions
+from crawlerd.site.options.crawl_options import CrawlOptions
 from crawlerd.site.output.writer import Writer
 from crawlerd.site.parse.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.report.link_check import BadLink

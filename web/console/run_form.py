@@ -8,8 +8,9 @@ from typing import NamedTuple
 from crawlerd.ids import fingerprint
 from crawlerd.site.config import Config
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
+from crawlerd.site.options.crawl_options import MAX_SEEDS
 from crawlerd.site.options.kinds import with_scheme
-from crawlerd.site.options.plan import MAX_SEEDS, Plan
+from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import OPTIONS, Option, whole_site_defaults
 from crawlerd.text import printable
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from crawlerd.site.config import Budget, Config
 from crawlerd.site.fetch.credentials import Cookie
-from crawlerd.site.options.plan import CrawlOptions, Plan
+from crawlerd.site.options.crawl_options import CrawlOptions
+from crawlerd.site.options.plan import Plan
 
 _OF_THE_NODE = ("proxy_url", "no_proxy", "ca_file", "browser", "link_filter")
 _STORED_APART = ("depth", "budget", "headers", "cookies")

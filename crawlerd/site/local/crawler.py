@@ -21,7 +21,8 @@ from crawlerd.site.fetch.request import CrawlMetrics, Fetches, Outcome
 from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
 from crawlerd.site.local.scheduler import Scheduler
 from crawlerd.site.model.document import Document, once_each, once_for_each_folder
-from crawlerd.site.options.plan import CrawlOptions, Plan, check_in_memory, shape_of
+from crawlerd.site.options.crawl_options import CrawlOptions, check_in_memory, shape_of
+from crawlerd.site.options.plan import Plan
 from crawlerd.site.render import setup
 from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.messages import NoBrowser

@@ -7,8 +7,8 @@ from crawlerd.site.config import Budget, Config, Depth
 from crawlerd.site.fetch.credentials import Cookie
 from crawlerd.site.local.crawler import Crawl, Crawler
 from crawlerd.site.model.document import Document
+from crawlerd.site.options.crawl_options import CrawlOptions, Render, Scope
 from crawlerd.site.options.kinds import with_scheme
-from crawlerd.site.options.plan import CrawlOptions, Render, Scope
 from crawlerd.site.options.table import BY_NAME, apply, whole_site_defaults
 from crawlerd.site.report.result import FetchError
 from crawlerd.site.store import ForgetfulStore

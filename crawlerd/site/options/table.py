@@ -12,8 +12,8 @@ from crawlerd.site.config import Config
 from crawlerd.site.content.main_content import FORMS
 from crawlerd.site.formats.media import DEFAULT_CONTENT_TYPES, WITH_DOCUMENTS
 from crawlerd.site.options import kinds
+from crawlerd.site.options.crawl_options import CrawlOptions, Render, Scope, shape_of
 from crawlerd.site.options.kinds import Kind
-from crawlerd.site.options.plan import CrawlOptions, Render, Scope, shape_of
 
 Chosen = Mapping[str, object]
 """Parsed values by the option's name. An option that is absent keeps the value that it has."""

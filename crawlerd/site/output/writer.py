@@ -16,7 +16,7 @@ from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.output_file import is_replaced, open_output
 from crawlerd.site.content.converter import PROCESSES
 from crawlerd.site.model.document import Document
-from crawlerd.site.options.plan import CrawlOptions
+from crawlerd.site.options.crawl_options import CrawlOptions
 from crawlerd.site.options.shape import Shape
 from crawlerd.site.output.file_types import FILE_TYPES, JSON_LINES, Format, converter_for, file_type
 from crawlerd.site.output.folder import MarkdownFolder
