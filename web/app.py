@@ -29,9 +29,9 @@ class _EveryRequest:
 
     def process_request(self, req: Request, resp: Response) -> None:
         name = req.path.removeprefix(self._crawl_path)
-        # If crawlPath is `/`, every path has the prefix, but only the catalog routes may skip the API key.
+        # Other routes lie under these two prefixes, and only the catalog routes may skip the API key.
         req.context.is_catalog_route = name != req.path and (
-            self._crawl_path != "/" or catalog_routes.is_route(name)
+            self._crawl_path not in ("/", "/v1/catalogs/") or catalog_routes.is_route(name)
         )
 
     def process_response(self, req: Request, resp: Response, resource: object, succeeded: bool) -> None:

@@ -232,7 +232,7 @@ def _show_discovery(sandbox: Sandbox) -> None:
     storage = sandbox.discovery.storage
     for name, resource_ids in sorted(storage.search(NETWORK).items()):
         rows = (storage.rows[name][each] for each in resource_ids)
-        prices = ", ".join(f"{row.resource['descriptor']['name']} at {_price(row):.2f}" for row in rows)
+        prices = ", ".join(f"{row.resource['descriptor']['name']} {_price(row):.2f}" for row in rows)
         common.say(f"   Discovery holds {name}: {prices}")
 
 

@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]{1,9})?")
 _BUCKET = re.compile(r"(s3|gs)://[a-z0-9][a-z0-9._-]*(/[A-Za-z0-9._=-]+)*")
 _LONGEST_LOCATION = 500
 # crawlPath may not lie under these paths: their routes need the API key, and crawlPath's routes do not.
-_TAKEN_PATHS = ("/console/", "/v1/documents/", "/v1/hosts/", "/v1/runs/")
+_TAKEN_PATHS = ("/console/", "/v1/datasets/", "/v1/documents/", "/v1/hosts/", "/v1/runs/")
 
 
 class UseDefault(Exception):

@@ -249,7 +249,7 @@ def test_doctor_writes_reads_and_deletes_one_object(dsn, bucket):
         return next(each for each in json.loads(done.stdout)["checks"] if each["check"] == "body store")
 
     assert check(0)["status"] == "ok"
-    assert (len(bucket.requests), bucket.keys()) == (3, [])
+    assert (len(bucket.requests), bucket.keys()) == (4, [])  # The last request reads the missing object.
     with bucket.down():
         assert "refused" in check(1)["message"]
 

@@ -23,7 +23,7 @@ HISTORIES = pytest.mark.parametrize("commits", [[FIRST], [SECOND], [FIRST, SECON
 WRONG_HOLDS = """
 SELECT hash FROM crawlerd.blob FULL JOIN (
     SELECT blob AS hash, count(*) FILTER (WHERE held) AS holders FROM (
-        SELECT blob, true AS held FROM crawlerd.chain_file UNION ALL SELECT blob, true FROM crawlerd.dataset_page
+        SELECT blob, true AS held FROM crawlerd.chain_file
         UNION ALL SELECT blob, body_until IS NULL FROM crawlerd.capture
         UNION ALL SELECT blob, false FROM crawlerd.document
     ) AS reference WHERE blob IS NOT NULL GROUP BY 1

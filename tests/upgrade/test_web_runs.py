@@ -99,7 +99,7 @@ def test_finished_runs_keep_their_pages_links_redirects_and_causes(versions, rel
 
     host.log.clear()
     versions.new("crawl", f"{host.url}/0", "--depth", "0", *DURABLE)
-    assert [request.status for request in host.log] == [304]
+    assert [request.status for request in host.log if request.path != "/robots.txt"] == [304]
 
 
 def test_a_run_that_was_paused_within_a_redirect_resumes_with_its_credentials(versions, host, tmp_path):
@@ -130,3 +130,20 @@ def test_a_run_that_was_paused_within_a_redirect_resumes_with_its_credentials(ve
     assert redirects_in(archive) == [(f"{host.url}/moved", elsewhere), (elsewhere, f"{host.url}/last")]
     last = host.log[-1]
     assert (last.path, last.headers["x-key"], last.headers["cookie"]) == ("/last", "1", "session=s3cret")
+
+
+@pytest.mark.parametrize("release", ["975c8de"], indirect=True)
+def test_a_dataset_keeps_its_pages_and_still_knows_its_runs(versions, host):
+    page(host, "/", page(host, "/kept", text="one"), page(host, "/unlinked"))
+    nightly = ("crawl", f"{host.url}/", *DURABLE, "--name", "docs", "--only-changes", "-o", "-")
+    versions.old_crawl(f"{host.url}/", "--name", "docs")
+    versions.new("migrate")
+    state = by_path(versions.new("export", "--name", "docs", "-o", "-"))
+    assert {path: line["body"].encode() for path, line in state.items()} == {
+        p: f.body for p, f in host.files.items()
+    }
+    page(host, "/", "/kept")
+    del host.files["/unlinked"]
+    feed = by_path(versions.new(*nightly))
+    assert {path: line["change"] for path, line in feed.items()} == {"/": "changed", "/unlinked": "removed"}
+    assert versions.database.rows("SELECT 1 FROM crawlerd.capture WHERE run_id = 'dataset:docs'") == []

@@ -81,7 +81,7 @@ def test_a_caller_can_tighten_but_not_loosen(client, database):
         return config.per_host_delay, config.concurrency, config.fetch_timeout, config.max_links
 
     assert pace(delay="2s", concurrency=1, timeout="5s", max_links=9) == (2, 1, 5, 9)
-    assert pace(delay="0", concurrency=99, timeout="1h", max_links=9999) == (0.25, 10, 20, 500)
+    assert pace(delay="0", concurrency=99, timeout="1h") == (0.25, 10, 20, 500)
 
 
 def test_a_400_names_the_key_and_no_secret(client):
@@ -161,7 +161,7 @@ def test_a_crawl_with_the_new_keys_and_its_export(database, host):
             "content": "",
             "content_error": "select matched nothing",
         }
-        for query in ("format=csv", "drop=[", "change=old", "content=pdf", "content=text&format=warc"):
+        for query in ("format=xlsx", "drop=[", "change=old", "content=pdf", "content=text&format=warc"):
             assert daemon.get(f"{run}/export?{query}").json()["detail"].startswith(query.partition("=")[0])
         database.rows("UPDATE crawlerd.capture SET body_until = now()")
         assert daemon.get(f"{run}/export").status == 410

@@ -6,6 +6,7 @@ import zlib
 
 import psycopg
 import pytest
+import urllib3
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from crawlerd.catalog.admin import acts
@@ -200,3 +201,10 @@ def test_the_description_has_what_generators_of_clients_need():
     ]
     assert len({each["operationId"] for each in operations}) == len(operations)
     assert [each for each in arrays(DESCRIPTION) if "items" not in each] == []
+
+
+def test_a_crawl_path_beside_the_operators_routes_opens_none_of_them(world):
+    daemon = world.daemon(crawlPath="/v1/catalogs/")
+    assert daemon.post("/v1/catalogs/block", {"nodes": [NODE]}).status == 401
+    trigger = json.dumps({"networkId": NETWORK})
+    assert urllib3.request("POST", f"{daemon.url}/v1/catalogs/trigger", body=trigger).status == 202

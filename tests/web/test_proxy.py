@@ -105,7 +105,7 @@ def test_a_crawl_path_above_any_other_route_is_a_config_error():
     for path in describe("")["paths"]:
         taken |= {path[: slash.end()] for slash in re.finditer("(?<=.)/", path)}
     assert {"/v1/", "/v1/runs/"} <= taken
-    for path in taken:
+    for path in taken - {"/v1/catalogs/"}:
         with pytest.raises(ConfigError, match="CRAWLERD_CRAWL_PATH: expected a path"):
             load(None, {"CRAWLERD_CRAWL_PATH": re.sub("[{}]", "", path)})
     for path in ("/", "/v1/catalogs/", "/consoles/"):

@@ -72,7 +72,10 @@ class UrlRow(NamedTuple):
 
 
 def run_status(run: Run) -> RunStatus:
-    pages, left = counted(run.pages, "page"), counted(run.open, "URL")
+    pages, left = (
+        counted(run.pages, "page"),
+        counted(run.tally.enqueued - run.tally.finished or run.open, "URL"),
+    )
     if run.state == "paused":
         return RunStatus("paused", "plain", f"Paused with {pages} collected and {left} left.")
     if run.state == "running":

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, time
 from decimal import Decimal
+from unicodedata import normalize
 
 from crawlerd.catalog.formats.jsonio import Json
 from crawlerd.errors import CrawlerdError
@@ -27,7 +28,8 @@ _PRICE = {
     ".": re.compile(r"([0-9]+|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3})(\.[0-9]+)?|\.[0-9]+"),
     ",": re.compile(r"([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?|,[0-9]+"),
 }
-_ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+", re.IGNORECASE)
+_GROUPED = re.compile(r"[0-9]{1,3}([,. \u202f'][0-9]{3}){2,}")
+_ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]{1,2}", re.IGNORECASE)
 
 
 class BadTable(CrawlerdError):
@@ -137,7 +139,11 @@ def _text(cell: object) -> str:
         return f"{Decimal(f'{cell:.{_EXACT_DIGITS}g}'):f}"
     if isinstance(cell, datetime) and cell.time() == time():
         return cell.date().isoformat()
-    return str(cell).upper() if isinstance(cell, bool) else str(cell).strip().replace("\r\n", "\n")
+    return (
+        str(cell).upper()
+        if isinstance(cell, bool)
+        else normalize("NFC", str(cell)).strip().replace("\r\n", "\n").replace("\xa0", " ")
+    )
 
 
 def _code(column: str, cell: object) -> str:
@@ -146,11 +152,15 @@ def _code(column: str, cell: object) -> str:
         raise _BadCell(
             column, f"the spreadsheet has rounded it to {text}; format the column as text and type it again"
         )
+    if column == "barcode" and _GROUPED.fullmatch(text):
+        return re.sub("[^0-9]", "", text)
     return re.sub(r"^([0-9]{8,})[.,]0+$", r"\1", text)
 
 
 def _readings(cell: str) -> dict[str, Decimal]:
     """Returns the price under each decimal mark with which it can be read."""
+    if _ROUNDED.fullmatch(cell.strip()) and len(cell) < 20:
+        return dict.fromkeys(_PRICE, Decimal(cell.replace(",", ".")))
     digits = _AROUND_A_PRICE.sub("", cell.strip())
     return {
         mark: Decimal(digits.replace("," if mark == "." else ".", "").replace(",", "."))

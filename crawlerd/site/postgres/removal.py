@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
+from crawlerd.site.model.causes import Cause
 from crawlerd.site.model.purpose import Kind
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import datasets
@@ -114,6 +115,8 @@ def record(db: Queryable, plan: Plan, tally: Tally, *, is_allowed: bool) -> None
                 "status_text": cause,
                 "cause": cause,
             }
+            if page.answer and page.answer.report.cause == Cause.GONE:
+                report["code"] = Cause.GONE
             gone.append({"id": page.id, "key": page.key, "url": page.url, "report": as_json(report)})
     tally.held_removals = 0
     if not is_allowed and is_too_many(len(gone), db.rows(SQL["size"], about)[0].count):

@@ -76,7 +76,7 @@ def test_the_block_of_an_unknown_catalog_stays_after_its_unblock(world):
 
 
 def test_an_act_shares_its_transaction_and_takes_any_id(world):
-    act = acts.Act("block", acts.CONSOLE, repairs.Grounds("a\0b"))
+    act = acts.Act("block", "the console", repairs.Grounds("a\0b"))
     chosen = Selection(nodes=("mill.example",), providers=(WITH_NUL,))
 
     def block(db):

@@ -125,6 +125,7 @@ def awkward_catalogs():
 @pytest.mark.parametrize(("row_cap", "keeps_offerless"), [(100, False), (7, True)])
 def test_nothing_that_discovr_changes_or_hides_is_an_alarm(world, search, mill, row_cap, keeps_offerless):
     search.row_cap, search.keeps_offerless = row_cap, keeps_offerless
+    world.discovery.storage.validates = False  # Some of these catalogs break the schema.
     expected = {"paused": "equal", "retired": "equal", "blocked": "equal"}
     for name in expected:
         mill.publish(goods(name))
@@ -266,7 +267,7 @@ def test_one_loss_is_repaired_alone(world, search, mill):
 
 
 def test_after_three_repairs_it_is_a_fault_until_a_new_revision_is_stored(world, search, mill):
-    mill.publish(goods("flour") | {"unknownKey": 1})
+    mill.publish(goods("flour") | {"provider": {"id": "no descriptor"}})
     node = daemon(world, indexIntervalSeconds=0.3)
     wait_for(lambda: "not_stored" in world.told("mill.example"))
     asked = len(search.log)

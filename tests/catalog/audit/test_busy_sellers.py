@@ -105,13 +105,13 @@ def test_repairs_that_change_something_are_not_counted(world, mill):
         world.assert_holds(goods(ID, 9))
 
 
-@pytest.mark.parametrize("names", [["r0"], None], ids=["on a resource", "provider-wide"])
+@pytest.mark.parametrize("names", [["r0"], []], ids=["on a resource", "provider-wide"])
 def test_a_lost_push_that_only_ends_a_promotion_is_damage(world, mill, names):
     plain = goods(ID)
     mill.publish(plain | {"offers": [*plain["offers"], {"id": "half-price", "resourceIds": names}]})
     world.sync()
     world.discovery.script.append(world.discovery.accept_and_lose)
-    mill.publish(plain, compact=names is None)
+    mill.publish(plain, compact=not names)
     world.sync()
     assert audit(world, "--repair")[ID] == ("stale", "it still shows offers that have ended: half-price")
     world.sync()

@@ -31,6 +31,9 @@ def read(tmp_path, content, name="menu.csv"):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", ", "),
+        CLEAN.replace("1250.5", "1.2505E+03")
+        .replace("8901234567890", '"8,901,234,567,890"')
+        .replace(" &", "\xa0&"),
         CLEAN.replace("1250.5", '"€1,250.50"').replace("890,", "890.0,"),
         "sep=;\nOur menu, 2027\n\n ID ;Name;PRICE;Currency;Barcode;Weight;\n;;;\n"
         "007;Rye & oats;1.250,50;eur;8901234567890;2;\n\nb;Bran;3,00;EUR\n",

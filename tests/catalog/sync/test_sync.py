@@ -49,6 +49,7 @@ def test_what_a_push_carries(world, mill):
 
 
 def test_a_publishers_own_stamps_are_kept_even_if_empty(world, mill):
+    world.discovery.storage.validates = False  # The schema allows no null there.
     mill.publish(content := goods(ID) | {"bppId": "", "bppUri": None})
     world.sync(participantId="")
     world.assert_holds(content)

@@ -30,7 +30,7 @@ HTML = {"Accept": "text/html"}
 class Console:
     def __init__(self, world, **settings):
         context = Context(Settings(**settings), world.database, Metrics(), world.folder)
-        key = {} if settings else {"Authorization": f"Bearer {context.key}"}
+        key = {} if settings else {"Authorization": f"Bearer {context.callers[0].key}"}
         self.client = TestClient(create_app(context), headers={"Host": "localhost", **HTML, **key})
         self._world = world
 

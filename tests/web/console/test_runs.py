@@ -229,8 +229,9 @@ def test_changes_are_listed_and_exported(console, host):
     console.crawl(host.url, name="shop")
     page(host, "/", "/same", "/edited")
     page(host, "/edited", text="anew")
+    del host.files["/dropped"]
     run = console.crawl(host.url, name="shop")
-    assert "/dropped no longer linked removed 1 URL" in console.text(console.href(run, "1 removed"))
+    assert "/dropped Not found (HTTP 404) gone removed 1 URL" in console.text(console.href(run, "1 removed"))
     changed = console.text(console.href(run, "2 changed"))
     assert ("/edited" in changed, "/same" in changed) == (True, False)
 
@@ -363,7 +364,7 @@ def test_mend_a_line_start_by_double_click_follow_and_cancel(browser, console, h
     browser.press("Cancel")
     browser.shows("Cancelled with 1 page collected and 1 URL left.")
     browser.find_element(By.NAME, "url").send_keys(f"{home}/slow", Keys.ENTER)
-    browser.shows("the run ended before its turn")
+    browser.shows("the run was cancelled before its turn")
 
 
 def test_the_form_survives_an_ended_session(browser, console, host):
