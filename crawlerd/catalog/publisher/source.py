@@ -64,7 +64,7 @@ def _workbook_rows(path: Path) -> list[Row]:
         with zipfile.ZipFile(path) as archive:
             if sum(each.file_size for each in archive.infolist()) > 5 * MAX_BYTES:
                 raise BadTable([f"{path} unpacks to over {5 * MAX_BYTES} bytes"])
-        workbook = CalamineWorkbook.from_path(path)
+        workbook = CalamineWorkbook.from_path(path, load_merged_cells=False)
         sheets: dict[str, list[Row]] = {
             name: list(workbook.get_sheet_by_name(name).to_python(skip_empty_area=False))
             for name in workbook.sheet_names
