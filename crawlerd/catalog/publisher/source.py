@@ -64,9 +64,11 @@ def _workbook_rows(path: Path) -> list[Row]:
         with zipfile.ZipFile(path) as archive:
             if sum(each.file_size for each in archive.infolist()) > 5 * MAX_BYTES:
                 raise BadTable([f"{path} unpacks to over {5 * MAX_BYTES} bytes"])
-        workbook = CalamineWorkbook.from_path(path, load_merged_cells=False)
+        workbook = CalamineWorkbook.from_path(path)
         sheets: dict[str, list[Row]] = {
-            name: list(workbook.get_sheet_by_name(name).to_python(skip_empty_area=False))
+            name: list(
+                workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            )
             for name in workbook.sheet_names
         }
     except (zipfile.BadZipFile, CalamineError) as error:
