@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
-import urllib3
 
 from crawlerd.cli import common
 from crawlerd.db.embedded import throwaway_cluster
 from crawlerd.errors import CrawlerdError
+from crawlerd.net.client import Client
+from crawlerd.net.target import RequestTarget
 from crawlerd.sandbox.demo_network import DemoNetwork
 from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import Json, catalog, resource
@@ -178,11 +179,7 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
                 raise CrawlerdError("the daemon did not start")
             threading.Thread(target=deque, args=(daemon.stdout, 0), daemon=True).start()  # Discards the log.
             url = f"http://127.0.0.1:{ready['port']}"
-            urllib3.request(
-                "POST",
-                f"{url}/v1/runs",
-                json={"seeds": [network.site_url], "follow_links": True, "depth": "deep"},
-            )
+            _post(f"{url}/v1/runs", {"seeds": [network.site_url], "follow_links": True, "depth": "deep"})
             sign_in = [*command[:3], "console", "--config", str(config), "--url", url]
             link = subprocess.run(sign_in, capture_output=True, text=True, env=environment, check=True).stdout
             common.say(f"The console is at {url}/console. Ctrl-C stops it.")
@@ -194,6 +191,13 @@ def _serve(sandbox: Sandbox, config: Path, port: int) -> None:
         finally:
             daemon.terminate()
             daemon.wait()
+
+
+def _post(url: str, value: object) -> None:
+    body, headers = json.dumps(value).encode(), {"Content-Type": "application/json"}
+    with Client().open("POST", RequestTarget.parse(url), time.monotonic() + 30, headers, body) as response:
+        if response.status >= 300:
+            raise CrawlerdError(f"the daemon answered {response.status} to POST {url}")
 
 
 def _crawlerd(*arguments: str) -> str:

@@ -332,7 +332,7 @@ def _discovery(settings: Settings) -> Iterator[CheckResult]:
     else:
         yield CheckResult("Discovery", "ok", "it is reachable; only a push can show that the path is right")
     with suppress(ValueError):
-        yield _clock("Discovery", parsedate_to_datetime(date or "").timestamp())
+        yield _clock("Discovery", parsedate_to_datetime(date).timestamp())
 
 
 def _search(settings: Settings) -> CheckResult:

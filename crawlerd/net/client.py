@@ -9,23 +9,24 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Self, cast
+from typing import Self
 from urllib.parse import unquote_to_bytes
 
 from crawlerd import __version__
 from crawlerd.config.settings import Settings
 from crawlerd.net import sockets
-from crawlerd.net.connection import IO_ERRORS, Connection, TlsConnection
+from crawlerd.net.connection import Connection
 from crawlerd.net.errors import Broken, NetError, TlsFailure, UnknownHost, Unreachable
 from crawlerd.net.guard import NO_GUARD, Guard, HostList
-from crawlerd.net.response import Response, as_net_error
-from crawlerd.net.sockets import DeadlineSocket, Resolver
+from crawlerd.net.response import IO_ERRORS, Response, as_net_error
+from crawlerd.net.sockets import Resolver
 from crawlerd.net.target import RequestTarget
 
 _MAX_IDLE = 128
 _IDLE_SECONDS = 30.0
 _DRAIN_SECONDS = 0.05
-_AGENT = {"User-Agent": f"crawlerd/{__version__}"}
+"""How long the rest of an unwanted reply may take, if reading it keeps the connection."""
+_DEFAULT_HEADERS = {"User-Agent": f"crawlerd/{__version__}", "Accept-Encoding": "identity"}
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,9 @@ class Client:
             try:
                 yield response
             finally:
-                _drain(connection, response, deadline)
-            if response.complete and connection.sock is not None:
+                connection.sock.deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS)
+                response.finish()
+            if response.complete and response.keeps_alive:
                 self._keep_idle(target.origin, connection)
                 connection = None
         finally:
@@ -136,21 +138,22 @@ class Client:
         if proxy:
             addresses = sockets.resolve(proxy.host, self._resolver, deadline)
 
-        connection: Connection
-        if target.scheme == "https":
-            connection = TlsConnection(peer.host.strip("[]"), peer.port, ssl_context=self._tls)
-            if proxy:
-                connection.set_tunnel(target.host, target.port, _basic_auth("Proxy-Authorization", proxy))
-        else:
-            connection = Connection(peer.host.strip("[]"), peer.port)
-        sock = sockets.connect(addresses, peer.port, deadline, interrupted)
+        connection = Connection(sockets.connect(addresses, peer.port, deadline, interrupted))
         try:
-            connection.connect_over(sock)
-        except IO_ERRORS as error:
+            if target.scheme == "https":
+                self._secure(connection, target, proxy)
+        except BaseException:
             connection.close()
-            sock.close()
-            raise _handshake_error(error) from error
+            raise
         return connection
+
+    def _secure(self, connection: Connection, target: RequestTarget, proxy: RequestTarget | None) -> None:
+        try:
+            if proxy:
+                _open_tunnel(connection, target, proxy)
+            connection.start_tls(self._tls, target.host)
+        except (*IO_ERRORS, Broken) as error:
+            raise _handshake_error(error) from error
 
     def _send(
         self,
@@ -161,19 +164,16 @@ class Client:
         headers: Mapping[str, str],
         body: bytes | None,
     ) -> Response:
-        path, sent = target.path, {"Host": target.authority, **_AGENT, **_basic_auth("Authorization", target)}
+        path, sent = target.path, {"Host": target.authority, **_DEFAULT_HEADERS}
+        sent |= _basic_auth("Authorization", target)
         if target.scheme == "http" and (proxy := self._proxy_for(target)):
             path = target.origin + path
             sent |= _basic_auth("Proxy-Authorization", proxy)
-        sock = cast(DeadlineSocket, connection.sock)
+        sock = connection.sock
         self._aborters[threading.get_ident()] = partial(socket.socket.shutdown, sock, socket.SHUT_RDWR)
         sock.deadline = deadline
         try:
-            connection.timeout = sockets.remaining(deadline)
-            # A server may refuse a large body and close before reading it; its reply still counts.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, path, body, {**sent, **headers})
-            return Response(connection.raw_reply())
+            return connection.request(method, path, {**sent, **headers}, body)
         except IO_ERRORS as error:
             raise as_net_error(error) from error
 
@@ -186,7 +186,7 @@ class Client:
                 if newest is None:
                     return None
                 _, since, connection = self._idle.pop(newest)
-            if time.monotonic() - since < _IDLE_SECONDS and connection.is_connected:
+            if time.monotonic() - since < _IDLE_SECONDS and connection.is_reusable:
                 return connection
             connection.close()
 
@@ -205,6 +205,15 @@ def _basic_auth(header: str, target: RequestTarget) -> dict[str, str]:
     return {header: f"Basic {base64.b64encode(unquote_to_bytes(pair)).decode()}"}
 
 
+def _open_tunnel(connection: Connection, target: RequestTarget, proxy: RequestTarget) -> None:
+    address = f"{target.host}:{target.port}"
+    headers = {"Host": address, **_basic_auth("Proxy-Authorization", proxy)}
+    response = connection.request("CONNECT", address, headers, None)
+    response.finish()
+    if response.status != 200:
+        raise Unreachable("the proxy refused the connection", detail=f"it answered {response.status}")
+
+
 def _handshake_error(error: Exception) -> NetError:
     if isinstance(error, ssl.SSLCertVerificationError):
         reason = (error.verify_message or "").rstrip(".")
@@ -214,13 +223,4 @@ def _handshake_error(error: Exception) -> NetError:
         return TlsFailure(f"TLS certificate refused ({reason}): {fix}")
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return TlsFailure(f"TLS handshake failed ({error.reason}): the host must offer TLS 1.2 or later")
-    if "Tunnel connection failed" in str(error):
-        return Unreachable("the proxy refused the connection", detail=str(error))
     return Unreachable("the connection ended or timed out during the handshake", detail=repr(error))
-
-
-def _drain(connection: Connection, response: Response, deadline: float) -> None:
-    """Spends up to 50 ms reading the rest of a reply, so that the connection can be reused."""
-    if connection.sock is not None:
-        cast(DeadlineSocket, connection.sock).deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS)
-    response.finish()

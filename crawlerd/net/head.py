@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from urllib3 import HTTPHeaderDict
-
 from crawlerd.net.errors import Broken
 
 MAX_HEAD_BYTES = 256 * 1024
@@ -21,9 +19,30 @@ _NAME = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[ \t]*:")
 _LENGTH = re.compile("[0-9]{1,18}")
 
 
+class Headers:
+    """A reply's header fields in the order received. A name matches in any letter case."""
+
+    def __init__(self, fields: list[tuple[str, str]]) -> None:
+        self.fields = fields
+        self._values: dict[str, list[str]] = {}
+        for name, value in fields:
+            self._values.setdefault(name.lower(), []).append(value)
+
+    def get(self, name: str) -> str:
+        """Returns the name's values joined with commas, which is empty if the reply has none."""
+        return ", ".join(self._values.get(name.lower(), ()))
+
+    def get_all(self, name: str) -> list[str]:
+        return self._values.get(name.lower(), [])
+
+    def tokens(self, name: str) -> list[str]:
+        """Returns the words of a header that is a list, in lower case."""
+        return self.get(name).lower().replace(",", " ").split()
+
+
 class Head(NamedTuple):
     status: int
-    headers: HTTPHeaderDict
+    headers: Headers
     chunked: bool
     length: int | None
     """None if the body is chunked, or ends when the connection does."""
@@ -33,20 +52,20 @@ class Head(NamedTuple):
 def read_head(readline: Callable[[int], bytes], method: str) -> Head:
     """Reads the final reply's head. Interim replies, such as 103, are skipped, but count towards the limits."""
     version, status, headers = _final_head(_lines(readline))
-    options = _tokens(headers, "Connection")
+    options = headers.tokens("Connection")
     keeps_alive = version >= "1.1" or "keep-alive" in options
     if "close" in options or status == 101:
         keeps_alive = False
     # Section 6.3: how long the body is.
     if method == "HEAD" or status in (101, 204, 304):
         return Head(status, headers, False, 0, keeps_alive)
-    if _tokens(headers, "Transfer-Encoding")[-1:] == ["chunked"]:
+    if headers.tokens("Transfer-Encoding")[-1:] == ["chunked"]:
         return Head(status, headers, True, None, keeps_alive)
     length = _stated_length(headers)
     return Head(status, headers, False, length, keeps_alive and length is not None)
 
 
-def _final_head(lines: Iterator[str]) -> tuple[str, int, HTTPHeaderDict]:
+def _final_head(lines: Iterator[str]) -> tuple[str, int, Headers]:
     """Returns the version of HTTP, the status and the headers."""
     while True:
         first = next(filter(None, lines))
@@ -57,8 +76,8 @@ def _final_head(lines: Iterator[str]) -> tuple[str, int, HTTPHeaderDict]:
             return parts[1], status, headers
 
 
-def _stated_length(headers: HTTPHeaderDict) -> int | None:
-    lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in _tokens(headers, "Content-Length")}
+def _stated_length(headers: Headers) -> int | None:
+    lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in headers.tokens("Content-Length")}
     if len(lengths) > 1:
         raise Broken("the reply states two lengths")
     return lengths.pop() if lengths else None
@@ -78,7 +97,7 @@ def _lines(readline: Callable[[int], bytes]) -> Iterator[str]:
     raise Broken(f"the reply's headers have more than {MAX_HEAD_LINES} lines")
 
 
-def _headers(lines: Iterator[str]) -> HTTPHeaderDict:
+def _headers(lines: Iterator[str]) -> Headers:
     """A malformed line is skipped, along with the lines that are folded under it (section 5.2)."""
     fields: list[tuple[str, list[str]]] = []
     value: list[str] = []
@@ -90,11 +109,4 @@ def _headers(lines: Iterator[str]) -> HTTPHeaderDict:
             fields.append((name[1], value))
         else:
             value = []
-    headers = HTTPHeaderDict()
-    for key, pieces in fields:
-        headers.add(key, " ".join(filter(None, pieces)))
-    return headers
-
-
-def _tokens(headers: HTTPHeaderDict, name: str) -> list[str]:
-    return ",".join(headers.getlist(name)).lower().replace(",", " ").split()
+    return Headers([(key, " ".join(filter(None, pieces))) for key, pieces in fields])

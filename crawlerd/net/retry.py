@@ -7,9 +7,9 @@ from crawlerd.net.dates import http_date
 LONGEST_PAUSE = 3600.0
 
 
-def retry_after(header: str | None, now: datetime | None = None) -> float:
+def retry_after(header: str, now: datetime | None = None) -> float:
     """The seconds that Retry-After asks for (RFC 9110 section 10.2.3); 0 if it is absent, bad or past."""
-    value = (header or "").strip()
+    value = header.strip()
     if value.isascii() and value.isdigit():
         return float(value.lstrip("0")[:15] or 0)
     moment = http_date(value)

@@ -74,6 +74,7 @@ def tls_context(ca_file: str) -> ssl.SSLContext:
     # authorities that lack a keyUsage extension. Before 3.13 an intermediate authority could not be trusted alone.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.set_alpn_protocols(["http/1.1"])
     context.sslsocket_class = _DeadlineTlsSocket
     if ca_file:
         try:

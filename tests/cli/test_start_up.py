@@ -6,7 +6,7 @@ from tests.support import crawlerd
 
 @pytest.mark.parametrize(
     ("arguments", "unused"),
-    [(["--help"], {"psycopg", "urllib3"}), (["status", "--help"], {"urllib3", "falcon"})],
+    [(["--help"], {"psycopg", "ssl"}), (["status", "--help"], {"ada_url", "falcon"})],
 )
 def test_a_command_imports_only_what_it_uses(arguments, unused):
     timings = crawlerd(*arguments, PYTHONPROFILEIMPORTTIME=1).stderr

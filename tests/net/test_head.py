@@ -71,12 +71,12 @@ def test_headers_read_back_whatever_stands_between_them(fields, end, body):
     lines = (f"{junk}X-{at}: {gap.join(words)} {end}" for at, (words, gap, junk) in enumerate(fields))
     stream = io.BytesIO(f"HTTP/1.1 200 OK{end}{''.join(lines)}{end}".encode("latin-1") + body)
     head = read_head(stream.readline, "GET")
-    assert list(head.headers.items()) == [(f"X-{at}", " ".join(each[0])) for at, each in enumerate(fields)]
+    assert head.headers.fields == [(f"X-{at}", " ".join(each[0])) for at, each in enumerate(fields)]
     assert stream.read() == body
 
 
 @given(st.text("\r\n\0 \t:a1\xff", max_size=60))
 def test_no_value_holds_a_line_break_or_a_nul(noise):
     headers = read(f"HTTP/1.1 200 OK\nX:{noise}\n\n").headers
-    assert "X" in headers
-    assert not set("\r\n\0") & set("".join(headers.values()))
+    assert headers.get_all("x")
+    assert not set("\r\n\0") & set("".join(value for _, value in headers.fields))

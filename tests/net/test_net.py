@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from crawlerd.net import errors, inflate, retry, sockets
 from crawlerd.net.client import Client, Egress
+from crawlerd.net.connection import request_head
 from crawlerd.net.guard import Guard, HostList
 from crawlerd.net.target import RequestTarget
 from crawlerd.sandbox.host import Host
@@ -200,7 +201,7 @@ def test_damage_and_bombs():
         ("1m0s", 0),
         ("-5", 0),
         ("Thu, 01 Jan 2026 00:00:00 GMT", 0),
-        (None, 0),
+        ("", 0),
     ],
 )
 def test_retry_after(header, seconds):
@@ -213,7 +214,11 @@ def test_interim_replies_are_skipped_and_folded_headers_joined(host):
         hints + b"HTTP/1.1 200 OK\r\nETag: a\r\n b\r\nContent-Length: 2\r\n\r\nok"
     ]
     with Client().open("GET", RequestTarget.parse(host.url), time.monotonic() + 10) as response:
-        assert (response.status, response.headers["etag"], b"".join(response.chunks())) == (200, "a b", b"ok")
+        assert (response.status, response.headers.get("etag"), b"".join(response.chunks())) == (
+            200,
+            "a b",
+            b"ok",
+        )
 
 
 @pytest.mark.parametrize("odd", [b"Bad Name: x", b"no colon", b": x", b"Set-Cookie: a=b\r\n" * 120 + b"A: b"])
@@ -221,4 +226,31 @@ def test_an_odd_header_costs_neither_the_later_ones_nor_the_body(host, odd):
     rest = b"\r\nX-Robots-Tag: noindex\r\nTransfer-Encoding: Chunked \r\n\r\n2\r\nok\r\n0\r\n\r\n"
     host.routes["/"] = lambda request: [b"HTTP/1.1 200 OK\r\n" + odd + rest]
     with Client().open("GET", RequestTarget.parse(host.url), time.monotonic() + 10) as response:
-        assert (response.headers["x-robots-tag"], b"".join(response.chunks())) == ("noindex", b"ok")
+        assert (response.headers.get("x-robots-tag"), b"".join(response.chunks())) == ("noindex", b"ok")
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"),
+    [
+        ("/a b", {}),
+        ("/a HTTP/1.1\r\nX: y", {}),
+        ("/", {"X": "a\r\nForged: 1"}),
+        ("/", {"X": "a\nb"}),
+        ("/", {"X": "a\rb"}),
+        ("/", {"X": "a\0"}),
+        ("/", {"X: y\r\nForged": "1"}),
+        ("/", {"": "1"}),
+        ("/", {"X": "€"}),
+    ],
+)
+def test_no_text_can_add_a_line_to_a_request(path, headers):
+    with pytest.raises(ValueError, match=r"HTTP does not allow|latin-1"):
+        request_head("GET", path, headers, None)
+
+
+def test_a_post_states_its_length_even_without_a_body():
+    assert (
+        request_head("POST", "/", {"Host": "a"}, None)
+        == b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n"
+    )
+    assert request_head("GET", "/", {"Host": "a"}, None) == b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"

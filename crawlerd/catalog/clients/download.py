@@ -146,7 +146,7 @@ class Downloader:
                     if response.status == 429:
                         raise self._pauses.begin(target.origin, wait)
                     raise Fault("http_error", f"the host answered HTTP {response.status}", retry_after=wait)
-                url = redirect_url(url, response.headers["Location"])
+                url = redirect_url(url, response.headers.get("Location"))
         raise Fault("http_error", f"there are more than {limits.MAX_REDIRECTS} redirects")
 
     def _save(self, response: Response, spool: Spool) -> Download:
@@ -166,7 +166,7 @@ class Downloader:
         finally:
             self._bytes.inc(response.received)
         etag, modified = _validators(response)
-        length, is_encoded = spool.size - start, "Content-Encoding" in response.headers
+        length, is_encoded = spool.size - start, bool(response.headers.get("Content-Encoding"))
         has_etag = bool(response.headers.get("ETag"))
         return Download(
             start, length, digest.hexdigest(), response.received, is_encoded, etag, modified, has_etag
@@ -174,7 +174,7 @@ class Downloader:
 
 
 def _validators(response: Response) -> tuple[str | None, str | None]:
-    etag, modified = response.headers.get("ETag", ""), response.headers.get("Last-Modified", "")
+    etag, modified = response.headers.get("ETag"), response.headers.get("Last-Modified")
     if is_freshly_written(modified, response.headers.get("Date"), datetime.now(UTC)):
         return None, None
     return _storable(etag), _storable(modified)
@@ -186,7 +186,7 @@ def _storable(validator: str) -> str | None:
 
 def _unexpected_encodings(response: Response) -> Iterator[str]:
     """The Content-Encodings that the request did not accept, the outermost first."""
-    named = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
+    named = response.headers.tokens("Content-Encoding")
     return (each for each in reversed(named) if each not in _EXPECTED_ENCODINGS)
 
 

@@ -21,7 +21,7 @@ class Body(NamedTuple):
 
 
 def declared_type(response: Response) -> str:
-    return media.parse_content_type(response.headers.get("Content-Type", ""))[0]
+    return media.parse_content_type(response.headers.get("Content-Type"))[0]
 
 
 def read_body(
@@ -38,7 +38,7 @@ def read_body(
     chunks = _decompressed(response, limit)
     if media.says_nothing(content_type):
         start, chunks = inflate.peek(chunks, media.SNIFFED_BYTES)
-        may_be_markup = "nosniff" not in response.headers.get("X-Content-Type-Options", "").lower()
+        may_be_markup = "nosniff" not in response.headers.get("X-Content-Type-Options").lower()
         content_type = media.sniff(start, may_be_markup=may_be_markup)
     if not is_wanted(content_type):
         return Body(content_type)
@@ -61,7 +61,7 @@ def read_body(
 def _decompressed(response: Response, limit: int) -> Iterator[bytes]:
     # The compressed size needs a limit too, since an endless stream may decompress to nothing.
     chunks = inflate.capped(response.chunks(), 2 * limit + 1024 * 1024, "the compressed body")
-    encodings = response.headers.get("Content-Encoding", "").lower().replace(",", " ").split()
+    encodings = response.headers.tokens("Content-Encoding")
     for encoding in reversed(encodings[-2:]):
         if encoding in ("gzip", "x-gzip"):
             chunks = inflate.gunzipped(chunks)

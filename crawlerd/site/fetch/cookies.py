@@ -65,7 +65,7 @@ def _may_set_for(host: str, domain: str) -> bool:
 def _expiry(attributes: dict[str, str], now: float) -> float:
     if _SECONDS.fullmatch(age := attributes.get("max-age", "")):
         return now + int(age) if int(age) > 0 else _EXPIRED
-    moment = http_date(attributes.get("expires"))
+    moment = http_date(attributes.get("expires", ""))
     return max(_EXPIRED, moment.timestamp()) if moment else 0
 
 

@@ -166,7 +166,7 @@ class Fetcher:
         headers = with_cookies(headers, jars.to_send(target, private=private))
         headers = revalidation.conditions(state, self.config, earlier, headers) | headers
         reply = self._requester.send(state, target, headers, request.purpose)
-        jars.receive(target, reply.headers.getlist("Set-Cookie"), private=private)
+        jars.receive(target, reply.headers.get_all("Set-Cookie"), private=private)
         return reply, headers
 
     def _result_of_reply(self, request: FetchRequest, capture: Capture, reply: Reply) -> FetchResult:

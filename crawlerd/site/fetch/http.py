@@ -4,11 +4,10 @@ import logging
 import time
 from typing import NamedTuple
 
-from urllib3 import HTTPHeaderDict
-
 from crawlerd.backoff import backoff
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Forbidden, NetError
+from crawlerd.net.head import Headers
 from crawlerd.net.response import Response
 from crawlerd.net.retry import LONGEST_PAUSE, retry_after
 from crawlerd.net.target import REDIRECTS, RequestTarget, redirect_url
@@ -35,7 +34,7 @@ class FetchState(NamedTuple):
 
 class Reply(NamedTuple):
     status: int
-    headers: HTTPHeaderDict
+    headers: Headers
     body: bytes | None
     """None unless the status is 2xx and the content type is one to keep."""
     truncated: bool
@@ -57,7 +56,7 @@ class Reply(NamedTuple):
 
     def redirect_from(self, url: str) -> str | None:
         """Returns the redirect's absolute URL, not normalised. Raises InvalidUrl if it cannot be fetched."""
-        locations = self.headers.getlist("Location") if self.status in REDIRECTS else []
+        locations = self.headers.get_all("Location") if self.status in REDIRECTS else []
         if not (location := next(filter(None, locations), None)):
             return None
         try:

@@ -3,9 +3,8 @@
 import hashlib
 from dataclasses import replace
 
-from urllib3 import HTTPHeaderDict
-
 from crawlerd.net.dates import http_date
+from crawlerd.net.head import Headers
 from crawlerd.net.target import escape_header_bytes
 from crawlerd.site.fetch.http import Reply
 from crawlerd.site.formats import charsets
@@ -20,10 +19,10 @@ _MAX_HEADER_BYTES = 16 * 1024
 _MAX_ETAG_BYTES = 1024
 
 
-def kept_headers(headers: HTTPHeaderDict) -> list[tuple[str, str]]:
+def kept_headers(headers: Headers) -> list[tuple[str, str]]:
     """Returns the headers that are safe to store: no cookies, and at most 16 KiB."""
     kept, bytes_left = [], _MAX_HEADER_BYTES
-    for name, value in headers.items():
+    for name, value in headers.fields:
         size = len(name) + len(value)
         if "cookie" not in name.lower() and size <= bytes_left:
             kept.append((name, value))
@@ -33,7 +32,7 @@ def kept_headers(headers: HTTPHeaderDict) -> list[tuple[str, str]]:
 
 def with_head(capture: Capture, reply: Reply) -> Capture:
     headers = reply.headers
-    length, etag = headers.get("Content-Length", ""), headers.get("ETag", "")
+    length, etag = headers.get("Content-Length"), headers.get("ETag")
     is_number = length.isascii() and length.isdigit() and len(length) < 19
     return replace(
         capture,
@@ -55,10 +54,10 @@ def read(
         page = _read_page(capture, reply, body, agent, extractor, reading)
     elif (reading.requisites or reading.ids) and capture.content_type == "text/css":
         page = extras.of_style_sheet(body.decode(), Resolver(capture.url))
-    if target := refresh_target(reply.headers.get("Refresh", "")):
+    if target := refresh_target(reply.headers.get("Refresh")):
         url = absolute(escape_header_bytes(target), capture.url)
         page = replace(page, refresh_url=url or page.refresh_url)
-    return capture, with_directives(page, directives(reply.headers.getlist("X-Robots-Tag"), agent))
+    return capture, with_directives(page, directives(reply.headers.get_all("X-Robots-Tag"), agent))
 
 
 def _with_body(capture: Capture, reply: Reply) -> tuple[Capture, bytes]:
@@ -66,7 +65,7 @@ def _with_body(capture: Capture, reply: Reply) -> tuple[Capture, bytes]:
     raw = body = reply.body or b""
     charset, is_page = "", is_html(capture.content_type)
     if is_text(capture.content_type):
-        declared = parse_content_type(reply.headers.get("Content-Type", ""))[1]
+        declared = parse_content_type(reply.headers.get("Content-Type"))[1]
         is_xml = capture.content_type != "text/html" and raw.startswith(b"<?xml")
         charset = charsets.detect(raw, declared, is_html=is_page and not is_xml)
         body = charsets.to_utf8(raw, charset)
