@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _MAX_LINKS = 40
+_BUFFER_BYTES = 1024 * 1024
 _CANNOT_RENAME = (errno.EBUSY, errno.EPERM, errno.EXDEV)
 """The target is a mount point, as in a container, or another user's file in a sticky folder."""
 
@@ -23,9 +24,14 @@ def is_stdout(path: str) -> bool:
     return path in ("-", "/dev/stdout", "/dev/fd/1")
 
 
+def is_stream(path: str) -> bool:
+    """Returns whether a reader may be waiting for each piece that is written to the path."""
+    return is_stdout(path) or _is_stream(Path(path))
+
+
 def is_replaced(path: str) -> bool:
     """Returns whether `open_output` would replace a file."""
-    return not is_stdout(path) and Path(path).is_file() and not _is_stream(Path(path))
+    return not is_stream(path) and Path(path).is_file()
 
 
 def open_output(
@@ -78,7 +84,9 @@ def _renamed_over(target: Path, instead: Callable[[], str | None]) -> Iterator[B
     temporary = target.with_name(f"{prefix}{secrets.token_hex(8)}.part")
     mode = 0o600 if target.exists() else 0o666
     try:
-        with open(temporary, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(
+            temporary, "x+b", _BUFFER_BYTES, opener=lambda name, flags: os.open(name, flags, mode)
+        ) as file:
             with suppress(OSError):  # some network file systems have no locks
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield file

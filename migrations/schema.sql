@@ -109,7 +109,7 @@ CREATE TABLE crawlerd.ended_session (
 -- Bytes under their SHA-256. A blob is deleted when no record holds it and keep_until has passed.
 CREATE TABLE crawlerd.blob (
     hash bytea PRIMARY KEY,
-    -- How many rows of chain_file and dataset_page, and captures of datasets, refer to the blob.
+    -- How many rows of chain_file, and captures of datasets, refer to the blob.
     holds integer NOT NULL CHECK (holds >= 0),
     keep_until timestamptz NOT NULL,
     -- The bytes, compressed with zlib. NULL if they are only in a bucket or a folder.
@@ -814,10 +814,13 @@ CREATE TABLE crawlerd.result (
     report text,
     PRIMARY KEY (run_id, place)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
-CREATE INDEX result_by_key ON crawlerd.result (run_id, key);
-CREATE INDEX result_by_document ON crawlerd.result (run_id, document_id, place);
+-- The run's id is joined to the other value, so that a lookup fits no other index. Postgres takes a run that it has no
+-- statistics of for one row, and would otherwise read the whole run through any index that starts with run_id.
+CREATE INDEX result_by_key ON crawlerd.result ((run_id || key::text));
+CREATE INDEX result_by_document ON crawlerd.result ((run_id || document_id::text));
 
--- A result's document, as that run fetched it. Rows are never updated. They go with their run, unless a dataset points at them.
+-- A document as it was fetched. A row stays while its run does, or a dataset's page or a `document` points at it.
+-- What a program saves through PostgresStore has an empty run_id.
 CREATE TABLE crawlerd.capture (
     run_id text COLLATE "C",
     key uuid,
@@ -839,18 +842,16 @@ CREATE TABLE crawlerd.capture (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX capture_by_page ON crawlerd.capture (run_id, loaded_by) WHERE loaded_by IS NOT NULL;
 
--- A copy of each final URL's last capture that was made without credentials. webMetadataRetention prunes the rows.
+-- Points at each final URL's last capture that was made without credentials. webMetadataRetention prunes the rows.
 CREATE TABLE crawlerd.document (
     -- A hash of the URL, so that a URL of any length can be looked up.
     id uuid PRIMARY KEY,
     url text NOT NULL,
     content_hash text COLLATE "C" NOT NULL,
-    size bigint NOT NULL,
-    fetched_at timestamptz NOT NULL,
-    -- The other fields of crawlerd.site.Document.
-    fields json NOT NULL,
-    blob bytea,
-    body_until timestamptz
+    -- When the body expires for readers of this row. Each 304 puts that off.
+    body_until timestamptz,
+    run_id text COLLATE "C" NOT NULL,
+    capture_key uuid NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX document_by_content ON crawlerd.document (content_hash);
 
@@ -896,6 +897,5 @@ CREATE TABLE crawlerd.bad_link (
 -- lz4 is faster than the default compression, but some builds of Postgres lack it.
 DO $$ BEGIN
     ALTER TABLE crawlerd.capture ALTER fields SET COMPRESSION lz4;
-    ALTER TABLE crawlerd.document ALTER fields SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL;
 END $$;

@@ -27,6 +27,11 @@ class BodyStore:
         self._lock = threading.Lock()
         self._backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
 
+    @property
+    def is_remote(self) -> bool:
+        """True if `prepare_blob` writes to a bucket or a folder."""
+        return bool(self._location)
+
     def require_extra(self) -> None:
         """Lets a command refuse to start, where otherwise its pages would wait for ever."""
         if is_bucket(self._location) and not bucket.has_extra():

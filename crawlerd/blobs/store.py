@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -73,7 +72,7 @@ def _read(db: Queryable, hashes: list[bytes]) -> dict[bytes, bytes]:
         if row.content is None:
             by_location[row.location][row.hash] = StoredObject(row.location, row.name, row.size)
         else:
-            found[row.hash] = zlib.decompress(row.content)
+            found[row.hash] = isal_zlib.decompress(row.content)
     for location, objects in by_location.items():
         found |= _download(location, objects)
     return found
@@ -95,8 +94,8 @@ def _download(location: str, objects: dict[bytes, StoredObject]) -> dict[bytes, 
 
 def _verified(digest: bytes, content: bytes) -> bytes | None:
     try:
-        raw = zlib.decompress(content)
-    except zlib.error:
+        raw = isal_zlib.decompress(content)
+    except isal_zlib.error:  # type: ignore[misc]
         return None
     return raw if hashlib.sha256(raw).digest() == digest else None
 

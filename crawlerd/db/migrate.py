@@ -116,15 +116,21 @@ def apply_pending(session: Session) -> list[str]:
     # Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the owner of a ready-made schema may lack.
     if not session.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'crawlerd'"):
         session.execute("CREATE SCHEMA crawlerd")
+    if migrations == shipped():
+        session.execute(current_schema(), prepare=False)  # This is five times as fast as all the migrations.
+    else:
+        for each in migrations:
+            apply(session, each)
+    # Release 1.1.0 refuses a newer schema only if `compatible` is false.
     session.execute(
-        "CREATE TABLE IF NOT EXISTS crawlerd.migration (version integer PRIMARY KEY,"
-        " compatible boolean NOT NULL, applied_by text NOT NULL, applied_at timestamptz DEFAULT now())"
+        "INSERT INTO crawlerd.migration SELECT unnest(%s::integer[]), false, %s",
+        ([each.version for each in migrations], __version__),
     )
-    for each in migrations:
-        if "sql" in each.suffixes:
-            session.execute(_read(f"{each.name}.sql"), prepare=False)
-        if "py" in each.suffixes:
-            import_module(f"{_PACKAGE}.{each.name}").migrate(session)
-        # Release 1.1.0 refuses a newer schema only if `compatible` is false.
-        session.execute("INSERT INTO crawlerd.migration VALUES (%s, false, %s)", (each.version, __version__))
     return [each.name for each in migrations]
+
+
+def apply(session: Session, migration: Migration) -> None:
+    if "sql" in migration.suffixes:
+        session.execute(_read(f"{migration.name}.sql"), prepare=False)
+    if "py" in migration.suffixes:
+        import_module(f"{_PACKAGE}.{migration.name}").migrate(session)

@@ -4,8 +4,7 @@ The standard library hands headers to its e-mail parser, which is slow and drops
 """
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import takewhile
+from collections.abc import Callable
 from typing import NamedTuple
 
 from crawlerd.net.errors import Broken
@@ -15,7 +14,8 @@ MAX_HEAD_LINES = 1000
 
 # Browsers skip up to 4 stray bytes, such as a BOM or the end of a body that exceeded its Content-Length.
 _STATUS_LINE = re.compile(r".{0,4}?HTTP/([0-9](?:\.[0-9])?)[ \t]+([1-9][0-9]{2})(?![0-9])", re.IGNORECASE)
-_NAME = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[ \t]*:")
+# A malformed line is skipped, along with the lines that are folded under it (section 5.2).
+_FIELD = re.compile(r"^([-!#$%&'*+.^_`|~0-9A-Za-z]++)[ \t]*+:(.*(?:\n[ \t].*)*)", re.MULTILINE)
 _LENGTH = re.compile("[0-9]{1,18}")
 
 
@@ -51,7 +51,7 @@ class Head(NamedTuple):
 
 def read_head(readline: Callable[[int], bytes], method: str) -> Head:
     """Reads the final reply's head. Interim replies, such as 103, are skipped, but count towards the limits."""
-    version, status, headers = _final_head(_lines(readline))
+    version, status, headers = _final_head(readline)
     options = headers.tokens("Connection")
     keeps_alive = version >= "1.1" or "keep-alive" in options
     if "close" in options or status == 101:
@@ -65,17 +65,6 @@ def read_head(readline: Callable[[int], bytes], method: str) -> Head:
     return Head(status, headers, False, length, keeps_alive and length is not None)
 
 
-def _final_head(lines: Iterator[str]) -> tuple[str, int, Headers]:
-    """Returns the version of HTTP, the status and the headers."""
-    while True:
-        first = next(filter(None, lines))
-        if not (parts := _STATUS_LINE.match(first)):
-            raise Broken("the reply is not HTTP/1.1", detail=repr(first[:100]))
-        status, headers = int(parts[2]), _headers(takewhile(bool, lines))
-        if status >= 200 or status == 101:
-            return parts[1], status, headers
-
-
 def _stated_length(headers: Headers) -> int | None:
     lengths = {int(each) if _LENGTH.fullmatch(each) else None for each in headers.tokens("Content-Length")}
     if len(lengths) > 1:
@@ -83,30 +72,35 @@ def _stated_length(headers: Headers) -> int | None:
     return lengths.pop() if lengths else None
 
 
-def _lines(readline: Callable[[int], bytes]) -> Iterator[str]:
-    bytes_left = MAX_HEAD_BYTES
+def _final_head(readline: Callable[[int], bytes]) -> tuple[str, int, Headers]:
+    """Returns the version of HTTP, the status and the headers."""
+    status_line, lines, bytes_left = None, [], MAX_HEAD_BYTES
     for _ in range(MAX_HEAD_LINES):
         line = readline(bytes_left + 1)
         bytes_left -= len(line)
         if bytes_left < 0:
             raise Broken(f"the reply's headers are longer than {MAX_HEAD_BYTES} bytes")
-        if not line.endswith(b"\n"):
+        if line[-1:] != b"\n":
             raise Broken("the connection broke before the reply was whole")
-        # RFC 9110 section 5.5: a stray CR or NUL becomes a space.
-        yield line.decode("latin-1").rstrip("\r\n").replace("\r", " ").replace("\0", " ")
+        if line.strip(b"\r\n"):
+            if status_line:
+                lines.append(line)
+            elif not (status_line := _STATUS_LINE.match(_as_text(line))):
+                raise Broken("the reply is not HTTP/1.1", detail=repr(line[:100]))
+        elif status_line:
+            if (status := int(status_line[2])) >= 200 or status == 101:
+                fields = _FIELD.findall(_as_text(b"".join(lines)))
+                return status_line[1], status, Headers([(name, _unfolded(value)) for name, value in fields])
+            status_line, lines = None, []
     raise Broken(f"the reply's headers have more than {MAX_HEAD_LINES} lines")
 
 
-def _headers(lines: Iterator[str]) -> Headers:
-    """A malformed line is skipped, along with the lines that are folded under it (section 5.2)."""
-    fields: list[tuple[str, list[str]]] = []
-    value: list[str] = []
-    for line in lines:
-        if line[0] in " \t":
-            value.append(line.strip(" \t"))
-        elif name := _NAME.match(line):
-            value = [line[name.end() :].strip(" \t")]
-            fields.append((name[1], value))
-        else:
-            value = []
-    return Headers([(key, " ".join(filter(None, pieces))) for key, pieces in fields])
+def _as_text(lines: bytes) -> str:
+    """RFC 9110 section 5.5: a stray CR or NUL becomes a space."""
+    return lines.decode("latin-1").replace("\r", " ").replace("\0", " ")
+
+
+def _unfolded(value: str) -> str:
+    if "\n" not in value:
+        return value.strip(" \t")
+    return " ".join(filter(None, (line.strip(" \t") for line in value.split("\n"))))

@@ -29,6 +29,7 @@ serve()
 """
 # Without these, glibc returns the heap to the kernel after each call, and faults it in again for the next.
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(8 * 1024 * 1024), "MALLOC_MMAP_THRESHOLD_": str(1024 * 1024)}
+_PATIENCE_ON_ONE_CORE = 0.25
 
 
 class Limits(NamedTuple):
@@ -111,8 +112,14 @@ class HelperPool:
 
     def run(self, call: Callable[[], T], limits: Limits) -> T:
         """Returns the call's result. At most `size` threads run a call at once, and the others wait."""
-        with self._slots:
-            return self.start(call, limits).result()
+        # On one core a second helper adds no speed, so it is started only if the first is held up.
+        is_first = self._first_call.acquire(timeout=_PATIENCE_ON_ONE_CORE if _has_one_core() else 0)
+        try:
+            with self._slots:
+                return self.start(call, limits).result()
+        finally:
+            if is_first:
+                self._first_call.release()
 
     def start(self, call: Callable[[], T], limits: Limits) -> PendingCall[T]:
         """Starts the call at once, however many are running. Raises OSError if no helper can be started."""
@@ -135,6 +142,7 @@ class HelperPool:
     def _reset(self) -> None:
         self._idle: list[_Helper] = []
         self._slots = threading.Semaphore(self._size)
+        self._first_call = threading.Lock()
 
     def _take(self) -> _Helper:
         with suppress(IndexError):
@@ -148,6 +156,10 @@ class HelperPool:
             self._idle.append(helper)
         else:
             helper.stop()
+
+
+def _has_one_core() -> bool:
+    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
 
 
 def serve() -> None:

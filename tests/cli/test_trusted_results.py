@@ -123,9 +123,9 @@ def test_output_options_work_or_are_refused(host, tmp_path):
 def test_sitemaps_are_read_in_step_with_the_budget(host, dsn, flags):
     for number in range(20):
         host.put(f"/map{number}", "\n".join(f"{host.url}/{number}/{each}" for each in range(100)))
+        page(host, f"/{number}/0")
     maps = "".join(f"<sitemap><loc>{host.url}/map{number}</loc></sitemap>" for number in range(20))
     host.put("/index", f"<sitemapindex>{maps}</sitemapindex>")
-    page(host, "/0/0")
     crawlerd("crawl", "--sitemap", host.url + "/index", *LOCAL, *flags, DATABASE_URL=dsn)
     assert 1 <= sum(path.startswith("/map") for path in pages_requested(host)) <= 2
 

@@ -3,7 +3,6 @@
 That is the state after every first sync, swap or large crawl, until autovacuum next analyses the tables.
 """
 
-import hashlib
 import sys
 import threading
 from collections import Counter
@@ -23,7 +22,8 @@ from crawlerd.db.paging import Window
 from crawlerd.db.queue import DONE, Leaser, Priority
 from crawlerd.metrics import Metrics
 from crawlerd.sandbox.network import NETWORK
-from crawlerd.site.postgres import datasets
+from crawlerd.site.postgres import captures, datasets, results, store
+from crawlerd.site.postgres.results import Pager, ResultFilter
 from crawlerd.workers.worker import Worker
 from tests.support import goods, wait_for
 
@@ -53,6 +53,10 @@ INSERT INTO crawlerd.crawl_run (id, kind, state, first_seed, seeds, tally, datas
 VALUES ('run', 'crawl', 'finished', '', 1, '{{}}', 'docs', gen_random_uuid());
 INSERT INTO crawlerd.capture (run_id, key, id, url, content_hash, size, fetched_at, fields)
 SELECT 'run', id, id, catalog_id, '', 0, now(), '{{}}' FROM crawlerd.catalog;
+INSERT INTO crawlerd.result
+SELECT 'run', url::bigint, key, 'page', url, url, id, 0, '', '', 0, 'fetched', 'new', 0, false FROM crawlerd.capture;
+INSERT INTO crawlerd.dataset_page SELECT 'docs', id, url, key, '{{}}', 'page', run_id, key FROM crawlerd.capture;
+INSERT INTO crawlerd.document SELECT id, url, '', now(), run_id, key FROM crawlerd.capture;
 INSERT INTO crawlerd.trigger_run (id, networks, networks_hash, unlisted, started_at)
 VALUES (gen_random_uuid(), '{{net}}', gen_random_uuid(), '{{}}', now() - interval '1 minute');
 """
@@ -145,9 +149,18 @@ def a_fetchers_round(db):
 
 def test_a_fetcher_reads_only_the_rows_of_its_own_jobs(filled, world, costs):
     a_fetchers_round(world.database)
-    keys = [hashlib.md5(str(number).encode()).hexdigest() for number in range(1, 33)]
-    datasets.read_rows(world.database, [datasets.PageId("docs", key) for key in keys])
     assert above(costs, ROWS) == ""
+
+
+def test_reading_a_few_pages_of_a_run_reads_only_those(filled, world, costs):
+    db = world.database
+    last = [result for result, _ in Pager(db, ResultFilter("run"), bodies=True, after=ROWS - 20)]
+    ids = [each.document_id for each in last]
+    assert len(datasets.read_captures(db, "docs", ids)) == len(store.read_captures(db, ids)) == 20
+    assert results.of_document(db, "run", ids[-1]) == last[-1]
+    assert results.of_url(db, "run", "https://absent.example/") is None
+    db.transact(lambda session: captures.release(session, [("run", each.key) for each in last]))
+    assert above(costs, ROWS // 2) == ""
 
 
 def test_a_sync_reads_only_the_rows_of_its_own_catalogs(filled, world, mill, costs):

@@ -7,8 +7,13 @@ import psycopg
 import pytest
 
 from crawlerd.db import migrate
+from crawlerd.db.database import Database, Dsn
 from tests.support import ROOT, goods
 
+AS_THE_FIRST_RELEASE_MADE_IT = (
+    "CREATE TABLE crawlerd.migration (version integer PRIMARY KEY,"
+    " compatible boolean NOT NULL, applied_by text NOT NULL, applied_at timestamptz DEFAULT now())"
+)
 IN_SCHEMA = "relnamespace = 'crawlerd'::regnamespace"
 DEFINITIONS = {
     "relations": "SELECT relname, relkind, relpersistence, relreplident, reloptions,"
@@ -51,9 +56,12 @@ def described(connection):
 
 
 def test_the_schema_file_equals_a_migrated_database(dsn, empty_dsn):
-    with psycopg.connect(dsn) as migrated, psycopg.connect(empty_dsn) as from_file:
-        from_file.execute("CREATE SCHEMA crawlerd")
-        from_file.execute(migrate.current_schema())
+    with Database(Dsn(empty_dsn)) as database, database.direct() as session, session.transaction():
+        session.execute("CREATE SCHEMA crawlerd")
+        session.execute(AS_THE_FIRST_RELEASE_MADE_IT)
+        for each in migrate.shipped():
+            migrate.apply(session, each)
+    with psycopg.connect(dsn) as from_file, psycopg.connect(empty_dsn) as migrated:
         assert described(from_file) == described(migrated)
 
 

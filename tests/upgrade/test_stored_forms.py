@@ -25,7 +25,6 @@ SELECT hash FROM crawlerd.blob FULL JOIN (
     SELECT blob AS hash, count(*) FILTER (WHERE held) AS holders FROM (
         SELECT blob, true AS held FROM crawlerd.chain_file
         UNION ALL SELECT blob, body_until IS NULL FROM crawlerd.capture
-        UNION ALL SELECT blob, false FROM crawlerd.document
     ) AS reference WHERE blob IS NOT NULL GROUP BY 1
 ) AS counted USING (hash)
 WHERE holds IS DISTINCT FROM holders"""

@@ -25,8 +25,8 @@ SELECT id::text FROM crawlerd.document WHERE id = ANY (%(ids)s::uuid[]);
 
 -- name: needless_checks
 SELECT run_id, key::text FROM json_to_recordset(%(checks)s::json) AS item (run_id text, key uuid, page_key uuid, document_id uuid)
-WHERE EXISTS (SELECT FROM crawlerd.result WHERE (result.run_id, result.key) = (item.run_id, page_key))
-   OR EXISTS (SELECT FROM crawlerd.result WHERE (result.run_id, result.document_id) = (item.run_id, item.document_id));
+WHERE EXISTS (SELECT FROM crawlerd.result WHERE result.run_id || result.key::text = item.run_id || page_key)
+   OR EXISTS (SELECT FROM crawlerd.result WHERE result.run_id || result.document_id::text = item.run_id || item.document_id);
 
 -- name: next_ready
 -- Seconds until each site has a row that can be claimed; NULL if it has none.

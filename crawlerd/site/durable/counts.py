@@ -1,5 +1,9 @@
 """The web crawl's Prometheus metrics, under hermes' names."""
 
+from functools import lru_cache
+
+from prometheus_client import Counter
+
 from crawlerd.metrics import Metrics
 from crawlerd.site.fetch.request import CrawlMetrics, Outcome
 from crawlerd.site.formats.media import DEFAULT_CONTENT_TYPES
@@ -14,6 +18,11 @@ _SKIP_REASONS = {
 }
 
 
+@lru_cache(maxsize=256)  # Finding a series takes longer than counting in it.
+def _series(counter: Counter, *labels: str) -> Counter:
+    return counter.labels(*labels)
+
+
 class PrometheusCounts(CrawlMetrics):
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
@@ -24,7 +33,7 @@ class PrometheusCounts(CrawlMetrics):
             metrics.web_errors.labels(reason)
 
     def request(self, outcome: str, seconds: float) -> None:
-        self._metrics.web_requests.labels(outcome).inc()
+        _series(self._metrics.web_requests, outcome).inc()
         self._seconds.observe(seconds)
 
     def finished_item(self, finding: Finding) -> None:
@@ -33,13 +42,13 @@ class PrometheusCounts(CrawlMetrics):
             metrics.web_errors.labels("seed_parse").inc(result.outcome != Outcome.FETCHED)
         if not finding.item.purpose.is_page:
             return
-        metrics.web_documents.labels(
-            str(document.status if document.status < 600 else 0), result.outcome.value
+        _series(
+            metrics.web_documents, str(document.status if document.status < 600 else 0), result.outcome.value
         ).inc()
         if result.outcome == Outcome.FETCHED:
             kind = document.content_type if document.content_type in DEFAULT_CONTENT_TYPES else "other"
-            metrics.web_pages.labels(kind).inc()
-            metrics.web_bytes.labels(kind).inc(document.size)
+            _series(metrics.web_pages, kind).inc()
+            _series(metrics.web_bytes, kind).inc(document.size)
         elif result.outcome == Outcome.FAILED:
             metrics.web_errors.labels("fetch").inc()
         elif result.outcome == Outcome.FILTERED:

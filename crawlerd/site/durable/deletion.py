@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from crawlerd.db.leadership import PRUNE_BATCH
 from crawlerd.db.sql import Queryable, Statements, to_column
 from crawlerd.site.durable import runs
-from crawlerd.site.postgres import captures, datasets
+from crawlerd.site.postgres import datasets, results
 
 SQL = Statements(__file__)
 
@@ -40,7 +40,7 @@ def prune(db: Queryable, seconds: float) -> bool:
 def purge(db: Queryable) -> bool:
     """Deletes a batch of the runs and datasets that are marked as deleted. Returns whether there is more."""
     ids = [row.id for row in db.rows(SQL["deleted"])]
-    if ids and not any([_delete_frontier_rows(db, ids), captures.delete_some(db, ids, PRUNE_BATCH)]):
+    if ids and not any([_delete_frontier_rows(db, ids), results.delete_some(db, ids, PRUNE_BATCH)]):
         db.rows(SQL["delete_runs"], {"ids": ids})
     return datasets.prune(db, PRUNE_BATCH) or bool(ids)
 

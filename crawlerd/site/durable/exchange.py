@@ -32,7 +32,7 @@ class Claim(NamedTuple):
     most: int
     """The most URLs to claim, if the site needs no delay between requests."""
     recent_rate: int = 0
-    """URLs that the site served per 100 ms in the last batch. It may claim that many, though fewer go at a time."""
+    """URLs that the site served per 250 ms in the last batch. It may claim that many, though fewer go at a time."""
 
 
 class Leave(NamedTuple):

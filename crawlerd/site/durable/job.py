@@ -18,21 +18,23 @@ from crawlerd.site.config import config_from
 from crawlerd.site.durable import NOTIFY, VISIT, deletion, notify, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
 from crawlerd.site.durable.exchange import Batch, Claim, Leave, SaveRequest, SaveResult
+from crawlerd.site.durable.fetch_batch import BatchFetch
 from crawlerd.site.durable.leased_limiter import SLOT_WAIT, LeasedLimiter
 from crawlerd.site.durable.run_cache import CachedRun, RunCache
 from crawlerd.site.durable.save_and_claim import RunsEnded, SaveAndClaim
-from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.pace import Limiter, Pace
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import store
 from crawlerd.site.postgres.group_commit import Batched
+from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.run.visit import LONGEST_SLEEP, Finding
 
 _VISIT_SECONDS = 2.0
 """After this a site goes to the back of the queue, so that others get its thread."""
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.25
 """A visit saves its pages about this often, so a killed worker loses no more work than this."""
+_MOST_PER_BATCH = 128
 _FIRST_CLAIM = Claim(2)
 _PAUSE_FOR_ROBOTS_ELSEWHERE = 1.0
 _PAUSE_FOR_BUCKET = 1.0
@@ -49,14 +51,15 @@ class VisitJob:
         self._database = database
         self._counts = PrometheusCounts(metrics)
         self._body_store = BodyStore(settings.web_body_store)
-        self._runs = RunCache(config_from(settings), database, self._body_store, self._counts)
+        self._runs = RunCache(config_from(settings), database, self._counts)
+        self._browsers = BrowserPool(settings.web_browser)
         self._shared_transaction: Batched[SaveRequest, _Saved] = Batched(self._save_all)
         self._threads = ThreadPoolExecutor(settings.fetch_threads, "request")
         self._limiter = Limiter()
         self._max_parallel = max(1, settings.fetch_threads // 4)
 
     def close(self) -> None:
-        self._runs.browsers.close()
+        self._browsers.close()
 
     def __call__(self, lease: Lease) -> None:
         started = time.monotonic()
@@ -69,9 +72,10 @@ class VisitJob:
         answer, run = self._save(SaveRequest(lease, pace, Batch(), then, recover=lease.interrupted), None)
         while run:
             began = time.monotonic()
-            batch = self._fetch_all(run, answer, lease.key, limiter)
+            fetch = BatchFetch(self._database, self._body_store, self._browsers, run, answer, limiter)
+            batch = fetch.run(lease.key, self._threads, min(run.plan.site_concurrency, self._max_parallel))
             served = int(len(batch.captures) * _BATCH_SECONDS / (time.monotonic() - began))
-            claim = Claim(min(4 * claim.most, 2 * self._max_parallel), served)
+            claim = Claim(min(4 * claim.most, _MOST_PER_BATCH), served)
             _hold_if_postponed(pace, run.plan, batch.findings, lease.key)
             then = self._reason_to_leave(started, pace, limiter) or claim
             if lease.deaths and isinstance(then, Claim):
@@ -87,29 +91,6 @@ class VisitJob:
         if limiter.must_end or now - started > _VISIT_SECONDS or pace.hold - now > LONGEST_SLEEP:
             return Leave()
         return None
-
-    def _fetch_all(self, run: CachedRun, answer: SaveResult, site: str, limiter: LeasedLimiter) -> Batch:
-        limiter.slots = run.slots
-        jars = CookieJars()
-        jars.restore(site, answer.jar)
-        waiting, fetched = iter(answer.claimed), {}
-
-        def work() -> None:
-            for each in waiting:
-                fetched[each.item.key] = self._runs.fetch(run, each, limiter, jars, answer.bytes_left)
-
-        width = min(len(answer.claimed), run.plan.site_concurrency, self._max_parallel)
-        others = [self._threads.submit(work) for _ in range(width - 1)]
-        work()
-        for future in others:
-            future.result()
-        in_order = [fetched[each.item.key] for each in answer.claimed]
-        jar = jars.of_site(site)
-        return Batch(
-            [finding for finding, _ in in_order],
-            [capture for _, capture in in_order if capture],
-            None if jar == answer.jar else jar,
-        )
 
     def _save(self, request: SaveRequest, run: CachedRun | None) -> _Saved:
         """Saves the findings of `run`, and claims more URLs or releases the site."""
@@ -140,7 +121,7 @@ class VisitJob:
             here[run_id] = self._runs.run(db, run_id, edition)
             return here[run_id].plan
 
-        transaction = SaveAndClaim(session, requests, plan_of, ended, self._runs.browsers)
+        transaction = SaveAndClaim(session, requests, plan_of, ended, self._browsers)
         answers = transaction.run()
         self._counts.left_for_lack_of_pages(transaction.left_for_lack_of_pages)
         return [_Saved(each, here[each.claimed[0].item.run_id] if each.claimed else None) for each in answers]

@@ -18,7 +18,7 @@ from crawlerd.site.durable import NOTIFY, VISIT, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
-from crawlerd.site.postgres import datasets, frontier, removal, results
+from crawlerd.site.postgres import captures, datasets, frontier, removal, results
 from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.report.result import INTERRUPTIONS, MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.report.tally import Tally
@@ -167,6 +167,7 @@ def start_once(db: Queryable, plan: Plan, by: str) -> None:
     """Starts a run within the caller's transaction, unless one has its id or is being started under it."""
     db.rows(SQL["lock_id"], {"id": plan.run_id})
     if not db.rows(SQL["exists"], {"id": plan.run_id}):
+        captures.free_run_id(db, plan.run_id)
         start(db, plan, by=by)
 
 

@@ -21,16 +21,16 @@ from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.frontier import Item
 from crawlerd.site.model.purpose import PURPOSES
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.postgres import captures, frontier, removal
+from crawlerd.site.postgres import captures, frontier, removal, results
 from crawlerd.site.postgres.codec import read_jar, write_jar
 from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.report.tally import HostTally
 from crawlerd.site.run.visit import Finding, already_checked, put_back, skipped, unfetched
 
-SQL = Statements(__file__, captures.SQL)
+SQL = Statements(__file__)
 # One round trip, since the run's row is locked meanwhile. It returns the leases that are still held.
 _WRITE = (
-    f"WITH items AS ({frontier.SQL['write']}), results AS ({SQL['add_results']}), "
+    f"WITH items AS ({frontier.SQL['write']}), results AS ({results.SQL['add']}), "
     f"runs AS ({SQL['write_runs']}) {queue.SQL['hold']}"
 )
 _SKIPS_PER_CLAIM = 200
@@ -198,7 +198,7 @@ class SaveAndClaim:
         self._items.append(frontier.item_row(item, done=True))
         if finding.is_recorded:
             run.budget.tally.places += 1
-            self._results.append(captures.result_row(run.plan, finding, run.budget.tally.places))
+            self._results.append(results.new_row(run.plan, finding, run.budget.tally.places))
 
     def _claim(self, picked: Sequence[Candidate]) -> None:
         """Admits the candidates that their runs still want, now that the findings are counted."""

@@ -7,7 +7,8 @@ from crawlerd.ids import fingerprint
 from crawlerd.net.errors import Forbidden, NetError, UnknownHost
 from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config, host_policy
-from crawlerd.site.fetch.http import FetchState, Reply, Requester
+from crawlerd.site.fetch.http import FetchState, Requester
+from crawlerd.site.fetch.reply import Reply
 from crawlerd.site.fetch.robots_cache import FAILURE_SECONDS, RobotsAnswer, RobotsCache
 from crawlerd.site.formats.robots import product_token
 from crawlerd.site.formats.urls import InvalidUrl, registrable_domain

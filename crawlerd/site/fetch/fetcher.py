@@ -4,28 +4,39 @@ import logging
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
+from crawlerd.errors import without_traceback
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Forbidden, NetError, PrivateAddress
 from crawlerd.net.target import REDIRECTS, RequestTarget
 from crawlerd.site.config import Config
-from crawlerd.site.fetch import replies, revalidation
+from crawlerd.site.fetch import reading, revalidation
 from crawlerd.site.fetch.access import AccessCheck, Refused
 from crawlerd.site.fetch.cookies import CookieJars, with_cookies
-from crawlerd.site.fetch.http import FetchState, Reply, Requester, is_wanted
+from crawlerd.site.fetch.http import FetchState, Requester, is_wanted
 from crawlerd.site.fetch.pace import Limiter, Postponed
+from crawlerd.site.fetch.reply import Reply
 from crawlerd.site.fetch.request import CrawlMetrics, Earlier, FetchRequest, FetchResult, Outcome, Progress
 from crawlerd.site.fetch.robots_cache import RobotsCache
 from crawlerd.site.formats.media import status_text
 from crawlerd.site.formats.robots import Robots
 from crawlerd.site.formats.urls import InvalidUrl, normalize_resolved, normalize_url
 from crawlerd.site.model.causes import FIXED_REASONS, Cause
-from crawlerd.site.model.document import Document, document_of
+from crawlerd.site.model.document import Document
 from crawlerd.site.model.purpose import SITEMAP
-from crawlerd.site.model.records import Capture, Hop, Page
+from crawlerd.site.model.records import Hop
 from crawlerd.site.parse.html import HtmlLinkExtractor, LinkExtractor
 from crawlerd.site.store import Store
+
+
+class Download(NamedTuple):
+    """A fetch that needs the network no more."""
+
+    read: Callable[[], FetchResult]
+    """Parses the reply, if there was one."""
+    size: int = 0
 
 
 class Fetcher:
@@ -76,69 +87,71 @@ class Fetcher:
         return answer.robots if answer else None
 
     def fetch(self, request: FetchRequest | str) -> FetchResult:
-        request = FetchRequest(request) if isinstance(request, str) else request
+        return self.download(FetchRequest(request) if isinstance(request, str) else request).read()
+
+    def download(self, request: FetchRequest) -> Download:
+        """The first half of `fetch`, for a caller that reads many replies in a row."""
         state = FetchState(
             request, request.progress or Progress(request.url), request.limiter or self.limiter
         )
-        return self._run(state)
-
-    def _run(self, state: FetchState) -> FetchResult:
-        """Runs the fetch, and turns each expected exception into a result."""
-        request = state.request
         try:
             if request.progress is None:
                 state.progress.url = normalize_url(request.url)
-            result = self._follow_redirects(state)
-        except Postponed as postponed:
-            document = self._empty_document(state, "")
+            return self._follow_redirects(state)
+        except (Postponed, Refused, NetError, InvalidUrl) as error:
+            result = self._result_without_reply(state, error)
+            return Download(lambda: result)
+
+    def _result_without_reply(self, state: FetchState, error: Exception) -> FetchResult:
+        if isinstance(error, Postponed):
             return FetchResult(
-                document,
+                self._document(state, 0, ""),
                 Outcome.POSTPONED,
                 progress=state.progress,
-                wait=postponed.wait,
-                next_site=postponed.site,
+                wait=error.wait,
+                next_site=error.site,
             )
-        except Refused as refusal:
-            return self._skipped(state, FIXED_REASONS[refusal.cause], refusal.cause, refusal.error)
-        except Forbidden as error:
+        if isinstance(error, Refused):
+            return self._skipped(state, FIXED_REASONS[error.cause], error.cause, error.error)
+        if isinstance(error, Forbidden):
             cause = Cause.PRIVATE_ADDRESS if isinstance(error, PrivateAddress) else Cause.DENIED_HOST
             return self._skipped(state, str(error), cause, error)
-        except NetError as error:
-            document = self._empty_document(state, status_text(0))
+        document = self._document(state, 0, status_text(0))
+        if isinstance(error, NetError):
             return FetchResult(
                 document, Outcome.FAILED, str(error), error, error.retryable, cause=Cause.NETWORK
             )
-        except InvalidUrl as error:
-            document = self._empty_document(state, status_text(0))
-            return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
-        result.sitemaps = state.progress.sitemaps or []
-        return result
+        return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
 
-    def _follow_redirects(self, state: FetchState) -> FetchResult:
+    def _follow_redirects(self, state: FetchState) -> Download:
         progress, seconds = state.progress, 0.0
+        max_redirects = max(self.config.max_redirects, state.request.max_redirects)
         while True:
             raw_url = progress.location or progress.url
             self._access.check(state, target := RequestTarget.split(raw_url))
             earlier = self._find_earlier(state)
             reply, sent = self._send(state, target, earlier)
-            seconds += reply.seconds
-            capture = self._capture(state, reply.status, status_text(reply.status), seconds)
-            if reply.status == 304 and sent.keys() & {"If-None-Match", "If-Modified-Since"}:
-                return _not_modified(state.request, capture, earlier)
+            seconds += state.seconds
+            document = self._document(state, reply.status, status_text(reply.status), seconds)
             try:
-                may_redirect = len(progress.chain) < max(
-                    self.config.max_redirects, state.request.max_redirects
-                )
-                url = reply.redirect_from(raw_url) if may_redirect else None
+                url = reply.redirect_from(raw_url) if len(progress.chain) < max_redirects else None
             except InvalidUrl as error:
-                document = _document(state.request, capture)
-                return FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
+                return Download(
+                    partial(
+                        FetchResult,
+                        document,
+                        Outcome.FAILED,
+                        str(error),
+                        without_traceback(error),
+                        cause=Cause.BAD_URL,
+                    )
+                )
             if url is None:
-                result = self._result_of_reply(state.request, replies.with_head(capture, reply), reply)
-                result.document.cookie_variant = revalidation.cookie_variant(result.document.headers, sent)
-                return _with_change(result, earlier)
+                return Download(
+                    partial(self._read, state, document, reply, sent, earlier), len(reply.body or b"")
+                )
             progress.chain.append(progress.url)
-            progress.hops.append(Hop(progress.url, reply.status, replies.kept_headers(reply.headers)))
+            progress.hops.append(Hop(progress.url, reply.status, reading.kept_headers(reply.headers)))
             progress.url, progress.location = normalize_resolved(url), url
 
     def _find_earlier(self, state: FetchState) -> Earlier | None:
@@ -169,46 +182,61 @@ class Fetcher:
         jars.receive(target, reply.headers.get_all("Set-Cookie"), private=private)
         return reply, headers
 
-    def _result_of_reply(self, request: FetchRequest, capture: Capture, reply: Reply) -> FetchResult:
+    def _read(
+        self,
+        state: FetchState,
+        document: Document,
+        reply: Reply,
+        sent: dict[str, str],
+        earlier: Earlier | None,
+    ) -> FetchResult:
+        if reply.status == 304 and sent.keys() & {"If-None-Match", "If-Modified-Since"}:
+            result = _not_modified(state.request, document, earlier)
+        else:
+            reading.add_head(document, reply)
+            document.cookie_variant = revalidation.cookie_variant(document.headers, sent)
+            result = _with_change(self._result_of_reply(state.request, document, reply), earlier)
+        result.sitemaps = state.progress.sitemaps or []
+        return result
+
+    def _result_of_reply(self, request: FetchRequest, document: Document, reply: Reply) -> FetchResult:
         if not reply.is_success:
-            reason = f"upstream returned {reply.status} {capture.status_text}"
-            document, retryable = (
-                _document(request, replace(capture, raw=reply.body)),
-                reply.is_worth_retrying,
+            document.raw, reason = reply.body, f"upstream returned {reply.status} {document.status_text}"
+            return FetchResult(
+                document, Outcome.FAILED, reason, None, reply.is_worth_retrying, cause=_cause_of(reply)
             )
-            return FetchResult(document, Outcome.FAILED, reason, None, retryable, cause=_cause_of(reply))
-        unwanted = f"content type {capture.content_type or '(none)'} is not retained"
         if reply.body is None:
-            return _filtered(_document(request, capture), unwanted, Cause.CONTENT_TYPE)
+            return _of_unwanted_type(document)
         if request.purpose is SITEMAP:
-            capture = replace(capture, raw=reply.body, size=len(reply.body), body_truncated=reply.truncated)
-            return FetchResult(_document(request, capture), Outcome.FETCHED)
-        capture, page = replies.read(
-            capture,
-            reply,
-            self.config.agent_name,
-            self._extractor if request.take_links else None,
-            request.reading,
+            document.raw, document.size, document.body_truncated = (
+                reply.body,
+                len(reply.body),
+                reply.is_truncated,
+            )
+            return FetchResult(document, Outcome.FETCHED)
+        body = reading.add_body(document, reply)
+        extractor = self._extractor if request.take_links else None
+        document.add_page(
+            reading.page_of(document, reply, body, self.config.agent_name, extractor, request.reading)
         )
-        document = _document(request, capture, page)
-        if not is_wanted(capture.content_type, request.purpose, self.config):
-            return _filtered(document.without_bodies(), unwanted, Cause.CONTENT_TYPE)
-        if self.config.skip_noindex and request.purpose.is_page:
-            if page.noindex:
-                return _filtered(document, "the page is marked noindex", Cause.NOINDEX)
-            if page.noai:
-                return _filtered(document, "the page is marked noai", Cause.NOINDEX)
+        if not is_wanted(reply.content_type, request.purpose, self.config):
+            return _of_unwanted_type(document.without_bodies())
+        if self.config.skip_noindex and request.purpose.is_page and (document.noindex or document.noai):
+            mark = "noindex" if document.noindex else "noai"
+            return _filtered(document, f"the page is marked {mark}", Cause.NOINDEX)
         return FetchResult(document, Outcome.FETCHED, is_broken_off=reply.is_broken_off)
 
-    def _capture(self, state: FetchState, status: int, text: str, seconds: float = 0) -> Capture:
+    def _document(self, state: FetchState, status: int, text: str, seconds: float = 0) -> Document:
         progress = state.progress
-        return Capture(
+        return Document(
             url=progress.url,
             requested_url=progress.chain[0] if progress.chain else progress.url,
             redirect_chain=list(progress.chain),
             hops=list(progress.hops),
             status=status,
             status_text=text,
+            depth=state.request.depth,
+            source_hint=state.request.source_hint,
             attempt=progress.retries + 1,
             user_agent=self.config.user_agent,
             fetched_at=self._clock(),
@@ -216,11 +244,8 @@ class Fetcher:
             private=progress.private,
         )
 
-    def _empty_document(self, state: FetchState, text: str) -> Document:
-        return _document(state.request, self._capture(state, 0, text))
-
     def _skipped(self, state: FetchState, reason: str, cause: Cause, error: Exception | None) -> FetchResult:
-        return FetchResult(self._empty_document(state, reason), Outcome.SKIPPED, reason, error, cause=cause)
+        return FetchResult(self._document(state, 0, reason), Outcome.SKIPPED, reason, error, cause=cause)
 
 
 def _jars_of(state: FetchState) -> CookieJars:
@@ -238,16 +263,17 @@ def _overridden(headers: dict[str, str], by: dict[str, str]) -> dict[str, str]:
     return kept | by
 
 
-def _document(request: FetchRequest, capture: Capture, page: Page | None = None) -> Document:
-    return document_of(capture, page or Page(), request.depth, request.source_hint)
-
-
 def _cause_of(reply: Reply) -> Cause:
     if reply.status in (404, 410):
         return Cause.GONE
     if reply.status in REDIRECTS and reply.headers.get("Location"):
         return Cause.REDIRECT_LOOP
     return Cause.STATUS
+
+
+def _of_unwanted_type(document: Document) -> FetchResult:
+    reason = f"content type {document.content_type or '(none)'} is not retained"
+    return _filtered(document, reason, Cause.CONTENT_TYPE)
 
 
 def _filtered(document: Document, reason: str, cause: Cause) -> FetchResult:
@@ -266,21 +292,19 @@ def _with_change(result: FetchResult, earlier: Earlier | None) -> FetchResult:
     return result
 
 
-def _not_modified(request: FetchRequest, capture: Capture, earlier: Earlier | None) -> FetchResult:
-    if earlier is None or capture.private or earlier.document.private:
-        document = _document(
-            request, replace(capture, etag=request.etag, last_modified=request.if_modified_since)
-        )
-        earlier = None
+def _not_modified(request: FetchRequest, answer: Document, earlier: Earlier | None) -> FetchResult:
+    if earlier is None or answer.private or earlier.document.private:
+        document, earlier = answer, None
+        document.etag, document.last_modified = request.etag, request.if_modified_since
     else:
         document = replace(
             earlier.document,
-            requested_url=capture.requested_url,
-            redirect_chain=capture.redirect_chain,
-            hops=capture.hops,
-            status=capture.status,
-            status_text=capture.status_text,
-            elapsed_ms=capture.elapsed_ms,
+            requested_url=answer.requested_url,
+            redirect_chain=answer.redirect_chain,
+            hops=answer.hops,
+            status=answer.status,
+            status_text=answer.status_text,
+            elapsed_ms=answer.elapsed_ms,
             depth=request.depth,
             source_hint=request.source_hint,
         )

@@ -2,21 +2,20 @@
 
 import logging
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from crawlerd.backoff import backoff
 from crawlerd.net.client import Client
-from crawlerd.net.errors import Forbidden, NetError
-from crawlerd.net.head import Headers
+from crawlerd.net.errors import NetError
 from crawlerd.net.response import Response
-from crawlerd.net.retry import LONGEST_PAUSE, retry_after
-from crawlerd.net.target import REDIRECTS, RequestTarget, redirect_url
+from crawlerd.net.retry import retry_after
+from crawlerd.net.target import RequestTarget
 from crawlerd.site.config import Config
-from crawlerd.site.fetch.body import Body, declared_type, read_body
 from crawlerd.site.fetch.pace import Limiter
+from crawlerd.site.fetch.reply import Reply, with_body, without_body
 from crawlerd.site.fetch.request import CrawlMetrics, FetchRequest, Progress
 from crawlerd.site.formats.media import is_html, is_retryable_status, status_text
-from crawlerd.site.formats.urls import InvalidUrl, normalize_resolved, registrable_domain
+from crawlerd.site.formats.urls import registrable_domain
 from crawlerd.site.model.purpose import ROBOTS, Bodies, Purpose
 
 _ACCEPT = (
@@ -24,47 +23,15 @@ _ACCEPT = (
 )
 
 
-class FetchState(NamedTuple):
+@dataclass(slots=True)
+class FetchState:
     """A fetch that is under way."""
 
     request: FetchRequest
     progress: Progress
     limiter: Limiter
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: Headers
-    body: bytes | None
-    """None unless the status is 2xx and the content type is one to keep."""
-    truncated: bool
-    seconds: float
-    content_type: str = ""
-    """From the Content-Type header, or else sniffed from the body."""
-    is_broken_off: bool = False
-    """The body was truncated by a network or decoding error, and not by the size limit."""
-
-    @property
-    def is_success(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def is_worth_retrying(self) -> bool:
-        return (
-            is_retryable_status(self.status) and retry_after(self.headers.get("Retry-After")) <= LONGEST_PAUSE
-        )
-
-    def redirect_from(self, url: str) -> str | None:
-        """Returns the redirect's absolute URL, not normalised. Raises InvalidUrl if it cannot be fetched."""
-        locations = self.headers.get_all("Location") if self.status in REDIRECTS else []
-        if not (location := next(filter(None, locations), None)):
-            return None
-        try:
-            normalize_resolved(joined := redirect_url(url, location))
-        except (Forbidden, InvalidUrl) as error:
-            raise InvalidUrl(f"unusable redirect: {error}") from None
-        target = RequestTarget.split(joined)
-        return target.origin + target.path
+    seconds: float = 0.0
+    """How long the last request for the URL took."""
 
 
 def standard_headers(user_agent: str) -> dict[str, str]:
@@ -124,31 +91,24 @@ class Requester:
                     report.latency = time.monotonic() - started
                     if is_retryable_status(response.status):
                         report.retry_after = retry_after(response.headers.get("Retry-After"))
-                    body = self._body(state, response, purpose)
-                reply = Reply(
-                    response.status,
-                    response.headers,
-                    body.content,
-                    body.is_over_limit or body.is_broken_off,
-                    time.monotonic() - started,
-                    body.content_type,
-                    body.is_broken_off,
-                )
+                    reply = self._read(state, response, purpose)
+                if purpose is not ROBOTS:
+                    state.seconds = time.monotonic() - started
                 outcome = _metric_label(purpose, reply)
                 return reply
             finally:
                 self._metrics.request(outcome, time.monotonic() - started)
 
-    def _body(self, state: FetchState, response: Response, purpose: Purpose) -> Body:
+    def _read(self, state: FetchState, response: Response, purpose: Purpose) -> Reply:
         is_wanted_error = (
             state.request.keeps_error_body and purpose is not ROBOTS and 400 <= response.status < 500
         )
         if not 200 <= response.status < 300 and not is_wanted_error:
-            return Body(declared_type(response))
+            return without_body(response)
         config = self._config
         is_last_try = state.progress.retries >= config.max_retries
         needs_links = purpose.is_page and state.request.take_links
-        return read_body(
+        return with_body(
             response,
             purpose.byte_limit or config.max_response_bytes,
             lambda content_type: (

@@ -103,13 +103,17 @@ def detect(raw: bytes, header_charset: str, *, is_html: bool) -> str:
     return "utf-8"
 
 
-def to_utf8(raw: bytes, charset: str) -> bytes:
-    if charset == "utf-8" and _is_utf8(raw):
-        return raw.removeprefix(codecs.BOM_UTF8)
+def to_text(raw: bytes, charset: str) -> str:
     encoding = (
         webencodings.Encoding(charset, _BROWSER_CODECS[charset]) if charset in _BROWSER_CODECS else charset
     )
-    return str(webencodings.decode(raw, encoding)[0]).encode("utf-8", "replace")
+    return str(webencodings.decode(raw, encoding)[0])
+
+
+def to_utf8(raw: bytes, charset: str) -> bytes:
+    if charset == "utf-8" and _is_utf8(raw):
+        return raw.removeprefix(codecs.BOM_UTF8)
+    return to_text(raw, charset).encode("utf-8", "replace")
 
 
 def _is_utf8(raw: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from functools import cache, lru_cache
-from threading import Lock
 
 import ada_url
 from publicsuffixlist import PublicSuffixList
@@ -29,7 +28,6 @@ _UNRESERVED = re.compile("[A-Za-z0-9._~-]")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _ABSOLUTE = re.compile(r"https?://[^/\\?#]", re.IGNORECASE)
 _MAX_HOST_BYTES = 253
-_suffixes_lock = Lock()  # parsing the Public Suffix List takes 0.1 s, so only one thread does it
 
 
 class InvalidUrl(CrawlerdError, ValueError):
@@ -117,7 +115,9 @@ def _identifies_a_visitor(pair: str) -> bool:
 
 @cache
 def _suffixes() -> PublicSuffixList:
-    return PublicSuffixList()
+    return PublicSuffixList(
+        accept_encoded_idn=False
+    )  # Encoding every rule would take nine tenths of the time.
 
 
 @lru_cache(maxsize=8192)
@@ -135,9 +135,8 @@ def registrable_domain(host: str) -> str:
         return name.lower()
     if literal_address(name):
         return name.strip("[]")
-    with _suffixes_lock:
-        suffixes = _suffixes()
-    return str(suffixes.privatesuffix(name) or name)
+    domain = _suffixes().privatesuffix(ada_url.idna_to_unicode(name))
+    return ".".join(name.split(".")[-1 - domain.count(".") :]) if domain else name
 
 
 def site_of(url: str) -> str:

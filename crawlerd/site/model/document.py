@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from crawlerd.ids import fingerprint
 from crawlerd.site.formats import charsets
-from crawlerd.site.model.records import Capture, Hop, Link, Page
-from crawlerd.site.model.via import Source, Via
+from crawlerd.site.model.records import Hop, Link, Page
+from crawlerd.site.model.via import Source
 from crawlerd.text import format_time
 
 Change = Literal["new", "changed", "unchanged", "removed"]
@@ -116,7 +116,7 @@ class Document:
     @property
     def is_requisite(self) -> bool:
         """True if it was fetched because a page needs it, and not as a page."""
-        return Via.from_hint(self.source_hint, self.depth).source == Source.REQUISITE
+        return self.source_hint.partition(":")[0] == Source.REQUISITE
 
     @property
     def body(self) -> bytes | None:
@@ -126,7 +126,11 @@ class Document:
     @property
     def text(self) -> str:
         """Empty for a binary document, or one without its body."""
-        return (self.body or b"").decode() if self.charset else ""
+        return charsets.to_text(self.raw, self.charset) if self.raw and self.charset else ""
+
+    def add_page(self, page: Page) -> None:
+        for name, value in vars(page).items():
+            setattr(self, name, value)
 
     def without_bodies(self) -> "Document":
         return replace(self, raw=None, rendered=None, responses=[])
@@ -153,10 +157,6 @@ class Document:
             "fetched_at": format_time(self.fetched_at, fraction=True),
             **{name: value for name, value in optional.items() if value},
         }
-
-
-def document_of(capture: Capture, page: Page, depth: int, source_hint: str) -> Document:
-    return Document(**vars(capture), **vars(page), depth=depth, source_hint=source_hint)
 
 
 def once_each() -> Callable[[Document], bool]:

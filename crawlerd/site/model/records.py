@@ -1,7 +1,6 @@
-"""The frozen records that a Document is built from."""
+"""The parts of a Document, and what a parser reads for one."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 
@@ -37,38 +36,9 @@ class Hop:
     headers: list[tuple[str, str]] = field(repr=False)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Capture:
-    """What a server answered. `Document` describes the fields."""
-
-    url: str
-    requested_url: str = ""
-    redirect_chain: list[str] = field(default_factory=list)
-    hops: list[Hop] = field(default_factory=list)
-    status: int = 0
-    status_text: str = ""
-    attempt: int = 1
-    user_agent: str = ""
-    fetched_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    elapsed_ms: int = 0
-    private: bool = False
-    cookie_variant: str = ""
-    content_type: str = ""
-    charset: str = ""
-    content_length: int = -1
-    headers: list[tuple[str, str]] = field(default_factory=list, repr=False)
-    etag: str = ""
-    last_modified: datetime | None = None
-    raw: bytes | None = field(default=None, repr=False)
-    size: int = 0
-    content_hash: str = ""
-    raw_hash: str = ""
-    body_truncated: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Page:
-    """The metadata and links that were read from a capture. `Document` describes the fields."""
+    """The metadata and links that were read from a body. `Document` describes the fields."""
 
     links: list[Link] | None = None
     links_capped: bool = False

@@ -1,8 +1,8 @@
 """How a URL was found. `source_hint` is this record as text."""
 
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 
 class Source(StrEnum):
@@ -25,8 +25,7 @@ class Source(StrEnum):
 _SOURCES = {each.value: each for each in Source}
 
 
-@dataclass(frozen=True, slots=True)
-class Via:
+class Via(NamedTuple):
     source: Source
     depth: int = 0
     """The number of links from a seed. For a sitemap or a requisite, how deeply it is nested in others."""
@@ -34,6 +33,7 @@ class Via:
     """The page that links to the URL."""
 
     @classmethod
+    @lru_cache(maxsize=256)  # One fetch asks for its item's record several times.
     def from_hint(cls, hint: str, depth: int) -> Self:
         name, _, referrer = hint.partition(":")
         return cls(_SOURCES.get(name, Source.UNKNOWN), depth, referrer)

@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 from crawlerd.errors import ConfigError, CrawlerdError
-from crawlerd.output_file import is_replaced, open_output
+from crawlerd.output_file import is_replaced, is_stream, open_output
 from crawlerd.site.content.converter import PROCESSES
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.crawl_options import CrawlOptions
@@ -54,6 +54,7 @@ class _File:
         self._path = path
         self._format = form
         self._file: BinaryIO | BufferedIOBase
+        self._is_stream = False
         self.notes: Counter[str] = Counter()
         self.instead: str | None = None
         """The name that the finished file gets in place of its own."""
@@ -62,6 +63,7 @@ class _File:
     def opened(self) -> Iterator[None]:
         with ExitStack() as stack:
             self._file = stack.enter_context(open_output(self._path, lambda: self.instead))
+            self._is_stream = is_stream(self._path)
             if self._path.lower().endswith(".gz") and not is_archive(self._path):
                 self._file = stack.enter_context(gzip.GzipFile("", "wb", 6, self._file))
             self._append(self._format.head())
@@ -73,7 +75,8 @@ class _File:
 
     def _append(self, data: bytes) -> None:
         self._file.write(data)
-        self._file.flush()
+        if self._is_stream:
+            self._file.flush()
 
 
 class Writer:

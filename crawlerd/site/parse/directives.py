@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 from crawlerd.site.model.records import Page
 
@@ -35,12 +34,7 @@ def directives(values: Iterable[str], agent: str) -> set[str]:
     return found
 
 
-def with_directives(page: Page, words: set[str]) -> Page:
-    if not words:
-        return page
-    return replace(
-        page,
-        noindex=page.noindex or "noindex" in words,
-        nofollow=page.nofollow or "nofollow" in words,
-        noai=page.noai or "noai" in words,
-    )
+def add_directives(page: Page, words: set[str]) -> None:
+    page.noindex |= "noindex" in words
+    page.nofollow |= "nofollow" in words
+    page.noai |= "noai" in words

@@ -16,28 +16,27 @@ def looks_empty(tree: LexborHTMLParser) -> bool:
     """Menus and footers do not count, since the shell of an application often has them."""
     if tree.body is None:
         return False
+    characters = _count_text(tree.body, _MIN_CHARACTERS_WITH_EMPTY_MOUNT_POINT)
+    if not _MIN_CHARACTERS <= characters < _MIN_CHARACTERS_WITH_EMPTY_MOUNT_POINT:
+        return characters < _MIN_CHARACTERS
     mount_point = tree.css_first(_MOUNT_POINTS)
-    if mount_point and not _has_text(mount_point, _MIN_CHARACTERS):
-        return not _has_text(tree.body, _MIN_CHARACTERS_WITH_EMPTY_MOUNT_POINT)
-    return not _has_text(tree.body, _MIN_CHARACTERS)
+    return mount_point is not None and _count_text(mount_point, _MIN_CHARACTERS) < _MIN_CHARACTERS
 
 
-def _has_text(root: LexborNode, characters: int) -> bool:
-    """True if the subtree has this much text outside boilerplate, or too many nodes to check."""
-    stack = [root.child]
+def _count_text(root: LexborNode, enough: int) -> int:
+    """Counts the characters outside boilerplate until there are enough. Very many nodes count as enough."""
+    stack, characters = [root.child], 0
     for _ in range(_MAX_NODES):
-        if not stack:
-            return False
+        if not stack or characters >= enough:
+            return characters
         if (node := stack.pop()) is None:
             continue
         stack.append(node.next)
         if node.is_text_node:
-            characters -= len((node.text_content or "").strip())
-            if characters <= 0:
-                return True
+            characters += len((node.text_content or "").strip())
         elif node.is_element_node and not _is_boilerplate(node):
             stack.append(node.child)
-    return True
+    return enough
 
 
 def _is_boilerplate(element: LexborNode) -> bool:

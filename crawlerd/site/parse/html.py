@@ -1,6 +1,5 @@
 """Reads an HTML page: parses it within the limits, and applies this package's rules to the tree."""
 
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Protocol
@@ -9,9 +8,9 @@ from selectolax.lexbor import LexborHTMLParser
 
 from crawlerd.site.formats.urls import site_of
 from crawlerd.site.model.records import Link, Page, Reading
-from crawlerd.site.parse.directives import with_directives
+from crawlerd.site.parse.directives import add_directives
 from crawlerd.site.parse.emptiness import looks_empty
-from crawlerd.site.parse.extras import with_extras
+from crawlerd.site.parse.extras import add_extras
 from crawlerd.site.parse.links import links_of, resolver_for
 from crawlerd.site.parse.metadata import Metadata, language_of, title_of
 from crawlerd.site.parse.resolver import Resolver
@@ -53,11 +52,11 @@ def describe(
     built_in = extractor if isinstance(extractor, HtmlLinkExtractor) and is_built_in else None
     # A selector can take any amount of time, so it runs only in a helper process.
     use = partial(_describe, url, agent, built_in, reading, charset)
-    page, has_noscript = read(body, content_type, use, always_apart=bool(reading.expect))
+    page, may_refresh_in_noscript = read(body, content_type, use, always_apart=bool(reading.expect))
     if extractor and not is_built_in:
-        page = replace(page, links=extractor.extract(body.decode(), url))
-    if page.refresh_url and has_noscript and not _only_redirects(page, url):
-        page = replace(page, refresh_url=_refresh_with_scripts(body, content_type, url, charset))
+        page.links = extractor.extract(body.decode(), url)
+    if may_refresh_in_noscript and not _only_redirects(page, url):
+        page.refresh_url = _refresh_with_scripts(body, content_type, url, charset)
     return page
 
 
@@ -69,7 +68,7 @@ def _describe(
     charset: str,
     parsed: ParsedPage,
 ) -> tuple[Page, bool]:
-    """Also returns whether the page has a `<noscript>`."""
+    """Also returns whether the page has both a refresh and a `<noscript>`."""
     tree, is_cut = parsed
     base = next((node for node in tree.tags("base") if "href" in node.attributes), None)
     resolve = resolver_for(base, url, charset)
@@ -87,12 +86,11 @@ def _describe(
         json_ld=metadata.json_ld,
         refresh_url=metadata.refresh_url,
     )
-    page = with_extras(page, tree, resolve.base, resolve, reading)
-    if resolve.is_spent:
-        page = replace(page, references_capped=True)
-    if metadata.has_script and looks_empty(tree):
-        page = replace(page, needs_javascript=True)
-    return with_directives(page, metadata.directives), bool(tree.tags("noscript"))
+    add_extras(page, tree, resolve.base, resolve, reading)
+    add_directives(page, metadata.directives)
+    page.references_capped |= resolve.is_spent
+    page.needs_javascript = metadata.has_script and looks_empty(tree)
+    return page, bool(page.refresh_url and tree.tags("noscript"))
 
 
 def _links(

@@ -24,10 +24,15 @@ def resolver_for(base: LexborNode | None, url: str, charset: str) -> Resolver:
 
 def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofollow: bool) -> Iterator[Link]:
     seen = {""}
+    repeats: set[str] = set()
+    """References that lead to a link in `seen`. Most of a large page's anchors differ only in their fragment."""
     authority = url.split("/", 3)[2]
     own_prefixes = (f"http://{authority}/", f"https://{authority}/")
     for node, attributes, reference in _candidates(tree):
+        if (reference := reference.partition("#")[0]) in repeats:
+            continue
         if (link := resolve(reference)) in seen:
+            repeats.add(reference)
             continue
         rel, nofollow = "", False
         if "rel" in attributes:

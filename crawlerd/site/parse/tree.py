@@ -35,13 +35,14 @@ def read(utf8: bytes, content_type: str, use: Callable[[ParsedPage], T], *, alwa
     A page that may be costly is parsed and used in a helper process, as is any page with `always_apart`.
     """
     markup = as_html(utf8, content_type)
-    if always_apart or cost.may_be_costly(markup):
-        limits = Limits(_SECONDS_TO_USE, cost.allowed_memory_bytes(len(markup)) + _BYTES_TO_USE)
-        try:
-            return _helpers.run(partial(parse_and_use, markup, use), limits)
-        except (CallFailed, OSError):
-            if always_apart and fitting_start(markup) == markup:
-                raise
+    if not always_apart and not cost.may_be_costly(markup):
+        return use(ParsedPage(_build_tree(markup, scripting=False), is_cut=False))
+    limits = Limits(_SECONDS_TO_USE, cost.allowed_memory_bytes(len(markup)) + _BYTES_TO_USE)
+    try:
+        return _helpers.run(partial(parse_and_use, markup, use), limits)
+    except (CallFailed, OSError):
+        if always_apart and fitting_start(markup) == markup:
+            raise
     return use(parse(utf8, content_type))
 
 

@@ -1,26 +1,24 @@
-"""Stores what a run has fetched. Nothing here is changed afterwards."""
+"""Captures: documents as they were fetched. One stays while its run does, or a dataset or a URL points at it."""
 
+import secrets
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from crawlerd import blobs
-from crawlerd.blobs import Packed, Reference
+from crawlerd.blobs import Blobs, Packed, Reference
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.ids import fingerprint
 from crawlerd.site.fetch.request import Earlier, LoadedResource, Outcome
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.postgres import store
-from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row
-from crawlerd.site.report import link_check
-from crawlerd.site.report.tally import explain
-from crawlerd.site.run.run_budget import is_inconclusive
+from crawlerd.site.postgres.codec import Capture, blob_of, capture_of, fill_from_blob, read_document
 from crawlerd.site.run.visit import Finding
 from crawlerd.site.store import document_id
 
-SQL = Statements(__file__, store.SQL)
+SQL = Statements(__file__)
+LONGEST_RETENTION = 100 * 365 * 86400.0
 _SHORTEST_RETENTION_FOR_OUTPUT = 24 * 3600.0
 
 
@@ -30,7 +28,7 @@ class NewCapture(NamedTuple):
     run_id: str
     key: str
     dataset: str
-    row: DocumentRow
+    row: Capture
     body: Reference | None
     retention: float
     sharing: Literal["replace", "renew", "none"]
@@ -72,7 +70,7 @@ def prepare(plan: Plan, finding: Finding, prepare_blob: Callable[[bytes], Packed
         plan.run_id,
         finding.item.key,
         plan.options.name,
-        document_row(document, body.hash if body else None),
+        capture_of(document, body.hash if body else None),
         body,
         retention,
         sharing,
@@ -82,7 +80,7 @@ def prepare(plan: Plan, finding: Finding, prepare_blob: Callable[[bytes], Packed
 
 
 def _retention(plan: Plan) -> float:
-    retention = min(plan.config.retention, store.LONGEST_RETENTION)
+    retention = min(plan.config.retention, LONGEST_RETENTION)
     if plan.needs_body:
         # A command's output is written from the store, so bodies must last until it is complete.
         return max(retention, _SHORTEST_RETENTION_FOR_OUTPUT)
@@ -103,7 +101,7 @@ def _response(
     url = response.document.requested_url
     key = asset_key(url) if response.is_shared else fingerprint("response", page_key, url)
     packed = prepare_blob(response.document.raw or b"")
-    row = document_row(replace(response.document, id=document_id(response.document.url)), packed.hash)
+    row = capture_of(replace(response.document, id=document_id(response.document.url)), packed.hash)
     body = Reference(packed.hash, packed, _holds(plan), retention)
     return NewCapture(plan.run_id, key, plan.options.name, row, body, retention, "none", loaded_by=page_key)
 
@@ -134,13 +132,15 @@ def save(db: Queryable, captures: Sequence[NewCapture]) -> list[NewCapture]:
     whole: list[NewCapture] = []
     unsaved = []
     for capture in captures:
-        if any(part.row.blob in missing for part in capture.parts):
+        if missing and any(part.row.blob in missing for part in capture.parts):
             unsaved.append(capture)
         else:
             whole += capture.parts
+    rows = db.rows(SQL["save"], _parameters(whole)) if whole else []
     # Two pages may bring the same script. The second capture is then dropped, and so is its hold.
-    unused_holds = _holds_taken(captures, missing) - _insert(db, whole)
+    unused_holds = _holds_taken(captures, missing) - Counter(row.held for row in rows if row.held)
     blobs.release(db, unused_holds.elements())
+    release(db, [(row.run_id, row.capture_key) for row in rows if row.capture_key])
     return unsaved
 
 
@@ -153,66 +153,51 @@ def _holds_taken(captures: Sequence[NewCapture], missing: Collection[bytes]) -> 
     return holds
 
 
-def _insert(db: Queryable, captures: Sequence[NewCapture]) -> Counter[bytes]:
-    """Returns the blobs that the new rows hold."""
-    if not captures:
-        return Counter()
-    parameters = store.parameters([each.row for each in captures], map(_columns, captures))
-    return Counter(row.blob for row in db.rows(SQL["save_captures"], parameters))
-
-
-def _columns(capture: NewCapture) -> dict[str, object]:
-    return {
-        "run_id": capture.run_id,
-        "key": capture.key,
-        "retention": capture.retention,
-        "sharing": capture.sharing,
-        "is_held": bool(capture.dataset),
-        "compared_run": capture.compared_run,
-        "loaded_by": capture.loaded_by,
-    }
-
-
-def result_row(plan: Plan, finding: Finding, place: int) -> dict[str, object]:
-    """Returns a parameter of the statement `add_results`."""
-    item, result, document = finding.item, finding.result, finding.result.document
-    report = None
-    if plan.single or not finding.document:
-        more: dict[str, object] = {
-            "cause": explain(result),
-            "code": result.cause.value,
-            "error": result.error is not None,
+def _parameters(captures: Sequence[NewCapture]) -> dict[str, object]:
+    short_columns = [
+        {
+            "id": each.row.id,
+            "url": each.row.url,
+            "content_hash": each.row.content_hash,
+            "size": each.row.size,
+            "fetched_at": each.row.fetched_at,
+            "run_id": each.run_id,
+            "key": each.key,
+            "retention": each.retention,
+            "sharing": each.sharing,
+            "is_held": bool(each.dataset),
+            "compared_run": each.compared_run,
+            "loaded_by": each.loaded_by,
         }
-        if plan.options.check_links:
-            more |= {
-                "link": plan.link_state(item, result),
-                "ids": link_check.known_ids(document),
-                "references": link_check.references_of(document),
-            }
-        report = as_json(result.to_json() | more)
+        for each in captures
+    ]
     return {
-        "run_id": plan.run_id,
-        "place": place,
-        "key": item.key,
-        "kind": item.kind,
-        "requested_url": item.url,
-        "url": document.url,
-        "document_id": document.id or document_id(document.url),
-        "depth": item.depth,
-        "source_hint": item.source_hint,
-        "anchor": item.anchor,
-        "attempts": item.attempts,
-        "outcome": result.outcome.value,
-        "change": document.change if finding.document else None,
-        "size": document.size,
-        "inconclusive": is_inconclusive(finding),
-        "report": report,
+        "captures": as_json(short_columns),
+        "fields": [each.row.fields for each in captures],
+        "blobs": [each.row.blob for each in captures],
     }
 
 
-def delete_some(db: Queryable, run_ids: Sequence[str], limit: int) -> bool:
-    """Deletes a batch of the runs' results and captures. Returns whether there may be more."""
-    wanted = {"ids": list(run_ids), "limit": limit}
-    captures = db.rows(SQL["delete_captures"], wanted)
-    blobs.release(db, [row.held for row in captures if row.held])
-    return limit in (len(captures), len(db.rows(SQL["delete_results"], wanted)))
+def with_bodies(db: Queryable, captures: Sequence[Capture]) -> list[Document]:
+    bodies = Blobs(db).find([each.blob for each in captures if each.blob])
+    documents = [read_document(each) for each in captures]
+    for capture, document in zip(captures, documents, strict=True):
+        if capture.blob in bodies:
+            fill_from_blob(document, bodies[capture.blob])
+    return documents
+
+
+def release(db: Queryable, pointers: Iterable[tuple[str, str]]) -> None:
+    """Deletes the captures, given by run and key, that neither their run nor a dataset nor a document still has.
+
+    Call it in the transaction that has dropped one of those three.
+    """
+    if unique := sorted(set(pointers)):
+        given = {"run_ids": [run_id for run_id, _ in unique], "keys": [key for _, key in unique]}
+        db.rows(SQL["lock"], given)
+        blobs.release(db, [row.blob for row in db.rows(SQL["release"], given) if row.blob])
+
+
+def free_run_id(db: Queryable, run_id: str) -> None:
+    """Renames the captures that have outlived a deleted run, so that a new run can have its id."""
+    db.rows(SQL["rename_run"], {"old": run_id, "new": secrets.token_hex(16)})

@@ -2,6 +2,7 @@
 
 import dataclasses
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,11 +16,16 @@ from crawlerd.site.model.records import Hop, Link
 _COLUMNS = ("id", "url", "content_hash", "size", "fetched_at")
 _BODIES = ("raw", "rendered", "responses", "content", "content_error", "rows")
 _FIELDS = [each.name for each in dataclasses.fields(Document) if each.name not in (*_COLUMNS, *_BODIES)]
+_values_of = attrgetter(*_FIELDS)
+_MAY_BE_EMPTY = [
+    each.name for each in dataclasses.fields(Document) if each.name in _FIELDS and each.default in (None, -1)
+]
+"""Fields for which an empty value differs from the default. Other empty values are not stored."""
 _PROGRESS_FIELDS = [each.name for each in dataclasses.fields(Progress) if each.name != "jars"]
 
 
-class DocumentRow(NamedTuple):
-    """The columns that `document` and `capture` share. `blob` is None once the body has expired."""
+class Capture(NamedTuple):
+    """A document as it is stored. `blob` is None once the body has expired."""
 
     id: str
     url: str
@@ -30,18 +36,18 @@ class DocumentRow(NamedTuple):
     blob: bytes | None
 
 
-def document_row(document: Document, blob: bytes | None) -> DocumentRow:
-    fields = {name: value for name in _FIELDS if (value := getattr(document, name)) not in ("", False, None)}
-    fields["content_length"] = document.content_length
+def capture_of(document: Document, blob: bytes | None) -> Capture:
+    fields = {name: value for name, value in zip(_FIELDS, _values_of(document), strict=True) if value}
+    fields |= {name: value for name in _MAY_BE_EMPTY if (value := getattr(document, name)) is not None}
     if document.links:  # Links are stored as one list for each field of Link.
         fields["links"] = dict(zip(Link._fields, zip(*document.links, strict=True), strict=True))
     text = orjson.dumps(fields, default=tuple).decode()
-    return DocumentRow(
+    return Capture(
         document.id, document.url, document.content_hash, document.size, document.fetched_at, text, blob
     )
 
 
-def read_document(row: DocumentRow) -> Document:
+def read_document(row: Capture) -> Document:
     """Returns the document without its body."""
     fields = orjson.loads(row.fields)
     document = Document(

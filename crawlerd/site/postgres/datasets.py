@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from crawlerd import blobs
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
 from crawlerd.errors import CrawlerdError
 from crawlerd.ids import fingerprint
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.postgres import store
-from crawlerd.site.postgres.codec import DocumentRow
+from crawlerd.site.postgres import captures
+from crawlerd.site.postgres.codec import Capture
 from crawlerd.site.postgres.results import BYTES_PER_READ
 from crawlerd.text import format_time
 
@@ -38,11 +37,6 @@ class Dataset(NamedTuple):
             name: format_time(each) if isinstance(each, datetime) else each
             for name, each in self._asdict().items()
         }
-
-
-class PageId(NamedTuple):
-    dataset: str
-    id: str
 
 
 class Move(NamedTuple):
@@ -88,12 +82,8 @@ def listing(db: Queryable, name: str | None = None) -> list[Dataset]:
     return db.records(Dataset, SQL["list"], {"name": name})
 
 
-def read_rows(db: Queryable, wanted: Sequence[PageId]) -> list[DocumentRow | None]:
-    rows = db.rows(
-        SQL["read"], {"datasets": [each.dataset for each in wanted], "ids": [each.id for each in wanted]}
-    )
-    found = {PageId(row.dataset, row.id): store.row_of(row) for row in rows}
-    return [found.get(each) for each in wanted]
+def read_captures(db: Queryable, name: str, ids: Sequence[str]) -> list[Capture]:
+    return db.records(Capture, SQL["read"], {"name": name, "ids": list(ids)})
 
 
 def move(db: Queryable, name: str, run_id: str) -> None:
@@ -101,7 +91,7 @@ def move(db: Queryable, name: str, run_id: str) -> None:
     about = {"name": name, "id": run_id}
     if db.rows(SQL["lock_for_move"], about):
         for noted in db.rows(SQL["note_move"], about):
-            _delete_unused_captures(db, db.rows(SQL["move"], about | {"after": noted.after_place}))
+            captures.release(db, db.rows(SQL["move"], about | {"after": noted.after_place}))
 
 
 def moves_since(db: Queryable, name: str, run_id: str) -> list[Move] | None:
@@ -113,10 +103,12 @@ def moves_since(db: Queryable, name: str, run_id: str) -> list[Move] | None:
 def latest_documents(db: Queryable, name: str) -> Iterator[Document]:
     """Yields the dataset's last capture of each page, with its body."""
     after = _BEFORE_ALL_IDS
-    while rows := db.rows(
-        SQL["page"], {"name": name, "after": after, "limit": _PAGES_PER_READ, "bytes": BYTES_PER_READ}
+    while rows := db.records(
+        Capture,
+        SQL["page"],
+        {"name": name, "after": after, "limit": _PAGES_PER_READ, "bytes": BYTES_PER_READ},
     ):
-        yield from store.with_bodies(db, [store.row_of(row) for row in rows])
+        yield from captures.with_bodies(db, rows)
         after = rows[-1].id
     if not db.rows(SQL["exists"], {"name": name}):
         raise CrawlerdError(f"the dataset {name} was deleted while it was being read")
@@ -125,11 +117,6 @@ def latest_documents(db: Queryable, name: str) -> Iterator[Document]:
 def prune(db: Queryable, limit: int) -> bool:
     """Deletes a batch of the deleted datasets. Returns whether there may be more."""
     pages = db.rows(SQL["delete_pages"], {"limit": limit})
-    _delete_unused_captures(db, pages)
+    captures.release(db, pages)
     db.rows(SQL["delete_empty"])
     return len(pages) == limit
-
-
-def _delete_unused_captures(db: Queryable, pointers: Sequence[Any]) -> None:
-    unused = {"run_ids": [each.run_id for each in pointers], "keys": [each.capture_key for each in pointers]}
-    blobs.release(db, [row.blob for row in db.rows(SQL["delete_unused_captures"], unused) if row.blob])

@@ -30,9 +30,8 @@ LATERAL (SELECT content_hash, size, fetched_at, fields, blob FROM crawlerd.captu
          WHERE (run_id, key) = (page.run_id, page.capture_key) LIMIT 1) AS capture;
 
 -- name: read
-SELECT id::text, url, content_hash, size, fetched_at, fields, blob, dataset
-FROM unnest(%(datasets)s::text[], %(ids)s::uuid[]) AS wanted (dataset, id)
-JOIN crawlerd.dataset_page AS page USING (dataset, id), {its_capture};
+SELECT id::text, url, content_hash, size, fetched_at, fields, blob FROM unnest(%(ids)s::uuid[]) AS wanted,
+LATERAL (SELECT * FROM crawlerd.dataset_page WHERE (dataset, id) = (%(name)s, wanted) LIMIT 1) AS page, {its_capture};
 
 -- name: page
 -- As many pages as fit the bytes, and at least one.
@@ -74,13 +73,6 @@ WITH last AS MATERIALIZED (
 )
 SELECT run_id, capture_key::text FROM crawlerd.dataset_page
 WHERE dataset = %(name)s AND id = ANY (ARRAY(SELECT id FROM last));
-
--- name: delete_unused_captures
--- These outlived their runs only because a page pointed at them.
-DELETE FROM crawlerd.capture USING unnest(%(run_ids)s::text[], %(keys)s::uuid[]) AS unused (run_id, key)
-WHERE (capture.run_id, capture.key) = (unused.run_id, unused.key)
-  AND unused.run_id NOT IN (SELECT id FROM crawlerd.crawl_run WHERE id = ANY (%(run_ids)s::text[]) AND NOT deleted)
-RETURNING blob;
 
 -- name: moves_since
 SELECT run_id, after_place, last_place,

@@ -10,7 +10,6 @@ from crawlerd.site.model.purpose import Kind
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import datasets
 from crawlerd.site.postgres.codec import read_document
-from crawlerd.site.postgres.datasets import PageId
 from crawlerd.site.postgres.report import Report
 from crawlerd.site.report.tally import Tally
 from crawlerd.site.store import document_id
@@ -138,7 +137,7 @@ def _uncaptured(db: Queryable, plan: Plan) -> list[Uncaptured]:
 
 
 def _links(db: Queryable, plan: Plan, ids: Sequence[str]) -> Iterable[str]:
-    for row in filter(None, datasets.read_rows(db, [PageId(plan.options.name, each) for each in ids])):
+    for row in datasets.read_captures(db, plan.options.name, ids):
         document = read_document(row)
         yield from (link.href for link in document.links or ())
         yield from document.requisites or ()

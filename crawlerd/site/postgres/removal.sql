@@ -1,5 +1,5 @@
 -- name: captured
-SELECT FROM crawlerd.result WHERE (run_id, document_id) = (%(id)s, page.id) AND change IS NOT NULL;
+SELECT FROM crawlerd.result WHERE run_id || document_id::text = %(id)s::text || page.id AND change IS NOT NULL;
 
 -- name: uncaptured
 SELECT page.id::text, url, key::text, page.kind, misses
@@ -11,9 +11,9 @@ WHERE run.id = %(id)s AND run.shape = ANY (page.shapes) AND NOT EXISTS ({capture
 SELECT page.id::text, answer.*
 FROM json_to_recordset(%(pages)s::json) AS page (id uuid, own_key uuid, key uuid), LATERAL (
     SELECT url, inconclusive, change IS NOT NULL AS has_capture, report FROM (
-        SELECT 0 AS rank, * FROM crawlerd.result WHERE (run_id, key) = (%(id)s, page.own_key)
-        UNION ALL SELECT 1, * FROM crawlerd.result WHERE (run_id, document_id) = (%(id)s, page.id)
-        UNION ALL SELECT 2, * FROM crawlerd.result WHERE (run_id, key) = (%(id)s, page.key) AND inconclusive
+        SELECT 0 AS rank, * FROM crawlerd.result WHERE run_id || key::text = %(id)s::text || page.own_key
+        UNION ALL SELECT 1, * FROM crawlerd.result WHERE run_id || document_id::text = %(id)s::text || page.id
+        UNION ALL SELECT 2, * FROM crawlerd.result WHERE run_id || key::text = %(id)s::text || page.key AND inconclusive
     ) AS each ORDER BY rank LIMIT 1
 ) AS answer;
 

@@ -1,4 +1,4 @@
-"""Reads what a run has fetched, as it fetched it."""
+"""What became of each URL of a run, and the document that the run fetched for it."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +9,14 @@ from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.frontier import Item
 from crawlerd.site.model.document import Change, Document
 from crawlerd.site.model.purpose import Kind
-from crawlerd.site.postgres import store
-from crawlerd.site.postgres.captures import asset_key
-from crawlerd.site.postgres.codec import DocumentRow, read_document
+from crawlerd.site.options.plan import Plan
+from crawlerd.site.postgres import captures
+from crawlerd.site.postgres.codec import Capture, read_document
 from crawlerd.site.postgres.report import Report
+from crawlerd.site.report import link_check
+from crawlerd.site.report.tally import explain
+from crawlerd.site.run.run_budget import is_inconclusive
+from crawlerd.site.run.visit import Finding
 from crawlerd.site.store import document_id
 
 SQL = Statements(__file__)
@@ -36,9 +40,9 @@ class UrlResult(NamedTuple):
     outcome: str
     change: Change | None
     size: int
-    report: Report
     is_repeat: bool
     """An earlier result of the run has the same document."""
+    report: Report
 
     @property
     def has_capture(self) -> bool:
@@ -84,6 +88,50 @@ class Pager:
     def __iter__(self) -> Iterator[tuple[UrlResult, Document]]:
         while self.has_more:
             yield from self.next_page()
+
+
+def new_row(plan: Plan, finding: Finding, place: int) -> dict[str, object]:
+    """Returns a parameter of the statement `add`."""
+    item, result, document = finding.item, finding.result, finding.result.document
+    report = None
+    if plan.single or not finding.document:
+        more: dict[str, object] = {
+            "cause": explain(result),
+            "code": result.cause.value,
+            "error": result.error is not None,
+        }
+        if plan.options.check_links:
+            more |= {
+                "link": plan.link_state(item, result),
+                "ids": link_check.known_ids(document),
+                "references": link_check.references_of(document),
+            }
+        report = as_json(result.to_json() | more)
+    return {
+        "run_id": plan.run_id,
+        "place": place,
+        "key": item.key,
+        "kind": item.kind,
+        "requested_url": item.url,
+        "url": document.url,
+        "document_id": document.id or document_id(document.url),
+        "depth": item.depth,
+        "source_hint": item.source_hint,
+        "anchor": item.anchor,
+        "attempts": item.attempts,
+        "outcome": result.outcome.value,
+        "change": document.change if finding.document else None,
+        "size": document.size,
+        "inconclusive": is_inconclusive(finding),
+        "report": report,
+    }
+
+
+def delete_some(db: Queryable, run_ids: Sequence[str], limit: int) -> bool:
+    """Deletes a batch of the deleted runs' results, with their captures. Returns whether there may be more."""
+    rows = db.rows(SQL["delete"], {"ids": list(run_ids), "limit": limit})
+    captures.release(db, [(row.run_id, key) for row in rows for key in (row.key, *row.loaded)])
+    return len(rows) == limit
 
 
 def page(db: Queryable, wanted: ResultFilter, after: int, limit: int, *, skip: int = 0) -> list[UrlResult]:
@@ -141,10 +189,8 @@ def document(db: Queryable, run_id: str, identifier: str) -> Document | None:
 
 def asset(db: Queryable, run_id: str, url: str) -> Document | None:
     """Returns a script or a style sheet that the run has fetched for a rendered page."""
-    rows = db.rows(SQL["captures"], {"id": run_id, "keys": [asset_key(url)]})
-    return next(
-        (each for each in store.with_bodies(db, list(map(store.row_of, rows))) if each.raw is not None), None
-    )
+    found = _captured(db, run_id, [captures.asset_key(url)], bodies=True)
+    return next((each for each in found.values() if each.raw is not None), None)
 
 
 def compared_document(db: Queryable, later: Document) -> Document | None:
@@ -164,13 +210,14 @@ def anchors(db: Queryable, run_id: str) -> list[str]:
 
 
 def _responses(db: Queryable, page: UrlResult) -> list[Document]:
-    rows = db.rows(SQL["responses"], {"id": page.run_id, "key": page.key})
-    return store.with_bodies(db, list(map(store.row_of, rows)))
+    return captures.with_bodies(
+        db, db.records(Capture, SQL["responses"], {"id": page.run_id, "key": page.key})
+    )
 
 
 def _results(db: Queryable, statement: str, parameters: Mapping[str, object]) -> list[UrlResult]:
     rows = db.rows(SQL[statement], parameters)
-    return [UrlResult(**row._asdict() | {"report": Report.read(row.report)}) for row in rows]
+    return [UrlResult._make((*columns, Report.read(report))) for *columns, report in rows]
 
 
 def _batches(results: Sequence[UrlResult]) -> Iterator[list[UrlResult]]:
@@ -186,12 +233,17 @@ def _batches(results: Sequence[UrlResult]) -> Iterator[list[UrlResult]]:
 
 
 def _read(db: Queryable, results: Sequence[UrlResult], *, bodies: bool) -> list[Document]:
-    keys = [each.key for each in results if each.has_capture]
-    found = db.rows(SQL["captures"], {"id": results[0].run_id, "keys": keys})
-    rows: list[DocumentRow] = [store.row_of(row) for row in found]
-    captured = store.with_bodies(db, rows) if bodies else [read_document(row) for row in rows]
-    by_key = {row.key: document for row, document in zip(found, captured, strict=True)}
+    by_key = _captured(
+        db, results[0].run_id, [each.key for each in results if each.has_capture], bodies=bodies
+    )
     return [_document(each, by_key.get(each.key) if each.has_capture else None) for each in results]
+
+
+def _captured(db: Queryable, run_id: str, keys: list[str], *, bodies: bool) -> dict[str, Document]:
+    rows = db.rows(SQL["captures"], {"id": run_id, "keys": keys})
+    found = [Capture._make(row[:-1]) for row in rows]
+    documents = captures.with_bodies(db, found) if bodies else map(read_document, found)
+    return {row.key: document for row, document in zip(rows, documents, strict=True)}
 
 
 def _document(result: UrlResult, captured: Document | None) -> Document:

@@ -1,12 +1,22 @@
+-- name: add
+INSERT INTO crawlerd.result SELECT * FROM json_populate_recordset(NULL::crawlerd.result, %(results)s::json);
+
+-- name: delete
+DELETE FROM crawlerd.result WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM crawlerd.result WHERE run_id = ANY (%(ids)s::text[]) LIMIT %(limit)s
+))
+RETURNING run_id, key::text,
+    ARRAY(SELECT key::text FROM crawlerd.capture WHERE (run_id, loaded_by) = (result.run_id, result.key)) AS loaded;
+
 -- name: is_repeat
 EXISTS (
     SELECT FROM crawlerd.result AS twin
-    WHERE (twin.run_id, twin.document_id) = (result.run_id, result.document_id) AND twin.kind = result.kind
+    WHERE twin.run_id || twin.document_id::text = result.run_id || result.document_id AND twin.kind = result.kind
       AND twin.change IS NOT NULL AND twin.place < result.place);
 
 -- name: columns
 run_id, place, key::text, kind, requested_url, url, document_id::text, depth, source_hint, attempts, outcome, change,
-size, report, {is_repeat} AS is_repeat;
+size, {is_repeat} AS is_repeat, report;
 
 -- name: has_wanted_change
 (cardinality(%(changes)s::text[]) = 0 OR change = ANY (%(changes)s::text[]));
@@ -32,18 +42,20 @@ WHERE run_id = %(id)s AND place <= %(among_first)s AND kind = 'page' AND (
 ORDER BY place LIMIT 20;
 
 -- name: by_key
-SELECT {columns} FROM crawlerd.result WHERE (run_id, key) = (%(id)s, %(key)s::uuid) AND outcome <> 'unreached';
+SELECT {columns} FROM crawlerd.result WHERE run_id || key::text = %(id)s::text || %(key)s::text AND outcome <> 'unreached';
 
 -- name: by_document
-SELECT {columns} FROM crawlerd.result WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid)
+SELECT {columns} FROM crawlerd.result WHERE run_id || document_id::text = %(id)s::text || %(document_id)s::text
 ORDER BY change IS NULL, kind <> 'page', place LIMIT 1;
 
 -- name: live_blob
 CASE WHEN body_until IS NULL OR body_until > now() THEN blob END;
 
 -- name: captures
+-- With `key = ANY`, Postgres may read all the captures of a run that it has no statistics of.
 SELECT id::text, url, content_hash, size, fetched_at, fields, {live_blob} AS blob, key::text
-FROM crawlerd.capture WHERE run_id = %(id)s AND key = ANY (%(keys)s::uuid[]);
+FROM unnest(%(keys)s::uuid[]) AS wanted,
+LATERAL (SELECT * FROM crawlerd.capture WHERE (run_id, key) = (%(id)s, wanted) LIMIT 1) AS capture;
 
 -- name: responses
 SELECT id::text, url, content_hash, size, fetched_at, fields, {live_blob} AS blob
@@ -51,7 +63,7 @@ FROM crawlerd.capture WHERE run_id = %(id)s AND loaded_by = %(key)s::uuid ORDER 
 
 -- name: compared_run
 SELECT compared_run FROM crawlerd.result JOIN crawlerd.capture USING (run_id, key)
-WHERE (run_id, document_id) = (%(id)s, %(document_id)s::uuid) AND compared_run <> run_id LIMIT 1;
+WHERE result.run_id || document_id::text = %(id)s::text || %(document_id)s::text AND compared_run <> run_id LIMIT 1;
 
 -- name: without_bodies
 SELECT count(DISTINCT document_id) FROM crawlerd.result

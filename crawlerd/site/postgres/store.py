@@ -1,78 +1,45 @@
 """Each URL's latest document in Postgres, which `/v1/documents` and revalidation read."""
 
 import uuid
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from crawlerd import blobs
-from crawlerd.blobs import Blobs, Reference
-from crawlerd.db.database import Database
+from crawlerd.blobs import Reference
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.model.document import Document
-from crawlerd.site.postgres.codec import DocumentRow, blob_of, document_row, fill_from_blob, read_document
+from crawlerd.site.postgres import captures
+from crawlerd.site.postgres.captures import LONGEST_RETENTION, NewCapture
+from crawlerd.site.postgres.codec import Capture, blob_of, capture_of, read_document
 from crawlerd.site.postgres.connected import Connected
-from crawlerd.site.postgres.group_commit import Batched
 from crawlerd.site.report.result import Result
 from crawlerd.site.store import NotFound, Stats, document_id, stored_id
 
-SQL = Statements(__file__)
-LONGEST_RETENTION = 100 * 365 * 86400.0
+SQL = Statements(__file__, captures.SQL)
+_NO_RUN = ""
 
 
-def row_of(row: Any) -> DocumentRow:
-    """Takes the document's columns from a row that starts with them."""
-    return DocumentRow(*row[: len(DocumentRow._fields)])
-
-
-def parameters(rows: Sequence[DocumentRow], more: Iterable[dict[str, object]]) -> dict[str, object]:
-    """Returns the parameters of the statement `new_documents`. `more` has further columns for each row."""
-    small = [
-        {
-            "id": row.id,
-            "url": row.url,
-            "content_hash": row.content_hash,
-            "size": row.size,
-            "fetched_at": row.fetched_at,
-        }
-        | columns
-        for row, columns in zip(rows, more, strict=True)
-    ]
-    return {
-        "documents": as_json(small),
-        "fields": [row.fields for row in rows],
-        "blobs": [row.blob for row in rows],
-    }
-
-
-def read_rows(db: Queryable, ids: Sequence[str]) -> list[DocumentRow | None]:
-    found = {row.id: row for row in db.records(DocumentRow, SQL["read"], {"ids": list(ids)})}
-    return [found.get(each) for each in ids]
-
-
-def with_bodies(db: Queryable, rows: Sequence[DocumentRow]) -> list[Document]:
-    bodies = Blobs(db).find([row.blob for row in rows if row.blob])
-    documents = [read_document(row) for row in rows]
-    for row, document in zip(rows, documents, strict=True):
-        if row.blob in bodies:
-            fill_from_blob(document, bodies[row.blob])
-    return documents
+def read_captures(db: Queryable, ids: Sequence[str]) -> list[Capture]:
+    """Returns the latest capture of each document that has one."""
+    return db.records(Capture, SQL["read"], {"ids": list(ids)})
 
 
 def read(db: Queryable, identifier: str, *, body: bool, private: bool = False) -> Document | None:
     """A document that a program fetched with credentials and saved is returned only if `private` is set."""
     try:
-        [row] = read_rows(db, [str(uuid.UUID(identifier))])
+        found = read_captures(db, [str(uuid.UUID(identifier))])
     except ValueError:
         return None
-    if row is None:
+    if not found:
         return None
-    document = with_bodies(db, [row])[0] if body else read_document(row)
+    document = captures.with_bodies(db, found)[0] if body else read_document(found[0])
     return None if document.private and not private else document
 
 
 def prune(db: Queryable, seconds: float, limit: int) -> bool:
     """Deletes a batch of the documents whose body expired that long ago. Returns whether there may be more."""
-    return len(db.rows(SQL["prune"], {"seconds": float(seconds), "limit": limit})) == limit
+    pointers = db.rows(SQL["prune"], {"seconds": float(seconds), "limit": limit})
+    captures.release(db, pointers)
+    return len(pointers) == limit
 
 
 def stats(db: Queryable) -> Stats:
@@ -83,19 +50,17 @@ def stats(db: Queryable) -> Stats:
 class PostgresStore(Connected):
     """The store that the daemon uses, so its API shows what a program saves here, and the runs it records."""
 
-    def __init__(self, dsn: str | Database) -> None:
-        super().__init__(dsn)
-        self._read: Batched[str, DocumentRow | None] = Batched(lambda ids: read_rows(self._open(), ids))
-
     def save(self, document: Document, retention: float = 72 * 3600) -> str:
         document.id, seconds = stored_id(document), min(retention, LONGEST_RETENTION)
         content = blob_of(document) if seconds > 0 else None
-        body = None if content is None else blobs.pack(content)
-        row = document_row(document, body.hash if body else None)
+        packed = None if content is None else blobs.pack(content)
+        body = Reference(packed.hash, packed, seconds=seconds) if packed else None
+        row = capture_of(document, body.hash if body else None)
+        capture = NewCapture(_NO_RUN, str(uuid.uuid4()), "", row, body, seconds, "replace")
 
         def write(db: Queryable) -> None:
-            blobs.keep(db, [body] if body else [], seconds)
-            db.rows(SQL["save"], parameters([row], [{"retention": seconds, "sharing": "replace"}]))
+            db.rows(SQL["lock_id"], {"id": document.id})
+            captures.save(db, [capture])
 
         self._open().transact(write)
         return document.id
@@ -112,8 +77,7 @@ class PostgresStore(Connected):
         self._open().transact(write)
 
     def last(self, url: str) -> Document | None:
-        row = self._read(document_id(url))
-        return with_bodies(self._open(), [row])[0] if row else None
+        return read(self._open(), document_id(url), body=True, private=True)
 
     def get(self, document_id: str) -> Document:
         if (document := read(self._open(), document_id, body=True, private=True)) is None:

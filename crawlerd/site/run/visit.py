@@ -111,6 +111,11 @@ def _left_out(result: FetchResult, outcome: Outcome, cause: Cause) -> FetchResul
     return FetchResult(document, outcome, reason, cause=cause)
 
 
+def _route_of(item: Item) -> str:
+    """Returns the `#/route` of an application's page, or an empty string."""
+    return "".join(item.url.partition("#")[1:])
+
+
 def _origin_answered_before(item: Item) -> bool:
     """True if the origin has served this run before, so that a failure of its robots.txt is probably temporary."""
     via = item.via
@@ -133,18 +138,21 @@ class Visitor:
         if finding.result.responses:
             self._renderer.assets.note_saved(each.document.requested_url for each in finding.result.responses)
 
-    def visit(
+    def visit(self, item: Item, limiter: Limiter, jars: CookieJars, context: RenderContext) -> Finding:
+        request = self.request(item, limiter, jars)
+        return self.finish(item, request, self._fetcher.fetch(request), jars, context)
+
+    def request(
         self,
         item: Item,
         limiter: Limiter,
         jars: CookieJars,
-        context: RenderContext,
         recall: Recall | None = None,
         *,
         revalidate: bool = True,
-    ) -> Finding:
-        plan, route = self.plan, "".join(item.url.partition("#")[1:])
-        request = FetchRequest(
+    ) -> FetchRequest:
+        plan, route = self.plan, _route_of(item)
+        return FetchRequest(
             item.url,
             item.depth,
             item.priority,
@@ -165,8 +173,13 @@ class Visitor:
             may_redirect_to=lambda url: plan.may_redirect(item, url),
             max_redirects=link_check.MAX_REDIRECTS if plan.options.check_links else 0,
         )
-        result = self._fetcher.fetch(request)
-        result.document.url = result.document.url.partition("#")[0] + route
+
+    def finish(
+        self, item: Item, request: FetchRequest, result: FetchResult, jars: CookieJars, context: RenderContext
+    ) -> Finding:
+        """Applies the run's rules to a result, and renders its page if the run asks for that."""
+        plan = self.plan
+        result.document.url = result.document.url.partition("#")[0] + _route_of(item)
         if self._is_no_document(item, result):
             result = _left_out(result, Outcome.FILTERED, Cause.CONTENT_TYPE)
         if (

@@ -14,7 +14,7 @@ from crawlerd import blobs
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget
 from crawlerd.site.durable import deletion, runs
-from crawlerd.site.postgres import datasets, results
+from crawlerd.site.postgres import datasets, results, store
 from tests.bucket import Bucket
 from tests.support import Daemon, crawlerd, page, pages_requested, wait_for
 
@@ -235,7 +235,13 @@ def test_a_dataset_outlives_its_runs_and_leaves_nothing_when_deleted(crawl, host
     assert latest == {path: file.body for path, file in host.files.items()}
     database.transact(lambda db: deletion.delete_dataset(db, "docs"))
     a_year_passes()
-    for table in ("dataset", "dataset_page", "crawl_run", "result", "capture", "frontier", "blob"):
+    assert database.rows("SELECT 1 FROM crawlerd.blob") == []
+    assert (
+        len(database.rows("SELECT 1 FROM crawlerd.capture")) == store.stats(database).documents == len(latest)
+    )
+    database.rows("UPDATE crawlerd.document SET body_until = now() - interval '1 day'")
+    database.transact(lambda db: store.prune(db, 3600, 100))
+    for table in ("dataset", "dataset_page", "crawl_run", "result", "capture", "document", "frontier"):
         assert database.rows(f"SELECT 1 FROM crawlerd.{table}") == [], table
 
 
