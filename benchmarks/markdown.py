@@ -1,5 +1,6 @@
 """What Markdown keeps of two manuals, found by parsing it back, and what it costs a crawl."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urljoin
@@ -8,7 +9,7 @@ import orjson
 from markdown_it import MarkdownIt
 from selectolax.lexbor import LexborHTMLParser
 
-from benchmarks.harness import arguments, bench, check, report
+from benchmarks.harness import arguments, bench, check, report, timed
 from benchmarks.versions import compared_with
 from crawlerd.sandbox.host import Host
 from crawlerd.site import Document, extract_content
@@ -75,6 +76,16 @@ def rates(versions, manual, repeat):
                     crawl(version, f"{name}, Markdown", *flags, "--content", "markdown")
             without, with_markdown = (versions.today.seconds[each] for each in (name, f"{name}, Markdown"))
             report(f"{name}, without Markdown", without, "with", with_markdown, "at least 0.5")
+
+        theirs, ours = [], []
+        for _ in range(repeat):
+            theirs.append(
+                timed(sys.executable, "-m", "benchmarks.crawlberg_crawl", output, command[1]).seconds
+            )
+            urls = {orjson.loads(line)["url"] for line in output.read_bytes().splitlines()}
+            check(len(urls) >= len(files), f"crawlberg wrote {len(urls)} pages, not {len(files)}")
+            ours.append(timed(*versions.today.command, *command, "--content", "markdown").seconds)
+        report("crawlberg", theirs, "crawlerd in memory", ours, "above 1")
 
 
 def main():

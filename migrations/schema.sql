@@ -1,5 +1,5 @@
--- Today's whole schema, by feature. Databases are built by the numbered migrations, and a dry run builds its
--- temporary tables from this file. tests/db/test_schema.py holds the two equal, so change both together.
+-- Today's whole schema, by feature. A new database and a dry run are built from this file, and an older database is
+-- upgraded by the numbered migrations. tests/db/test_schema.py holds the two equal, so change both together.
 --
 -- Most uuid columns are hashes of what they name (crawlerd.ids.fingerprint). Publishers' ids may hold NUL, so they
 -- are stored through crawlerd.db.sql.to_column. JSON that may hold U+0000 is stored as text or json, never as jsonb.

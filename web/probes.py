@@ -18,13 +18,13 @@ from crawlerd.catalog.kinds import KINDS, SYNC
 from crawlerd.catalog.push.delivery import STATES
 from crawlerd.db import checkup, queue
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
-from crawlerd.site.durable import NOTIFY, VISIT, runs, schedules
+from crawlerd.site.durable import LINKS, NOTIFY, VISIT, runs, schedules
 
 from .context import Context
 from .replies import Refusal, send_json, send_text
 
 _DATABASE_TIMEOUT = 2.0
-_JOB_KINDS = (*KINDS, VISIT, NOTIFY, DELETE)
+_JOB_KINDS = (*KINDS, VISIT, LINKS, NOTIFY, DELETE)
 
 
 def _gauge(name: str, about: str, values: dict[str, float] | float, label: str = "") -> Metric:

@@ -11,7 +11,7 @@ from crawlerd.db.sql import as_json, to_column
 from crawlerd.ids import fingerprint
 from crawlerd.site.config import config_from
 from crawlerd.site.content.converter import Converter
-from crawlerd.site.durable import plans, runs
+from crawlerd.site.durable import dataset_runs, plans, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.formats.urls import InvalidUrl, normalize_url
@@ -137,7 +137,7 @@ class _Runs:
 
     def on_post_allow_removals(self, req: Request, resp: Response, id: str) -> None:
         run = find_run(self._context, id)
-        self._database.transact(lambda db: runs.allow_removals(db, run))
+        self._database.transact(lambda db: dataset_runs.allow_removals(db, run.id))
         self.on_get_one(req, resp, id)
 
     def on_get_datasets(self, req: Request, resp: Response) -> None:

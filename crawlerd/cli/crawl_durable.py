@@ -18,7 +18,7 @@ from crawlerd.db.queue import Job, Priority
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.site.config import config_from
 from crawlerd.site.content.changes import REAL_CHANGES
-from crawlerd.site.durable import NOTIFY, notify, runs
+from crawlerd.site.durable import NOTIFY, dataset_runs, notify, runs
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.durable.whole_run import BodiesGone
 from crawlerd.site.options.plan import Plan
@@ -59,7 +59,7 @@ def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> R
 
     def work(write: Write | None) -> Result:
         if "allow_removals" in amended:
-            session.transact(lambda db: runs.allow_removals(db, run, by_command=True))
+            session.transact(lambda db: dataset_runs.allow_removals(db, run_id, by_command=True))
         _go_on(session, run, plan, amended)
         return _work(settings, database, run_id, write)
 
@@ -74,7 +74,7 @@ def resume(run_id: str, chosen: Chosen, settings: Settings, output: Output) -> R
 def _deliver(session: Session, plan: Plan, crawl_and_write: Callable[[], Result]) -> Result:
     """Moves the dataset only once the output is in place, so that a failure repeats changes and loses none."""
     if name := plan.options.name:
-        runs.hold_dataset(session, name)
+        dataset_runs.hold(session, name)
     result = crawl_and_write()
     if name and result.stopped_by not in INTERRUPTIONS and not result.partial_output:
         session.transact(lambda db: datasets.move(db, name, plan.run_id))

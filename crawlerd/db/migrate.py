@@ -116,16 +116,14 @@ def apply_pending(session: Session) -> list[str]:
     # Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the owner of a ready-made schema may lack.
     if not session.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'crawlerd'"):
         session.execute("CREATE SCHEMA crawlerd")
-    if migrations == shipped():
-        session.execute(current_schema(), prepare=False)  # This is five times as fast as all the migrations.
-    else:
-        for each in migrations:
+    is_empty = migrations == shipped()
+    if is_empty:
+        session.execute(current_schema(), prepare=False)  # This takes half the time of all the migrations.
+    for each in migrations:
+        if not is_empty:
             apply(session, each)
-    # Release 1.1.0 refuses a newer schema only if `compatible` is false.
-    session.execute(
-        "INSERT INTO crawlerd.migration SELECT unnest(%s::integer[]), false, %s",
-        ([each.version for each in migrations], __version__),
-    )
+        # Release 1.1.0 refuses a newer schema only if `compatible` is false.
+        session.execute("INSERT INTO crawlerd.migration VALUES (%s, false, %s)", (each.version, __version__))
     return [each.name for each in migrations]
 
 

@@ -74,7 +74,8 @@ def _stated_length(headers: Headers) -> int | None:
 
 def _final_head(readline: Callable[[int], bytes]) -> tuple[str, int, Headers]:
     """Returns the version of HTTP, the status and the headers."""
-    status_line, lines, bytes_left = None, [], MAX_HEAD_BYTES
+    lines: list[bytes] = []
+    status_line, bytes_left = None, MAX_HEAD_BYTES
     for _ in range(MAX_HEAD_LINES):
         line = readline(bytes_left + 1)
         bytes_left -= len(line)

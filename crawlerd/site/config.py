@@ -175,6 +175,10 @@ class Budget:
     errors: int = 0
     """Failures in a row after which a host is abandoned."""
 
+    @property
+    def limits_pages(self) -> bool:
+        return self.pages > 0 or self.host_pages > 0
+
 
 class Depth(Enum):
     SCREEN = (0, 5)

@@ -252,6 +252,9 @@ def test_doctor_writes_reads_and_deletes_one_object(dsn, bucket):
     assert (len(bucket.requests), bucket.keys()) == (4, [])  # The last request reads the missing object.
     with bucket.down():
         assert "refused" in check(1)["message"]
+    # Without s3:ListBucket, S3 answers 403 for an object that is missing.
+    bucket.intercept = lambda method, path: (403, b"") if method == "GET" and not bucket.keys() else None
+    assert "allow s3:ListBucket" in check(1)["message"]
 
 
 def test_doctor_says_how_to_install_the_extra(bucket, monkeypatch):

@@ -8,7 +8,7 @@ from crawlerd.db.database import DatabaseUnavailable
 from crawlerd.db.paging import Slice, Window
 from crawlerd.errors import Conflict, OverLimit
 from crawlerd.site.config import config_from
-from crawlerd.site.durable import runs, why
+from crawlerd.site.durable import dataset_runs, runs, why
 from crawlerd.site.durable.runs import Run
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import results
@@ -88,7 +88,7 @@ class _Runs:
 
     def on_post_allow_removals(self, req: Request, resp: Response, id: str) -> None:
         run = find_run(self._context, id)
-        self._database.transact(lambda db: runs.allow_removals(db, run))
+        self._database.transact(lambda db: dataset_runs.allow_removals(db, run.id))
         go_to(link(f"/runs/{run.id}"))
 
     def on_post_go_on(self, req: Request, resp: Response, id: str) -> None:

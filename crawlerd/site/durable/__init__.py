@@ -2,3 +2,4 @@
 
 VISIT = "visit"
 NOTIFY = "notify"
+LINKS = "links"

@@ -11,11 +11,11 @@ from crawlerd.config.settings import Settings
 from crawlerd.db import queue, retention
 from crawlerd.db.database import Database, DatabaseUnavailable, Session
 from crawlerd.db.leadership import CLOCK_CHECK_SECONDS, PRUNE_BATCH, Chore, prune_every
-from crawlerd.db.queue import JobKind, Lease
+from crawlerd.db.queue import DONE, JobKind, Lease
 from crawlerd.db.sql import Queryable
 from crawlerd.metrics import Metrics
 from crawlerd.site.config import config_from
-from crawlerd.site.durable import NOTIFY, VISIT, deletion, notify, robots, runs
+from crawlerd.site.durable import LINKS, NOTIFY, VISIT, deletion, notify, robots, runs
 from crawlerd.site.durable.counts import PrometheusCounts
 from crawlerd.site.durable.exchange import Batch, Claim, Leave, SaveRequest, SaveResult
 from crawlerd.site.durable.fetch_batch import BatchFetch
@@ -25,7 +25,7 @@ from crawlerd.site.durable.save_and_claim import RunsEnded, SaveAndClaim
 from crawlerd.site.fetch.pace import Limiter, Pace
 from crawlerd.site.fetch.request import Outcome
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.postgres import store
+from crawlerd.site.postgres import links, store
 from crawlerd.site.postgres.group_commit import Batched
 from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.run.visit import LONGEST_SLEEP, Finding
@@ -138,10 +138,17 @@ def _hold_if_postponed(pace: Pace, plan: Plan, findings: Sequence[Finding], site
     pace.hold = max(pace.ready_at(plan.config), time.monotonic() + pause)
 
 
+def _store_links(settings: Settings, database: Database, lease: Lease) -> None:
+    if plan := runs.plan_of(database, lease.key, config_from(settings)):
+        database.transact(lambda db: links.store_if_ended(db, plan))
+    queue.settle(database, [(lease, DONE)])
+
+
 def job_kinds(settings: Settings, database: Database, metrics: Metrics) -> list[JobKind]:
     job = VisitJob(settings, database, metrics)
     return [
         JobKind(VISIT, job, is_long=True, close=job.close),
+        JobKind(LINKS, partial(_store_links, settings, database)),
         JobKind(NOTIFY, partial(notify.run_job, settings, database)),
     ]
 

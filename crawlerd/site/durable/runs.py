@@ -10,15 +10,15 @@ from crawlerd.db import queue
 from crawlerd.db.database import Database, Session
 from crawlerd.db.queue import Job, Priority
 from crawlerd.db.sql import Queryable, Statements, as_json, to_column
-from crawlerd.errors import Conflict, OverLimit
+from crawlerd.errors import OverLimit
 from crawlerd.logs import fields
 from crawlerd.net.errors import NetError
 from crawlerd.site.config import Config
-from crawlerd.site.durable import NOTIFY, VISIT, plans
+from crawlerd.site.durable import LINKS, NOTIFY, VISIT, dataset_runs, plans
 from crawlerd.site.frontier import Item
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.options.table import Chosen, apply
-from crawlerd.site.postgres import captures, datasets, frontier, removal, results
+from crawlerd.site.postgres import captures, datasets, frontier, results
 from crawlerd.site.postgres.results import ResultFilter
 from crawlerd.site.report.result import INTERRUPTIONS, MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.report.tally import Tally
@@ -63,6 +63,10 @@ class Run:
         return (
             self.state == "finished" and self.open > 0 and self.stopped_by not in ("cancelled", "login_lost")
         )
+
+    @property
+    def has_succeeded(self) -> bool:
+        return bool(self.pages) and not self.result().is_partial and not self.tally.held_removals
 
     def result(self, errors: Sequence[FetchError] = ()) -> Result:
         return result_of(
@@ -124,43 +128,12 @@ def start(db: Queryable, plan: Plan, *, by: str = "", by_command: bool = False) 
     }
     if plan.options.name:
         columns |= {"dataset": plan.options.name, "shape": datasets.shape(plan)}
-        datasets.ensure(db, plan.options.name, plan.options.keep)
-        _take_dataset(db, plan)
-        if plan.options.every is not None:
-            datasets.set_schedule(db, plan.options.name, plan.options.every, plans.to_repeat(plan))
+        end(db, dataset_runs.take(db, plan), "cancelled")
     if not db.rows(SQL["start"], {**columns, "most": MAX_ACTIVE_RUNS}):
         raise OverLimit(_TOO_MANY_RUNS)
     _queue_first_visits(db, {item.site for item in added})
     if not plan.single:
         log.info("run %s starts", plan.run_id, extra=fields(dataset=plan.options.name, by=printable(by)))
-
-
-def hold_dataset(session: Session, name: str) -> None:
-    """Keeps other runs of the dataset from starting while this session lasts, which a kill ends."""
-    if not session.rows(SQL["hold_dataset"], {"name": name})[0].is_free:
-        raise _busy(name, "another command")
-
-
-def _take_dataset(db: Queryable, plan: Plan) -> None:
-    """Cancels the dataset's runs that are paused or have lost their command. They have not moved it."""
-    about = {"name": plan.options.name, "id": plan.run_id}
-    if not db.rows(SQL["try_dataset"], about)[0].is_free:
-        raise _busy(plan.options.name, "a command")
-    unfinished = db.rows(SQL["unfinished_of_dataset"], about)
-    for run in unfinished:
-        if run.state == "running" and not run.by_command:
-            raise _busy(plan.options.name, f"the run {run.id}")
-    end(db, [run.id for run in unfinished], "cancelled")
-
-
-def _busy(name: str, user: str) -> Conflict:
-    return Conflict(f"the dataset {name} is being crawled by {user}; wait for that to end, or cancel it")
-
-
-def require_latest(db: Queryable, run_id: str) -> None:
-    """Raises Conflict if the run's dataset has a later run, whose changes this one could undo."""
-    for row in db.rows(SQL["later_run"], {"id": run_id}):
-        raise Conflict(f"its dataset has a later run, {row.id}, so this one cannot change it any more")
 
 
 def start_once(db: Queryable, plan: Plan, by: str) -> None:
@@ -200,7 +173,7 @@ def go_on(db: Queryable, plan: Plan, *, restart_clock: bool) -> None:
 
     With `restart_clock`, the plan's time limit counts from now; otherwise the run has what was left of it.
     """
-    require_latest(db, plan.run_id)
+    dataset_runs.require_latest(db, plan.run_id)
     for row in db.rows(SQL["lock"], {"id": plan.run_id}):
         tally = replace(Tally(**row.tally), failures_in_a_row=0)
         db.rows(SQL["go_on"], _plan_columns(plan) | {"tally": as_json(tally), "restart_clock": restart_clock})
@@ -256,42 +229,16 @@ def end(db: Queryable, run_ids: Sequence[str], reason: str) -> list[str]:
     ended = db.rows(SQL["end"], {"ids": list(run_ids), "reason": reason}) if run_ids else []
     for row in ended:
         if row.dataset and reason not in INTERRUPTIONS:
-            _record_removals(db, row.id, is_allowed=False)
-            if not row.by_command:
-                datasets.move(db, row.dataset, row.id)
-            if (
-                (run := read(db, row.id))
-                and run.pages
-                and not run.result().is_partial
-                and not run.tally.held_removals
-            ):
+            dataset_runs.finish(db, row.dataset, row.id, by_command=row.by_command)
+            if (run := read(db, row.id)) and run.has_succeeded:
                 datasets.note_success(db, row.dataset)
         if row.kind == "crawl":
             log.info("run %s ends: %s", row.id, reason, extra=fields(dataset=row.dataset or ""))
-    queue.enqueue(
-        db,
-        NOTIFY,
-        (Job(row.id, row.id) for row in ended if row.notifies and not row.by_command),
-        Priority.FRESH,
-    )
+        # A command does these itself, once it has written its output.
+        for kind, is_wanted in ((LINKS, row.plan["options"].get("check_links")), (NOTIFY, row.notifies)):
+            if is_wanted and not row.by_command:
+                queue.enqueue(db, kind, [Job(row.id, row.id)], Priority.FRESH)
     return [row.id for row in ended]
-
-
-def allow_removals(db: Queryable, run: Run, *, by_command: bool = False) -> None:
-    """Adds the removals that the run has held to its results. Call it in a transaction."""
-    if run.dataset and run.state == "finished" and run.tally.held_removals:
-        require_latest(db, run.id)
-        _record_removals(db, run.id, is_allowed=True)
-        # A command's run that never moved the dataset has changes that nobody has received yet.
-        if not by_command and datasets.moves_since(db, run.dataset, run.id) is not None:
-            datasets.move(db, run.dataset, run.id)
-
-
-def _record_removals(db: Queryable, run_id: str, *, is_allowed: bool) -> None:
-    [row] = db.rows(SQL["lock_for_removals"], {"id": run_id})
-    plan, tally = plans.from_json(row.plan, None, Config()), Tally(**row.tally)
-    removal.record(db, plan, tally, is_allowed=is_allowed or plan.options.allow_removals)
-    db.rows(SQL["write_tally"], {"id": run_id, "tally": as_json(tally)})
 
 
 def end_overdue(db: Queryable) -> None:

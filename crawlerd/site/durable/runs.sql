@@ -44,26 +44,7 @@ SELECT plan, credentials FROM crawlerd.crawl_run WHERE id = %(id)s AND plan IS N
 UPDATE crawlerd.crawl_run
 SET state = 'finished', stopped_by = %(reason)s, finished_at = clock_timestamp(), credentials = NULL
 WHERE id = ANY (%(ids)s::text[]) AND state <> 'finished'
-RETURNING id, kind, dataset, by_command, notifies;
-
--- name: hold_dataset
-SELECT pg_try_advisory_lock(hashtext('crawlerd.dataset'), hashtext(%(name)s)) AS is_free;
-
--- name: try_dataset
-SELECT pg_try_advisory_xact_lock(hashtext('crawlerd.dataset'), hashtext(%(name)s)) AS is_free;
-
--- name: unfinished_of_dataset
-SELECT id, state, by_command FROM crawlerd.crawl_run WHERE dataset = %(name)s AND state <> 'finished';
-
--- name: later_run
-SELECT later.id FROM crawlerd.crawl_run AS run JOIN crawlerd.crawl_run AS later USING (dataset)
-WHERE run.id = %(id)s AND later.started_at > run.started_at AND NOT later.deleted LIMIT 1;
-
--- name: lock_for_removals
-SELECT plan, tally FROM crawlerd.crawl_run WHERE id = %(id)s FOR NO KEY UPDATE;
-
--- name: write_tally
-UPDATE crawlerd.crawl_run SET tally = %(tally)s::json WHERE id = %(id)s;
+RETURNING id, kind, dataset, by_command, notifies, plan;
 
 -- name: overdue
 SELECT id FROM crawlerd.crawl_run WHERE {is_overdue} FOR NO KEY UPDATE SKIP LOCKED;

@@ -247,7 +247,7 @@ class SaveAndClaim:
             answer.jar = read_jar(cookies) if cookies else []
         answer.claimed.append(Claimed(item, candidate.may_be_stored))
         self._items.append(frontier.item_row(item, delay=None))
-        if item.kind == "sitemap" and run.budget.limits_pages:
+        if item.kind == "sitemap" and run.plan.budget.limits_pages:
             return False  # Its entries may fill the budget, and then no further sitemap is needed.
         return not is_suspect and len(answer.claimed) < _most_to_claim(self._requests[item.site], run.plan)
 

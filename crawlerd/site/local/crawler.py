@@ -27,7 +27,8 @@ from crawlerd.site.render import setup
 from crawlerd.site.render.loader import RenderContext
 from crawlerd.site.render.messages import NoBrowser
 from crawlerd.site.render.pool import BrowserPool
-from crawlerd.site.report.link_check import BadLink, LinkReport, references_of, verdict_of
+from crawlerd.site.report.link_check import BadLink, references_of, verdict_of
+from crawlerd.site.report.link_report import LinkReport
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
 from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.site.run.visit import Finding, Visitor, unfetched
@@ -316,10 +317,11 @@ class Crawl:
         if self._finished_at:
             return
         self._finished_at = datetime.now(UTC)
-        self._bad_links = self._links.bad_links()
         self._browsers.close()
         parts = self._parts
         self._scheduler.stop_threads(parts.fetcher)
+        if self._plan.options.check_links:
+            self._bad_links = self._links.bad_links()
         with suppress(CrawlerdError):
             self._scheduler.release_all()
             if parts.owns_frontier:

@@ -14,7 +14,7 @@ from crawlerd.site.fetch.request import Fetches
 from crawlerd.site.frontier import Frontier, Item
 from crawlerd.site.model.causes import Note
 from crawlerd.site.options.plan import Plan
-from crawlerd.site.report.link_check import LinkReport
+from crawlerd.site.report.link_report import LinkReport
 from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.site.run.visit import Finding, already_checked, skipped
 

@@ -40,7 +40,7 @@ class Via(NamedTuple):
 
     @property
     def hint(self) -> str:
-        return f"{self.source}:{self.referrer}" if self.referrer else self.source.value
+        return _hint(self.source, self.referrer)
 
     @property
     def is_sitemap_entry(self) -> bool:
@@ -50,3 +50,8 @@ class Via(NamedTuple):
     def is_discovered_sitemap(self) -> bool:
         """True for a sitemap that the user did not name."""
         return self.source in (Source.ROBOTS, Source.USUAL_PLACE)
+
+
+@lru_cache(maxsize=16)  # The queued links of one page then share one string.
+def _hint(source: Source, referrer: str) -> str:
+    return f"{source}:{referrer}" if referrer else source.value

@@ -1,4 +1,4 @@
-"""Documents as a WACZ 1.1.1 package: a ZIP file of a WARC, its index and a list of pages. No I/O."""
+"""Documents as a WACZ 1.1.1 package: a ZIP file of a WARC, its index and a list of pages."""
 
 import hashlib
 import io
@@ -6,7 +6,9 @@ import stat
 import struct
 import weakref
 import zipfile
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -15,6 +17,7 @@ from crawlerd.site.formats.media import is_html, parse_content_type
 from crawlerd.site.model.document import Document
 from crawlerd.site.output.surt import surt
 from crawlerd.site.output.warc import SOFTWARE, Exchange, Warc, digest, exchanges
+from crawlerd.site.temporary_tables import TemporaryTables
 from crawlerd.text import format_time
 
 _WARC_NAME = "data.warc.gz"
@@ -40,7 +43,7 @@ class _Buffer(io.RawIOBase):
 
 
 class Wacz:
-    """Bodies pass straight through. One line for each URL and one for each page are held until the end."""
+    """Bodies pass straight through. The lines of the index and of the page list wait on disk until the end."""
 
     media_type = "application/wacz"
 
@@ -49,8 +52,10 @@ class Wacz:
         self._warc = Warc(compress=True)
         self._warc_hash = hashlib.sha256()
         self._warc_size = 0
-        self._index: list[bytes] = []
-        self._pages = [_json_line(_PAGES_HEAD)]
+        self._lines = TemporaryTables(
+            "CREATE TABLE record (line); CREATE INDEX sorted ON record (line); CREATE TABLE page (line)"
+        )
+        self._page_count = 0
         self._buffer = _Buffer()
         self._zip = zipfile.ZipFile(self._buffer, "w")
         # Replay tools read records by their offset, so the WARC is stored and not deflated.
@@ -66,11 +71,13 @@ class Wacz:
     def record(self, document: Document) -> bytes:
         for exchange in exchanges(document):
             response, request = self._warc.pair(exchange, document)
-            self._index.append(_index_line(exchange, document.fetched_at, self._warc_size, len(response)))
+            line = _index_line(exchange, document.fetched_at, self._warc_size, len(response))
+            self._lines.write("INSERT INTO record VALUES (?)", [(line,)])
             self._append(response)
             self._append(request)
         if _is_page(document):
-            self._pages.append(_page_line(document, len(self._pages)))
+            self._page_count += 1
+            self._lines.write("INSERT INTO page VALUES (?)", [(_page_line(document, self._page_count),)])
         return self._buffer.take()
 
     def tail(self) -> bytes:
@@ -78,11 +85,12 @@ class Wacz:
         # ReplayWeb.page takes the length of the local header's extra field from the central entry.
         if self._warc_size <= _LARGEST_WITHOUT_ZIP64:
             self._warc_entry.extra = _PADDING_OF_A_ZIP64_FIELD
-        self._index.sort()
+        index = (line for (line,) in self._lines.read("SELECT line FROM record ORDER BY line"))
+        pages = (line for (line,) in self._lines.read("SELECT line FROM page ORDER BY rowid"))
         resources = [
             _resource(_WARC_PATH, self._warc_hash.hexdigest(), self._warc_size),
-            self._add("indexes/index.cdx", b"".join(self._index)),
-            self._add("pages/pages.jsonl", b"".join(self._pages)),
+            self._add("indexes/index.cdx", index),
+            self._add("pages/pages.jsonl", chain([_json_line(_PAGES_HEAD)], pages)),
         ]
         package = {
             "profile": "data-package",
@@ -91,8 +99,8 @@ class Wacz:
             "created": format_time(self._created),
             "resources": resources,
         }
-        added = self._add("datapackage.json", orjson.dumps(package, option=orjson.OPT_INDENT_2))
-        self._add("datapackage-digest.json", _json_line({"path": added["path"], "hash": added["hash"]}))
+        added = self._add("datapackage.json", [orjson.dumps(package, option=orjson.OPT_INDENT_2)])
+        self._add("datapackage-digest.json", [_json_line({"path": added["path"], "hash": added["hash"]})])
         self._zip.close()
         return self._buffer.take()
 
@@ -101,9 +109,14 @@ class Wacz:
         self._warc_hash.update(record)
         self._warc_size += len(record)
 
-    def _add(self, path: str, data: bytes) -> dict[str, object]:
-        self._zip.writestr(self._entry(path), data, zipfile.ZIP_DEFLATED)
-        return _resource(path, hashlib.sha256(data).hexdigest(), len(data))
+    def _add(self, path: str, pieces: Iterable[bytes]) -> dict[str, object]:
+        entry, sha256 = self._entry(path), hashlib.sha256()
+        entry.compress_type = zipfile.ZIP_DEFLATED
+        with self._zip.open(entry, "w") as file:
+            for piece in pieces:
+                file.write(piece)
+                sha256.update(piece)
+        return _resource(path, sha256.hexdigest(), entry.file_size)
 
     def _entry(self, path: str) -> zipfile.ZipInfo:
         entry = zipfile.ZipInfo(path, self._created.timetuple()[:6])

@@ -4,7 +4,6 @@ The records are put together here because warcio percent-encodes the bytes of a 
 """
 
 import base64
-import gzip
 import hashlib
 import re
 import uuid
@@ -12,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from http.client import responses
 from typing import NamedTuple
+
+from isal import igzip
 
 from crawlerd import __version__
 from crawlerd.site.fetch.http import standard_headers
@@ -74,7 +75,7 @@ class Warc:
             "Content-Length": str(len(block)),
         }
         record = b"".join([b"WARC/1.1\r\n", _lines(fields.items()), b"\r\n", block, b"\r\n\r\n"])
-        return gzip.compress(record, 6, mtime=0) if self._compress else record
+        return igzip.compress(record, 2, mtime=0) if self._compress else record
 
 
 def exchanges(document: Document) -> Iterator[Exchange]:

@@ -9,7 +9,8 @@ from crawlerd.db.database import Database
 from crawlerd.db.sql import Queryable, Statements, as_json
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres.results import Pager, ResultFilter
-from crawlerd.site.report.link_check import BadLink, LinkReport, LinkStatus, known_ids, references_of
+from crawlerd.site.report.link_check import BadLink, LinkStatus, known_ids, references_of
+from crawlerd.site.report.link_report import LinkReport
 
 SQL = Statements(__file__)
 
@@ -23,7 +24,7 @@ class BadLinks(NamedTuple):
 
 def bad_links(database: Database, plan: Plan, after: int = 0, limit: int | None = None) -> BadLinks:
     about = {"id": plan.run_id}
-    database.transact(lambda db: _store_if_ended(db, plan))
+    database.transact(lambda db: store_if_ended(db, plan))
     if not any(row.links_stored for row in database.rows(SQL["is_stored"], about)):
         found = _work_out(database, plan)
         return BadLinks(found[after:][:limit], len(found), sum(each.state == "broken" for each in found))
@@ -33,7 +34,8 @@ def bad_links(database: Database, plan: Plan, after: int = 0, limit: int | None 
     )
 
 
-def _store_if_ended(db: Queryable, plan: Plan) -> None:
+def store_if_ended(db: Queryable, plan: Plan) -> None:
+    """Call it in a transaction. A job does so when the run ends, unless a reader comes first."""
     about = {"id": plan.run_id}
     if db.rows(SQL["lock_unstored"], about):
         found = _work_out(db, plan)

@@ -53,7 +53,9 @@ def from_document(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrl
     if plan.options.requisites and not document.filtered:
         found += _requisites(plan, document, 0, queued)
     if plan.options.check_links:
-        found += _checks(plan, document, 0, queued)
+        # With no page budget, every page that is queued gets a result, which checks it too.
+        pages = set() if plan.budget.limits_pages else {each.url for each in found if each.kind == "page"}
+        found += [each for each in _checks(plan, document, 0, queued) if each.url not in pages]
     return found
 
 
@@ -76,7 +78,10 @@ def _checks(plan: Plan, document: Document, level: int, queued: QueuedUrls) -> l
     return [
         plan.check(url, via)
         for url in urls
-        if not queued.has("check", url) and not plan.leaves_unchecked(url) and url not in sign_out
+        if not queued.has("check", url)
+        and (plan.budget.limits_pages or not queued.has("page", url))
+        and not plan.leaves_unchecked(url)
+        and url not in sign_out
     ]
 
 

@@ -35,10 +35,6 @@ class RunBudget:
         return self._budget.host_pages > 0 or self._budget.errors > 0
 
     @property
-    def limits_pages(self) -> bool:
-        return self._budget.pages > 0 or self._budget.host_pages > 0
-
-    @property
     def is_full(self) -> bool:
         """True once every page of the budget is reserved."""
         return 0 < self._budget.pages <= self.tally.started

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import random
+import re
 import subprocess
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ import pytest
 from selenium import webdriver
 
 from crawlerd.sandbox.host import Host
+from crawlerd.sandbox.server import Reply
 from crawlerd.site.formats.urls import normalize_url
 from crawlerd.site.output.surt import surt
 from tests.site.output.test_archives import redirect, responses
@@ -130,6 +132,42 @@ def test_every_request_of_a_replayed_page_answers_200(host, seeds, blocking_prox
             assert {url: status for url, status in found.items() if status != 200} == {}
             assert browser.title == "ran"
             assert browser.execute_script("return [...document.images].map(i => i.naturalWidth)") == [1] * 4
+
+
+def serve_in_ranges(host, path, data):
+    """The viewer reads a ZIP file from its end, with Range requests."""
+
+    def serve(request):
+        if not (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("range", ""))):
+            return Reply(200, data, {"Accept-Ranges": "bytes", "Connection": "close"})
+        start = int(asked[1]) if asked[1] else max(0, len(data) - int(asked[2]))
+        part = data[start : int(asked[2]) + 1 if asked[1] and asked[2] else None]
+        return Reply(206, part, {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}"})
+
+    host.routes[path] = serve
+
+
+def test_a_wacz_replays_in_replayweb_page(host, seeds, blocking_proxy, tmp_path):
+    code = ROOT / ".venv" / "replaywebpage"
+    if not (code / "ui.js").exists():
+        pytest.skip("ReplayWeb.page is not installed; .ci/run installs it")
+    crawlerd("crawl", *seeds, *LOCAL, "--requisites", "-o", tmp_path / "site.wacz")
+    host.close()
+    shown = """
+        const inner = (root) => [...root.querySelectorAll("*")].flatMap((each) =>
+            each.contentDocument ? [each.contentDocument, ...inner(each.contentDocument)]
+            : each.shadowRoot ? inner(each.shadowRoot) : []);
+        const page = inner(document).find((each) => each.querySelector("h1")?.textContent == "Rye");
+        return page && [page.title, ...[...page.images].map((image) => image.naturalWidth)];"""
+    with Host() as viewer, browser_for(viewer.url.removeprefix("http://"), blocking_proxy) as browser:
+        viewer.put("/ui.js", (code / "ui.js").read_bytes(), "text/javascript")
+        viewer.put("/replay/sw.js", (code / "sw.js").read_bytes(), "text/javascript")
+        serve_in_ranges(viewer, "/site.wacz", (tmp_path / "site.wacz").read_bytes())
+        embed = (
+            f'<replay-web-page source="/site.wacz" url="{host.url}/Home/" style="height:500px;display:block">'
+        )
+        browser.get(viewer.put("/", f"<script src=/ui.js></script>{embed}", "text/html"))
+        wait_for(lambda: browser.execute_script(shown) == ["ran", 1, 1, 1, 1])
 
 
 def test_a_wacz_is_valid(seeds, blocking_proxy, tmp_path):

@@ -13,7 +13,7 @@ from crawlerd.net.target import RequestTarget
 from crawlerd.sandbox.host import Host
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config, Cookie, Crawler, CrawlOptions
-from crawlerd.site.durable import runs
+from crawlerd.site.durable import deletion, runs
 from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.postgres import PostgresFrontier, PostgresStore
@@ -83,6 +83,44 @@ def test_a_304_keeps_the_body_for_the_new_retention_and_stores_none(crawl, host)
     assert crawl.database.rows("SELECT keep_until > now() FROM crawlerd.blob") == [(True,)]
     [kept] = stored_documents(crawl.database, again.result.run_id)
     assert (kept.not_modified, kept.text, crawl.store.last(kept.url).text) == (True, "body", "body")
+
+
+def capture_count(database):
+    return len(database.rows("SELECT 1 FROM crawlerd.capture"))
+
+
+def delete_run(database, run_id):
+    database.transact(lambda db: deletion.delete_run(db, run_id))
+    while database.transact(deletion.purge):
+        continue
+
+
+@durable_only
+def test_a_urls_latest_capture_outlives_its_run_until_a_newer_one_replaces_it(crawl, host):
+    url = page(host, "/", text="one")
+    delete_run(crawl.database, crawl(url).result.run_id)
+    assert (crawl.store.last(url).text, capture_count(crawl.database)) == ("one", 1)
+    second = crawl(page(host, "/", text="two")).result.run_id
+    assert (crawl.store.last(url).text, capture_count(crawl.database)) == ("two", 1)
+    for text in (b"three", b"four"):
+        crawl.store.save(site.Document(url=url, raw=text))
+    assert (crawl.store.last(url).raw, capture_count(crawl.database)) == (b"four", 2)
+    assert [each.text for each in stored_documents(crawl.database, second)] == ["two"]
+    delete_run(crawl.database, second)
+    assert capture_count(crawl.database) == 1
+
+
+@durable_only
+def test_a_run_that_takes_a_deleted_runs_id_does_not_get_its_captures(crawl, host):
+    def run_as_nightly(text):
+        plan = Plan(CrawlOptions(seeds=[page(host, "/", text=text)], run_id="nightly"), QUICK)
+        crawl.database.transact(lambda db: runs.start_once(db, plan, ""))
+        wait_for(lambda: runs.read(crawl.database, "nightly").state == "finished")
+        return [each.text for each in stored_documents(crawl.database, "nightly")]
+
+    assert run_as_nightly("one") == ["one"]
+    delete_run(crawl.database, "nightly")
+    assert (run_as_nightly("two"), capture_count(crawl.database)) == (["two"], 1)
 
 
 def test_a_304_renews_the_body_in_a_programs_store(host, dsn):

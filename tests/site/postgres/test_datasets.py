@@ -253,6 +253,15 @@ def article(host, path, text, token):
     return host.put(path, markup, "text/html")
 
 
+def test_a_new_session_id_in_a_link_is_no_change_of_content(command, host):
+    nightly = ("crawl", host.url, *LOCAL, "--depth", 0, "--name", "docs", "--content", "markdown", "-o", "-")
+    changes = []
+    for path, session in [("rye", "A1"), ("rye", "B2"), ("spelt", "B2")]:
+        article(host, "/", f'<a href="/{path};jsessionid={session * 16}">Flour</a>', 1)
+        changes.append(written(command(*nightly))["/"]["change"])
+    assert changes == ["new", "unchanged", "changed"]
+
+
 def test_a_change_feed_from_the_command(command, host):
     for path in ("/", "/a", "/b"):
         article(host, path, "Rye", 1)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from crawlerd import site
+from crawlerd.db.database import Database, Dsn
 from crawlerd.sandbox.server import Reply
 from crawlerd.site import Budget, Config
 from crawlerd.site.report.link_check import has_fragment
@@ -125,6 +126,12 @@ def test_the_command_and_the_api_report_the_same(host, dsn):
     with Daemon(DATABASE_URL=dsn, CRAWLERD_WEB_PRIVATE_HOSTS="127.0.0.1") as daemon:
         run = "/v1/runs/" + daemon.post("/v1/runs", {"seeds": [seed], "check_links": True}).json()["run_id"]
         wait_for(lambda: daemon.get(run).json()["state"] == "finished")
+        with Database(Dsn(dsn)) as database:  # The result is stored before anyone asks for it.
+            wait_for(
+                lambda: database.rows(
+                    "SELECT 1 FROM crawlerd.bad_link WHERE run_id = %(id)s", {"id": run.rpartition("/")[2]}
+                )
+            )
         assert daemon.get(f"{run}/links").json()["bad_links"] == json.loads(done.stdout)["bad_links"] != []
     page(host, "/gone")
     crawlerd("crawl", seed, *LOCAL, "--check-links")

@@ -142,6 +142,16 @@ def site(host):
     return home
 
 
+def test_a_download_is_named_after_its_page_and_opens_in_the_right_encoding(console, host):
+    markup = "<meta charset=windows-1251><title>Rye</title>Ржаной хлеб"
+    host.put("/shop/rye", markup.encode("cp1251"), "text/html")
+    download = console.get(
+        console.href(console.href(console.crawl(f"{host.url}/shop/rye"), "Rye"), "Download")
+    )
+    assert download.data == markup.encode("utf-8-sig")
+    assert download.headers["Content-Disposition"] == 'attachment; filename="rye.html"'
+
+
 def test_a_page_is_read_as_text_and_downloaded_as_an_attachment(console, host, site):
     run = console.crawl(host.url)
     assert f"<i>Home {host.url}/ redirects to {site}/home fetched" in console.text(run)
