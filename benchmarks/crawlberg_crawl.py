@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 import crawlberg
-import orjson
 
 
-async def pages_of(seed):
+async def write(file, seed):
     config = crawlberg.CrawlConfig(
         max_depth=100,
         max_pages=1_000_000,
@@ -21,14 +20,7 @@ async def pages_of(seed):
     )
     async for event in crawlberg.crawl_stream(crawlberg.create_engine(config), seed):
         if event.type == "page":
-            yield event.page.result
-
-
-async def write(file, seed):
-    async for page in pages_of(seed):
-        if page.markdown:
-            line = {"url": page.url, "body": page.html, "content": page.markdown.content}
-            file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+            file.write(f"{event}\n".encode())  # An event's text is its JSON.
 
 
 if __name__ == "__main__":

@@ -82,7 +82,8 @@ def rates(versions, manual, repeat):
             theirs.append(
                 timed(sys.executable, "-m", "benchmarks.crawlberg_crawl", output, command[1]).seconds
             )
-            urls = {orjson.loads(line)["url"] for line in output.read_bytes().splitlines()}
+            pages = [orjson.loads(line)["result"] for line in output.read_bytes().splitlines()]
+            urls = {page["url"] for page in pages if page["markdown"]}
             check(len(urls) >= len(files), f"crawlberg wrote {len(urls)} pages, not {len(files)}")
             ours.append(timed(*versions.today.command, *command, "--content", "markdown").seconds)
         report("crawlberg", theirs, "crawlerd in memory", ours, "above 1")

@@ -17,6 +17,7 @@ _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
 _EXTEND_EVERY_SECONDS = 2.0
+_cores_before_pinning: set[int] = set()
 
 
 def die_with(parent: int) -> None:
@@ -68,6 +69,18 @@ def pin_to_core(number: int) -> None:
             os.sched_setaffinity(0, {cores[number % len(cores)]})
             # Without SCHED_BATCH, each thread that wakes preempts the running thread, and then blocks on the GIL.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def pin_all_but_helpers() -> None:
+    """Pins a command to the core that the kernel has chosen for it. Its helper processes may still use them all."""
+    if hasattr(_LIBC, "sched_getcpu"):
+        _cores_before_pinning.update(cores := sorted(os.sched_getaffinity(0)))
+        pin_to_core(cores.index(_LIBC.sched_getcpu()))
+
+
+def cores_for_helpers() -> set[int]:
+    """Returns an empty set if the system does not say."""
+    return _cores_before_pinning or (os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set())
 
 
 def resident_bytes() -> int:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import click
 
+from crawlerd import process
 from crawlerd.cli import common, crawl_flags
 from crawlerd.cli.crawl_flags import Typed
 from crawlerd.cli.crawl_output import OUTPUT_HELP, Output
@@ -95,6 +96,8 @@ def crawl(
             result = crawl_durable.start(_plan(chosen, settings, target), settings, target)
     else:
         plan = _plan(chosen, settings, target)
+        if settings.pin_workers and not plan.renders:
+            process.pin_all_but_helpers()
         result = target.fill(plan.options, lambda write: _crawl_in_memory(plan, write))
     resume_flags = [*target.flags, *crawl_flags.as_arguments(typed, OUTPUT_OPTIONS)]
     if config:

@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, NamedTuple, TypeVar
 
+from crawlerd.process import cores_for_helpers
+
 T = TypeVar("T")
 
 # The program does not run crawlerd/site/__init__.py, whose imports take 0.3 s and 12 MB of the memory limit.
@@ -58,6 +60,9 @@ class _Helper:
             env=os.environ | _KEEP_HEAP,
             start_new_session=True,  # after Ctrl-C, the parent still finishes the pages that it has fetched
         )
+        if cores := cores_for_helpers():
+            with suppress(OSError):
+                os.sched_setaffinity(self.process.pid, cores)
         assert self.process.stdin and self.process.stdout
         self.requests, self.replies = self.process.stdin, self.process.stdout
 
@@ -67,7 +72,7 @@ class _Helper:
 
 
 class PendingCall(Generic[T]):
-    """A call that a helper is working on. Use either `result` or `cancel`, once."""
+    """A call that a helper is working on. Another thread may `cancel` it, and `result` then raises."""
 
     def __init__(self, helper: _Helper, release: Callable[[_Helper], None]) -> None:
         self._helper = helper
@@ -78,13 +83,14 @@ class PendingCall(Generic[T]):
         try:
             result = self._receive()
         except BaseException:
-            self.cancel()
+            self._helper.stop()
             raise
         self._release(self._helper)
         return result
 
     def cancel(self) -> None:
-        self._helper.stop()
+        self._helper.process.kill()
+        self._helper.process.wait()
 
     def _receive(self) -> T:
         try:
@@ -113,7 +119,9 @@ class HelperPool:
     def run(self, call: Callable[[], T], limits: Limits) -> T:
         """Returns the call's result. At most `size` threads run a call at once, and the others wait."""
         # On one core a second helper adds no speed, so it is started only if the first is held up.
-        is_first = self._first_call.acquire(timeout=_PATIENCE_ON_ONE_CORE if _has_one_core() else 0)
+        is_first = self._first_call.acquire(
+            timeout=_PATIENCE_ON_ONE_CORE if len(cores_for_helpers()) == 1 else 0
+        )
         try:
             with self._slots:
                 return self.start(call, limits).result()
@@ -156,10 +164,6 @@ class HelperPool:
             self._idle.append(helper)
         else:
             helper.stop()
-
-
-def _has_one_core() -> bool:
-    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
 
 
 def serve() -> None:

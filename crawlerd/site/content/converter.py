@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -42,7 +43,11 @@ class Converter:
     def __init__(self, rule: ContentRule) -> None:
         check_rule(rule)
         self._rule = rule
-        self._pending: dict[int, PendingCall[Content]] = {}
+        self._threads = ThreadPoolExecutor(PROCESSES, "convert")
+        """Each keeps one helper busy with the documents of `begin`."""
+        self._begun: dict[int, Future[Content]] = {}
+        self._running: set[PendingCall[Content]] = set()
+        self._is_closed = False
         self._problems: Counter[str] = Counter()
         self._empty_columns = {Column.of(each).name for each in rule.columns}
 
@@ -53,16 +58,18 @@ class Converter:
             **{f"the column {name} matched nowhere": 1 for name in sorted(self._empty_columns)},
         }
 
-    def begin(self, document: Document) -> None:
-        """Starts converting a document that the caller will soon `read`. Begin at most PROCESSES at once."""
-        if id(document) not in self._pending and (call := self._call_for(document)):
-            with _reporting_failed_start():
-                self._pending[id(document)] = _helpers.start(*call)
+    def begin(self, document: Document) -> Future[Content]:
+        """Queues a document that the caller will `read` later. The future is done when `read` need not wait."""
+        future = self._begun[id(document)] = self._threads.submit(
+            self._convert, document, self._run_cancellably
+        )
+        return future
 
     def read(self, document: Document) -> Content:
         """Returns the main content of a page, and all of any other text or document. Empty content has a problem."""
         with _reporting_failed_start():
-            content = self._convert(document)
+            begun = self._begun.get(id(document))
+            content = begun.result() if begun else self._convert(document, _helpers.run)
         if document.body_truncated and (not content.text or not document.charset):
             content = content._replace(problem=ContentProblem.TOO_LARGE)
         elif document.body_truncated:
@@ -82,9 +89,24 @@ class Converter:
         self._empty_columns -= {name for row in rows for name, value in row.items() if value}
         return rows
 
+    def forget(self, document: Document) -> None:
+        """Call it for each document of `begin`, whether or not it was read."""
+        del self._begun[id(document)]
+
     def close(self) -> None:
-        while self._pending:
-            self._pending.popitem()[1].cancel()
+        self._is_closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for call in self._running.copy():
+            call.cancel()
+
+    def _run_cancellably(self, call: Callable[[], Content], limits: Limits) -> Content:
+        self._running.add(pending := _helpers.start(call, limits))
+        try:
+            if self._is_closed:
+                pending.cancel()
+            return pending.result()
+        finally:
+            self._running.discard(pending)
 
     def _call_for(
         self, document: Document, start: bytes | None = None
@@ -102,20 +124,19 @@ class Converter:
             return partial(_convert_document, document.raw, kind, self._rule.form), DOCUMENT_LIMITS
         return None
 
-    def _convert(self, document: Document) -> Content:
-        pending = self._pending.pop(id(document), None)
+    def _convert(
+        self, document: Document, run: Callable[[Callable[[], Content], Limits], Content]
+    ) -> Content:
         try:
             try:
-                if pending:
-                    return pending.result()
                 if call := self._call_for(document):
-                    return _helpers.run(*call)
+                    return run(*call)
                 return Content(document.text, None if document.charset else ContentProblem.NOT_TEXT)
             except OverLimit:
                 whole = as_html(markup_of(document), document.content_type) if _is_page(document) else b""
                 if (start := fitting_start(whole)) == whole or not (call := self._call_for(document, start)):
                     raise
-                return _helpers.run(*call)
+                return run(*call)
         except OverLimit:
             return Content("", ContentProblem.TOO_COSTLY)
         except (CallFailed, ChildProcessError):

@@ -12,6 +12,8 @@ _NAVIGATION = "nav, [role=navigation], div.navheader, div.navfooter"
 _AROUND_THE_BODY = "[role=banner], [role=contentinfo]"
 _ARTICLE_TYPE = re.compile(r'"@type"\s*:\s*\[?\s*"(?:\w*NewsArticle|Article|BlogPosting)"')
 _OTHER_TYPE = re.compile(r'"@type"\s*:\s*\[?\s*"(?:Product|DiscussionForumPosting|QAPage|CollectionPage)"')
+_ARTICLE_ITEMS = "[itemprop~=articleBody], [itemtype$=Article], [itemtype$=BlogPosting]"
+_OTHER_ITEMS = "[itemtype$=Product], [itemtype$=ForumPosting], [itemtype$=QAPage]"
 _INLINE = frozenset((
     "a", "abbr", "b", "bdi", "big", "cite", "code", "del", "em", "font", "i", "ins", "kbd", "mark", "q", "s", "samp",
     "small", "span", "strong", "sub", "sup", "time", "tt", "u", "var",
@@ -45,14 +47,14 @@ def main_content(tree: LexborHTMLParser) -> list[LexborNode]:
 
 def _is_article(tree: LexborHTMLParser) -> bool:
     data = " ".join(node.text() for node in tree.css('script[type="application/ld+json"]'))
-    if _ARTICLE_TYPE.search(data) or tree.css_first(
-        "[itemprop~=articleBody], [itemtype$=Article], [itemtype$=BlogPosting]"
-    ):
+    if _ARTICLE_TYPE.search(data):
+        return True
+    # Most pages have no microdata, and one search for it spares two longer ones.
+    has_microdata = tree.css_first("[itemprop], [itemtype]") is not None
+    if has_microdata and tree.css_first(_ARTICLE_ITEMS):
         return True
     # Shops and forums often call every page an article in Open Graph.
-    if _OTHER_TYPE.search(data) or tree.css_first(
-        "[itemtype$=Product], [itemtype$=ForumPosting], [itemtype$=QAPage]"
-    ):
+    if _OTHER_TYPE.search(data) or (has_microdata and tree.css_first(_OTHER_ITEMS)):
         return False
     return bool(tree.css_first('meta[property="og:type"][content=article i], meta[property^="article:"]'))
 

@@ -14,10 +14,14 @@ from crawlerd.site.content.main_element import ancestors, is_inside, main_conten
 _NEVER_CONTENT = "script, style, template, svg, a.headerlink, .katex-html"
 _ORDINAL_OR_MARK = re.compile(r"\s*(st|nd|rd|th|er|e|[®™*†]|TM)?\s*")
 _IN_LAYOUT_TABLES = "h1, h2, h3, h4, h5, h6, pre, td table"
+# The pattern starts with a set of characters, which lets the search skip all others quickly.
 _CODE_OR_SYNTAX = re.compile(
     r"""
-    (?P<code> <(?P<tag>pre|code|kbd|samp|tt)[ >] .*? </(?P=tag)> )
-    | (?: [*`] | &lt;(?=[A-Za-z/!?]) | \](?=[(:]) | _(?<![^\W_]_) | \\(?=[*`_\]]|&lt;) ) (?![^<>]*+>)
+    [<*`&\]_\\]
+    (?: (?<=<) (?P<tag>pre|code|kbd|samp|tt)[ >] .*? </(?P=tag)>
+      | (?: (?<=[*`]) | (?<=&)lt;(?=[A-Za-z/!?]) | (?<=\])(?=[(:]) | (?<=_)(?<![^\W_]_) | (?<=\\)(?=[*`_\]]|&lt;) )
+        (?![^<>]*+>)
+    )
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -125,7 +129,7 @@ def _with_placeholders(html: str) -> str:
     """Replaces text that would read as Markdown syntax. The library's escaping would also hit dots and dashes."""
     for placeholder in _PLACEHOLDERS.values():
         html = html.replace(placeholder, "\ufffd")
-    return _CODE_OR_SYNTAX.sub(lambda match: match["code"] or _PLACEHOLDERS[match[0]], html)
+    return _CODE_OR_SYNTAX.sub(lambda match: match[0] if match["tag"] else _PLACEHOLDERS[match[0]], html)
 
 
 def _with_escapes(markdown: str) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from io import BufferedIOBase
@@ -14,7 +15,7 @@ from typing import BinaryIO, Self
 
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.output_file import is_replaced, is_stream, open_output
-from crawlerd.site.content.converter import PROCESSES
+from crawlerd.site.content.main_content import Content
 from crawlerd.site.model.document import Document
 from crawlerd.site.options.crawl_options import CrawlOptions
 from crawlerd.site.options.shape import Shape
@@ -23,6 +24,9 @@ from crawlerd.site.output.folder import MarkdownFolder
 from crawlerd.text import printable
 
 _SUFFIX = re.compile(r"(\.\w+(\.gz)?)?$", re.IGNORECASE)
+
+_MOST_CONVERTING = 32
+_MOST_BYTES_CONVERTING = 16 * 1024 * 1024
 
 Write = Callable[[Document], None]
 
@@ -112,7 +116,7 @@ class Writer:
                 self._path, (file_type(self._path) or JSON_LINES).format(shape, self._converter)
             )
         self._stack: ExitStack | None = None
-        self._converting: deque[Document] = deque()
+        self._converting: deque[tuple[Document, Future[Content]]] = deque()
         self._is_discarded = False
         self.count = 0
         """The documents given so far."""
@@ -139,7 +143,7 @@ class Writer:
         stack, self._stack = self._stack or ExitStack(), None
         if error is None and not self._is_discarded:
             with self._reporting_write_errors(), stack:
-                self._write_converted(0)
+                self._write_converted(everything=True)
             return
         # Closing may fail as the last write did, which must not hide the first error.
         with suppress(_Discarded, OSError), stack:
@@ -154,10 +158,9 @@ class Writer:
                     self._target.put(document)
                 return
             if self._converter:
-                self._write_converted(PROCESSES - 1)
-                # The copy keeps the caller's later changes out of the output.
-                self._converting.append(replace(document))
-                self._converter.begin(self._converting[-1])
+                self._write_converted(everything=False)
+                copy = replace(document)  # The caller's later changes must not reach the output.
+                self._converting.append((copy, self._converter.begin(copy)))
             else:
                 self._target.put(document)
         self.count += 1
@@ -175,10 +178,17 @@ class Writer:
         self._target.instead = _SUFFIX.sub(r".partial\g<0>", self._path, 1)
         return self._target.instead
 
-    def _write_converted(self, max_pending: int) -> None:
-        while len(self._converting) > max_pending:
-            self._target.put(self._converting[0])
+    def _write_converted(self, *, everything: bool) -> None:
+        """Writes the documents that are converted, in order. It waits for one only if too many are queued."""
+        while self._converter and self._converting:
+            document, conversion = self._converting[0]
+            size = sum(len(each.raw or b"") for each, _ in self._converting)
+            is_full = len(self._converting) >= _MOST_CONVERTING or size > _MOST_BYTES_CONVERTING
+            if not (everything or is_full or conversion.done()):
+                return
+            self._target.put(document)
             self._converting.popleft()  # only now, so that Ctrl-C during a conversion loses no page
+            self._converter.forget(document)
 
     @contextmanager
     def _reporting_write_errors(self) -> Iterator[None]:
