@@ -562,7 +562,7 @@ CREATE TABLE crawlerd.delivery (
     confirm_at timestamptz,
     -- A delivery that was never audited is due for it counting from here, however often it is pushed.
     first_acked_at timestamptz,
-    -- When the first request of the latest push was about to be sent, and when the last one ended.
+    -- When the first request of the latest push was about to be sent, put off by its long pauses, and when the last one ended.
     began_at timestamptz,
     sent_at timestamptz,
     -- A FULL leaves buyers with less until its other parts, and its dependents' offers, have followed. So the next waits.

@@ -25,7 +25,9 @@ ON CONFLICT (id, target) DO UPDATE SET
     pending_method = excluded.pending_method, pending = excluded.pending, pending_revision = excluded.pending_revision,
     pending_plan = excluded.pending_plan, parts = excluded.parts, parts_acked = excluded.parts_acked,
     confirm_at = greatest(delivery.confirm_at, excluded.confirm_at),
-    began_at = CASE WHEN excluded.parts_acked > 0 THEN delivery.began_at ELSE now() END
+    -- Of the pause before a push goes on, at most 2 s count as its time. Otherwise an outage would hold back the next FULL.
+    began_at = CASE WHEN excluded.parts_acked = 0 THEN now() ELSE delivery.began_at
+        + greatest('0', now() - greatest(delivery.sent_at, delivery.began_at) - interval '2s') END
 WHERE delivery.state = (SELECT before FROM push WHERE push.id = delivery.id)
 RETURNING id;
 

@@ -270,3 +270,17 @@ def test_feedback_is_marked_as_resolved_and_warnings_lists_the_rest(world, mill,
     assert (unresolved(), len(world.feedback("mill.example"))) == (set(), 2)
     listed = json.loads(world.run("status", "--warnings", "--json").stdout)["items"]
     assert [(each["nodeId"], each["code"]) for each in listed] == [("rival.example", "no_offers")]
+
+
+def test_an_outage_in_the_middle_of_a_push_does_not_hold_back_the_next(world, mill):
+    world.keys["maxPushBytes"] = 2500
+    mill.publish(goods(ID, 40))
+    world.discovery.intercept = lambda request: Reply(503) if len(world.discovery.accepted) == 2 else None
+    world.sync()
+    world.sql(
+        "UPDATE crawlerd.delivery SET began_at = began_at - interval '1 hour', sent_at = sent_at - interval '1 hour'"
+    )
+    world.discovery.intercept = None
+    assert world.sync() == {}
+    [(seconds,)] = world.sql("SELECT extract(epoch FROM next_full_at - acked_at) FROM crawlerd.delivery")
+    assert 9 * 2 <= seconds < 120  # The hour would give the longest wait, 300 s.
