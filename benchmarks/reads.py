@@ -18,6 +18,9 @@ INSERT INTO crawlerd.journal (node_id, catalog_id, kind, outcome, shown)
 SELECT node_id, catalog_id, 'push', 'pushed', 'live' FROM added"""
 PATHS = (
     "/crawl/status?subscriberId=mill.example&catalogId=mill.example/7",
+    "/v1/catalogs",
+    "/v1/catalogs?cursor=99000",
+    "/v1/catalogs/history",
     *(
         f"/console{path}"
         for path in (
@@ -36,7 +39,7 @@ PATHS = (
 
 def milliseconds(daemon, path):
     started = time.perf_counter()
-    reply = daemon.get(path)
+    reply = daemon.get(path, headers=daemon.bearer)
     check(reply.status == 200, f"{path} answered {reply.status}")
     return (time.perf_counter() - started) * 1000
 
@@ -44,7 +47,10 @@ def milliseconds(daemon, path):
 def main():
     given, medians, filled = arguments(__doc__, repeat=21), {path: [] for path in PATHS}, 0
     sizes = (10, 10_000, 100_000)
-    with bench() as (postgres, _), Daemon(DATABASE_URL=postgres.dsn, CRAWLERD_AUTH_DISABLED="true") as daemon:
+    with (
+        bench() as (postgres, _),
+        Daemon(DATABASE_URL=postgres.dsn, CRAWLERD_AUTH_DISABLED="true") as daemon,
+    ):
         for size in sizes:
             postgres.sql(FILL, {"first": filled + 1, "last": (filled := size)})
             postgres.sql("VACUUM ANALYZE")

@@ -10,11 +10,12 @@ from crawlerd.catalog.admin.repairs import Grounds
 from crawlerd.catalog.archive import history, reads
 from crawlerd.catalog.selection import Selection
 from crawlerd.db.database import DatabaseUnavailable
+from crawlerd.db.paging import Window
 from crawlerd.errors import CrawlerdError
 
 from .context import Context
 from .crawl_request import read_keys
-from .replies import Refusal, bad_value, check_params, page_size, param, place_cursor, send_json
+from .replies import Refusal, bad_value, check_params, next_cursor, page_size, param, place_cursor, send_json
 
 _FILTERS = ("node", "catalog", "provider")
 _ACT_KEYS = {
@@ -51,9 +52,8 @@ class _Catalogs:
 
     def on_get(self, req: Request, resp: Response) -> None:
         after, limit = place_cursor(req), page_size(req)
-        found = status.for_operator(self._database, _filtered(req))
-        more = {"next": str(after + limit)} if after + limit < len(found) else {}
-        send_json(resp, {"catalogs": found[after : after + limit], **more})
+        found = status.for_operator(self._database, _filtered(req), Window(limit + 1, after))
+        send_json(resp, {"catalogs": found[:limit], **next_cursor(after, limit, after + len(found))})
 
     def on_get_history(self, req: Request, resp: Response) -> None:
         try:
@@ -70,8 +70,7 @@ class _Catalogs:
         after, limit = place_cursor(req), page_size(req)
         with self._context.waiting():
             found = explain(self._database, param(req, "node"), param(req, "catalog"), param(req, "item"))
-        more = {"next": str(after + limit)} if after + limit < len(found.items) else {}
-        send_json(resp, found.to_json(after, limit) | more)
+        send_json(resp, found.to_json(after, limit) | next_cursor(after, limit, len(found.items)))
 
     def on_post_act(self, req: Request, resp: Response, act: str) -> None:
         if act not in (*acts.NAMES, "release"):

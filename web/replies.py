@@ -94,6 +94,11 @@ def place_cursor(req: Request) -> int:
     return int(cursor or 0)
 
 
+def next_cursor(after: int, limit: int, total: int) -> dict[str, str]:
+    """Returns the `next` of a reply that pages by `place_cursor`. The last page has none."""
+    return {"next": str(after + limit)} if after + limit < total else {}
+
+
 def page_size(req: Request, default: int = 100, most: int = 1000) -> int:
     raw = param(req, "limit") or str(default)
     if not (raw.isascii() and raw.isdigit() and len(raw) < 6 and 1 <= int(raw) <= most):

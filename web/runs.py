@@ -25,7 +25,7 @@ from crawlerd.site.store import Stats
 from .context import Context
 from .crawl_request import parse_value, plan_from_body, plan_from_chosen, read_keys
 from .proxy import public_path
-from .replies import Refusal, bad_value, check_params, page_size, param, place_cursor, send_json
+from .replies import Refusal, bad_value, check_params, next_cursor, page_size, param, place_cursor, send_json
 
 MAX_FETCH_BYTES = 64 * 1024
 FETCH_SECONDS = 150
@@ -132,7 +132,7 @@ class _Runs:
         after, limit = place_cursor(req), page_size(req) if req.params else None
         with self._context.waiting():
             found = links.bad_links(self._database, plan, after, limit)
-        more = {"next": str(after + limit)} if limit and after + limit < found.total else {}
+        more = next_cursor(after, limit, found.total) if limit else {}
         send_json(resp, {"state": run.state, "bad_links": [each.to_json() for each in found.links], **more})
 
     def on_post_allow_removals(self, req: Request, resp: Response, id: str) -> None:

@@ -1,4 +1,8 @@
 import re
+import subprocess
+import sys
+from importlib import import_module
+from typing import get_args, get_type_hints
 
 import pytest
 import urllib3
@@ -10,6 +14,7 @@ from crawlerd.config.settings import Settings
 from crawlerd.metrics import Metrics
 from crawlerd.web.app import create_app
 from crawlerd.web.context import Context
+from tests.support import goods, page, wait_for
 from tests.web.conftest import DESCRIPTION, validate
 
 
@@ -43,3 +48,47 @@ def test_every_route_is_described(database, tmp_path):
 def test_a_reply_that_differs_is_noticed(body):
     with pytest.raises(ValidationError):
         validate("GET", "/version", urllib3.HTTPResponse(body, {"Content-Type": "application/json"}, 200))
+
+
+@pytest.mark.slow
+def test_a_generated_client_starts_a_run_and_blocks_a_seller(world, mill, tmp_path, monkeypatch):
+    mill.publish(goods("mill.example/flour"))
+    world.sync()
+    daemon = world.daemon(apiKey="secret", webPrivateHosts=["127.0.0.1"])
+    (description := tmp_path / "openapi.json").write_bytes(
+        daemon.get("/openapi.json", headers=daemon.bearer).data
+    )
+    binary = dict.fromkeys(["application/zip", "*/*"], "application/octet-stream")
+    (options := tmp_path / "options.yaml").write_text(f"post_hooks: []\ncontent_type_overrides: {binary}")
+    generate = [
+        sys.executable,
+        "-m",
+        "openapi_python_client",
+        "generate",
+        "--fail-on-warning",
+        "--meta",
+        "none",
+    ]
+    done = subprocess.run(
+        [*generate, "--path", description, "--config", options, "--output-path", tmp_path / "generated"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def call(operation, body=None, **parameters):
+        [file] = (tmp_path / "generated" / "api").glob(f"*/{operation}.py")
+        function = import_module(f"generated.api.{file.parent.name}.{operation}").sync
+        if body:
+            body_type, *_ = get_args(hint := get_type_hints(function)["body"]) or [hint]
+            parameters["body"] = body_type.from_dict(body)
+        return function(client=client, **parameters)
+
+    with import_module("generated").AuthenticatedClient(daemon.url, "secret") as client:
+        run_id = call("post_runs", {"seeds": [page(world.host, "/")]}).run_id
+        wait_for(lambda: call("get_runs_by_id", id=run_id).fetched == 1)
+        block = import_module("generated.models").PostCatalogsByActAct.BLOCK
+        assert call("post_catalogs_by_act", {"nodes": ["mill.example"]}, act=block).catalogs == 1
+        wait_for(lambda: [each.state for each in call("get_catalogs").catalogs] == ["hidden"])
+    assert not world.discovery.storage.search()

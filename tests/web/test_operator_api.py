@@ -208,3 +208,15 @@ def test_a_crawl_path_beside_the_operators_routes_opens_none_of_them(world):
     assert daemon.post("/v1/catalogs/block", {"nodes": [NODE]}).status == 401
     trigger = json.dumps({"networkId": NETWORK})
     assert urllib3.request("POST", f"{daemon.url}/v1/catalogs/trigger", body=trigger).status == 202
+
+
+def test_the_catalogs_are_read_page_by_page(world, mill):
+    names = [f"{NODE}/{number}" for number in range(4)]
+    for name in names:
+        mill.publish(goods(name))
+    world.sync()
+    daemon = world.daemon()
+    first = daemon.get("/v1/catalogs?limit=2", headers=daemon.bearer).json()
+    last = daemon.get(f"/v1/catalogs?limit=2&cursor={first['next']}", headers=daemon.bearer).json()
+    assert [each["catalogId"] for each in first["catalogs"] + last["catalogs"]] == names
+    assert "next" not in last

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from crawlerd.catalog import selection
 from crawlerd.catalog.selection import Selection
+from crawlerd.db.paging import Window
 from crawlerd.db.sql import Queryable, Statements, from_column, to_column
 from crawlerd.text import format_time, without_credentials
 
@@ -90,16 +91,17 @@ def catalogs(db: Queryable, node_id: str, catalog_id: str | None) -> list[dict[s
     return [_item(row) for row in _read(db, statement, wanted)]
 
 
-def for_operator(db: Queryable, chosen: Selection) -> list[dict[str, Any]]:
+def for_operator(db: Queryable, chosen: Selection, window: Window | None = None) -> list[dict[str, Any]]:
     """The items of GET /crawl/status with `nodeId`, `state` and `reason`, also for catalogs out of scope."""
     return [
         {"nodeId": row.node_id, "state": row.shown, "reason": row.reason} | _item(row)
-        for row in of_chosen(db, chosen)
+        for row in of_chosen(db, chosen, window)
     ]
 
 
-def of_chosen(db: Queryable, chosen: Selection) -> list[CatalogStatus]:
-    return _read(db, "of_chosen", chosen.columns)
+def of_chosen(db: Queryable, chosen: Selection, window: Window | None = None) -> list[CatalogStatus]:
+    part = window._asdict() if window else {"offset": 0, "limit": None}
+    return _read(db, "of_chosen", {**chosen.columns, **part})
 
 
 def _read(db: Queryable, statement: str, parameters: Mapping[str, object]) -> list[CatalogStatus]:

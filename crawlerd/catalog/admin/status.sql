@@ -68,7 +68,9 @@ SELECT * FROM (
 {public} AND node_id = %(node_id)s ORDER BY catalog_id;
 
 -- name: of_chosen
-{catalogs} WHERE id IN (SELECT id FROM crawlerd.catalog WHERE {chosen}) ORDER BY node_id, catalog_id;
+{catalogs} WHERE id IN (
+    SELECT id FROM crawlerd.catalog WHERE {chosen} ORDER BY node_id, catalog_id OFFSET %(offset)s LIMIT %(limit)s
+) ORDER BY node_id, catalog_id;
 
 -- name: whole_blocks
 SELECT FROM crawlerd.block WHERE block.catalog_id = '' AND block.provider_id = '';
