@@ -72,7 +72,9 @@ def test_links_lead_somewhere(path):
         other = path.parent / target if target else path
         assert other.exists(), target
         headings = re.findall("^#+ (.*)", other.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings], anchor
+        assert not anchor or anchor in [
+            re.sub("['?]", "", each.lower()).replace(" ", "-") for each in headings
+        ], anchor
 
 
 def test_every_command_has_an_example_and_every_example_parses():

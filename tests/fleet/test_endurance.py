@@ -124,13 +124,16 @@ def test_history_is_pruned(world):
         "crawl_run",
         "frontier",
         "result",
-        "capture",
         "blob WHERE holds = 0",
         "feedback",
         "trigger_run",
     ):
         wait_for(lambda table=table: not world.sql(f"SELECT 1 FROM crawlerd.{table}"))
-    assert len(world.sql("SELECT 1 FROM crawlerd.document")) == 1
+    assert (
+        len(world.sql("SELECT 1 FROM crawlerd.document"))
+        == len(world.sql("SELECT 1 FROM crawlerd.capture"))
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -134,8 +134,8 @@ def test_a_full_disk_under_stdout_is_one_line(world, command):
     )
 
 
-def with_small_files(*arguments):
-    limit = 'trap "" XFSZ; ulimit -f 8; exec "$@"'
+def with_small_files(*arguments, blocks=8, cause="File too large"):
+    limit = f'trap "" XFSZ; ulimit -f {blocks}; exec "$@"'
     done = subprocess.run(
         ["sh", "-c", limit, "sh", *COMMAND, *map(str, arguments)],
         capture_output=True,
@@ -143,7 +143,7 @@ def with_small_files(*arguments):
         env=environment(),
     )
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
-    assert "File too large" in done.stderr
+    assert cause in done.stderr
 
 
 def test_a_full_disk_leaves_the_old_export(world, mill, tmp_path):
@@ -157,9 +157,15 @@ def test_a_full_disk_leaves_the_old_export(world, mill, tmp_path):
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
 
 
-def test_a_full_disk_leaves_the_old_wacz(host, tmp_path):
+@pytest.mark.parametrize("limit", [{"blocks": 64}, {"cause": "cannot use a temporary file"}])
+def test_a_full_disk_leaves_the_old_wacz(host, tmp_path, limit):
     (output := tmp_path / "site.wacz").write_text("old")
     with_small_files(
-        "crawl", page(host, "/", text=secrets.token_hex(50_000)), "--allow-private-hosts", "-o", output
+        "crawl",
+        page(host, "/", text=secrets.token_hex(50_000)),
+        "--allow-private-hosts",
+        "-o",
+        output,
+        **limit,
     )
     assert output.read_text() == "old"

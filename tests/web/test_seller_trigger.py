@@ -95,11 +95,12 @@ def test_each_seller_has_a_limit_of_its_own(world, mill):
 
 def test_an_unknown_seller_leaves_no_trace_and_is_found_through_its_network(world, mill):
     daemon = idle_daemon(world)
+    # This listing must end before the seller exists, or it might find the seller.
+    assert finished(daemon, trigger(daemon, subscriberId=7, networkId=NETWORK))["networkIds"] == [NETWORK]
     world.publisher("new.example").publish(content := goods("new.example/tea"))
     assert trigger(daemon, subscriberId="new.example").status == 404
     for bad in (7, ["a"], "a\0", "x" * 5000, " "):
         assert trigger(daemon, subscriberId=bad).status == 400
-    assert trigger(daemon, subscriberId=7, networkId=NETWORK).status == 202
     assert not world.sql("SELECT FROM crawlerd.seller_trigger")
     assert not world.sql("SELECT FROM crawlerd.trigger_run WHERE subscriber IS NOT NULL")
     run = finished(daemon, trigger(daemon, subscriberId="new.example", networkId=NETWORK))
