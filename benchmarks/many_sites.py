@@ -2,7 +2,7 @@
 
 import itertools
 import resource
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from benchmarks.harness import arguments, bench, check, report, report_costs
 from benchmarks.versions import compared_with
@@ -28,7 +28,8 @@ def main():
             with postgres.metered(version.postgres_costs[name], pages := given.sites * given.pages):
                 version.run(name, "crawl", *always, *options, DATABASE_URL=postgres.dsn)
             check(postgres.sql("SELECT count(*) FROM crawlerd.document") == [(pages,)], "pages are missing")
-            check(len(host.log) == pages + given.sites, "pages were fetched twice")
+            asked = Counter((each.address, each.path) for each in host.log)
+            check(max(asked.values()) == 1, "a URL was fetched twice")
 
         for order in versions.rounds(given.repeat):
             for version in order:

@@ -53,11 +53,11 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc
 
 
 def cores_left_free() -> list[int]:
-    """Returns the cores that the parent may use and this process does not, as when it is pinned."""
+    """Returns the cores that a pinned process has left to others."""
     if not hasattr(os, "sched_getaffinity"):
         return []
     with suppress(OSError):
-        return sorted(os.sched_getaffinity(os.getppid()) - os.sched_getaffinity(0))
+        return sorted((_cores_before_pinning or os.sched_getaffinity(os.getppid())) - os.sched_getaffinity(0))
     return []
 
 

@@ -1,4 +1,4 @@
--- Makes each URL's latest document a pointer to a capture, and rebuilds two indexes of results.
+-- Makes each URL's latest document a pointer to a capture, and rebuilds three indexes.
 
 -- A deleted run's captures are now found through its results, so finish the deletions that are under way.
 WITH deleted AS (
@@ -26,3 +26,8 @@ DROP TABLE old_document;
 DROP INDEX crawlerd.result_by_key, crawlerd.result_by_document;
 CREATE INDEX result_by_key ON crawlerd.result ((run_id || key::text));
 CREATE INDEX result_by_document ON crawlerd.result ((run_id || document_id::text));
+
+-- The same could happen to a lease, which then read every waiting job.
+DROP INDEX crawlerd.job_by_lane;
+CREATE INDEX job_by_lane ON crawlerd.job (kind, priority, lane, due_at) WITH (deduplicate_items = off)
+    WHERE CASE WHEN token IS NULL THEN state END = 'queued';

@@ -58,8 +58,9 @@ CREATE SEQUENCE crawlerd.lease_token CACHE 64;
 -- so deduplication would leave every lease reading finished jobs.
 CREATE INDEX job_by_due ON crawlerd.job (kind, priority, due_at) WITH (deduplicate_items = off)
     WHERE state = 'queued' AND token IS NULL;
+-- The condition is spelled differently, so that Postgres cannot look for a lane by reading all of job_by_due.
 CREATE INDEX job_by_lane ON crawlerd.job (kind, priority, lane, due_at) WITH (deduplicate_items = off)
-    WHERE state = 'queued' AND token IS NULL;
+    WHERE CASE WHEN token IS NULL THEN state END = 'queued';
 CREATE INDEX job_by_expiry ON crawlerd.job (leased_until) WITH (deduplicate_items = off) WHERE token IS NOT NULL;
 CREATE INDEX job_by_park ON crawlerd.job (parked_at) WHERE state = 'parked';
 

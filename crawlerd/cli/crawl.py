@@ -96,7 +96,7 @@ def crawl(
             result = crawl_durable.start(_plan(chosen, settings, target), settings, target)
     else:
         plan = _plan(chosen, settings, target)
-        if settings.pin_workers and not plan.renders:
+        if settings.pin_workers:
             process.pin_all_but_helpers()
         result = target.fill(plan.options, lambda write: _crawl_in_memory(plan, write))
     resume_flags = [*target.flags, *crawl_flags.as_arguments(typed, OUTPUT_OPTIONS)]

@@ -41,8 +41,15 @@ ON CONFLICT (kind, key) DO UPDATE SET
 -- name: waiting
 kind = %(kind)s AND state = 'queued' AND token IS NULL;
 
+-- name: may_start
+due_at <= now() AND (tried_at < %(untried_since)s::timestamptz) IS NOT FALSE;
+
 -- name: due
-{waiting} AND due_at <= now() AND (tried_at < %(untried_since)s::timestamptz) IS NOT FALSE;
+{waiting} AND {may_start};
+
+-- name: in_lanes
+-- The same as `waiting`, in the spelling that only the index job_by_lane fits.
+kind = %(kind)s AND CASE WHEN token IS NULL THEN state END = 'queued' AND priority = %(priority)s::smallint;
 
 -- name: of_priority
 priority = %(priority)s::smallint;
@@ -78,7 +85,7 @@ FROM (
            ARRAY(SELECT level FROM generate_series(0, 2) AS level, LATERAL (
                 SELECT FROM crawlerd.job WHERE {due} AND priority = level ORDER BY due_at LIMIT 1) AS first
            ) AS due_priorities,
-           (SELECT true FROM crawlerd.job WHERE {due} AND {of_priority} AND lane = '!'
+           (SELECT true FROM crawlerd.job WHERE {in_lanes} AND {may_start} AND lane = '!'
             ORDER BY due_at LIMIT 1) IS TRUE AS has_suspects
     FROM candidate
 ) AS seen LEFT JOIN leased ON true;
@@ -91,22 +98,22 @@ WITH candidate AS MATERIALIZED (
 
 -- name: lease_suspect
 WITH candidate AS MATERIALIZED (
-    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND {of_priority} AND lane = '!'
+    SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {in_lanes} AND {may_start} AND lane = '!'
     ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
 ), {take};
 
 -- name: lease_by_lane
 -- Steps from lane to lane through the index, so one owner's million rows cost one probe.
 WITH RECURSIVE lanes AS (
-    (SELECT lane FROM crawlerd.job WHERE {waiting} AND {of_priority} AND lane > %(after)s ORDER BY lane LIMIT 1)
+    (SELECT lane FROM crawlerd.job WHERE {in_lanes} AND lane > %(after)s ORDER BY lane LIMIT 1)
     UNION ALL
-    SELECT (SELECT lane FROM crawlerd.job WHERE {waiting} AND {of_priority} AND lane > lanes.lane ORDER BY lane LIMIT 1)
+    SELECT (SELECT lane FROM crawlerd.job WHERE {in_lanes} AND lane > lanes.lane ORDER BY lane LIMIT 1)
     FROM lanes WHERE lane IS NOT NULL
 ), candidate AS MATERIALIZED (
     SELECT first.*
     FROM (SELECT lane AS name, abs({room}) AS room FROM lanes) AS each,
     LATERAL (
-        SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {due} AND {of_priority} AND lane = each.name
+        SELECT ctid AS row_place, lane, due_at FROM crawlerd.job WHERE {in_lanes} AND {may_start} AND lane = each.name
         ORDER BY due_at LIMIT each.room FOR UPDATE SKIP LOCKED
     ) AS first
     LIMIT %(limit)s

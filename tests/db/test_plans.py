@@ -152,6 +152,41 @@ def test_a_fetcher_reads_only_the_rows_of_its_own_jobs(filled, world, costs):
     assert above(costs, ROWS) == ""
 
 
+@pytest.mark.parametrize("is_analysed", [False, True])
+def test_a_lease_steps_past_one_owners_many_jobs(database, is_analysed):
+    with psycopg.connect(database.dsn.main, autocommit=True) as db:
+        db.execute("ALTER TABLE crawlerd.job SET (autovacuum_enabled = off)")
+        db.execute(
+            "INSERT INTO crawlerd.job (kind, key, owner, due_at)"
+            " SELECT 'sync', n, CASE WHEN n <= 60000 THEN 'hog' ELSE n::text END,"
+            " now() - interval '1 day' + n * interval '1ms' FROM generate_series(1, 60020) AS n"
+        )
+        if is_analysed:
+            db.execute("ANALYZE crawlerd.job")
+    with Database(database.dsn, keyed=True) as keyed, keyed.direct() as session:
+        counting = CountingReads(session)
+        leaser = Leaser(counting, "sync", Priority.FRESH, "me", 60)
+        assert [len(leaser.take(16, {"=hog": 0})) for _ in range(2)] == [0, 16]
+        assert counting.most < ROWS
+
+
+class CountingReads:
+    """Counts the index entries that a statement reads under its cached plan, which EXPLAIN would not use."""
+
+    READ = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid))
+              FROM pg_index WHERE indrelid = 'crawlerd.job'::regclass"""
+
+    def __init__(self, session):
+        self._session, self.most = session, 0
+
+    def records(self, *arguments):
+        with self._session.transaction():
+            [(before,)] = self._session.rows(self.READ)
+            rows = self._session.records(*arguments)
+            self.most = max(self.most, self._session.rows(self.READ)[0][0] - before)
+        return rows
+
+
 def test_reading_a_few_pages_of_a_run_reads_only_those(filled, world, costs):
     db = world.database
     last = [result for result, _ in Pager(db, ResultFilter("run"), bodies=True, after=ROWS - 20)]
