@@ -52,12 +52,12 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc
     return cores
 
 
-def cores_left_free() -> list[int]:
-    """Returns the cores that a pinned process has left to others."""
-    if not hasattr(os, "sched_getaffinity"):
-        return []
+def cores_for_browsers() -> list[int]:
+    """A command's browsers may use all its cores. A pinned fetcher's get the others, so that syncs are not held up."""
+    if _cores_before_pinning or not hasattr(os, "sched_getaffinity"):
+        return sorted(_cores_before_pinning)
     with suppress(OSError):
-        return sorted((_cores_before_pinning or os.sched_getaffinity(os.getppid())) - os.sched_getaffinity(0))
+        return sorted(os.sched_getaffinity(os.getppid()) - os.sched_getaffinity(0))
     return []
 
 

@@ -32,7 +32,7 @@ class Browser:
     def __init__(self, binary: str) -> None:
         self.pages_rendered = 0
         self._channel, child_end = Pipe()
-        arguments = [binary, child_end.fileno(), *process.cores_left_free()]
+        arguments = [binary, child_end.fileno(), *process.cores_for_browsers()]
         with child_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "crawlerd.site.render.host", *map(str, arguments)],
