@@ -47,12 +47,12 @@ due_at <= now() AND (tried_at < %(untried_since)s::timestamptz) IS NOT FALSE;
 -- name: due
 {waiting} AND {may_start};
 
--- name: in_lanes
--- The same as `waiting`, in the spelling that only the index job_by_lane fits.
-kind = %(kind)s AND CASE WHEN token IS NULL THEN state END = 'queued' AND priority = %(priority)s::smallint;
-
 -- name: of_priority
 priority = %(priority)s::smallint;
+
+-- name: in_lanes
+-- The waiting jobs of one priority, in the spelling that only the index job_by_lane fits.
+kind = %(kind)s AND CASE WHEN token IS NULL THEN state END = 'queued' AND {of_priority};
 
 -- name: room
 -- How many more jobs a lane may start: 1 unless listed, and -1 for a stalled lane that is idle.

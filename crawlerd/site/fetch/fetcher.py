@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple, Self
 
-from crawlerd.errors import without_traceback
 from crawlerd.net.client import Client
 from crawlerd.net.errors import Forbidden, NetError, PrivateAddress
 from crawlerd.net.target import REDIRECTS, RequestTarget
@@ -37,6 +36,11 @@ class Download(NamedTuple):
     read: Callable[[], FetchResult]
     """Parses the reply, if there was one."""
     size: int = 0
+
+    @classmethod
+    def of(cls, result: FetchResult) -> Self:
+        """For a fetch that has nothing left to read."""
+        return cls(lambda: result)
 
 
 class Fetcher:
@@ -99,8 +103,7 @@ class Fetcher:
                 state.progress.url = normalize_url(request.url)
             return self._follow_redirects(state)
         except (Postponed, Refused, NetError, InvalidUrl) as error:
-            result = self._result_without_reply(state, error)
-            return Download(lambda: result)
+            return Download.of(self._result_without_reply(state, error))
 
     def _result_without_reply(self, state: FetchState, error: Exception) -> FetchResult:
         if isinstance(error, Postponed):
@@ -136,16 +139,8 @@ class Fetcher:
             try:
                 url = reply.redirect_from(raw_url) if len(progress.chain) < max_redirects else None
             except InvalidUrl as error:
-                return Download(
-                    partial(
-                        FetchResult,
-                        document,
-                        Outcome.FAILED,
-                        str(error),
-                        without_traceback(error),
-                        cause=Cause.BAD_URL,
-                    )
-                )
+                failure = FetchResult(document, Outcome.FAILED, str(error), error, cause=Cause.BAD_URL)
+                return Download.of(failure)
             if url is None:
                 return Download(
                     partial(self._read, state, document, reply, sent, earlier), len(reply.body or b"")

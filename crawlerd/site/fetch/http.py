@@ -31,7 +31,7 @@ class FetchState:
     progress: Progress
     limiter: Limiter
     seconds: float = 0.0
-    """How long the last request for the URL took."""
+    """How long the last request took."""
 
 
 def standard_headers(user_agent: str) -> dict[str, str]:
@@ -92,8 +92,7 @@ class Requester:
                     if is_retryable_status(response.status):
                         report.retry_after = retry_after(response.headers.get("Retry-After"))
                     reply = self._read(state, response, purpose)
-                if purpose is not ROBOTS:
-                    state.seconds = time.monotonic() - started
+                state.seconds = time.monotonic() - started
                 outcome = _metric_label(purpose, reply)
                 return reply
             finally:

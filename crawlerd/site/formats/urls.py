@@ -115,9 +115,8 @@ def _identifies_a_visitor(pair: str) -> bool:
 
 @cache
 def _suffixes() -> PublicSuffixList:
-    return PublicSuffixList(
-        accept_encoded_idn=False
-    )  # Encoding every rule would take nine tenths of the time.
+    # Encoding every rule as punycode would take nine tenths of the time.
+    return PublicSuffixList(accept_encoded_idn=False)
 
 
 @lru_cache(maxsize=8192)

@@ -1,6 +1,3 @@
--- name: columns
-capture.id::text, capture.url, capture.content_hash, size, fetched_at, fields;
-
 -- name: save
 -- Returns the blobs that new rows hold, and the captures that documents pointed at before.
 -- `sharing` says what a row does to its URL's document: replace it, renew its body, or nothing.

@@ -14,7 +14,7 @@ from crawlerd.site.postgres.connected import Connected
 from crawlerd.site.report.result import Result
 from crawlerd.site.store import NotFound, Stats, document_id, stored_id
 
-SQL = Statements(__file__, captures.SQL)
+SQL = Statements(__file__)
 _NO_RUN = ""
 
 

@@ -11,7 +11,8 @@ WHERE id = %(id)s::uuid AND (SELECT blob {its_capture}) IS NOT NULL AND body_unt
 RETURNING (SELECT blob {its_capture}), %(seconds)s AS seconds;
 
 -- name: read
-SELECT {columns}, CASE WHEN document.body_until > now() THEN blob END AS blob
+SELECT capture.id::text, capture.url, capture.content_hash, size, fetched_at, fields,
+       CASE WHEN document.body_until > now() THEN blob END AS blob
 FROM crawlerd.document, LATERAL (SELECT * {its_capture} LIMIT 1) AS capture WHERE document.id = ANY (%(ids)s::uuid[]);
 
 -- name: prune

@@ -1,6 +1,6 @@
 """Chooses the items to queue after a page or a sitemap was fetched. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from crawlerd.net.target import RequestTarget
 from crawlerd.site.fetch.request import FetchResult
@@ -53,9 +53,7 @@ def from_document(plan: Plan, item: Item, result: FetchResult, queued: QueuedUrl
     if plan.options.requisites and not document.filtered:
         found += _requisites(plan, document, 0, queued)
     if plan.options.check_links:
-        # With no page budget, every page that is queued gets a result, which checks it too.
-        pages = set() if plan.budget.limits_pages else {each.url for each in found if each.kind == "page"}
-        found += [each for each in _checks(plan, document, 0, queued) if each.url not in pages]
+        found += _checks(plan, document, 0, queued, {each.url for each in found if each.kind == "page"})
     return found
 
 
@@ -70,18 +68,19 @@ def _requisites(plan: Plan, document: Document, level: int, queued: QueuedUrls) 
     ]
 
 
-def _checks(plan: Plan, document: Document, level: int, queued: QueuedUrls) -> list[Item]:
+def _checks(
+    plan: Plan, document: Document, level: int, queued: QueuedUrls, new_pages: Container[str] = ()
+) -> list[Item]:
     if level >= REQUISITE_LEVELS:
         return []
-    urls = dict.fromkeys(target.partition("#")[0] for target in references_of(document))
+    urls = list(dict.fromkeys(target.partition("#")[0] for target in references_of(document)))
+    if not plan.budget.limits_pages:  # Every page that is queued then gets a result, which checks it too.
+        urls = [url for url in urls if url not in new_pages and not queued.has("page", url)]
     via, sign_out = Via(Source.CHECK, level, document.url), plan.sign_out_links(document)
     return [
         plan.check(url, via)
         for url in urls
-        if not queued.has("check", url)
-        and (plan.budget.limits_pages or not queued.has("page", url))
-        and not plan.leaves_unchecked(url)
-        and url not in sign_out
+        if not queued.has("check", url) and not plan.leaves_unchecked(url) and url not in sign_out
     ]
 
 
