@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import struct
 import zipfile
 
@@ -199,3 +200,18 @@ def test_an_archive_keeps_every_type_and_links_are_followed_through_other_types(
 def test_joined_patterns_match_as_pythons_do(pattern):
     matches = patterns.any_of(["^never", pattern, "Z$"], linear=False)
     assert [matches(url) for url in ("http://h/aab", "http://h/z", "http://h/Z")] == [True, False, True]
+
+
+def test_credentials_that_came_with_a_resume_are_needed_for_the_next(host, dsn):
+    page(host, "/", *(page(host, f"/{number}") for number in range(5)))
+    first = crawlerd("crawl", host.url, *LOCAL, "--durable", "--max-pages", 1, "--json", DATABASE_URL=dsn)
+    resume = ("crawl", "--resume", json.loads(first.stdout)["run_id"], "--max-pages")
+    crawlerd(*resume, 2, "--header", "X-Token: secret", DATABASE_URL=dsn)
+    assert "give --header or --cookies again" in crawlerd(*resume, 3, expect=2, DATABASE_URL=dsn).stderr
+
+
+def test_the_summary_names_the_status_that_ended_a_crawl(host):
+    page(host, "/", *(f"/{number}" for number in range(40)))
+    host.intercept = lambda request: Reply(500) if request.path[1:].isdigit() else None
+    done = crawlerd("crawl", host.url, *LOCAL, "--concurrency", 2, expect=1, CRAWLER_MAX_RETRIES=0)
+    assert re.search("gave up.*\nThe last failure was .*500", done.stdout), done.stdout

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 import zlib
 
 import psycopg
@@ -17,7 +18,7 @@ from crawlerd.catalog.selection import Selection
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.publisher import catalog, resource
 from crawlerd.sandbox.server import Reply
-from tests.support import goods, page, wait_for
+from tests.support import crawlerd, goods, page, wait_for
 from tests.web.conftest import DESCRIPTION
 
 NODE, MILL = "mill.example", "mill.example/flour"
@@ -220,3 +221,31 @@ def test_the_catalogs_are_read_page_by_page(world, mill):
     last = daemon.get(f"/v1/catalogs?limit=2&cursor={first['next']}", headers=daemon.bearer).json()
     assert [each["catalogId"] for each in first["catalogs"] + last["catalogs"]] == names
     assert "next" not in last
+
+
+def test_the_console_shows_items_and_exact_times_and_follows_a_keys_role(world, mill):
+    mill.publish(catalog(MILL, [resource("rye", "Dark rye", price=2.5), resource("oat", "Rolled oats")]))
+    world.sync()
+    daemon = world.daemon(apiKeys=[f"reader:read:{KEYS['read']}"])
+    reader = {"Authorization": f"Bearer {KEYS['read']}"}
+    found = daemon.get(f"/console/explain?node={NODE}&q=RYE", headers=reader).data.decode()
+    assert ("Dark rye" in found, "2.5" in found, "Rolled oats" in found) == (True, True, False)
+    seller = daemon.get(f"/console/publisher?node={NODE}", headers=reader).data.decode()
+    assert re.search(r'title="\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d', seller)
+    assert daemon.request("POST", f"/console/publisher/retry?node={NODE}", headers=reader).status == 403
+
+
+def test_the_daemon_logs_a_runs_start_and_end_and_refuses_an_unknown_filter(world):
+    daemon = world.daemon(webPrivateHosts="127.0.0.1")
+    run_id = daemon.post("/v1/crawl", {"seeds": [page(world.host, "/")]}).json()["run_id"]
+    wait_for(lambda: daemon.logged(f"run {run_id} starts") and daemon.logged(f"run {run_id} ends"))
+    assert [daemon.get(path).status for path in ("/v1/runs?nmae=docs", "/v1/datasets?nmae=docs")] == [
+        400,
+        400,
+    ]
+
+
+def test_nothing_of_opentelemetry_is_imported_unless_traces_are_on(world, mill):
+    mill.publish(goods(MILL))
+    imports = crawlerd("sync", "--config", world.config(), PYTHONPROFILEIMPORTTIME=1).stderr
+    assert ("crawlerd.tracing" in imports, "opentelemetry" in imports) == (True, False)
