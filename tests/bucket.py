@@ -13,6 +13,7 @@ from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
 
 from crawlerd.blobs.bucket import AGENT
+from tests.support import reserved_port
 
 SECRET = "test-secret-key"
 
@@ -28,7 +29,7 @@ class Bucket:
         self.intercept = lambda method, path: None
         """It runs before each request, and may block, or return a status and a body to answer with."""
         self._moto = create_backend_app("s3")
-        self._port = 0
+        self._port = reserved_port()
 
     def __enter__(self):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -56,13 +57,13 @@ class Bucket:
 
     def start(self):
         self._server = make_server("127.0.0.1", self._port, self._serve, threaded=True)
-        self._port = self._server.server_port
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        self._thread = threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True)
+        self._thread.start()
 
     def stop(self):
         """Connections are refused until `start`. The server keeps none open between requests."""
         self._server.shutdown()
-        self._server.server_close()
+        self._thread.join()  # The thread closes the socket as it ends, and only then is the port free.
 
     @contextmanager
     def down(self):

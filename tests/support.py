@@ -1,5 +1,6 @@
 """Helpers that tests share: waiting, running the command, a daemon, and a sandbox with a database."""
 
+import atexit
 import itertools
 import json
 import os
@@ -62,9 +63,13 @@ def running(*command, **options):
             process.kill()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def reserved_port():
+    """A port that refuses connections until a server binds it by number. The system gives it to nobody else."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def accepts(port):

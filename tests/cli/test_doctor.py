@@ -3,7 +3,7 @@ import json
 
 from crawlerd.sandbox.network import NETWORK
 from crawlerd.sandbox.server import Reply
-from tests.support import crawlerd, free_port
+from tests.support import crawlerd, reserved_port
 
 
 def problems(done):
@@ -25,7 +25,7 @@ def test_each_problem_is_named_with_its_fix(world):
     world.publisher("crawler.example")
     world.discovery.intercept = lambda request: Reply(503, headers={"Date": "Thu, 01 Jan 2015 00:00:00 GMT"})
     world.keys |= {
-        "dbDsn": f"postgres://user:hunter2@127.0.0.1:{free_port()}/x",
+        "dbDsn": f"postgres://user:hunter2@127.0.0.1:{reserved_port()}/x",
         "networks": [NETWORK, "typo/net"],
         "staticIndexUrls": world.host.url + "/absent",
         "caFile": "/absent.pem",

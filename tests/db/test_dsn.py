@@ -6,7 +6,7 @@ from psycopg.conninfo import make_conninfo
 
 from crawlerd.db.database import Database, DatabaseUnavailable, Dsn
 from crawlerd.db.embedded import throwaway_cluster
-from tests.support import free_port, wait_for
+from tests.support import reserved_port, wait_for
 
 SETTINGS = "SELECT current_setting('search_path') a, current_setting('timezone') b, current_setting('lock_timeout') c"
 
@@ -33,7 +33,7 @@ def test_sessions_behind_a_pooler_are_read_committed(dsn):
 
 @pytest.mark.slow
 def test_verify_full_trusts_ca_file(tmp_path):
-    authority, port = trustme.CA(), free_port()
+    authority, port = trustme.CA(), reserved_port()
     authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
     with throwaway_cluster() as (cluster, _):
         data = cluster._data

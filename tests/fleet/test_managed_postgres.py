@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from crawlerd.sandbox.network import NETWORK
 from tests.relay import Relay
-from tests.support import accepts, crawlerd, free_port, goods, page, program, running, wait_for
+from tests.support import accepts, crawlerd, goods, page, program, reserved_port, running, wait_for
 
 ID = "mill.example/flour"
 
@@ -32,7 +32,7 @@ def test_a_role_that_owns_only_a_ready_made_schema(world, empty_dsn):
 
 @pytest.fixture
 def pooled_dsn(dsn):
-    command, port, server = program("pgbouncer"), free_port(), conninfo_to_dict(dsn)
+    command, port, server = program("pgbouncer"), reserved_port(), conninfo_to_dict(dsn)
     with Relay(dsn) as relay, tempfile.TemporaryDirectory(dir="/tmp") as folder:
         upstream = {name: server[name] for name in ("dbname", "user", "password") if name in server}
         upstream |= {"host": "127.0.0.1", "port": conninfo_to_dict(relay.dsn)["port"]}

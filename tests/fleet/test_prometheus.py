@@ -6,7 +6,7 @@ import urllib3
 import yaml
 
 from crawlerd.sandbox.network import NETWORK
-from tests.support import ROOT, accepts, free_port, goods, page, program, running, wait_for
+from tests.support import ROOT, accepts, goods, page, program, reserved_port, running, wait_for
 
 CONFIG = ROOT / "config"
 ALERTS = yaml.safe_load((CONFIG / "rules.yml").read_text())["groups"][0]["rules"]
@@ -22,7 +22,7 @@ def test_the_files_pass_promtool_and_every_alert_has_a_case():
 
 
 def test_every_query_has_data_from_two_real_nodes(world, tmp_path):
-    command, port = program("prometheus"), free_port()
+    command, port = program("prometheus"), reserved_port()
     mill = world.publisher("mill.example")
     for name in "abc":
         mill.publish(goods(name))

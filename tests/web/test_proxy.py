@@ -10,7 +10,7 @@ from selenium.webdriver import Keys
 from crawlerd.config.load import load
 from crawlerd.errors import ConfigError
 from crawlerd.web.openapi import describe
-from tests.support import ROOT, accepts, free_port, page, program, running, wait_for
+from tests.support import ROOT, accepts, page, program, reserved_port, running, wait_for
 from tests.web.console.test_console import open_browser
 
 KEY = {"Authorization": "Bearer secret"}
@@ -19,7 +19,7 @@ KEY = {"Authorization": "Bearer secret"}
 @contextmanager
 def nginx(folder, daemon):
     """Yields the URLs of the shipped public and operators' servers, and of a bare proxy_pass."""
-    public, operators, bare = free_port(), free_port(), free_port()
+    public, operators, bare = reserved_port(), reserved_port(), reserved_port()
     shipped = (ROOT / "config" / "nginx.conf").read_text()
     for theirs, ours in {
         "server 127.0.0.1:8080;": f"server {daemon.url.removeprefix('http://')};",

@@ -16,7 +16,7 @@ from crawlerd.sandbox.server import Reply
 from crawlerd.site.formats.urls import normalize_url
 from crawlerd.site.output.surt import surt
 from tests.site.output.test_archives import redirect, responses
-from tests.support import ROOT, accepts, crawlerd, free_port, other_site, page, program, running, wait_for
+from tests.support import ROOT, accepts, crawlerd, other_site, page, program, reserved_port, running, wait_for
 
 LOCAL = ("--allow-private-hosts", "--delay", "0")
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
@@ -75,7 +75,7 @@ def seeds(host):
 @contextmanager
 def pywb(archive, proxy):
     """Yields the address of a server that replays the archive."""
-    options, port = {"cwd": archive.parent, "env": proxy_environment(proxy)}, free_port()
+    options, port = {"cwd": archive.parent, "env": proxy_environment(proxy)}, reserved_port()
     (archive.parent / "config.yaml").write_text("framed_replay: false\n")
     for words in (["init", "all"], ["add", "--unpack-wacz", "all", archive]):
         subprocess.run([tool("pywb", "wb-manager"), *words], check=True, capture_output=True, **options)
