@@ -7,12 +7,13 @@ from typing import NamedTuple
 from crawlerd.cli import common
 from crawlerd.errors import CrawlerdError
 from crawlerd.site.content.changes import REAL_CHANGES
-from crawlerd.site.model.document import Document, once_for_each_folder
+from crawlerd.site.model.document import Document
 from crawlerd.site.options.crawl_options import CrawlOptions
 from crawlerd.site.output.file_types import FILE_TYPES
 from crawlerd.site.output.folder import IN_THE_WAY
 from crawlerd.site.output.writer import Write, Writer, is_archive, writer_for
 from crawlerd.site.report.result import Result
+from crawlerd.site.run.repeats import once_for_each_folder
 
 OUTPUT_HELP = (
     f"A file ({', '.join(each.suffix for each in FILE_TYPES)}), DIR/ for Markdown files, or - for stdout."

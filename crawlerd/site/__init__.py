@@ -27,8 +27,9 @@ from crawlerd.site.formats.media import (
 from crawlerd.site.formats.robots import Robots
 from crawlerd.site.formats.sitemaps import NotASitemap, Sitemap, SitemapEntry, parse_sitemap
 from crawlerd.site.formats.urls import InvalidUrl, is_same_site, normalize_url, public_url, registrable_domain
-from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
+from crawlerd.site.frontier import Frontier, Item
 from crawlerd.site.local.crawler import Crawl, Crawler, CrawlError
+from crawlerd.site.local.frontier import MemoryFrontier
 from crawlerd.site.local.whole_site import crawl
 from crawlerd.site.model.document import Document
 from crawlerd.site.model.records import Link

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from crawlerd.errors import CrawlerdError
+from crawlerd.process import find_temporary_folder
 
 
 class TemporaryTables:
@@ -19,6 +20,7 @@ class TemporaryTables:
 
     @cached_property
     def _connection(self) -> sqlite3.Connection:
+        find_temporary_folder()
         with tempfile.NamedTemporaryFile() as file:
             connection = sqlite3.connect(file.name, check_same_thread=False)
             weakref.finalize(self, connection.close)

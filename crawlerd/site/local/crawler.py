@@ -18,9 +18,10 @@ from crawlerd.site.fetch.cookies import CookieJars
 from crawlerd.site.fetch.fetcher import Fetcher
 from crawlerd.site.fetch.pace import Limiter
 from crawlerd.site.fetch.request import CrawlMetrics, Fetches, Outcome
-from crawlerd.site.frontier import Frontier, Item, MemoryFrontier
+from crawlerd.site.frontier import Frontier, Item
+from crawlerd.site.local.frontier import MemoryFrontier
 from crawlerd.site.local.scheduler import Scheduler
-from crawlerd.site.model.document import Document, once_each, once_for_each_folder
+from crawlerd.site.model.document import Document
 from crawlerd.site.options.crawl_options import CrawlOptions, check_in_memory, shape_of
 from crawlerd.site.options.plan import Plan
 from crawlerd.site.render import setup
@@ -30,6 +31,7 @@ from crawlerd.site.render.pool import BrowserPool
 from crawlerd.site.report.link_check import BadLink, references_of, verdict_of
 from crawlerd.site.report.link_report import LinkReport
 from crawlerd.site.report.result import MAX_ERRORS, FetchError, Result, result_of
+from crawlerd.site.run.repeats import once_each, once_for_each_folder
 from crawlerd.site.run.run_budget import RunBudget
 from crawlerd.site.run.visit import Finding, Visitor, unfetched
 from crawlerd.site.store import MemoryStore, Store

@@ -1,19 +1,15 @@
 """A fetched document, and its JSON form."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from crawlerd.ids import fingerprint
 from crawlerd.site.formats import charsets
 from crawlerd.site.model.records import Hop, Link, Page
 from crawlerd.site.model.via import Source
 from crawlerd.text import format_time
 
 Change = Literal["new", "changed", "unchanged", "removed"]
-_FOLDER_PAGE = re.compile(r"/(index\.html?)?$")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -157,29 +153,6 @@ class Document:
             "fetched_at": format_time(self.fetched_at, fraction=True),
             **{name: value for name, value in optional.items() if value},
         }
-
-
-def once_each() -> Callable[[Document], bool]:
-    """Returns a filter that passes each document of a run once, though several URLs may redirect to it."""
-    return _once_by(lambda document: (str(document.is_requisite), document.id or document.url))
-
-
-def once_for_each_folder() -> Callable[[Document], bool]:
-    """Returns a filter that drops a copy: the same bytes at another of /a, /a/ and /a/index.html."""
-    return _once_by(
-        lambda document: (_FOLDER_PAGE.sub("", document.url, 1), document.raw_hash or document.url)
-    )
-
-
-def _once_by(name_of: Callable[[Document], tuple[str, str]]) -> Callable[[Document], bool]:
-    seen: set[str] = set()
-
-    def is_new(document: Document) -> bool:
-        before = len(seen)
-        seen.add(fingerprint(*name_of(document)))
-        return len(seen) > before
-
-    return is_new
 
 
 ALWAYS_IN_JSON = (

@@ -1,6 +1,7 @@
 """One contract for the frontier and one for the store, in memory and in Postgres."""
 
 import random
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -149,3 +150,16 @@ def test_use_after_close_is_an_error(frontier, store):
         thing.close()
         with pytest.raises(Closed):
             use()
+
+
+def test_a_memory_frontier_keeps_a_large_site_without_holding_it_in_memory():
+    frontier, count = MemoryFrontier(), 20_000
+    tracemalloc.start()
+    try:
+        for first in range(0, count, 1000):
+            frontier.enqueue(item(number) for number in range(first, first + 1000))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 100 * count
+    assert paths(frontier.claim("r", count + 1)) == list(map(str, range(count)))
