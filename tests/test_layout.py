@@ -31,7 +31,8 @@ PURE = """
     catalog.admin.any_case
     catalog.onix.go_tables
     site.formats.*  site.model.*
-    site.parse.cost  site.parse.directives  site.parse.emptiness  site.parse.extras  site.parse.json_ld
+    site.parse.cost  site.parse.directives  site.parse.elements
+    site.parse.emptiness  site.parse.extras  site.parse.json_ld
     site.parse.links  site.parse.metadata  site.parse.references  site.parse.resolver  site.parse.structured
     site.parse.xhtml
     site.content.changes  site.content.main_content  site.content.markdown

@@ -144,7 +144,7 @@ class Converter:
 
 
 def _convert_page(url: str, rule: ContentRule, page: ParsedPage) -> Content:
-    base = resolver_for(page.tree.css_first("base[href]"), url, "utf-8").base
+    base = resolver_for(page.tree.tags("base"), url, "utf-8").base
     if rule.columns:
         return rows.extract(page.tree, base, rule, is_cut=page.is_cut)
     from crawlerd.site.content import markdown  # only the helper loads the `content` extra

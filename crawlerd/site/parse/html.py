@@ -4,11 +4,10 @@ from functools import partial
 from itertools import islice
 from typing import Protocol
 
-from selectolax.lexbor import LexborHTMLParser
-
 from crawlerd.site.formats.urls import site_of
 from crawlerd.site.model.records import Link, Page, Reading
 from crawlerd.site.parse.directives import add_directives
+from crawlerd.site.parse.elements import Elements
 from crawlerd.site.parse.emptiness import looks_empty
 from crawlerd.site.parse.extras import add_extras
 from crawlerd.site.parse.links import links_of, resolver_for
@@ -32,9 +31,9 @@ class HtmlLinkExtractor:
         self.include_nofollow = include_nofollow
 
     def extract(self, html: str, url: str) -> list[Link]:
-        tree = parse(html.encode("utf-8", "replace"), "text/html").tree
-        resolve = resolver_for(tree.css_first("base[href]"), url, "utf-8")
-        return list(islice(links_of(tree, url, resolve, self.include_nofollow), self.max_links))
+        elements = Elements(parse(html.encode("utf-8", "replace"), "text/html").tree)
+        resolve = resolver_for(elements.by_tag["base"], url, "utf-8")
+        return list(islice(links_of(elements.linking, url, resolve, self.include_nofollow), self.max_links))
 
 
 def describe(
@@ -70,16 +69,16 @@ def _describe(
 ) -> tuple[Page, bool]:
     """Also returns whether the page has both a refresh and a `<noscript>`."""
     tree, is_cut = parsed
-    base = next((node for node in tree.tags("base") if "href" in node.attributes), None)
-    resolve = resolver_for(base, url, charset)
+    elements = Elements(tree)
+    resolve = resolver_for(elements.by_tag["base"], url, charset)
     metadata = Metadata(agent, resolve, language=language_of(tree))
-    metadata.read(tree)
-    links, links_capped = _links(extractor, tree, url, resolve)
+    metadata.read(elements)
+    links, links_capped = _links(extractor, elements, url, resolve)
     page = Page(
         links=links,
         links_capped=links_capped,
         markup_cut=is_cut,
-        title=title_of(tree),
+        title=title_of(elements),
         description=metadata.description,
         canonical_url=metadata.canonical_url,
         language=metadata.language,
@@ -94,12 +93,13 @@ def _describe(
 
 
 def _links(
-    extractor: HtmlLinkExtractor | None, tree: LexborHTMLParser, url: str, resolve: Resolver
+    extractor: HtmlLinkExtractor | None, elements: Elements, url: str, resolve: Resolver
 ) -> tuple[list[Link] | None, bool]:
     """Also returns whether a cap left links out."""
     if extractor is None:
         return None, False
-    links = list(islice(links_of(tree, url, resolve, extractor.include_nofollow), extractor.max_links + 1))
+    found = links_of(elements.linking, url, resolve, extractor.include_nofollow)
+    links = list(islice(found, extractor.max_links + 1))
     is_capped = len(links) > extractor.max_links or resolve.is_spent
     return links[: extractor.max_links], is_capped
 
@@ -113,7 +113,7 @@ def _only_redirects(page: Page, url: str) -> bool:
 def _refresh_with_scripts(body: bytes, content_type: str, url: str, charset: str) -> str:
     """Returns the refresh outside `<noscript>`. That takes a second parse, since an `<img>` can end it early."""
     tree = parse(body, content_type, scripting=True).tree
-    metadata = Metadata("", resolver_for(tree.css_first("base[href]"), url, charset), "")
+    metadata = Metadata("", resolver_for(tree.tags("base"), url, charset), "")
     for node in tree.tags("meta"):
         metadata.read_meta(node.attributes)
     return metadata.refresh_url

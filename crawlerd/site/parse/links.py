@@ -1,34 +1,36 @@
 """The links of a page: every element that leads a reader to another page. No I/O."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborNode
 
 from crawlerd.site.model.records import Link
 from crawlerd.site.parse.resolver import Resolver
 
 _EMBEDDERS = {"frame": "src", "iframe": "src", "embed": "src", "object": "data"}
-_OTHER_LINK_TAGS = ("area", *_EMBEDDERS)
 _DOCUMENT_TYPE = re.compile("text/html|application/(xhtml|pdf)", re.IGNORECASE)
 _DOCUMENT_NAME = re.compile(r"\.(x?html?|pdf)([?#]|$)", re.IGNORECASE)
 _MAX_TEXT = 200
 
 
-def resolver_for(base: LexborNode | None, url: str, charset: str) -> Resolver:
-    """`base` is the page's first `<base href>`."""
+def resolver_for(bases: Iterable[LexborNode], url: str, charset: str) -> Resolver:
+    """`bases` are the page's `<base>` elements. The first one with an `href` counts."""
+    base = next((node for node in bases if "href" in node.attributes), None)
     named = Resolver(url, charset)(base.attributes["href"] or "") if base else ""
     return Resolver(named or url, charset)
 
 
-def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofollow: bool) -> Iterator[Link]:
+def links_of(
+    nodes: Iterable[LexborNode], url: str, resolve: Resolver, include_nofollow: bool
+) -> Iterator[Link]:
     seen = {""}
     repeats: set[str] = set()
     """References that lead to a link in `seen`. Most of a large page's anchors differ only in their fragment."""
     authority = url.split("/", 3)[2]
     own_prefixes = (f"http://{authority}/", f"https://{authority}/")
-    for node, attributes, reference in _candidates(tree):
+    for node, attributes, reference in _candidates(nodes):
         if (reference := reference.partition("#")[0]) in repeats:
             continue
         if (link := resolve(reference)) in seen:
@@ -43,12 +45,10 @@ def links_of(tree: LexborHTMLParser, url: str, resolve: Resolver, include_nofoll
             yield Link(link, clean(_label(node), _MAX_TEXT), rel, link.startswith(own_prefixes), nofollow)
 
 
-def _candidates(tree: LexborHTMLParser) -> Iterator[tuple[LexborNode, dict[str, str | None], str]]:
-    # Most pages have only anchors, and those are found much faster without a selector.
-    has_other_tags = any(map(tree.tags, _OTHER_LINK_TAGS))
-    for node in tree.css(", ".join(["a", *_OTHER_LINK_TAGS])) if has_other_tags else tree.tags("a"):
+def _candidates(nodes: Iterable[LexborNode]) -> Iterator[tuple[LexborNode, dict[str, str | None], str]]:
+    for node in nodes:
         attributes = node.attributes
-        if has_other_tags and (tag := node.tag) in _EMBEDDERS:
+        if (tag := node.tag) in _EMBEDDERS:
             reference = _embedded(tag, attributes)
         else:
             reference = attributes["href"] if "href" in attributes else attributes.get("xlink:href")

@@ -7,6 +7,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawlerd.site.parse import json_ld
 from crawlerd.site.parse.directives import directives, refresh_target
+from crawlerd.site.parse.elements import Elements
 from crawlerd.site.parse.links import clean
 from crawlerd.site.parse.resolver import Resolver
 
@@ -21,8 +22,8 @@ def language_of(tree: LexborHTMLParser) -> str:
     return clean(attributes.get("lang") or attributes.get("xml:lang"), 50)
 
 
-def title_of(tree: LexborHTMLParser) -> str:
-    for node in tree.tags("title")[:_MAX_TITLES]:
+def title_of(elements: Elements) -> str:
+    for node in elements.by_tag["title"][:_MAX_TITLES]:
         if not _is_in_svg_or_math(node):
             return clean(node.text(deep=False), 1000)
     return ""
@@ -53,12 +54,12 @@ class Metadata:
     directives: set[str] = field(default_factory=set)
     json_chars_left: int = _MAX_JSON_LD_CHARS
 
-    def read(self, tree: LexborHTMLParser) -> None:
-        for node in tree.tags("meta"):
+    def read(self, elements: Elements) -> None:
+        for node in elements.by_tag["meta"]:
             self.read_meta(node.attributes)
-        for node in tree.tags("link"):
+        for node in elements.by_tag["link"]:
             self._read_link(node.attributes)
-        for node in tree.tags("script"):
+        for node in elements.by_tag["script"]:
             self._read_script(node)
 
     def read_meta(self, attributes: dict[str, str | None]) -> None:
