@@ -70,11 +70,13 @@ class VisitJob:
         claim = _FIRST_CLAIM
         then = self._reason_to_leave(started, pace, limiter) or claim
         answer, run = self._save(SaveRequest(lease, pace, Batch(), then, recover=lease.interrupted), None)
+        fetched_at = time.monotonic()
         while run:
-            began = time.monotonic()
             fetch = BatchFetch(self._database, self._body_store, self._browsers, run, answer, limiter)
             batch = fetch.run(lease.key, self._threads, min(run.plan.site_concurrency, self._max_parallel))
-            served = int(len(batch.captures) * _BATCH_SECONDS / (time.monotonic() - began))
+            # The wait for the last save counts, so that busy visits share 250 ms of their process's work.
+            before, fetched_at = fetched_at, time.monotonic()
+            served = int(len(batch.captures) * _BATCH_SECONDS / (fetched_at - before))
             claim = Claim(min(4 * claim.most, _MOST_PER_BATCH), served)
             _hold_if_postponed(pace, run.plan, batch.findings, lease.key)
             then = self._reason_to_leave(started, pace, limiter) or claim
