@@ -125,7 +125,7 @@ def _job_kinds(settings: Settings, database: Database, counts: Metrics) -> list[
     catalog = (
         catalog_jobs.job_kinds(settings, database, counts, one_pass=False) if settings.syncs_catalogs else []
     )
-    catalog = [replace(each, trigger_of=partial(triggers.recent_run, database)) for each in catalog]
+    catalog = [replace(each, trigger_of=partial(triggers.open_run, database)) for each in catalog]
     return [*catalog, *site_job.job_kinds(settings, database, counts), *blobs.job_kinds(database)]
 
 

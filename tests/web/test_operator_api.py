@@ -165,7 +165,11 @@ def test_an_erased_sellers_content_is_nowhere(world, mill):
     world.assert_holds(last)
 
 
-def test_one_trace_follows_an_edit_from_trigger_to_push(world, mill):
+@pytest.mark.parametrize(
+    ("trigger", "jobs"),
+    [({"subscriberId": NODE}, ["poll", "sync"]), ({"networkId": NETWORK}, ["list", "poll", "sync"])],
+)
+def test_one_trace_follows_an_edit_from_trigger_to_push(world, mill, trigger, jobs):
     names, pushed = set(), []
 
     def collect(request):
@@ -184,8 +188,8 @@ def test_one_trace_follows_an_edit_from_trigger_to_push(world, mill):
     )
     world.discovery.intercept = lambda request: pushed.append(request.headers["traceparent"])
     mill.publish(goods(MILL, 3))
-    trace = daemon.post("/crawl/trigger", {"subscriberId": NODE}).json()["runId"].replace("-", "")
-    wait_for(lambda: {(trace, name) for name in ("trigger", "poll", "sync")} <= set(names))
+    trace = daemon.post("/crawl/trigger", trigger).json()["runId"].replace("-", "")
+    wait_for(lambda: {(trace, name) for name in ("trigger", *jobs)} <= set(names))
     assert pushed[-1].startswith(f"00-{trace}-")
 
 

@@ -72,10 +72,10 @@ def request_seller(db: Queryable, subscriber: str) -> str | None:
     return str(db.rows(SQL["add_for_seller"], run)[0].id)
 
 
-def recent_run(db: Queryable, lease: queue.Lease) -> str | None:
-    """Returns the id of the last minute's trigger by the seller whose job this is."""
+def open_run(db: Queryable, lease: queue.Lease) -> str | None:
+    """Returns the id of the unfinished run that this listing, poll or sync belongs to."""
     return next(
-        (str(row.id) for row in db.rows(SQL["recent_of_owner"], {"kind": lease.kind, "key": lease.key})), None
+        (row.id for row in db.rows(SQL["open_for_job"], {"kind": lease.kind, "key": lease.key})), None
     )
 
 

@@ -115,7 +115,14 @@ DELETE FROM crawlerd.trigger_run WHERE finished_at IS NOT NULL AND (
     OR created_at < (SELECT created_at FROM crawlerd.trigger_run ORDER BY created_at DESC OFFSET %(kept)s LIMIT 1)
 );
 
--- name: recent_of_owner
-SELECT run.id FROM crawlerd.job JOIN crawlerd.trigger_run AS run
-    ON subscriber = job.owner OR job.key = ANY (indexes::text[])
-WHERE (kind, key) = (%(kind)s, %(key)s) AND created_at > now() - interval '1 minute' ORDER BY created_at DESC LIMIT 1;
+-- name: open_for_job
+-- A seller's own trigger is preferred to one of its whole network.
+WITH own AS MATERIALIZED (
+    SELECT CASE kind WHEN 'poll' THEN key::uuid WHEN 'sync' THEN (SELECT index_id FROM crawlerd.catalog WHERE id = key::uuid) END
+    AS index_id FROM crawlerd.job WHERE (kind, key) = (%(kind)s, %(key)s)
+)
+SELECT id::text FROM crawlerd.trigger_run, own
+WHERE finished_at IS NULL AND (
+    index_id = ANY (indexes) OR %(key)s = ANY (unlisted)
+    OR networks && ARRAY(SELECT network FROM crawlerd.lister WHERE lister.index_id = own.index_id))
+ORDER BY subscriber IS NULL, created_at DESC LIMIT 1;
