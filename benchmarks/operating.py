@@ -9,9 +9,10 @@ import orjson
 from benchmarks.harness import CRAWLERD, arguments, bench, check, timed, wait_for
 from benchmarks.web_growth import generated_site
 from crawlerd.sandbox.host import Host
-from crawlerd.sandbox.network import Sandbox
+from crawlerd.sandbox.network import NETWORK, Sandbox
 from crawlerd.sandbox.publisher import catalog, resource
-from tests.support import Daemon
+from crawlerd.sandbox.server import Reply
+from tests.support import Daemon, goods, page
 
 NODE = "seller.example"
 LIBRARY_CRAWL = """
@@ -82,7 +83,7 @@ def web_jobs(postgres, folder, pages):
             yield name, time.perf_counter() - started
             runs.append(run)
         check(daemon.get(f"/v1/runs/{run}").json()["changes"] == {"unchanged": pages}, "pages changed")
-        wait_for(lambda: not postgres.sql("SELECT FROM crawlerd.job WHERE kind = 'links'"), step=0.1)
+        wait_for(lambda: not postgres.sql("SELECT 1 FROM crawlerd.job WHERE kind = 'links'"), step=0.1)
         yield "bad links, API", request_seconds(daemon, f"/v1/runs/{run}/links", b"bad_links")
         yield "a run's page, console", request_seconds(daemon, f"/console/runs/{run}", b"Article")
         yield (
@@ -103,10 +104,51 @@ def web_jobs(postgres, folder, pages):
         )
 
 
+def scheduled_jobs(postgres, folder, datasets):
+    env = {"DATABASE_URL": postgres.dsn, "CRAWLERD_WEB_PER_HOST_DELAY": "0"}
+    with Host() as host, Daemon(CRAWLERD_WEB_PRIVATE_HOSTS="127.0.0.1", **env) as daemon:
+        notices = []
+        host.routes["/hook"] = lambda request: notices.append(request) or Reply(204)
+        for each in range(datasets):
+            body = {"seeds": [page(host, f"/{each}")], "name": f"feed-{each}", "every": "1h"}
+            reply = daemon.post("/v1/runs", body | {"notify": f"{host.url}/hook"}, headers=daemon.bearer)
+            check(reply.status == 202, reply.data)
+            wait_for(lambda started=each: started - len(notices) < 100, 600)
+        wait_for(lambda: len(notices) == datasets, 600)
+        started = time.perf_counter()
+        postgres.sql("UPDATE crawlerd.dataset SET next_run_at = now() RETURNING name")
+        wait_for(lambda: len(notices) == 2 * datasets, 600)
+        yield "all are due at once, until the last notice", time.perf_counter() - started
+        yield "their list, API", request_seconds(daemon, "/v1/datasets", b"feed-0")
+        yield "their metrics", request_seconds(daemon, "/metrics", b"feed-0")
+
+
+def traced_jobs(postgres, folder, catalogs):
+    for name, has_traces in (("without traces", False), ("with traces", True)):
+        postgres.reset()
+        with Sandbox() as sandbox:
+            sandbox.host.routes["/v1/traces"] = lambda request: Reply(200)
+            env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sandbox.host.url} if has_traces else {}
+            with Daemon(
+                "--config", sandbox.write_config(folder / "config.yaml", postgres.dsn), **env
+            ) as daemon:
+                wait_for(lambda: postgres.sql("SELECT 1 FROM crawlerd.network WHERE tried_at IS NOT NULL"))
+                for first in range(0, catalogs, 10):
+                    seller = sandbox.publisher(f"seller-{first}.example")
+                    for each in range(10):
+                        seller.publish(goods(f"{seller.node_id}/{each}", 20))
+                started = time.perf_counter()
+                daemon.post("/crawl/trigger", {"networkId": NETWORK}, headers=daemon.bearer)
+                wait_for(lambda: len(sandbox.discovery.accepted) >= catalogs, 600, 0.05)
+                yield f"a network's trigger to its last push, {name}", time.perf_counter() - started
+
+
 def main():
-    given = arguments(__doc__, items=3000, pages=2000)
+    given = arguments(__doc__, items=3000, pages=2000, datasets=50, catalogs=200, only="")
+    kinds = {"items": catalog_jobs, "pages": web_jobs, "datasets": scheduled_jobs, "catalogs": traced_jobs}
     with bench() as (postgres, folder):
-        for jobs, size, unit in ((catalog_jobs, given.items, "items"), (web_jobs, given.pages, "pages")):
+        for unit in [given.only] if given.only else kinds:
+            jobs, size = kinds[unit], getattr(given, unit)
             times = defaultdict(list)
             for scale in (1, 10):
                 postgres.reset()
