@@ -90,7 +90,7 @@ class Postgres:
     def sql(self, statement, parameters=None):
         with psycopg.connect(self.dsn, autocommit=True) as session:
             cursor = session.execute(statement, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.rownumber is None else cursor.fetchall()
 
     def reset(self):
         """Drops the schema, so that the next crawlerd to start migrates the database with its own code."""

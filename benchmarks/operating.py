@@ -116,7 +116,7 @@ def scheduled_jobs(postgres, folder, datasets):
             wait_for(lambda started=each: started - len(notices) < 100, 600)
         wait_for(lambda: len(notices) == datasets, 600)
         started = time.perf_counter()
-        postgres.sql("UPDATE crawlerd.dataset SET next_run_at = now() RETURNING name")
+        postgres.sql("UPDATE crawlerd.dataset SET next_run_at = now()")
         wait_for(lambda: len(notices) == 2 * datasets, 600)
         yield "all are due at once, until the last notice", time.perf_counter() - started
         yield "their list, API", request_seconds(daemon, "/v1/datasets", b"feed-0")

@@ -92,8 +92,7 @@ class Session(psycopg.Connection[Any]):
 
     def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[Any]:
         cursor = self.execute(statement, parameters, binary=True)
-        result = cursor.pgresult
-        return cursor.fetchall() if result is not None and result.nfields else []
+        return [] if cursor.rownumber is None else cursor.fetchall()
 
     def records(
         self, row: type[T], statement: str, parameters: Mapping[str, object] | None = None
