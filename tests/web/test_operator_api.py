@@ -37,7 +37,10 @@ def test_a_seller_without_a_catalog_is_told_why(world, mill):
     world.dedi.enlist(NETWORK, "copy.example", mill.index_url)
     world.dedi.enlist(NETWORK, "page.example", page(world.host, "/", "/a"))
     world.publisher("typo.example").publish(goods("typo.example/a"), networkIds=[NETWORK + "s"])
+    world.publisher("draft.example").publish(goods("draft.example/a"))
+    world.dedi.networks[NETWORK]["draft.example"]["state"] = "draft"
     assert "no live record" in first_cause(world, "mil.example")
+    assert "a draft does not count" in first_cause(world, "draft.example")
     assert "the seller: Its registry record names no index" in first_cause(world, "bare.example")
     assert "serves the index of mill.example" in first_cause(world, "copy.example")
     assert "cannot be read" in first_cause(world, "page.example")
@@ -253,3 +256,39 @@ def test_nothing_of_opentelemetry_is_imported_unless_traces_are_on(world, mill):
     mill.publish(goods(MILL))
     imports = crawlerd("sync", "--config", world.config(), PYTHONPROFILEIMPORTTIME=1).stderr
     assert ("crawlerd.tracing" in imports, "opentelemetry" in imports) == (True, False)
+
+
+def test_an_id_that_another_seller_holds_is_explained(world, mill):
+    world.publisher("first.example").publish(goods("bread"))
+    world.sync()
+    mill.publish(goods("bread"))
+    assert first_cause(world).startswith("the seller: It is not on sale: the id belongs to another catalog")
+    assert explain(world.database, NODE).causes[1].text.startswith("first.example holds the id bread.")
+    assert explain(world.database, "first.example").causes == []
+
+
+def test_a_loss_that_an_audit_saw_is_explained(world, mill):
+    search = world.discovery.serve_search(world.database.dsn.main)
+    world.keys |= {"discoveryReadUrl": search.read_url, "auditAfterSeconds": 0}
+    mill.publish(goods(MILL))
+    world.sync()
+    world.discovery.lose(MILL)
+    world.run("audit", "--all", expect=1)
+    found = explain(world.database, NODE)
+    assert "Discovery differs from what it acknowledged (lost:" in found.causes[0].text
+    assert {each.remark for each in found.items} == {"the last audit found its catalog lost"}
+
+
+@pytest.mark.parametrize(
+    "act", ["retry", "resync", "block", "unblock", "approve", "release", "reset", "erase"]
+)
+def test_each_act_answers_in_json(world, mill, act):
+    mill.publish(goods(MILL))
+    world.sync()
+    if act == "unblock":
+        world.run("block", "--node", NODE)
+    more = {"release": [MILL], "erase": ["--node", NODE, "--reason", "asked", "--yes"]}.get(
+        act, ["--node", NODE]
+    )
+    count = 0 if act in ("retry", "approve") else 1
+    assert json.loads(world.run(act, *more, "--json").stdout) == {"act": act, "catalogs": count}

@@ -73,6 +73,11 @@ def explain(db: Queryable, node_id: str, catalog_id: str = "", item_text: str = 
     for row in rows:
         name, more = from_column(row.catalog_id), stored[str(row.id)]
         whole += _of_catalog(row, more.network_ids, list(networks))
+        if more.holder:
+            text = f"{from_column(more.holder)} holds the id {from_column(more.wanted_id)}"
+            whole.append(
+                Cause("the crawler's operator", f"{printable(text, 600)}. `crawlerd release` frees it.", name)
+            )
         if row.held_back:
             partial.append(Cause("the seller", f"Not all of it is sent: {row.held_back}.", name))
         revision = (

@@ -7,7 +7,9 @@ SELECT url, node_id, error, entry_error, polled_at IS NOT NULL AS was_polled FRO
 WHERE id IN ({publisher_index_ids}) ORDER BY url COLLATE "C";
 
 -- name: catalogs
-SELECT id::text, network_ids, coalesce(acked_revision, revision) AS revision FROM crawlerd.catalog WHERE {chosen};
+SELECT id::text, network_ids, coalesce(acked_revision, revision) AS revision, wanted_id,
+       (SELECT node_id FROM crawlerd.claim WHERE claim.id = wanted_id AND held AND claim.catalog <> catalog.id) AS holder
+FROM crawlerd.catalog WHERE {chosen};
 
 -- name: known_sellers
 SELECT DISTINCT subscriber FROM crawlerd.member;
