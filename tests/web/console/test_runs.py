@@ -401,3 +401,45 @@ def test_the_pages_fit_a_phone_and_run_nothing_of_a_site(browser, console, host,
         assert browser.find_elements(By.CSS_SELECTOR, "main :is(img, script, i)") == []
     browser.shows("<script>document.title='run'</script>")
     browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_many_removals_wait_for_the_button(console, host):
+    paths = [f"/{number}" for number in range(4)]
+    page(host, "/", *paths)
+    for path in paths:
+        page(host, path)
+    console.crawl(host.url, name="held")
+    for path in paths:
+        del host.files[path]
+    run = console.crawl(host.url, name="held")
+
+    def kept():
+        return len(console.get("/v1/datasets/held/export").data.splitlines())
+
+    assert ("Remove 4 pages from the dataset" in console.text(run), kept()) == (True, 5)
+    assert console.post(f"{run}/allow-removals").status == 303
+    assert ("from the dataset" in console.text(run), kept()) == (False, 1)
+
+
+def test_the_form_refuses_a_budget_of_no_pages_and_takes_none_at_all(console, host):
+    refusal = words_of(console.post("/console/runs", seeds=page(host, "/"), max_pages="0").data.decode())
+    assert "Most pages: expected 1 or more, or -1 for no limit." in refusal
+    assert "Most pages no limit" in console.text(console.crawl(host.url, max_pages="-1"))
+
+
+def test_the_form_gives_a_dataset_a_schedule(console, host):
+    refusal = words_of(console.post("/console/runs", seeds=page(host, "/"), every="24h").data.decode())
+    assert "Dataset: a crawl that repeats needs one." in refusal
+    console.crawl(host.url, name="daily", every="24h")
+    [daily] = [each for each in console.get("/v1/datasets").json()["datasets"] if each["name"] == "daily"]
+    assert daily["every_seconds"] == 86400
+
+
+def test_a_site_that_starts_to_fail_is_named_by_its_status(console, host):
+    paths = [f"/{number}" for number in range(60)]
+    page(host, "/", *paths)
+    host.routes |= dict.fromkeys(paths, lambda request: Reply(500))
+    run = console.crawl(host.url)
+    for text in (console.text(run), console.why(run, f"{host.url}/0")):
+        assert re.search("[Gg]ave up after many failures.*returned 500 server error", text)
+    assert "It was asked for and failed" in text
