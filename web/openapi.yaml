@@ -240,6 +240,7 @@ components:
         needs_javascript: *flag
         rendered_hash: *text
         rendering_cut: *flag
+        structured_data_cut: *flag
         open_graph: {type: object}
         noindex: *flag
         noai: *flag

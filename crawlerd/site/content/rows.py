@@ -49,7 +49,7 @@ def _from_markup(root: LexborNode, base: str, column: Column) -> str:
 def _from_data(tree: LexborHTMLParser, base: str, path: tuple[str, ...], *, is_one_row: bool) -> str:
     """Among several rows, a value that differs between the page's objects belongs to no row in particular."""
     scripts = tree.css('script[type="application/ld+json" i]')
-    data = [[json_ld.values_of(each.text()) for each in scripts], structured.microdata(tree, base)]
+    data = [[json_ld.values_of(each.text()) for each in scripts], structured.microdata(tree, base)[0]]
     values = [value for each in _objects_of_type(data, path[0]) if (value := _at(each, path[1:]))]
     return values[0] if values and (is_one_row or len(set(values)) == 1) else ""
 

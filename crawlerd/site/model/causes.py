@@ -62,6 +62,7 @@ class Note(StrEnum):
 
     LINKS_CAPPED = "pages with more links than the cap"
     MARKUP_CUT = "pages with too much markup to read to the end"
+    STRUCTURED_DATA_CUT = "pages with more structured data than the limits"
     BODY_CUT = "bodies cut at the size cap"
     NEEDS_JAVASCRIPT = "pages that seem to need JavaScript"
     REFERENCES_CAPPED = "pages with more requisites or links to check than the cap"

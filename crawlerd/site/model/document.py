@@ -72,6 +72,8 @@ class Document:
     canonical_url: str = ""
     language: str = ""
     json_ld: list[Any] = field(default_factory=list, repr=False)
+    structured_data_cut: bool = False
+    """A limit left out some of its JSON-LD, microdata or Open Graph."""
     refresh_url: str = ""
     """Where a meta refresh leads."""
     noindex: bool = False
@@ -162,5 +164,5 @@ ALWAYS_IN_JSON = (
 OPTIONAL_IN_JSON = (
     "redirect_chain", "charset", "etag", "raw_hash", "source_hint", "run_id", "title", "description",
     "canonical_url", "language", "json_ld", "noindex", "noai", "nofollow", "microdata", "open_graph",
-    "needs_javascript", "rendered_hash", "rendering_cut",
+    "needs_javascript", "rendered_hash", "rendering_cut", "structured_data_cut",
 )  # fmt: skip

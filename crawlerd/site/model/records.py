@@ -48,6 +48,7 @@ class Page:
     canonical_url: str = ""
     language: str = ""
     json_ld: list[Any] = field(default_factory=list)
+    structured_data_cut: bool = False
     refresh_url: str = ""
     noindex: bool = False
     noai: bool = False

@@ -9,7 +9,9 @@ from crawlerd.site.parse.references import Resolve
 
 def add_extras(page: Page, tree: LexborHTMLParser, base: str, resolve: Resolve, reading: Reading) -> None:
     if reading.structured_data:
-        page.microdata, page.open_graph = structured.microdata(tree, base), structured.open_graph(tree)
+        page.microdata, lacks_items = structured.microdata(tree, base)
+        page.open_graph, lacks_values = structured.open_graph(tree)
+        page.structured_data_cut |= lacks_items or lacks_values
     if reading.requisites:
         found = references.requisites_of_page(tree, resolve)
         page.requisites, page.references_capped = found.urls, found.is_capped

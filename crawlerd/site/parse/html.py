@@ -83,6 +83,7 @@ def _describe(
         canonical_url=metadata.canonical_url,
         language=metadata.language,
         json_ld=metadata.json_ld,
+        structured_data_cut=metadata.json_ld_cut,
         refresh_url=metadata.refresh_url,
     )
     add_extras(page, tree, resolve.base, resolve, reading)

@@ -51,6 +51,7 @@ class Metadata:
     refresh_url: str = ""
     has_script: bool = False
     json_ld: list[Any] = field(default_factory=list)
+    json_ld_cut: bool = False
     directives: set[str] = field(default_factory=set)
     json_chars_left: int = _MAX_JSON_LD_CHARS
 
@@ -91,3 +92,5 @@ class Metadata:
         elif len(text := node.text(deep=False)) <= self.json_chars_left:
             self.json_chars_left -= len(text)
             self.json_ld += json_ld.values_of(text)
+        else:
+            self.json_ld_cut = True

@@ -1,12 +1,11 @@
 """A page's microdata (HTML Standard, chapter 5) and its Open Graph properties. No I/O.
 
 With `itemref` and nested properties, a small page can describe an enormous result. So reading has a budget of
-characters and node visits. When it is spent, the result is what has been read so far.
+characters and node visits. When it is spent, the result is what has been read so far, marked as cut.
 """
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -39,30 +38,37 @@ _OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profi
 Item = dict[str, Any]
 
 
-def open_graph(tree: LexborHTMLParser) -> dict[str, list[str]]:
-    """Returns each property's values in page order."""
+def open_graph(tree: LexborHTMLParser) -> tuple[dict[str, list[str]], bool]:
+    """Returns each property's values in page order, and whether the limit left any out."""
     found: dict[str, list[str]] = {}
-    chars_left = MAX_OPEN_GRAPH_CHARS
+    chars_left, is_cut = MAX_OPEN_GRAPH_CHARS, False
     for node in tree.css("meta[content]"):
         attributes = node.attributes
         name = (attributes.get("property") or attributes.get("name") or "").strip().lower()
         value = (attributes.get("content") or "").strip()
         cost = len(name) + len(value) + _CHARS_PER_STRING
-        if name.startswith(_OPEN_GRAPH_PREFIXES) and cost <= chars_left:
-            chars_left -= cost
-            found.setdefault(name, []).append(value)
-    return found
+        if not name.startswith(_OPEN_GRAPH_PREFIXES):
+            continue
+        if cost > chars_left:
+            is_cut = True
+            continue
+        chars_left -= cost
+        found.setdefault(name, []).append(value)
+    return found, is_cut
 
 
-def microdata(tree: LexborHTMLParser, base: str) -> list[Item]:
-    """Returns the top-level items in the standard's JSON form (section 5.4.1)."""
+def microdata(tree: LexborHTMLParser, base: str) -> tuple[list[Item], bool]:
+    """Returns the top-level items in the standard's JSON form (section 5.4.1), and whether a limit cut them."""
     items: list[Item] = []
-    if tree.css_first("[itemscope]"):
-        reader = _MicrodataReader(tree, base)
-        with suppress(_BudgetSpent):
-            for node in reader.top_items:
-                reader.add_item(node, items, ())
-    return items
+    if not tree.css_first("[itemscope]"):
+        return items, False
+    reader = _MicrodataReader(tree, base)
+    try:
+        for node in reader.top_items:
+            reader.add_item(node, items, ())
+    except _BudgetSpent:
+        return items, True
+    return items, reader.is_cut
 
 
 def text_of(
@@ -95,6 +101,7 @@ class _MicrodataReader:
 
     def __init__(self, tree: LexborHTMLParser, base: str) -> None:
         self.top_items: list[LexborNode] = []
+        self.is_cut = False
         self._base = base
         self._attributes: dict[int, dict[str, str]] = {}
         self._order: dict[int, int] = {}
@@ -103,12 +110,13 @@ class _MicrodataReader:
         self._visits_left = _BASE_VISITS
         for position, node in enumerate(tree.root.traverse(include_text=True) if tree.root else ()):
             self._visits_left += _VISITS_PER_NODE
-            if node.is_element_node and len(self._order) < MAX_ELEMENTS:
+            if node.is_element_node:
                 self._index(node, position)
 
     def add_item(self, node: LexborNode, values: list[Any], parents: tuple[int, ...]) -> None:
         """The item is added before it is filled, so that a part of it remains if the budget runs out."""
         if node.mem_id in parents or len(parents) >= MAX_DEPTH:
+            self.is_cut |= node.mem_id not in parents
             values.append("ERROR")  # the standard's value for an item that contains itself
             return
         item = self._type_and_id(self._attributes[node.mem_id])
@@ -127,11 +135,15 @@ class _MicrodataReader:
         attributes = node.attributes
         if identifier := attributes.get("id"):
             self._by_id.setdefault(identifier, node)
-        if "itemprop" in attributes or "itemscope" in attributes:
-            self._attributes[node.mem_id] = {name: value or "" for name, value in attributes.items()}
-            self._order[node.mem_id] = position
-            if "itemprop" not in attributes:
-                self.top_items.append(node)
+        if "itemprop" not in attributes and "itemscope" not in attributes:
+            return
+        if len(self._order) >= MAX_ELEMENTS:
+            self.is_cut = True
+            return
+        self._attributes[node.mem_id] = {name: value or "" for name, value in attributes.items()}
+        self._order[node.mem_id] = position
+        if "itemprop" not in attributes:
+            self.top_items.append(node)
 
     def _type_and_id(self, attributes: dict[str, str]) -> Item:
         item: Item = {}

@@ -182,6 +182,7 @@ class RunBudget:
         for note, applies in (
             (Note.LINKS_CAPPED, document.links_capped),
             (Note.MARKUP_CUT, document.markup_cut),
+            (Note.STRUCTURED_DATA_CUT, document.structured_data_cut),
             (Note.REFERENCES_CAPPED, document.references_capped),
             (Note.RENDERING_CUT, document.rendering_cut),
             (Note.REFUSED_REQUEST, document.refused_request),

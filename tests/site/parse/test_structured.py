@@ -8,6 +8,8 @@ import pytest
 from extruct.w3cmicrodata import MicrodataExtractor
 from selectolax.lexbor import LexborHTMLParser
 
+from crawlerd.site import crawl
+from crawlerd.site.model.causes import Note
 from crawlerd.site.parse import structured
 
 BASE = "https://example.org/shop/"
@@ -29,7 +31,7 @@ PRODUCT = """
 
 
 def ours(markup):
-    return structured.microdata(LexborHTMLParser(markup), BASE)
+    return structured.microdata(LexborHTMLParser(markup), BASE)[0]
 
 
 def theirs(markup):
@@ -145,7 +147,7 @@ def test_open_graph_is_read_as_extruct_reads_it():
     ]
     markup = "<html><head>" + "".join(f'<meta property="{name}" content="{value}">' for name, value in pairs)
     [expected] = extruct.extract(markup, syntaxes=["opengraph"])["opengraph"]
-    found = structured.open_graph(LexborHTMLParser(markup))
+    found, _ = structured.open_graph(LexborHTMLParser(markup))
     assert [(name, value) for name in found for value in found[name]] == expected["properties"]
 
 
@@ -154,10 +156,29 @@ def test_open_graph_is_read_as_extruct_reads_it():
     ["<head><meta name=og:title content=a>", "<head></head><body><p><meta property=og:title content=a>"],
 )
 def test_open_graph_forgives_common_mistakes_that_extruct_does_not(markup):
-    assert structured.open_graph(LexborHTMLParser(markup)) == {"og:title": ["a"]}
+    assert structured.open_graph(LexborHTMLParser(markup)) == ({"og:title": ["a"]}, False)
     assert extruct.extract(markup, syntaxes=["opengraph"])["opengraph"] == []
 
 
 def test_open_graph_has_a_limit():
-    found = structured.open_graph(LexborHTMLParser(f"<meta property=og:a content={'x' * 988}>" * 100))
+    found, _ = structured.open_graph(LexborHTMLParser(f"<meta property=og:a content={'x' * 988}>" * 100))
     assert len(found["og:a"]) == structured.MAX_OPEN_GRAPH_CHARS // 1000
+
+
+OVER_A_LIMIT = COSTLY | {
+    "many elements": "<p itemscope>" + "<i itemprop=a></i>" * structured.MAX_ELEMENTS,
+    "Open Graph": f"<meta property=og:a content={'x' * 70_000}>",
+    "JSON-LD": f'<script type="application/ld+json">{{"name": "{"x" * 300_000}"}}</script>',
+}
+
+
+@pytest.mark.parametrize("name", ["none", *OVER_A_LIMIT])
+def test_a_page_says_when_a_limit_cut_its_structured_data(host, name):
+    url = host.put("/", OVER_A_LIMIT.get(name, PRODUCT), "text/html")
+    with crawl(url, structured_data=True, follow_links=False, allow_private_hosts=True, delay=0) as run:
+        [document] = run
+    expected = (None, None) if name == "none" else (True, 1)
+    assert (
+        document.to_json().get("structured_data_cut"),
+        run.result.notes.get(Note.STRUCTURED_DATA_CUT),
+    ) == expected
