@@ -31,3 +31,6 @@ CREATE INDEX result_by_document ON crawlerd.result ((run_id || document_id::text
 DROP INDEX crawlerd.job_by_lane;
 CREATE INDEX job_by_lane ON crawlerd.job (kind, priority, lane, due_at) WITH (deduplicate_items = off)
     WHERE CASE WHEN token IS NULL THEN state END = 'queued';
+
+-- A run's plan says the same.
+ALTER TABLE crawlerd.crawl_run DROP notifies;

@@ -714,8 +714,6 @@ CREATE TABLE crawlerd.crawl_run (
     links_stored boolean NOT NULL DEFAULT false,
     -- The name of the API key that started the run, or else the user or the schedule.
     started_by text NOT NULL DEFAULT '',
-    -- The plan has a URL to tell when the run ends.
-    notifies boolean NOT NULL DEFAULT false,
     CONSTRAINT finished_runs_keep_no_secrets CHECK (state <> 'finished' OR credentials IS NULL)
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX crawl_run_running ON crawlerd.crawl_run (id) WHERE state = 'running';

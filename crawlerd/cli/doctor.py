@@ -4,9 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from email.utils import parsedate_to_datetime
 from typing import Literal, NamedTuple
 
 import click
@@ -33,6 +31,7 @@ from crawlerd.db.sql import Queryable
 from crawlerd.errors import ConfigError, CrawlerdError
 from crawlerd.metrics import Metrics
 from crawlerd.net.client import Client, Egress
+from crawlerd.net.dates import http_date
 from crawlerd.net.errors import NetError
 from crawlerd.net.sockets import tls_context
 from crawlerd.net.target import RequestTarget
@@ -323,7 +322,7 @@ def _discovery(settings: Settings) -> Iterator[CheckResult]:
         with Client(egress=Egress.of(settings)).open(
             "GET", RequestTarget.parse(settings.discovery_push_url), deadline
         ) as reply:
-            status, date = reply.status, reply.headers.get("Date")
+            status, date = reply.status, http_date(reply.headers.get("Date"))
     except NetError as error:
         yield CheckResult("Discovery", "failed", str(error), fix)
         return
@@ -331,8 +330,8 @@ def _discovery(settings: Settings) -> Iterator[CheckResult]:
         yield CheckResult("Discovery", "failed", f"it answers HTTP {status}", fix)
     else:
         yield CheckResult("Discovery", "ok", "it is reachable; only a push can show that the path is right")
-    with suppress(ValueError):
-        yield _clock("Discovery", parsedate_to_datetime(date).timestamp())
+    if date:
+        yield _clock("Discovery", date.timestamp())
 
 
 def _search(settings: Settings) -> CheckResult:

@@ -124,7 +124,6 @@ def start(db: Queryable, plan: Plan, *, by: str = "", by_command: bool = False) 
         "shape": None,
         "by_command": by_command,
         "by": printable(by),
-        "notifies": bool(plan.options.notify),
     }
     if plan.options.name:
         columns |= {"dataset": plan.options.name, "shape": datasets.shape(plan)}
@@ -235,8 +234,8 @@ def end(db: Queryable, run_ids: Sequence[str], reason: str) -> list[str]:
         if row.kind == "crawl":
             log.info("run %s ends: %s", row.id, reason, extra=fields(dataset=row.dataset or ""))
         # A command does these itself, once it has written its output.
-        for kind, is_wanted in ((LINKS, row.plan["options"].get("check_links")), (NOTIFY, row.notifies)):
-            if is_wanted and not row.by_command:
+        for kind, option in ((LINKS, "check_links"), (NOTIFY, "notify")):
+            if row.plan["options"].get(option) and not row.by_command:
                 queue.enqueue(db, kind, [Job(row.id, row.id)], Priority.FRESH)
     return [row.id for row in ended]
 

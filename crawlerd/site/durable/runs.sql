@@ -10,10 +10,10 @@ SELECT 1 FROM crawlerd.crawl_run WHERE id = %(id)s;
 
 -- name: start
 INSERT INTO crawlerd.crawl_run (id, kind, state, plan, credentials, first_seed, seeds, tally, open, deadline, dataset, shape,
-                                had_credentials, by_command, started_by, notifies)
+                                had_credentials, by_command, started_by)
 SELECT %(id)s, %(kind)s, 'running', %(plan)s::json, %(credentials)s::json, %(first_seed)s, %(seeds)s, %(tally)s::json,
        %(open)s, now() + %(duration)s::float8 * interval '1s', %(dataset)s, %(shape)s::uuid,
-       %(credentials)s::json IS NOT NULL, %(by_command)s, %(by)s, %(notifies)s
+       %(credentials)s::json IS NOT NULL, %(by_command)s, %(by)s
 WHERE (SELECT count(*) FROM crawlerd.crawl_run WHERE state = 'running') < %(most)s
 RETURNING id;
 
@@ -44,7 +44,7 @@ SELECT plan, credentials FROM crawlerd.crawl_run WHERE id = %(id)s AND plan IS N
 UPDATE crawlerd.crawl_run
 SET state = 'finished', stopped_by = %(reason)s, finished_at = clock_timestamp(), credentials = NULL
 WHERE id = ANY (%(ids)s::text[]) AND state <> 'finished'
-RETURNING id, kind, dataset, by_command, notifies, plan;
+RETURNING id, kind, dataset, by_command, plan;
 
 -- name: overdue
 SELECT id FROM crawlerd.crawl_run WHERE {is_overdue} FOR NO KEY UPDATE SKIP LOCKED;
