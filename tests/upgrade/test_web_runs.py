@@ -1,6 +1,7 @@
 """Web runs that the released code wrote can still be read, exported and resumed."""
 
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from crawlerd.site.durable import runs
 from crawlerd.site.postgres import PostgresStore, results
 from crawlerd.site.postgres.results import ResultFilter
 from tests.site.output.test_archives import responses
-from tests.support import COMMAND, crawlerd, environment, other_site, page, running, wait_for
+from tests.support import COMMAND, ROOT, crawlerd, environment, other_site, page, running, wait_for
 
 DURABLE = ("--allow-private-hosts", "--delay", "0", "--durable", "--json")
 NUL_IN_JSON_LD = '<script type="application/ld+json">["\\u0000"]</script>'
@@ -147,3 +148,15 @@ def test_a_dataset_keeps_its_pages_and_still_knows_its_runs(versions, host):
     feed = by_path(versions.new(*nightly))
     assert {path: line["change"] for path, line in feed.items()} == {"/": "changed", "/unlinked": "removed"}
     assert versions.database.rows("SELECT 1 FROM crawlerd.capture WHERE run_id = 'dataset:docs'") == []
+
+
+@pytest.mark.parametrize("release", ["55e7fbf"], indirect=True)
+def test_the_manuals_statement_deletes_the_private_pages_that_schema_3_showed(versions, host):
+    private, public = page(host, "/members/", text="secret"), page(host, "/public")
+    versions.old_crawl(private, public, "-H", "X-Key: 1")
+    versions.new("migrate")
+    statement = re.search("```sql(.*?)```", (ROOT / "docs/upgrading.md").read_text(), re.DOTALL)[1]
+    with PostgresStore(versions.database.dsn.main) as store:
+        assert store.last(private).raw == b"secret"
+        versions.database.rows(statement.replace("https://members.example/", private))
+        assert (store.last(private), store.last(public).url) == (None, public)
