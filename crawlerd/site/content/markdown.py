@@ -53,14 +53,28 @@ def _converted(html: str, form: str, base: str) -> tuple[str, bool]:
 
 
 def _options(form: str, base: str) -> html_to_markdown.ConversionOptions:
+    """Names even the defaults by their enums, because the library takes 15 µs to look up each string."""
     return html_to_markdown.ConversionOptions(
-        output_format="markdown" if form == "markdown" else "plain",
+        output_format=html_to_markdown.OutputFormat.MARKDOWN
+        if form == "markdown"
+        else html_to_markdown.OutputFormat.PLAIN,
         base_url=base,
         compact_tables=True,  # padding would multiply one long cell by the number of rows
         extract_metadata=False,
-        hidden_content="reachable",
-        inline_data_media="alt_text_only",
-        preprocessing=html_to_markdown.PreprocessingOptions(enabled=False),
+        hidden_content=html_to_markdown.HiddenContent.REACHABLE,
+        inline_data_media=html_to_markdown.InlineDataMedia.ALT_TEXT_ONLY,
+        preprocessing=html_to_markdown.PreprocessingOptions(
+            enabled=False, preset=html_to_markdown.PreprocessingPreset.STANDARD
+        ),
+        code_block_style=html_to_markdown.CodeBlockStyle.BACKTICKS,
+        heading_style=html_to_markdown.HeadingStyle.ATX,
+        highlight_style=html_to_markdown.HighlightStyle.DOUBLE_EQUAL,
+        link_style=html_to_markdown.LinkStyle.INLINE,
+        list_indent_type=html_to_markdown.ListIndentType.SPACES,
+        newline_style=html_to_markdown.NewlineStyle.SPACES,
+        tier_strategy=html_to_markdown.TierStrategy.AUTO,
+        url_escape_style=html_to_markdown.UrlEscapeStyle.ANGLE,
+        whitespace_mode=html_to_markdown.WhitespaceMode.NORMALIZED,
     )
 
 
