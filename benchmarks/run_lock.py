@@ -39,7 +39,7 @@ def main():
                 crawl = pool.submit(timed, *CRAWLERD, "crawl", *seeds, *options, DATABASE_URL=postgres.dsn)
                 waiters = sample_waiters(postgres.dsn, crawl)
                 crawl.result()
-            pages = [request for request in host.log if request.path != "/robots.txt"]
+            pages = [request for request in host.log if request.path not in ("/robots.txt", "/sitemap.xml")]
             check(len(pages) == given.budget, f"{len(pages)} pages were fetched, not {given.budget}")
             shares.append(100 * sum(waiters) / len(waiters) / given.workers)
     print(f"waiting for a lock: {spread(shares, ' %', 1)} of each fetcher's time; target under 5")
