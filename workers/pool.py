@@ -107,7 +107,6 @@ class Pool:
                 fetcher.stop(settings.fetch_timeout_seconds)
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + 1
-                process.return_freed_memory()
                 if process.resident_bytes() > settings.max_worker_memory_bytes:
                     log.warning("over maxWorkerMemoryBytes; finishing its jobs, then restarting")
                     fetcher.stop(2 * settings.fetch_timeout_seconds)
