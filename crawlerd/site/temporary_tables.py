@@ -24,7 +24,10 @@ class TemporaryTables:
         with tempfile.NamedTemporaryFile() as file:
             connection = sqlite3.connect(file.name, check_same_thread=False)
             weakref.finalize(self, connection.close)
-            connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {self._schema}")
+            # The transaction never ends, so nothing is written until the tables outgrow SQLite's 2 MB cache.
+            connection.executescript(
+                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN; {self._schema}"
+            )
         return connection
 
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> int:

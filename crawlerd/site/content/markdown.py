@@ -54,10 +54,9 @@ def _converted(html: str, form: str, base: str) -> tuple[str, bool]:
 
 def _options(form: str, base: str) -> html_to_markdown.ConversionOptions:
     """Names even the defaults by their enums, because the library takes 15 µs to look up each string."""
+    formats = html_to_markdown.OutputFormat
     return html_to_markdown.ConversionOptions(
-        output_format=html_to_markdown.OutputFormat.MARKDOWN
-        if form == "markdown"
-        else html_to_markdown.OutputFormat.PLAIN,
+        output_format=formats.MARKDOWN if form == "markdown" else formats.PLAIN,
         base_url=base,
         compact_tables=True,  # padding would multiply one long cell by the number of rows
         extract_metadata=False,
