@@ -134,8 +134,8 @@ def test_a_full_disk_under_stdout_is_one_line(world, command):
     )
 
 
-def with_small_files(*arguments, blocks=8, cause="File too large"):
-    limit = f'trap "" XFSZ; ulimit -f {blocks}; exec "$@"'
+def with_small_files(*arguments, cause="File too large"):
+    limit = 'trap "" XFSZ; ulimit -f 8; exec "$@"'
     done = subprocess.run(
         ["sh", "-c", limit, "sh", *COMMAND, *map(str, arguments)],
         capture_output=True,
@@ -157,15 +157,9 @@ def test_a_full_disk_leaves_the_old_export(world, mill, tmp_path):
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
 
 
-@pytest.mark.parametrize("limit", [{"blocks": 64}, {"cause": "cannot use a temporary file"}])
-def test_a_full_disk_leaves_the_old_wacz(host, tmp_path, limit):
+@pytest.mark.parametrize(("links", "cause"), [(0, "File too large"), (20_000, "cannot use a temporary file")])
+def test_a_full_disk_leaves_the_old_wacz(host, tmp_path, links, cause):
     (output := tmp_path / "site.wacz").write_text("old")
-    with_small_files(
-        "crawl",
-        page(host, "/", text=secrets.token_hex(50_000)),
-        "--allow-private-hosts",
-        "-o",
-        output,
-        **limit,
-    )
+    seed = page(host, "/", *(f"/{number}" for number in range(links)), text=secrets.token_hex(50_000))
+    with_small_files("crawl", seed, "--allow-private-hosts", "-o", output, cause=cause)
     assert output.read_text() == "old"
